@@ -1,0 +1,123 @@
+"""The augmentation of Ayhan and Berens (2018), as one resampling and one colour matrix for each image."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from uq_lightning.errors import InputError
+from uq_lightning.runtime import full_precision
+from uq_lightning.settings import Fraction, NonNegative, settings, storable
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@storable
+@settings
+class Augmentation:
+    """Batch to batch, on the batch's device, each image with its own random transformation.
+
+    In order: a crop resized back, brightness, hue, saturation, contrast, clipping to [0, 1], flips, rotation and
+    shift. The defaults are the paper's recipe for fundus photographs.
+
+    Attributes:
+        crop: Probability of a crop.
+        crop_margin: Each side of the crop lies within this fraction of the image's side from its edge.
+        brightness: Largest offset added to every pixel.
+        hue: Largest rotation about the grey axis, in turns. It equals the HSV shift at thirds of a turn.
+        saturation: Range of the factor on each pixel's distance from its grey.
+        contrast: Range of the factor on each pixel's distance from its channel's mean.
+        horizontal_flip: Probability.
+        vertical_flip: Probability.
+        rotation: Largest angle, in degrees.
+        shift: Largest translation, as a fraction of the side.
+        fill: The value of pixels that rotation or shift brings in from outside.
+    """
+
+    crop: Fraction = 0.5
+    crop_margin: Fraction = 1 / 3
+    brightness: NonNegative = 0.5
+    hue: Fraction = 0.5
+    saturation: tuple[NonNegative, NonNegative] = (0.0, 3.0)
+    contrast: tuple[NonNegative, NonNegative] = (0.0, 3.0)
+    horizontal_flip: Fraction = 0.5
+    vertical_flip: Fraction = 0.5
+    rotation: NonNegative = 180.0
+    shift: Fraction = 0.0
+    fill: Fraction = 0.0
+
+    UNIFORMS = 14  # random numbers that one transformation takes
+
+    def __post_init__(self) -> None:
+        if self.crop_margin >= 0.5:
+            raise InputError(f"crop_margin must be below 0.5, or a crop could be empty; it is {self.crop_margin}.")
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Augment `[B, 3 or 1, H, W]` in [0, 1], drawing from torch's global random stream."""
+        return self.transform(images, torch.rand(len(images), self.UNIFORMS))
+
+    def transform(self, images: Tensor, uniforms: Tensor) -> Tensor:
+        """Give image i the transformation that row i of `uniforms` `[B, UNIFORMS]`, in [0, 1), stands for."""
+        if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.is_floating_point():
+            raise InputError(f"Expected float images [B, 3 or 1, H, W], got {images.dtype} {list(images.shape)}.")
+        pixels = images.to(torch.promote_types(images.dtype, torch.float32))
+        crop, colour, motion = uniforms.to(pixels).split((5, 4, 5), dim=1)
+        with full_precision(images.device):
+            low, high = self._box(crop)
+            matrix, offset = self._colour(colour, _mean_within(pixels, low, high))
+            x, y = self._source_positions(motion, *images.shape[2:])
+            centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
+            grid = torch.stack([x * half[:, 0] + centre[:, 0], y * half[:, 1] + centre[:, 1]], dim=-1)
+            moved = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+            coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp(0, 1)
+            outside = torch.maximum(x.abs(), y.abs()) > 1
+            return coloured.masked_fill(outside[:, None], self.fill).to(images.dtype)
+
+    def _box(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+        """The crop's corners (x, y), where the image spans −1 to 1."""
+        margins = 2 * self.crop_margin * uniforms[:, 1:] * (uniforms[:, :1] < self.crop)
+        return margins[:, :2] - 1, 1 - margins[:, 2:]
+
+    def _colour(self, uniforms: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+        """The matrix `[B, C, C]` and offset `[B, C, 1]` of the four colour steps, given the crop's mean `[B, C, 1]`."""
+        brightness, hue, saturation, contrast = uniforms.T[..., None, None]
+        matrix = torch.ones_like(hue)
+        if mean.shape[1] == 3:
+            identity = torch.eye(3).to(mean)
+            cross = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)
+            angle = 2 * math.pi * self.hue * (2 * hue - 1)
+            rotation = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
+            saturation = _between(self.saturation, saturation)
+            matrix = (saturation * identity + (1 - saturation) * mean.new_tensor(_LUMA)) @ rotation
+        # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
+        contrast = _between(self.contrast, contrast)
+        return contrast * matrix, (1 - contrast) * (matrix @ mean) + self.brightness * (2 * brightness - 1)
+
+    def _source_positions(self, uniforms: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+        """Where in the crop each output pixel comes from: x and y, each `[B, H, W]`."""
+        flip_x, flip_y, angle, shift_x, shift_y = uniforms.T[..., None, None]
+        x = _centres(width, uniforms) - 2 * self.shift * (2 * shift_x - 1)
+        y = _centres(height, uniforms)[:, None] - 2 * self.shift * (2 * shift_y - 1)
+        angle = math.radians(self.rotation) * (2 * angle - 1)
+        cos, sin, aspect = angle.cos(), angle.sin(), height / width
+        sign_x, sign_y = 1 - 2 * (flip_x < self.horizontal_flip), 1 - 2 * (flip_y < self.vertical_flip)
+        return sign_x * cos * x - sign_x * sin * aspect * y, sign_y * sin / aspect * x + sign_y * cos * y
+
+
+def _between(limits: tuple[float, float], uniform: Tensor) -> Tensor:
+    return limits[0] + (limits[1] - limits[0]) * uniform
+
+
+def _centres(count: int, like: Tensor) -> Tensor:
+    return (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1) / count - 1
+
+
+def _mean_within(images: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Each channel's mean `[B, C, 1]` over a box, with edge pixels weighted by how much of them is inside."""
+    weights = []
+    for axis, count in enumerate((images.shape[3], images.shape[2])):
+        centres = _centres(count, images)
+        inside = (centres + 1 / count).minimum(high[:, axis, None]) - (centres - 1 / count).maximum(low[:, axis, None])
+        weights.append(F.normalize(inside.clamp(min=0), p=1, dim=1))
+    return (weights[1][:, None, None] @ images).squeeze(2) @ weights[0][..., None]

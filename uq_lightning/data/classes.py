@@ -1,0 +1,82 @@
+"""Class names, their order, and what the order means."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.settings import settings, storable
+
+_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
+
+
+def tidy(label: str) -> str:
+    """A label without padding, and a whole number such as `2.0` as `2`."""
+    number = _WHOLE_NUMBER.fullmatch(label.strip())
+    return str(int(number[1])) if number else " ".join(label.split())
+
+
+def _key(label: str) -> str:
+    return tidy(label).casefold()
+
+
+@storable
+@settings
+class Classes:
+    """The classes of a task, in the order of a network's outputs.
+
+    Attributes:
+        names: Empty until they are read from the data.
+        ordered: Whether the classes are grades of one scale.
+        onsets: For ordered classes, each k for which "grade k or worse" is scored as a yes-or-no question.
+    """
+
+    names: tuple[str, ...] = ()
+    ordered: bool = False
+    onsets: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.onsets and not self.ordered:
+            raise InputError("classes.onsets needs classes.ordered=true.")
+        if len({_key(name) for name in self.names}) < len(self.names):
+            raise InputError(f"A class is named twice in {listing(self.names)}.")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def found_in(self, labels: Iterable[str], order: Sequence[str] | None = None) -> Self:
+        """With names filled in, if they are not set: the source's own `order`, or else the sorted labels."""
+        names = list(self.names or order or ())
+        if not names:
+            names = list({_key(label): tidy(label) for label in sorted(set(labels))}.values())
+            if _numbers(names):
+                names.sort(key=int)
+            elif self.ordered:
+                raise InputError(
+                    f"The grades ({listing(names)}) are not all whole numbers, so their order is unknown. "
+                    "Mend the labels, or list the grades from best to worst: 'classes.names=[none,mild,severe]'."
+                )
+            else:
+                names.sort(key=str.casefold)
+        if len(names) < 2:
+            raise InputError(f"A classifier needs two classes or more, and the labels hold only {listing(names)}.")
+        return type(self)(tuple(names), self.ordered, self.onsets)
+
+    def encode(self, labels: Sequence[str]) -> np.ndarray:
+        """Each label's position among the classes, whatever its letter case or padding."""
+        positions = {_key(name): position for position, name in enumerate(self.names)}
+        codes = {label: positions.get(_key(label), -1) for label in set(labels)}
+        if unknown := sorted(repr(label) for label, code in codes.items() if code < 0):
+            raise InputError(f"The model does not know the label {listing(unknown)}. It has: {listing(self.names)}.")
+        return np.array([codes[label] for label in labels], dtype=np.int64)
+
+    @property
+    def grades(self) -> np.ndarray:
+        """Each class's place on the scale: its name where all names are whole numbers, else its position."""
+        return np.array([int(tidy(name)) for name in self.names] if _numbers(self.names) else range(len(self)))
+
+
+def _numbers(names: Sequence[str]) -> bool:
+    return all(_WHOLE_NUMBER.fullmatch(name) for name in names)

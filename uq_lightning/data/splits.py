@@ -1,0 +1,74 @@
+"""Dividing patients between training, validation, calibration and test."""
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.settings import OpenFraction, Seed, settings, storable
+
+SPLITS = ("train", "val", "calibration", "test")
+
+
+def patients(rows: pd.DataFrame) -> pd.Series:
+    """Each row's patient. Without that column, each image stands alone."""
+    return rows["patient" if "patient" in rows else "id"]
+
+
+def require_separate_patients(rows: pd.DataFrame) -> None:
+    """Refuse given splits that share a patient."""
+    if "split" not in rows or "patient" not in rows:
+        return
+    pairs = rows[["patient", "split"]].drop_duplicates()
+    shared = pairs[pairs.duplicated("patient", keep=False)].groupby("patient")["split"].agg(" and ".join)
+    if len(shared):
+        found = listing(f"{patient} ({splits})" for patient, splits in shared.items())
+        raise InputError(f"A patient must be in one split only, or the figures flatter the model. In two: {found}.")
+
+
+@storable
+@settings
+class Splitting:
+    """Given splits keep their role, and missing ones are carved out by patient, with the classes in proportion.
+
+    Attributes:
+        test: The share of the training patients that becomes the test split, if none is given.
+        val: The share of the remaining training patients that is held out for validation, if none is given.
+        calibration: The share of the validation patients that is set apart for decision rules, if none is given.
+        seed: Separate from the run's seed, so that a sweep over seeds compares models on the same patients.
+    """
+
+    test: OpenFraction = 0.2
+    val: OpenFraction = 0.2
+    calibration: OpenFraction = 0.5
+    seed: Seed = 0
+
+    def assign(self, rows: pd.DataFrame, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+        """Each row's split, and sentences that say how the missing ones were made."""
+        require_separate_patients(rows)
+        splits = np.array(rows["split"] if "split" in rows else ["train"] * len(rows), dtype=object)
+        if "train" not in splits:
+            raise InputError(f"No image is in the training split; the data has only {listing(sorted(set(splits)))}.")
+        unit = "patients" if "patient" in rows else "images"
+        table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": labels})
+        notes = []
+        for step, (name, parent) in enumerate((("test", "train"), ("val", "train"), ("calibration", "val"))):
+            if name in splits:
+                continue
+            strata = table[splits == parent].groupby("patient")["label"].max()
+            if len(strata) < 2:
+                raise InputError(f"There are too few {unit} to set a {name} split apart from the {parent} split.")
+            chosen = _stratified_share(strata, getattr(self, name), np.random.default_rng([self.seed, step]))
+            splits[table["patient"].isin(chosen).to_numpy()] = name
+            notes.append(
+                f"The data has no {name} split: {len(chosen)} of the {len(strata)} {parent} {unit} were drawn for it "
+                f"at random, stratified by class (split.seed={self.seed})."
+            )
+        return splits, notes
+
+
+def _stratified_share(strata: pd.Series, share: float, random: np.random.Generator) -> pd.Index:
+    """Evenly spaced picks from the shuffled patients sorted by class. Unlike scikit-learn's, a class may be tiny."""
+    order = np.lexsort((random.random(len(strata)), strata.to_numpy()))
+    count = min(max(round(share * len(order)), 1), len(order) - 1)
+    picks = ((np.arange(count) + random.random()) * len(order) / count).astype(int)
+    return strata.index[order[picks]]

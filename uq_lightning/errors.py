@@ -1,0 +1,18 @@
+"""The errors that a user can mend."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A mistake in a file or a setting. The commands print its message without a traceback."""
+
+
+class UndefinedError(ValueError):
+    """A figure that these images do not define, such as the AUC of a class with no images."""
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items and a count of the rest, for a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,147 @@
+"""Recipes for networks. A model file stores the recipe and the weights, never the code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.nn.batch_renorm import convert_batch_renorm
+from uq_lightning.nn.resnet import ResNet50, convolution
+from uq_lightning.settings import Count, Fraction, settings, storable
+
+Shape = tuple[int, int, int]
+
+
+class Network(nn.Module):
+    """Images `[B, 3 or 1, H, W]` in [0, 1] to logits `[B, C]`.
+
+    Normalisation is the first layer, so that noise, radii and attacks are always in pixel units.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, body: nn.Module, mean: Sequence[float] = (0.5,), std: Sequence[float] = (0.25,)) -> None:
+        super().__init__()
+        # Three means broadcast a grey image to the three channels that a pretrained network expects.
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.body = body
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+
+
+class Architecture(ABC):
+    """How to make a network."""
+
+    batch_renorm: bool
+
+    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
+        """A network for images of `shape`. With `fetch` off, pretrained weights are neither read nor downloaded."""
+        network = self._create(classes, shape, fetch)
+        if self.batch_renorm:
+            convert_batch_renorm(network)
+        return network
+
+    @abstractmethod
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network: ...
+
+
+@storable
+@settings
+class PaperResNet50(Architecture):
+    """The ResNet50 of Ayhan and Berens."""
+
+    batch_renorm: bool = True
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        return Network(ResNet50(classes, shape[0]), mean=(0.0,), std=(1.0,))
+
+
+@storable
+@settings
+class SmallConvNet(Architecture):
+    """For small images: a stage of `depth` 3 × 3 convolutions for each width, halving the side between stages."""
+
+    widths: tuple[Count, ...] = (32, 64)
+    depth: Count = 2
+    hidden: Count = 128
+    dropout: Fraction = 0.0
+    batch_renorm: bool = True
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        inputs, side, _ = shape
+        layers: list[nn.Module] = []
+        for stage, width in enumerate(self.widths):
+            for layer in range(self.depth):
+                stride = 2 if stage > 0 and layer == 0 else 1
+                layers += [*convolution(inputs, width, 3, stride), nn.ReLU(inplace=True)]
+                inputs, side = width, -(-side // stride)
+        head = [nn.Linear(inputs * side**2, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)]
+        return Network(nn.Sequential(*layers, nn.Flatten(), *head, nn.Linear(self.hidden, classes)))
+
+
+@storable
+@settings
+class Timm(Architecture):
+    """A network of timm's registry. Its pretrained head is kept where the number of classes matches."""
+
+    name: str
+    pretrained: bool = True
+    batch_renorm: bool = False
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        import timm
+
+        # Not `timm.is_model`: this also keeps out `hf-hub:` and `local-dir:` names, which fetch and read files.
+        _require_known(self.name, timm.list_models() + timm.list_pretrained(), "timm")
+        card = timm.models.get_pretrained_cfg(self.name)
+        if self.pretrained and not (card and card.has_weights):
+            raise InputError(f"timm has no pretrained weights for {self.name}. Set network.pretrained=false.")
+        options: dict[str, Any] = {"img_size": shape[1]} if card and card.fixed_input_size else {}
+        body: Any = timm.create_model(self.name, self.pretrained and fetch, num_classes=classes, **options)
+        return Network(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
+
+
+@storable
+@settings
+class Torchvision(Architecture):
+    """A classifier of `torchvision.models`. Its pretrained head is kept where the number of classes matches."""
+
+    name: str
+    pretrained: bool = True
+    batch_renorm: bool = False
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        from torchvision import models
+
+        _require_known(self.name, models.list_models(models), "torchvision")
+        weights = models.get_model_weights(self.name).DEFAULT
+        # The Inception networks have auxiliary heads, and weights that were trained on another input scale.
+        inception = self.name in ("googlenet", "inception_v3")
+        options = {"aux_logits": False, "transform_input": True, "init_weights": True} if inception else {}
+        if self.name == "vit_h_14":
+            options["image_size"] = weights.meta["min_size"][0]
+        body = models.get_model(self.name, num_classes=classes, **options)
+        if self.pretrained and fetch:
+            own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
+            # DenseNet's files spell `norm1` as `norm.1`.
+            stored = {key.replace(".", ""): value for key, value in state.items()}
+            found = {key: stored.get(key.replace(".", "")) for key in own if not key.endswith("num_batches_tracked")}
+            if missing := [key for key, value in found.items() if value is None]:
+                raise InputError(f"torchvision's weights for {self.name} lack {listing(missing)}.")
+            fitting = {key: value for key, value in found.items() if value is not None and value.shape == own[key].shape}
+            body.load_state_dict(own | fitting)
+        return Network(body, weights.transforms().mean, weights.transforms().std)
+
+
+def _require_known(name: str, known: list[str], library: str) -> None:
+    if name not in known:
+        near = get_close_matches(name, known)
+        hint = f" Nearest: {listing(near)}." if near else ""
+        raise InputError(f"{library} has no network called {name!r}.{hint}")

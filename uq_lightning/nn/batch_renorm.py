@@ -1,0 +1,117 @@
+"""Batch renormalisation (Ioffe 2017)."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from uq_lightning.errors import InputError
+
+
+class BatchRenorm(_BatchNorm):
+    """Batch normalisation whose training output is corrected towards the running statistics μ and σ.
+
+    With r = clip(σ_batch / σ, 1 / r_max, r_max) and d = clip((μ_batch − μ) / σ, ±d_max), both without gradient,
+    this is batch normalisation with weight γr and bias β + γd. The state dict is BatchNorm's.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        r_max: float = 3.0,
+        d_max: float = 5.0,
+        **factory: Any,
+    ) -> None:
+        if not track_running_stats:
+            raise InputError("Batch renormalisation needs running statistics: track_running_stats must be true.")
+        if not (r_max >= 1 and d_max >= 0):
+            raise InputError(f"r_max must be at least 1 and d_max at least 0, not {r_max} and {d_max}.")
+        super().__init__(num_features, eps, momentum, affine, **factory)
+        self.r_max = r_max
+        self.d_max = d_max
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        self._check_input_dim(input)
+        with torch.no_grad():
+            mean, variance = _batch_statistics(input, self.running_mean.dtype)
+            sigma = (self.running_var + self.eps).sqrt()
+            r = ((variance + self.eps).sqrt() / sigma).clamp(1 / self.r_max, self.r_max)
+            d = ((mean - self.running_mean) / sigma).clamp(-self.d_max, self.d_max)
+        weight, bias = (r, d) if self.weight is None else (self.weight * r, self.weight * d)
+        if self.bias is not None:
+            bias = bias + self.bias
+        self.num_batches_tracked.add_(1)
+        momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+        return F.batch_norm(input, self.running_mean, self.running_var, weight, bias, True, momentum, self.eps)
+
+
+def _batch_statistics(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance. BatchNorm's own kernel is several times faster than `var_mean`."""
+    return torch.batch_norm_update_stats(input.to(dtype), None, None, 0.0)
+
+
+class BatchRenorm1d(BatchRenorm, nn.BatchNorm1d):
+    """Drop-in for `nn.BatchNorm1d`, on `[B, C]` or `[B, C, L]`."""
+
+
+class BatchRenorm2d(BatchRenorm, nn.BatchNorm2d):
+    """Drop-in for `nn.BatchNorm2d`, on `[B, C, H, W]`."""
+
+
+class _BatchRenormAct2d(BatchRenorm2d):
+    """The counterpart of timm's `BatchNormAct2d`, which holds its block's dropout and activation."""
+
+    drop: nn.Module
+    act: nn.Module
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(input)))
+
+
+# By name, so that timm is imported only for its own networks.
+_COUNTERPARTS = {"BatchNorm1d": BatchRenorm1d, "BatchNorm2d": BatchRenorm2d, "BatchNormAct2d": _BatchRenormAct2d}
+
+
+def convert_batch_renorm(module: nn.Module) -> nn.Module:
+    """Replace every batch normalisation layer, in place. Evaluation outputs and the state dict do not change."""
+    if isinstance(module, BatchRenorm):
+        return module
+    if not isinstance(module, _BatchNorm):
+        for name, child in module.named_children():
+            setattr(module, name, convert_batch_renorm(child))
+        return module
+    counterpart = _COUNTERPARTS.get(type(module).__name__)
+    if counterpart is None:
+        raise InputError(f"{type(module).__name__} cannot be converted to BatchRenorm. Set network.batch_renorm=false.")
+    layer = counterpart(module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats)
+    for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked", *module._modules):
+        setattr(layer, name, getattr(module, name))
+    return layer.train(module.training)
+
+
+def renorm_limits(progress: float) -> tuple[float, float]:
+    """Ayhan and Berens' (r_max, d_max) at a fraction of training: BatchNorm for the first 1%, then ever looser."""
+    if progress < 0.01:
+        return 1.0, 0.0
+    return math.exp(2 * progress), math.expm1(2.5 * progress)
+
+
+def set_renorm_limits(module: nn.Module, r_max: float, d_max: float) -> None:
+    """Set the limits of every BatchRenorm layer in `module`."""
+    for layer in module.modules():
+        if isinstance(layer, BatchRenorm):
+            layer.r_max, layer.d_max = r_max, d_max
