@@ -28,4 +28,4 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text through `replacing`."""
     with replacing(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))

@@ -1,11 +1,14 @@
-"""Running a network without side effects: modes, random streams, precision and batch sizes."""
+"""Running a network without side effects: modes, random streams, precision, batch sizes and processes."""
 
-from collections.abc import Iterator
+import math
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import distributed, nn
+from tqdm import tqdm
 
 
 def derive_seed(*keys: int) -> int:
@@ -52,7 +55,19 @@ def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters(), torch.empty(0)).device
 
 
-def passes_per_batch(images: Tensor) -> int:
-    """How many images of this size to send through a network at once: a CPU is fastest on what fits its cache."""
-    pixels = 2**18 if images.device.type == "cpu" else 2**23
-    return max(4, pixels // max(images[0, 0].numel(), 256))
+def passes_per_batch(shape: Sequence[int], device: torch.device) -> int:
+    """How many images of this shape to send through a network at once: a CPU is fastest on what fits its cache."""
+    pixels = 2**18 if device.type == "cpu" else 2**23
+    return max(4, pixels // max(math.prod(shape[-2:]), 256))
+
+
+def rank_and_world() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
+    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def progress(title: str, total: int, *, unit: str = "image", initial: int = 0) -> tqdm:
+    """A progress bar on the first process, shown once the work has taken a second; in a log file, twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    quiet = rank_and_world()[0] > 0
+    return tqdm(None, title, total, False, unit=unit, initial=initial, delay=1, mininterval=interval, disable=quiet)

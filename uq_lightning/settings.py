@@ -43,6 +43,10 @@ def storable(cls: type[T]) -> type[T]:
     return cls
 
 
+def is_storable(value: object) -> bool:
+    return _STORABLE.get(type(value).__name__) is type(value)
+
+
 def describe(value: Any, without: str = "") -> Any:
     """The plain containers from which `rebuild` makes `value` again, less the argument named `without`."""
     if isinstance(value, list | tuple):
@@ -52,7 +56,7 @@ def describe(value: Any, without: str = "") -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     kind = type(value)
-    if _STORABLE.get(kind.__name__) is not kind:
+    if not is_storable(value):
         raise InputError(f"{kind.__name__} cannot be saved in a model file: it is not marked @storable.")
     names = [name for name in inspect.signature(kind).parameters if name != without]
     return {"kind": kind.__name__} | {name: describe(getattr(value, name)) for name in names}

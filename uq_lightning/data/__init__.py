@@ -1,0 +1,27 @@
+"""Sources of images, their splits and preprocessing, samplers and augmentation."""
+
+from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.folders import Folder, Unlabelled
+from uq_lightning.data.fundus import Fundus
+from uq_lightning.data.preprocessing import Resize
+from uq_lightning.data.public import CIFAR10, MNIST, Digits
+from uq_lightning.data.samplers import BalancedThenStratified, Shuffled
+from uq_lightning.data.splits import Splitting
+from uq_lightning.data.table import Table
+
+__all__ = [
+    "CIFAR10",
+    "MNIST",
+    "Augmentation",
+    "BalancedThenStratified",
+    "Classes",
+    "Digits",
+    "Folder",
+    "Fundus",
+    "Resize",
+    "Shuffled",
+    "Splitting",
+    "Table",
+    "Unlabelled",
+]

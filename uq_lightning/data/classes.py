@@ -18,7 +18,8 @@ def tidy(label: str) -> str:
     return str(int(number[1])) if number else " ".join(label.split())
 
 
-def _key(label: str) -> str:
+def class_key(label: str) -> str:
+    """Equal for labels that name one class."""
     return tidy(label).casefold()
 
 
@@ -40,7 +41,7 @@ class Classes:
     def __post_init__(self) -> None:
         if self.onsets and not self.ordered:
             raise InputError("classes.onsets needs classes.ordered=true.")
-        if len({_key(name) for name in self.names}) < len(self.names):
+        if len({class_key(name) for name in self.names}) < len(self.names):
             raise InputError(f"A class is named twice in {listing(self.names)}.")
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class Classes:
         """With names filled in, if they are not set: the source's own `order`, or else the sorted labels."""
         names = list(self.names or order or ())
         if not names:
-            names = list({_key(label): tidy(label) for label in sorted(set(labels))}.values())
+            names = list({class_key(label): tidy(label) for label in sorted(set(labels))}.values())
             if _numbers(names):
                 names.sort(key=int)
             elif self.ordered:
@@ -62,12 +63,15 @@ class Classes:
                 names.sort(key=str.casefold)
         if len(names) < 2:
             raise InputError(f"A classifier needs two classes or more, and the labels hold only {listing(names)}.")
-        return type(self)(tuple(names), self.ordered, self.onsets)
+        found = type(self)(tuple(names), self.ordered, self.onsets)
+        if idle := [onset for onset in self.onsets if not found.grades.min() < onset <= found.grades.max()]:
+            raise InputError(f"Onset {listing(idle)} does not divide the grades {listing(names)}. Set classes.onsets.")
+        return found
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         """Each label's position among the classes, whatever its letter case or padding."""
-        positions = {_key(name): position for position, name in enumerate(self.names)}
-        codes = {label: positions.get(_key(label), -1) for label in set(labels)}
+        positions = {class_key(name): position for position, name in enumerate(self.names)}
+        codes = {label: positions.get(class_key(label), -1) for label in set(labels)}
         if unknown := sorted(repr(label) for label, code in codes.items() if code < 0):
             raise InputError(f"The model does not know the label {listing(unknown)}. It has: {listing(self.names)}.")
         return np.array([codes[label] for label in labels], dtype=np.int64)

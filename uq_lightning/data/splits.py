@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from uq_lightning.data.classes import class_key
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
 
@@ -42,15 +43,17 @@ class Splitting:
     calibration: OpenFraction = 0.5
     seed: Seed = 0
 
-    def assign(self, rows: pd.DataFrame, labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def assign(self, rows: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         """Each row's split, and sentences that say how the missing ones were made."""
         require_separate_patients(rows)
         splits = np.array(rows["split"] if "split" in rows else ["train"] * len(rows), dtype=object)
         if "train" not in splits:
             raise InputError(f"No image is in the training split; the data has only {listing(sorted(set(splits)))}.")
         unit = "patients" if "patient" in rows else "images"
-        table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": labels})
-        notes = []
+        # By name, so that the splits do not depend on the model or on the order of its classes.
+        labels = rows["label"].map(class_key).to_numpy() if "label" in rows else np.zeros(len(rows))
+        table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": pd.factorize(labels, sort=True)[0]})
+        manner, notes = ", stratified by class" * ("label" in rows), []
         for step, (name, parent) in enumerate((("test", "train"), ("val", "train"), ("calibration", "val"))):
             if name in splits:
                 continue
@@ -61,7 +64,7 @@ class Splitting:
             splits[table["patient"].isin(chosen).to_numpy()] = name
             notes.append(
                 f"The data has no {name} split: {len(chosen)} of the {len(strata)} {parent} {unit} were drawn for it "
-                f"at random, stratified by class (split.seed={self.seed})."
+                f"at random{manner} (split.seed={self.seed})."
             )
         return splits, notes
 

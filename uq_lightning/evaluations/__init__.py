@@ -1,0 +1,9 @@
+"""What is measured on a model. Validation callbacks and `uq-eval` run the same Evaluations."""
+
+from uq_lightning.evaluations.calibration import Calibration
+from uq_lightning.evaluations.discrimination import Discrimination
+from uq_lightning.evaluations.examples import Examples
+from uq_lightning.evaluations.onsets import Onsets
+from uq_lightning.evaluations.referral import Referral
+
+__all__ = ["Calibration", "Discrimination", "Examples", "Onsets", "Referral"]

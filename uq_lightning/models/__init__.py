@@ -1,0 +1,7 @@
+"""Trained models: a network with everything that prediction needs, and its file."""
+
+from uq_lightning.models.base import Model, Provenance
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.storage import load, save
+
+__all__ = ["Classifier", "Model", "Provenance", "load", "save"]

@@ -43,7 +43,13 @@ class Architecture(ABC):
 
     def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
         """A network for images of `shape`. With `fetch` off, pretrained weights are neither read nor downloaded."""
-        network = self._create(classes, shape, fetch)
+        try:
+            network = self._create(classes, shape, fetch)
+        except OSError as error:
+            raise InputError(
+                f"The pretrained weights could not be fetched. Run once with internet access, or set "
+                f"network.pretrained=false. ({str(error).splitlines()[0]})"
+            ) from error
         if self.batch_renorm:
             convert_batch_renorm(network)
         return network
@@ -82,6 +88,8 @@ class SmallConvNet(Architecture):
                 stride = 2 if stage > 0 and layer == 0 else 1
                 layers += [*convolution(inputs, width, 3, stride), nn.ReLU(inplace=True)]
                 inputs, side = width, -(-side // stride)
+        if side > 8:  # or the head would grow with the image's area
+            layers, side = [*layers, nn.AdaptiveAvgPool2d(8)], 8
         head = [nn.Linear(inputs * side**2, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)]
         return Network(nn.Sequential(*layers, nn.Flatten(), *head, nn.Linear(self.hidden, classes)))
 
@@ -135,7 +143,9 @@ class Torchvision(Architecture):
             found = {key: stored.get(key.replace(".", "")) for key in own if not key.endswith("num_batches_tracked")}
             if missing := [key for key, value in found.items() if value is None]:
                 raise InputError(f"torchvision's weights for {self.name} lack {listing(missing)}.")
-            fitting = {key: value for key, value in found.items() if value is not None and value.shape == own[key].shape}
+            fitting = {
+                key: value for key, value in found.items() if value is not None and value.shape == own[key].shape
+            }
             body.load_state_dict(own | fitting)
         return Network(body, weights.transforms().mean, weights.transforms().std)
 

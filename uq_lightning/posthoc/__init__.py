@@ -1,0 +1,7 @@
+"""Steps that are fitted on held-out images after training, and saved with the weights."""
+
+from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate
+from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.temperature import TemperatureScaling
+
+__all__ = ["ReferByErrorBound", "ReferByRate", "Step", "TemperatureScaling"]

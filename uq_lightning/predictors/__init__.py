@@ -1,0 +1,6 @@
+"""Ways to draw several predictions for each image from a network."""
+
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
+from uq_lightning.predictors.base import OnePass, Predictor
+
+__all__ = ["OnePass", "Predictor", "TestTimeAugmentation"]

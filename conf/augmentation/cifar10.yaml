@@ -1,0 +1,4 @@
+defaults: [photographs, _self_]
+crop: 0.0
+shift: 0.125
+fill: 0.5

@@ -1,0 +1,16 @@
+augmentation:
+  _target_: uq_lightning.training.Validate
+  prefix: tta_
+  every_n_validations: 5
+  max_images: 256
+  predictor:
+    _target_: uq_lightning.predictors.TestTimeAugmentation
+    _partial_: true
+    augment: ${augmentation}
+    draws: 16
+    uncertainty: iqr
+  evaluations:
+    - _target_: uq_lightning.evaluations.Discrimination
+      max_classes: 0
+    - _target_: uq_lightning.evaluations.Onsets
+    - _target_: uq_lightning.evaluations.Referral

@@ -1,0 +1,7 @@
+calibration:
+  _target_: uq_lightning.training.Validate
+  every_n_validations: 1
+  max_images: null
+  evaluations:
+    - _target_: uq_lightning.evaluations.Calibration
+    - _target_: uq_lightning.evaluations.Onsets

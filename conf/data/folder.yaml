@@ -1,0 +1,3 @@
+# images/<class>/…, or images/{train,val,test}/<class>/…
+_target_: uq_lightning.data.Folder
+images: ???

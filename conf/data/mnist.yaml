@@ -1,0 +1,3 @@
+_target_: uq_lightning.data.MNIST
+root: ${user_cache:}/mnist
+download: true

@@ -1,0 +1,27 @@
+defaults:
+  - command
+  - _self_
+  - data: null
+  - evaluations: []
+
+checkpoint: ???
+cache: ${user_cache:}
+rows: test  # of data that has splits: test, val, calibration, train or all
+repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
+
+trainer:
+  accelerator: auto
+  devices: 1
+  num_nodes: 1
+
+hydra:
+  help:
+    header: |
+      Test a saved model, and write its figures, predictions and report. Nothing is fitted.
+
+      Examples:
+        uq-eval checkpoint=RUN/model.pt                            the test split of its own data
+        uq-eval checkpoint=RUN/model.pt data=table data.images=FOLDER data.labels=FILE
+        uq-eval checkpoint=RUN/model.pt data=folder data.images=FOLDER output_dir=RESULTS trainer.devices=2
+
+      A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

@@ -1,0 +1,4 @@
+calibration:
+  _target_: uq_lightning.evaluations.Calibration
+  bins: 15
+  binning: width  # or mass

@@ -1,0 +1,3 @@
+discrimination:
+  _target_: uq_lightning.evaluations.Discrimination
+  max_classes: 20  # with more, the figures by class are left out

@@ -1,0 +1,3 @@
+examples:
+  _target_: uq_lightning.evaluations.Examples
+  count: 8

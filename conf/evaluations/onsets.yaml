@@ -1,0 +1,2 @@
+onsets:
+  _target_: uq_lightning.evaluations.Onsets

@@ -1,0 +1,2 @@
+referral:
+  _target_: uq_lightning.evaluations.Referral

@@ -1,0 +1,14 @@
+# @package _global_
+# The embedded digits, in well under a minute.
+defaults:
+  - override /network: small
+  - override /preprocessing: digits
+  - override /augmentation: digits
+  - override /data: digits
+
+sampler:
+  batch_size: 64
+optimizer:
+  lr: 3.0e-3
+referral:
+  rate: 0.1

@@ -1,0 +1,27 @@
+# @package _global_
+# The recipe of Ayhan and Berens (2018), for the Kaggle diabetic retinopathy data. It needs a GPU and days.
+defaults:
+  - override /network: paper_resnet50
+  - override /preprocessing: fundus
+  - override /augmentation: paper
+  - override /sampler: balanced_then_stratified
+  - override /optimizer: adam
+  - override /schedule: step_decay
+  - override /data: table
+
+classes:
+  ordered: true
+  onsets: [1, 2]
+optimizer:
+  lr: 0.005
+  weight_decay: 1.0e-5
+predictor:
+  draws: 128
+  uncertainty: iqr
+monitor:
+  metric: val/auc_onset1
+  mode: max
+trainer:
+  max_steps: 1000000
+  val_check_interval: 0.01
+  log_every_n_steps: 100

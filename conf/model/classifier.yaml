@@ -1,0 +1,6 @@
+_target_: uq_lightning.training.ClassifierModule
+_partial_: true
+optimizer: ${optimizer}
+schedule: ${schedule}
+augmentation: ${augmentation}
+label_smoothing: 0.0

@@ -1,0 +1,2 @@
+_target_: uq_lightning.nn.PaperResNet50
+batch_renorm: true

@@ -1,0 +1,6 @@
+_target_: uq_lightning.nn.SmallConvNet
+widths: [32, 64]
+depth: 2
+hidden: 128
+dropout: 0.0
+batch_renorm: true

@@ -1,0 +1,4 @@
+_target_: uq_lightning.nn.Torchvision
+name: resnet50
+pretrained: true
+batch_renorm: false

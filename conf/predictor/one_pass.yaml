@@ -1,0 +1,3 @@
+_target_: uq_lightning.predictors.OnePass
+_partial_: true
+uncertainty: margin  # or entropy

@@ -1,0 +1,3 @@
+defaults: [resize, _self_]
+size: 32
+channels: 3

@@ -1,0 +1,3 @@
+defaults: [resize, _self_]
+size: 8
+channels: 1

@@ -1,0 +1,3 @@
+defaults: [resize, _self_]
+size: 28
+channels: 1

@@ -1,0 +1,5 @@
+_target_: uq_lightning.data.Resize
+size: 224
+channels: 3
+keep: 1.0  # the centre square's share of the shorter side
+stretch: false  # keep the whole picture instead, and distort it

@@ -1,0 +1,3 @@
+_target_: uq_lightning.training.StepDecay
+factor: 0.96
+every: 0.025  # of training

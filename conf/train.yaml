@@ -1,0 +1,68 @@
+defaults:
+  - command
+  - _self_
+  - network: timm
+  - preprocessing: resize
+  - augmentation: photographs
+  - sampler: shuffled
+  - optimizer: adamw
+  - schedule: cosine
+  - predictor: augmentation
+  - calibration: temperature
+  - referral: rate
+  - callbacks: [calibration, augmentation]
+  - evaluations: [discrimination, onsets, calibration, referral, examples]
+  - trainer: default
+  - logger: csv
+  # The last three may choose other defaults for the groups above them.
+  - data: digits
+  - model: classifier
+  - experiment: null
+
+seed: 0
+checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing
+cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
+
+# Shares for the splits that the data does not give. A patient is never divided.
+split:
+  _target_: uq_lightning.data.Splitting
+  test: 0.2  # of the training patients
+  val: 0.2  # of the remaining training patients
+  calibration: 0.5  # of the validation patients
+  seed: 0
+
+classes:
+  _target_: uq_lightning.data.Classes
+  names: []  # in order; read from the labels if empty
+  ordered: false  # whether they are grades of one scale
+  onsets: []  # for grades, each k for which "grade k or worse" is scored
+
+# The validation figure that picks the weights to keep; null keeps the last ones.
+monitor:
+  _target_: uq_lightning.training.checkpoints.Monitor
+  metric: val/nll
+  mode: min
+
+# Fitted on held-out patients after training, in this order.
+posthoc:
+  - ${calibration}
+  - ${referral}
+
+hydra:
+  help:
+    header: |
+      Train a model, fit its calibration and referral rule, test it, and write a report.
+
+      Examples:
+        uq-train experiment=digits
+        uq-train experiment=fundus data.images=FOLDER data.labels=FILE
+        uq-train data=folder data.images=FOLDER                    one subfolder for each class
+        uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2
+        uq-train experiment=digits referral=error_bound referral.error=0.05 logger=wandb
+        uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job
+
+      The same command on an unfinished run's output_dir resumes it.
+
+      Groups, chosen with group=option:
+
+      $APP_CONFIG_GROUPS

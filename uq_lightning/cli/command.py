@@ -1,0 +1,125 @@
+"""What the commands share: Hydra's entry point, short messages for users' mistakes, and logging."""
+
+import logging
+import os
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import hydra
+import platformdirs
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, InstantiationException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from uq_lightning.errors import InputError, listing
+
+T = TypeVar("T")
+MISTAKES = (InputError, HydraException, OmegaConfBaseException, ValidationError, OSError)
+
+
+def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
+    """Compose `conf/<config_name>.yaml` with the command line, and run the task once or for each job of a sweep."""
+    debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then lets errors through instead of printing a traceback
+    OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("uq-lightning"), replace=True)
+    try:
+        hydra.main("pkg://uq_lightning.conf", config_name, version_base="1.3")(task)()
+    except MISTAKES as error:
+        if debugging:
+            raise
+        print(f"Error: {explain(error)}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def explain(error: BaseException) -> str:
+    """A mistake's cause in a line or a few."""
+    if isinstance(error, InstantiationException) and error.__cause__:
+        key = re.search(r"full_key: (\S+)", str(error))
+        return (f"{key[1]}: " if key else "") + explain(error.__cause__)
+    if isinstance(error, ValidationError):
+        return "; ".join(map(_invalid, error.errors()[:4]))
+    if isinstance(error, OverrideParseException):
+        return f"Hydra cannot parse {error.override}. Quote a value with odd characters twice: \"input='a, b=(1)'\"."
+    text = str(error)
+    if unknown := re.match(r"Could not override '(.+?)'\.", text):
+        return f"There is no setting {unknown[1]}. --help lists the groups, and --cfg job shows every setting."
+    return text.split("\nConfig search path")[0].split("\n    full_key")[0].strip().replace("\n\t", " ")
+
+
+def _invalid(problem: Any) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    name = ".".join(str(part) for part in problem["loc"] if str(part).isidentifier())
+    if problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        return f"there is no setting {name}"
+    return f"{name}: {problem['msg']}, not {problem['input']!r:.80}"
+
+
+def sweeping() -> bool:
+    return HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def resolve(config: DictConfig) -> dict[str, Any]:
+    """Plain containers, with `output_dir` set to this job's own folder."""
+    if sweeping():
+        config.output_dir = HydraConfig.get().runtime.output_dir
+    if missing := _missing(cast(dict[str, Any], OmegaConf.to_container(config))):
+        raise InputError(f"Missing: {listing(f'{key}=…' for key in missing)}. --help shows examples.")
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+
+
+def _missing(config: dict[str, Any], prefix: str = "") -> list[str]:
+    nested = (_missing(value, f"{prefix}{key}.") for key, value in config.items() if isinstance(value, dict))
+    return [prefix + key for key, value in config.items() if value == "???"] + [key for keys in nested for key in keys]
+
+
+def build(kind: type[T], config: dict[str, Any], shared: tuple[str, ...] = ()) -> T:
+    """Instantiate a config as the fields of `kind`. `shared` keys are there only for other keys to refer to."""
+    names = [field.name for field in fields(cast(Any, kind))]
+    if unknown := set(config) - {*names, *shared}:
+        raise InputError(f"There is no setting {listing(sorted(unknown))}. --cfg job shows every setting.")
+    parts = hydra.utils.instantiate(config, _convert_="all")
+    return kind(**{name: parts.get(name, {}) for name in names})
+
+
+def require_no_run(folder: Path) -> None:
+    """Keep another command from replacing a training run's figures."""
+    if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
+        raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
+
+
+@contextmanager
+def messages(rank: int = 0) -> Iterator[None]:
+    """The first process's notes go to standard output, warnings to standard error, and Lightning's hints nowhere."""
+    notes, alerts = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    notes.addFilter(lambda record: record.levelno < logging.WARNING)
+    alerts.setLevel(logging.WARNING)
+    log = logging.getLogger("uq_lightning")
+    log.handlers, log.propagate, log.disabled = [notes, alerts], False, False
+    log.setLevel(logging.INFO if rank == 0 else logging.ERROR)
+    with warnings.catch_warnings():
+        for hint in _HINTS:
+            warnings.filterwarnings("ignore", f"(?s).*{hint}")
+        yield
+
+
+_HINTS = (
+    "does not have many workers",
+    "is smaller than the logging interval",
+    "resuming from a checkpoint that ended",  # the batches are a function of the step
+    "module\\(s\\) in eval mode",
+    "`srun` command is available",
+    "LeafSpec",
+    "Grad strides do not match",
+)

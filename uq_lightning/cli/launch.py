@@ -1,0 +1,95 @@
+"""Running a job on one process or several.
+
+Lightning's own launcher reruns the command line, which inside a Hydra sweep starts the whole sweep again.
+"""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from multiprocessing.queues import SimpleQueue
+from typing import Any
+
+import torch
+from torch import distributed, multiprocessing
+
+from uq_lightning.cli.command import MISTAKES, explain, messages
+from uq_lightning.errors import InputError
+from uq_lightning.hardware import choose_device
+
+
+def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:
+    """Run `work` once for each device. Under torchrun, which has started the processes already, run it in this one."""
+    device, devices, nodes = choose_device(trainer["accelerator"]), trainer["devices"], trainer["num_nodes"]
+    available = torch.cuda.device_count() if device.type == "cuda" else None
+    devices = (available or 1) if devices in ("auto", -1) else devices
+    if type(devices) is not int or devices < 1 or devices > (available or devices):
+        limit = f"from 1 to {available}" if available else "1 or more"
+        raise InputError(f"trainer.devices must be auto or a whole number, {limit}, not {devices!r}.")
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        if (started := int(os.environ["WORLD_SIZE"])) != devices * nodes:
+            raise InputError(f"torchrun started {started} processes, which is not trainer.devices × trainer.num_nodes.")
+        _join(work, trainer["accelerator"])
+    elif nodes != 1:
+        raise InputError("trainer.num_nodes above 1 needs torchrun to start the processes on each node.")
+    elif devices == 1:
+        with messages():
+            work()
+    else:
+        _spawn(work, trainer["accelerator"], devices)
+
+
+def _join(work: Callable[[], None], accelerator: str) -> None:
+    device = choose_device(accelerator)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # The others wait while the first process decodes every image. If one dies, its launcher ends the rest.
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12))
+    with messages(distributed.get_rank()):
+        work()
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+def _spawn(work: Callable[[], None], accelerator: str, count: int) -> None:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    mistakes = multiprocessing.get_context("spawn").SimpleQueue()
+    threads = max(1, torch.get_num_threads() // count)
+    job = multiprocessing.spawn(_process, (work, accelerator, count, port, threads, mistakes), count, join=False)
+
+    def forward(number: int, _: object) -> None:
+        for pid in job.pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    previous = signal.signal(signal.SIGTERM, forward)
+    try:
+        while not job.join(grace_period=2):
+            pass
+    except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException) as error:
+        # One process's mistake breaks the others' connections, and theirs may be the error that is seen first.
+        if not mistakes.empty():
+            raise InputError(mistakes.get()) from error
+        if getattr(error, "exit_code", 0) in (128 + signal.SIGTERM, -signal.SIGTERM):
+            sys.exit(128 + signal.SIGTERM)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _process(
+    rank: int, work: Callable[[], None], accelerator: str, count: int, port: int, threads: int, mistakes: SimpleQueue
+) -> None:
+    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    os.environ.update({name: str(value) for name, value in place.items()})
+    torch.set_num_threads(threads)
+    try:
+        _join(work, accelerator)
+    except MISTAKES as error:
+        mistakes.put(explain(error))
+        raise

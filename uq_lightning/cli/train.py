@@ -1,0 +1,53 @@
+"""`uq-train`."""
+
+import json
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from uq_lightning.cli.command import build, resolve, run_command, sweeping
+
+log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    run_command("train", train)
+
+
+def train(composed: DictConfig) -> float | None:
+    """Run one job, and return its monitored validation figure for Hydra's sweepers."""
+    config = resolve(composed)
+    if config["checkpoint"]:
+        config |= {"network": None, "preprocessing": None}  # the model file's own are used
+    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
+    from uq_lightning.cli.launch import launch
+    from uq_lightning.training.run_folder import RunFolder
+
+    folder = RunFolder(Path(str(config["output_dir"])), config)
+    if sweeping() and folder.finished():
+        print(f"{folder.path} is finished already.")
+    else:
+        folder.require_unfinished()
+        launch(partial(_work, config, tuple(HydraConfig.get().runtime.choices)), config["trainer"])
+    return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+
+
+def _work(config: dict[str, Any], groups: tuple[str, ...]) -> None:
+    from lightning.pytorch.utilities import rank_zero_only
+
+    from uq_lightning.runtime import rank_and_world
+    from uq_lightning.training.job import Job
+    from uq_lightning.training.run_folder import RunFolder
+
+    for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
+        logging.getLogger(name).setLevel(logging.WARNING)
+    rank_zero_only.rank = rank_and_world()[0]
+    job = build(Job, config, groups)
+    results = job.run(RunFolder(job.output_dir, config))
+    log.info(
+        "\n%s\n\nModel:  %s\nReport: %s", results.summary(), job.output_dir / "model.pt", job.output_dir / "report.html"
+    )

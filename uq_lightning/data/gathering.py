@@ -1,0 +1,66 @@
+"""Per-image values, computed batch by batch on each process and gathered once."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torch.utils.data import DataLoader
+
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.errors import InputError, listing
+from uq_lightning.runtime import full_precision, passes_per_batch, progress, rank_and_world
+
+Measure = Callable[[Batch], dict[str, Tensor]]
+Values = dict[str, np.ndarray]
+
+
+def loader(images: ImageSet, batches: Iterable[np.ndarray]) -> DataLoader[Batch]:
+    """Read the given batches of positions."""
+    # With its own generator, a loader takes nothing from the global random stream.
+    return DataLoader(images, None, sampler=batches, num_workers=images.workers, generator=torch.Generator())
+
+
+def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = 256) -> list[np.ndarray]:
+    """One process's batches. Images are repeated to give every process as many; `gather` drops the repeats."""
+    positions = np.arange(rank, math.ceil(len(images) / world) * world, world) % len(images)
+    size = min(passes_per_batch(images.shape, device), most)
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
+def measured(measure: Measure, batch: Batch) -> Values:
+    """A batch's values and `index`, on the CPU. Evaluation is in full precision, whatever training used."""
+    with torch.no_grad(), full_precision(batch.images.device):
+        values = measure(batch) | {"index": batch.index}
+    return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}
+
+
+def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
+    """Join the batches' values, with `shared` those of all processes, in the set's order and once for each image."""
+    if shared and distributed.is_initialized():
+        everyone: list[list[Values]] = [[] for _ in range(distributed.get_world_size())]
+        distributed.all_gather_object(everyone, parts)
+        parts = [part for theirs in everyone for part in theirs]
+    if not parts:
+        raise InputError("None of the images could be read.")
+    index, first = np.unique(np.concatenate([part["index"] for part in parts]), return_index=True)
+    values = {name: np.concatenate([part[name] for part in parts])[first] for name in parts[0]}
+    for value in values.values():
+        if (broken := np.isnan(value).reshape(len(value), -1).any(1)).any():
+            raise InputError(f"The network's output is NaN for the images {listing(images.ids[index[broken]])}.")
+    return values
+
+
+def collect(
+    measure: Measure, images: ImageSet, device: torch.device, title: str, *, shared: bool = False, most: int = 256
+) -> Values:
+    """Measure every image, `most` at a time. With `shared`, all processes must call it, and they divide the work."""
+    batches = shard(images, device, *(rank_and_world() if shared else (0, 1)), most)
+    parts = []
+    with progress(title, sum(map(len, batches))) as bar:
+        for positions, batch in zip(batches, loader(images, batches), strict=True):
+            if len(batch.images):
+                parts.append(measured(measure, Batch(*(tensor.to(device) for tensor in batch))))
+            bar.update(len(positions))
+    return gather(parts, images, shared=shared)

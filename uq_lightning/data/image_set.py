@@ -1,0 +1,120 @@
+"""A set of images that are read only when a batch needs them."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.data.readers import reader_for
+from uq_lightning.data.splits import patients
+from uq_lightning.errors import InputError, listing
+from uq_lightning.runtime import progress
+
+log = logging.getLogger(__name__)
+
+
+class Batch(NamedTuple):
+    """Images in [0, 1], their classes (−1 where unknown), and their positions in the set."""
+
+    images: Tensor
+    labels: Tensor
+    index: Tensor
+
+
+@dataclass(frozen=True)
+class ImageSet(Dataset[Batch]):
+    """Indexed by a sequence of positions, it gives a `Batch`.
+
+    Attributes:
+        tolerant: Leave unreadable images out of their batch, with a warning, instead of failing.
+        workers: Processes that read batches ahead of the network.
+    """
+
+    read: Callable[[Any], np.ndarray]
+    items: np.ndarray
+    ids: np.ndarray
+    labels: np.ndarray | None
+    groups: np.ndarray
+    shape: tuple[int, ...]
+    tolerant: bool = False
+    workers: int = 0
+
+    @classmethod
+    def of(
+        cls, catalogue: Catalogue, preprocessing: Preprocessing, classes: Classes | None, cache: Path | None = None
+    ) -> Self:
+        """The catalogue's images, with their labels if it has any and `classes` is given."""
+        rows = catalogue.rows
+        labels = classes.encode(rows["label"].tolist()) if classes and "label" in rows else None
+        read = reader_for(catalogue, preprocessing, cache)
+        groups = pd.factorize(patients(rows), sort=True)[0]
+        return cls(read, rows["item"].to_numpy(), rows["id"].to_numpy(), labels, groups, preprocessing.shape)
+
+    @classmethod
+    def in_memory(cls, images: Tensor) -> Self:
+        """Images that are already preprocessed, named by their positions."""
+        positions, pixels = np.arange(len(images)), images.detach().float().cpu().numpy()
+        return cls(pixels.__getitem__, positions, positions.astype(str), None, positions, pixels.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, positions: Sequence[int] | np.ndarray) -> Batch:
+        images, kept = np.empty((len(positions), *self.shape), np.float32), []
+        for position in positions:
+            try:
+                images[len(kept)] = self.read(self.items[position])
+                kept.append(position)
+            except InputError as error:
+                if not self.tolerant:
+                    raise
+                log.warning("Unreadable, so it has no prediction: %s", error)
+        index = np.array(kept, dtype=np.int64)
+        labels = np.full(len(index), -1) if self.labels is None else self.labels[index]
+        return Batch(torch.from_numpy(images[: len(kept)]), torch.from_numpy(labels), torch.from_numpy(index))
+
+    def subset(self, chosen: np.ndarray) -> Self:
+        """The images at these positions, or under this mask."""
+        labels = None if self.labels is None else self.labels[chosen]
+        return replace(self, items=self.items[chosen], ids=self.ids[chosen], labels=labels, groups=self.groups[chosen])
+
+    def sample(self, count: int | None) -> Self:
+        """At most `count` images, always the same ones. They are drawn at random: files often come sorted by class."""
+        if count is None or count >= len(self):
+            return self
+        return self.subset(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+
+    def fingerprints(self) -> np.ndarray:
+        """A hash of each image's pixels. Reading them all fills the cache, and names every unreadable file at once."""
+
+        def attempt(item: Any) -> int | InputError:
+            try:
+                return fingerprint(self.read(item))
+            except InputError as error:
+                return error
+
+        results: list[int | InputError] = []
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Reading images", len(self)) as bar:
+            for start in range(0, len(self), 64):
+                results += pool.map(attempt, self.items[start : start + 64])
+                bar.update(len(results) - bar.n)
+        if errors := [result for result in results if isinstance(result, InputError)]:
+            raise InputError(f"Images that cannot be read: {listing(errors)}.")
+        return np.array(results, dtype=np.int64)
+
+
+def fingerprint(pixels: np.ndarray) -> int:
+    """56 bits that identify an image's exact pixels."""
+    return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:7])

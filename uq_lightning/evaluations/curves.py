@@ -1,0 +1,45 @@
+"""Curves that several Evaluations draw."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from uq_lightning.errors import UndefinedError
+from uq_lightning.evaluations.findings import Series
+from uq_lightning.predictions import Predictions
+
+DIAGONAL = Series("", (0, 1), (0, 1), "guide")
+
+SCORE_NAMES = {"iqr": "IQR", "mutual_information": "mutual information", "entropy": "entropy", "margin": "margin"}
+
+
+def method_name(predictions: Predictions) -> str:
+    return f"{predictions.scores['draws'].mean():.0f} draws" if predictions.sampled else "One pass"
+
+
+def roc_series(label: str, scores: np.ndarray, positive: np.ndarray, colour: int, dashed: bool) -> list[Series]:
+    """A ROC curve, or nothing where it is undefined."""
+    from sklearn.metrics import roc_curve
+
+    if positive.all() or not positive.any():
+        return []
+    false, true, _ = roc_curve(positive, scores)
+    return [Series("" if dashed else label, false, true, "dashed" if dashed else "solid", colour)]
+
+
+def referral_series(label: str, metric: Callable[[float], float], *, dashed: bool = False) -> Series:
+    """A metric on the images kept, against the percentage referred. Past 80%, too few are left to say much."""
+
+    def defined(referred: float) -> float:
+        try:
+            return metric(referred)
+        except UndefinedError:
+            return np.nan
+
+    fractions = np.linspace(0, 0.8, 41)
+    return Series(label, 100 * fractions, list(map(defined, fractions)), "dashed" if dashed else "solid")
+
+
+def random_referral(value: float) -> Series:
+    """Referring at random leaves a metric where it was, on average."""
+    return Series("Random referral", (0, 80), (value, value), "guide")

@@ -1,0 +1,69 @@
+"""How often the model is right, and which classes it confuses."""
+
+import numpy as np
+
+from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
+from uq_lightning.predictions import Predictions, probabilities
+from uq_lightning.settings import settings, storable
+
+
+@storable
+@settings
+class Discrimination:
+    """Accuracy, top-5 accuracy for many classes, and kappa for grades; by class, for up to `max_classes` of them."""
+
+    max_classes: int = 20
+
+    def __call__(self, trial: Trial) -> Findings:
+        record: Predictions = trial.predictions
+        classes, labels, method = trial.model.classes, record.known_labels, method_name(record)
+        found = Findings("Accuracy")
+        columns = {"": (method, record.log_probs)}
+        if record.sampled:
+            columns["_one_pass"] = ("One pass", record.one_pass)
+        for suffix, (column, log_probs) in columns.items():
+            predicted = log_probs.argmax(1)
+            found.add(f"accuracy{suffix}", trial.proportion(predicted == labels), "Accuracy", column)
+            if len(classes) > 20:
+                top = (np.argpartition(-log_probs, 5, axis=1)[:, :5] == labels[:, None]).any(1)
+                found.add(f"top5_accuracy{suffix}", trial.proportion(top), "Top-5 accuracy", column)
+            if classes.ordered:
+                kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
+                found.add(f"kappa{suffix}", kappa, "Quadratic kappa", column)
+        commonest = np.bincount(labels).max() / len(labels)
+        detail = f"Always naming the commonest class would score {commonest:.1%}."
+        found.headlines.append(Headline("Accuracy", found.cells["accuracy"].metric, detail))
+        if len(classes) <= self.max_classes:
+            self._by_class(trial, found)
+        return found
+
+    def _by_class(self, trial: Trial, found: Findings) -> None:
+        record: Predictions = trial.predictions
+        names, labels, plain = trial.model.classes.names, record.known_labels, probabilities(record.one_pass)
+        curves = [DIAGONAL]
+        for position, name in enumerate(names):
+            positive, called = labels == position, record.predicted == position
+            row = f"{name} (n = {positive.sum()})"
+            metrics = {
+                "sensitivity": ("Sensitivity", trial.proportion(called, positive)),
+                "specificity": ("Specificity", trial.proportion(~called, ~positive)),
+                "auc": ("AUC", trial.estimate(area_under_roc, record.probs[:, position], positive)),
+            }
+            curves += roc_series(name, record.probs[:, position], positive, position, dashed=False)
+            if record.sampled:
+                metrics["auc_one_pass"] = (
+                    "AUC, one pass",
+                    trial.estimate(area_under_roc, plain[:, position], positive),
+                )
+                curves += roc_series(name, plain[:, position], positive, position, dashed=True)
+            for key, (column, metric) in metrics.items():
+                found.add(f"class_{name}/{key}", metric, row, column, "Class")
+        counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)
+        found.charts["confusion"] = Matrix(
+            "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", names, counts
+        )
+        caption = "Each class against the rest." + record.sampled * f" Solid: {method_name(record)}. Dashed: one pass."
+        found.charts["roc"] = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)

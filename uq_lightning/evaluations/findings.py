@@ -1,0 +1,117 @@
+"""What an Evaluation found, as plain data that files, the report and the loggers each render."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A value with its 95% interval if it has one, or no value and the reason."""
+
+    value: float | None
+    interval: tuple[float, float] | None = None
+    reason: str = ""
+    format: str = ".3f"
+
+    def __str__(self) -> str:
+        return "undefined" if self.value is None else format(self.value, self.format)
+
+    @property
+    def range(self) -> str:
+        return " to ".join(format(end, self.format) for end in self.interval or ())
+
+    @property
+    def in_full(self) -> str:
+        return f"{self} ({self.range})" if self.interval else str(self)
+
+
+class Cell(NamedTuple):
+    """A metric and its place in the report."""
+
+    metric: Metric
+    row: str
+    column: str
+    table: str
+
+
+class Headline(NamedTuple):
+    """One of the few figures that open the report and are printed."""
+
+    title: str
+    metric: Metric
+    detail: str
+
+
+@dataclass(frozen=True)
+class Series:
+    """A line. Series with one `colour` number share a colour; a `guide` is a grey reference."""
+
+    label: str
+    x: ArrayLike
+    y: ArrayLike
+    style: Literal["solid", "dashed", "points", "steps", "guide"] = "solid"
+    colour: int | None = None
+    band: tuple[ArrayLike, ArrayLike] | None = None
+
+
+@dataclass(frozen=True)
+class Lines:
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    series: Sequence[Series]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    names: Sequence[str]
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They never go to a logger."""
+
+    title: str
+    caption: str
+    images: np.ndarray
+    texts: Sequence[Sequence[str]]
+
+
+Chart = Lines | Matrix
+
+
+@dataclass
+class Findings:
+    """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`."""
+
+    title: str
+    cells: dict[str, Cell] = field(default_factory=dict)
+    headlines: list[Headline] = field(default_factory=list)
+    charts: dict[str, Chart] = field(default_factory=dict)
+    galleries: list[Gallery] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    scores: dict[str, dict[str, object]] = field(default_factory=dict)
+
+    def add(self, key: str, metric: Metric, row: str, column: str = "Value", table: str = "") -> Metric:
+        self.cells[key] = Cell(metric, row, column, table)
+        return metric
+
+    def flat(self, prefix: str) -> dict[str, float | None]:
+        """Each value under `prefix` and its key, and the ends of its interval under `_low` and `_high`."""
+        values: dict[str, float | None] = {}
+        for key, (metric, *_) in self.cells.items():
+            values[prefix + key] = metric.value
+            if metric.interval:
+                values[f"{prefix}{key}_low"], values[f"{prefix}{key}_high"] = metric.interval
+        return values

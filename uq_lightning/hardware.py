@@ -1,0 +1,38 @@
+"""Choosing the device and the precision."""
+
+import os
+
+import torch
+
+from uq_lightning.errors import InputError
+
+
+def choose_device(accelerator: str = "auto") -> torch.device:
+    """This process's device: its GPU if there is one and the CPU is not asked for."""
+    if accelerator not in ("auto", "cpu", "cuda", "gpu"):
+        raise InputError(f"The accelerator must be auto, cpu or gpu, not {accelerator!r}.")
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    if accelerator in ("cuda", "gpu"):
+        raise InputError("A GPU was asked for, and PyTorch finds none.")
+    return torch.device("cpu")
+
+
+def choose_precision(precision: object, device: torch.device) -> str:
+    """`auto` is mixed bfloat16 on hardware that has it. Where it is emulated, it is many times slower than float32."""
+    if precision == "auto":
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+        return "bf16-mixed" if native else "32-true"
+    full = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(precision), str(precision))
+    if full not in ("32-true", "16-mixed", "bf16-mixed"):
+        raise InputError(f"trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed, not {precision}.")
+    # Lightning does the same, with a warning.
+    return "bf16-mixed" if full == "16-mixed" and device.type == "cpu" else full
+
+
+def choose_workers(workers: int | None, device: torch.device) -> int:
+    """By default none on a CPU, where they would take cores from the network."""
+    return workers if workers is not None else 0 if device.type == "cpu" else min(8, torch.get_num_threads())

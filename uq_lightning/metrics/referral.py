@@ -1,0 +1,25 @@
+"""What is gained by referring the most uncertain images. Ties count as the expectation over their orders."""
+
+import numpy as np
+
+from uq_lightning.metrics.arrays import Array, as_columns
+
+
+def retained(uncertainty: np.ndarray, referred: float) -> np.ndarray:
+    """Each image's weight, from 0 to 1, once a fraction is referred. Images tied at the cut share what is left."""
+    _, tie, sizes = np.unique(uncertainty, return_inverse=True, return_counts=True)
+    room = (1 - referred) * len(uncertainty) - (sizes.cumsum() - sizes)
+    return (room / sizes).clip(0, 1)[tie]
+
+
+def retained_error(uncertainty: np.ndarray, errors: np.ndarray, referred: float) -> float:
+    """The error rate among the images that are kept."""
+    return float(np.average(errors, weights=retained(uncertainty, referred)))
+
+
+def area_under_risk_coverage(uncertainty: Array, errors: Array) -> float:
+    """The mean, over k = 1 … N, of the error rate among the k surest images. Both are `[N]`; lower is better."""
+    scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
+    _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)
+    expected = np.repeat(np.bincount(tie, wrong) / sizes, sizes)
+    return float(np.mean(expected.cumsum() / np.arange(1, len(expected) + 1)))

@@ -1,0 +1,117 @@
+"""What every kind of model has."""
+
+import copy
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.data.catalogue import Source
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.folders import Unlabelled
+from uq_lightning.data.gathering import Values, collect
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.data.splits import Splitting
+from uq_lightning.errors import InputError
+from uq_lightning.posthoc.step import Record, Step
+from uq_lightning.runtime import device_of
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a model came from, so that a later evaluation can find its test split and avoid the other ones.
+
+    Attributes:
+        test_digest: A hash of the test split's ids.
+        evaluations: The descriptions of those that it was tested with, by name, which `uq-eval` repeats.
+        seen: The fingerprints of the images that trained, selected or calibrated the model.
+    """
+
+    source: Source | None = None
+    splitting: Splitting | None = None
+    test_digest: str = ""
+    evaluations: dict[str, Any] = field(default_factory=dict)
+    seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+
+class Model(nn.Module, ABC, Generic[Record]):
+    """A network, the preprocessing of its images, and the post-hoc steps that act on its record of predictions."""
+
+    kind: ClassVar[str]
+    classes: Classes | None = None
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network, self.preprocessing = network, preprocessing
+        self.posthoc: tuple[Step[Record], ...] = ()
+        self.provenance = Provenance()
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        """The per-image values of one batch."""
+
+    @abstractmethod
+    def record(self, values: Values, images: ImageSet) -> Record:
+        """The record of the gathered values, before any post-hoc step."""
+
+    @abstractmethod
+    def table(self, record: Record) -> pd.DataFrame:
+        """The rows of `predictions.csv`."""
+
+    def scores(self, record: Record) -> dict[str, np.ndarray]:
+        """Further per-image values, for `scores.csv`."""
+        return {}
+
+    @abstractmethod
+    def parts(self) -> dict[str, Any]:
+        """What a model file needs of this kind besides weights, preprocessing and steps, as plain containers."""
+
+    @classmethod
+    @abstractmethod
+    def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self: ...
+
+    def bare(self) -> Self:
+        """The same network, not a copy, without post-hoc steps."""
+        other = copy.copy(self)
+        other.posthoc = ()
+        return other
+
+    def predict(self, images: Tensor | str | os.PathLike[str] | ImageSet, *, shared: bool = False) -> Record:
+        """Predict a folder, an image file, or preprocessed images in [0, 1], and apply the post-hoc steps.
+
+        With `shared`, every process of a distributed job must call it, and they divide the work.
+        """
+        if isinstance(images, Tensor):
+            images = self._in_memory(images)
+        elif not isinstance(images, ImageSet):
+            images = ImageSet.of(Unlabelled(Path(images)).read(), self.preprocessing, None)
+        values = collect(self.measure, images, device_of(self), "Predicting", shared=shared)
+        record = self.record(values, images.subset(values["index"]))
+        for step in self.posthoc:
+            record = step.revise(record)
+        return record
+
+    def refit(self, steps: tuple[Step[Record], ...], splits: Mapping[str, ImageSet]) -> None:
+        """Replace the post-hoc steps, fitting each on its split as the earlier steps leave it."""
+        self.posthoc = ()
+        records = {name: self.predict(splits[name], shared=True) for name in sorted({step.split for step in steps})}
+        for step in steps:
+            step.learn(records[step.split])
+            records = {name: step.revise(record) for name, record in records.items()}
+        self.posthoc = steps
+
+    def _in_memory(self, images: Tensor) -> ImageSet:
+        shape = self.preprocessing.shape
+        if images.shape[1:] != shape or not len(images):
+            raise InputError(f"This model takes images [N, {str(shape)[1:-1]}], not {list(images.shape)}.")
+        if not images.is_floating_point() or not torch.equal(images, images.clamp(-0.01, 1.01)):
+            raise InputError("Pixels must be floats in [0, 1]: the network normalises them itself.")
+        return ImageSet.in_memory(images)

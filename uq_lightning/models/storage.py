@@ -1,0 +1,81 @@
+"""`model.pt`: tensors and plain containers only, so that opening one runs no code."""
+
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uq_lightning.errors import InputError
+from uq_lightning.files import replacing
+from uq_lightning.models.base import Model, Provenance
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.runtime import seeded
+from uq_lightning.settings import describe, rebuild
+
+FORMAT_VERSION = 1
+
+_KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier,)}
+
+
+def save(model: Model[Any], path: Path) -> None:
+    """Write a file that needs no other."""
+    origin = model.provenance
+    content = {
+        "format_version": FORMAT_VERSION,
+        "kind": model.kind,
+        "weights": [{name: value.cpu() for name, value in model.network.state_dict().items()}],
+        "preprocessing": describe(model.preprocessing),
+        "posthoc": describe(model.posthoc),
+        "provenance": {
+            "source": describe(origin.source),
+            "splitting": describe(origin.splitting),
+            "test_digest": origin.test_digest,
+            "evaluations": origin.evaluations,
+            "seen": torch.from_numpy(origin.seen),
+        },
+    }
+    with replacing(path) as file:
+        torch.save(content | model.parts(), file)
+
+
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
+    """The model in a `model.pt`, or in a run's folder, ready to predict. Nothing is downloaded."""
+    path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+    content = read_tensors(path)
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int) or "kind" not in content:
+        raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} has format {content['format_version']}, which is newer. Upgrade uq-lightning.")
+    try:
+        with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
+            model = _KINDS[content["kind"]].from_parts(content, rebuild(content["preprocessing"]))
+        (weights,) = content["weights"]
+        model.network.load_state_dict(weights)
+        model.posthoc = tuple(rebuild(content["posthoc"]))
+        origin = content["provenance"]
+        model.provenance = Provenance(
+            rebuild(origin["source"]),
+            rebuild(origin["splitting"]),
+            origin["test_digest"],
+            dict(origin["evaluations"]),
+            origin["seen"].numpy(),
+        )
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} cannot be opened: {error}") from error
+    return model.to(device, memory_format=torch.channels_last).eval()
+
+
+def read_tensors(path: Path) -> Any:
+    """A file of `torch.save`, provided that it holds only tensors and plain containers."""
+    if not path.is_file():
+        raise InputError(f"The file {path} does not exist.")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise InputError(f"{path} was not opened: it is not a file of plain tensors, and could run code.") from error
+    except PermissionError:
+        raise
+    except Exception as error:  # a damaged file can fail in any part of the unpickler
+        raise InputError(f"{path} is damaged, cut short, or not a PyTorch file.") from error

@@ -1,0 +1,140 @@
+"""Rules that say which images a person should see."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.metrics.intervals import proportion_upper_bound
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictions import Predictions
+from uq_lightning.settings import Count, Fraction, OpenFraction, checked, storable
+
+
+class _Threshold(Step[Predictions]):
+    """Refers an image whose uncertainty is at or above a fitted threshold."""
+
+    split = "calibration"
+    threshold: float | None
+
+    def apply(self, uncertainty: Array) -> np.ndarray:
+        """Whether to refer each image: bool `[N]`."""
+        if self.threshold is None:
+            raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
+        return as_array(uncertainty, "uncertainty") >= self.threshold
+
+    def revise(self, predictions: Predictions) -> Predictions:
+        return replace(predictions, refer=self.apply(predictions.uncertainty))
+
+    def fitted(self) -> dict[str, float]:
+        return {} if self.threshold is None or math.isinf(self.threshold) else {"referral_threshold": self.threshold}
+
+
+@storable
+class ReferByRate(_Threshold):
+    """Refer the most uncertain `rate` of images, or as near to it as ties allow."""
+
+    needs_labels = False
+
+    @checked
+    def __init__(self, rate: Fraction = 0.2, threshold: float | None = None, achieved: float | None = None) -> None:
+        self.rate, self.threshold, self.achieved = rate, threshold, achieved
+
+    def fit(self, uncertainty: Array) -> Self:
+        values, counts = np.unique(as_array(uncertainty, "uncertainty"), return_counts=True)
+        # Halfway between neighbours, so that rounding cannot carry one of these images across.
+        thresholds = np.r_[
+            -np.inf, np.maximum((values[:-1] + values[1:]) / 2, np.nextafter(values[:-1], np.inf)), np.inf
+        ]
+        rates = 1 - np.r_[0, counts.cumsum()] / counts.sum()
+        nearest = np.abs(rates - self.rate).argmin()
+        self.threshold, self.achieved = float(thresholds[nearest]), float(rates[nearest])
+        return self
+
+    def learn(self, predictions: Predictions) -> None:
+        self.fit(predictions.uncertainty)
+
+    def explain(self) -> str:
+        return (
+            f"An image is referred when its uncertainty is {self.threshold:.3g} or more. That referred "
+            f"{self.achieved:.0%} of the calibration split, where {self.rate:.0%} was asked for."
+        )
+
+    def warning(self) -> str | None:
+        if self.achieved is not None and abs(self.achieved - self.rate) > 0.05:
+            return f"Too few calibration images differ in uncertainty to meet the referral rate. {self.explain()}"
+        return None
+
+
+@storable
+class ReferByErrorBound(_Threshold):
+    """Refer the fewest images such that the error among the rest is at most `error`, with probability `confidence`.
+
+    Up to `candidates` thresholds are tried, at ranks that depend only on the number of examples. Each gets a
+    Clopper-Pearson bound at an equal share of 1 − confidence. If none passes, every image is referred.
+    """
+
+    @checked
+    def __init__(
+        self,
+        error: OpenFraction = 0.05,
+        confidence: OpenFraction = 0.95,
+        candidates: Count = 10,
+        threshold: float | None = None,
+        examples: int = 0,
+        best_bound: float = 1.0,
+    ) -> None:
+        self.error, self.confidence, self.candidates = error, confidence, candidates
+        self.threshold, self.examples, self.best_bound = threshold, examples, best_bound
+
+    @property
+    def supported(self) -> bool:
+        return self.best_bound <= self.error
+
+    def fit(self, uncertainty: Array, errors: Array, groups: Array | None = None) -> Self:
+        """The bound needs independent examples, so of each group (a patient) one random image is used."""
+        scores, wrong, members = as_columns(
+            uncertainty=uncertainty,
+            errors=errors,
+            groups=range(len(as_array(errors, "errors"))) if groups is None else groups,
+        )
+        shuffled = np.random.default_rng(0).permutation(len(scores))
+        chosen = shuffled[np.unique(members[shuffled], return_index=True)[1]]
+        order = chosen[scores[chosen].argsort()]
+        scores, mistakes = scores[order], np.r_[0, (wrong[order] != 0).cumsum()]
+
+        # Fewer kept images than this could not pass even without a mistake, so no confidence is spent on them.
+        fewest = min(self._needed, len(scores))
+        ranks = np.unique(np.linspace(len(scores), fewest, self.candidates).round().astype(int))
+        thresholds = np.r_[scores, np.inf][ranks]
+        kept = np.searchsorted(scores, thresholds, side="left")
+        bounds = proportion_upper_bound(mistakes[kept], kept, (1 - self.confidence) / len(ranks))
+        self.examples, self.best_bound = len(scores), float(bounds.min())
+        self.threshold = float(thresholds[bounds <= self.error].max(initial=-np.inf))
+        return self
+
+    @property
+    def _needed(self) -> int:
+        return math.ceil(math.log((1 - self.confidence) / self.candidates) / math.log1p(-self.error))
+
+    def learn(self, predictions: Predictions) -> None:
+        self.fit(predictions.uncertainty, predictions.errors, predictions.groups)
+
+    def explain(self) -> str:
+        if not self.supported:
+            return (
+                f"The data cannot support an error of at most {self.error:.1%} with {self.confidence:.0%} confidence, "
+                f"so every image is referred. The best bound on {self.examples} independent calibration images was "
+                f"{self.best_bound:.1%}; the one asked for takes about {self._needed} of them even without a mistake."
+            )
+        return (
+            f"An image is referred when its uncertainty is {self.threshold:.3g} or more. With {self.confidence:.0%} "
+            f"confidence, the error among the rest is at most {self.error:.1%}, for one image each of patients like "
+            f"the {self.examples} of the calibration split."
+        )
+
+    def warning(self) -> str | None:
+        return None if self.supported else self.explain()

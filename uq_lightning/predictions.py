@@ -1,0 +1,88 @@
+"""What a classifier said about a set of images."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy.special import entr, softmax
+
+from uq_lightning.errors import UndefinedError
+
+Score = Literal["iqr", "mutual_information", "entropy", "margin"]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One row for each image. Draws are already pooled, so the record's size does not depend on their number.
+
+    Attributes:
+        log_probs: `[N, C]`, after any calibration step.
+        ids: Each image's name.
+        labels: Each image's class, or None where they are unknown.
+        groups: Equal numbers for the images of one patient.
+        scores: What only the draws could tell: `iqr`, `mutual_information`, `draws`, and each onset's median and IQR.
+        one_pass: The uncalibrated `[N, C]` log-probabilities of one plain pass, the baseline that draws must beat.
+        ranked_by: The score that serves as `uncertainty`.
+        refer: Which images a person should see, once a referral rule has been applied.
+    """
+
+    log_probs: np.ndarray
+    ids: np.ndarray
+    labels: np.ndarray | None
+    groups: np.ndarray
+    one_pass: np.ndarray
+    scores: dict[str, np.ndarray] = field(default_factory=dict)
+    ranked_by: Score = "margin"
+    refer: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.log_probs)
+
+    @cached_property
+    def probs(self) -> np.ndarray:
+        return probabilities(self.log_probs)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.log_probs.argmax(1)
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return self.probs.max(1)
+
+    @cached_property
+    def uncertainty(self) -> np.ndarray:
+        return self.score(self.ranked_by)
+
+    @property
+    def known_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise UndefinedError("the images have no labels")
+        return self.labels
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return self.predicted != self.known_labels
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the predictions come from several draws, and so differ from one pass."""
+        return bool(self.scores["draws"].max() > 1)
+
+    def score(self, name: str) -> np.ndarray:
+        """A named score. Entropy and margin are those of the pooled probabilities as they now stand."""
+        if name == "entropy":
+            return entr(self.probs).sum(1)
+        return margin_uncertainty(self.probs) if name == "margin" else self.scores[name]
+
+
+def probabilities(log_probs: np.ndarray) -> np.ndarray:
+    """Rows that sum to 1 in double precision."""
+    return softmax(log_probs.astype(np.float64), axis=1)
+
+
+def margin_uncertainty(probs: np.ndarray) -> np.ndarray:
+    """1 − (p₁ − p₂) for the two likeliest classes, summed from the small terms so that sure images do not tie at 0."""
+    others = np.partition(probs, (-2, -1), axis=1)[:, :-1]
+    return others.sum(1) + others[:, -1]

@@ -1,0 +1,61 @@
+"""Test-time augmentation (Ayhan and Berens 2018)."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Predictor
+from uq_lightning.runtime import passes_per_batch, seeded
+from uq_lightning.settings import Seed, checked, storable
+
+
+@storable
+class TestTimeAugmentation(Predictor):
+    """Predict `draws` random transformations of each image, and pool them by the per-class median.
+
+    Draw s is one transformation, shared by all images and fixed by `seed`; more draws extend the same sequence.
+    `augment` is an `Augmentation`, or any function of a batch that draws from torch's global random stream.
+    """
+
+    __test__ = False  # pytest would collect it by its name
+
+    @checked
+    def __init__(
+        self,
+        network: nn.Module,
+        augment: Callable[[Tensor], Tensor],
+        draws: Annotated[int, Field(gt=0, le=100_000)] = 128,
+        uncertainty: Score = "iqr",
+        seed: Seed = 0,
+    ) -> None:
+        super().__init__(network, uncertainty)
+        self.augment, self.draws, self.seed = augment, draws, seed
+
+    def forward(self, images: Tensor) -> Tensor:
+        uniforms = torch.from_numpy(np.random.default_rng(self.seed).random((self.draws, Augmentation.UNIFORMS)))
+        outputs = []
+        # Each image's draws are consecutive, and a batch is filled across images.
+        for passes in torch.arange(len(images) * self.draws).split(passes_per_batch(images.shape, images.device)):
+            chosen, draws = images[passes // self.draws], passes % self.draws
+            if isinstance(self.augment, Augmentation):
+                outputs.append(self._inner(self.augment.transform(chosen, uniforms[draws])))
+            else:
+                outputs.append(self._inner(torch.cat(list(map(self._one_by_one, chosen, draws.tolist())))))
+        return torch.cat(outputs).unflatten(0, (len(images), self.draws)).flatten(1, 2)
+
+    def pool(self, draws: Tensor) -> Tensor:
+        """The logarithm of each class's median probability, renormalised, since medians do not sum to 1."""
+        count, ordered = draws.shape[1], draws.sort(1).values
+        medians = torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2)
+        return medians.log_softmax(1)
+
+    def _one_by_one(self, image: Tensor, draw: int) -> Tensor:
+        with seeded(image.device, self.seed, draw):
+            return self.augment(image[None])

@@ -1,0 +1,50 @@
+"""The Predictor contract, and its simplest case."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.predictions import Score
+from uq_lightning.runtime import evaluating
+from uq_lightning.settings import checked, storable
+
+
+class Predictor(nn.Module):
+    """Images `[B, 3 or 1, H, W]` in [0, 1] to log-probabilities `[B, S, C]`, for S draws.
+
+    It wraps a network that gives logits, or another Predictor. An image's result does not depend on its batch, and
+    the network's mode and buffers and the global random streams are left as they were.
+    """
+
+    def __init__(self, network: nn.Module, uncertainty: Score) -> None:
+        super().__init__()
+        self.network = network
+        self.uncertainty = uncertainty
+
+    def pool(self, draws: Tensor) -> Tensor:
+        """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
+        return draws.logsumexp(1) - math.log(draws.shape[1])
+
+    def _inner(self, images: Tensor) -> Tensor:
+        """The draws `[B, S, C]` of what is wrapped. A graph is kept only for images that ask for a gradient."""
+        with evaluating(self.network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
+            outputs = self.network(images)
+        if outputs.ndim not in (2, 3):
+            raise InputError(f"A network must give logits [B, C], and this one gives {list(outputs.shape)}.")
+        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
+        return outputs if outputs.ndim == 3 else outputs.log_softmax(1)[:, None]
+
+
+@storable
+class OnePass(Predictor):
+    """One plain pass: S = 1."""
+
+    @checked
+    def __init__(self, network: nn.Module, uncertainty: Literal["margin", "entropy"] = "margin") -> None:
+        super().__init__(network, uncertainty)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._inner(images)

@@ -1,0 +1,52 @@
+"""`report.html`: one page that needs no other file and runs no script."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jinja2
+
+from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.report.charts import render, thumbnail
+
+
+@dataclass
+class _Table:
+    columns: dict[str, None] = field(default_factory=dict)
+    rows: dict[str, dict[str, Metric]] = field(default_factory=dict)
+
+
+def page(subject: str, sections: Sequence[Findings]) -> str:
+    """The warnings and headlines of all sections, then each section that has something to show."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("uq_lightning.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "tables": _tables,
+        "svg": lambda chart: _embedded(render(chart, "svg"), "svg+xml"),
+        "png": lambda image: _embedded(thumbnail(image), "png"),
+    }
+    shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
+    return environment.get_template("page.html").render(
+        subject=subject,
+        warnings=[warning for section in sections for warning in section.warnings],
+        headlines=[headline for section in sections for headline in section.headlines],
+        sections=shown,
+    )
+
+
+def _tables(section: Findings) -> dict[str, _Table]:
+    tables: dict[str, _Table] = {}
+    for metric, row, column, title in section.cells.values():
+        table = tables.setdefault(title, _Table())
+        table.columns[column] = None
+        table.rows.setdefault(row, {})[column] = metric
+    return tables
+
+
+def _embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

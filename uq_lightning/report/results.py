@@ -1,0 +1,73 @@
+"""A model's results on a test split, and the files that hold them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.files import write_text
+from uq_lightning.report.page import page
+from uq_lightning.report.tables import write_csv
+from uq_lightning.runtime import rank_and_world
+
+
+@dataclass
+class Results:
+    trial: Trial
+    sections: list[Findings]
+    metrics: dict[str, float | None]
+
+    @classmethod
+    def of(
+        cls, trial: Trial, evaluations: Iterable[Evaluation], fingerprints: np.ndarray, notes: Sequence[str]
+    ) -> Self:
+        """Run the Evaluations. `fingerprints` are those of the trial's images; `notes` say where these came from."""
+        steps = trial.model.posthoc
+        method = Findings("How these figures were made", notes=[*notes, *(step.explain() for step in steps)])
+        method.notes.append(
+            "Ranges in brackets are 95% intervals, from resampling whole patients, or images where no patients are "
+            "named. They cover the choice of test images, not of training run, nor another camera or site."
+        )
+        if seen := int(np.isin(fingerprints, trial.model.provenance.seen).sum()):
+            method.warnings.append(
+                f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
+                "calibrated this model, so the figures flatter it."
+            )
+        method.warnings += filter(None, (step.warning() for step in steps))
+        trial.predictions  # noqa: B018 - every process must take part, even if no Evaluation asks for them
+        sections = [evaluate(evaluation, trial) for evaluation in evaluations]
+        metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
+        metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
+        metrics |= {"test/images": len(trial.images), "test/seen_images": seen, "run/processes": rank_and_world()[1]}
+        return cls(trial, [*sections, method], metrics)
+
+    def write(self, folder: Path) -> None:
+        """`metrics.json` comes last: it marks the folder as finished."""
+        model, record, ids = self.trial.model, self.trial.predictions, self.trial.images.ids
+        write_csv(model.table(record), folder / "predictions.csv")
+        others = {
+            name: list(map(values.get, ids)) for section in self.sections for name, values in section.scores.items()
+        }
+        if scores := model.scores(record) | others:
+            write_csv(pd.DataFrame({"id": ids} | scores), folder / "scores.csv")
+        write_text(folder / "report.html", page(self.subject, self.sections))
+        write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
+
+    @property
+    def subject(self) -> str:
+        images = self.trial.images
+        patients = len(np.unique(images.groups))
+        return f"Tested on {len(images):,} images" + (f" of {patients:,} patients." if patients < len(images) else ".")
+
+    def summary(self) -> str:
+        """The top of the report, for a terminal."""
+        lines = [self.subject]
+        for section in self.sections:
+            lines += (f"  {title}: {metric.in_full}\n      {detail}" for title, metric, detail in section.headlines)
+        return "\n".join(lines + [f"Warning: {warning}" for section in self.sections for warning in section.warnings])

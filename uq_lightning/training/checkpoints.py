@@ -1,0 +1,103 @@
+"""Keeping the best weights, and a checkpoint to resume from."""
+
+import logging
+import math
+import signal
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.files import replacing
+from uq_lightning.models.storage import read_tensors
+from uq_lightning.settings import settings
+
+log = logging.getLogger(__name__)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own write is not atomic across filesystems, and can fail in silence."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        with replacing(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_tensors(Path(path))
+
+
+@settings
+class Monitor:
+    """The validation figure that picks the weights to keep. With no `metric`, the last weights are kept."""
+
+    metric: str | None = "val/nll"
+    mode: Literal["min", "max"] = "min"
+
+
+class KeepBest(Callback):
+    """Holds the best weights in its state, so that one checkpoint file holds all that a resumed run needs."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self.best: dict[str, Any] = {"score": math.inf, "step": None, "figures": {}, "weights": None}
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        metric = self.monitor.metric
+        if metric is None:
+            self.best |= {"step": trainer.global_step, "figures": dict(module.latest)}
+        elif metric not in module.latest:
+            raise InputError(
+                f"monitor.metric={metric} was not among the figures of this validation. It must be defined at every "
+                f"one. These are: {listing(sorted(module.latest), 30)}."
+            )
+        elif (score := module.latest[metric] * (1 if self.monitor.mode == "min" else -1)) <= self.best["score"]:
+            weights = {name: value.to("cpu", copy=True) for name, value in module.model.network.state_dict().items()}
+            self.best = {
+                "score": score,
+                "step": trainer.global_step,
+                "figures": dict(module.latest),
+                "weights": weights,
+            }
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.best
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict
+
+
+class SaveLast(Callback):
+    """Saves after each validation, every `minutes` between them, and on SIGTERM, after which the job exits."""
+
+    def __init__(self, path: Path, minutes: float = 10) -> None:
+        self.path, self.minutes = path, minutes
+        self.terminated, self.saved_at, self.step = False, time.monotonic(), 0
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        # This replaces Lightning's handler, which saves nothing and exits 0. Lightning puts back the original.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        self.step = trainer.global_step
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        stepped, self.step = trainer.global_step > self.step, trainer.global_step
+        # A checkpoint made just before a validation would resume just after it.
+        if not stepped or (self.step * trainer.accumulate_grad_batches) % trainer.val_check_batch == 0:
+            return
+        self._save_if(trainer, time.monotonic() - self.saved_at > 60 * self.minutes)
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self._save_if(trainer, True)
+
+    def _save_if(self, trainer: Trainer, due: bool) -> None:
+        flags = torch.tensor([due, self.terminated], dtype=torch.float32, device=trainer.strategy.root_device)
+        due, terminated = trainer.strategy.reduce(flags, reduce_op="sum").bool().tolist()
+        if due or terminated:
+            trainer.save_checkpoint(self.path, weights_only=False)
+            self.saved_at = time.monotonic()
+        if terminated:
+            log.warning("Stopped by SIGTERM and saved at step %d. The same command resumes.", trainer.global_step)
+            raise SystemExit(128 + signal.SIGTERM)

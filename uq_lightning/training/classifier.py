@@ -1,0 +1,82 @@
+"""Supervised training of a classifier."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.image_set import Batch
+from uq_lightning.errors import InputError
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.calibration import negative_log_likelihood
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.storage import load
+from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
+from uq_lightning.settings import Fraction, checked
+from uq_lightning.training.module import Optimizer, TrainingModule
+from uq_lightning.training.schedules import Schedule
+
+if TYPE_CHECKING:
+    from uq_lightning.training.job import Job
+
+
+class ClassifierTraining(TrainingModule):
+    """A module whose model is a classifier. It is validated in one pass, and gets the job's predictor at the end."""
+
+    model: Classifier
+
+    @classmethod
+    def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
+        if job.checkpoint:
+            model = load(job.checkpoint)
+            if not isinstance(model, Classifier):
+                raise InputError(f"{job.checkpoint} holds a {model.kind}, and this experiment needs a classifier.")
+        elif "label" not in catalogue.rows and not job.classes:
+            raise InputError("These images have no labels. Use data=table or data=folder.")
+        else:
+            classes = job.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes)
+            model = Classifier(job.network, classes, job.preprocessing)
+        job.predictor(model.network)  # so that a bad setting fails before training
+        return model.bare()
+
+    def finished_model(self, job: "Job") -> Classifier:
+        return self.model.bare(job.predictor)
+
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
+        record = trial.predictions
+        if record.labels is None:
+            return {}
+        nll = negative_log_likelihood(record.log_probs, record.labels)
+        return {"val/accuracy": float(1 - record.errors.mean()), "val/nll": nll}
+
+
+class ClassifierModule(ClassifierTraining):
+    """Cross-entropy on augmented images, with the limits of any BatchRenorm layers on Ayhan and Berens' schedule."""
+
+    @checked
+    def __init__(
+        self,
+        model: Classifier,
+        optimizer: Optimizer,
+        schedule: Schedule,
+        augmentation: Callable[[Tensor], Tensor] | None = None,
+        label_smoothing: Fraction = 0.0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(model, optimizer, schedule, seed)
+        self.augmentation, self.label_smoothing = augmentation, label_smoothing
+
+    def check(self, batch: Batch) -> None:
+        if (batch.labels < 0).any():
+            raise InputError("These images have no labels. Use data=table or data=folder.")
+        if len(batch.images) < 2:
+            raise InputError("Normalisation layers need two images or more in a batch. Raise sampler.batch_size.")
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        set_renorm_limits(self.model.network, *renorm_limits(self.progress))
+        images = self.augmentation(batch.images) if self.augmentation else batch.images
+        logits = self.model.network(images)
+        loss = F.cross_entropy(logits, batch.labels, label_smoothing=self.label_smoothing)
+        return {"loss": loss, "accuracy": (logits.argmax(1) == batch.labels).float().mean()}

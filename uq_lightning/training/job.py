@@ -1,0 +1,151 @@
+"""One training run, from the data to the report."""
+
+import logging
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from pydantic import Field
+
+from uq_lightning.data.catalogue import Source
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.samplers import Sampler
+from uq_lightning.data.splits import Splitting
+from uq_lightning.errors import InputError
+from uq_lightning.evaluations.trial import Evaluation, Trial
+from uq_lightning.hardware import choose_device, choose_workers
+from uq_lightning.models.base import Model, Provenance
+from uq_lightning.models.classifier import Wrapper
+from uq_lightning.models.storage import read_tensors, save
+from uq_lightning.posthoc.step import Step
+from uq_lightning.report.results import Results
+from uq_lightning.runtime import reseed
+from uq_lightning.settings import Seed, describe, is_storable, settings
+from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
+from uq_lightning.training.data import Splits, SplitsModule, digest
+from uq_lightning.training.loggers import log_chart, logging_run
+from uq_lightning.training.progress import Progress, training_curves
+from uq_lightning.training.run_folder import RunFolder
+from uq_lightning.training.trainer import make_trainer
+from uq_lightning.training.validate import Validate
+
+log = logging.getLogger(__name__)
+
+
+@settings
+class Job:
+    """The instantiated config of `uq-train`; `conf/train.yaml` says what each key means."""
+
+    seed: Seed
+    output_dir: Path
+    checkpoint: Path | None
+    cache: Path | None
+    workers: Annotated[int, Field(ge=0)] | None
+    data: Source
+    split: Splitting
+    classes: Classes
+    preprocessing: Any
+    network: Any
+    sampler: Sampler
+    model: partial  # type: ignore[type-arg]
+    monitor: Monitor
+    predictor: Wrapper
+    posthoc: tuple[Step | None, ...]  # type: ignore[type-arg]
+    callbacks: dict[str, Callback | None]
+    evaluations: dict[str, Evaluation | None]
+    trainer: dict[str, Any]
+    logger: Logger | None
+
+    def run(self, folder: RunFolder) -> Results:
+        """Train or resume, fit the post-hoc steps, test, and write the folder. Every process of the job runs this."""
+        device = choose_device(self.trainer["accelerator"])
+        reseed(device, self.seed)
+        catalogue = self.data.read()
+        model = self.model.func.initial_model(self, catalogue)  # type: ignore[attr-defined]
+        module = self.model(model=model.to(memory_format=torch.channels_last).train(), seed=self.seed)
+        callbacks = [callback for callback in self.callbacks.values() if callback]
+        for callback in callbacks:
+            if isinstance(callback, Validate):
+                callback.check(model)
+        best, progress = KeepBest(self.monitor), Progress(self.monitor.metric)
+        callbacks += [best, progress, SaveLast(folder.checkpoint)]
+        trainer = make_trainer(self.trainer, model, device, callbacks, self.logger, folder.path)
+        splits = Splits.of(catalogue, self.split, model, self.cache, choose_workers(self.workers, device))
+        data = SplitsModule(splits, self.sampler, self.seed)
+        module.check(data.first_batch())
+        steps = self._steps(splits)
+        for note in splits.notes:
+            log.info(note)
+
+        hardware = {"device": device.type, "processes": trainer.world_size, "precision": trainer.precision}
+        with folder.claimed(hardware) if trainer.is_global_zero else nullcontext(), logging_run(trainer, folder.config):
+            resumed = folder.checkpoint if folder.checkpoint.exists() else None
+            if resumed:
+                log.info("Resuming at step %d", read_tensors(resumed)["global_step"])
+            if trainer.max_steps:
+                trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+            if best.best["weights"]:
+                model.network.load_state_dict(best.best["weights"])
+            model = module.finished_model(self).to(device).eval()
+            results = self._test(model, steps, splits, self._selection(best))
+            results.sections.insert(-1, training_curves(module.history, self.monitor.metric))
+            results.metrics |= best.best["figures"] | {
+                "run/steps": trainer.global_step,
+                "run/best_step": best.best["step"],
+                "run/training_seconds": progress.seconds,
+            }
+            if trainer.is_global_zero:
+                _publish(results, trainer, folder.path)
+        return results
+
+    def _steps(self, splits: Splits) -> tuple[Step[Any], ...]:
+        steps = tuple(step for step in self.posthoc if step)
+        if splits.images["val"].labels is None and any(step.needs_labels for step in steps):
+            raise InputError(
+                "These images have no labels, and calibration or the error bound needs them. "
+                "Set calibration=none and referral=rate."
+            )
+        return steps
+
+    def _selection(self, best: KeepBest) -> list[str]:
+        notes = [f"The network, classes and preprocessing started as those of {self.checkpoint}."] * bool(
+            self.checkpoint
+        )
+        if best.best["weights"]:
+            notes.append(
+                f"The weights are those of step {best.best['step']:,}, which had the best {self.monitor.metric}."
+            )
+        return [*notes, "Nothing was fitted or selected on the test split."]
+
+    def _test(self, model: Model[Any], steps: tuple[Step[Any], ...], splits: Splits, notes: list[str]) -> Results:
+        evaluations = {name: evaluation for name, evaluation in self.evaluations.items() if evaluation}
+        test = splits.images["test"]
+        seen = [model.provenance.seen, *(values for name, values in splits.fingerprints.items() if name != "test")]
+        model.provenance = Provenance(
+            self.data if is_storable(self.data) else None,
+            self.split,
+            digest(np.sort(test.ids)),
+            {name: describe(evaluation) for name, evaluation in evaluations.items() if is_storable(evaluation)},
+            np.unique(np.concatenate(seen)),
+        )
+        if steps:
+            log.info("Fitting calibration and decision rules on held-out images.")
+        model.refit(steps, splits.images)
+        log.info("Testing.")
+        return Results.of(Trial(model, test), evaluations.values(), splits.fingerprints["test"], splits.notes + notes)
+
+
+def _publish(results: Results, trainer: Trainer, folder: Path) -> None:
+    save(results.trial.model, folder / "model.pt")
+    figures = {key: value for key, value in results.metrics.items() if value is not None and not key.startswith("val/")}
+    for logger in trainer.loggers:
+        logger.log_metrics(figures, trainer.global_step)
+    for section in results.sections:
+        for name, chart in section.charts.items():
+            log_chart(trainer, f"test/{name}" if section.cells else f"train/{name}_curve", chart, folder)
+    results.write(folder)

@@ -1,0 +1,70 @@
+"""Showing how training goes: on the terminal, and afterwards in the report."""
+
+import sys
+import time
+from typing import Any
+
+import pandas as pd
+from lightning.pytorch import Callback, Trainer
+
+from uq_lightning.evaluations.findings import Findings, Lines, Series
+from uq_lightning.runtime import progress
+
+_SHOWN = ("val/accuracy", "val/nll", "val/ece")
+
+
+class Progress(Callback):
+    """A bar over all steps, a line for each validation, and the seconds spent on training steps alone."""
+
+    def __init__(self, metric: str | None) -> None:
+        self.shown = list(dict.fromkeys((*_SHOWN, metric)))
+        self.seconds = 0.0
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.bar = progress("Training", trainer.max_steps, unit="step", initial=trainer.global_step)
+        self.since = time.perf_counter()
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        self.since = self.since or time.perf_counter()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
+        now = time.perf_counter()
+        self.seconds, self.since = self.seconds + now - self.since, now
+        self.bar.set_postfix_str(f"loss {float(outputs['loss']):.3f}", refresh=False)
+        self.bar.update(trainer.global_step - self.bar.n)
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self.since = 0.0
+        if trainer.is_global_zero:
+            figures = "  ".join(f"{key} {module.latest[key]:.3f}" for key in self.shown if key in module.latest)
+            if sys.stderr.isatty():
+                self.bar.clear()
+            print(f"Step {trainer.global_step}/{trainer.max_steps}  {figures}", flush=True)
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        self.bar.close()
+
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
+    def state_dict(self) -> dict[str, float]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, float]) -> None:
+        self.seconds = state_dict["seconds"]
+
+
+def training_curves(history: list[dict[str, float]], metric: str | None) -> Findings:
+    """A chart for each figure that training logged, with its validation counterpart, and one for the monitored one."""
+    table, found = pd.DataFrame(history), Findings("Training")
+    keys = [key for key in (*table, metric) if key in table and (key.startswith("train/") or key == metric)]
+    for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
+        curves = [
+            Series(label, rows["step"].to_numpy(), rows[key].to_numpy(), colour=colour)
+            for colour, (label, key) in enumerate({"Training": f"train/{name}", "Validation": f"val/{name}"}.items())
+            if key in table and len(rows := table[["step", key]].dropna())
+        ]
+        title = name.replace("_", " ")
+        found.charts[name] = Lines(title.upper() if name == "nll" else title.capitalize(), "", "Step", title, curves)
+    return found

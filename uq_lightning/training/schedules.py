@@ -1,0 +1,34 @@
+"""Factors on the learning rate. They are stated in fractions of training, so a short run keeps their shape."""
+
+import math
+from collections.abc import Callable
+
+from uq_lightning.settings import Fraction, OpenFraction, settings
+
+Schedule = Callable[[int, int], float]
+
+
+@settings
+class Cosine:
+    """A linear rise over the first `warmup` of training, then half a cosine down to `final`."""
+
+    warmup: Fraction = 0.05
+    final: Fraction = 0.0
+
+    def __call__(self, step: int, steps: int) -> float:
+        rise = self.warmup * steps
+        if step + 1 <= rise:
+            return (step + 1) / rise
+        fall = max(step - rise, 0) / max(steps - rise, 1)
+        return self.final + (1 - self.final) * (1 + math.cos(math.pi * fall)) / 2
+
+
+@settings
+class StepDecay:
+    """Times `factor` after each `every` of training. The defaults are Ayhan and Berens' 0.96 every 25k of 1M steps."""
+
+    factor: Fraction = 0.96
+    every: OpenFraction = 0.025
+
+    def __call__(self, step: int, steps: int) -> float:
+        return self.factor ** math.floor(step / (self.every * steps) + 1e-9)

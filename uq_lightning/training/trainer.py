@@ -1,0 +1,75 @@
+"""Lightning's Trainer, set up for step-based training in processes that are already running."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import nn
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.hardware import choose_precision
+from uq_lightning.nn.batch_renorm import BatchRenorm
+from uq_lightning.runtime import rank_and_world
+from uq_lightning.training.checkpoints import AtomicCheckpointIO
+
+_FIXED = {
+    "max_epochs": -1,
+    "check_val_every_n_epoch": None,
+    "limit_train_batches": None,
+    "num_sanity_val_steps": 0,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+    "use_distributed_sampler": False,
+    "inference_mode": False,  # attacks and flows need gradients during validation
+}
+
+
+def make_trainer(
+    options: dict[str, Any],
+    network: nn.Module,
+    device: torch.device,
+    callbacks: list[Callback],
+    logger: Logger | None,
+    folder: Path,
+) -> Trainer:
+    """`options` are the Trainer's own arguments. A fractional `val_check_interval` is a share of `max_steps`."""
+    if fixed := sorted(set(options) & set(_FIXED)):
+        raise InputError(f"trainer.{listing(fixed)} cannot be set. The length of training is trainer.max_steps.")
+    steps, interval = options["max_steps"], options["val_check_interval"]
+    for name, least in {"max_steps": 0, "log_every_n_steps": 1, "accumulate_grad_batches": 1}.items():
+        if type(options[name]) is not int or options[name] < least:
+            raise InputError(f"trainer.{name} must be a whole number, {least} or more, not {options[name]!r}.")
+    if not (isinstance(interval, int | float) and interval > 0 and (isinstance(interval, int) or interval <= 1)):
+        raise InputError(f"trainer.val_check_interval must be a number of steps or a fraction, not {interval!r}.")
+    if options.get("sync_batchnorm") and any(isinstance(layer, BatchRenorm) for layer in network.modules()):
+        raise InputError("trainer.sync_batchnorm would replace the BatchRenorm layers. Set network.batch_renorm=false.")
+    interval = min(interval, steps) if isinstance(interval, int) else math.ceil(interval * steps - 1e-9)
+    derived = {
+        "accelerator": device.type,
+        "devices": rank_and_world()[1] // options["num_nodes"],
+        "precision": choose_precision(options["precision"], device),
+        "val_check_interval": max(interval, 1) * options["accumulate_grad_batches"],
+        "callbacks": [_ValidateLastStep(), *callbacks],
+        "logger": logger or False,
+        "default_root_dir": folder,
+        # Named, or Lightning would infer the ranks from any Slurm allocation that the command happens to run in.
+        "plugins": [AtomicCheckpointIO(), LightningEnvironment()],
+    }
+    try:
+        return Trainer(**({"strategy": "ddp" if rank_and_world()[1] > 1 else "auto"} | options | _FIXED | derived))
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"trainer: {error}") from error
+
+
+class _ValidateLastStep(Callback):
+    """Lightning validates only at multiples of its interval, so the steps after the last multiple would be lost."""
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.val_check_batch = 1
