@@ -31,15 +31,30 @@ def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then lets errors through instead of printing a traceback
     OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("uq-lightning"), replace=True)
-    try:
-        hydra.main("pkg://uq_lightning.conf", config_name, version_base="1.3")(task)()
-    except MISTAKES as error:
+    failed = []
+
+    def job(config: DictConfig) -> Any:
+        # Caught here, so that a sweep goes on to its other jobs.
+        try:
+            return task(config)
+        except MISTAKES as error:
+            fail(error, f" in job {HydraConfig.get().job.num}" if sweeping() else "")
+        return None
+
+    def fail(error: Exception, where: str = "") -> None:
         if debugging:
-            raise
-        print(f"Error: {explain(error)}", file=sys.stderr)
-        sys.exit(2)
+            raise error
+        print(f"Error{where}: {explain(error)}", file=sys.stderr)
+        failed.append(where)
+
+    try:
+        hydra.main("pkg://uq_lightning.conf", config_name, version_base="1.3")(job)()
+    except MISTAKES as error:
+        fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+    if failed:
+        sys.exit(2)
 
 
 def explain(error: BaseException) -> str:
@@ -89,7 +104,8 @@ def build(kind: type[T], config: dict[str, Any], shared: tuple[str, ...] = ()) -
     names = [field.name for field in fields(cast(Any, kind))]
     if unknown := set(config) - {*names, *shared}:
         raise InputError(f"There is no setting {listing(sorted(unknown))}. --cfg job shows every setting.")
-    parts = hydra.utils.instantiate(config, _convert_="all")
+    # Shared keys first, so that a mistake in one is reported under its own name.
+    parts = hydra.utils.instantiate({key: config[key] for key in (*shared, *names) if key in config}, _convert_="all")
     return kind(**{name: parts.get(name, {}) for name in names})
 
 

@@ -37,15 +37,11 @@ def train(composed: DictConfig) -> float | None:
 
 
 def _work(config: dict[str, Any], groups: tuple[str, ...]) -> None:
-    from lightning.pytorch.utilities import rank_zero_only
-
-    from uq_lightning.runtime import rank_and_world
     from uq_lightning.training.job import Job
     from uq_lightning.training.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
-    rank_zero_only.rank = rank_and_world()[0]
     job = build(Job, config, groups)
     results = job.run(RunFolder(job.output_dir, config))
     log.info(

@@ -33,7 +33,7 @@ class Fundus(Preprocessing):
         box = (x - half, y - half, x + half, y + half)
         pixels = np.asarray(_resample(picture, box, self.size), dtype=np.float32)
         # Two pixels of erosion keep the blend between retina and surround out of the result.
-        mask = Image.fromarray(ndimage.binary_erosion(lit, iterations=2, border_value=1)).convert("L")
+        mask = Image.fromarray(ndimage.binary_erosion(lit, iterations=2)).convert("L")
         seen = np.asarray(_resample(mask.resize(picture.size), box, self.size)) == 255
 
         radius *= self.size / (2 * half)

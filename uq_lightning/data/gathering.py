@@ -32,7 +32,7 @@ def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: i
 def measured(measure: Measure, batch: Batch) -> Values:
     """A batch's values and `index`, on the CPU. Evaluation is in full precision, whatever training used."""
     with torch.no_grad(), full_precision(batch.images.device):
-        values = measure(batch) | {"index": batch.index}
+        values = measure(batch) | {"index": batch.positions}
     return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}
 
 

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 
     images: Tensor
     labels: Tensor
-    index: Tensor
+    positions: Tensor
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class ImageSet(Dataset[Batch]):
         return len(self.items)
 
     def __getitem__(self, positions: Sequence[int] | np.ndarray) -> Batch:
-        images, kept = np.empty((len(positions), *self.shape), np.float32), []
+        images = np.empty((len(positions), *self.shape), np.float32)
+        kept: list[int] = []
         for position in positions:
             try:
                 images[len(kept)] = self.read(self.items[position])

@@ -66,7 +66,8 @@ class Referral:
         if record.sampled or record.ranked_by != "margin":
             rankings["_one_pass"] = ("One pass, margin", *baseline)
         curves = []
-        for suffix, (name, *columns) in rankings.items():
+        for suffix, (name, uncertainty, wrong) in rankings.items():
+            columns = (uncertainty, wrong)
             add = partial(found.add, row=name, table="Ranked by")
             add(
                 f"aurc{suffix}",

@@ -64,7 +64,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
         )
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error
-    return model.to(device, memory_format=torch.channels_last).eval()
+    return model.to(device).eval()
 
 
 def read_tensors(path: Path) -> Any:

@@ -52,7 +52,7 @@ class Architecture(ABC):
             ) from error
         if self.batch_renorm:
             convert_batch_renorm(network)
-        return network
+        return network.to(memory_format=torch.channels_last)
 
     @abstractmethod
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network: ...

@@ -82,7 +82,7 @@ class SaveLast(Callback):
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
         self.step = trainer.global_step
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         stepped, self.step = trainer.global_step > self.step, trainer.global_step
         # A checkpoint made just before a validation would resume just after it.
         if not stepped or (self.step * trainer.accumulate_grad_batches) % trainer.val_check_batch == 0:

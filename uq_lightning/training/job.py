@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from pydantic import Field
@@ -52,10 +51,10 @@ class Job:
     preprocessing: Any
     network: Any
     sampler: Sampler
-    model: partial  # type: ignore[type-arg]
+    model: partial
     monitor: Monitor
     predictor: Wrapper
-    posthoc: tuple[Step | None, ...]  # type: ignore[type-arg]
+    posthoc: tuple[Step | None, ...]
     callbacks: dict[str, Callback | None]
     evaluations: dict[str, Evaluation | None]
     trainer: dict[str, Any]
@@ -67,7 +66,7 @@ class Job:
         reseed(device, self.seed)
         catalogue = self.data.read()
         model = self.model.func.initial_model(self, catalogue)  # type: ignore[attr-defined]
-        module = self.model(model=model.to(memory_format=torch.channels_last).train(), seed=self.seed)
+        module = self.model(model=model.train(), seed=self.seed)
         callbacks = [callback for callback in self.callbacks.values() if callback]
         for callback in callbacks:
             if isinstance(callback, Validate):

@@ -58,7 +58,7 @@ class Progress(Callback):
 def training_curves(history: list[dict[str, float]], metric: str | None) -> Findings:
     """A chart for each figure that training logged, with its validation counterpart, and one for the monitored one."""
     table, found = pd.DataFrame(history), Findings("Training")
-    keys = [key for key in (*table, metric) if key in table and (key.startswith("train/") or key == metric)]
+    keys = [key for key in table.columns if key.startswith("train/") or key == metric]
     for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
         curves = [
             Series(label, rows["step"].to_numpy(), rows[key].to_numpy(), colour=colour)

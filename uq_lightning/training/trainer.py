@@ -61,8 +61,14 @@ def make_trainer(
         # Named, or Lightning would infer the ranks from any Slurm allocation that the command happens to run in.
         "plugins": [AtomicCheckpointIO(), LightningEnvironment()],
     }
+    arguments: dict[str, Any] = {
+        "strategy": "ddp" if rank_and_world()[1] > 1 else "auto",
+        **options,
+        **_FIXED,
+        **derived,
+    }
     try:
-        return Trainer(**({"strategy": "ddp" if rank_and_world()[1] > 1 else "auto"} | options | _FIXED | derived))
+        return Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise InputError(f"trainer: {error}") from error
 

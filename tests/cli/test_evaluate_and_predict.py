@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from support import MODULES, QUICK, clinic, metrics, predictions, run, save_image
+
+
+@pytest.fixture
+def pictures(digits_run, tmp_path):
+    """Twelve of the run's test images as files, and its predictions for them."""
+    table, digits = predictions(digits_run).head(12), load_digits().images
+    for name in table["id"]:
+        save_image(tmp_path / "images" / f"{name}.png", (digits[int(name)] * 255 / 16).round())
+    return table
+
+
+def evaluate(digits_run, tmp_path, rows):
+    rows.to_csv(tmp_path / "labels.csv", index=False)
+    data = ("data=table", f"data.images={tmp_path}/images", f"data.labels={tmp_path}/labels.csv")
+    return run("uq-eval", f"checkpoint={digits_run}/model.pt", *data, f"output_dir={tmp_path}/out")
+
+
+def test_evaluation_repeats_the_runs_test(digits_run, tmp_path):
+    assert run("uq-eval", f"checkpoint={digits_run}/model.pt", f"output_dir={tmp_path}") == 0
+    assert metrics(tmp_path).items() <= metrics(digits_run).items()
+    assert predictions(tmp_path).equals(predictions(digits_run))
+
+
+def test_a_label_files_test_rows_or_all_of_them(digits_run, tmp_path, pictures, capsys):
+    rows = pictures[["id", "label"]]
+    assert evaluate(digits_run, tmp_path, rows) == 0
+    assert predictions(tmp_path / "out")["confidence"].tolist() == pytest.approx(
+        pictures["confidence"].tolist(), abs=0.02
+    )
+    assert evaluate(digits_run, tmp_path, rows.assign(split=["train"] * 11 + ["test"])) == 0
+    assert predictions(tmp_path / "out")["id"].tolist() == [rows["id"][11]]
+    assert metrics(tmp_path / "out")["test/error_auc"] is None
+    assert evaluate(digits_run, tmp_path, rows.assign(split="val")) == 2
+    assert "no test rows" in capsys.readouterr().err
+    assert evaluate(digits_run, tmp_path, rows.assign(label="eleven")) == 2
+    assert "does not know the label 'eleven'" in capsys.readouterr().err
+
+
+def test_testing_on_seen_images_warns_and_changed_data_is_refused(tmp_path, capsys):
+    data, model = ("data=table", *clinic(tmp_path)), f"checkpoint={tmp_path}/run/model.pt"
+    assert (
+        run("uq-train", *QUICK, *data, "preprocessing.size=24", "trainer.max_steps=2", f"output_dir={tmp_path}/run")
+        == 0
+    )
+    assert run("uq-eval", model, *data, f"output_dir={tmp_path}/out") == 0
+    assert "48 of these 60 images are identical" in capsys.readouterr().out
+    clinic(tmp_path, 40)
+    assert run("uq-eval", model, f"output_dir={tmp_path}/out") == 2
+    assert "has changed since training" in capsys.readouterr().err
+
+
+def test_prediction_keeps_a_row_for_an_unreadable_image(digits_run, tmp_path, pictures, capsys):
+    (tmp_path / "images" / "sub").mkdir()
+    (tmp_path / "images" / "sub" / "broken.jpg").write_bytes(b"\xff\xd8")
+    assert (
+        run("uq-predict", f"checkpoint={digits_run}/model.pt", f"input={tmp_path}/images", f"output_dir={tmp_path}")
+        == 0
+    )
+    table = predictions(tmp_path).set_index("id")
+    assert "label" not in table
+    assert table["confidence"][pictures["id"] + ".png"].tolist() == pytest.approx(
+        pictures["confidence"].tolist(), abs=0.02
+    )
+    assert table["refer"]["sub/broken.jpg"] == 1
+    assert np.isnan(table["confidence"]["sub/broken.jpg"])
+    assert "broken.jpg" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", [("uq-eval",), ("uq-predict", "input=.")])
+def test_a_runs_own_results_are_not_replaced(digits_run, command, capsys):
+    assert run(*command, f"checkpoint={digits_run}/model.pt", f"output_dir={digits_run}") == 2
+    assert "holds a training run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", MODULES)
+def test_help_shows_examples(command, capsys):
+    assert run(command, "--help") == 0
+    assert f"Examples:\n  {command} " in capsys.readouterr().out

@@ -1,0 +1,150 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import metrics as sklearn
+from support import QUICK, clinic, metrics, predictions, run, save_image
+
+import uq_lightning as uq
+
+
+def test_the_run_folder(digits_run):
+    table, figures = predictions(digits_run), metrics(digits_run)
+    classes = [f"p_{digit}" for digit in range(10)]
+    assert list(table) == ["id", "label", "prediction", "confidence", "uncertainty", "refer", *classes]
+    assert table[classes].sum(axis=1).to_numpy() == pytest.approx(1)
+    assert figures["test/accuracy"] == pytest.approx((table["label"] == table["prediction"]).mean())
+    assert figures["test/accuracy_low"] < figures["test/accuracy"] < figures["test/accuracy_high"]
+    assert figures["test/accuracy"] > 0.6
+    assert figures["test/nll"] == pytest.approx(sklearn.log_loss(table["label"], table[classes]), rel=1e-5)
+    assert table["refer"].equals((table["uncertainty"] >= figures["posthoc/referral_threshold"]).astype(int))
+    assert figures["test/seen_images"] == 0
+    logged = pd.read_csv(next(digits_run.glob("logs/*/metrics.csv")))
+    assert {key for key, value in figures.items() if value is not None} <= set(logged)
+    assert logged["val/tta_aurc"].count() == 1 < logged["val/ece"].count()
+    assert json.loads((digits_run / "environment.json").read_text())["versions"]["torch"] in torch.__version__
+
+
+def test_callbacks_do_not_change_training(digits_run, tmp_path):
+    settings = [setting for setting in QUICK if not setting.startswith("callbacks")]
+    assert run("uq-train", *settings, "~callbacks", f"output_dir={tmp_path}") == 0
+    torch.testing.assert_close(uq.load(tmp_path).state_dict(), uq.load(digits_run).state_dict(), atol=0, rtol=0)
+
+
+def test_the_best_weights_are_kept_and_the_last_step_is_validated(tmp_path):
+    settings = ("monitor.mode=max", "trainer.val_check_interval=7", "trainer.precision=bf16-mixed")
+    assert run("uq-train", *QUICK, *settings, f"output_dir={tmp_path}") == 0
+    logged = pd.read_csv(next(tmp_path.glob("logs/*/metrics.csv"))).set_index("step")["val/nll"].dropna()
+    assert logged.index.tolist() == [7, 14, 21, 28, 30]
+    assert metrics(tmp_path)["run/best_step"] == logged.idxmax() < 30
+    assert uq.load(tmp_path).network.body[1].num_batches_tracked == logged.idxmax()
+
+
+def test_decisions_can_be_refitted_without_training(digits_run, tmp_path, capsys):
+    settings = ("trainer.max_steps=0", "referral=error_bound", "referral.error=0.001")
+    assert run("uq-train", *QUICK, f"checkpoint={digits_run}/model.pt", *settings, f"output_dir={tmp_path}") == 0
+    assert "cannot support" in capsys.readouterr().out
+    assert metrics(tmp_path)["test/accuracy"] == metrics(digits_run)["test/accuracy"]
+    assert metrics(tmp_path)["test/error_kept"] is None
+    assert predictions(tmp_path)["refer"].all()
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        ("experiment=fundus", "network.name=resnet10t", "network.pretrained=false"),
+        ("experiment=fundus_paper", "trainer.val_check_interval=1.0"),
+    ],
+)
+def test_fundus_recipes(tmp_path, recipe):
+    small = ("preprocessing.size=32", "trainer.max_steps=3", "predictor.draws=2", "~callbacks.augmentation")
+    assert run("uq-train", *recipe, *clinic(tmp_path, 60), *small, f"output_dir={tmp_path}/run") == 0
+    table, figures = predictions(tmp_path / "run"), metrics(tmp_path / "run")
+    labels, predicted = table["label"].astype(int), table["prediction"].astype(int)
+    medians = pd.read_csv(tmp_path / "run" / "scores.csv")["onset2_median"]
+    assert (table["id"].str[:-1].value_counts() == 2).all()
+    assert figures["test/auc_onset2"] == pytest.approx(sklearn.roc_auc_score(labels >= 2, medians), abs=0.02)
+    assert figures["test/sensitivity_onset2"] == pytest.approx(sklearn.recall_score(labels >= 2, predicted >= 2))
+    assert figures["test/kappa"] == pytest.approx(sklearn.cohen_kappa_score(labels, predicted, weights="quadratic"))
+    # Prediction repeats the stored preprocessing and draws.
+    again = uq.load(tmp_path / "run").predict(tmp_path / "images" / f"{table['id'][0]}.png")
+    assert again.probs[0] == pytest.approx(table.filter(like="p_").iloc[0].to_numpy(), abs=1e-4)
+
+
+def test_cifar10_recipe_on_local_folders(tmp_path):
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3))):
+        save_image(
+            tmp_path / ("train" if number < 35 else "test") / ("cat", "dog")[number % 2] / f"{number}.jpg", pixels
+        )
+    small = ("trainer.max_steps=2", "sampler.batch_size=4", "predictor=one_pass", "+trainer.limit_val_batches=1")
+    assert run("uq-train", "experiment=cifar10", f"data.root={tmp_path}", *small, f"output_dir={tmp_path}/run") == 0
+    assert metrics(tmp_path / "run")["test/images"] == 5
+
+
+def test_a_sweep_gives_each_job_a_folder_and_a_wandb_run(tmp_path, capsys):
+    sweep = ("-m", *QUICK, "seed=0,1", "logger=wandb", f"output_dir={tmp_path}")
+    assert run("uq-train", *sweep) == 0
+    assert metrics(tmp_path / "0")["test/nll"] != metrics(tmp_path / "1")["test/nll"]
+    for job in (tmp_path / "0", tmp_path / "1"):
+        (record,) = job.glob("wandb/offline-run-*/*.wandb")
+        reader = [Path(sys.executable).with_name("wandb"), "leet", "summary", record]
+        summary = subprocess.run(reader, capture_output=True, text=True, check=True).stdout
+        assert "test/accuracy" in summary
+        assert "val/reliability" in summary
+    assert run("uq-train", *sweep) == 0
+    assert capsys.readouterr().out.count("is finished already") == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("trainer.max_step=3", "There is no setting trainer.max_step"),
+        ("+max_steps=3", "There is no setting max_steps"),
+        ("+network.width=3", "there is no setting width"),
+        ("+trainer.max_epochs=3", "trainer.max_steps"),
+        ("sampler=nonesuch", "balanced_then_stratified"),
+        ("predictor.draws=0", "draws"),
+        ("referral.rate=20", "rate"),
+        ("optimizer.lr=-1", "learning rate"),
+        ("trainer.devices=0", "trainer.devices"),
+        ("trainer.precision=bf16-true", "trainer.precision"),
+        ("sampler.batch_size=1", "two images"),
+        ("data=table", "data.images=…, data.labels=…"),
+        ("data=table data.images=. data.labels=nowhere.csv", "nowhere.csv does not exist"),
+        ("checkpoint=nowhere.pt", "nowhere.pt does not exist"),
+        ("classes.names=[0,1]", "does not know the label '2'"),
+        ("checkpoint=a(1).pt", "Quote"),
+    ],
+)
+def test_mistakes_get_a_short_message_before_training(tmp_path, capsys, settings, message):
+    assert run("uq-train", *QUICK, *settings.split(), f"output_dir={tmp_path}/run") == 2
+    error = capsys.readouterr().err
+    assert message in error
+    assert len(error) < 400
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_folder_is_not_overwritten(digits_run, tmp_path, capsys):
+    assert run("uq-train", *QUICK, f"output_dir={digits_run}") == 2
+    assert "finished run" in capsys.readouterr().err
+    assert run("uq-train", *QUICK, "seed=1", f"output_dir={digits_run}") == 2
+    assert "seed (0 there, 1 here)" in capsys.readouterr().err
+    with filelock.FileLock(tmp_path / ".lock"):
+        assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
+    assert "Another job" in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+def test_training_on_a_gpu(tmp_path, precision):
+    assert (
+        run("uq-train", *QUICK, "trainer.accelerator=gpu", f"trainer.precision={precision}", f"output_dir={tmp_path}")
+        == 0
+    )
+    assert metrics(tmp_path)["test/accuracy"] > 0.6

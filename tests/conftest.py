@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from support import QUICK, run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test reaches W&B or the image cache of the user, and each process keeps to one core."""
+    home = tmp_path_factory.mktemp("home")
+    # Pretrained weights stay where they are, so that they are downloaded once.
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    os.environ.update(
+        XDG_CACHE_HOME=str(home),
+        WANDB_MODE="offline",
+        WANDB_ERROR_REPORTING="false",
+        OMP_NUM_THREADS="1",
+        **{f"WANDB_{name}_DIR": str(home) for name in ("CACHE", "CONFIG", "DATA")},
+    )
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def digits_run(tmp_path_factory):
+    """A finished run, which tests must not change."""
+    folder = tmp_path_factory.mktemp("digits")
+    assert run("uq-train", *QUICK, f"output_dir={folder}") == 0
+    return folder

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+from support import retina, save_image
+
+from uq_lightning import InputError
+from uq_lightning.data import Fundus, Resize
+from uq_lightning.data.readers import FileReader
+
+
+def picture(pixels):
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+@pytest.mark.parametrize("colour", [(170, 90, 40), (30, 14, 6)])
+def test_an_off_centre_clipped_retina_is_centred_without_a_halo(colour):
+    pixels = retina(900, 500, x=520, y=240, radius=300, colour=colour)
+    pixels[234:246, 664:676] += 20  # half a radius right of the centre
+    result = Fundus(size=200)(picture(pixels))[0].astype(int)
+    assert ndimage.center_of_mass(result > 160) == pytest.approx((99.5, 149.5), abs=1)
+    result[85:115, 135:165] = 128
+    assert np.abs(result - 128).max() <= 1
+
+
+def test_colour_normalisation_follows_the_formula():
+    texture = 120 + 300 * ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(240, 240, 1)), 8)
+    pixels = (retina(240, 240, 120, 120, 120, (1, 1, 1)) * texture).astype(np.uint8)
+    expected = 4.0 * pixels[..., 0] - 4 * ndimage.gaussian_filter(pixels[..., 0].astype(float), 120 / 30) + 128
+    result = Fundus(size=240)(picture(pixels))[0]
+    assert np.abs(result - expected)[70:170, 70:170].mean() < 0.7
+    assert (result[120, :11] == 128).all()
+
+
+def test_a_black_photograph_is_refused():
+    with pytest.raises(InputError, match="no retina"):
+        Fundus()(Image.new("RGB", (64, 64)))
+
+
+def test_other_encodings_give_the_same_pixels(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 256, (8, 8), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for mode, suffix in (("RGBA", "png"), ("P", "png"), ("CMYK", "tiff")):
+        Image.fromarray(grey).convert(mode).save(tmp_path / f"{mode}.{suffix}")
+    for path in tmp_path.iterdir():
+        assert np.array_equal(Resize(8, 1).read(path)[0], grey), path.name
+
+
+def test_the_cache_decodes_once_until_the_file_or_the_settings_change(tmp_path, monkeypatch):
+    path, decoded, real = tmp_path / "a.png", [], Image.open
+    monkeypatch.setattr(Image, "open", lambda name: decoded.append(name) or real(name))
+    save_image(path, np.full((9, 9), 51))
+    for _ in range(2):
+        assert FileReader(Resize(4), tmp_path / "cache")(str(path)) == pytest.approx(0.2)
+    assert len(decoded) == 1
+    assert FileReader(Resize(5), tmp_path / "cache")(str(path)).shape == (3, 5, 5)
+    save_image(path, np.full((30, 30), 102))
+    assert FileReader(Resize(4), tmp_path / "cache")(str(path)) == pytest.approx(0.4)

@@ -1,0 +1,70 @@
+"""Each reported figure on eight images, worked out by hand."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from uq_lightning.data import Classes
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations import Discrimination, Examples, Onsets, Referral
+from uq_lightning.evaluations.trial import Trial, evaluate
+from uq_lightning.predictions import Predictions
+
+LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2])
+PREDICTED = np.array([0, 0, 0, 2, 1, 0, 2, 0])
+IQR = np.array([0.1, 0.2, 0.6, 0.7, 0.3, 0.4, 0.5, 0.8])
+MEDIANS = np.array([0.1, 0.2, 0.3, 0.7, 0.8, 0.4, 0.9, 0.15])
+
+
+def trial(labels=LABELS):
+    images = replace(ImageSet.in_memory(torch.rand(8, 1, 4, 4)), labels=labels)
+    log_probs, perfect = (np.log(0.1 + 0.7 * np.eye(3)[classes]) for classes in (PREDICTED, LABELS))
+    scores = {"iqr": IQR, "draws": np.full(8, 4), "onset1_median": MEDIANS, "onset1_iqr": IQR[::-1]}
+    record = Predictions(log_probs, images.ids, labels, images.groups, perfect, scores, "iqr", IQR > 0.65)
+    return Trial(SimpleNamespace(classes=Classes(("0", "1", "2"), True, (1,))), images, 200, record)
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "expected"),
+    [
+        (Discrimination(), {"accuracy": 5 / 8, "accuracy_one_pass": 1, "class_0/sensitivity": 3 / 4}),
+        (Discrimination(), {"class_2/specificity": 5 / 6, "class_1/auc": 3 / 4, "class_1/auc_one_pass": 1}),
+        (Onsets(), {"auc_onset1": 12 / 16, "auc_onset1_one_pass": 1, "auc_onset1_kept": 1}),
+        (Onsets(), {"sensitivity_onset1": 1 / 2, "specificity_onset1": 3 / 4, "missed_onset1": 1 / 4}),
+        (Onsets(), {"auc_onset1_gain@0.5": 1 / 4, "auc_onset1_gain_iqr@0.5": 1 / 2 - 3 / 4}),
+        (Referral(), {"referred": 1 / 4, "error_kept": 1 / 6, "error_referred": 1, "errors_caught": 2 / 3}),
+        (Referral(), {"error@0.5": 1 / 4, "error_ratio@0.5": 2 / 3, "aurc_one_pass": 0, "error_auc": 13 / 15}),
+        (Referral(), {"aurc_gain": -(1 / 4 + 1 / 5 + 1 / 6 + 2 / 7 + 3 / 8) / 8, "uncertainty_wrong": 1.9 / 3}),
+    ],
+)
+def test_figures(evaluation, expected):
+    figures = evaluation(trial()).flat("")
+    assert {key: figures[key] for key in expected} == pytest.approx(expected)
+
+
+def test_confusion_rows_are_labels():
+    assert Discrimination()(trial()).charts["confusion"].counts.tolist() == [[3, 0, 1], [1, 1, 0], [1, 0, 1]]
+
+
+def test_a_perfect_score_on_few_images_has_a_wide_interval():
+    assert Discrimination()(trial()).cells["accuracy_one_pass"].metric.interval == pytest.approx((0.025 ** (1 / 8), 1))
+
+
+def test_an_absent_class_is_undefined_with_a_reason():
+    metric = Discrimination()(trial(LABELS.clip(max=1))).cells["class_2/auc"].metric
+    assert metric.value is None
+    assert "both positive and negative" in metric.reason
+
+
+def test_without_labels_nothing_is_made_up():
+    found = evaluate(Referral(), trial(None))
+    assert not found.cells
+    assert "no labels" in found.notes[0]
+
+
+def test_galleries():
+    galleries = Examples(count=2)(trial()).galleries
+    assert [[lines[0] for lines in gallery.texts] for gallery in galleries] == [["0", "1"], ["7", "3"], ["5", "3"]]

@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from uq_lightning.metrics.intervals import bootstrap_interval, proportion_lower_bound, proportion_upper_bound
+
+
+@pytest.mark.parametrize("successes", [0, 1, 7, 20])
+def test_clopper_pearson_matches_scipy(successes):
+    bounds = proportion_lower_bound(successes, 20, 0.025), proportion_upper_bound(successes, 20, 0.025)
+    assert bounds == pytest.approx(tuple(binomtest(successes, 20).proportion_ci()))
+
+
+def test_copies_of_a_patient_do_not_narrow_the_interval():
+    values = np.random.default_rng(0).normal(size=200)
+    low, high = bootstrap_interval(np.mean, [values.repeat(4)], np.arange(200).repeat(4), 2000)
+    assert high - low == pytest.approx(2 * 1.96 * values.std() / np.sqrt(200), rel=0.08)
+
+
+def test_no_interval_where_nothing_varies():
+    assert bootstrap_interval(np.mean, [np.ones(9)], np.arange(9), 100) is None

@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+import uq_lightning as uq
+from uq_lightning.models import save
+
+
+def altered(digits_run, tmp_path, **changes):
+    torch.save(torch.load(digits_run / "model.pt", weights_only=True) | changes, tmp_path / "model.pt")
+    return tmp_path / "model.pt"
+
+
+def test_a_model_survives_saving_and_loading(digits_run, tmp_path):
+    stream, model = torch.get_rng_state(), uq.load(digits_run)
+    assert torch.equal(stream, torch.get_rng_state())
+    save(model, tmp_path / "again.pt")
+    images = torch.rand(5, 1, 8, 8)
+    first, second = model.predict(images), uq.load(tmp_path / "again.pt").predict(images)
+    assert model.table(first).equals(model.table(second))
+    assert model(images).exp().numpy() == pytest.approx(first.probs, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "images", [torch.rand(2, 3, 8, 8), 255 * torch.rand(2, 1, 8, 8), torch.full((1, 1, 8, 8), torch.nan)]
+)
+def test_unprepared_tensors_are_refused(digits_run, images):
+    with pytest.raises(uq.InputError):
+        uq.load(digits_run).predict(images)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": 99}, "Upgrade"),
+        ({"network": {"kind": "subprocess.run", "args": "true"}}, "not a part of uq-lightning"),
+        ({"network": {"kind": "Timm", "name": "hf-hub:someone/model"}}, "no network called"),
+        ({"weights": [{}]}, "Missing key"),
+    ],
+)
+def test_bad_files_are_refused(digits_run, tmp_path, changes, message):
+    with pytest.raises(uq.InputError, match=message):
+        uq.load(altered(digits_run, tmp_path, **changes))
+
+
+def test_a_pickled_object_does_not_run(digits_run, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    with pytest.raises(uq.InputError, match="could run code"):
+        uq.load(altered(digits_run, tmp_path, posthoc=Trap()))
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_truncated_and_foreign_files(digits_run, tmp_path):
+    (tmp_path / "model.pt").write_bytes((digits_run / "model.pt").read_bytes()[:5000])
+    with pytest.raises(uq.InputError, match="cut short"):
+        uq.load(tmp_path)
+    with pytest.raises(uq.InputError, match="not a model file"):
+        uq.load(digits_run / "checkpoints" / "last.ckpt")

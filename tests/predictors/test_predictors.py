@@ -1,0 +1,67 @@
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torch import nn
+
+from uq_lightning.data import Augmentation
+from uq_lightning.nn import SmallConvNet
+from uq_lightning.predictions import margin_uncertainty
+from uq_lightning.predictors import OnePass, TestTimeAugmentation
+from uq_lightning.predictors.reduction import reduce_draws
+
+augmented = partial(TestTimeAugmentation, augment=Augmentation(), draws=6)
+PREDICTORS = [
+    (OnePass, 1),
+    (augmented, 6),
+    (partial(augmented, augment=lambda images: images + 0.1 * torch.randn_like(images)), 6),
+    (lambda network: augmented(augmented(network, draws=2, seed=1)), 12),
+]
+
+
+@pytest.mark.parametrize(("wrap", "draws"), PREDICTORS)
+def test_contract(wrap, draws):
+    network, images = SmallConvNet((4,), dropout=0.5).build(3, (3, 64, 64)), torch.rand(13, 3, 64, 64)
+    predictor, state, stream = wrap(network), copy.deepcopy(network.state_dict()), torch.get_rng_state()
+    result = predictor(images)
+    assert result.shape == (13, draws, 3)
+    assert len(result[0].unique(dim=0)) == draws
+    torch.testing.assert_close(result.exp().sum(2), torch.ones(13, draws))
+    torch.testing.assert_close(predictor.pool(result).exp().sum(1), torch.ones(13))
+    torch.testing.assert_close(predictor(images[[11, 2]]), result[[11, 2]])
+    assert all(layer.training for layer in network.modules())
+    torch.testing.assert_close(network.state_dict(), state)
+    assert torch.equal(torch.get_rng_state(), stream)
+
+
+def test_more_draws_extend_the_same_sequence():
+    network, images = SmallConvNet((4,)).build(3, (3, 8, 8)), torch.rand(2, 3, 8, 8)
+    torch.testing.assert_close(augmented(network, draws=20)(images)[:, :6], augmented(network)(images))
+
+
+@pytest.mark.parametrize("count", [5, 8])
+def test_reduction_matches_numpy(count):
+    draws = torch.randn(7, count, 4).log_softmax(2)
+    probs = draws.double().exp().numpy()
+    values = reduce_draws(augmented(nn.Identity()), draws, {2: torch.arange(4) >= 2})
+    medians, diseased = np.median(probs, 1), probs[..., 2:].sum(2)
+    expected = {
+        "log_probs": np.log(medians / medians.sum(1, keepdims=True)),
+        "iqr": stats.iqr(probs, 1)[range(7), medians.argmax(1)],
+        "mutual_information": stats.entropy(probs.mean(1), axis=1) - stats.entropy(probs, axis=2).mean(1),
+        "onset2_median": np.median(diseased, 1),
+        "onset2_iqr": stats.iqr(diseased, 1),
+    }
+    for name, value in expected.items():
+        assert values[name].numpy() == pytest.approx(value, abs=1e-6), name
+
+
+def test_very_sure_images_do_not_tie():
+    logits = torch.tensor([[[50.0, 0], [51, 0]], [[60, 0], [61, 0]]])
+    values = reduce_draws(augmented(nn.Identity()), logits.log_softmax(2), {})
+    margins = margin_uncertainty(values["log_probs"].double().exp().numpy())
+    assert values["iqr"][0] > values["iqr"][1] > 0
+    assert margins[0] > margins[1] > 0

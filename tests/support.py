@@ -1,0 +1,88 @@
+"""Helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+MODULES = {"uq-train": "train", "uq-eval": "evaluate", "uq-predict": "predict"}
+
+# A digits run of a second or two.
+QUICK = (
+    "experiment=digits",
+    "network.widths=[8]",
+    "network.hidden=32",
+    "trainer.max_steps=30",
+    "trainer.val_check_interval=0.5",
+    "trainer.accelerator=cpu",
+    "predictor.draws=4",
+    "callbacks.augmentation.predictor.draws=2",
+    "evaluations.discrimination.max_classes=0",
+)
+
+
+def run(command, *arguments):
+    """Run a command in this process, and return its exit status."""
+    with mock.patch.object(sys, "argv", [command, *map(str, arguments)]), mock.patch.dict("os.environ"):
+        try:
+            import_module(f"uq_lightning.cli.{MODULES[command]}").main()
+        except SystemExit as stop:
+            return stop.code
+    return 0
+
+
+def start(command, *arguments):
+    """Start the installed command in a process of its own."""
+    line = [Path(sys.executable).with_name(command), *map(str, arguments)]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def finish(process):
+    """Wait for a started command to succeed, and return its output."""
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, output
+    return output
+
+
+def metrics(folder):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads((folder / "metrics.json").read_text(), parse_constant=refuse)
+
+
+def predictions(folder):
+    return pd.read_csv(folder / "predictions.csv", dtype={"id": str, "label": str, "prediction": str})
+
+
+def save_image(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.asarray(pixels, dtype=np.uint8)).save(path)
+
+
+def retina(width=96, height=72, x=50, y=36, radius=40, colour=(170, 90, 40)):
+    """A plain disc on black, which the frame clips at the top and bottom."""
+    rows, columns = np.mgrid[:height, :width] + 0.5
+    return (np.hypot(columns - x, rows - y) <= radius)[..., None] * np.array(colour)
+
+
+def clinic(folder, patients=30):
+    """Two photographs for each patient, with a spot that grows with the grade; and the settings that name them."""
+    random, rows = np.random.default_rng(0), []
+    for patient in range(patients):
+        for eye in ("a", "b"):
+            pixels, grade = retina(), patient % 5
+            pixels[30 : 30 + 4 * grade, 40 : 40 + 4 * grade] = 240
+            save_image(folder / "images" / f"{patient}{eye}.png", pixels + random.integers(0, 3, pixels.shape))
+            rows.append(f"{patient}{eye},{grade},{patient}\n")
+    (folder / "labels.csv").write_text("image,grade,patient\n" + "".join(rows))
+    return f"data.images={folder / 'images'}", f"data.labels={folder / 'labels.csv'}"

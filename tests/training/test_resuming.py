@@ -1,0 +1,45 @@
+import signal
+
+import pytest
+import torch
+from support import QUICK, metrics, run
+
+from uq_lightning.training import ClassifierModule
+
+
+def interrupt(monkeypatch, step, action):
+    losses = ClassifierModule.losses
+
+    def interrupted(module, batch):
+        values = losses(module, batch)
+        return action(values) or values if module.global_step + 1 == step else values
+
+    monkeypatch.setattr(ClassifierModule, "losses", interrupted)
+
+
+def same_run(first, second):
+    weights = (torch.load(folder / "model.pt")["weights"] for folder in (first, second))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert metrics(first) | {"run/training_seconds": 0} == metrics(second) | {"run/training_seconds": 0}
+    assert len({str(torch.load(folder / "checkpoints" / "last.ckpt")["logs"]) for folder in (first, second)}) == 1
+
+
+@pytest.mark.parametrize("step", [7, 15, 29, 30])
+def test_sigterm_saves_and_the_resumed_run_is_exact(digits_run, tmp_path, monkeypatch, capsys, step):
+    with monkeypatch.context() as patch:
+        interrupt(patch, step, lambda _: signal.raise_signal(signal.SIGTERM))
+        assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 143
+    assert not (tmp_path / "metrics.json").exists()
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
+    assert f"Resuming at step {step}\n" in capsys.readouterr().out
+    same_run(tmp_path, digits_run)
+
+
+def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(digits_run, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        interrupt(patch, 20, lambda values: {"loss": values["loss"] * torch.nan})
+        assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
+    assert "The loss became nan at step 20" in capsys.readouterr().err
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
+    assert "Resuming at step 15\n" in capsys.readouterr().out
+    same_run(tmp_path, digits_run)
