@@ -14,12 +14,13 @@ defaults:
   - evaluations: [discrimination, onsets, calibration, referral, examples]
   - trainer: default
   - logger: csv
-  # The last three may choose other defaults for the groups above them.
   - data: digits
   - model: classifier
+  # An experiment picks whole options, and sets only keys that all of a group's options have. A user can then swap any.
   - experiment: null
 
 seed: 0
+batch_size: 32  # for each process
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing
 cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
 

@@ -1,5 +1,5 @@
 # No flips and no large turns: they change a digit's label.
-defaults: [paper, _self_]
+defaults: [fundus_paper, _self_]
 crop: 0.0
 brightness: 0.05
 hue: 0.0

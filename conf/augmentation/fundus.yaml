@@ -1,5 +1,5 @@
 # Milder than the paper's: a short finetuning cannot learn to ignore all colour, and a deep crop cuts lesions away.
-defaults: [paper, _self_]
+defaults: [fundus_paper, _self_]
 crop_margin: 0.1
 brightness: 0.1
 hue: 0.03

@@ -1,5 +1,5 @@
 # For upright scenes. Set horizontal_flip=0 where left and right differ in meaning, as on road signs.
-defaults: [paper, _self_]
+defaults: [fundus_paper, _self_]
 crop_margin: 0.15
 brightness: 0.1
 hue: 0.02

@@ -2,7 +2,7 @@ augmentation:
   _target_: uq_lightning.training.Validate
   prefix: tta_
   every_n_validations: 5
-  max_images: 256
+  max_images: 128
   predictor:
     _target_: uq_lightning.predictors.TestTimeAugmentation
     _partial_: true

@@ -1,17 +1,14 @@
 # @package _global_
 # A small network, for 20 epochs.
 defaults:
-  - override /network: small
+  - override /network: medium
   - override /preprocessing: cifar10
   - override /augmentation: cifar10
   - override /data: cifar10
 
-network:
-  widths: [32, 64, 128]
+batch_size: 128
 split:
   val: 0.1
-sampler:
-  batch_size: 128
 optimizer:
   lr: 3.0e-3
   weight_decay: 0.05

@@ -6,9 +6,6 @@ defaults:
   - override /augmentation: digits
   - override /data: digits
 
-sampler:
-  batch_size: 64
+batch_size: 64
 optimizer:
   lr: 3.0e-3
-referral:
-  rate: 0.1

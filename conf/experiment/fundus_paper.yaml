@@ -2,11 +2,12 @@
 # The recipe of Ayhan and Berens (2018), for the Kaggle diabetic retinopathy data. It needs a GPU and days.
 defaults:
   - override /network: paper_resnet50
-  - override /preprocessing: fundus
-  - override /augmentation: paper
+  - override /preprocessing: fundus_paper
+  - override /augmentation: fundus_paper
   - override /sampler: balanced_then_stratified
   - override /optimizer: adam
   - override /schedule: step_decay
+  - override /predictor: fundus_paper
   - override /data: table
 
 classes:
@@ -15,9 +16,6 @@ classes:
 optimizer:
   lr: 0.005
   weight_decay: 1.0e-5
-predictor:
-  draws: 128
-  uncertainty: iqr
 monitor:
   metric: val/auc_onset1
   mode: max

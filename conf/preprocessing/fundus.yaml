@@ -1,3 +1,3 @@
-_target_: uq_lightning.data.Fundus
-size: 512
-tight: false  # fill the square with the disc that is kept, not with the whole retina
+defaults: [fundus_paper, _self_]
+size: 224
+tight: true

@@ -1,2 +1,2 @@
 _target_: uq_lightning.data.Shuffled
-batch_size: 32  # for each process
+batch_size: ${batch_size}

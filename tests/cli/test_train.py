@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import filelock
+import hydra
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,8 @@ from sklearn import metrics as sklearn
 from support import QUICK, clinic, metrics, predictions, run, save_image
 
 import uq_lightning as uq
+
+CONF = Path(__file__).parents[2] / "conf"
 
 
 def test_the_run_folder(digits_run):
@@ -33,7 +36,7 @@ def test_the_run_folder(digits_run):
 
 def test_callbacks_do_not_change_training(digits_run, tmp_path):
     settings = [setting for setting in QUICK if not setting.startswith("callbacks")]
-    assert run("uq-train", *settings, "~callbacks", f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *settings, "callbacks=[]", f"output_dir={tmp_path}") == 0
     torch.testing.assert_close(uq.load(tmp_path).state_dict(), uq.load(digits_run).state_dict(), atol=0, rtol=0)
 
 
@@ -82,7 +85,7 @@ def test_cifar10_recipe_on_local_folders(tmp_path):
         save_image(
             tmp_path / ("train" if number < 35 else "test") / ("cat", "dog")[number % 2] / f"{number}.jpg", pixels
         )
-    small = ("trainer.max_steps=2", "sampler.batch_size=4", "predictor=one_pass", "+trainer.limit_val_batches=1")
+    small = ("trainer.max_steps=2", "batch_size=4", "predictor=one_pass", "+trainer.limit_val_batches=1")
     assert run("uq-train", "experiment=cifar10", f"data.root={tmp_path}", *small, f"output_dir={tmp_path}/run") == 0
     assert metrics(tmp_path / "run")["test/images"] == 5
 
@@ -93,10 +96,17 @@ def test_a_sweep_gives_each_job_a_folder_and_a_wandb_run(tmp_path, capsys):
     assert metrics(tmp_path / "0")["test/nll"] != metrics(tmp_path / "1")["test/nll"]
     for job in (tmp_path / "0", tmp_path / "1"):
         (record,) = job.glob("wandb/offline-run-*/*.wandb")
-        reader = [Path(sys.executable).with_name("wandb"), "leet", "summary", record]
-        summary = subprocess.run(reader, capture_output=True, text=True, check=True).stdout
-        assert "test/accuracy" in summary
-        assert "val/reliability" in summary
+        reader = [
+            Path(sys.executable).with_name("wandb"),
+            "leet",
+            "summary",
+            record,
+            "--keys",
+            "test/accuracy,val/reliability",
+        ]
+        summary = json.loads(subprocess.check_output(reader))["summary"]
+        assert summary["test/accuracy"] == metrics(job)["test/accuracy"]
+        assert summary["val/reliability"]
     assert run("uq-train", *sweep) == 0
     assert capsys.readouterr().out.count("is finished already") == 2
 
@@ -114,7 +124,7 @@ def test_a_sweep_gives_each_job_a_folder_and_a_wandb_run(tmp_path, capsys):
         ("optimizer.lr=-1", "learning rate"),
         ("trainer.devices=0", "trainer.devices"),
         ("trainer.precision=bf16-true", "trainer.precision"),
-        ("sampler.batch_size=1", "two images"),
+        ("batch_size=1", "two images"),
         ("data=table", "data.images=…, data.labels=…"),
         ("data=table data.images=. data.labels=nowhere.csv", "nowhere.csv does not exist"),
         ("checkpoint=nowhere.pt", "nowhere.pt does not exist"),
@@ -138,6 +148,16 @@ def test_a_folder_is_not_overwritten(digits_run, tmp_path, capsys):
     with filelock.FileLock(tmp_path / ".lock"):
         assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
     assert "Another job" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("experiment", sorted(path.stem for path in (CONF / "experiment").iterdir()))
+def test_an_experiment_leaves_nothing_behind_in_a_swapped_group(experiment):
+    swaps = ["network=paper_resnet50", "sampler=balanced_then_stratified", "preprocessing=resize", "callbacks=[]"]
+    swaps += ["predictor=one_pass", "referral=error_bound", "evaluations=[]", "schedule=step_decay", "data=digits"]
+    with hydra.initialize_config_module("uq_lightning.conf", version_base="1.3"):
+        plain, swapped = hydra.compose("train", swaps), hydra.compose("train", [f"experiment={experiment}", *swaps])
+    for group in (swap.partition("=")[0] for swap in swaps):
+        assert swapped.get(group) == plain.get(group), group
 
 
 @pytest.mark.gpu

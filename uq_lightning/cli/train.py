@@ -32,17 +32,17 @@ def train(composed: DictConfig) -> float | None:
         print(f"{folder.path} is finished already.")
     else:
         folder.require_unfinished()
-        launch(partial(_work, config, tuple(HydraConfig.get().runtime.choices)), config["trainer"])
+        launch(partial(_work, config, ("batch_size", *HydraConfig.get().runtime.choices)), config["trainer"])
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
-def _work(config: dict[str, Any], groups: tuple[str, ...]) -> None:
+def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     from uq_lightning.training.job import Job
     from uq_lightning.training.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
-    job = build(Job, config, groups)
+    job = build(Job, config, shared)
     results = job.run(RunFolder(job.output_dir, config))
     log.info(
         "\n%s\n\nModel:  %s\nReport: %s", results.summary(), job.output_dir / "model.pt", job.output_dir / "report.html"

@@ -72,7 +72,7 @@ class ClassifierModule(ClassifierTraining):
         if (batch.labels < 0).any():
             raise InputError("These images have no labels. Use data=table or data=folder.")
         if len(batch.images) < 2:
-            raise InputError("Normalisation layers need two images or more in a batch. Raise sampler.batch_size.")
+            raise InputError("Normalisation layers need two images or more in a batch. Raise batch_size.")
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         set_renorm_limits(self.model.network, *renorm_limits(self.progress))

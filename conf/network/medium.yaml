@@ -1,0 +1,2 @@
+defaults: [small, _self_]
+widths: [32, 64, 128]

@@ -1,0 +1,3 @@
+defaults: [augmentation, _self_]
+draws: 128
+uncertainty: iqr

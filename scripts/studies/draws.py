@@ -1,0 +1,47 @@
+"""How the benefit of test-time augmentation grows with the number of draws, on a run's own test split.
+
+Usage: python scripts/studies/draws.py RUN/model.pt
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import uq_lightning as uq
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations import Discrimination, Onsets, Referral
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.hardware import choose_device
+from uq_lightning.predictors.reduction import reduce_draws
+
+COUNTS = (4, 8, 16, 32, 64, 128)
+
+
+def main(path):
+    model = uq.load(path, choose_device())
+    catalogue = model.provenance.source.read()
+    splits, _ = model.provenance.splitting.assign(catalogue.rows)
+    trial = Trial(model, ImageSet.of(catalogue, model.preprocessing, model.classes).subset(splits == "test"))
+    predictor = uq.predictors.TestTimeAugmentation(model.network, model.predictor.augment, max(COUNTS))
+    plain = uq.predictors.OnePass(model.network)
+    values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
+    onsets = {onset: torch.from_numpy(model.classes.grades >= onset) for onset in model.classes.onsets}
+
+    columns = {"accuracy": "Accuracy"} | {f"auc_onset{onset}": f"AUC, onset {onset}" for onset in onsets}
+    columns |= {"aurc": "Risk-coverage area, by margin", "aurc_iqr": "The same, by IQR"}
+    columns |= {"aurc_gain": "Area saved over one pass, by margin"}
+    print(f"| Draws | {' | '.join(columns.values())} |\n{'| --- ' * (len(columns) + 1)}|")
+    # Fewer draws are the first ones of the same sequence, so one run of the most serves every row.
+    for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
+        reduced = {key: np.asarray(v) for key, v in reduce_draws(predictor, torch.from_numpy(draws), onsets).items()}
+        record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
+        cells = {}
+        for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
+            cells |= evaluation(replace(trial, known=record)).cells
+        print(f"| {name} | {' | '.join(cells[key].metric.in_full if key in cells else '' for key in columns)} |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
