@@ -7,6 +7,7 @@ defaults:
 checkpoint: ???
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
+radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 
 trainer:
@@ -23,5 +24,6 @@ hydra:
         uq-eval checkpoint=RUN/model.pt                            the test split of its own data
         uq-eval checkpoint=RUN/model.pt data=table data.images=FOLDER data.labels=FILE
         uq-eval checkpoint=RUN/model.pt data=folder data.images=FOLDER output_dir=RESULTS trainer.devices=2
+        uq-eval checkpoint=RUN/model.pt evaluations=[certified,attacks] sigma=0.25 radii=[0,0.25,0.5]
 
       A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

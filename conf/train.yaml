@@ -4,6 +4,7 @@ defaults:
   - network: timm
   - preprocessing: resize
   - augmentation: photographs
+  - perturbation: none
   - sampler: shuffled
   - optimizer: adamw
   - schedule: cosine
@@ -21,6 +22,8 @@ defaults:
 
 seed: 0
 batch_size: 32  # for each process
+sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
+radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing
 cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
 
@@ -60,6 +63,7 @@ hydra:
         uq-train data=folder data.images=FOLDER                    one subfolder for each class
         uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2
         uq-train experiment=digits referral=error_bound referral.error=0.05 logger=wandb
+        uq-train experiment=digits_heat checkpoint=RUN/model.pt     smooth a trained model, and certify it
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job
 
       The same command on an unfinished run's output_dir resumes it.

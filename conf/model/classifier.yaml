@@ -3,4 +3,5 @@ _partial_: true
 optimizer: ${optimizer}
 schedule: ${schedule}
 augmentation: ${augmentation}
+perturbation: ${perturbation}
 label_smoothing: 0.0

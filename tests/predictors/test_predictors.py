@@ -10,13 +10,14 @@ from torch import nn
 from uq_lightning.data import Augmentation
 from uq_lightning.nn import SmallConvNet
 from uq_lightning.predictions import margin_uncertainty
-from uq_lightning.predictors import OnePass, TestTimeAugmentation
+from uq_lightning.predictors import NoiseAverage, OnePass, TestTimeAugmentation
 from uq_lightning.predictors.reduction import reduce_draws
 
 augmented = partial(TestTimeAugmentation, augment=Augmentation(), draws=6)
 PREDICTORS = [
     (OnePass, 1),
     (augmented, 6),
+    (partial(NoiseAverage, sigma=0.2, draws=6), 6),
     (partial(augmented, augment=lambda images: images + 0.1 * torch.randn_like(images)), 6),
     (lambda network: augmented(augmented(network, draws=2, seed=1)), 12),
 ]

@@ -32,7 +32,10 @@ def train(composed: DictConfig) -> float | None:
         print(f"{folder.path} is finished already.")
     else:
         folder.require_unfinished()
-        launch(partial(_work, config, ("batch_size", *HydraConfig.get().runtime.choices)), config["trainer"])
+        launch(
+            partial(_work, config, ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices)),
+            config["trainer"],
+        )
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 

@@ -54,6 +54,10 @@ class Architecture(ABC):
             convert_batch_renorm(network)
         return network.to(memory_format=torch.channels_last)
 
+    def pretrained_classes(self) -> tuple[str, ...]:
+        """The classes of the pretrained head, in order, if there is one. ImageNet's are named by WordNet id."""
+        return ()
+
     @abstractmethod
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network: ...
 
@@ -103,12 +107,25 @@ class Timm(Architecture):
     pretrained: bool = True
     batch_renorm: bool = False
 
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+    def pretrained_classes(self) -> tuple[str, ...]:
+        from timm.data import ImageNetInfo, infer_imagenet_subset
+
+        if not (self.pretrained and (card := self._card()) and card.has_weights):
+            return ()
+        subset = infer_imagenet_subset(card.to_dict())
+        return tuple(ImageNetInfo(subset).label_names() if subset else map(str, range(card.num_classes)))
+
+    def _card(self) -> Any:
         import timm
 
         # Not `timm.is_model`: this also keeps out `hf-hub:` and `local-dir:` names, which fetch and read files.
         _require_known(self.name, timm.list_models() + timm.list_pretrained(), "timm")
-        card = timm.models.get_pretrained_cfg(self.name)
+        return timm.models.get_pretrained_cfg(self.name)
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        import timm
+
+        card = self._card()
         if self.pretrained and not (card and card.has_weights):
             raise InputError(f"timm has no pretrained weights for {self.name}. Set network.pretrained=false.")
         options: dict[str, Any] = {"img_size": shape[1]} if card and card.fixed_input_size else {}
@@ -124,6 +141,11 @@ class Torchvision(Architecture):
     name: str
     pretrained: bool = True
     batch_renorm: bool = False
+
+    def pretrained_classes(self) -> tuple[str, ...]:
+        from timm.data import ImageNetInfo
+
+        return tuple(ImageNetInfo().label_names()) if self.pretrained else ()
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
         from torchvision import models

@@ -2,5 +2,6 @@
 
 from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import OnePass, Predictor
+from uq_lightning.predictors.noise import NoiseAverage
 
-__all__ = ["OnePass", "Predictor", "TestTimeAugmentation"]
+__all__ = ["NoiseAverage", "OnePass", "Predictor", "TestTimeAugmentation"]

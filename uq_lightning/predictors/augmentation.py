@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Predictor
-from uq_lightning.runtime import passes_per_batch, seeded
+from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.runtime import seeded
 from uq_lightning.settings import Seed, checked, storable
 
 
@@ -31,7 +29,7 @@ class TestTimeAugmentation(Predictor):
         self,
         network: nn.Module,
         augment: Callable[[Tensor], Tensor],
-        draws: Annotated[int, Field(gt=0, le=100_000)] = 128,
+        draws: Draws = 128,
         uncertainty: Score = "iqr",
         seed: Seed = 0,
     ) -> None:
@@ -40,15 +38,13 @@ class TestTimeAugmentation(Predictor):
 
     def forward(self, images: Tensor) -> Tensor:
         uniforms = torch.from_numpy(np.random.default_rng(self.seed).random((self.draws, Augmentation.UNIFORMS)))
-        outputs = []
-        # Each image's draws are consecutive, and a batch is filled across images.
-        for passes in torch.arange(len(images) * self.draws).split(passes_per_batch(images.shape, images.device)):
-            chosen, draws = images[passes // self.draws], passes % self.draws
+
+        def augmented(chosen: Tensor, draws: Tensor) -> Tensor:
             if isinstance(self.augment, Augmentation):
-                outputs.append(self._inner(self.augment.transform(chosen, uniforms[draws])))
-            else:
-                outputs.append(self._inner(torch.cat(list(map(self._one_by_one, chosen, draws.tolist())))))
-        return torch.cat(outputs).unflatten(0, (len(images), self.draws)).flatten(1, 2)
+                return self.augment.transform(chosen, uniforms[draws])
+            return torch.cat(list(map(self._one_by_one, chosen, draws.tolist())))
+
+        return self._transformed(images, self.draws, augmented)
 
     def pool(self, draws: Tensor) -> Tensor:
         """The logarithm of each class's median probability, renormalised, since medians do not sum to 1."""

@@ -1,15 +1,19 @@
 """The Predictor contract, and its simplest case."""
 
 import math
-from typing import Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Score
-from uq_lightning.runtime import evaluating
+from uq_lightning.runtime import evaluating, passes_per_batch
 from uq_lightning.settings import checked, storable
+
+Draws = Annotated[int, Field(gt=0, le=100_000)]
 
 
 class Predictor(nn.Module):
@@ -28,6 +32,12 @@ class Predictor(nn.Module):
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
         return draws.logsumexp(1) - math.log(draws.shape[1])
 
+    def _transformed(self, images: Tensor, draws: int, transform: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """The draws of what is wrapped on `transform(images, draw numbers)`, in batches filled across images."""
+        batches = torch.arange(len(images) * draws).split(passes_per_batch(images.shape[1:], images.device))
+        outputs = [self._inner(transform(images[passes // draws], passes % draws)) for passes in batches]
+        return torch.cat(outputs).unflatten(0, (len(images), draws)).flatten(1, 2)
+
     def _inner(self, images: Tensor) -> Tensor:
         """The draws `[B, S, C]` of what is wrapped. A graph is kept only for images that ask for a gradient."""
         with evaluating(self.network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
@@ -36,6 +46,12 @@ class Predictor(nn.Module):
             raise InputError(f"A network must give logits [B, C], and this one gives {list(outputs.shape)}.")
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         return outputs if outputs.ndim == 3 else outputs.log_softmax(1)[:, None]
+
+
+def as_logits(network: nn.Module, images: Tensor) -> Tensor:
+    """`[B, C]` from a network, or from a Predictor's pooled draws."""
+    outputs = network(images)
+    return network.pool(outputs) if isinstance(network, Predictor) else outputs
 
 
 @storable

@@ -15,6 +15,7 @@ from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.storage import load
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
 from uq_lightning.settings import Fraction, checked
+from uq_lightning.smoothing.perturbations import Perturbation
 from uq_lightning.training.module import Optimizer, TrainingModule
 from uq_lightning.training.schedules import Schedule
 
@@ -62,13 +63,14 @@ class ClassifierModule(ClassifierTraining):
         optimizer: Optimizer,
         schedule: Schedule,
         augmentation: Callable[[Tensor], Tensor] | None = None,
+        perturbation: Perturbation | None = None,
         label_smoothing: Fraction = 0.0,
         seed: int = 0,
     ) -> None:
         super().__init__(model, optimizer, schedule, seed)
-        self.augmentation, self.label_smoothing = augmentation, label_smoothing
+        self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
 
-    def check(self, batch: Batch) -> None:
+    def check(self, batch: Batch, steps: int) -> None:
         if (batch.labels < 0).any():
             raise InputError("These images have no labels. Use data=table or data=folder.")
         if len(batch.images) < 2:
@@ -77,6 +79,9 @@ class ClassifierModule(ClassifierTraining):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         set_renorm_limits(self.model.network, *renorm_limits(self.progress))
         images = self.augmentation(batch.images) if self.augmentation else batch.images
+        labels = batch.labels
+        if self.perturbation:
+            images, labels = self.perturbation(self.model.network, images, labels, self.progress)
         logits = self.model.network(images)
-        loss = F.cross_entropy(logits, batch.labels, label_smoothing=self.label_smoothing)
-        return {"loss": loss, "accuracy": (logits.argmax(1) == batch.labels).float().mean()}
+        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}

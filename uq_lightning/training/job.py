@@ -15,7 +15,7 @@ from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import InputError
+from uq_lightning.errors import listing
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
 from uq_lightning.models.base import Model, Provenance
@@ -76,7 +76,7 @@ class Job:
         trainer = make_trainer(self.trainer, model, device, callbacks, self.logger, folder.path)
         splits = Splits.of(catalogue, self.split, model, self.cache, choose_workers(self.workers, device))
         data = SplitsModule(splits, self.sampler, self.seed)
-        module.check(data.first_batch())
+        module.check(data.first_batch(), trainer.max_steps)
         steps = self._steps(splits)
         for note in splits.notes:
             log.info(note)
@@ -104,12 +104,11 @@ class Job:
 
     def _steps(self, splits: Splits) -> tuple[Step[Any], ...]:
         steps = tuple(step for step in self.posthoc if step)
-        if splits.images["val"].labels is None and any(step.needs_labels for step in steps):
-            raise InputError(
-                "These images have no labels, and calibration or the error bound needs them. "
-                "Set calibration=none and referral=rate."
-            )
-        return steps
+        if splits.images["val"].labels is not None:
+            return steps
+        if needy := [type(step).__name__ for step in steps if step.needs_labels]:
+            splits.notes.append(f"The images have no labels, so the model goes without {listing(needy)}.")
+        return tuple(step for step in steps if not step.needs_labels)
 
     def _selection(self, best: KeepBest) -> list[str]:
         notes = [f"The network, classes and preprocessing started as those of {self.checkpoint}."] * bool(

@@ -58,8 +58,8 @@ class TrainingModule(LightningModule, ABC):
     def validation_figures(self, trial: Trial) -> dict[str, float]:
         """What every validation logs, whichever callbacks run."""
 
-    def check(self, batch: Batch) -> None:
-        """Refuse, before training starts, a first batch that this module cannot learn from."""
+    def check(self, batch: Batch, steps: int) -> None:
+        """Refuse, before training starts, a first batch or a number of steps that this module cannot learn from."""
 
     def finished_model(self, job: "Job") -> Model[Any]:
         """The trained model, before its post-hoc steps are fitted."""

@@ -1,0 +1,10 @@
+attacks:
+  _target_: uq_lightning.training.Validate
+  every_n_validations: 5
+  max_images: 100
+  evaluations:
+    - _target_: uq_lightning.evaluations.Attacks
+      methods: [ddn]
+      radii: ${radii}
+      sigma: ${sigma}
+      steps: 50

@@ -1,0 +1,10 @@
+certified:
+  _target_: uq_lightning.training.Validate
+  every_n_validations: 5
+  max_images: 100
+  evaluations:
+    - _target_: uq_lightning.evaluations.CertifiedAccuracy
+      sigma: ${sigma}
+      radii: ${radii}
+      draws: 1000
+      top: 5

@@ -1,0 +1,5 @@
+defaults: [certified, _self_]
+certified:
+  top: 5
+  draws: 1000
+  max_images: 500

@@ -1,0 +1,23 @@
+# @package _global_
+# Smooth a pretrained ResNet50 for one epoch of ImageNet on one GPU. Class folders are named by WordNet id.
+defaults:
+  - override /network: resnet50
+  - override /preprocessing: imagenet
+  - override /predictor: one_pass
+  - override /callbacks: [calibration, certified_top5]
+  - override /evaluations: [discrimination, certified_top5, attacks, calibration, referral, examples]
+  - override /data: folder
+  - override /model: heat
+
+sigma: 0.25
+radii: [0, 0.125, 0.25]
+batch_size: 64
+cache: null  # it would hold 190 GB
+split:
+  test: 0.01
+  val: 0.01
+optimizer:
+  lr: 1.0e-4
+trainer:
+  max_steps: 20000
+  precision: auto

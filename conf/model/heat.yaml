@@ -1,0 +1,18 @@
+# @package _global_
+model:
+  _target_: uq_lightning.training.HeatModule
+  _partial_: true
+  optimizer: ${optimizer}
+  schedule: ${schedule}
+  augmentation: ${augmentation}
+  loss:
+    _target_: uq_lightning.smoothing.HeatLoss
+    sigma: ${sigma}
+    fit: divergence  # or logits, probabilities
+    noisy: 0.75  # the chance that the student sees an image under noise
+    factor: 0.0  # the penalty's weight is factor × sigma² / steps
+    steps: 1
+    projections: 1  # null for the exact penalty
+    delta: 0.1
+monitor:
+  metric: null  # figures on clean images would pick the least smoothed weights

@@ -1,0 +1,8 @@
+# @package _global_
+perturbation:
+  _target_: uq_lightning.smoothing.Adversarial
+  radius: 0.5
+  steps: 7
+  warmup: 0.1
+monitor:
+  metric: null  # figures on clean images would pick the least robust weights

@@ -1,0 +1,10 @@
+# @package _global_
+perturbation:
+  _target_: uq_lightning.smoothing.SmoothAdv
+  sigma: ${sigma}
+  radius: 0.5
+  steps: 2
+  draws: 1
+  warmup: 0.1
+monitor:
+  metric: null  # figures on clean images would pick the least robust weights

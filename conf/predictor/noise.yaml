@@ -1,0 +1,6 @@
+_target_: uq_lightning.predictors.NoiseAverage
+_partial_: true
+sigma: ${sigma}
+draws: 32
+uncertainty: margin
+seed: 0

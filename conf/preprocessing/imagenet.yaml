@@ -1,0 +1,2 @@
+defaults: [resize, _self_]
+keep: 0.95  # as timm evaluates its ResNet50

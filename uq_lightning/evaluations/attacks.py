@@ -1,0 +1,100 @@
+"""How far an attacker must move an image, and whether the one-pass radius estimate survives."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uq_lightning.data.image_set import Batch
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.predictors.base import OnePass, as_logits
+from uq_lightning.settings import Count, NonNegative, Positive, settings, storable
+from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
+from uq_lightning.smoothing.heat import radius_estimate
+
+
+@storable
+@settings
+class Attacks:
+    """The least ℓ₂ distance at which any of the `methods` changes a prediction.
+
+    Attributes:
+        target: One pass of the `network`, or the model's whole `predictor`, through its pooled draws.
+        radii: Where to report the accuracy under attack. By default 0, σ and 2σ.
+        sigma: If given, the one-pass radius estimate for this σ is reported, with how often it is refuted.
+        steps: Of DDN. PGD takes twice as many in all, over ten radii.
+        max_images: Attack a fixed random sample of this size.
+    """
+
+    methods: Annotated[tuple[Literal["pgd", "ddn"], ...], Field(min_length=1)] = ("pgd", "ddn")
+    target: Literal["network", "predictor"] = "network"
+    radii: tuple[NonNegative, ...] = ()
+    sigma: Positive | None = None
+    steps: Count = 100
+    max_images: Count | None = None
+
+    def __call__(self, trial: Trial) -> Findings:
+        trial = trial.limited(self.max_images)
+        predictor = trial.model.predictor if self.target == "predictor" else OnePass(trial.model.network)
+        one_pass = isinstance(predictor, OnePass)
+
+        def measure(batch: Batch) -> dict[str, Tensor]:
+            probs = as_logits(predictor, batch.images).softmax(1)
+            given = predictor, batch.images, probs.argmax(1)
+            attacks = {
+                "pgd": lambda: pgd_distance(*given, max(self.steps // 5, 1)),
+                "ddn": lambda: ddn_distance(*given, self.steps),
+            }
+            values = {name: attacks[name]() for name in self.methods}
+            values["nearest"] = torch.stack(list(values.values())).amin(0)
+            return values | {"class": given[2], "estimate": radius_estimate(probs, self.sigma or 0)}
+
+        values = trial.collect(measure, "Attacking", most=max(1, 128 // getattr(predictor, "draws", 1)))
+        labels, found = trial.images.labels, Findings("Attacks")
+        right = np.ones(len(trial.images), bool) if labels is None else values["class"] == labels
+        subject = "one pass of the network" if one_pass else "the model's predictor, through its pooled draws"
+        found.notes.append(
+            f"{len(right):,} images were attacked in ℓ₂, on {subject}. A wrong prediction counts as distance 0. "
+            "A stronger attack may find less: these are upper bounds, not guarantees."
+        )
+        self._distances(trial, found, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")})
+        found.scores["attack_distance"] = trial.by_id(values["nearest"])
+        if self.sigma and one_pass:
+            self._estimate(trial, found, values["estimate"], values["nearest"])
+        return found
+
+    def _distances(self, trial: Trial, found: Findings, distances: dict[str, np.ndarray]) -> None:
+        nearest = distances.pop("nearest")
+        median = found.add("attack_distance_median", trial.estimate(np.median, nearest), "Median attack distance")
+        found.headlines.append(
+            Headline("Median attack distance", median, "An ℓ₂ change this large breaks half of the images.")
+        )
+        radii = self.radii or ((0, self.sigma, 2 * self.sigma) if self.sigma else ())
+        for radius in radii if trial.images.labels is not None else ():
+            found.add(
+                f"attacked_accuracy@{radius:g}",
+                trial.proportion(nearest > radius),
+                f"Accuracy under attack at radius {radius:g}",
+            )
+        found.add("attack_failures", trial.proportion(np.isinf(nearest)), "Images that no attack broke")
+        steps, curves = np.linspace(0, 1.05 * nearest[np.isfinite(nearest)].max(initial=0.01), 200), []
+        for name, each in distances.items():
+            found.add(
+                f"attack_distance_median_{name}", trial.estimate(np.median, each), f"Median by {name.upper()} alone"
+            )
+            curves.append(Series(name.upper(), steps, np.searchsorted(np.sort(each), steps, side="right") / len(each)))
+        found.charts["attacks"] = Lines(
+            "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
+        )
+
+    def _estimate(self, trial: Trial, found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
+        found.add("radius_estimate_mean", trial.estimate(mean, estimates), "One-pass radius estimate, mean")
+        found.add("radius_estimate_refuted", trial.proportion(nearest < estimates), "Estimates that an attack refutes")
+        found.scores["radius_estimate"] = trial.by_id(estimates)
+        found.notes.append(
+            f"The one-pass radius estimate, σ √(π/2) (p₁ − p₂) at σ = {self.sigma:g} before calibration, is no "
+            "certificate. It is refuted when an attack changes the prediction within it."
+        )

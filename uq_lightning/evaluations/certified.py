@@ -1,0 +1,117 @@
+"""Certified accuracy of the noise-averaged classifier."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.data.image_set import Batch
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
+from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
+
+
+@storable
+@settings
+class CertifiedAccuracy:
+    """The share of images whose label is certified at each radius. Without labels, of those with any certificate.
+
+    Attributes:
+        radii: In ℓ₂, on pixels in [0, 1]. By default 0, σ and 2σ.
+        draws: The most for one image.
+        staged: Stop drawing once an image's place among `radii` is settled. Turn it off to get the radii themselves.
+        top: Certify that the label stays among this many classes.
+        max_images: Certify a fixed random sample of this size.
+    """
+
+    sigma: Positive
+    radii: tuple[NonNegative, ...] = ()
+    draws: Draws = 100_000
+    alpha: OpenFraction = 0.001
+    staged: bool = True
+    top: Count = 1
+    max_images: Count | None = None
+    seed: Seed = 0
+
+    @property
+    def _grid(self) -> list[float]:
+        return sorted(set(self.radii or (0, self.sigma, 2 * self.sigma)))
+
+    @property
+    def _ceiling(self) -> float:
+        return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
+
+    def __call__(self, trial: Trial) -> Findings:
+        trial = trial.limited(self.max_images)
+        values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
+        classes, labels = values["classes"], trial.images.labels
+        counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
+        radii = np.where(counted, values["radii"], 0).max(1)
+        found = Findings("Certified robustness", notes=[self._statement(len(radii))])
+        self._accuracies(trial, found, radii)
+        found.add("abstention_rate", trial.proportion((classes == ABSTAIN).all(1)), "Abstentions")
+        found.add("certified_radius_ceiling", Metric(self._ceiling), "Largest radius that these draws can certify")
+        found.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
+        if not self.staged:
+            for name, statistic in {"median": np.median, "mean": mean, "max": np.max}.items():
+                metric = trial.estimate(statistic, radii, interval=name != "max")
+                found.add(f"certified_radius_{name}", metric, f"Radius, {name}, with mistakes and abstentions as 0")
+            names = np.array([*trial.model.classes.names, ""])
+            for rank, suffix in enumerate([""] if self.top == 1 else [f"_{n + 1}" for n in range(self.top)]):
+                found.scores[f"certified_class{suffix}"] = trial.by_id(names[classes[:, rank]])
+                found.scores[f"certified_radius{suffix}"] = trial.by_id(values["radii"][:, rank])
+        return found
+
+    def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
+        given = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
+        network, positions = trial.model.network, batch.positions.tolist()
+        if self.staged:
+            classes, radii, passes = certify_staged(
+                network, batch.images, self.sigma, self._grid, positions=positions, **given
+            )
+        else:
+            classes, radii = certify(network, batch.images, self.sigma, positions=positions, **given)
+            passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
+        return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
+
+    def _accuracies(self, trial: Trial, found: Findings, radii: np.ndarray) -> None:
+        key, title = (
+            "certified_accuracy",
+            "Certified accuracy" if self.top == 1 else f"Certified top-{self.top} accuracy",
+        )
+        if trial.images.labels is None:
+            key, title = "certified_share", "Images certified"
+        reached = {}
+        for radius in self._grid:
+            metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
+            if radius < self._ceiling:
+                metric = reached[radius] = trial.proportion((radii > 0) & (radii >= radius))
+            found.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
+        if not reached:
+            found.warnings.append(
+                f"No radius asked for is below {self._ceiling:.3g}, the most that the draws can certify."
+            )
+            return
+        shown = min(reached, key=lambda radius: abs(radius - self.sigma))
+        detail = f"For the network's majority vote under noise of σ = {self.sigma:g}, not for its one pass."
+        found.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
+        curves = [Series("Ceiling of these draws", (self._ceiling,) * 2, (0, 1), "guide")]
+        if not self.staged:
+            steps = np.linspace(0, 1.02 * self._ceiling, 200)
+            curves.append(Series("", steps, [np.mean((radii > 0) & (radii >= step)) for step in steps], colour=0))
+        curves.append(Series("", list(reached), [metric.value or 0 for metric in reached.values()], "points", 0))
+        found.charts["certified"] = Lines(
+            title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, curves
+        )
+
+    def _statement(self, images: int) -> str:
+        vote = "the class that the network names most often"
+        if self.top > 1:
+            vote = f"the {self.top} classes that are most often among the network's top {self.top}"
+        draws = f"up to {self.draws:,} draws, in stages" if self.staged else f"{self.draws:,} draws"
+        return (
+            f"The guarantee is about the noise-averaged classifier: {vote}, in float32, when Gaussian noise of "
+            f"σ = {self.sigma:g} is added to the preprocessed image's pixels in [0, 1]. It is not about the "
+            f"predictions in predictions.csv. Each certificate is wrong with probability at most α = {self.alpha:g}. "
+            f"{images:,} images were certified, each with {draws}."
+        )

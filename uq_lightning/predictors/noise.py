@@ -1,0 +1,31 @@
+"""Prediction by the mean over Gaussian noise, as networks trained with noise are meant to be used."""
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.runtime import derive_seed
+from uq_lightning.settings import Positive, Seed, checked, storable
+
+
+@storable
+class NoiseAverage(Predictor):
+    """Draw s adds one noise image, shared by all images and fixed by `seed`. It carries no certificate by itself."""
+
+    @checked
+    def __init__(
+        self, network: nn.Module, sigma: Positive, draws: Draws = 32, uncertainty: Score = "margin", seed: Seed = 0
+    ) -> None:
+        super().__init__(network, uncertainty)
+        self.sigma, self.draws, self.seed = sigma, draws, seed
+
+    def forward(self, images: Tensor) -> Tensor:
+        def noise(draw: int) -> Tensor:
+            return torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(derive_seed(self.seed, draw)))
+
+        def noisy(chosen: Tensor, draws: Tensor) -> Tensor:
+            needed, rows = draws.unique(return_inverse=True)
+            return chosen + self.sigma * torch.stack(list(map(noise, needed.tolist()))).to(chosen)[rows]
+
+        return self._transformed(images, self.draws, noisy)

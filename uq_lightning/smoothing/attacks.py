@@ -1,0 +1,90 @@
+"""ℓ₂ attacks within [0, 1]. They are deterministic, and an image's result does not depend on its batch.
+
+A distance that an attack finds is an upper bound on the true one: a stronger attack may find less.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.predictors.base import as_logits
+from uq_lightning.runtime import evaluating
+
+
+def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:
+    """Images within `radius` that lead the network away from `classes` (Madry et al. 2018)."""
+    with evaluating(network):
+        return ascend(lambda points: as_logits(network, points), images, classes, radius, steps)
+
+
+def ascend(
+    logits: Callable[[Tensor], Tensor], images: Tensor, classes: Tensor, radius: float | Tensor, steps: int
+) -> Tensor:
+    """Projected gradient ascent on the cross-entropy, in normalised steps that could cross the ball."""
+    limit, attacked = _each(torch.as_tensor(radius).to(images).expand(len(images)), images), images
+    for _ in range(steps):
+        direction, _ = _probe(logits, attacked, classes)
+        change = attacked + 2 * limit / steps * direction - images
+        attacked = (images + change * (limit / _each(_norm(change), images).clamp(min=1e-12)).clamp(max=1)).clamp(0, 1)
+    return attacked.detach()
+
+
+def pgd_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int = 20, rounds: int = 10) -> Tensor:
+    """The least distance `[B]` at which PGD changes the class, by bisection on its radius; inf if it never does."""
+    low = images.new_zeros(len(images))
+    high = torch.where(_fooled(network, images, classes), low, math.inf)
+    for _ in range(rounds):
+        radius = torch.where(high.isinf(), (2 * low).clamp(min=1), (low + high) / 2)
+        attacked = pgd(network, images, classes, radius, steps)
+        fooled = _fooled(network, attacked, classes)
+        high, low = torch.where(fooled, high.minimum(_norm(attacked - images)), high), torch.where(fooled, low, radius)
+    return high
+
+
+def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int = 100) -> Tensor:
+    """The least distance `[B]` at which the class changed; inf if it never did (Rony et al. 2019).
+
+    Direction and norm are decoupled: the norm shrinks by 5% while the point is adversarial, and grows while it is not.
+    """
+    best, norm = images.new_full((len(images),), math.inf), images.new_ones(len(images))
+    attacked = images
+    with evaluating(network):
+        for step in range(steps):
+            direction, fooled = _probe(lambda points: as_logits(network, points), attacked, classes)
+            best = torch.where(fooled, best.minimum(_norm(attacked - images)), best)
+            norm = norm * torch.where(fooled, 0.95, 1.05)
+            size = 0.01 + 0.99 * (1 + math.cos(math.pi * step / steps)) / 2
+            attacked = (images + _each(norm, images) * unit(attacked - images + size * direction)).clamp(0, 1)
+    return best
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Each of a batch's tensors scaled to length 1. A zero stays zero."""
+    return vectors / _each(_norm(vectors), vectors).clamp(min=torch.finfo(vectors.dtype).tiny)
+
+
+def _probe(logits: Callable[[Tensor], Tensor], points: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The unit direction in which the cross-entropy rises fastest, and whether the class has changed already."""
+    with torch.enable_grad():
+        points = points.detach().requires_grad_()
+        outputs = logits(points).float()
+        # The log-odds has the cross-entropy's direction, and its gradient does not vanish when the network is sure.
+        odds = outputs.scatter(1, classes[:, None], -math.inf).logsumexp(1) - outputs.gather(1, classes[:, None])[:, 0]
+        (gradient,) = torch.autograd.grad(odds.sum(), points)
+    return unit(gradient), outputs.argmax(1) != classes
+
+
+@torch.no_grad()
+def _fooled(network: nn.Module, images: Tensor, classes: Tensor) -> Tensor:
+    with evaluating(network):
+        return as_logits(network, images).argmax(1) != classes
+
+
+def _norm(vectors: Tensor) -> Tensor:
+    return vectors.flatten(1).norm(dim=1)
+
+
+def _each(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.ndim - 1))

@@ -1,0 +1,173 @@
+"""Certificates for the noise-averaged classifier (Cohen, Rosenfeld and Kolter 2019).
+
+That classifier names the class that the network gives most often under Gaussian noise of width σ. For top-k it names
+the k classes that are most often among the network's top k. Nothing here is a claim about the network's own one pass.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from pydantic import Field
+from scipy.special import bdtr, ndtri
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
+from uq_lightning.predictors.base import as_logits
+from uq_lightning.runtime import derive_seed, evaluating, passes_per_batch
+from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
+
+ABSTAIN = -1
+SELECTION_DRAWS = 100
+Draws = Annotated[int, Field(gt=0, le=10**8)]
+
+
+@checked
+def certify(
+    network: nn.Module,
+    images: Tensor,
+    sigma: Positive,
+    draws: Draws = 100_000,
+    alpha: OpenFraction = 0.001,
+    *,
+    top: Count = 1,
+    seed: Seed = 0,
+    positions: Sequence[int] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Each image's class, and an ℓ₂ radius within which that class stays. Each is wrong with probability ≤ `alpha`.
+
+    The class is chosen on 100 draws, and its probability p is bounded from below on `draws` others. The radius is
+    σ (Φ⁻¹(p) − Φ⁻¹(k / (k + 1))) for k = `top`. Where that is not positive, the class is −1 and the radius 0.
+
+    Both results are `[B]`, or `[B, top]` for `top` above 1. An image's noise is fixed by `seed` and its entry in
+    `positions`, which defaults to its place in the batch.
+    """
+    classes, radii, _ = _certify(network, images, sigma, [draws], alpha, np.empty(0), top, seed, positions)
+    return classes, radii
+
+
+@checked
+def certify_staged(
+    network: nn.Module,
+    images: Tensor,
+    sigma: Positive,
+    radii: Sequence[NonNegative],
+    draws: Draws = 100_000,
+    alpha: OpenFraction = 0.001,
+    *,
+    top: Count = 1,
+    seed: Seed = 0,
+    positions: Sequence[int] | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `certify`, but stop once it is settled which of `radii` an image reaches; also gives its passes `[B]`.
+
+    It looks after 100, 400, 1,600, … draws, each time at an equal share of `alpha`. The radii are valid certificates
+    but are cut short, so their mean or median says nothing.
+    """
+    grid = np.array([0, *radii])
+    reachable = grid[grid <= ceiling(sigma, draws, alpha, top, staged=True)]
+    return _certify(network, images, sigma, _looks(draws), alpha, reachable, top, seed, positions)
+
+
+@checked
+def predict(
+    network: nn.Module,
+    images: Tensor,
+    sigma: Positive,
+    draws: Draws = 1000,
+    alpha: OpenFraction = 0.001,
+    *,
+    seed: Seed = 0,
+    positions: Sequence[int] | None = None,
+) -> Tensor:
+    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up."""
+    classes = []
+    for ballot in _ballots(network, images, sigma, 1, seed, positions):
+        votes = ballot.count(draws)
+        second, first = np.sort(votes)[-2:]
+        classes.append(int(votes.argmax()) if 2 * bdtr(second, first + second, 0.5) <= alpha else ABSTAIN)
+    return torch.tensor(classes, dtype=torch.int64, device=images.device)
+
+
+def ceiling(sigma: float, draws: int, alpha: float, top: int = 1, *, staged: bool = False) -> float:
+    """The radius when every draw agrees: no certificate can be larger."""
+    share = alpha / len(_looks(draws)) if staged else alpha
+    return max(float(_radius(proportion_lower_bound(draws, draws, share), sigma, top)), 0.0)
+
+
+def _certify(
+    network: nn.Module,
+    images: Tensor,
+    sigma: float,
+    looks: list[int],
+    alpha: float,
+    grid: np.ndarray,
+    top: int,
+    seed: int,
+    positions: Sequence[int] | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    classes, radii = np.full((len(images), top), ABSTAIN), np.zeros((len(images), top))
+    passes, share = np.zeros(len(images), np.int64), alpha / len(looks)
+    for row, ballot in enumerate(_ballots(network, images, sigma, top, seed, positions)):
+        chosen = np.argsort(-ballot.count(SELECTION_DRAWS), kind="stable")[:top]
+        votes, drawn = np.zeros(top, np.int64), 0
+        for look in looks:
+            votes, drawn = votes + ballot.count(look - drawn)[chosen], look
+            low = _radius(proportion_lower_bound(votes, drawn, share), sigma, top)
+            high = _radius(proportion_upper_bound(votes, drawn, share), sigma, top)
+            if not ((low[:, None] <= grid) & (grid <= high[:, None])).any():
+                break
+        classes[row], radii[row], passes[row] = np.where(low > 0, chosen, ABSTAIN), low.clip(0), SELECTION_DRAWS + drawn
+    device = images.device
+    return (
+        torch.from_numpy(classes).squeeze(1).to(device),
+        torch.from_numpy(radii).squeeze(1).to(device, torch.promote_types(images.dtype, torch.float32)),
+        torch.from_numpy(passes).to(device),
+    )
+
+
+def _radius(probability: ArrayLike, sigma: float, top: int) -> np.ndarray:
+    return sigma * (ndtri(probability) - ndtri(top / (top + 1)))
+
+
+def _looks(draws: int) -> list[int]:
+    return [*(100 * 4**power for power in range(12) if 2 * 100 * 4**power <= draws), draws]
+
+
+class _Ballot:
+    """The network's votes on ever new noisy copies of one image."""
+
+    def __init__(self, network: nn.Module, image: Tensor, sigma: float, top: int, seed: int) -> None:
+        self.network, self.image, self.sigma, self.top = network, image, sigma, top
+        self.generator = torch.Generator(image.device).manual_seed(seed)
+
+    @torch.no_grad()
+    def count(self, draws: int) -> np.ndarray:
+        """How often each class is among the top ones. Only one batch of draws exists at a time."""
+        size = passes_per_batch(self.image.shape, self.image.device)
+        votes = self.image.new_zeros(1, dtype=torch.int64)
+        with evaluating(self.network):
+            for start in range(0, draws, size):
+                noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
+                logits = as_logits(
+                    self.network, noise.normal_(0, self.sigma, generator=self.generator).add_(self.image)
+                )
+                if logits.shape[1] <= self.top:
+                    raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
+                if logits.isnan().any():
+                    raise InputError("The network's output is NaN on a noisy image, so nothing can be certified.")
+                winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
+                votes = votes + winners.bincount(minlength=logits.shape[1])
+        return votes.cpu().numpy()
+
+
+def _ballots(
+    network: nn.Module, images: Tensor, sigma: float, top: int, seed: int, positions: Sequence[int] | None
+) -> Iterator[_Ballot]:
+    if images.ndim < 2 or not images.is_floating_point():
+        raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
+    for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
+        yield _Ballot(network, image, sigma, top, derive_seed(seed, position))

@@ -1,0 +1,93 @@
+"""Smoothing a network by implicit steps of the heat equation (Campbell, Finlay and Oberman 2020)."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from uq_lightning.runtime import evaluating, full_precision
+from uq_lightning.settings import Count, Fraction, NonNegative, Positive, settings
+from uq_lightning.smoothing.attacks import unit
+
+
+@settings
+class HeatLoss:
+    """fit(v(x + η), f(x)) + λ ‖∇ₓ v‖² for a student v and a frozen teacher f, with λ = `factor` σ² / `steps`.
+
+    With `noisy` = 0 there is no η, and this is the published loss. The defaults are the Gaussian average's own.
+
+    Attributes:
+        sigma: The width of the smoothing, in [0, 1] pixel units.
+        fit: ½ ‖·‖² between `logits` or `probabilities`, or the Kullback-Leibler `divergence` from the teacher.
+        factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2 and the authors' script 5/2.
+        steps: Implicit steps, each taught by the last.
+        noisy: The chance that the student sees an image under Gaussian noise of width σ.
+        projections: Random directions in which the logits' gradient is probed; None for the exact penalty.
+        delta: The ℓ₂ length of the finite difference.
+    """
+
+    sigma: Positive
+    fit: Literal["logits", "probabilities", "divergence"] = "logits"
+    factor: NonNegative = 0.25
+    steps: Count = 1
+    noisy: Fraction = 0.0
+    projections: Count | None = 1
+    delta: Positive = 0.1
+
+    def __call__(self, student: nn.Module, teacher: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        """The batch's mean `loss`, and its parts: `fit`, and `squared_gradient` if that has any weight."""
+        # Evaluation mode, so that both ends of a difference see the same normalisation statistics and no dropout.
+        with evaluating(student), evaluating(teacher):
+            with torch.no_grad():
+                targets = teacher(images)
+            points = images
+            if self.noisy:
+                chosen = images.new_empty(len(images), *[1] * (images.ndim - 1)).bernoulli_(self.noisy)
+                points = images + self.sigma * chosen * torch.randn_like(images)
+            if not self.factor:
+                fit = self._fit(student(points), targets)
+                return {"loss": fit, "fit": fit}
+            logits, penalty = squared_gradient(student, points, self.projections, self.delta)
+        fit, weight = self._fit(logits, targets), self.factor * self.sigma**2 / self.steps
+        return {"loss": fit + weight * penalty.mean(), "fit": fit, "squared_gradient": penalty.mean()}
+
+    def _fit(self, logits: Tensor, targets: Tensor) -> Tensor:
+        precise = torch.promote_types(logits.dtype, torch.float32)
+        logits, targets = logits.to(precise), targets.to(precise)
+        if self.fit == "divergence":
+            return F.kl_div(logits.log_softmax(1), targets.log_softmax(1), reduction="batchmean", log_target=True)
+        gaps = logits - targets if self.fit == "logits" else logits.softmax(1) - targets.softmax(1)
+        return gaps.square().sum(1).mean() / 2
+
+
+def squared_gradient(
+    network: nn.Module, images: Tensor, projections: int | None, delta: float
+) -> tuple[Tensor, Tensor]:
+    """The logits v(x), and each image's ‖∇ₓ v(x)‖², which is E ‖∇ₓ (w · v)‖² for w ~ N(0, I).
+
+    A projection's norm is the slope along its own gradient, taken as a finite difference, so no double backward is
+    needed. With `projections` None it is exact, at one double backward for each class.
+    """
+    # Half precision would round the whole difference away.
+    with full_precision(images.device), torch.enable_grad():
+        images = images.detach().requires_grad_()
+        logits = network(images)
+        if projections is None:
+            rows = (torch.autograd.grad(column.sum(), images, create_graph=True)[0] for column in logits.T)
+            return logits, torch.stack([row.flatten(1).square().sum(1) for row in rows]).sum(0)
+        slopes = []
+        for weights in logits.new_empty(projections, *logits.shape).normal_():
+            (gradient,) = torch.autograd.grad(logits, images, weights, retain_graph=True)
+            slopes.append((weights * (network(images.detach() + delta * unit(gradient)) - logits)).sum(1) / delta)
+        return logits, torch.stack(slopes).square().mean(0)
+
+
+def radius_estimate(probs: Tensor, sigma: float) -> Tensor:
+    """σ √(π/2) (p₁ − p₂), from one pass's `probs` `[B, C]`.
+
+    It is no certificate: it would hold only if the network were exactly a Gaussian average, which none is.
+    """
+    first, second = probs.topk(2).values.T
+    return sigma * math.sqrt(math.pi / 2) * (first - second)
