@@ -8,6 +8,7 @@ defaults:
   - sampler: shuffled
   - optimizer: adamw
   - schedule: cosine
+  - solver: null
   - predictor: augmentation
   - calibration: temperature
   - referral: rate
@@ -16,7 +17,7 @@ defaults:
   - trainer: default
   - logger: csv
   - data: digits
-  - model: classifier
+  - model: classifier  # it may pick other options for the groups above
   # An experiment picks whole options, and sets only keys that all of a group's options have. A user can then swap any.
   - experiment: null
 
@@ -63,7 +64,8 @@ hydra:
         uq-train data=folder data.images=FOLDER                    one subfolder for each class
         uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2
         uq-train experiment=digits referral=error_bound referral.error=0.05 logger=wandb
-        uq-train experiment=digits_heat checkpoint=RUN/model.pt     smooth a trained model, and certify it
+        uq-train experiment=digits_heat checkpoint=RUN/model.pt    smooth a trained model, and certify it
+        uq-train experiment=digits_flow                            a density model
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job
 
       The same command on an unfinished run's output_dir resumes it.

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-MODULES = {"uq-train": "train", "uq-eval": "evaluate", "uq-predict": "predict"}
+MODULES = {"uq-train": "train", "uq-eval": "evaluate", "uq-predict": "predict", "uq-sample": "sample"}
 
 # A digits run of a second or two.
 QUICK = (

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["InputError", "data", "load", "metrics", "nn", "posthoc", "predictors", "smoothing"]
+__all__ = ["InputError", "data", "flows", "load", "metrics", "nn", "posthoc", "predictors", "smoothing"]
 
 _HOMES = {"InputError": "errors", "load": "models"}
 

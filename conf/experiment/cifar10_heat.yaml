@@ -4,9 +4,6 @@ defaults:
   - override /network: medium
   - override /augmentation: cifar10
   - override /data: cifar10
-  - override /predictor: one_pass
-  - override /callbacks: [calibration, certified]
-  - override /evaluations: [discrimination, onsets, certified, attacks, calibration, referral, examples]
   - override /model: heat
 
 sigma: 0.1

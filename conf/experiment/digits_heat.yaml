@@ -4,9 +4,6 @@ defaults:
   - override /network: small
   - override /augmentation: digits
   - override /data: digits
-  - override /predictor: one_pass
-  - override /callbacks: [calibration, certified]
-  - override /evaluations: [discrimination, onsets, certified, attacks, calibration, referral, examples]
   - override /model: heat
 
 sigma: 0.25

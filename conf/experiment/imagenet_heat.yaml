@@ -3,7 +3,6 @@
 defaults:
   - override /network: resnet50
   - override /preprocessing: imagenet
-  - override /predictor: one_pass
   - override /callbacks: [calibration, certified_top5]
   - override /evaluations: [discrimination, certified_top5, attacks, calibration, referral, examples]
   - override /data: folder

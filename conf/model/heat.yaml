@@ -1,4 +1,9 @@
 # @package _global_
+defaults:
+  - override /predictor: one_pass
+  - override /callbacks: [calibration, certified]
+  - override /evaluations: [discrimination, onsets, certified, attacks, calibration, referral, examples]
+
 model:
   _target_: uq_lightning.training.HeatModule
   _partial_: true

@@ -9,6 +9,7 @@ from uq_lightning.data.public import CIFAR10, MNIST, Digits
 from uq_lightning.data.samplers import BalancedThenStratified, Shuffled
 from uq_lightning.data.splits import Splitting
 from uq_lightning.data.table import Table
+from uq_lightning.data.toys import Toy, Vectors
 
 __all__ = [
     "CIFAR10",
@@ -23,5 +24,7 @@ __all__ = [
     "Shuffled",
     "Splitting",
     "Table",
+    "Toy",
     "Unlabelled",
+    "Vectors",
 ]

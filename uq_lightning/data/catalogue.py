@@ -27,7 +27,7 @@ class Catalogue:
     Attributes:
         rows: Columns `id`, `label` (text) and `item`, and where the source has them `patient` and `split`.
             An item is a file's path, or a position in `pixels`.
-        pixels: `uint8` images `[N, channels, H, W]`, for a source that is one array.
+        pixels: `uint8` images `[N, channels, H, W]` or float vectors `[N, D]`, for a source that is one array.
         levels: The number of grey levels in `pixels`.
         classes: The source's own order of classes, if it has one.
         notes: What the reader of a report should know about how the source was read.

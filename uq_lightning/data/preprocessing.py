@@ -21,7 +21,7 @@ class Preprocessing(ABC):
     channels: int
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> tuple[int, ...]:
         return self.channels, self.size, self.size
 
     def __call__(self, picture: Image.Image) -> np.ndarray:

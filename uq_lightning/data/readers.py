@@ -1,14 +1,17 @@
 """Getting one catalogued image's pixels."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.errors import InputError
 from uq_lightning.files import replacing
 from uq_lightning.settings import describe
 
@@ -57,10 +60,14 @@ class ArrayReader:
         return self.preprocessing(picture).astype(np.float32) / 255
 
 
-def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path | None) -> FileReader | ArrayReader:
+def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path | None) -> Callable[[Any], np.ndarray]:
     """A function from one of the catalogue's items to float pixels in [0, 1]."""
     if catalogue.pixels is None:
         return FileReader(preprocessing, cache)
+    if catalogue.pixels.ndim == 2 or len(preprocessing.shape) == 1:
+        if (shape := catalogue.pixels.shape[1:]) != preprocessing.shape:
+            raise InputError(f"The data has shape {list(shape)}, and the model takes {list(preprocessing.shape)}.")
+        return catalogue.pixels.__getitem__
     channels, side, _ = catalogue.pixels.shape[1:]
     unchanged = preprocessing == Resize(side, channels) and preprocessing.shape == catalogue.pixels.shape[1:]
     return ArrayReader(catalogue.pixels, catalogue.levels, None if unchanged else preprocessing)

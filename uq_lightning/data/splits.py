@@ -60,7 +60,8 @@ class Splitting:
             strata = table[splits == parent].groupby("patient")["label"].max()
             if len(strata) < 2:
                 raise InputError(f"There are too few {unit} to set a {name} split apart from the {parent} split.")
-            chosen = _stratified_share(strata, getattr(self, name), np.random.default_rng([self.seed, step]))
+            least = 2 if name == "val" and "calibration" not in splits else 1
+            chosen = _stratified_share(strata, getattr(self, name), least, np.random.default_rng([self.seed, step]))
             splits[table["patient"].isin(chosen).to_numpy()] = name
             notes.append(
                 f"The data has no {name} split: {len(chosen)} of the {len(strata)} {parent} {unit} were drawn for it "
@@ -69,9 +70,9 @@ class Splitting:
         return splits, notes
 
 
-def _stratified_share(strata: pd.Series, share: float, random: np.random.Generator) -> pd.Index:
+def _stratified_share(strata: pd.Series, share: float, least: int, random: np.random.Generator) -> pd.Index:
     """Evenly spaced picks from the shuffled patients sorted by class. Unlike scikit-learn's, a class may be tiny."""
     order = np.lexsort((random.random(len(strata)), strata.to_numpy()))
-    count = min(max(round(share * len(order)), 1), len(order) - 1)
+    count = min(max(round(share * len(order)), least), len(order) - 1)
     picks = ((np.arange(count) + random.random()) * len(order) / count).astype(int)
     return strata.index[order[picks]]

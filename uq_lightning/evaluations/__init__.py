@@ -3,9 +3,21 @@
 from uq_lightning.evaluations.attacks import Attacks
 from uq_lightning.evaluations.calibration import Calibration
 from uq_lightning.evaluations.certified import CertifiedAccuracy
+from uq_lightning.evaluations.density import Density
 from uq_lightning.evaluations.discrimination import Discrimination
 from uq_lightning.evaluations.examples import Examples
 from uq_lightning.evaluations.onsets import Onsets
 from uq_lightning.evaluations.referral import Referral
+from uq_lightning.evaluations.samples import Samples
 
-__all__ = ["Attacks", "Calibration", "CertifiedAccuracy", "Discrimination", "Examples", "Onsets", "Referral"]
+__all__ = [
+    "Attacks",
+    "Calibration",
+    "CertifiedAccuracy",
+    "Density",
+    "Discrimination",
+    "Examples",
+    "Onsets",
+    "Referral",
+    "Samples",
+]

@@ -53,7 +53,7 @@ class Series:
     label: str
     x: ArrayLike
     y: ArrayLike
-    style: Literal["solid", "dashed", "points", "steps", "guide"] = "solid"
+    style: Literal["solid", "dashed", "points", "dots", "steps", "guide"] = "solid"
     colour: int | None = None
     band: tuple[ArrayLike, ArrayLike] | None = None
 
@@ -78,6 +78,18 @@ class Matrix:
 
 
 @dataclass(frozen=True)
+class Field:
+    """`values[y, x]` over the square from −reach to reach."""
+
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    values: np.ndarray
+    reach: float
+
+
+@dataclass(frozen=True)
 class Gallery:
     """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They never go to a logger."""
 
@@ -87,7 +99,7 @@ class Gallery:
     texts: Sequence[Sequence[str]]
 
 
-Chart = Lines | Matrix
+Chart = Lines | Matrix | Field
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
@@ -20,7 +20,7 @@ from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.runtime import device_of
 
@@ -78,6 +78,11 @@ class Model(nn.Module, ABC, Generic[Record]):
     @abstractmethod
     def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self: ...
 
+    def require_suitable(self, parts: Iterable[object]) -> None:
+        """Refuse Evaluations and post-hoc steps for another `kind` of model. One that names none is a classifier's."""
+        if others := [type(part).__name__ for part in parts if getattr(part, "kind", "classifier") != self.kind]:
+            raise InputError(f"{listing(others)} cannot be used with a {self.kind}.")
+
     def bare(self) -> Self:
         """The same network, not a copy, without post-hoc steps."""
         other = copy.copy(self)
@@ -112,6 +117,6 @@ class Model(nn.Module, ABC, Generic[Record]):
         shape = self.preprocessing.shape
         if images.shape[1:] != shape or not len(images):
             raise InputError(f"This model takes images [N, {str(shape)[1:-1]}], not {list(images.shape)}.")
-        if not images.is_floating_point() or not torch.equal(images, images.clamp(-0.01, 1.01)):
+        if len(shape) == 3 and not (images.is_floating_point() and torch.equal(images, images.clamp(-0.01, 1.01))):
             raise InputError("Pixels must be floats in [0, 1]: the network normalises them itself.")
         return ImageSet.in_memory(images)

@@ -3,7 +3,7 @@
 import os
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -11,12 +11,14 @@ from uq_lightning.errors import InputError
 from uq_lightning.files import replacing
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.flow import Flow
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import describe, rebuild
 
 FORMAT_VERSION = 1
 
-_KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier,)}
+Kind = TypeVar("Kind", bound=Model[Any])
+_KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier, Flow)}
 
 
 def save(model: Model[Any], path: Path) -> None:
@@ -65,6 +67,13 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error
     return model.to(device).eval()
+
+
+def load_kind(path: Path, kind: type[Kind]) -> Kind:
+    model = load(path)
+    if not isinstance(model, kind):
+        raise InputError(f"{path} holds a {model.kind}, and a {kind.kind} is needed here.")
+    return model
 
 
 def read_tensors(path: Path) -> Any:

@@ -13,7 +13,7 @@ from uq_lightning.nn.batch_renorm import convert_batch_renorm
 from uq_lightning.nn.resnet import ResNet50, convolution
 from uq_lightning.settings import Count, Fraction, settings, storable
 
-Shape = tuple[int, int, int]
+Shape = tuple[int, ...]
 
 
 class Network(nn.Module):

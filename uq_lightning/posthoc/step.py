@@ -15,10 +15,12 @@ class Step(ABC, Generic[Record]):
 
     Attributes:
         split: Where it is fitted. `val` also picks the checkpoint, so a guarantee needs `calibration`.
+        kind: Of the models that it suits.
         needs_labels: Whether fitting reads the labels.
     """
 
     split: ClassVar[Literal["val", "calibration"]]
+    kind: ClassVar[str] = "classifier"
     needs_labels: ClassVar[bool] = True
 
     @abstractmethod

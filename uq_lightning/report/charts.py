@@ -6,11 +6,12 @@ from functools import singledispatch
 
 import matplotlib as mpl
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uq_lightning.evaluations.findings import Chart, Lines, Matrix
+from uq_lightning.evaluations.findings import Chart, Field, Lines, Matrix
 
 _STYLE = {
     "text.parse_math": False,  # a class may be called $x_1$
@@ -36,14 +37,26 @@ def render(chart: Chart, format: str) -> bytes:
     return file.getvalue()
 
 
-def thumbnail(image: np.ndarray) -> bytes:
-    """`[channels, H, W]` in [0, 1] as a PNG of at most 192 pixels a side."""
+def picture(image: np.ndarray) -> Image.Image:
+    """From `[channels, H, W]` in [0, 1]."""
     pixels = (255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)
-    picture = Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
-    picture.thumbnail((192, 192))
-    file = io.BytesIO()
-    picture.save(file, "png")
+    return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
+
+
+def thumbnail(image: np.ndarray, side: int = 192) -> bytes:
+    """A PNG that is no larger than `side`."""
+    small, file = picture(image), io.BytesIO()
+    small.thumbnail((side, side))
+    small.save(file, "png")
     return file.getvalue()
+
+
+def contact_sheet(images: np.ndarray) -> bytes:
+    """A PNG of images `[N, channels, H, W]` in rows of eight, enlarged if they are tiny."""
+    from torchvision.utils import make_grid
+
+    zoom = max(1, 64 // images.shape[-1])
+    return thumbnail(make_grid(torch.from_numpy(images.repeat(zoom, 2).repeat(zoom, 3)), pad_value=1).numpy(), 2048)
 
 
 @singledispatch
@@ -57,7 +70,9 @@ def _(chart: Lines, axes: Axes) -> None:
     for series in chart.series:
         colour = "0.55" if series.style == "guide" else f"C{drawn if series.colour is None else series.colour}"
         drawn += series.style != "guide"
-        line = {"dashed": "--", "guide": ":", "points": "o"}.get(series.style, "-" if np.size(series.x) > 1 else "o")
+        line = {"dashed": "--", "guide": ":", "points": "o", "dots": "."}.get(
+            series.style, "-" if np.size(series.x) > 1 else "o"
+        )
         steps = "steps-post" if series.style == "steps" else "default"
         (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=steps, linewidth=1.4, markersize=4)
         if series.band and series.style == "points":
@@ -82,6 +97,12 @@ def _(chart: Matrix, axes: Axes) -> None:
     for row, column in np.argwhere(chart.counts):
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, str(chart.counts[row, column]), ha="center", va="center", color=colour, size=size)
+
+
+@_draw.register
+def _(chart: Field, axes: Axes) -> None:
+    extent = (-chart.reach, chart.reach, -chart.reach, chart.reach)
+    axes.figure.colorbar(axes.imshow(chart.values, origin="lower", extent=extent, vmin=0, interpolation="bilinear"))
 
 
 def _short(text: str, most: int) -> str:

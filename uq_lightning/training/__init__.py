@@ -1,8 +1,9 @@
 """Lightning modules, callbacks, and the job that runs them."""
 
 from uq_lightning.training.classifier import ClassifierModule
+from uq_lightning.training.flow import FlowModule
 from uq_lightning.training.heat import HeatModule
 from uq_lightning.training.schedules import Cosine, StepDecay
 from uq_lightning.training.validate import Validate
 
-__all__ = ["ClassifierModule", "Cosine", "HeatModule", "StepDecay", "Validate"]
+__all__ = ["ClassifierModule", "Cosine", "FlowModule", "HeatModule", "StepDecay", "Validate"]

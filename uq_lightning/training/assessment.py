@@ -42,6 +42,7 @@ class Assessment:
         model = load(self.checkpoint, device)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
+        model.require_suitable(evaluations)
         catalogue = self._given(self.data.read()) if self.data else self._own(model.provenance)
         images = ImageSet.of(catalogue, model.preprocessing, model.classes, self.cache)
         images = replace(images, workers=choose_workers(self.workers, device))

@@ -12,7 +12,8 @@ from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.models.storage import load
+from uq_lightning.models.storage import load_kind
+from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
 from uq_lightning.settings import Fraction, checked
 from uq_lightning.smoothing.perturbations import Perturbation
@@ -31,9 +32,9 @@ class ClassifierTraining(TrainingModule):
     @classmethod
     def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
         if job.checkpoint:
-            model = load(job.checkpoint)
-            if not isinstance(model, Classifier):
-                raise InputError(f"{job.checkpoint} holds a {model.kind}, and this experiment needs a classifier.")
+            model = load_kind(job.checkpoint, Classifier)
+        elif not isinstance(job.network, Architecture):
+            raise InputError("A flow's network needs model=flow.")
         elif "label" not in catalogue.rows and not job.classes:
             raise InputError("These images have no labels. Use data=table or data=folder.")
         else:

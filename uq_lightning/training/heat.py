@@ -12,6 +12,7 @@ from uq_lightning.data.image_set import Batch
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
+from uq_lightning.nn.architectures import Architecture
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.settings import checked
 from uq_lightning.smoothing.heat import HeatLoss
@@ -44,7 +45,7 @@ class HeatModule(ClassifierTraining):
     def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
         if job.checkpoint:
             return super().initial_model(job, catalogue)
-        names = job.network.pretrained_classes()
+        names = job.network.pretrained_classes() if isinstance(job.network, Architecture) else ()
         if not names:
             raise InputError(
                 "Heat smoothing starts from a trained classifier. Train one first, as with "

@@ -67,6 +67,7 @@ class Job:
         catalogue = self.data.read()
         model = self.model.func.initial_model(self, catalogue)  # type: ignore[attr-defined]
         module = self.model(model=model.train(), seed=self.seed)
+        model.require_suitable(filter(None, (*self.posthoc, *self.evaluations.values())))
         callbacks = [callback for callback in self.callbacks.values() if callback]
         for callback in callbacks:
             if isinstance(callback, Validate):
@@ -92,7 +93,9 @@ class Job:
                 model.network.load_state_dict(best.best["weights"])
             model = module.finished_model(self).to(device).eval()
             results = self._test(model, steps, splits, self._selection(best))
-            results.sections.insert(-1, training_curves(module.history, self.monitor.metric))
+            curves = training_curves(module.history, self.monitor.metric)
+            curves.warnings += module.concerns(best.best["figures"])
+            results.sections.insert(-1, curves)
             results.metrics |= best.best["figures"] | {
                 "run/steps": trainer.global_step,
                 "run/best_step": best.best["step"],

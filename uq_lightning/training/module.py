@@ -65,6 +65,10 @@ class TrainingModule(LightningModule, ABC):
         """The trained model, before its post-hoc steps are fitted."""
         return self.model
 
+    def concerns(self, figures: Mapping[str, float]) -> list[str]:
+        """What the report must warn of, given the validation figures of the weights that were kept."""
+        return []
+
     @property
     def progress(self) -> float:
         return self.global_step / self.trainer.max_steps
@@ -86,9 +90,13 @@ class TrainingModule(LightningModule, ABC):
                 "before that is kept. Try a lower optimizer.lr, or trainer.precision=32-true."
             )
         for name, value in values.items():
-            self._sums[name] = self._sums.get(name, 0.0) + value.item()
+            self.tally(name, value.item())
         self._summed += 1
         return values["loss"]
+
+    def tally(self, name: str, value: float) -> None:
+        """Count one batch's value towards the next mean that is logged as `train/<name>`."""
+        self._sums[name] = self._sums.get(name, 0.0) + value
 
     def on_train_batch_end(self, *_: Any) -> None:
         due = self.global_step % self.trainer.log_every_n_steps == 0 or self.progress == 1  # type: ignore[attr-defined]

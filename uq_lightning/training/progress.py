@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from uq_lightning.evaluations.findings import Findings, Lines, Series
 from uq_lightning.runtime import progress
 
-_SHOWN = ("val/accuracy", "val/nll", "val/ece")
+_SHOWN = ("val/accuracy", "val/nll", "val/ece", "val/function_evaluations")
 
 
 class Progress(Callback):

@@ -7,7 +7,9 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.files import replacing
 from uq_lightning.models.classifier import Wrapper
+from uq_lightning.report.charts import contact_sheet
 from uq_lightning.settings import Count, checked
 from uq_lightning.training.loggers import log_chart
 
@@ -36,7 +38,8 @@ class Validate(Callback):
         self.every_n_validations, self.max_images = every_n_validations, max_images
 
     def check(self, model: Any) -> None:
-        """Refuse a bad predictor setting now, and not at the first validation."""
+        """Refuse a bad setting now, and not at the first validation."""
+        model.require_suitable(self.evaluations)
         if self.predictor:
             self.predictor(model.network)
 
@@ -53,3 +56,8 @@ class Validate(Callback):
             }
             for name, chart in found.charts.items():
                 log_chart(trainer, f"val/{self.prefix}{name}", chart, Path(trainer.default_root_dir))
+            # Pictures of images stay in the run's folder: they may show patients.
+            for gallery in found.galleries if trainer.is_global_zero else ():
+                name = f"{self.prefix}{gallery.title.lower().replace(' ', '_')}.png"
+                with replacing(Path(trainer.default_root_dir, "charts", "val", name), durable=False) as file:
+                    file.write(contact_sheet(gallery.images))

@@ -1,0 +1,6 @@
+samples:
+  _target_: uq_lightning.training.Validate
+  every_n_validations: 1
+  evaluations:
+    - _target_: uq_lightning.evaluations.Samples
+      count: 32

@@ -1,0 +1,4 @@
+_target_: uq_lightning.data.Toy
+name: moons  # or rings, gaussians
+count: 10000
+seed: 0

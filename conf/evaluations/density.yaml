@@ -1,0 +1,2 @@
+density:
+  _target_: uq_lightning.evaluations.Density

@@ -1,0 +1,4 @@
+samples:
+  _target_: uq_lightning.evaluations.Samples
+  count: 32
+  temperature: 1.0

@@ -1,0 +1,18 @@
+# @package _global_
+# The recipe of Finlay et al. (2020), for 100 epochs. It needs a GPU; on several, divide the batch size between them.
+defaults:
+  - override /preprocessing: cifar10
+  - override /augmentation: mirror
+  - override /solver: rk4_adjoint
+  - override /data: cifar10
+  - override /model: flow
+
+batch_size: 200
+split:
+  val: 0.02
+schedule:
+  warmup: 0.04  # 1,000 steps
+  final: 1.0
+trainer:
+  max_steps: 25000
+  val_check_interval: 0.02

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /network: flow_mlp_wide
+  - override /preprocessing: digits
+  - override /data: digits
+  - override /model: flow
+
+batch_size: 128
+optimizer:
+  lr: 5.0e-3
+trainer:
+  max_steps: 800

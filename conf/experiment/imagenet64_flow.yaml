@@ -1,0 +1,19 @@
+# @package _global_
+# The recipe of Finlay et al. (2020), for 30 epochs. It needs a GPU; on several, divide the batch size between them.
+defaults:
+  - override /preprocessing: imagenet64
+  - override /solver: rk4_adjoint
+  - override /data: unlabelled
+  - override /model: flow
+
+batch_size: 200
+cache: null
+split:
+  test: 0.01
+  val: 0.002
+schedule:
+  warmup: 0.00526  # 1,000 steps
+  final: 1.0
+trainer:
+  max_steps: 190000
+  val_check_interval: 0.02

@@ -1,0 +1,36 @@
+# @package _global_
+defaults:
+  - override /network: flow_multiscale
+  - override /preprocessing: cifar10
+  - override /augmentation: none
+  - override /optimizer: adam
+  - override /solver: rk4
+  - override /predictor: one_pass
+  - override /calibration: novelty
+  - override /referral: false_alarms
+  - override /callbacks: [samples]
+  - override /evaluations: [density, samples]
+
+model:
+  _target_: uq_lightning.training.FlowModule
+  _partial_: true
+  optimizer: ${optimizer}
+  schedule: ${schedule}
+  augmentation: ${augmentation}
+  solver: ${solver}
+  kinetic: 0.01  # both penalties at zero is FFJORD
+  jacobian: 0.01
+  divergence: hutchinson  # or exact, at one backward pass for each dimension
+  # What is reported, as opposed to what is trained on.
+  likelihood:
+    _target_: uq_lightning.training.flow.Likelihood
+    levels: null  # of grey; null is the data's own, and 32 is 5 bits
+    alpha: 0.05  # of the logit transform
+    divergence: hutchinson
+    solver:
+      _target_: uq_lightning.flows.Solver
+      method: dopri5
+      tolerance: 1.0e-5
+      max_steps: 1000
+monitor:
+  metric: val/bits_per_dim

@@ -1,0 +1,2 @@
+defaults: [flow_mlp, _self_]
+hidden: [256, 256]

@@ -1,0 +1,3 @@
+_target_: uq_lightning.flows.Multiscale
+hidden: [64, 64, 64]
+blocks: 2

@@ -1,0 +1,2 @@
+defaults: [resize, _self_]
+size: 64

@@ -1,0 +1,2 @@
+_target_: uq_lightning.data.Vectors
+size: 2

@@ -1,0 +1,2 @@
+_target_: uq_lightning.posthoc.FlagByFalseAlarms
+rate: 0.05

@@ -1,0 +1,2 @@
+defaults: [rk4, _self_]
+adjoint: true

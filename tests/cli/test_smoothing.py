@@ -1,0 +1,150 @@
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from support import QUICK, finish, metrics, predictions, run, save_image, start
+
+import uq_lightning as uq
+from uq_lightning.data import Digits
+from uq_lightning.evaluations import CertifiedAccuracy
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.training import HeatModule
+from uq_lightning.training.data import Splits
+
+CHEAP = ("evaluations.certified.draws=400", "evaluations.attacks.steps=10", "evaluations.attacks.max_images=9")
+CHEAP += ("trainer.val_check_interval=0.5", "trainer.accelerator=cpu", "evaluations.discrimination.max_classes=0")
+
+
+def heat(digits_run, folder, *settings):
+    return "experiment=digits_heat", f"checkpoint={digits_run}/model.pt", *CHEAP, *settings, f"output_dir={folder}"
+
+
+def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_path):
+    assert (
+        run("uq-train", *heat(digits_run, tmp_path / "heat", "callbacks=[certified,attacks]", "radii=[0,0.25,0.75]"))
+        == 0
+    )
+    certify = ("evaluations=certified", "sigma=0.25", "evaluations.certified.draws=400", "repeat=false")
+    assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *certify, f"output_dir={tmp_path}/teacher") == 0
+    student, teacher = metrics(tmp_path / "heat"), metrics(digits_run) | metrics(tmp_path / "teacher")
+    assert student["test/certified_accuracy@0.25"] > teacher["test/certified_accuracy@0.25"]
+    assert student["test/accuracy"] > teacher["test/accuracy"] - 0.03
+    assert student["posthoc/temperature"] != teacher["posthoc/temperature"]
+    assert student["val/attack_distance_median"] > 0
+    assert 0 < student["val/certified_accuracy@0.25"] < student["val/certified_accuracy@0"]
+    assert student["test/certified_accuracy@0.75"] is None  # 400 staged draws cannot reach it
+    assert "test/certified_radius_median" not in student
+    assert uq.load(tmp_path / "heat").predictor(torch.rand(2, 1, 8, 8)).shape == (2, 1, 10)
+    assert all(
+        text in (tmp_path / "heat" / "report.html").read_text() for text in ("σ = 0.25", "α = 0.001", "400 draws")
+    )
+
+
+def test_fixed_draws_give_the_radii(digits_run, tmp_path):
+    settings = ("evaluations=[certified,attacks]", "sigma=0.12", "evaluations.certified.staged=false", *CHEAP[:3])
+    assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *settings, f"output_dir={tmp_path}") == 0
+    scores, figures = pd.read_csv(tmp_path / "scores.csv"), metrics(tmp_path)
+    radii = scores["certified_radius"].where(scores["certified_class"] == predictions(tmp_path)["label"].astype(int), 0)
+    assert figures["test/certified_accuracy@0.12"] == pytest.approx((radii >= 0.12).mean())
+    assert figures["test/abstention_rate"] == pytest.approx(scores["certified_class"].isna().mean())
+    assert [figures[f"test/certified_radius_{name}"] for name in ("median", "mean", "max")] == pytest.approx(
+        radii.agg(["median", "mean", "max"]).tolist()
+    )
+    attacked = scores.dropna(subset="attack_distance")
+    assert len(attacked) == 9
+    assert figures["test/radius_estimate_refuted"] == (attacked["attack_distance"] < attacked["radius_estimate"]).mean()
+
+
+def test_several_implicit_steps_resume_exactly(digits_run, tmp_path, monkeypatch):
+    settings = ("model=heat_script", "model.loss.projections=2", "trainer.max_steps=20", "callbacks=[]")
+    settings += ("evaluations.certified.max_images=3",)
+    assert run("uq-train", *heat(digits_run, tmp_path / "whole", *settings)) == 0
+    losses, teachers = HeatModule.losses, []
+
+    def interrupted(module, batch):
+        values = losses(module, batch)
+        teachers.append(module.teacher.body[0].weight.sum().item())
+        if module.global_step == 13:
+            signal.raise_signal(signal.SIGTERM)
+        return values
+
+    monkeypatch.setattr(HeatModule, "losses", interrupted)
+    assert [run("uq-train", *heat(digits_run, tmp_path / "parts", *settings)) for _ in range(2)] == [143, 0]
+    assert (np.flatnonzero(np.diff(teachers)) + 1).tolist() == [4, 8, 12, 16]
+    torch.testing.assert_close(*(uq.load(tmp_path / name).state_dict() for name in ("whole", "parts")), atol=0, rtol=0)
+
+
+def test_no_labels_are_needed(digits_run, tmp_path):
+    for number, pixels in enumerate(Digits().read().pixels[:40, 0]):
+        save_image(tmp_path / "images" / f"{number}.png", 15 * pixels)
+    data = ("data=unlabelled", f"data.images={tmp_path}/images", "trainer.max_steps=4")
+    assert run("uq-train", *heat(digits_run, tmp_path / "run", *data)) == 0
+    figures = metrics(tmp_path / "run")
+    assert figures["test/certified_share@0"] > 0
+    assert not {"test/accuracy", "test/certified_accuracy@0", "posthoc/temperature"} & set(figures)
+
+
+def test_two_processes_certify_as_one_does(digits_run, tmp_path):
+    settings = (
+        "trainer.devices=2",
+        "trainer.max_steps=6",
+        "model.loss.factor=0.1",
+        "callbacks.certified.max_images=33",
+    )
+    finish(start("uq-train", *heat(digits_run, tmp_path / "two", *settings)))
+    assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
+    model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
+    images = Splits.of(Digits().read(), model.provenance.splitting, model, None, 0).images["val"]
+    expected = CertifiedAccuracy(0.25, draws=1000, max_images=33)(Trial(model, images, 0)).flat("val/")
+    expected |= {key: value for key, value in metrics(tmp_path / "one").items() if "certified" in key}
+    assert {key: two[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("perturbation", ["noise", "smoothadv", "adversarial"])
+def test_baselines_train_and_can_be_smoothed(digits_run, tmp_path, perturbation):
+    assert run("uq-train", *QUICK, f"perturbation={perturbation}", f"output_dir={tmp_path}/base") == 0
+    assert metrics(tmp_path / "base")["test/accuracy"] > 0.3
+    assert metrics(tmp_path / "base")["val/nll"] != metrics(digits_run)["val/nll"]
+    settings = ("trainer.max_steps=2", "callbacks=[]", "evaluations.certified.max_images=3")
+    assert run("uq-train", *heat(tmp_path / "base", tmp_path / "heat", *settings)) == 0
+    assert metrics(tmp_path / "heat")["val/teacher_agreement"] > 0.7
+
+
+@pytest.mark.parametrize("experiment", ["digits_heat", "cifar10_heat"])
+def test_without_a_teacher_it_says_what_to_run_first(experiment, tmp_path, capsys):
+    assert run("uq-train", f"experiment={experiment}", "data=digits", f"output_dir={tmp_path}") == 2
+    assert "uq-train experiment=digits output_dir=RUN" in capsys.readouterr().err
+
+
+def test_the_imagenet_recipe_on_a_small_folder(tmp_path):
+    try:
+        head = timm.create_model("resnet50.a1_in1k", pretrained=True).fc.weight
+    except OSError:
+        pytest.skip("the weights cannot be downloaded")
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 40, 50, 3))):
+        save_image(tmp_path / "images" / ("n01440764", "n02123045")[number % 2] / f"{number}.JPEG", pixels)
+    small = (
+        "preprocessing.size=32",
+        "trainer.max_steps=2",
+        "batch_size=2",
+        "callbacks.certified.every_n_validations=9",
+    )
+    small += ("evaluations.certified.draws=200", "evaluations.attacks.steps=5", "calibration=none")
+    assert (
+        run(
+            "uq-train",
+            "experiment=imagenet_heat",
+            f"data.images={tmp_path}/images",
+            *small,
+            f"output_dir={tmp_path}/run",
+        )
+        == 0
+    )
+    model = uq.load(tmp_path / "run")
+    assert model.classes.names[281] == "n02123045"
+    assert 0 < (model.network.body.fc.weight - head).abs().max() < 1e-3
+    assert metrics(tmp_path / "run")["test/certified_accuracy@0.25"] == 0
+    assert "Certified top-5 accuracy" in (tmp_path / "run" / "report.html").read_text()

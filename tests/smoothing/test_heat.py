@@ -1,0 +1,91 @@
+import copy
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from uq_lightning.smoothing import HeatLoss, radius_estimate
+from uq_lightning.smoothing.heat import squared_gradient
+
+K, SIGMA = 3, 0.5
+
+
+class Wave(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.amplitude = nn.Parameter(torch.ones((), dtype=torch.float64))
+
+    def forward(self, x):
+        return self.amplitude * (K * x).sin()
+
+
+def amplitude_after(loss, points=64):
+    """Each implicit step solved exactly: the loss is quadratic in the amplitude, so its slope at 0 and 1 suffices."""
+    x, teacher = torch.arange(points, dtype=torch.float64)[:, None] * 2 * math.pi / points, Wave()
+    for _ in range(loss.steps):
+        student, slopes = copy.deepcopy(teacher), []
+        for amplitude in (0.0, 1.0):
+            student.amplitude.data.fill_(amplitude + 1e-12)
+            slopes += torch.autograd.grad(loss(student, teacher, x)["loss"], student.amplitude)
+        teacher.amplitude.data = slopes[0] / (slopes[0] - slopes[1])
+    return teacher.amplitude.item()
+
+
+def test_one_step_damps_a_wave_by_the_known_factor():
+    expected = 1 / (1 + 2 * (0.5 * SIGMA**2) * K**2)
+    assert amplitude_after(HeatLoss(SIGMA, factor=0.5, projections=None)) == pytest.approx(expected)
+    assert amplitude_after(HeatLoss(SIGMA, factor=0.5, projections=8, delta=1e-4), 4096) == pytest.approx(
+        expected, rel=0.03
+    )
+
+
+def test_many_steps_converge_to_the_gaussian_average_at_first_order():
+    errors = [
+        amplitude_after(HeatLoss(SIGMA, steps=n, projections=None)) - math.exp(-((SIGMA * K) ** 2) / 2)
+        for n in (40, 80)
+    ]
+    assert abs(errors[1]) < 0.003
+    assert errors[0] / errors[1] == pytest.approx(2, rel=0.02)
+
+
+def test_a_noisy_student_alone_also_gives_the_gaussian_average():
+    found = amplitude_after(HeatLoss(SIGMA, factor=0, noisy=1), 100_000)
+    assert found == pytest.approx(math.exp(-((SIGMA * K) ** 2) / 2), abs=0.015)
+
+
+def test_projections_match_the_exact_penalty_and_its_gradient():
+    network, x = (
+        nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3, bias=False)).double(),
+        torch.rand(4, 5).double(),
+    )
+    exact = squared_gradient(network, x, None, 0)[1]
+    torch.testing.assert_close(exact, torch.func.vmap(torch.func.jacrev(network))(x).square().sum((1, 2)))
+    estimate = squared_gradient(network, x.repeat(4000, 1), 2, 1e-5)[1].view(-1, 4).mean(0)
+    torch.testing.assert_close(estimate, exact, rtol=0.05, atol=0)
+    ours, theirs = (torch.autograd.grad(value.sum(), network[0].weight)[0] for value in (estimate, exact))
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_dropout_statistics_and_half_precision_do_not_enter_the_difference():
+    network = nn.Sequential(nn.BatchNorm1d(5, affine=False), nn.Dropout(), nn.Linear(5, 3))
+    with torch.autocast("cpu"):
+        values = HeatLoss(0.1, delta=1e-3)(network, copy.deepcopy(network), torch.rand(8000, 5))
+    assert values["squared_gradient"].item() == pytest.approx(network[2].weight.square().sum().item(), rel=0.05)
+    assert network[0].num_batches_tracked == 0
+
+
+@pytest.mark.parametrize(
+    ("fit", "expected"),
+    [("logits", math.log(3) ** 2 / 2), ("probabilities", 1 / 16), ("divergence", math.log(4 / 3) / 2)],
+)
+def test_fits(fit, expected):
+    uniform = nn.Threshold(math.inf, 0)
+    assert HeatLoss(0.1, fit, factor=0)(nn.Identity(), uniform, torch.tensor([[math.log(3), 0]]))[
+        "loss"
+    ] == pytest.approx(expected)
+
+
+def test_the_estimate_is_the_distance_for_a_true_gaussian_average_near_its_boundary():
+    probability = torch.special.ndtr(torch.tensor([0.01 / SIGMA]))
+    assert radius_estimate(torch.stack([1 - probability, probability], 1), SIGMA) == pytest.approx(0.01, rel=1e-3)

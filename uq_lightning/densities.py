@@ -1,0 +1,22 @@
+"""What a flow said about a set of images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Densities:
+    """One row for each image.
+
+    Attributes:
+        scores: `kinetic_energy`, `jacobian_norm` and `function_evaluations`, from the same solves.
+        novelty: The distance of `bits_per_dim` from its validation mean, once that has been fitted.
+        refer: Which images are flagged as unfamiliar, once a threshold has been fitted.
+    """
+
+    ids: np.ndarray
+    bits_per_dim: np.ndarray
+    scores: dict[str, np.ndarray]
+    novelty: np.ndarray | None = None
+    refer: np.ndarray | None = None

@@ -1,0 +1,43 @@
+"""How well a flow models its data, and what that costs."""
+
+import numpy as np
+
+from uq_lightning.densities import Densities
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.settings import settings, storable
+
+
+@storable
+@settings
+class Density:
+    """Bits/dim, the solver's work, the regularised quantities, and the share of images flagged as unfamiliar."""
+
+    kind = "flow"
+
+    def __call__(self, trial: Trial) -> Findings:
+        record: Densities = trial.predictions
+        model, found = trial.model, Findings("Density")
+        bits = found.add("bits_per_dim", trial.estimate(mean, record.bits_per_dim), "Bits per dimension")
+        detail = "Lower is better."
+        if model.pixels:
+            detail += f" Uniform noise on {model.pixels.levels} grey levels scores {np.log2(model.pixels.levels):.3f}."
+        found.headlines.append(Headline("Bits per dimension", bits, detail))
+        for name, values in record.scores.items():
+            metric = trial.estimate(mean, values, interval=name != "function_evaluations")
+            found.add(name, metric, name.replace("_", " ").capitalize())
+        if record.refer is not None:
+            flagged = found.add("referred", trial.proportion(record.refer), "Images flagged as unfamiliar")
+            found.headlines.append(
+                Headline("Flagged as unfamiliar", flagged, "On familiar images these are false alarms.")
+            )
+        divergence = "the exact divergence" if model.exact else "one of Hutchinson's probes for each image"
+        found.notes.append(
+            f"From {model.solver.method} at a tolerance of {model.solver.tolerance:g}, with {divergence}."
+        )
+        counts, edges = np.histogram(record.bits_per_dim, 30)
+        curve = Series("", edges, [*counts, counts[-1]], "steps")
+        found.charts["bits_per_dim"] = Lines(
+            "Bits/dim of each image", "Both tails count as novel.", "Bits/dim", "Images", [curve]
+        )
+        return found

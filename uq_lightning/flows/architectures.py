@@ -1,0 +1,58 @@
+"""Recipes for flows."""
+
+import math
+from abc import ABC, abstractmethod
+
+from uq_lightning.errors import InputError
+from uq_lightning.flows.continuous import ContinuousFlow
+from uq_lightning.flows.dynamics import ConvolutionalDynamics, DenseDynamics
+from uq_lightning.flows.stack import Stack
+from uq_lightning.settings import Count, settings, storable
+
+
+class FlowArchitecture(ABC):
+    @abstractmethod
+    def build(self, shape: tuple[int, ...]) -> Stack: ...
+
+
+@storable
+@settings
+class MLP(FlowArchitecture):
+    """For vectors, 2-D densities and very small images."""
+
+    hidden: tuple[Count, ...] = (64, 64, 64)
+    blocks: Count = 1
+
+    def build(self, shape: tuple[int, ...]) -> Stack:
+        return Stack(
+            shape, [], [ContinuousFlow(DenseDynamics(math.prod(shape), self.hidden)) for _ in range(self.blocks)]
+        )
+
+
+@storable
+@settings
+class Multiscale(FlowArchitecture):
+    """The image stack of Finlay et al.: a scale while the side is even and at least 8, then the last blocks."""
+
+    hidden: tuple[Count, ...] = (64, 64, 64)
+    blocks: Count = 2
+
+    def build(self, shape: tuple[int, ...]) -> Stack:
+        if len(shape) != 3 or not _halves(shape[1:]):
+            raise InputError(
+                f"The multiscale flow cannot halve data of shape {list(shape)}. Sides must be even and at least 8, "
+                "such as 8, 28, 32 or 64: set preprocessing.size to one, or use network=flow_mlp."
+            )
+
+        def blocks(channels: int) -> list[ContinuousFlow]:
+            return [ContinuousFlow(ConvolutionalDynamics(channels, self.hidden)) for _ in range(self.blocks)]
+
+        channels, sides, scales = shape[0], shape[1:], []
+        while _halves(sides):
+            scales.append((blocks(channels), blocks(4 * channels)))
+            channels, sides = 2 * channels, tuple(side // 2 for side in sides)
+        return Stack(shape, scales, blocks(channels))
+
+
+def _halves(sides: tuple[int, ...]) -> bool:
+    return all(side % 2 == 0 and side >= 8 for side in sides)

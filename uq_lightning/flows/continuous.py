@@ -1,0 +1,84 @@
+"""One block of a flow: dz/dt = f(t, z) from t = 0 to 1."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.flows.solver import Meter, Solver, State
+
+# Gives Hutchinson's probe, like its argument. None stands for the exact divergence.
+Probe = Callable[[Tensor], Tensor] | None
+
+
+class Transport(NamedTuple):
+    """Where points went, and `[B]` integrals along their paths.
+
+    Attributes:
+        log_determinant: ∫ div f dt, so that log p(start) = log p(end) + this.
+        kinetic: ∫ ½ ‖f‖² dt, per dimension.
+        jacobian: ∫ ‖∂f/∂z‖² dt, per dimension.
+    """
+
+    end: Tensor
+    log_determinant: Tensor
+    kinetic: Tensor
+    jacobian: Tensor
+
+
+def rademacher(like: Tensor) -> Tensor:
+    """±1, the probe of least variance."""
+    return 2 * torch.randint_like(like, 2) - 1
+
+
+class ContinuousFlow(nn.Module):
+    """`dynamics(t, z)` must treat each point of a batch on its own."""
+
+    def __init__(self, dynamics: nn.Module) -> None:
+        super().__init__()
+        self.dynamics = dynamics
+
+    def forward(
+        self, start: Tensor, solver: Solver, probe: Probe = rademacher, meter: Meter | None = None
+    ) -> Transport:
+        """One probe ε serves the whole solve, and one product εᵀ ∂f/∂z gives both the divergence and the penalty."""
+        epsilon = probe(start) if probe else None
+
+        def rates(time: Tensor, state: State) -> State:
+            training = torch.is_grad_enabled()
+            with torch.enable_grad():
+                z = state[0] if training and state[0].requires_grad else state[0].detach().requires_grad_()
+                velocity = self.dynamics(time, z)
+                divergence, squares = (
+                    _exact(velocity, z, training) if epsilon is None else _probed(velocity, z, epsilon, training)
+                )
+            if not training:
+                velocity = velocity.detach()
+            return velocity, divergence, velocity.flatten(1).square().mean(1) / 2, squares / z[0].numel()
+
+        zeros = start.new_zeros(len(start))
+        paths = solver(rates, (start, zeros, zeros, zeros), (0, 1), list(self.parameters()), meter or Meter())
+        return Transport(*(path[-1] for path in paths))
+
+    def move(self, start: Tensor, solver: Solver, times: Sequence[float] = (1, 0)) -> Tensor:
+        """The points `[T, B, …]` at each of `times`, without the integrals. The default runs the block backwards."""
+        return solver(
+            lambda t, state: (self.dynamics(t, state[0]),), (start,), times, list(self.parameters()), Meter()
+        )[0]
+
+
+def _probed(velocity: Tensor, z: Tensor, epsilon: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    (product,) = torch.autograd.grad(velocity, z, epsilon, create_graph=training)
+    return (product * epsilon).flatten(1).sum(1), product.flatten(1).square().sum(1)
+
+
+def _exact(velocity: Tensor, z: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    """The same sums over the unit vectors, a few at a time."""
+    size, divergence, squares = z[0].numel(), z.new_zeros(len(z)), z.new_zeros(len(z))
+    for rows in torch.arange(size, device=z.device).split(max(1, 2**18 // z.numel())):
+        units = nn.functional.one_hot(rows, size).to(z).view(-1, 1, *z.shape[1:]).expand(-1, *z.shape)
+        (products,) = torch.autograd.grad(velocity, z, units, True, training, is_grads_batched=True)
+        divergence = divergence + (products * units).flatten(2).sum((0, 2))
+        squares = squares + products.flatten(2).square().sum((0, 2))
+    return divergence, squares

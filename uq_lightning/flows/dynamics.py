@@ -1,0 +1,43 @@
+"""Velocity fields f(t, z). Each layer also takes the time, and the last starts at zero, so a new flow stands still."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class DenseDynamics(nn.Module):
+    """For points of any shape, which it flattens."""
+
+    def __init__(self, size: int, hidden: tuple[int, ...]) -> None:
+        super().__init__()
+        self.layers = _ending_in_zero([nn.Linear(a + 1, b) for a, b in pairwise((size, *hidden, size))])
+
+    def forward(self, time: Tensor, z: Tensor) -> Tensor:
+        return _run(self.layers, time, z.flatten(1)).view(z.shape)
+
+
+class ConvolutionalDynamics(nn.Module):
+    """3 × 3 convolutions, with the time as a channel."""
+
+    def __init__(self, channels: int, hidden: tuple[int, ...]) -> None:
+        super().__init__()
+        sizes = pairwise((channels, *hidden, channels))
+        self.layers = _ending_in_zero([nn.Conv2d(a + 1, b, 3, padding=1) for a, b in sizes])
+
+    def forward(self, time: Tensor, z: Tensor) -> Tensor:
+        return _run(self.layers, time, z)
+
+
+def _ending_in_zero(layers: list[nn.Module]) -> nn.ModuleList:
+    for parameter in layers[-1].parameters():
+        nn.init.zeros_(parameter)
+    return nn.ModuleList(layers)
+
+
+def _run(layers: nn.ModuleList, time: Tensor, features: Tensor) -> Tensor:
+    for depth, layer in enumerate(layers):
+        features = F.softplus(features) if depth else features
+        features = layer(torch.cat([features, time.to(features).expand_as(features[:, :1])], 1))
+    return features

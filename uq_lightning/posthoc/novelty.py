@@ -1,0 +1,97 @@
+"""Flagging images that are unlike a flow's training data."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from uq_lightning.densities import Densities
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array
+from uq_lightning.posthoc.step import Step
+from uq_lightning.settings import OpenFraction, checked, storable
+
+
+@storable
+class Novelty(Step[Densities]):
+    """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019)."""
+
+    split = "val"
+    kind = "flow"
+    needs_labels = False
+
+    @checked
+    def __init__(self, centre: float | None = None) -> None:
+        self.centre = centre
+
+    def fit(self, bits_per_dim: Array) -> Self:
+        self.centre = float(as_array(bits_per_dim, "bits_per_dim").mean())
+        return self
+
+    def apply(self, bits_per_dim: Array) -> np.ndarray:
+        if self.centre is None:
+            raise InputError("Novelty must be fitted before it is applied.")
+        return np.abs(as_array(bits_per_dim, "bits_per_dim") - self.centre)
+
+    def learn(self, predictions: Densities) -> None:
+        self.fit(predictions.bits_per_dim)
+
+    def revise(self, predictions: Densities) -> Densities:
+        return replace(predictions, novelty=self.apply(predictions.bits_per_dim))
+
+    def explain(self) -> str:
+        return f"Novelty is an image's distance from {self.centre:.3f} bits/dim, the validation split's mean."
+
+
+@storable
+class FlagByFalseAlarms(Step[Densities]):
+    """Flag novelty above the ⌈(n + 1)(1 − rate)⌉-th smallest of n familiar images.
+
+    A new familiar image is then flagged with probability at most `rate`. With too few images, nothing is flagged.
+    """
+
+    split = "calibration"
+    kind = "flow"
+    needs_labels = False
+
+    @checked
+    def __init__(self, rate: OpenFraction = 0.05, threshold: float | None = None) -> None:
+        self.rate, self.threshold = rate, threshold
+
+    def fit(self, novelty: Array) -> Self:
+        ordered = np.r_[np.sort(as_array(novelty, "novelty")), np.inf]
+        self.threshold = float(ordered[math.ceil(len(ordered) * (1 - self.rate) - 1e-9) - 1])
+        return self
+
+    def apply(self, novelty: Array) -> np.ndarray:
+        if self.threshold is None:
+            raise InputError("FlagByFalseAlarms must be fitted before it is applied.")
+        return as_array(novelty, "novelty") > self.threshold
+
+    def learn(self, predictions: Densities) -> None:
+        self.fit(_novelty(predictions))
+
+    def revise(self, predictions: Densities) -> Densities:
+        return replace(predictions, refer=self.apply(_novelty(predictions)))
+
+    def explain(self) -> str:
+        return self.warning() or (
+            f"An image is flagged when its novelty is above {self.threshold:.3g}, fitted on the calibration split for "
+            f"a false-alarm rate of {self.rate:.1%}."
+        )
+
+    def fitted(self) -> dict[str, float]:
+        return {} if self.threshold is None or math.isinf(self.threshold) else {"novelty_threshold": self.threshold}
+
+    def warning(self) -> str | None:
+        if self.threshold != math.inf:
+            return None
+        needed = math.ceil(1 / self.rate - 1)
+        return f"No image is ever flagged: a false-alarm rate of {self.rate:.1%} needs {needed} calibration images."
+
+
+def _novelty(record: Densities) -> np.ndarray:
+    if record.novelty is None:
+        raise InputError("referral=false_alarms needs calibration=novelty.")
+    return record.novelty
