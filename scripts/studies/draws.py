@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from runs import print_table
 
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
@@ -32,7 +33,7 @@ def main(path):
     columns = {"accuracy": "Accuracy"} | {f"auc_onset{onset}": f"AUC, onset {onset}" for onset in onsets}
     columns |= {"aurc": "Risk-coverage area, by margin", "aurc_iqr": "The same, by IQR"}
     columns |= {"aurc_gain": "Area saved over one pass, by margin"}
-    print(f"| Draws | {' | '.join(columns.values())} |\n{'| --- ' * (len(columns) + 1)}|")
+    rows = []
     # Fewer draws are the first ones of the same sequence, so one run of the most serves every row.
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
         reduced = {key: np.asarray(v) for key, v in reduce_draws(predictor, torch.from_numpy(draws), onsets).items()}
@@ -40,7 +41,11 @@ def main(path):
         cells = {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
             cells |= evaluation(replace(trial, known=record)).cells
-        print(f"| {name} | {' | '.join(cells[key].metric.in_full if key in cells else '' for key in columns)} |")
+        rows.append(
+            {"Draws": name}
+            | {title: cells[key].metric.in_full if key in cells else "" for key, title in columns.items()}
+        )
+    print_table(rows)
 
 
 if __name__ == "__main__":

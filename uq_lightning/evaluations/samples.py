@@ -41,7 +41,7 @@ class Samples:
         caption = f"It integrates to {density.sum() * (reach / 40) ** 2:.3f} over this square."
         found.charts["density"] = Field("Density", caption, "x", "y", density, reach)
         clouds = {"Real": real, "Sampled": model.sample(len(real), self.temperature).cpu()}
-        series = [Series(name, points[:, 0], points[:, 1], "dots") for name, points in clouds.items()]
+        series = [Series(name, points[:, 0].numpy(), points[:, 1].numpy(), "dots") for name, points in clouds.items()]
         found.charts["samples"] = Lines("Samples beside real points", "", "x", "y", series)
         path = real[None, :60].to(device)
         for block in model.network.last:

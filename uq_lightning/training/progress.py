@@ -35,6 +35,8 @@ class Progress(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         self.since = 0.0
+        for logger in trainer.loggers:
+            logger.log_metrics({"run/training_seconds": self.seconds}, trainer.global_step)
         if trainer.is_global_zero:
             figures = "  ".join(f"{key} {module.latest[key]:.3f}" for key in self.shown if key in module.latest)
             if sys.stderr.isatty():
