@@ -13,8 +13,9 @@ model:
   loss:
     _target_: uq_lightning.smoothing.HeatLoss
     sigma: ${sigma}
-    fit: logits  # or probabilities, divergence
-    noisy: 0.8  # the chance that the student sees an image under noise
+    fit: divergence  # or logits, probabilities
+    temperature: 3.0  # softens both sides of the divergence
+    noisy: 0.9  # the chance that the student sees an image under noise
     factor: 0.0  # the penalty's weight is factor × sigma² / steps
     steps: 1
     projections: 1  # null for the exact penalty

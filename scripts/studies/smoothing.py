@@ -45,7 +45,7 @@ GENTLE = ("optimizer.lr=1e-3",)
 STUDENTS = {
     "Heat-smoothed": ("Undefended", ()),
     "Adversarially trained, then smoothed": ("Adversarially trained", ()),
-    "Noisy student and penalty": ("Undefended", ("model.loss.factor=0.25",)),
+    "Noisy student and penalty": ("Undefended", ("model.loss.factor=0.025",)),
     "Penalty alone, the script's weight": ("Undefended", ("model.loss.noisy=0", "model.loss.factor=2.5", *GENTLE)),
     "The talk's loss": ("Undefended", ("model=heat_talk", *GENTLE)),
 }

@@ -21,6 +21,7 @@ class HeatLoss:
     Attributes:
         sigma: The width of the smoothing, in [0, 1] pixel units.
         fit: ½ ‖·‖² between `logits` or `probabilities`, or the Kullback-Leibler `divergence` from the teacher.
+        temperature: Softens both sides of the divergence, so that the unlikely classes teach too.
         factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2 and the authors' script 5/2.
         steps: Implicit steps, each taught by the last.
         noisy: The chance that the student sees an image under Gaussian noise of width σ.
@@ -30,6 +31,7 @@ class HeatLoss:
 
     sigma: Positive
     fit: Literal["logits", "probabilities", "divergence"] = "logits"
+    temperature: Positive = 1.0
     factor: NonNegative = 0.25
     steps: Count = 1
     noisy: Fraction = 0.0
@@ -57,7 +59,8 @@ class HeatLoss:
         precise = torch.promote_types(logits.dtype, torch.float32)
         logits, targets = logits.to(precise), targets.to(precise)
         if self.fit == "divergence":
-            return F.kl_div(logits.log_softmax(1), targets.log_softmax(1), reduction="batchmean", log_target=True)
+            ours, theirs = ((each / self.temperature).log_softmax(1) for each in (logits, targets))
+            return self.temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
         gaps = logits - targets if self.fit == "logits" else logits.softmax(1) - targets.softmax(1)
         return gaps.square().sum(1).mean() / 2
 
