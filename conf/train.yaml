@@ -31,7 +31,8 @@ cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
 # Shares for the splits that the data does not give. A patient is never divided.
 split:
   _target_: uq_lightning.data.Splitting
-  test: 0.2  # of the training patients
+  test: 0.2  # of the test_from patients
+  test_from: train  # or val
   val: 0.2  # of the remaining training patients
   calibration: 0.5  # of the validation patients
   seed: 0
@@ -46,7 +47,7 @@ classes:
 monitor:
   _target_: uq_lightning.training.checkpoints.Monitor
   metric: val/nll
-  mode: min
+  mode: null  # min or max; null knows it for the usual figures
 
 # Fitted on held-out patients after training, in this order.
 posthoc:

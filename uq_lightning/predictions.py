@@ -21,8 +21,8 @@ class Predictions:
         ids: Each image's name.
         labels: Each image's class, or None where they are unknown.
         groups: Equal numbers for the images of one patient.
-        scores: What only the draws could tell: `iqr`, `mutual_information`, `draws`, and each onset's median and IQR.
-        one_pass: The uncalibrated `[N, C]` log-probabilities of one plain pass, the baseline that draws must beat.
+        scores: `iqr`, `mutual_information`, `draws`, and each onset's median, IQR and one pass; all uncalibrated.
+        one_pass: The same from one plain pass: the baseline that draws must beat.
         ranked_by: The score that serves as `uncertainty`.
         refer: Which images a person should see, once a referral rule has been applied.
     """

@@ -2,13 +2,16 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import distributed, nn
 from tqdm import tqdm
+
+T = TypeVar("T")
 
 
 def derive_seed(*keys: int) -> int:
@@ -45,9 +48,16 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             layer.training = True
 
 
-def full_precision(device: torch.device) -> torch.autocast:
-    """Switch mixed precision off inside the block."""
-    return torch.autocast(device.type, enabled=False)
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """True float32 inside the block: no mixed precision, and none of the TF32 that GPU convolutions default to."""
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def device_of(module: nn.Module) -> torch.device:
@@ -64,6 +74,14 @@ def passes_per_batch(shape: Sequence[int], device: torch.device) -> int:
 def rank_and_world() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+def from_first_process(compute: Callable[[], T]) -> T:
+    """The first process computes a value while the others wait, and all of them get it."""
+    shared: list[Any] = [compute() if rank_and_world()[0] == 0 else None]
+    if distributed.is_initialized():
+        distributed.broadcast_object_list(shared)
+    return shared[0]
 
 
 def progress(title: str, total: int, *, unit: str = "image", initial: int = 0) -> tqdm:

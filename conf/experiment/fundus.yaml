@@ -8,6 +8,7 @@ defaults:
 
 batch_size: 16
 classes:
+  names: [0, 1, 2, 3, 4]  # named, so that a code for "ungradable" is refused and not taken for a grade
   ordered: true
   onsets: [1, 2]
 optimizer:

@@ -11,6 +11,7 @@ defaults:
   - override /data: table
 
 classes:
+  names: [0, 1, 2, 3, 4]  # named, so that a code for "ungradable" is refused and not taken for a grade
   ordered: true
   onsets: [1, 2]
 optimizer:
@@ -18,7 +19,6 @@ optimizer:
   weight_decay: 1.0e-5
 monitor:
   metric: val/auc_onset1
-  mode: max
 trainer:
   max_steps: 1000000
   val_check_interval: 0.01

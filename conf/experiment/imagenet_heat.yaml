@@ -1,5 +1,6 @@
 # @package _global_
-# Smooth a pretrained ResNet50 for one epoch of ImageNet on one GPU. Class folders are named by WordNet id.
+# Smooth a pretrained ResNet50 for one epoch of ImageNet on one GPU. data.images holds train/ and val/, with
+# class folders named by WordNet id.
 defaults:
   - override /network: resnet50
   - override /preprocessing: imagenet
@@ -13,8 +14,8 @@ radii: [0, 0.125, 0.25]
 batch_size: 64
 cache: null  # it would hold 190 GB
 split:
-  test: 0.01
-  val: 0.01
+  test_from: val  # the pretrained network has seen all of train/
+  test: 0.8
 optimizer:
   lr: 1.0e-4
 trainer:

@@ -37,12 +37,7 @@ def main(folder, seeds):
 
     # FFJORD's level four fifths of the way through: at the very end the curves are flat, and a crossing is noise.
     targets = [curve[BITS].iloc[: len(curve) * 4 // 5].min() for curve in next(iter(curves.values()))]
-    times = {
-        name: np.array(
-            [curve[SECONDS][curve[BITS] <= target].min() for curve, target in zip(runs, targets, strict=True)]
-        )
-        for name, runs in curves.items()
-    }
+    times = {name: np.array(list(map(seconds_to, runs, targets))) for name, runs in curves.items()}
     print(f"Target validation bits/dim for each seed: {np.round(targets, 3)}\n")
     print_table(
         [
@@ -50,7 +45,7 @@ def main(folder, seeds):
                 "Training": name,
                 "Test bits/dim": each(tests[name], ".3f"),
                 "Evaluations in the last step, forward": each((curve[WORK[0]].iloc[-1] for curve in runs), ".0f"),
-                "Backward": each((curve[WORK[1]].iloc[-1] for curve in runs), ".0f"),
+                "In the adjoint": each((curve[WORK[1]].iloc[-1] for curve in runs), ".0f"),
                 "Seconds to the target": each(times[name], ".0f"),
                 "Times sooner": each(next(iter(times.values())) / times[name], ".1f"),
             }
@@ -58,6 +53,11 @@ def main(folder, seeds):
         ]
     )
     plot(curves).savefig(folder / "flow-speed.png", dpi=90)
+
+
+def seconds_to(curve, target):
+    """When the best validation figure so far reaches the target, interpolated between validations."""
+    return np.interp(-target, -curve[BITS].cummin(), curve[SECONDS], right=np.nan)
 
 
 def each(values, format):
@@ -70,9 +70,9 @@ def plot(curves):
     for colour, (name, runs) in enumerate(curves.items()):
         for number, curve in enumerate(runs):
             bits.plot(curve[SECONDS], curve[BITS], f"C{colour}", linewidth=1, label="" if number else name)
-            work.plot(curve[SECONDS], curve[WORK].sum(axis=1), f"C{colour}", linewidth=1)
+            work.plot(curve[SECONDS], curve[WORK[0]], f"C{colour}", linewidth=1)
     bits.set(xlabel="Training seconds", ylabel="Validation bits/dim")
-    work.set(xlabel="Training seconds", ylabel="Function evaluations in a step, both ways")
+    work.set(xlabel="Training seconds", ylabel="Function evaluations in a forward solve")
     bits.legend(fontsize=8, frameon=False)
     return figure
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 
 def figures(command, folder, *settings):
-    """A command's `metrics.json`. It runs unless it has finished already, so a study can be stopped and resumed."""
-    folder = Path(folder)
-    if not (folder / "metrics.json").exists():
-        line = [Path(sys.executable).with_name(command), *settings, f"output_dir={folder}"]
-        subprocess.run(line, check=True, stdout=sys.stderr)
+    """Run a command in `folder`, and give its `metrics.json`.
+
+    It runs as a sweep of one job, which skips a run that has finished with the same settings and refuses any other.
+    """
+    place = (f"output_dir={folder.parent}", f"hydra.sweep.subdir={folder.name}")
+    subprocess.run([Path(sys.executable).with_name(command), "-m", *settings, *place], check=True, stdout=sys.stderr)
     return json.loads((folder / "metrics.json").read_text())
 
 

@@ -34,10 +34,12 @@ COMMON = (
 )
 FROM_SCRATCH = ("network=small", "network.widths=[16,32,64]", "network.depth=1", "batch_size=128", "optimizer.lr=3e-3")
 FROM_SCRATCH += ("trainer.max_steps=4000",)  # 9.5 epochs
+# Networks trained with noise predict, and are attacked, through the mean over their noise.
+SAMPLED = ("predictor=noise", "predictor.draws=16", "evaluations.attacks.target=predictor")
 BASELINES = {
     "Undefended": (),
-    "Noise-trained": ("perturbation=noise",),
-    "SmoothAdv": ("perturbation=smoothadv",),
+    "Noise-trained": ("perturbation=noise", *SAMPLED),
+    "SmoothAdv": ("perturbation=smoothadv", *SAMPLED),
     "Adversarially trained": ("perturbation=adversarial", "perturbation.steps=4"),
 }
 SMOOTH = ("model=heat", "batch_size=64", "optimizer.lr=5e-3", "trainer.max_steps=850")  # one epoch
@@ -46,41 +48,53 @@ STUDENTS = {
     "Heat-smoothed": ("Undefended", ()),
     "Adversarially trained, then smoothed": ("Adversarially trained", ()),
     "Noisy student and penalty": ("Undefended", ("model.loss.factor=0.025",)),
-    "Penalty alone, the script's weight": ("Undefended", ("model.loss.noisy=0", "model.loss.factor=2.5", *GENTLE)),
+    "Penalty alone, the script's weight": (
+        "Undefended",
+        ("model.loss.fit=logits", "model.loss.noisy=0", "model.loss.factor=2.5", *GENTLE),
+    ),
     "The talk's loss": ("Undefended", ("model=heat_talk", *GENTLE)),
 }
 
 
 def main(folder, root):
-    runs = {name: folder / str(number) for number, name in enumerate(BASELINES | STUDENTS)}
+    runs = {name: folder / f"run{number}" for number, name in enumerate(BASELINES | STUDENTS)}
     jobs = {name: (*FROM_SCRATCH, *settings) for name, settings in BASELINES.items()}
     for name, (teacher, settings) in STUDENTS.items():
-        merged = dict(setting.split("=", 1) for setting in (*SMOOTH, *settings))
-        jobs[name] = (f"checkpoint={runs[teacher] / 'model.pt'}", *map("=".join, merged.items()))
+        jobs[name] = (f"checkpoint={runs[teacher] / 'model.pt'}", *SMOOTH, *settings)
     rows = []
     for name, settings in jobs.items():
-        found = figures("uq-train", runs[name], *COMMON, f"data.root={root}", *settings)
+        last = dict(setting.split("=", 1) for setting in (*COMMON, f"data.root={root}", *settings))
+        found = figures("uq-train", runs[name], *map("=".join, last.items()))
+        refuted = found.get("test/radius_estimate_refuted")
         rows.append(
-            {"Model": name, "One-pass accuracy": f"{found['test/accuracy']:.1%}"}
-            | {f"Certified at {radius}": f"{found[f'test/certified_accuracy@{radius}']:.1%}" for radius in RADII}
-            | {
-                "Mean certified radius": f"{found['test/certified_radius_mean']:.3f}",
-                "Median": f"{found['test/certified_radius_median']:.3f}",
+            {
+                "Model": name,
+                "Accuracy": f"{found['test/accuracy']:.1%}",
+                "In one pass": f"{found.get('test/accuracy_one_pass', found['test/accuracy']):.1%}",
+                **{f"Certified at {radius}": f"{found[f'test/certified_accuracy@{radius}']:.1%}" for radius in RADII},
                 "Median attack distance": f"{found['test/attack_distance_median']:.2f}",
-                "Estimates refuted": f"{found['test/radius_estimate_refuted']:.0%}",
+                "Estimates refuted": "" if refuted is None else f"{refuted:.0%}",
                 "Training, s": f"{found['run/training_seconds']:.0f}",
-                "One pass, ms": f"{milliseconds(runs[name], lambda network, images: network(images)):.2f}",
+                "Prediction, ms": f"{milliseconds(runs[name]):.2f}",
             }
         )
     print_table(rows)
-    vote = milliseconds(runs["Undefended"], lambda network, images: uq.smoothing.predict(network, images, 0.25, 100))
-    print(f"The noise-averaged classifier's prediction from 100 draws: {vote:.1f} ms for each image.")
+    print_table([{"Model": name} | radii(runs[name]) for name in jobs if name.startswith("Adversarially")])
 
 
-@torch.no_grad()
-def milliseconds(run, predict):
-    network, images = uq.load(run).network, torch.rand(100, 1, 28, 28)
-    return 1000 * min(timeit.repeat(lambda: predict(network, images), number=1, repeat=10)) / len(images)
+def radii(run):
+    """With more draws on fewer images, so that the ceiling hides less of the radii themselves."""
+    settings = ("evaluations=certified", "sigma=0.25", "repeat=false", "evaluations.certified.staged=false")
+    settings += ("evaluations.certified.draws=10000", "evaluations.certified.max_images=100")
+    found = figures("uq-eval", run.with_name(f"{run.name}-radii"), f"checkpoint={run / 'model.pt'}", *settings)
+    return {
+        f"Radius, {name}": f"{found[f'test/certified_radius_{name}']:.3f}" for name in ("median", "mean", "ceiling")
+    }
+
+
+def milliseconds(run):
+    model, images = uq.load(run), torch.rand(100, 1, 28, 28)
+    return 1000 * min(timeit.repeat(lambda: model(images), number=1, repeat=10)) / len(images)
 
 
 if __name__ == "__main__":

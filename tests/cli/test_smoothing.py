@@ -53,9 +53,12 @@ def test_fixed_draws_give_the_radii(digits_run, tmp_path):
     assert [figures[f"test/certified_radius_{name}"] for name in ("median", "mean", "max")] == pytest.approx(
         radii.agg(["median", "mean", "max"]).tolist()
     )
-    attacked = scores.dropna(subset="attack_distance")
+    attacked = scores.dropna(subset="distance_to_other_class")
     assert len(attacked) == 9
-    assert figures["test/radius_estimate_refuted"] == (attacked["attack_distance"] < attacked["radius_estimate"]).mean()
+    assert (
+        figures["test/radius_estimate_refuted"]
+        == (attacked["distance_to_other_class"] < attacked["radius_estimate"]).mean()
+    )
 
 
 def test_several_implicit_steps_resume_exactly(digits_run, tmp_path, monkeypatch):

@@ -49,6 +49,20 @@ def test_the_best_weights_are_kept_and_the_last_step_is_validated(tmp_path):
     assert uq.load(tmp_path).network.body[1].num_batches_tracked == logged.idxmax()
 
 
+def test_a_monitored_accuracy_is_maximised_and_leaked_calibration_is_warned_of(digits_run, tmp_path, capsys):
+    settings = ("monitor.metric=val/accuracy", f"checkpoint={digits_run}/model.pt", "split.seed=1")
+    assert run("uq-train", *QUICK, *settings, f"output_dir={tmp_path}") == 0
+    logged = pd.read_csv(next(tmp_path.glob("logs/*/metrics.csv")))["val/accuracy"]
+    assert logged.min() < logged.max() == pytest.approx(metrics(tmp_path)["val/accuracy"])
+    assert "calibration images are identical" in capsys.readouterr().out
+
+
+def test_a_network_too_deep_for_the_images_is_refused(tmp_path, capsys):
+    network = ("network=torchvision", "network.name=squeezenet1_1", "network.pretrained=false")
+    assert run("uq-train", "experiment=digits", *network, f"output_dir={tmp_path}/run") == 2
+    assert "preprocessing.size" in capsys.readouterr().err
+
+
 def test_decisions_can_be_refitted_without_training(digits_run, tmp_path, capsys):
     settings = ("trainer.max_steps=0", "referral=error_bound", "referral.error=0.001")
     assert run("uq-train", *QUICK, f"checkpoint={digits_run}/model.pt", *settings, f"output_dir={tmp_path}") == 0
@@ -119,6 +133,10 @@ def test_a_sweep_gives_each_job_a_folder_and_a_wandb_run(tmp_path, capsys):
         ("+network.width=3", "there is no setting width"),
         ("+trainer.max_epochs=3", "trainer.max_steps"),
         ("sampler=nonesuch", "balanced_then_stratified"),
+        ("monitor.metric=val/top_accuracy", "val/brier"),
+        ("monitor.metric=val/overconfidence", "monitor.mode"),
+        ("augmentation=none", "predictor=one_pass"),
+        ("solver=rk4", "takes no solver"),
         ("predictor.draws=0", "draws"),
         ("referral.rate=20", "rate"),
         ("optimizer.lr=-1", "learning rate"),

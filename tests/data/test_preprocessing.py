@@ -32,9 +32,10 @@ def test_colour_normalisation_follows_the_formula():
     assert (result[120, :11] == 128).all()
 
 
-def test_a_black_photograph_is_refused():
+@pytest.mark.parametrize("pixels", [0 * retina(), np.where(retina() > 0, retina(), 255)])
+def test_a_black_photograph_or_a_white_surround_is_refused(pixels):
     with pytest.raises(InputError, match="no retina"):
-        Fundus()(Image.new("RGB", (64, 64)))
+        Fundus()(picture(pixels))
 
 
 def test_other_encodings_give_the_same_pixels(tmp_path):

@@ -30,6 +30,14 @@ def test_a_folder_for_each_class(tmp_path):
     assert batch.labels.tolist() == [1, 0, 0]
 
 
+@pytest.mark.parametrize("names", [("train/cat/a.png", "holdout/cat/b.png"), ("train/a.png", "test/b.png")])
+def test_splits_are_never_taken_for_classes(tmp_path, names):
+    for name in names:
+        save_image(tmp_path / name, np.zeros((4, 4)))
+    with pytest.raises(InputError, match="splits"):
+        Folder(tmp_path).read()
+
+
 def test_a_class_may_be_called_train(tmp_path):
     for name in ("train/a.png", "bus/b.png", "car/c.png"):
         save_image(tmp_path / name, np.zeros((4, 4)))

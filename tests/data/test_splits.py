@@ -29,6 +29,12 @@ def test_given_splits_keep_their_role():
     assert len(notes) == 1
 
 
+def test_the_test_split_can_come_from_validation():
+    splits, _ = Splitting(test=0.8, test_from="val").assign(ROWS.assign(split=np.repeat(["train", "val"], 150)))
+    assert set(splits[:150]) == {"train"}
+    assert pd.Series(splits[150:]).value_counts().to_dict() == {"test": 120, "val": 15, "calibration": 15}
+
+
 def test_a_patient_in_two_splits_is_refused():
     with pytest.raises(InputError, match=r"p33 \(train and test\)"):
         Splitting().assign(ROWS.assign(split=np.repeat(["train", "test"], [100, 200])))

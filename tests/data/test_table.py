@@ -59,6 +59,10 @@ def test_a_workbook(tmp_path):
     assert pairs(Table(tmp_path / "images", tmp_path / "labels.xlsx").read()) == expected
 
 
+def test_a_patient_is_one_however_a_spreadsheet_wrote_the_number(tmp_path):
+    assert read(tmp_path, "image,label,Patient No.\na,0,007\nb,1,7.0\n").rows["patient"].tolist() == ["7", "7"]
+
+
 def test_named_columns(tmp_path):
     text = "Foto,label,Befund,Akte\na,9,0,X\nb,9,1,x\n"
     catalogue = read(tmp_path, text, image_column="foto", label_column="Befund", patient_column="Akte")

@@ -11,6 +11,7 @@ from uq_lightning.data import Classes
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Discrimination, Examples, Onsets, Referral
 from uq_lightning.evaluations.trial import Trial, evaluate
+from uq_lightning.posthoc import TemperatureScaling
 from uq_lightning.predictions import Predictions
 
 LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2])
@@ -23,6 +24,7 @@ def trial(labels=LABELS):
     images = replace(ImageSet.in_memory(torch.rand(8, 1, 4, 4)), labels=labels)
     log_probs, perfect = (np.log(0.1 + 0.7 * np.eye(3)[classes]) for classes in (PREDICTED, LABELS))
     scores = {"iqr": IQR, "draws": np.full(8, 4), "onset1_median": MEDIANS, "onset1_iqr": IQR[::-1]}
+    scores["onset1_one_pass"] = 0.2 + 0.7 * (LABELS > 0)
     record = Predictions(log_probs, images.ids, labels, images.groups, perfect, scores, "iqr", IQR > 0.65)
     return Trial(SimpleNamespace(classes=Classes(("0", "1", "2"), True, (1,))), images, 200, record)
 
@@ -43,6 +45,15 @@ def trial(labels=LABELS):
 def test_figures(evaluation, expected):
     figures = evaluation(trial()).flat("")
     assert {key: figures[key] for key in expected} == pytest.approx(expected)
+
+
+def test_a_temperature_is_no_benefit_of_the_draws():
+    log_probs, given = (3 * torch.randn(8, 3)).log_softmax(1).numpy(), trial()
+    record = TemperatureScaling(9).revise(
+        replace(given.known, log_probs=log_probs, one_pass=log_probs, ranked_by="margin")
+    )
+    assert np.array_equal(record.one_pass, record.log_probs)
+    assert Referral()(replace(given, known=record)).flat("")["aurc_gain"] == 0
 
 
 def test_confusion_rows_are_labels():

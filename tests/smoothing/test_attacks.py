@@ -23,7 +23,7 @@ def test_attacks_find_a_linear_boundary_however_sure_the_network(attack, scale):
     with torch.no_grad():
         found = attack(network, images, classes)
     assert (found >= distances - 1e-6).all()
-    assert (found <= 1.06 * distances + 0.006).all()
+    assert (found <= 1.02 * distances + 0.002).all()
     assert attack(network, images, 1 - classes).max() == 0
     assert network.training
     assert network[2].weight.grad is None
@@ -33,6 +33,11 @@ def test_attacks_find_a_linear_boundary_however_sure_the_network(attack, scale):
 def test_an_unbreakable_network_gives_infinity(attack):
     network, images, classes, _ = linear(0)
     assert attack(network, images, 0 * classes).isinf().all()
+
+
+def test_a_short_ddn_finds_distances_below_its_last_norm():
+    network, images, classes, distances = linear()
+    torch.testing.assert_close(ddn_distance(network, images, classes, steps=5), distances, atol=1e-3, rtol=0.05)
 
 
 def test_pgd_stays_in_its_ball_and_among_images():

@@ -49,8 +49,9 @@ def test_many_steps_converge_to_the_gaussian_average_at_first_order():
     assert errors[0] / errors[1] == pytest.approx(2, rel=0.02)
 
 
-def test_a_noisy_student_alone_also_gives_the_gaussian_average():
-    found = amplitude_after(HeatLoss(SIGMA, factor=0, noisy=1), 100_000)
+@pytest.mark.parametrize("steps", [1, 5])
+def test_a_noisy_student_alone_also_gives_the_gaussian_average(steps):
+    found = amplitude_after(HeatLoss(SIGMA, factor=0, noisy=1, steps=steps), 100_000)
     assert found == pytest.approx(math.exp(-((SIGMA * K) ** 2) / 2), abs=0.015)
 
 

@@ -1,5 +1,9 @@
 """Two real processes."""
 
+import socket
+import sys
+from pathlib import Path
+
 import pytest
 from support import QUICK, finish, metrics, predictions, run, start
 
@@ -9,12 +13,13 @@ from uq_lightning.evaluations import Calibration, Referral
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.training.data import Splits
 
+TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null")
+
 
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
-    settings = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", f"output_dir={folder}")
-    finish(start("uq-train", *QUICK, *settings))
+    finish(start("uq-train", *QUICK, *TWO, f"output_dir={folder}"))
     return folder
 
 
@@ -35,6 +40,17 @@ def test_testing_gives_the_one_process_figures_on_an_odd_set(two, tmp_path):
     assert alone["test/images"] % 2 == 1
     assert {key: metrics(two)[key] for key in alone} == pytest.approx(alone, abs=1e-5)
     assert predictions(two)[["id", "prediction", "refer"]].equals(predictions(tmp_path)[["id", "prediction", "refer"]])
+
+
+def test_torchrun_gives_the_same_run(two, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = ("torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python")
+    finish(start(*torchrun, Path(sys.executable).with_name("uq-train"), *QUICK, *TWO))
+    (folder,) = tmp_path.glob("outputs/*")
+    assert metrics(folder)["test/nll"] == metrics(two)["test/nll"]
 
 
 def test_a_mistake_on_one_process_ends_the_job_with_its_message(two, tmp_path):

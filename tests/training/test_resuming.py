@@ -1,4 +1,7 @@
+import multiprocessing
+import os
 import signal
+import time
 
 import pytest
 import torch
@@ -32,6 +35,21 @@ def test_sigterm_saves_and_the_resumed_run_is_exact(digits_run, tmp_path, monkey
     assert not (tmp_path / "metrics.json").exists()
     assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
     assert f"Resuming at step {step}\n" in capsys.readouterr().out
+    same_run(tmp_path, digits_run)
+
+
+def test_loader_workers_outlive_a_signal_to_the_whole_job(digits_run, tmp_path, monkeypatch):
+    def signal_all(_):
+        workers = multiprocessing.active_children()
+        assert workers
+        for pid in (*(worker.pid for worker in workers), os.getpid()):
+            os.kill(pid, signal.SIGTERM)
+        time.sleep(0.5)
+
+    with monkeypatch.context() as patch:
+        interrupt(patch, 7, signal_all)
+        assert run("uq-train", *QUICK, "workers=1", f"output_dir={tmp_path}") == 143
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
     same_run(tmp_path, digits_run)
 
 

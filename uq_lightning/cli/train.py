@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import build, resolve, run_command, sweeping
+from uq_lightning.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,15 @@ def train(composed: DictConfig) -> float | None:
     config = resolve(composed)
     if config["checkpoint"]:
         config |= {"network": None, "preprocessing": None}  # the model file's own are used
+    for group in ("perturbation", "solver"):
+        if config.get(group) and group not in config["model"]:
+            raise InputError(f"This model takes no {group}, so the setting would do nothing.")
+    if not config["augmentation"] and (
+        "augment" in config["predictor"] or "augmentation" in config.get("callbacks", ())
+    ):
+        raise InputError(
+            "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
+        )
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
     from uq_lightning.training.run_folder import RunFolder
@@ -36,15 +47,19 @@ def train(composed: DictConfig) -> float | None:
             partial(_work, config, ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices)),
             config["trainer"],
         )
+    if os.environ.get("RANK", "0") != "0":
+        return None
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
+    from uq_lightning.runtime import from_first_process
     from uq_lightning.training.job import Job
     from uq_lightning.training.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
+    config = from_first_process(config.copy)  # under torchrun each process has timestamped its own output_dir
     job = build(Job, config, shared)
     results = job.run(RunFolder(job.output_dir, config))
     log.info(

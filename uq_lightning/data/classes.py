@@ -73,7 +73,10 @@ class Classes:
         positions = {class_key(name): position for position, name in enumerate(self.names)}
         codes = {label: positions.get(class_key(label), -1) for label in set(labels)}
         if unknown := sorted(repr(label) for label, code in codes.items() if code < 0):
-            raise InputError(f"The model does not know the label {listing(unknown)}. It has: {listing(self.names)}.")
+            raise InputError(
+                f"The model does not know the label {listing(unknown)}. Its classes are {listing(self.names)}. "
+                "Leave a label empty to skip its image; a new model's classes are set with classes.names."
+            )
         return np.array([codes[label] for label in labels], dtype=np.int64)
 
     @property

@@ -21,12 +21,15 @@ class Folder(Source):
         parts = [name.split("/") for name in found]
         tops = {part[0] for part in parts if len(part) > 1}
         splits = {top: SPLIT_NAMES.get(top.strip().casefold()) for top in tops}
-        # `private` and `public` can be classes; a folder of splits has a train or a test folder.
-        depth = int(any(top.strip().casefold().startswith(("train", "test")) and splits[top] for top in tops))
-        if depth and (others := sorted(top for top in tops if not splits[top])):
-            if len(others) < len(tops) - 1:
-                raise InputError(f"{self.images} holds splits beside other folders: {listing(others)}. Move those out.")
-            depth = 0  # one class that happens to be called `train`
+        # `train` or `private` can be a class. A split has a train or a test folder that holds only folders.
+        shallow = {part[0] for part in parts if len(part) == 2}
+        depth = int(any(splits[top] and top.casefold().startswith(("train", "test")) for top in tops - shallow))
+        if others := sorted(top for top in tops if depth and not splits[top]):
+            raise InputError(
+                f"{self.images} holds splits beside other folders: {listing(others)}. Rename or move those."
+            )
+        if not depth and {"train", "test"} <= set(splits.values()):
+            raise InputError(f"The splits in {self.images} need a folder for each class, or else use data=table.")
         if loose := [name for name, part in zip(found, parts, strict=True) if len(part) < depth + 2]:
             raise InputError(
                 f"Each image in {self.images} must be inside its class's folder. These are not: {listing(loose)}. "

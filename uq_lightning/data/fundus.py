@@ -48,7 +48,10 @@ class Fundus(Preprocessing):
 
 def _lit_region(picture: Image.Image) -> np.ndarray:
     """The largest region that is brighter than the surround, as a mask at most about 512 pixels wide."""
-    brightness = np.asarray(picture.reduce(math.ceil(max(picture.size) / 512))).max(axis=2)
+    small = np.asarray(picture.reduce(math.ceil(max(picture.size) / 512)))
+    if small[[0, 0, -1, -1], [0, -1, 0, -1]].min() > 230:
+        raise InputError("no retina found: its surround is white, and must be dark")
+    brightness = small.max(axis=2)
     dark, bright = np.percentile(brightness, (1, 90))
     regions, _ = ndimage.label(brightness > dark + max(3, 0.06 * (bright - dark)))
     areas = np.bincount(regions.ravel(), minlength=2)[1:]

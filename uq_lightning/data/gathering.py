@@ -1,6 +1,7 @@
 """Per-image values, computed batch by batch on each process and gathered once."""
 
 import math
+import signal
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -19,7 +20,14 @@ Values = dict[str, np.ndarray]
 def loader(images: ImageSet, batches: Iterable[np.ndarray]) -> DataLoader[Batch]:
     """Read the given batches of positions."""
     # With its own generator, a loader takes nothing from the global random stream.
-    return DataLoader(images, None, sampler=batches, num_workers=images.workers, generator=torch.Generator())
+    return DataLoader(
+        images, None, sampler=batches, num_workers=images.workers, worker_init_fn=_linger, generator=torch.Generator()
+    )
+
+
+def _linger(_: int) -> None:
+    """A scheduler signals the workers too. They must outlive it for long enough that training can save."""
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))
 
 
 def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = 256) -> list[np.ndarray]:

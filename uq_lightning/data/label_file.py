@@ -14,6 +14,8 @@ from uq_lightning.errors import InputError, listing
 
 HEADER_WITHIN = 100  # rows
 
+_TAGS = ("", "id", "no", "nr", "num", "number", "code")
+
 # Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
 _HEADERS = {
     "image": (
@@ -21,7 +23,7 @@ _HEADERS = {
         {"path", "id", "name"},
     ),
     "label": ({"label", "grade", "level", "diagnosis", "class", "retinopathygrade", "drgrade", "adjudicateddrgrade"},),
-    "patient": ({"patient", "patientid", "subject", "subjectid"},),
+    "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in _TAGS}, {"pid", "mrn"}),
     "split": ({"split", "usage", "subset", "partition"}, {"set"}),
 }
 

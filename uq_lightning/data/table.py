@@ -60,10 +60,10 @@ def _with_splits(rows: pd.DataFrame) -> pd.DataFrame:
 def _with_patients(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     if "patient" in rows:
         _refuse(rows[rows["patient"].fillna("") == ""], "id", "images without a patient")
-        return rows.assign(patient=rows["patient"].str.casefold())
+        return rows.assign(patient=rows["patient"].map(class_key))  # a spreadsheet turns 007 into 7
     patients = rows["id"].str.casefold().str.extract(r"([^/\\]+)_(?:left|right)(?:\.\w+)?$", expand=False)
     if patients.isna().all():
-        notes.append("The label file has no patient column, so each image is taken to be independent.")
+        notes.append("No patient column was recognised (data.patient_column), so images are taken to be independent.")
         return rows
     notes.append("Patients were read from the names: 10_left and 10_right are one patient.")
     return rows.assign(patient=patients.fillna(rows["id"]))

@@ -61,7 +61,7 @@ class Attacks:
             "A stronger attack may find less: these are upper bounds, not guarantees."
         )
         self._distances(trial, found, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")})
-        found.scores["attack_distance"] = trial.by_id(values["nearest"])
+        found.scores["distance_to_other_class"] = trial.by_id(values["nearest"])
         if self.sigma and one_pass:
             self._estimate(trial, found, values["estimate"], values["nearest"])
         return found

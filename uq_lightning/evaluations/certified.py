@@ -1,5 +1,8 @@
 """Certified accuracy of the noise-averaged classifier."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,7 +45,11 @@ class CertifiedAccuracy:
         return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
 
     def __call__(self, trial: Trial) -> Findings:
-        trial = trial.limited(self.max_images)
+        # Without a label to single one class out, any of the top ones may count, so they must hold together.
+        strict = self if trial.images.labels is not None else replace(self, alpha=self.alpha / self.top)
+        return strict._findings(trial.limited(self.max_images))
+
+    def _findings(self, trial: Trial) -> Findings:
         values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
         classes, labels = values["classes"], trial.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
@@ -63,7 +70,7 @@ class CertifiedAccuracy:
         return found
 
     def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
-        given = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
+        given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
         network, positions = trial.model.network, batch.positions.tolist()
         if self.staged:
             classes, radii, passes = certify_staged(

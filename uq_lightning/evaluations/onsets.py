@@ -9,7 +9,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import retained
-from uq_lightning.predictions import Predictions, probabilities
+from uq_lightning.predictions import Predictions
 from uq_lightning.settings import settings, storable
 
 
@@ -34,10 +34,7 @@ class Onsets:
         grades = trial.model.classes.grades
         for colour, onset in enumerate(trial.model.classes.onsets):
             name, positive = f"Grade {onset} or worse", grades[record.known_labels] >= onset
-            scores, plain = (
-                record.scores[f"onset{onset}_median"],
-                probabilities(record.one_pass)[:, grades >= onset].sum(1),
-            )
+            scores, plain = (record.scores[f"onset{onset}_{kind}"] for kind in ("median", "one_pass"))
             curves += roc_series(name, scores, positive, colour, dashed=False)
             if record.sampled:
                 curves += roc_series(name, plain, positive, colour, dashed=True)

@@ -12,7 +12,7 @@ from uq_lightning.data.gathering import Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.metrics.intervals import bootstrap_interval, proportion_lower_bound, proportion_upper_bound
+from uq_lightning.metrics.intervals import bootstrap_interval, proportion_interval
 from uq_lightning.runtime import device_of
 
 
@@ -59,20 +59,14 @@ class Trial:
         resamples = self.resamples if interval else 0
         return Metric(value, bootstrap_interval(statistic, columns, self.images.groups, resamples), format=format)
 
-    def proportion(self, hits: np.ndarray, among: np.ndarray | None = None, *, interval: bool = True) -> Metric:
+    def proportion(self, hits: np.ndarray, among: np.ndarray | None = None) -> Metric:
         """The share of hits, among all images or those under a mask."""
         among = np.ones(len(hits), bool) if among is None else among
-        metric = self.estimate(lambda hit, mask: mean(hit[mask]), hits, among, format=".1%", interval=interval)
-        if metric.value is None or metric.interval or not (self.resamples and interval):
+        metric = self.estimate(mean, hits[among], format=".1%", interval=False)
+        if metric.value is None or not self.resamples:
             return metric
-        # No resample of 0 in 20 finds a hit, though the rate may well be 10%. Count each patient as one trial.
-        patients = len(np.unique(self.images.groups[among]))
-        successes = metric.value * patients
-        low, high = (float(bound(successes, patients, 0.025)) for bound in _BOUNDS)
-        return replace(metric, interval=(low, high))
+        return replace(metric, interval=proportion_interval(hits[among], self.images.groups[among]))
 
-
-_BOUNDS = (proportion_lower_bound, proportion_upper_bound)
 
 Evaluation = Callable[[Trial], Findings]
 

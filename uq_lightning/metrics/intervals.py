@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
 from uq_lightning.errors import UndefinedError
 
@@ -13,12 +13,29 @@ from uq_lightning.errors import UndefinedError
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
     """Clopper and Pearson's bound, which exceeds the true proportion with probability at most `alpha`."""
     hits = np.asarray(successes)
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), np.asarray(trials) - hits + 1, alpha), 0.0)
+    return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), np.asarray(trials) - hits + 1, alpha), 0.0)
 
 
 def proportion_upper_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
     """The bound that falls below the true proportion with probability at most `alpha`."""
     return 1 - proportion_lower_bound(np.subtract(trials, successes), trials, alpha)
+
+
+def proportion_interval(hits: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of Korn and Graubard (1998): Clopper and Pearson's, on as many trials as the groups are worth.
+
+    A bootstrap would be too narrow near 0 and 1, which is where sensitivities and error rates lie.
+    """
+    members, share = np.unique(groups, return_inverse=True)[1], hits.mean()
+    trials = count = members.max() + 1
+    if 1 < count < len(hits) and 0 < share < 1:
+        variance = count / (count - 1) * np.square(np.bincount(members, hits - share)).sum() / len(hits) ** 2
+        few = (stdtrit(len(hits) - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2  # the variance is itself an estimate
+        trials = min(share * (1 - share) / max(variance, 1e-300), len(hits)) * few
+    low, high = (
+        float(bound(share * trials, trials, 0.025)) for bound in (proportion_lower_bound, proportion_upper_bound)
+    )
+    return low, high
 
 
 def bootstrap_interval(

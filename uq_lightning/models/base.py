@@ -32,13 +32,15 @@ class Provenance:
     Attributes:
         test_digest: A hash of the test split's ids.
         evaluations: The descriptions of those that it was tested with, by name, which `uq-eval` repeats.
-        seen: The fingerprints of the images that trained, selected or calibrated the model.
+        trained: The fingerprints of the images that trained or selected the weights.
+        seen: Those, and the fingerprints of the images that post-hoc steps were fitted on.
     """
 
     source: Source | None = None
     splitting: Splitting | None = None
     test_digest: str = ""
     evaluations: dict[str, Any] = field(default_factory=dict)
+    trained: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
 

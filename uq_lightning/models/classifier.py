@@ -15,7 +15,7 @@ from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.models.base import Model
 from uq_lightning.nn.architectures import Architecture
-from uq_lightning.predictions import Predictions
+from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.predictors.base import OnePass, Predictor
 from uq_lightning.predictors.reduction import reduce_draws
 from uq_lightning.settings import describe, rebuild
@@ -67,6 +67,8 @@ class Classifier(Model[Predictions]):
 
     def record(self, values: Values, images: ImageSet) -> Predictions:
         scores = {name: value for name, value in values.items() if name not in ("index", "log_probs", "one_pass")}
+        for onset in self.classes.onsets:
+            scores[f"onset{onset}_one_pass"] = probabilities(values["one_pass"])[:, self.classes.grades >= onset].sum(1)
         return Predictions(
             values["log_probs"],
             images.ids,

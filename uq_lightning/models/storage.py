@@ -35,6 +35,7 @@ def save(model: Model[Any], path: Path) -> None:
             "splitting": describe(origin.splitting),
             "test_digest": origin.test_digest,
             "evaluations": origin.evaluations,
+            "trained": torch.from_numpy(origin.trained),
             "seen": torch.from_numpy(origin.seen),
         },
     }
@@ -62,6 +63,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
             rebuild(origin["splitting"]),
             origin["test_digest"],
             dict(origin["evaluations"]),
+            origin["trained"].numpy(),
             origin["seen"].numpy(),
         )
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:

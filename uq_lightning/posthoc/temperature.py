@@ -67,7 +67,9 @@ class TemperatureScaling(Step[Predictions]):
         self.fit(predictions.log_probs, predictions.known_labels)
 
     def revise(self, predictions: Predictions) -> Predictions:
-        return replace(predictions, log_probs=self.apply(predictions.log_probs).numpy())
+        # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.
+        log_probs, one_pass = (self.apply(each).numpy() for each in (predictions.log_probs, predictions.one_pass))
+        return replace(predictions, log_probs=log_probs, one_pass=one_pass)
 
     def explain(self) -> str:
         if self.unbounded:

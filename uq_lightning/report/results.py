@@ -31,7 +31,7 @@ class Results:
         steps = trial.model.posthoc
         method = Findings("How these figures were made", notes=[*notes, *(step.explain() for step in steps)])
         method.notes.append(
-            "Ranges in brackets are 95% intervals, from resampling whole patients, or images where no patients are "
+            "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
             "named. They cover the choice of test images, not of training run, nor another camera or site."
         )
         if seen := int(np.isin(fingerprints, trial.model.provenance.seen).sum()):

@@ -49,15 +49,22 @@ def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int
     Direction and norm are decoupled: the norm shrinks by 5% while the point is adversarial, and grows while it is not.
     """
     best, norm = images.new_full((len(images),), math.inf), images.new_ones(len(images))
-    attacked = images
+    attacked, change = images, torch.zeros_like(images)
     with evaluating(network):
         for step in range(steps):
             direction, fooled = _probe(lambda points: as_logits(network, points), attacked, classes)
-            best = torch.where(fooled, best.minimum(_norm(attacked - images)), best)
+            nearer = fooled & (_norm(attacked - images) < best)
+            best = torch.where(nearer, _norm(attacked - images), best)
+            change = torch.where(_each(nearer, images), attacked - images, change)
             norm = norm * torch.where(fooled, 0.95, 1.05)
             size = 0.01 + 0.99 * (1 + math.cos(math.pi * step / steps)) / 2
             attacked = (images + _each(norm, images) * unit(attacked - images + size * direction)).clamp(0, 1)
-    return best
+    # The norm cannot fall below 0.95 ** steps, so bisect along the best change that was found.
+    share = torch.ones_like(best)
+    for power in range(1, 13):
+        fooled = _fooled(network, images + _each(share - 0.5**power, images) * change, classes)
+        share = share - fooled * 0.5**power
+    return best * share
 
 
 def unit(vectors: Tensor) -> Tensor:

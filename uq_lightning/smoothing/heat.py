@@ -16,7 +16,8 @@ from uq_lightning.smoothing.attacks import unit
 class HeatLoss:
     """fit(v(x + η), f(x)) + λ ‖∇ₓ v‖² for a student v and a frozen teacher f, with λ = `factor` σ² / `steps`.
 
-    With `noisy` = 0 there is no η, and this is the published loss. The defaults are the Gaussian average's own.
+    With `noisy` = 0 there is no η, and this is the published loss. Noise and penalty each smooth, and together
+    they add up. The defaults are the Gaussian average's own.
 
     Attributes:
         sigma: The width of the smoothing, in [0, 1] pixel units.
@@ -24,7 +25,7 @@ class HeatLoss:
         temperature: Softens both sides of the divergence, so that the unlikely classes teach too.
         factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2 and the authors' script 5/2.
         steps: Implicit steps, each taught by the last.
-        noisy: The chance that the student sees an image under Gaussian noise of width σ.
+        noisy: The chance that the student sees an image under Gaussian noise of variance σ² / `steps`.
         projections: Random directions in which the logits' gradient is probed; None for the exact penalty.
         delta: The ℓ₂ length of the finite difference.
     """
@@ -47,7 +48,7 @@ class HeatLoss:
             points = images
             if self.noisy:
                 chosen = images.new_empty(len(images), *[1] * (images.ndim - 1)).bernoulli_(self.noisy)
-                points = images + self.sigma * chosen * torch.randn_like(images)
+                points = images + self.sigma / math.sqrt(self.steps) * chosen * torch.randn_like(images)
             if not self.factor:
                 fit = self._fit(student(points), targets)
                 return {"loss": fit, "fit": fit}

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import re
 import signal
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,12 +32,34 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return read_tensors(Path(path))
 
 
+_HIGHER = r"accuracy|auc|kappa|sensitivity|specificity|agreement"
+_LOWER = r"[/_](nll|ece|brier|bits_per_dim|aurc)$"
+
+
 @settings
 class Monitor:
-    """The validation figure that picks the weights to keep. With no `metric`, the last weights are kept."""
+    """The validation figure that picks the weights to keep. With no `metric`, the last weights are kept.
+
+    Without a `mode`, it is known from the name which way is better.
+    """
 
     metric: str | None = "val/nll"
-    mode: Literal["min", "max"] = "min"
+    mode: Literal["min", "max"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.metric and not (self.mode or re.search(f"{_HIGHER}|{_LOWER}", self.metric)):
+            raise InputError(f"Say whether {self.metric} should be low or high: monitor.mode=min or monitor.mode=max.")
+
+    @property
+    def highest(self) -> bool:
+        return self.mode == "max" if self.mode else bool(re.search(_HIGHER, self.metric or ""))
+
+    def require_among(self, keys: Collection[str]) -> None:
+        if self.metric and self.metric not in keys:
+            raise InputError(
+                f"monitor.metric={self.metric} must be logged, and defined, at every validation. "
+                f"These are: {listing(sorted(keys), 30)}."
+            )
 
 
 class KeepBest(Callback):
@@ -47,14 +71,10 @@ class KeepBest(Callback):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         metric = self.monitor.metric
+        self.monitor.require_among(module.latest)
         if metric is None:
             self.best |= {"step": trainer.global_step, "figures": dict(module.latest)}
-        elif metric not in module.latest:
-            raise InputError(
-                f"monitor.metric={metric} was not among the figures of this validation. It must be defined at every "
-                f"one. These are: {listing(sorted(module.latest), 30)}."
-            )
-        elif (score := module.latest[metric] * (1 if self.monitor.mode == "min" else -1)) <= self.best["score"]:
+        elif (score := module.latest[metric] * (-1 if self.monitor.highest else 1)) <= self.best["score"]:
             weights = {name: value.to("cpu", copy=True) for name, value in module.model.network.state_dict().items()}
             self.best = {
                 "score": score,
@@ -96,6 +116,8 @@ class SaveLast(Callback):
         flags = torch.tensor([due, self.terminated], dtype=torch.float32, device=trainer.strategy.root_device)
         due, terminated = trainer.strategy.reduce(flags, reduce_op="sum").bool().tolist()
         if due or terminated:
+            if not all(weight.isfinite().all() for weight in trainer.lightning_module.parameters()):
+                raise InputError(f"Step {trainer.global_step} made the weights NaN. Any earlier checkpoint is kept.")
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved_at = time.monotonic()
         if terminated:

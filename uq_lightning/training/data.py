@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from lightning.pytorch import LightningDataModule
-from torch import distributed
 from torch.utils.data import DataLoader
 
 from uq_lightning.data.catalogue import Catalogue
@@ -17,7 +16,7 @@ from uq_lightning.data.samplers import Batches, Sampler
 from uq_lightning.data.splits import SPLITS, Splitting
 from uq_lightning.errors import InputError, listing
 from uq_lightning.models.base import Model
-from uq_lightning.runtime import rank_and_world
+from uq_lightning.runtime import from_first_process, rank_and_world
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,10 @@ class Splits:
         sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items())
         notes = [f"Images in each split: {sizes}.", *catalogue.notes, *notes]
         if model.classes and (labels := images["train"].labels) is not None:
+            counts = np.bincount(labels, minlength=len(model.classes))
+            notes.append(
+                f"Training images by class: {listing(map('{}: {:,}'.format, model.classes.names, counts), 12)}."
+            )
             absent = np.delete(model.classes.names, labels).tolist()
             notes += [f"The training split has no image of class {listing(absent)}."] * bool(absent)
         fingerprints = read_once(everything)
@@ -46,10 +49,7 @@ class Splits:
 
 def read_once(images: ImageSet) -> np.ndarray:
     """The images' fingerprints. The first process reads them, which fills the cache, while the others wait."""
-    shared = [images.fingerprints() if rank_and_world()[0] == 0 else np.empty(0)]
-    if distributed.is_initialized():
-        distributed.broadcast_object_list(shared)
-    return shared[0]
+    return from_first_process(images.fingerprints)
 
 
 def digest(*columns: np.ndarray | None) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor
 
@@ -16,6 +16,7 @@ from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.models.flow import Flow
 from uq_lightning.models.storage import load_kind
+from uq_lightning.runtime import full_precision
 from uq_lightning.settings import NonNegative, checked, settings
 from uq_lightning.training.module import Optimizer, TrainingModule
 from uq_lightning.training.schedules import Schedule
@@ -62,6 +63,11 @@ class FlowModule(TrainingModule):
         super().__init__(model, optimizer, schedule, seed)
         self.solver, self.exact, self.augmentation = solver, divergence == "exact", augmentation
         self.weights = {"kinetic_energy": kinetic, "jacobian_norm": jacobian}
+        if (pixels := model.pixels) and pixels != Dequantisation(likelihood.levels or pixels.levels, likelihood.alpha):
+            raise InputError(
+                f"The checkpoint was trained with model.likelihood.levels={pixels.levels} and "
+                f"model.likelihood.alpha={pixels.alpha}, which cannot be changed."
+            )
         model.solver, model.exact = likelihood.solver, likelihood.divergence == "exact"
 
     @classmethod
@@ -82,7 +88,9 @@ class FlowModule(TrainingModule):
         penalties = (weight * values[name] for name, weight in self.weights.items() if weight)
         return {"loss": sum(penalties, values["bits_per_dim"]), **values}
 
-    def on_after_backward(self) -> None:
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        with full_precision(self.device):  # an adaptive adjoint would chase the rounding
+            super().backward(loss, *args, **kwargs)
         self._tally_evaluations("backward")
 
     def _tally_evaluations(self, direction: str) -> None:

@@ -37,7 +37,8 @@ class HeatModule(ClassifierTraining):
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(model, optimizer, schedule, seed)
+        # Each implicit step is a problem of its own, and gets the whole schedule.
+        super().__init__(model, optimizer, lambda step, steps: schedule(step * loss.steps % steps, steps), seed)
         self.loss, self.augmentation = loss, augmentation
         self.teacher = copy.deepcopy(model.network).requires_grad_(False)
 

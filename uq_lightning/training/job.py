@@ -15,7 +15,7 @@ from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import listing
+from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
 from uq_lightning.models.base import Model, Provenance
@@ -28,6 +28,7 @@ from uq_lightning.settings import Seed, describe, is_storable, settings
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
 from uq_lightning.training.data import Splits, SplitsModule, digest
 from uq_lightning.training.loggers import log_chart, logging_run
+from uq_lightning.training.module import TrainingModule
 from uq_lightning.training.progress import Progress, training_curves
 from uq_lightning.training.run_folder import RunFolder
 from uq_lightning.training.trainer import make_trainer
@@ -69,15 +70,13 @@ class Job:
         module = self.model(model=model.train(), seed=self.seed)
         model.require_suitable(filter(None, (*self.posthoc, *self.evaluations.values())))
         callbacks = [callback for callback in self.callbacks.values() if callback]
-        for callback in callbacks:
-            if isinstance(callback, Validate):
-                callback.check(model)
         best, progress = KeepBest(self.monitor), Progress(self.monitor.metric)
         callbacks += [best, progress, SaveLast(folder.checkpoint)]
         trainer = make_trainer(self.trainer, model, device, callbacks, self.logger, folder.path)
         splits = Splits.of(catalogue, self.split, model, self.cache, choose_workers(self.workers, device))
         data = SplitsModule(splits, self.sampler, self.seed)
         module.check(data.first_batch(), trainer.max_steps)
+        self._rehearse(module.to(device), Trial(model, splits.images["val"].sample(2), resamples=0))
         steps = self._steps(splits)
         for note in splits.notes:
             log.info(note)
@@ -105,6 +104,17 @@ class Job:
                 _publish(results, trainer, folder.path)
         return results
 
+    def _rehearse(self, module: TrainingModule, trial: Trial) -> None:
+        """A validation on two images, so that what would stop the first real one stops the job now."""
+        try:
+            keys = set(module.validation_figures(trial))
+        except (AssertionError, RuntimeError) as error:
+            shape = " × ".join(map(str, trial.images.shape))
+            raise InputError(f"The network fails on {shape} input; check preprocessing.size. ({error})") from error
+        for callback in self.callbacks.values():
+            keys |= callback.rehearse(trial) if isinstance(callback, Validate) else set()
+        self.monitor.require_among(keys)
+
     def _steps(self, splits: Splits) -> tuple[Step[Any], ...]:
         steps = tuple(step for step in self.posthoc if step)
         if splits.images["val"].labels is not None:
@@ -118,27 +128,36 @@ class Job:
             self.checkpoint
         )
         if best.best["weights"]:
+            extreme = "highest" if self.monitor.highest else "lowest"
             notes.append(
-                f"The weights are those of step {best.best['step']:,}, which had the best {self.monitor.metric}."
+                f"The weights are those of step {best.best['step']:,}, which had the {extreme} {self.monitor.metric}."
             )
         return [*notes, "Nothing was fitted or selected on the test split."]
 
     def _test(self, model: Model[Any], steps: tuple[Step[Any], ...], splits: Splits, notes: list[str]) -> Results:
         evaluations = {name: evaluation for name, evaluation in self.evaluations.items() if evaluation}
         test = splits.images["test"]
-        seen = [model.provenance.seen, *(values for name, values in splits.fingerprints.items() if name != "test")]
+        earlier, prints = model.provenance, splits.fingerprints
+        trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
         model.provenance = Provenance(
             self.data if is_storable(self.data) else None,
             self.split,
             digest(np.sort(test.ids)),
             {name: describe(evaluation) for name, evaluation in evaluations.items() if is_storable(evaluation)},
-            np.unique(np.concatenate(seen)),
+            trained,
+            np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
         )
         if steps:
             log.info("Fitting calibration and decision rules on held-out images.")
         model.refit(steps, splits.images)
         log.info("Testing.")
-        return Results.of(Trial(model, test), evaluations.values(), splits.fingerprints["test"], splits.notes + notes)
+        results = Results.of(Trial(model, test), evaluations.values(), prints["test"], splits.notes + notes)
+        if steps and (shared := np.isin(prints["calibration"], trained).sum()):
+            results.sections[-1].warnings.append(
+                f"{shared:,} of the {len(prints['calibration']):,} calibration images are identical to ones that "
+                "trained or selected this model, so the referral rule's rate or bound may not hold."
+            )
+        return results
 
 
 def _publish(results: Results, trainer: Trainer, folder: Path) -> None:

@@ -37,18 +37,24 @@ class Validate(Callback):
         self.evaluations, self.predictor, self.prefix = evaluations, predictor, prefix
         self.every_n_validations, self.max_images = every_n_validations, max_images
 
-    def check(self, model: Any) -> None:
-        """Refuse a bad setting now, and not at the first validation."""
-        model.require_suitable(self.evaluations)
-        if self.predictor:
-            self.predictor(model.network)
+    def rehearse(self, trial: Trial) -> set[str]:
+        """Refuse a bad setting before training starts, and give the keys that every validation will log."""
+        trial.model.require_suitable(self.evaluations)
+        trial = self._wrapped(trial)
+        if self.every_n_validations > 1:
+            return set()
+        return {key for each in self.evaluations for key in evaluate(each, trial).flat(f"val/{self.prefix}")}
+
+    def _wrapped(self, trial: Trial) -> Trial:
+        if not self.predictor:
+            return trial
+        self.predictor(trial.model.network)
+        return Trial(trial.model.bare(self.predictor), trial.images, resamples=0)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if module.validations % self.every_n_validations and trainer.global_step != trainer.max_steps:
             return
-        trial = module.trial.limited(self.max_images)
-        if self.predictor:
-            trial = Trial(trial.model.bare(self.predictor), trial.images, resamples=0)
+        trial = self._wrapped(module.trial.limited(self.max_images))
         for evaluation in self.evaluations:
             found = evaluate(evaluation, trial)
             module.latest |= {
