@@ -13,6 +13,8 @@ classes:
   onsets: [1, 2]
 optimizer:
   lr: 5.0e-4
+monitor:
+  metric: val/accuracy  # the NLL would stop early for overconfidence, which the temperature mends
 trainer:
   max_steps: 1000
   precision: auto
