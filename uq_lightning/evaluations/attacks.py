@@ -48,7 +48,7 @@ class Attacks:
                 "pgd": lambda: pgd_distance(*given, max(self.steps // 5, 1)),
                 "ddn": lambda: ddn_distance(*given, self.steps),
             }
-            values = {name: attacks[name]() for name in self.methods}
+            values: dict[str, Tensor] = {name: attacks[name]() for name in self.methods}
             values["nearest"] = torch.stack(list(values.values())).amin(0)
             return values | {"class": given[2], "estimate": radius_estimate(probs, self.sigma or 0)}
 

@@ -1,5 +1,6 @@
 """Certified accuracy of the noise-averaged classifier."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -60,7 +61,8 @@ class CertifiedAccuracy:
         found.add("certified_radius_ceiling", Metric(self._ceiling), "Largest radius that these draws can certify")
         found.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
         if not self.staged:
-            for name, statistic in {"median": np.median, "mean": mean, "max": np.max}.items():
+            statistics: dict[str, Callable[..., Any]] = {"median": np.median, "mean": mean, "max": np.max}
+            for name, statistic in statistics.items():
                 metric = trial.estimate(statistic, radii, interval=name != "max")
                 found.add(f"certified_radius_{name}", metric, f"Radius, {name}, with mistakes and abstentions as 0")
             names = np.array([*trial.model.classes.names, ""])

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from uq_lightning.errors import InputError
 from uq_lightning.flows.continuous import ContinuousFlow
@@ -47,12 +48,13 @@ class Multiscale(FlowArchitecture):
         def blocks(channels: int) -> list[ContinuousFlow]:
             return [ContinuousFlow(ConvolutionalDynamics(channels, self.hidden)) for _ in range(self.blocks)]
 
-        channels, sides, scales = shape[0], shape[1:], []
+        channels, *sides = shape
+        scales = []
         while _halves(sides):
             scales.append((blocks(channels), blocks(4 * channels)))
-            channels, sides = 2 * channels, tuple(side // 2 for side in sides)
+            channels, sides = 2 * channels, [side // 2 for side in sides]
         return Stack(shape, scales, blocks(channels))
 
 
-def _halves(sides: tuple[int, ...]) -> bool:
+def _halves(sides: Sequence[int]) -> bool:
     return all(side % 2 == 0 and side >= 8 for side in sides)
