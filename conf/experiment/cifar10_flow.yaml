@@ -3,6 +3,7 @@
 defaults:
   - override /preprocessing: cifar10
   - override /augmentation: mirror
+  - override /schedule: cifar10_flow
   - override /solver: rk4_adjoint
   - override /data: cifar10
   - override /model: flow
@@ -10,9 +11,6 @@ defaults:
 batch_size: 200
 split:
   val: 0.02
-schedule:
-  warmup: 0.04  # 1,000 steps
-  final: 1.0
 trainer:
   max_steps: 25000
   val_check_interval: 0.02

@@ -4,6 +4,7 @@ defaults:
   - override /network: resnet50
   - override /preprocessing: fundus
   - override /augmentation: fundus
+  - override /predictor: fundus
   - override /data: table
 
 batch_size: 16
@@ -16,5 +17,6 @@ optimizer:
 monitor:
   metric: val/accuracy  # the NLL would stop early for overconfidence, which the temperature mends
 trainer:
-  max_steps: 1000
+  max_steps: 500  # what two slow cores manage in an hour; raise it on faster hardware
+  val_check_interval: 0.2
   precision: auto

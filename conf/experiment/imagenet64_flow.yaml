@@ -2,6 +2,7 @@
 # The recipe of Finlay et al. (2020), for 30 epochs. It needs a GPU; on several, divide the batch size between them.
 defaults:
   - override /preprocessing: imagenet64
+  - override /schedule: imagenet64_flow
   - override /solver: rk4_adjoint
   - override /data: unlabelled
   - override /model: flow
@@ -11,9 +12,6 @@ cache: null
 split:
   test: 0.01
   val: 0.002
-schedule:
-  warmup: 0.00526  # 1,000 steps
-  final: 1.0
 trainer:
   max_steps: 190000
   val_check_interval: 0.02

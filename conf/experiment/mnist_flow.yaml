@@ -2,6 +2,7 @@
 # The recipe of Finlay et al. (2020), for 100 epochs. It needs a GPU; on several, divide the batch size between them.
 defaults:
   - override /preprocessing: mnist
+  - override /schedule: mnist_flow
   - override /solver: rk4_adjoint
   - override /data: mnist
   - override /model: flow
@@ -12,9 +13,6 @@ model:
     alpha: 1.0e-6
 split:
   val: 0.02
-schedule:
-  warmup: 0.0333  # 1,000 steps
-  final: 1.0
 trainer:
   max_steps: 30000
   val_check_interval: 0.02

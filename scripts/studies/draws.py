@@ -1,6 +1,6 @@
 """How the benefit of test-time augmentation grows with the number of draws, on a run's own test split.
 
-Usage: python scripts/studies/draws.py RUN/model.pt
+Usage: python scripts/studies/draws.py RUN/model.pt [MOST_IMAGES]
 """
 
 import sys
@@ -20,11 +20,12 @@ from uq_lightning.predictors.reduction import reduce_draws
 COUNTS = (4, 8, 16, 32, 64, 128)
 
 
-def main(path):
+def main(path, most=None):
     model = uq.load(path, choose_device())
     catalogue = model.provenance.source.read()
     splits, _ = model.provenance.splitting.assign(catalogue.rows)
     trial = Trial(model, ImageSet.of(catalogue, model.preprocessing, model.classes).subset(splits == "test"))
+    trial = trial.limited(most)
     predictor = uq.predictors.TestTimeAugmentation(model.network, model.predictor.augment, max(COUNTS))
     plain = uq.predictors.OnePass(model.network)
     values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
@@ -49,4 +50,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], *map(int, sys.argv[2:]))

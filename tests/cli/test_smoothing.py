@@ -149,5 +149,7 @@ def test_the_imagenet_recipe_on_a_small_folder(tmp_path):
     model = uq.load(tmp_path / "run")
     assert model.classes.names[281] == "n02123045"
     assert 0 < (model.network.body.fc.weight - head).abs().max() < 1e-3
-    assert metrics(tmp_path / "run")["test/certified_accuracy@0.25"] == 0
+    found = metrics(tmp_path / "run")
+    assert found["test/certified_accuracy@0.125"] == 0
+    assert found["test/certified_accuracy@0.25"] is None  # past the ceiling of so few draws
     assert "Certified top-5 accuracy" in (tmp_path / "run" / "report.html").read_text()

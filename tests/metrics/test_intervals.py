@@ -30,6 +30,12 @@ def test_a_proportions_interval_covers_when_patients_differ(rate):
     assert 0.94 < np.mean((low <= rate) & (rate <= high)) < 0.995
 
 
+def test_one_mistake_does_not_look_safer_than_none():
+    none, one = (proportion_interval(np.arange(200) < count, np.arange(200) // 4)[1] for count in (0, 1))
+    assert none == pytest.approx(binomtest(0, 50).proportion_ci().high, rel=0.05)
+    assert one > 0.95 * none
+
+
 def test_copies_of_a_patient_do_not_narrow_the_interval():
     values = np.random.default_rng(0).normal(size=200)
     low, high = bootstrap_interval(np.mean, [values.repeat(4)], np.arange(200).repeat(4), 2000)

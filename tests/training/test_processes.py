@@ -13,7 +13,7 @@ from uq_lightning.evaluations import Calibration, Referral
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.training.data import Splits
 
-TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null")
+TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", "callbacks.augmentation.max_images=null")
 
 
 @pytest.fixture(scope="module")

@@ -24,14 +24,17 @@ def proportion_upper_bound(successes: ArrayLike, trials: ArrayLike, alpha: Array
 def proportion_interval(hits: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
     """The 95% interval of Korn and Graubard (1998): Clopper and Pearson's, on as many trials as the groups are worth.
 
-    A bootstrap would be too narrow near 0 and 1, which is where sensitivities and error rates lie.
+    A bootstrap would be too narrow near 0 and 1, which is where sensitivities and error rates lie. So would a design
+    effect estimated from the few groups that hold a rare outcome: one imagined group that has it throughout is added.
     """
     members, share = np.unique(groups, return_inverse=True)[1], hits.mean()
     trials = count = members.max() + 1
-    if 1 < count < len(hits) and 0 < share < 1:
-        variance = count / (count - 1) * np.square(np.bincount(members, hits - share)).sum() / len(hits) ** 2
+    if 1 < count < len(hits):
+        size = np.square(np.bincount(members)).sum() / len(hits)
+        grouped = count / (count - 1) * np.square(np.bincount(members, hits - share)).sum()
+        effect = (grouped + size**2) / (len(hits) * share * (1 - share) + size)
         few = (stdtrit(len(hits) - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2  # the variance is itself an estimate
-        trials = min(share * (1 - share) / max(variance, 1e-300), len(hits)) * few
+        trials = len(hits) / max(effect, 1) * few
     low, high = (
         float(bound(share * trials, trials, 0.025)) for bound in (proportion_lower_bound, proportion_upper_bound)
     )

@@ -1,0 +1,2 @@
+defaults: [augmentation, _self_]
+draws: 16

@@ -1,0 +1,3 @@
+defaults: [cosine, _self_]
+warmup: 0.04  # 1,000 of the recipe's steps
+final: 1.0
