@@ -89,3 +89,10 @@ def test_classes():
         Classes(ordered=True).found_in(["mild", "none"])
     with pytest.raises(InputError, match="Onset 2"):
         Classes(ordered=True, onsets=(1, 2)).found_in(["0", "1"])
+
+
+@pytest.mark.parametrize("label", ["NaN", "#DIV/0!", "#N/A", "#NAME?"])
+def test_a_failed_formula_is_no_class_unless_it_is_named(label):
+    with pytest.raises(InputError, match="missing value"):
+        Classes().found_in(["0", "1", label])
+    assert Classes(("0", "1", label)).found_in(["0", "1", label]).names == ("0", "1", label)

@@ -10,6 +10,7 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
+_NO_VALUE = re.compile(r"nan|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # what a failed formula leaves in a cell
 
 
 def tidy(label: str) -> str:
@@ -52,6 +53,11 @@ class Classes:
         names = list(self.names or order or ())
         if not names:
             names = list({class_key(label): tidy(label) for label in sorted(set(labels))}.values())
+            if broken := list(filter(_NO_VALUE.fullmatch, names)):
+                raise InputError(
+                    f"The label {listing(broken)} looks like a missing value. Empty those cells to skip their images, "
+                    "or, if it is a class, list all the classes in classes.names."
+                )
             if _numbers(names):
                 names.sort(key=int)
             elif self.ordered:

@@ -41,7 +41,8 @@ def read_columns(path: Path, named: dict[str, str | None]) -> pd.DataFrame:
         widest = max((row for grid in grids for row in grid[:5]), key=lambda row: sum(map(bool, row)), default=[])
         wanted = " and ".join(repr(named[role] or role) for role in ("image", "label"))
         raise InputError(
-            f"{path} has no header that names both {wanted}; it begins with: {listing(filter(None, widest))}. "
+            f"{path} has no header that names both {wanted}. "
+            f"It begins with: {listing(filter(None, widest)) or 'nothing'}. "
             "Name the columns with data.image_column and data.label_column."
         )
     return tables[0]
