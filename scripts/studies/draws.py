@@ -39,6 +39,8 @@ def main(path, most=None):
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
         reduced = {key: np.asarray(v) for key, v in reduce_draws(predictor, torch.from_numpy(draws), onsets).items()}
         record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
+        for step in model.posthoc:
+            record = step.revise(record)
         cells = {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
             cells |= evaluation(replace(trial, known=record)).cells

@@ -44,7 +44,7 @@ def main(folder, seeds):
             {
                 "Training": name,
                 "Test bits/dim": each(tests[name], ".3f"),
-                "Evaluations in the last step, forward": each((curve[WORK[0]].iloc[-1] for curve in runs), ".0f"),
+                "Evaluations for a step at the end, forward": each((curve[WORK[0]].iloc[-1] for curve in runs), ".0f"),
                 "In the adjoint": each((curve[WORK[1]].iloc[-1] for curve in runs), ".0f"),
                 "Seconds to the target": each(times[name], ".0f"),
                 "Times sooner": each(next(iter(times.values())) / times[name], ".1f"),
@@ -56,8 +56,12 @@ def main(folder, seeds):
 
 
 def seconds_to(curve, target):
-    """When the best validation figure so far reaches the target, interpolated between validations."""
-    return np.interp(-target, -curve[BITS].cummin(), curve[SECONDS], right=np.nan)
+    """When the validation figure first reaches the target, interpolated from the validation before."""
+    reached = np.flatnonzero(curve[BITS] <= target)
+    if not len(reached):
+        return np.nan
+    pair = curve.iloc[max(reached[0] - 1, 0) : reached[0] + 1]
+    return np.interp(-target, -pair[BITS], pair[SECONDS])
 
 
 def each(values, format):

@@ -9,7 +9,7 @@ from pathlib import Path
 def figures(command, folder, *settings):
     """Run a command in `folder`, and give its `metrics.json`.
 
-    It runs as a sweep of one job, which skips a run that has finished with the same settings and refuses any other.
+    It runs as a sweep of one job, so `uq-train` skips a run that has finished with the same settings.
     """
     place = (f"output_dir={folder.parent}", f"hydra.sweep.subdir={folder.name}")
     subprocess.run([Path(sys.executable).with_name(command), "-m", *settings, *place], check=True, stdout=sys.stderr)

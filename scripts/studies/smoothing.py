@@ -12,7 +12,7 @@ from runs import figures, print_table
 
 import uq_lightning as uq
 
-RADII = (0.125, 0.25, 0.5)
+RADII = (0.125, 0.25, 0.375)  # well below 0.55, the most that 500 draws can certify
 COMMON = (
     "data=mnist",
     "split.val=0.1",
