@@ -17,6 +17,6 @@ optimizer:
 monitor:
   metric: val/accuracy  # the NLL would stop early for overconfidence, which the temperature mends
 trainer:
-  max_steps: 500  # what two slow cores manage in an hour; raise it on faster hardware
+  max_steps: 500  # about an hour of training on two slow cores; raise it on faster hardware
   val_check_interval: 0.2
   precision: auto
