@@ -76,9 +76,8 @@ class Referral:
             )
             half = trial.estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
             add(f"error{suffix}@0.5", half, column="Error of the surer half")
-            add(
-                f"error_ratio{suffix}@0.5", trial.estimate(error_ratio, *columns, format=".2f"), column="Over all error"
-            )
+            ratio = trial.estimate(error_ratio, *columns, format=".2f")
+            add(f"error_ratio{suffix}@0.5", ratio, column="Ratio to the overall error")
             add(f"error_auc{suffix}", trial.estimate(area_under_roc, *columns), column="AUC for mistakes")
             curves.append(referral_series(name, partial(retained_error, *columns), dashed=suffix == "_one_pass"))
         if record.sampled:
