@@ -51,7 +51,14 @@ def test_stages_agree_with_fixed_draws_at_a_fraction_of_the_passes():
     _, fixed = certify(Halves(), images, 0.25)
     _, staged, passes = certify_staged(Halves(), images, 0.25, grid.tolist())
     assert ((staged[:, None] >= grid).sum(0) - (fixed[:, None] >= grid).sum(0)).abs().max() <= 1
-    assert passes.float().mean() < 100_000 / 4
+    assert passes.float().mean() < 100_000 / 8
+
+
+@pytest.mark.parametrize("draws", [50, 400, 5000])
+def test_stages_reach_their_ceiling(draws):
+    most = ceiling(0.25, draws, 0.001, staged=True)
+    assert most == pytest.approx(0.25 * stats.norm.ppf((0.001 if draws == 50 else 0.0005) ** (1 / draws)))
+    assert certify_staged(Halves(), at(9.0), 0.25, [most - 1e-6], draws)[1].item() == pytest.approx(most)
 
 
 def test_top_k_against_the_exact_probability():

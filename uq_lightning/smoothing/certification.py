@@ -22,6 +22,7 @@ from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Se
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100
+HOPE = 0.01  # giving up on a radius can only lose a certificate, so it spends none of α
 Draws = Annotated[int, Field(gt=0, le=10**8)]
 
 
@@ -45,7 +46,7 @@ def certify(
     Both results are `[B]`, or `[B, top]` for `top` above 1. An image's noise is fixed by `seed` and its entry in
     `positions`, which defaults to its place in the batch.
     """
-    classes, radii, _ = _certify(network, images, sigma, [draws], alpha, np.empty(0), top, seed, positions)
+    classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions)
     return classes, radii
 
 
@@ -64,12 +65,11 @@ def certify_staged(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `certify`, but stop once it is settled which of `radii` an image reaches; also gives its passes `[B]`.
 
-    It looks after 100, 400, 1,600, … draws, each time at an equal share of `alpha`. The radii are valid certificates
-    but are cut short, so their mean or median says nothing.
+    It looks after 100, 200, 400, … draws. The last look has half of `alpha`, and the others share the rest. A radius
+    is settled when it is certified, or when the remaining draws would miss it even at p's 99% upper bound. The radii
+    are valid certificates but are cut short, so their mean or median says nothing.
     """
-    grid = np.array([0, *radii])
-    reachable = grid[grid <= ceiling(sigma, draws, alpha, top, staged=True)]
-    return _certify(network, images, sigma, _looks(draws), alpha, reachable, top, seed, positions)
+    return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions)
 
 
 @checked
@@ -94,7 +94,7 @@ def predict(
 
 def ceiling(sigma: float, draws: int, alpha: float, top: int = 1, *, staged: bool = False) -> float:
     """The radius when every draw agrees: no certificate can be larger."""
-    share = alpha / len(_looks(draws)) if staged else alpha
+    share = _looks(draws, alpha)[draws] if staged else alpha
     return max(float(_radius(proportion_lower_bound(draws, draws, share), sigma, top)), 0.0)
 
 
@@ -102,22 +102,22 @@ def _certify(
     network: nn.Module,
     images: Tensor,
     sigma: float,
-    looks: list[int],
-    alpha: float,
+    looks: dict[int, float],
     grid: np.ndarray,
     top: int,
     seed: int,
     positions: Sequence[int] | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     classes, radii = np.full((len(images), top), ABSTAIN), np.zeros((len(images), top))
-    passes, share = np.zeros(len(images), np.int64), alpha / len(looks)
+    passes, last = np.zeros(len(images), np.int64), max(looks)
     for row, ballot in enumerate(_ballots(network, images, sigma, top, seed, positions)):
         chosen = np.argsort(-ballot.count(SELECTION_DRAWS), kind="stable")[:top]
-        votes, drawn = np.zeros(top, np.int64), 0
-        for look in looks:
+        votes, drawn, low = np.zeros(top, np.int64), 0, np.full(top, -np.inf)
+        for look, share in looks.items():
             votes, drawn = votes + ballot.count(look - drawn)[chosen], look
-            low = _radius(proportion_lower_bound(votes, drawn, share), sigma, top)
-            high = _radius(proportion_upper_bound(votes, drawn, share), sigma, top)
+            low = np.maximum(low, _radius(proportion_lower_bound(votes, drawn, share), sigma, top))
+            hoped = votes + (last - drawn) * proportion_upper_bound(votes, drawn, HOPE)
+            high = _radius(proportion_lower_bound(hoped, last, looks[last]), sigma, top)
             if not ((low[:, None] <= grid) & (grid <= high[:, None])).any():
                 break
         classes[row], radii[row], passes[row] = np.where(low > 0, chosen, ABSTAIN), low.clip(0), SELECTION_DRAWS + drawn
@@ -133,8 +133,10 @@ def _radius(probability: ArrayLike, sigma: float, top: int) -> np.ndarray:
     return sigma * (ndtri(probability) - ndtri(top / (top + 1)))
 
 
-def _looks(draws: int) -> list[int]:
-    return [*(100 * 4**power for power in range(12) if 2 * 100 * 4**power <= draws), draws]
+def _looks(draws: int, alpha: float) -> dict[int, float]:
+    """The number of draws at each look, and its share of `alpha`."""
+    early = [100 * 2**power for power in range(20) if 150 * 2**power <= draws]
+    return {look: alpha / 2 / len(early) for look in early} | {draws: alpha / 2 if early else alpha}
 
 
 class _Ballot:
