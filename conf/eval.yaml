@@ -2,6 +2,7 @@ defaults:
   - command
   - _self_
   - data: null
+  - corruptions: simple
   - evaluations: []
 
 checkpoint: ???
@@ -25,5 +26,7 @@ hydra:
         uq-eval checkpoint=RUN/model.pt data=table data.images=FOLDER data.labels=FILE
         uq-eval checkpoint=RUN/model.pt data=folder data.images=FOLDER output_dir=RESULTS trainer.devices=2
         uq-eval checkpoint=RUN/model.pt evaluations=[certified,attacks] sigma=0.25 radii=[0,0.25,0.5]
+        uq-eval checkpoint=RUN/model.pt evaluations=shift corruptions=standard
+        uq-eval checkpoint=RUN/model.pt evaluations=unfamiliar evaluations.unfamiliar.images=FOLDER
 
       A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

@@ -5,15 +5,18 @@ defaults:
   - preprocessing: resize
   - augmentation: photographs
   - perturbation: none
+  - randomness: none
   - sampler: shuffled
   - optimizer: adamw
   - schedule: cosine
   - solver: null
   - predictor: augmentation
+  - corruptions: simple
   - calibration: temperature
   - referral: rate
+  - sets: none
   - callbacks: [calibration, augmentation]
-  - evaluations: [discrimination, onsets, calibration, referral, examples]
+  - evaluations: [discrimination, onsets, calibration, referral, sets, examples]
   - trainer: default
   - logger: csv
   - data: digits
@@ -25,7 +28,7 @@ seed: 0
 batch_size: 32  # for each process
 sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
 radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
-checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing
+checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing; see also model=refit
 cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
 
 # Shares for the splits that the data does not give. A patient is never divided.
@@ -53,6 +56,7 @@ monitor:
 posthoc:
   - ${calibration}
   - ${referral}
+  - ${sets}
 
 hydra:
   help:
@@ -66,6 +70,8 @@ hydra:
         uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2
         uq-train experiment=digits referral=error_bound referral.error=0.05 logger=wandb
         uq-train experiment=digits_heat checkpoint=RUN/model.pt    smooth a trained model, and certify it
+        uq-train model=refit checkpoint=RUN calibration=shift_many sets=threshold    new post-hoc steps, same weights
+        uq-train model=refit checkpoint=SWEEP                      an ensemble of its runs
         uq-train experiment=digits_flow                            a density model
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job
 

@@ -13,6 +13,7 @@ class Densities:
         scores: `kinetic_energy`, `jacobian_norm` and `function_evaluations`, from the same solves.
         novelty: The distance of `bits_per_dim` from its validation mean, once that has been fitted.
         refer: Which images are flagged as unfamiliar, once a threshold has been fitted.
+        notes: What the post-hoc steps have to say about these images as a whole.
     """
 
     ids: np.ndarray
@@ -20,3 +21,4 @@ class Densities:
     scores: dict[str, np.ndarray]
     novelty: np.ndarray | None = None
     refer: np.ndarray | None = None
+    notes: tuple[str, ...] = ()

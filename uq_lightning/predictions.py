@@ -25,6 +25,8 @@ class Predictions:
         one_pass: The same from one plain pass: the baseline that draws must beat.
         ranked_by: The score that serves as `uncertainty`.
         refer: Which images a person should see, once a referral rule has been applied.
+        sets: `[N, C]`, whether each class is in the image's prediction set, once a conformal step has been applied.
+        notes: What the post-hoc steps have to say about these images as a whole.
     """
 
     log_probs: np.ndarray
@@ -35,6 +37,8 @@ class Predictions:
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     ranked_by: Score = "margin"
     refer: np.ndarray | None = None
+    sets: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.log_probs)
@@ -71,7 +75,9 @@ class Predictions:
         return bool(self.scores["draws"].max() > 1)
 
     def score(self, name: str) -> np.ndarray:
-        """A named score. Entropy and margin are those of the pooled probabilities as they now stand."""
+        """A named score. Entropy, margin and `doubt`, 1 − confidence, are of the probabilities as they now stand."""
+        if name == "doubt":
+            return np.partition(self.probs, -1, axis=1)[:, :-1].sum(1)
         if name == "entropy":
             return entr(self.probs).sum(1)
         return margin_uncertainty(self.probs) if name == "margin" else self.scores[name]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
+from torch import Tensor
 
 from uq_lightning.errors import InputError
 
@@ -48,12 +49,12 @@ def is_storable(value: object) -> bool:
 
 
 def describe(value: Any, without: str = "") -> Any:
-    """The plain containers from which `rebuild` makes `value` again, less the argument named `without`."""
+    """The plain containers and tensors from which `rebuild` makes `value` again, less the argument named `without`."""
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if isinstance(value, Path):
         return str(value.absolute())
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str | Tensor):
         return value
     kind = type(value)
     if not is_storable(value):

@@ -4,6 +4,7 @@ defaults:
   - override /network: medium
   - override /preprocessing: cifar10
   - override /augmentation: cifar10
+  - override /corruptions: standard
   - override /data: cifar10
 
 batch_size: 128

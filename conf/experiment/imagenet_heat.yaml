@@ -5,7 +5,7 @@ defaults:
   - override /network: resnet50
   - override /preprocessing: imagenet
   - override /callbacks: [calibration, certified_top5]
-  - override /evaluations: [discrimination, certified_top5, attacks, calibration, referral, examples]
+  - override /evaluations: [discrimination, certified_top5, attacks, calibration, referral, sets, examples]
   - override /data: folder
   - override /model: heat
 

@@ -4,4 +4,5 @@ optimizer: ${optimizer}
 schedule: ${schedule}
 augmentation: ${augmentation}
 perturbation: ${perturbation}
+randomness: ${randomness}
 label_smoothing: 0.0

@@ -2,7 +2,7 @@
 defaults:
   - override /predictor: one_pass
   - override /callbacks: [calibration, certified]
-  - override /evaluations: [discrimination, onsets, certified, attacks, calibration, referral, examples]
+  - override /evaluations: [discrimination, onsets, certified, attacks, calibration, referral, sets, examples]
 
 model:
   _target_: uq_lightning.training.HeatModule

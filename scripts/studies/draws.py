@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from runs import print_table
+from runs import own_split, print_table
 
 import uq_lightning as uq
-from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Discrimination, Onsets, Referral
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.hardware import choose_device
@@ -22,10 +21,7 @@ COUNTS = (4, 8, 16, 32, 64, 128)
 
 def main(path, most=None):
     model = uq.load(path, choose_device())
-    catalogue = model.provenance.source.read()
-    splits, _ = model.provenance.splitting.assign(catalogue.rows)
-    trial = Trial(model, ImageSet.of(catalogue, model.preprocessing, model.classes).subset(splits == "test"))
-    trial = trial.limited(most)
+    trial = Trial(model, own_split(model, "test")).limited(most)
     predictor = uq.predictors.TestTimeAugmentation(model.network, model.predictor.augment, max(COUNTS))
     plain = uq.predictors.OnePass(model.network)
     values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
@@ -39,9 +35,7 @@ def main(path, most=None):
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
         reduced = {key: np.asarray(v) for key, v in reduce_draws(predictor, torch.from_numpy(draws), onsets).items()}
         record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
-        for step in model.posthoc:
-            record = step.revise(record)
-        cells = {}
+        record, cells = model.revised(record), {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
             cells |= evaluation(replace(trial, known=record)).cells
         rows.append(

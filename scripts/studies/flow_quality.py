@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from runs import print_table
+from runs import own_split, print_table
 
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
@@ -36,11 +36,7 @@ def gaussian_bits(pixels, train, test):
 def main(run, folders):
     torch.manual_seed(0)
     model, familiar = uq.load(run, choose_device()), pd.read_csv(run / "predictions.csv")
-    catalogue = model.provenance.source.read()
-    splits, _ = model.provenance.splitting.assign(catalogue.rows)
-    train, test = (
-        ImageSet.of(catalogue, model.preprocessing, None).subset(splits == name) for name in ("train", "test")
-    )
+    train, test = own_split(model, "train"), own_split(model, "test")
     gaussian = gaussian_bits(model.pixels, train, test)
     print(f"Test bits/dim: flow {familiar['bits_per_dim'].mean():.3f}, Gaussian {gaussian:.3f}")
     print(f"False alarms: {familiar['refer'].mean():.1%}\n")

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from uq_lightning.data.image_set import ImageSet
+
 
 def figures(command, folder, *settings):
     """Run a command in `folder`, and give its `metrics.json`.
@@ -14,6 +16,12 @@ def figures(command, folder, *settings):
     place = (f"output_dir={folder.parent}", f"hydra.sweep.subdir={folder.name}")
     subprocess.run([Path(sys.executable).with_name(command), "-m", *settings, *place], check=True, stdout=sys.stderr)
     return json.loads((folder / "metrics.json").read_text())
+
+
+def own_split(model, name):
+    """A split of the images that the model was trained and tested with."""
+    catalogue = model.provenance.catalogue()
+    return ImageSet.of(catalogue, model.preprocessing, model.classes).subset(catalogue.rows["split"].to_numpy() == name)
 
 
 def print_table(rows):

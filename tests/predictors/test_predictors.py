@@ -8,9 +8,17 @@ from scipy import stats
 from torch import nn
 
 from uq_lightning.data import Augmentation
-from uq_lightning.nn import SmallConvNet
+from uq_lightning.nn import Dropout, GaussianWeights, SmallConvNet
 from uq_lightning.predictions import margin_uncertainty
-from uq_lightning.predictors import NoiseAverage, OnePass, TestTimeAugmentation
+from uq_lightning.predictors import (
+    Ensemble,
+    MonteCarloBatchNorm,
+    MonteCarloDropout,
+    NoiseAverage,
+    OnePass,
+    TestTimeAugmentation,
+    Variational,
+)
 from uq_lightning.predictors.reduction import reduce_draws
 
 augmented = partial(TestTimeAugmentation, augment=Augmentation(), draws=6)
@@ -20,12 +28,22 @@ PREDICTORS = [
     (partial(NoiseAverage, sigma=0.2, draws=6), 6),
     (partial(augmented, augment=lambda images: images + 0.1 * torch.randn_like(images)), 6),
     (lambda network: augmented(augmented(network, draws=2, seed=1)), 12),
+    (partial(MonteCarloDropout, draws=6), 6),
+    (partial(MonteCarloDropout, draws=6, last_layer=True), 6),
+    (partial(Variational, draws=6), 6),
+    (partial(Variational, draws=6, last_layer=True), 6),
+    (lambda network: MonteCarloBatchNorm(network, 6, batch_size=2).fit(torch.rand(40, 3, 64, 64)), 6),
+    (lambda network: Ensemble([network, SmallConvNet((4,)).build(3, (3, 64, 64))]), 2),
+    (lambda network: Ensemble([augmented(network), augmented(network, seed=1)]), 12),
+    (lambda network: MonteCarloDropout(augmented(network), 2), 12),
 ]
 
 
 @pytest.mark.parametrize(("wrap", "draws"), PREDICTORS)
 def test_contract(wrap, draws):
     network, images = SmallConvNet((4,), dropout=0.5).build(3, (3, 64, 64)), torch.rand(13, 3, 64, 64)
+    Dropout(last_layer=True).add_to(network)
+    GaussianWeights().add_to(network)
     predictor, state, stream = wrap(network), copy.deepcopy(network.state_dict()), torch.get_rng_state()
     result = predictor(images)
     assert result.shape == (13, draws, 3)

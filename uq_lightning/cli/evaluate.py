@@ -27,5 +27,5 @@ def evaluate(composed: DictConfig) -> None:
 def _work(config: dict[str, Any]) -> None:
     from uq_lightning.training.assessment import Assessment
 
-    assessment = build(Assessment, {"data": None} | config, shared=("sigma", "radii"))
+    assessment = build(Assessment, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
     log.info("%s\n\nReport: %s", assessment.run().summary(), assessment.output_dir / "report.html")

@@ -41,6 +41,8 @@ def predict(composed: DictConfig) -> None:
         write_csv(everything.merge(pd.DataFrame({"id": record.ids} | scores), how="left"), folder / "scores.csv")
     shown = table[[column for column in table if not column.startswith("p_")]]
     log.info(shown.head(12).to_string(index=False, na_rep="", float_format="{:.3f}".format) + "\n…" * (len(table) > 12))
+    for note in record.notes:
+        log.info("\n%s", note)
     for warning in filter(None, (step.warning() for step in model.posthoc)):
         log.warning("Warning: %s", warning)
     log.info("\nReferred: %d of %d\nPredictions: %s", table["refer"].sum(), len(table), folder / "predictions.csv")

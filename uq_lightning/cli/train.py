@@ -25,11 +25,11 @@ def train(composed: DictConfig) -> float | None:
     config = resolve(composed)
     if config["checkpoint"]:
         config |= {"network": None, "preprocessing": None}  # the model file's own are used
-    for group in ("perturbation", "solver"):
+    for group in ("perturbation", "randomness", "solver"):
         if config.get(group) and group not in config["model"]:
             raise InputError(f"This model takes no {group}, so the setting would do nothing.")
     if not config["augmentation"] and (
-        "augment" in config["predictor"] or "augmentation" in config.get("callbacks", ())
+        "augment" in (config["predictor"] or ()) or "augmentation" in config.get("callbacks", ())
     ):
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."

@@ -2,6 +2,7 @@
 
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.corruptions import SimpleCorruptions, StandardCorruptions
 from uq_lightning.data.folders import Folder, Unlabelled
 from uq_lightning.data.fundus import Fundus
 from uq_lightning.data.preprocessing import Resize
@@ -22,7 +23,9 @@ __all__ = [
     "Fundus",
     "Resize",
     "Shuffled",
+    "SimpleCorruptions",
     "Splitting",
+    "StandardCorruptions",
     "Table",
     "Toy",
     "Unlabelled",

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -91,6 +92,12 @@ class ImageSet(Dataset[Batch]):
         labels = None if self.labels is None else self.labels[chosen]
         return replace(self, items=self.items[chosen], ids=self.ids[chosen], labels=labels, groups=self.groups[chosen])
 
+    def beside(self, other: Self) -> Self:
+        """These images and then the other's, as one input without labels."""
+        positions, ids = np.arange(len(self) + len(other)), np.r_[self.ids, other.ids]
+        groups = np.r_[self.groups, self.groups.max() + 1 + other.groups]
+        return replace(self, read=partial(_either, self, other), items=positions, ids=ids, labels=None, groups=groups)
+
     def sample(self, count: int | None) -> Self:
         """At most `count` images, always the same ones. They are drawn at random: files often come sorted by class."""
         if count is None or count >= len(self):
@@ -114,6 +121,11 @@ class ImageSet(Dataset[Batch]):
         if errors := [result for result in results if isinstance(result, InputError)]:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
         return np.array(results, dtype=np.int64)
+
+
+def _either(first: ImageSet, second: ImageSet, position: int) -> np.ndarray:
+    images, position = (first, position) if position < len(first) else (second, position - len(first))
+    return images.read(images.items[position])
 
 
 def fingerprint(pixels: np.ndarray) -> int:

@@ -9,6 +9,9 @@ from uq_lightning.evaluations.examples import Examples
 from uq_lightning.evaluations.onsets import Onsets
 from uq_lightning.evaluations.referral import Referral
 from uq_lightning.evaluations.samples import Samples
+from uq_lightning.evaluations.sets import Sets
+from uq_lightning.evaluations.shift import PublishedShift, Shift
+from uq_lightning.evaluations.unfamiliar import Unfamiliar
 
 __all__ = [
     "Attacks",
@@ -18,6 +21,10 @@ __all__ = [
     "Discrimination",
     "Examples",
     "Onsets",
+    "PublishedShift",
     "Referral",
     "Samples",
+    "Sets",
+    "Shift",
+    "Unfamiliar",
 ]

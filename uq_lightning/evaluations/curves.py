@@ -10,7 +10,15 @@ from uq_lightning.predictions import Predictions
 
 DIAGONAL = Series("", (0, 1), (0, 1), "guide")
 
-SCORE_NAMES = {"iqr": "IQR", "mutual_information": "mutual information", "entropy": "entropy", "margin": "margin"}
+SCORE_NAMES = {
+    "iqr": "IQR",
+    "mutual_information": "mutual information",
+    "entropy": "entropy",
+    "margin": "margin",
+    "doubt": "1 − confidence",
+    "novelty": "novelty",
+    "bits_per_dim": "bits/dim",
+}
 
 
 def method_name(predictions: Predictions) -> str:

@@ -48,12 +48,15 @@ class Headline(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """A line. Series with one `colour` number share a colour; a `guide` is a grey reference."""
+    """A line. Series with one `colour` number share a colour; a `guide` is a grey reference.
+
+    For `boxes`, `y` holds the values at each `x`, drawn as their quartiles with whiskers to the extremes.
+    """
 
     label: str
     x: ArrayLike
     y: ArrayLike
-    style: Literal["solid", "dashed", "points", "dots", "steps", "guide"] = "solid"
+    style: Literal["solid", "dashed", "points", "dots", "steps", "guide", "boxes"] = "solid"
     colour: int | None = None
     band: tuple[ArrayLike, ArrayLike] | None = None
 

@@ -8,13 +8,31 @@ from uq_lightning.metrics.arrays import Array, as_columns
 
 def area_under_roc(scores: Array, positive: Array, weights: np.ndarray | None = None) -> float:
     """The chance that a positive image scores above a negative one, with ties counting half. All are `[N]`."""
+    positives, negatives = _by_score(scores, positive, weights)
+    return float(negatives @ (positives.cumsum() - positives / 2) / (positives.sum() * negatives.sum()))
+
+
+def average_precision(scores: Array, positive: Array) -> float:
+    """The area under the precision-recall curve, as a sum of steps."""
+    positives, negatives = _by_score(scores, positive)
+    return float(positives @ (positives.cumsum() / (positives + negatives).cumsum()) / positives.sum())
+
+
+def false_positive_rate(scores: Array, positive: Array, sensitivity: float = 0.95) -> float:
+    """The share of negatives at or above the highest threshold that finds `sensitivity` of the positives."""
+    positives, negatives = _by_score(scores, positive)
+    return float(negatives.cumsum()[np.argmax(positives.cumsum() / positives.sum() >= sensitivity)] / negatives.sum())
+
+
+def _by_score(scores: Array, positive: Array, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The positives and the negatives at each distinct score, from the highest down."""
     values, truth = as_columns(scores=scores, positive=positive)
-    ranks = np.unique(values, return_inverse=True)[1]
+    ranks = np.unique(-values, return_inverse=True)[1]
     weight = 1 if weights is None else weights
     positives, negatives = np.bincount(ranks, (truth != 0) * weight), np.bincount(ranks, (truth == 0) * weight)
     if not (positives.any() and negatives.any()):
         raise UndefinedError("it needs both positive and negative images")
-    return float(positives @ (negatives.cumsum() - negatives / 2) / (positives.sum() * negatives.sum()))
+    return positives, negatives
 
 
 def quadratic_kappa(predicted: Array, labels: Array) -> float:

@@ -1,10 +1,11 @@
 """What every kind of model has."""
 
 import copy
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
@@ -13,14 +14,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.data.catalogue import Source
+from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import InputError, listing
+from uq_lightning.errors import InputError
 from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.runtime import device_of
 
@@ -42,6 +43,28 @@ class Provenance:
     evaluations: dict[str, Any] = field(default_factory=dict)
     trained: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def catalogue(self) -> Catalogue:
+        """The model's own data, with each row's split as it was in training."""
+        if self.source is None or self.splitting is None:
+            raise InputError("This model does not know where its data is. Add data=table or data=folder.")
+        try:
+            catalogue = self.source.read()
+        except InputError as error:
+            raise InputError(f"The model's own data cannot be read; name other data with data=. {error}") from error
+        splits, notes = self.splitting.assign(catalogue.rows)
+        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+            raise InputError(
+                "The model's own data has changed since training, so its test split cannot be found again. "
+                "Name the images to use with data=; the run's predictions.csv lists the old test images."
+            )
+        return replace(catalogue, rows=catalogue.rows.assign(split=splits), notes=catalogue.notes + notes)
+
+
+def digest(*columns: np.ndarray | None) -> str:
+    return hashlib.sha256(
+        ascii([None if column is None else column.tolist() for column in columns]).encode()
+    ).hexdigest()
 
 
 class Model(nn.Module, ABC, Generic[Record]):
@@ -73,6 +96,18 @@ class Model(nn.Module, ABC, Generic[Record]):
         return {}
 
     @abstractmethod
+    def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
+        """Every score that should be high for an image that the model does not know."""
+
+    @property
+    def members(self) -> list[nn.Module]:
+        """The networks whose weights a model file holds: several for an ensemble."""
+        return [self.network]
+
+    def prepare(self, train: ImageSet) -> None:
+        """Take from the training split what prediction needs of it."""
+
+    @abstractmethod
     def parts(self) -> dict[str, Any]:
         """What a model file needs of this kind besides weights, preprocessing and steps, as plain containers."""
 
@@ -81,9 +116,15 @@ class Model(nn.Module, ABC, Generic[Record]):
     def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self: ...
 
     def require_suitable(self, parts: Iterable[object]) -> None:
-        """Refuse Evaluations and post-hoc steps for another `kind` of model. One that names none is a classifier's."""
-        if others := [type(part).__name__ for part in parts if getattr(part, "kind", "classifier") != self.kind]:
-            raise InputError(f"{listing(others)} cannot be used with a {self.kind}.")
+        """Refuse Evaluations and post-hoc steps that are for another `kind` of model, or whose `check` refuses it.
+
+        One that names no kind is a classifier's, and one whose kind is None suits any.
+        """
+        for part in parts:
+            if getattr(part, "kind", "classifier") not in (self.kind, None):
+                raise InputError(f"{type(part).__name__} cannot be used with a {self.kind}.")
+            if check := getattr(part, "check", None):
+                check(self.preprocessing.shape)
 
     def bare(self) -> Self:
         """The same network, not a copy, without post-hoc steps."""
@@ -101,7 +142,10 @@ class Model(nn.Module, ABC, Generic[Record]):
         elif not isinstance(images, ImageSet):
             images = ImageSet.of(Unlabelled(Path(images)).read(), self.preprocessing, None)
         values = collect(self.measure, images, device_of(self), "Predicting", shared=shared)
-        record = self.record(values, images.subset(values["index"]))
+        return self.revised(self.record(values, images.subset(values["index"])))
+
+    def revised(self, record: Record) -> Record:
+        """A record as the post-hoc steps leave it."""
         for step in self.posthoc:
             record = step.revise(record)
         return record
@@ -111,9 +155,10 @@ class Model(nn.Module, ABC, Generic[Record]):
         self.posthoc = ()
         records = {name: self.predict(splits[name], shared=True) for name in sorted({step.split for step in steps})}
         for step in steps:
-            step.learn(records[step.split])
+            altered = [self.predict(images, shared=True) for images in step.altered(splits[step.split])]
+            step.learn(records[step.split], *altered)
             records = {name: step.revise(record) for name, record in records.items()}
-        self.posthoc = steps
+            self.posthoc += (step,)
 
     def _in_memory(self, images: Tensor) -> ImageSet:
         shape = self.preprocessing.shape

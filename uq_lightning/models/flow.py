@@ -101,6 +101,9 @@ class Flow(Model[Densities]):
         refer = 0 if record.refer is None else record.refer.astype(int)
         return pd.DataFrame({"id": record.ids, "bits_per_dim": record.bits_per_dim, "novelty": novelty, "refer": refer})
 
+    def uncertainties(self, record: Densities) -> dict[str, np.ndarray]:
+        return ({} if record.novelty is None else {"novelty": record.novelty}) | {"bits_per_dim": record.bits_per_dim}
+
     def parts(self) -> dict[str, Any]:
         named = {"network": self.architecture, "pixels": self.pixels, "solver": self.solver, "exact": self.exact}
         return {name: describe(part) for name, part in named.items()}

@@ -27,7 +27,7 @@ def save(model: Model[Any], path: Path) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "kind": model.kind,
-        "weights": [{name: value.cpu() for name, value in model.network.state_dict().items()}],
+        "weights": [{name: value.cpu() for name, value in each.state_dict().items()} for each in model.members],
         "preprocessing": describe(model.preprocessing),
         "posthoc": describe(model.posthoc),
         "provenance": {
@@ -54,8 +54,8 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
     try:
         with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
             model = _KINDS[content["kind"]].from_parts(content, rebuild(content["preprocessing"]))
-        (weights,) = content["weights"]
-        model.network.load_state_dict(weights)
+        for member, weights in zip(model.members, content["weights"], strict=True):
+            member.load_state_dict(weights)
         model.posthoc = tuple(rebuild(content["posthoc"]))
         origin = content["provenance"]
         model.provenance = Provenance(

@@ -8,17 +8,21 @@ from uq_lightning.nn.batch_renorm import (
     renorm_limits,
     set_renorm_limits,
 )
+from uq_lightning.nn.stochastic import Dropout, GaussianWeights, prior_penalty
 
 __all__ = [
     "Architecture",
     "BatchRenorm1d",
     "BatchRenorm2d",
+    "Dropout",
+    "GaussianWeights",
     "Network",
     "PaperResNet50",
     "SmallConvNet",
     "Timm",
     "Torchvision",
     "convert_batch_renorm",
+    "prior_penalty",
     "renorm_limits",
     "set_renorm_limits",
 ]

@@ -1,8 +1,21 @@
 """Steps that are fitted on held-out images after training, and saved with the weights."""
 
+from uq_lightning.posthoc.binning import Binning
+from uq_lightning.posthoc.conformal import ConformalSets
 from uq_lightning.posthoc.novelty import FlagByFalseAlarms, Novelty
 from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate
+from uq_lightning.posthoc.shift import ShiftCalibration
 from uq_lightning.posthoc.step import Step
 from uq_lightning.posthoc.temperature import TemperatureScaling
 
-__all__ = ["FlagByFalseAlarms", "Novelty", "ReferByErrorBound", "ReferByRate", "Step", "TemperatureScaling"]
+__all__ = [
+    "Binning",
+    "ConformalSets",
+    "FlagByFalseAlarms",
+    "Novelty",
+    "ReferByErrorBound",
+    "ReferByRate",
+    "ShiftCalibration",
+    "Step",
+    "TemperatureScaling",
+]

@@ -9,6 +9,7 @@ import numpy as np
 from uq_lightning.densities import Densities
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array
+from uq_lightning.posthoc.ranks import conformal_quantile
 from uq_lightning.posthoc.step import Step
 from uq_lightning.settings import OpenFraction, checked, storable
 
@@ -34,7 +35,7 @@ class Novelty(Step[Densities]):
             raise InputError("Novelty must be fitted before it is applied.")
         return np.abs(as_array(bits_per_dim, "bits_per_dim") - self.centre)
 
-    def learn(self, predictions: Densities) -> None:
+    def learn(self, predictions: Densities, *_: Densities) -> None:
         self.fit(predictions.bits_per_dim)
 
     def revise(self, predictions: Densities) -> Densities:
@@ -60,8 +61,7 @@ class FlagByFalseAlarms(Step[Densities]):
         self.rate, self.threshold = rate, threshold
 
     def fit(self, novelty: Array) -> Self:
-        ordered = np.r_[np.sort(as_array(novelty, "novelty")), np.inf]
-        self.threshold = float(ordered[math.ceil(len(ordered) * (1 - self.rate) - 1e-9) - 1])
+        self.threshold = conformal_quantile(as_array(novelty, "novelty"), 1 - self.rate)
         return self
 
     def apply(self, novelty: Array) -> np.ndarray:
@@ -69,7 +69,7 @@ class FlagByFalseAlarms(Step[Densities]):
             raise InputError("FlagByFalseAlarms must be fitted before it is applied.")
         return as_array(novelty, "novelty") > self.threshold
 
-    def learn(self, predictions: Densities) -> None:
+    def learn(self, predictions: Densities, *_: Densities) -> None:
         self.fit(_novelty(predictions))
 
     def revise(self, predictions: Densities) -> Densities:

@@ -9,6 +9,7 @@ import numpy as np
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.metrics.intervals import proportion_upper_bound
+from uq_lightning.posthoc.ranks import one_of_each
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Count, Fraction, OpenFraction, checked, storable
@@ -54,7 +55,7 @@ class ReferByRate(_Threshold):
         self.threshold, self.achieved = float(thresholds[nearest]), float(rates[nearest])
         return self
 
-    def learn(self, predictions: Predictions) -> None:
+    def learn(self, predictions: Predictions, *_: Predictions) -> None:
         self.fit(predictions.uncertainty)
 
     def explain(self) -> str:
@@ -101,8 +102,7 @@ class ReferByErrorBound(_Threshold):
             errors=errors,
             groups=range(len(as_array(errors, "errors"))) if groups is None else groups,
         )
-        shuffled = np.random.default_rng(0).permutation(len(scores))
-        chosen = shuffled[np.unique(members[shuffled], return_index=True)[1]]
+        chosen = one_of_each(members)
         order = chosen[scores[chosen].argsort()]
         scores, mistakes = scores[order], np.r_[0, (wrong[order] != 0).cumsum()]
 
@@ -120,7 +120,7 @@ class ReferByErrorBound(_Threshold):
     def _needed(self) -> int:
         return math.ceil(math.log((1 - self.confidence) / self.candidates) / math.log1p(-self.error))
 
-    def learn(self, predictions: Predictions) -> None:
+    def learn(self, predictions: Predictions, *_: Predictions) -> None:
         self.fit(predictions.uncertainty, predictions.errors, predictions.groups)
 
     def explain(self) -> str:

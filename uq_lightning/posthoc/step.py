@@ -5,6 +5,8 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from torch import Tensor
 
+from uq_lightning.data.image_set import ImageSet
+
 Record = TypeVar("Record")
 
 
@@ -23,8 +25,17 @@ class Step(ABC, Generic[Record]):
     kind: ClassVar[str] = "classifier"
     needs_labels: ClassVar[bool] = True
 
+    @property
+    def fitted_corruptions(self) -> tuple[str, ...]:
+        """The corruption types that fitting sees, which a benchmark must then leave out."""
+        return ()
+
+    def altered(self, images: ImageSet) -> list[ImageSet]:
+        """Versions of the split, whose records `learn` is given after the split's own."""
+        return []
+
     @abstractmethod
-    def learn(self, predictions: Record) -> None: ...
+    def learn(self, predictions: Record, *altered: Record) -> None: ...
 
     @abstractmethod
     def revise(self, predictions: Record) -> Record: ...

@@ -63,7 +63,7 @@ class TemperatureScaling(Step[Predictions]):
     def calibrated(self, log_probs: Tensor) -> Tensor:
         return self.apply(log_probs)
 
-    def learn(self, predictions: Predictions) -> None:
+    def learn(self, predictions: Predictions, *_: Predictions) -> None:
         self.fit(predictions.log_probs, predictions.known_labels)
 
     def revise(self, predictions: Predictions) -> Predictions:

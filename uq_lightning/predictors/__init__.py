@@ -2,6 +2,18 @@
 
 from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import OnePass, Predictor
+from uq_lightning.predictors.batch_norm import MonteCarloBatchNorm
+from uq_lightning.predictors.ensemble import Ensemble
 from uq_lightning.predictors.noise import NoiseAverage
+from uq_lightning.predictors.sampled import MonteCarloDropout, Variational
 
-__all__ = ["NoiseAverage", "OnePass", "Predictor", "TestTimeAugmentation"]
+__all__ = [
+    "Ensemble",
+    "MonteCarloBatchNorm",
+    "MonteCarloDropout",
+    "NoiseAverage",
+    "OnePass",
+    "Predictor",
+    "TestTimeAugmentation",
+    "Variational",
+]

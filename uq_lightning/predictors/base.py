@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Score
 from uq_lightning.runtime import evaluating, passes_per_batch
@@ -32,16 +33,20 @@ class Predictor(nn.Module):
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
         return draws.logsumexp(1) - math.log(draws.shape[1])
 
+    def prepare(self, images: ImageSet) -> None:
+        """Take from the training split whatever is needed and not yet known, and keep it as a constructor argument."""
+
     def _transformed(self, images: Tensor, draws: int, transform: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """The draws of what is wrapped on `transform(images, draw numbers)`, in batches filled across images."""
         batches = torch.arange(len(images) * draws).split(passes_per_batch(images.shape[1:], images.device))
         outputs = [self._inner(transform(images[passes // draws], passes % draws)) for passes in batches]
         return torch.cat(outputs).unflatten(0, (len(images), draws)).flatten(1, 2)
 
-    def _inner(self, images: Tensor) -> Tensor:
-        """The draws `[B, S, C]` of what is wrapped. A graph is kept only for images that ask for a gradient."""
-        with evaluating(self.network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
-            outputs = self.network(images)
+    def _inner(self, images: Tensor, part: nn.Module | None = None) -> Tensor:
+        """The draws `[B, S, C]` of what is wrapped, or of a part. A graph is kept only if `images` ask for one."""
+        network = self.network if part is None else part
+        with evaluating(network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
+            outputs = network(images)
         if outputs.ndim not in (2, 3):
             raise InputError(f"A network must give logits [B, C], and this one gives {list(outputs.shape)}.")
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
@@ -56,11 +61,13 @@ def as_logits(network: nn.Module, images: Tensor) -> Tensor:
 
 @storable
 class OnePass(Predictor):
-    """One plain pass: S = 1."""
+    """One plain pass: S = 1, or one for each member of an ensemble."""
 
     @checked
-    def __init__(self, network: nn.Module, uncertainty: Literal["margin", "entropy"] = "margin") -> None:
+    def __init__(self, network: nn.Module, uncertainty: Score = "margin") -> None:
         super().__init__(network, uncertainty)
+        if uncertainty not in ("margin", "entropy") and not isinstance(network, Predictor):
+            raise InputError(f"One pass has no {uncertainty}: its uncertainty must be 'margin' or 'entropy'.")
 
     def forward(self, images: Tensor) -> Tensor:
         return self._inner(images)

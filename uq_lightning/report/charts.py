@@ -3,15 +3,17 @@
 import io
 import warnings
 from functools import singledispatch
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import torch
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uq_lightning.evaluations.findings import Chart, Field, Lines, Matrix
+from uq_lightning.evaluations.findings import Chart, Field, Lines, Matrix, Series
 
 _STYLE = {
     "text.parse_math": False,  # a class may be called $x_1$
@@ -70,20 +72,33 @@ def _(chart: Lines, axes: Axes) -> None:
     for series in chart.series:
         colour = "0.55" if series.style == "guide" else f"C{drawn if series.colour is None else series.colour}"
         drawn += series.style != "guide"
-        line = {"dashed": "--", "guide": ":", "points": "o", "dots": "."}.get(
-            series.style, "-" if np.size(series.x) > 1 else "o"
-        )
-        steps = "steps-post" if series.style == "steps" else "default"
-        (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=steps, linewidth=1.4, markersize=4)
-        if series.band and series.style == "points":
-            axes.vlines(series.x, *series.band, color=colour, alpha=0.4)
-        elif series.band:
-            axes.fill_between(series.x, *series.band, color=colour, alpha=0.15, linewidth=0)
+        handle = (_boxes if series.style == "boxes" else _line)(series, axes, colour)
         if series.label:
             legend.append((handle, _short(series.label, 44)))
     axes.grid(alpha=0.2)
     if legend:
         axes.legend(*zip(*legend, strict=True), fontsize=8, ncols=1 + len(legend) // 8)
+
+
+def _line(series: Series, axes: Axes, colour: str) -> Artist:
+    line = {"dashed": "--", "guide": ":", "points": "o", "dots": "."}.get(
+        series.style, "-" if np.size(series.x) > 1 else "o"
+    )
+    steps = "steps-post" if series.style == "steps" else "default"
+    (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=steps, linewidth=1.4, markersize=4)
+    if series.band and series.style == "points":
+        axes.vlines(series.x, *series.band, color=colour, alpha=0.4)
+    elif series.band:
+        axes.fill_between(series.x, *series.band, color=colour, alpha=0.15, linewidth=0)
+    return handle
+
+
+def _boxes(series: Series, axes: Axes, colour: str) -> Artist:
+    pen = {"color": colour, "linewidth": 1.2}
+    pens: dict[str, Any] = {f"{part}props": pen for part in ("box", "whisker", "cap", "median")}
+    drawn = axes.boxplot(series.y, positions=series.x, widths=0.3, whis=(0, 100), manage_ticks=False, **pens)
+    axes.locator_params("x", integer=True)
+    return drawn["boxes"][0]
 
 
 @_draw.register

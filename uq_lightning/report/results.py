@@ -40,7 +40,7 @@ class Results:
                 "calibrated this model, so the figures flatter it."
             )
         method.warnings += filter(None, (step.warning() for step in steps))
-        trial.predictions  # noqa: B018 - every process must take part, even if no Evaluation asks for them
+        method.notes += trial.predictions.notes  # every process must take part in predicting
         sections = [evaluate(evaluation, trial) for evaluation in evaluations]
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}

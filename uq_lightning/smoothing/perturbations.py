@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Count, Fraction, Positive, settings
@@ -56,6 +57,19 @@ class SmoothAdv:
         with evaluating(network):
             attacked = ascend(averaged, images, labels, _grown(self.radius, self.warmup, progress), self.steps)
         return (attacked + noise).flatten(0, 1), labels.repeat(self.draws)
+
+
+@settings
+class FastGradientSign:
+    """Each batch beside its FGSM copy, as deep ensembles are trained (Lakshminarayanan et al. 2017)."""
+
+    step: Positive = 0.01
+
+    def __call__(self, network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
+        points = images.detach().requires_grad_()
+        with evaluating(network):
+            (gradient,) = torch.autograd.grad(F.cross_entropy(network(points).float(), labels, reduction="sum"), points)
+        return torch.cat([images, (images + self.step * gradient.sign()).clamp(0, 1)]), labels.repeat(2)
 
 
 def _grown(radius: float, warmup: float, progress: float) -> float:

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field
 
 import uq_lightning.evaluations  # noqa: F401 - makes them known to `rebuild`
@@ -14,12 +13,11 @@ from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
-from uq_lightning.models.base import Provenance
 from uq_lightning.models.storage import load
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import rank_and_world
 from uq_lightning.settings import rebuild, settings
-from uq_lightning.training.data import digest, read_once
+from uq_lightning.training.data import read_once
 
 
 @settings
@@ -43,28 +41,13 @@ class Assessment:
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        catalogue = self._given(self.data.read()) if self.data else self._own(model.provenance)
+        catalogue = self._given(self.data.read() if self.data else model.provenance.catalogue())
         images = ImageSet.of(catalogue, model.preprocessing, model.classes, self.cache)
         images = replace(images, workers=choose_workers(self.workers, device))
         results = Results.of(Trial(model, images), evaluations, read_once(images), catalogue.notes)
         if rank_and_world()[0] == 0:
             results.write(self.output_dir)
         return results
-
-    def _own(self, origin: Provenance) -> Catalogue:
-        if origin.source is None or origin.splitting is None:
-            raise InputError("This model does not know where its data is. Add data=table or data=folder.")
-        try:
-            catalogue = origin.source.read()
-        except InputError as error:
-            raise InputError(f"The model's own data cannot be read; name other data with data=. {error}") from error
-        splits, notes = origin.splitting.assign(catalogue.rows)
-        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != origin.test_digest:
-            raise InputError(
-                "The model's own data has changed since training, so its test split cannot be found again. "
-                "Name the images to test on with data=; the run's predictions.csv lists the old ones."
-            )
-        return self._given(replace(catalogue, rows=catalogue.rows.assign(split=splits), notes=catalogue.notes + notes))
 
     def _given(self, catalogue: Catalogue) -> Catalogue:
         rows = catalogue.rows

@@ -1,7 +1,7 @@
 """Supervised training of a classifier."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,9 +12,9 @@ from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.models.storage import load_kind
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
+from uq_lightning.nn.stochastic import Randomness, prior_penalty
 from uq_lightning.settings import Fraction, checked
 from uq_lightning.smoothing.perturbations import Perturbation
 from uq_lightning.training.module import Optimizer, TrainingModule
@@ -25,26 +25,38 @@ if TYPE_CHECKING:
 
 
 class ClassifierTraining(TrainingModule):
-    """A module whose model is a classifier. It is validated in one pass, and gets the job's predictor at the end."""
+    """A module whose model is a classifier. It is validated in one pass, and gets the job's predictor at the end.
+
+    Attributes:
+        needs_training: What to say of a network that has learnt nothing yet, if the module cannot start from one.
+    """
 
     model: Classifier
+    needs_training: ClassVar[str] = ""
 
     @classmethod
     def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
         if job.checkpoint:
-            model = load_kind(job.checkpoint, Classifier)
-        elif not isinstance(job.network, Architecture):
+            model = job.start(Classifier).bare()
+            if len(model.members) > 1 and job.trainer["max_steps"]:
+                raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
+            return model
+        if not isinstance(job.network, Architecture):
             raise InputError("A flow's network needs model=flow.")
+        order = catalogue.classes
+        if cls.needs_training:
+            if not (order := job.network.pretrained_classes()):
+                raise InputError(f"{cls.needs_training} A pretrained timm or torchvision network will also do.")
+            if len(job.classes) not in (0, len(order)):
+                raise InputError(
+                    f"classes.names has {len(job.classes)} names, and the pretrained head {len(order)} classes."
+                )
         elif "label" not in catalogue.rows and not job.classes:
             raise InputError("These images have no labels. Use data=table or data=folder.")
-        else:
-            classes = job.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes)
-            model = Classifier(job.network, classes, job.preprocessing)
-        job.predictor(model.network)  # so that a bad setting fails before training
-        return model.bare()
+        return Classifier(job.network, job.classes.found_in(catalogue.rows.get("label", ()), order), job.preprocessing)
 
     def finished_model(self, job: "Job") -> Classifier:
-        return self.model.bare(job.predictor)
+        return self.model.bare(job.predictor or (job.start(Classifier) if job.checkpoint else self.model).wrap)
 
     def validation_figures(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
@@ -67,7 +79,10 @@ class ClassifierModule(ClassifierTraining):
         perturbation: Perturbation | None = None,
         label_smoothing: Fraction = 0.0,
         seed: int = 0,
+        randomness: Randomness | None = None,
     ) -> None:
+        if randomness:
+            model.randomise(randomness)
         super().__init__(model, optimizer, schedule, seed)
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
 
@@ -85,4 +100,5 @@ class ClassifierModule(ClassifierTraining):
             images, labels = self.perturbation(self.model.network, images, labels, self.progress)
         logits = self.model.network(images)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        loss = loss + prior_penalty(self.model.network) / len(self.trainer.datamodule.train)  # type: ignore[attr-defined]
         return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}

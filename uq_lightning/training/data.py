@@ -1,6 +1,5 @@
 """A source's images, divided into splits and served to Lightning."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,7 @@ from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.samplers import Batches, Sampler
 from uq_lightning.data.splits import SPLITS, Splitting
 from uq_lightning.errors import InputError, listing
-from uq_lightning.models.base import Model
+from uq_lightning.models.base import Model, digest
 from uq_lightning.runtime import from_first_process, rank_and_world
 
 
@@ -50,12 +49,6 @@ class Splits:
 def read_once(images: ImageSet) -> np.ndarray:
     """The images' fingerprints. The first process reads them, which fills the cache, while the others wait."""
     return from_first_process(images.fingerprints)
-
-
-def digest(*columns: np.ndarray | None) -> str:
-    return hashlib.sha256(
-        ascii([None if column is None else column.tolist() for column in columns]).encode()
-    ).hexdigest()
 
 
 class SplitsModule(LightningDataModule):

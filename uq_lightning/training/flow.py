@@ -15,7 +15,6 @@ from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.models.flow import Flow
-from uq_lightning.models.storage import load_kind
 from uq_lightning.runtime import full_precision
 from uq_lightning.settings import NonNegative, checked, settings
 from uq_lightning.training.module import Optimizer, TrainingModule
@@ -73,7 +72,7 @@ class FlowModule(TrainingModule):
     @classmethod
     def initial_model(cls, job: "Job", catalogue: Catalogue) -> Flow:
         if job.checkpoint:
-            return load_kind(job.checkpoint, Flow).bare()
+            return job.start(Flow).bare()
         if not isinstance(job.network, FlowArchitecture):
             raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
         likelihood, images = job.model.keywords["likelihood"], len(job.preprocessing.shape) == 3

@@ -2,17 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.image_set import Batch
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.nn.architectures import Architecture
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.settings import checked
 from uq_lightning.smoothing.heat import HeatLoss
@@ -20,12 +16,14 @@ from uq_lightning.training.classifier import ClassifierTraining
 from uq_lightning.training.module import Optimizer
 from uq_lightning.training.schedules import Schedule
 
-if TYPE_CHECKING:
-    from uq_lightning.training.job import Job
-
 
 class HeatModule(ClassifierTraining):
     """The model learns from a frozen copy of itself. Training is divided equally between the loss's implicit steps."""
+
+    needs_training = (
+        "Heat smoothing starts from a trained classifier. Train one first, as with "
+        "`uq-train experiment=digits output_dir=RUN` (or experiment=cifar10), then add checkpoint=RUN/model.pt."
+    )
 
     @checked
     def __init__(
@@ -41,23 +39,6 @@ class HeatModule(ClassifierTraining):
         super().__init__(model, optimizer, lambda step, steps: schedule(step * loss.steps % steps, steps), seed)
         self.loss, self.augmentation = loss, augmentation
         self.teacher = copy.deepcopy(model.network).requires_grad_(False)
-
-    @classmethod
-    def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
-        if job.checkpoint:
-            return super().initial_model(job, catalogue)
-        names = job.network.pretrained_classes() if isinstance(job.network, Architecture) else ()
-        if not names:
-            raise InputError(
-                "Heat smoothing starts from a trained classifier. Train one first, as with "
-                "`uq-train experiment=digits output_dir=RUN` (or experiment=cifar10), then add "
-                "checkpoint=RUN/model.pt. A pretrained timm or torchvision network will also do."
-            )
-        if len(job.classes) not in (0, len(names)):
-            raise InputError(
-                f"classes.names has {len(job.classes)} names, and the pretrained head {len(names)} classes."
-            )
-        return super().initial_model(replace(job, classes=job.classes.found_in((), names)), catalogue)
 
     def check(self, batch: Batch, steps: int) -> None:
         if 0 < steps < self.loss.steps:

@@ -2,7 +2,8 @@
 
 import logging
 from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,15 +19,16 @@ from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
-from uq_lightning.models.base import Model, Provenance
+from uq_lightning.models.base import Model, digest
 from uq_lightning.models.classifier import Wrapper
-from uq_lightning.models.storage import read_tensors, save
+from uq_lightning.models.ensembles import ensemble, model_files
+from uq_lightning.models.storage import Kind, load, read_tensors, save
 from uq_lightning.posthoc.step import Step
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import reseed
 from uq_lightning.settings import Seed, describe, is_storable, settings
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
-from uq_lightning.training.data import Splits, SplitsModule, digest
+from uq_lightning.training.data import Splits, SplitsModule
 from uq_lightning.training.loggers import log_chart, logging_run
 from uq_lightning.training.module import TrainingModule
 from uq_lightning.training.progress import Progress, training_curves
@@ -43,10 +45,10 @@ class Job:
 
     seed: Seed
     output_dir: Path
-    checkpoint: Path | None
+    checkpoint: Path | tuple[Path, ...] | None
     cache: Path | None
     workers: Annotated[int, Field(ge=0)] | None
-    data: Source
+    data: Source | None
     split: Splitting
     classes: Classes
     preprocessing: Any
@@ -54,20 +56,37 @@ class Job:
     sampler: Sampler
     model: partial
     monitor: Monitor
-    predictor: Wrapper
+    predictor: Wrapper | None
     posthoc: tuple[Step | None, ...]
     callbacks: dict[str, Callback | None]
     evaluations: dict[str, Evaluation | None]
     trainer: dict[str, Any]
     logger: Logger | None
 
+    @cached_property
+    def files(self) -> list[Path]:
+        return model_files([self.checkpoint] if isinstance(self.checkpoint, Path) else self.checkpoint or ())
+
+    @cached_property
+    def _start(self) -> Model[Any]:
+        return load(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
+
+    def start(self, kind: type[Kind]) -> Kind:
+        """The model that `checkpoint` names; for several files, their ensemble."""
+        if not isinstance(self._start, kind):
+            raise InputError(f"{self.files[0]} holds a {self._start.kind}, and a {kind.kind} is needed here.")
+        return self._start
+
     def run(self, folder: RunFolder) -> Results:
         """Train or resume, fit the post-hoc steps, test, and write the folder. Every process of the job runs this."""
         device = choose_device(self.trainer["accelerator"])
         reseed(device, self.seed)
-        catalogue = self.data.read()
+        if not (self.data or self.files):
+            raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
+        catalogue = self.data.read() if self.data else self._start.provenance.catalogue()
         model = self.model.func.initial_model(self, catalogue)  # type: ignore[attr-defined]
         module = self.model(model=model.train(), seed=self.seed)
+        module.finished_model(self)  # so that a bad predictor fails before training
         model.require_suitable(filter(None, (*self.posthoc, *self.evaluations.values())))
         callbacks = [callback for callback in self.callbacks.values() if callback]
         best, progress = KeepBest(self.monitor), Progress(self.monitor.metric)
@@ -124,9 +143,10 @@ class Job:
         return tuple(step for step in steps if not step.needs_labels)
 
     def _selection(self, best: KeepBest) -> list[str]:
-        notes = [f"The network, classes and preprocessing started as those of {self.checkpoint}."] * bool(
-            self.checkpoint
+        notes = [f"The network, classes and preprocessing started as those of {listing(self.files, 32)}."] * bool(
+            self.files
         )
+        notes += ["They form an ensemble. Figures for one pass are those of its first member."] * (len(self.files) > 1)
         if best.best["weights"]:
             extreme = "highest" if self.monitor.highest else "lowest"
             notes.append(
@@ -139,14 +159,16 @@ class Job:
         test = splits.images["test"]
         earlier, prints = model.provenance, splits.fingerprints
         trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
-        model.provenance = Provenance(
-            self.data if is_storable(self.data) else None,
-            self.split,
-            digest(np.sort(test.ids)),
-            {name: describe(evaluation) for name, evaluation in evaluations.items() if is_storable(evaluation)},
-            trained,
-            np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
+        if self.data:
+            earlier = replace(earlier, source=self.data if is_storable(self.data) else None, splitting=self.split)
+        model.provenance = replace(
+            earlier,
+            test_digest=digest(np.sort(test.ids)),
+            evaluations={name: describe(each) for name, each in evaluations.items() if is_storable(each)},
+            trained=trained,
+            seen=np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
         )
+        model.prepare(splits.images["train"])
         if steps:
             log.info("Fitting calibration and decision rules on held-out images.")
         model.refit(steps, splits.images)
@@ -155,7 +177,7 @@ class Job:
         if steps and (shared := np.isin(prints["calibration"], trained).sum()):
             results.sections[-1].warnings.append(
                 f"{shared:,} of the {len(prints['calibration']):,} calibration images are identical to ones that "
-                "trained or selected this model, so the referral rule's rate or bound may not hold."
+                "trained or selected this model, so a referral rate, error bound or set coverage may not hold."
             )
         return results
 

@@ -48,7 +48,6 @@ class Validate(Callback):
     def _wrapped(self, trial: Trial) -> Trial:
         if not self.predictor:
             return trial
-        self.predictor(trial.model.network)
         return Trial(trial.model.bare(self.predictor), trial.images, resamples=0)
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:

@@ -1,0 +1,2 @@
+_target_: uq_lightning.posthoc.Binning
+bins: 15

@@ -1,0 +1,6 @@
+shift:
+  _target_: uq_lightning.evaluations.PublishedShift
+  root: ???  # CIFAR-10-C or ImageNet-C
+  types: []  # empty is all that are there
+  severities: [1, 2, 3, 4, 5]
+  max_images: null

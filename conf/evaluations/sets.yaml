@@ -1,0 +1,2 @@
+sets:
+  _target_: uq_lightning.evaluations.Sets

@@ -1,0 +1,2 @@
+_target_: uq_lightning.smoothing.FastGradientSign
+step: 0.01

@@ -1,0 +1,2 @@
+defaults: [dropout, _self_]
+last_layer: true

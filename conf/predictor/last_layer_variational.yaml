@@ -1,0 +1,2 @@
+defaults: [variational, _self_]
+last_layer: true

@@ -1,0 +1,3 @@
+# @package _global_
+# The checkpoint's own.
+predictor: null

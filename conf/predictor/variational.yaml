@@ -1,0 +1,6 @@
+_target_: uq_lightning.predictors.Variational
+_partial_: true
+draws: 32
+last_layer: false
+uncertainty: margin
+seed: 0

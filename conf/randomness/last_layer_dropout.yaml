@@ -1,0 +1,3 @@
+defaults: [dropout, _self_]
+rate: 0.3
+last_layer: true

@@ -1,0 +1,2 @@
+defaults: [threshold, _self_]
+score: aps

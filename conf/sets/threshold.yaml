@@ -1,0 +1,4 @@
+_target_: uq_lightning.posthoc.ConformalSets
+coverage: 0.9
+score: threshold
+per_class: false

@@ -1,0 +1,157 @@
+"""Accuracy and calibration on corrupted images (Ovadia et al. 2019)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.data.corruptions import SEVERITIES, Corruptions
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.published import published_corruptions
+from uq_lightning.errors import InputError, UndefinedError, listing
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
+from uq_lightning.settings import Count, settings, storable
+
+Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
+
+_FIGURES = {
+    "accuracy": ("Accuracy", ".1%"),
+    "ece": ("ECE", ".3f"),
+    "ece_uncalibrated": ("ECE before calibration", ".3f"),
+    "ece_floor": ("ECE if perfectly calibrated", ".3f"),
+    "nll": ("NLL", ".3f"),
+    "nll_uncalibrated": ("NLL before calibration", ".3f"),
+}
+
+
+@storable
+@settings
+class Shift:
+    """Corrupts the test images on the fly. `types` defaults to those that the family sets apart for scoring."""
+
+    corruptions: Corruptions
+    types: tuple[str, ...] = ()
+    severities: Severities = SEVERITIES  # type: ignore[assignment]
+    max_images: Count | None = None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        self.corruptions.require(self.types)
+        self.corruptions.check(shape)
+
+    def __call__(self, trial: Trial) -> Findings:
+        clean = trial.images.sample(self.max_images)
+
+        def corrupted(name: str, severity: int) -> ImageSet:
+            return self.corruptions.apply(clean, [name], severity)
+
+        return _benchmark(trial, clean, self.types or self.corruptions.scoring, self.severities, corrupted)
+
+
+@settings
+class PublishedShift:
+    """Reads CIFAR-10-C or ImageNet-C from `root`. `types` defaults to all that are there."""
+
+    root: Path
+    types: tuple[str, ...] = ()
+    severities: Severities = SEVERITIES  # type: ignore[assignment]
+    max_images: Count | None = None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        present = published_corruptions(self.root)
+        if absent := [name for name in self.types if name not in present]:
+            raise InputError(f"{self.root} has no {listing(absent)}. It has {listing(present, 20)}.")
+
+    def __call__(self, trial: Trial) -> Findings:
+        sources, model = published_corruptions(self.root), trial.model
+
+        def corrupted(name: str, severity: int) -> ImageSet:
+            images = ImageSet.of(sources[name](severity), model.preprocessing, model.classes)
+            return replace(images, workers=trial.images.workers).sample(self.max_images)
+
+        return _benchmark(
+            trial, trial.images.sample(self.max_images), self.types or [*sources], self.severities, corrupted
+        )
+
+
+def _benchmark(
+    trial: Trial,
+    clean: ImageSet,
+    types: Sequence[str],
+    severities: Sequence[int],
+    corrupted: Callable[[str, int], ImageSet],
+) -> Findings:
+    fitted = [name for step in trial.model.posthoc for name in step.fitted_corruptions if name in types]
+    if not (scored := [name for name in dict.fromkeys(types) if name not in fitted]) or not severities:
+        raise UndefinedError("no corruption is left that calibration was not fitted on")
+    rows = [{"type": "clean", "severity": 0} | _figures(trial, clean)]
+    for name in scored:
+        rows += [
+            {"type": name, "severity": level} | _figures(trial, corrupted(name, level))
+            for level in sorted({*severities})
+        ]
+    table = pd.DataFrame(rows)
+    found = Findings("Under shift")
+    found.notes.append(
+        f"Each type and severity is predicted as one input, of up to {table['images'].max():,} images. Means are over "
+        f"the {len(scored)} types. ECE has 15 bins of equal width."
+        + f" Calibration was fitted on {listing(fitted)}, so that is left out."
+        * bool(fitted)
+    )
+    _tabulate(found, table)
+    cells = {key: found.cells[f"shift/{key}"].metric for key in _FIGURES}
+    detail = f"It is {cells['ece_uncalibrated']} before calibration. Accuracy is {cells['accuracy']}."
+    found.headlines.append(Headline("Mean ECE under shift", cells["ece"], detail))
+    caption = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
+    before, after = (
+        _whiskers(table, "ece_uncalibrated", "Before calibration", -0.17),
+        _whiskers(table, "ece", "After", 0.17),
+    )
+    found.charts["shift_ece"] = Lines("Calibration error under shift", caption, "Severity", "ECE", [before, after])
+    found.charts["shift_accuracy"] = Lines(
+        "Accuracy under shift", caption, "Severity", "Accuracy", [_whiskers(table, "accuracy", "", 0)]
+    )
+    return found
+
+
+def _figures(trial: Trial, images: ImageSet) -> dict[str, float]:
+    if images.labels is None:
+        raise UndefinedError("the images have no labels")
+    raw = trial.model.bare(trial.model.wrap).predict(images, shared=True)
+    record = trial.model.revised(raw)
+    figures = {
+        "images": len(record),
+        "accuracy": 1 - record.errors.mean(),
+        "ece_floor": calibrated_errors(record.confidence, 15, "width", repeats=20).mean(),
+    }
+    for suffix, each in {"": record, "_uncalibrated": raw}.items():
+        figures[f"ece{suffix}"] = expected_calibration_error(each.probs, each.labels)
+        figures[f"nll{suffix}"] = negative_log_likelihood(each.log_probs, each.labels)
+    return figures
+
+
+def _tabulate(found: Findings, table: pd.DataFrame) -> None:
+    shifted = table[table["severity"] > 0]
+    for key, (title, format) in _FIGURES.items():
+
+        def metric(value: float, format: str = format) -> Metric:
+            return (
+                Metric(float(value), format=format) if np.isfinite(value) else Metric(None, reason="it is not finite")
+            )
+
+        for severity, mean in table.groupby("severity")[key].mean().items():
+            found.add(f"shift/{key}@{severity}", metric(mean), str(severity or "Clean"), title, "Severity")
+        found.add(f"shift/{key}", metric(shifted[key].mean()), "All but clean", title, "Severity")
+        for name, severity, value in (
+            shifted[["type", "severity", key]].to_numpy() if key in ("accuracy", "ece") else ()
+        ):
+            found.add(f"shift/{name}/{key}@{severity}", metric(value), name, f"Severity {severity}", title)
+
+
+def _whiskers(table: pd.DataFrame, key: str, label: str, offset: float) -> Series:
+    values = table.groupby("severity")[key].agg(list)
+    return Series(label, values.index.to_numpy() + offset, values.tolist(), "boxes")

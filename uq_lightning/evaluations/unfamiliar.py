@@ -1,0 +1,63 @@
+"""Whether uncertainty tells unfamiliar images from the model's own kind."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from uq_lightning.data.folders import Unlabelled
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
+from uq_lightning.settings import Count, settings
+
+_FIGURES = {
+    "auroc": ("AUROC", area_under_roc),
+    "aupr": ("AUPR", average_precision),
+    "fpr95": ("FPR at 95% TPR", partial(false_positive_rate, sensitivity=0.95)),
+}
+
+
+@settings
+class Unfamiliar:
+    """The test images beside those under the folder `images`, which are the positives; up to `max_images` of each."""
+
+    images: Path
+    max_images: Count | None = None
+    kind: ClassVar[None] = None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        Unlabelled(self.images).read()
+
+    def __call__(self, trial: Trial) -> Findings:
+        own = trial.images.sample(self.max_images)
+        others = ImageSet.of(Unlabelled(self.images).read(), trial.model.preprocessing, None).sample(self.max_images)
+        # As one input, or a step that looks at the whole input would give away which folder an image is from.
+        mixed = replace(trial, images=own.beside(others), known=None)
+        strange, found = np.arange(len(mixed.images)) >= len(own), Findings("Unfamiliar images")
+        found.notes.append(
+            f"{len(others):,} images from {self.images} are the positives, beside {len(own):,} test images. By chance, "
+            f"AUROC is 0.5 and AUPR {strange.mean():.2f}. FPR is the share of test images that are flagged by the "
+            "threshold that catches 95% of the unfamiliar ones."
+        )
+        curves, scores = [DIAGONAL], trial.model.uncertainties(mixed.predictions)
+        for colour, (name, values) in enumerate(scores.items()):
+            for key, (title, statistic) in _FIGURES.items():
+                metric = mixed.estimate(statistic, values, strange)
+                found.add(f"unfamiliar/{name}/{key}", metric, SCORE_NAMES[name], title, "Score")
+            curves += roc_series(SCORE_NAMES[name], values, strange, colour, dashed=False)
+        first = next(iter(scores))
+        metric = found.cells[f"unfamiliar/{first}/auroc"].metric
+        found.headlines.append(Headline("AUROC for unfamiliar images", metric, f"By {SCORE_NAMES[first]}."))
+        found.charts["unfamiliar"] = Lines(
+            "Finding unfamiliar images",
+            "Nearer the top left is better.",
+            "Test images flagged",
+            "Unfamiliar ones flagged",
+            curves,
+        )
+        return found

@@ -1,0 +1,53 @@
+"""Joining the classifiers of several runs into one model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.storage import load_kind
+
+
+def model_files(paths: Sequence[Path]) -> list[Path]:
+    """Each path, or for a sweep's folder, the model file of each of its jobs."""
+    files = []
+    for path in paths:
+        jobs = [] if (path / "config.yaml").exists() else sorted(file.parent for file in path.glob("*/config.yaml"))
+        if unfinished := [job.name for job in jobs if not (job / "model.pt").exists()]:
+            raise InputError(
+                f"Job {listing(unfinished)} of {path} has not finished. Resume it, or list the other runs."
+            )
+        files += [job / "model.pt" for job in jobs] or [path]
+    return files
+
+
+def ensemble(files: Sequence[Path]) -> Classifier:
+    """The members' networks under the first one's predictor, without post-hoc steps."""
+    models = [load_kind(file, Classifier) for file in files]
+    first, origins = models[0], [model.provenance for model in models]
+    for file, model in zip(files, models, strict=True):
+        for part in ("classes", "preprocessing"):
+            if getattr(model, part) != getattr(first, part):
+                raise InputError(f"An ensemble's members must have the same {part}: {file} differs from {files[0]}.")
+    members = [member for model in models for member in model.members]
+    if len({b"".join(weight.detach().numpy().tobytes() for weight in each.parameters()) for each in members}) < len(
+        members
+    ):
+        raise InputError("Two of the ensemble's members have the same weights. Train each with its own seed.")
+    architectures = [each for model in models for each in model.architectures]
+    joined = Classifier(architectures, first.classes, first.preprocessing, fetch=False)
+    for own, member in zip(joined.members, members, strict=True):
+        own.load_state_dict(member.state_dict())
+    joined.wrap = first.wrap
+    # One member's test image may have trained another, unless all of them divided the data alike.
+    alike = len({repr((origin.source, origin.splitting, origin.test_digest)) for origin in origins}) == 1
+    joined.provenance = replace(
+        origins[0],
+        source=origins[0].source if alike else None,
+        trained=np.unique(np.concatenate([origin.trained for origin in origins])),
+        seen=np.unique(np.concatenate([origin.seen for origin in origins])),
+    )
+    return joined.eval()

@@ -1,0 +1,111 @@
+"""Randomness that is added to any network before training, and sampled again in prediction."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Annotated, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from uq_lightning.errors import InputError
+from uq_lightning.nn.architectures import Architecture, Network, Shape
+from uq_lightning.settings import NonNegative, Positive, settings, storable
+
+
+def weighted_layers(network: nn.Module) -> list[nn.Module]:
+    """The convolutions and linear layers, in the order in which the network lists them."""
+    return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+
+class Randomness(ABC):
+    @abstractmethod
+    def add_to(self, network: nn.Module) -> None:
+        """Change the network in place. Its outputs in evaluation mode stay as they were."""
+
+
+@storable
+@settings
+class Dropout(Randomness):
+    """On the input of every convolution and linear layer but the first, or of the last alone."""
+
+    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    last_layer: bool = False
+
+    def add_to(self, network: nn.Module) -> None:
+        for layer in weighted_layers(network)[-1 if self.last_layer else 1 :]:
+            layer.input_dropout = nn.Dropout(self.rate)
+            layer.register_forward_pre_hook(_drop)
+
+
+def _drop(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return layer.get_submodule("input_dropout")(*inputs)
+
+
+@storable
+@settings
+class GaussianWeights(Randomness):
+    """Mean-field variational inference (Blundell et al. 2015) on every convolution and linear layer, or the last.
+
+    Attributes:
+        kl_weight: 1 trains on the evidence lower bound, and less tempers it.
+        initial_scale: Each weight's first standard deviation, as a share of the prior's √(2 / fan-in).
+    """
+
+    last_layer: bool = False
+    kl_weight: NonNegative = 1.0
+    initial_scale: Positive = 0.1
+
+    def add_to(self, network: nn.Module) -> None:
+        for layer in weighted_layers(network)[-1 if self.last_layer else 0 :]:
+            posterior = Posterior(layer.get_parameter("weight"), self.initial_scale, self.kl_weight)
+            parametrize.register_parametrization(layer, "weight", posterior.eval())
+            posterior.train(layer.training)
+
+
+class Posterior(nn.Module):
+    """From a layer's mean weights to those in use: one sample for each training batch, and else the mean."""
+
+    def __init__(self, mean: Tensor, initial_scale: float, kl_weight: float) -> None:
+        super().__init__()
+        self.prior, self.initial_scale, self.kl_weight = math.sqrt(2 / mean[0].numel()), initial_scale, kl_weight
+        # From zero, so that weight decay pulls the spread towards its first value and not towards 1.
+        self.log_growth = nn.Parameter(torch.zeros_like(mean))
+
+    @property
+    def std(self) -> Tensor:
+        return self.prior * self.initial_scale * self.log_growth.exp()
+
+    def forward(self, mean: Tensor) -> Tensor:
+        return mean + self.std * torch.randn_like(mean) if self.training else mean
+
+    def penalty(self, mean: Tensor) -> Tensor:
+        """`kl_weight` × KL(posterior ‖ prior)."""
+        ratio = self.std / self.prior
+        return self.kl_weight * ((ratio**2 + (mean / self.prior) ** 2 - 1) / 2 - ratio.log()).sum()
+
+
+def prior_penalty(network: nn.Module) -> Tensor | int:
+    """What the network's priors add to the loss of the whole training split, in nats."""
+    chains = (chain for chain in network.modules() if isinstance(chain, parametrize.ParametrizationList))
+    return sum(chain[0].penalty(chain.original) for chain in chains if isinstance(chain[0], Posterior))
+
+
+@storable
+@settings
+class Randomised(Architecture):
+    """Another architecture, with randomness added."""
+
+    base: Architecture
+    randomness: Randomness
+    batch_renorm: ClassVar[bool] = False  # type: ignore[misc]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.base, Randomised):
+            raise InputError(f"This network has {self.base.randomness} already. Leave out randomness=.")
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        network = self.base.build(classes, shape, fetch=fetch)
+        self.randomness.add_to(network)
+        return network

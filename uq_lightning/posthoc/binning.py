@@ -1,0 +1,105 @@
+"""Calibration by a table from the top probability to the accuracy that goes with it (Zadrozny and Elkan 2001)."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.special import log_softmax
+from torch import Tensor
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array, as_labels
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictions import Predictions, probabilities
+from uq_lightning.settings import Count, checked, storable
+
+_LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
+
+
+class Table(Step[Predictions]):
+    """A step that replaces the confidence, and leaves the order of the classes as it is."""
+
+    split = "val"
+    edges: tuple[float, ...]
+    accuracies: tuple[float, ...]
+
+    @abstractmethod
+    def _look_up(self, top: np.ndarray) -> np.ndarray: ...
+
+    def apply(self, log_probs: Array) -> Tensor:
+        """The calibrated confidence `[N]` of `log_probs` `[N, C]`. It is never below chance, 1 / C."""
+        if not self.accuracies:
+            raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
+        probs = probabilities(as_array(log_probs, "log_probs", 2))
+        chance = 1 / (1 + (probs.shape[1] - 1) * (1 - 2 * _LEAD))
+        return torch.from_numpy(self._look_up(probs.max(1)).clip(min=chance))
+
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        rows = with_confidence(as_array(log_probs, "log_probs", 2), self.apply(log_probs).numpy())
+        return torch.from_numpy(rows).to(log_probs)
+
+    def revise(self, predictions: Predictions) -> Predictions:
+        return replace(predictions, log_probs=self.calibrated(torch.from_numpy(predictions.log_probs)).numpy())
+
+    def _bins(self, top: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.edges, top)
+
+    def _tabulate(self, top: np.ndarray, correct: np.ndarray, bins: int) -> None:
+        edges = np.unique(np.quantile(top, np.arange(1, bins) / bins, method="inverted_cdf"))
+        # Halfway to the next image, so that rounding cannot carry one of these across.
+        values = np.unique(top)
+        below = np.searchsorted(values, edges[edges < values[-1]])
+        self.edges = tuple(((values[below] + np.nextafter(values[below + 1], 0)) / 2).tolist())
+        claimed = np.bincount(self._bins(top), top) / np.bincount(self._bins(top))
+        self.accuracies = self._accuracies(top, correct, claimed)
+
+    def _accuracies(self, top: np.ndarray, correct: np.ndarray, prior: Array) -> tuple[float, ...]:
+        """Each bin's, with one imagined image that is as right as `prior`. No number of images shows certainty."""
+        hits, counts = (np.bincount(self._bins(top), weights, len(self.edges) + 1) for weights in (correct, None))
+        return tuple(((hits + prior) / (counts + 1)).clip(max=1 - 0.5 / (len(top) + 1)).tolist())
+
+
+@storable
+class Binning(Table):
+    """The confidence becomes the accuracy of its bin. The bins hold equal numbers of the images fitted on."""
+
+    @checked
+    def __init__(self, bins: Count = 15, edges: tuple[float, ...] = (), accuracies: tuple[float, ...] = ()) -> None:
+        self.bins, self.edges, self.accuracies = bins, edges, accuracies
+
+    def fit(self, log_probs: Array, labels: Array) -> Self:
+        """Fit on log-probabilities or logits `[N, C]`."""
+        self._tabulate(*outcomes(log_probs, labels), self.bins)
+        return self
+
+    def _look_up(self, top: np.ndarray) -> np.ndarray:
+        return np.array(self.accuracies)[self._bins(top)]
+
+    def learn(self, predictions: Predictions, *_: Predictions) -> None:
+        self.fit(predictions.log_probs, predictions.known_labels)
+
+    def explain(self) -> str:
+        return f"Confidence is the validation split's accuracy in each of {len(self.accuracies)} bins."
+
+
+def outcomes(log_probs: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's top probability, and whether its class is right."""
+    rows = as_array(log_probs, "log_probs", 2)
+    return probabilities(rows).max(1), rows.argmax(1) == as_labels(labels, rows)
+
+
+def with_confidence(log_probs: np.ndarray, confidence: np.ndarray) -> np.ndarray:
+    """Log-probabilities in which the top class has `confidence`, and the others share the rest in proportion.
+
+    Where the runner-up would then lead, the others' shares are mixed with equal ones just enough that it does not.
+    """
+    top = np.arange(log_probs.shape[1]) == log_probs.argmax(1)[:, None]
+    shares = log_softmax(np.where(top, -np.inf, log_probs.clip(min=-1e30)), axis=1)
+    confidence, equal = confidence[:, None], 1 / (log_probs.shape[1] - 1)
+    largest, allowed = np.exp(shares.max(1, keepdims=True)), (1 - _LEAD) * confidence / (1 - confidence)
+    mixed = np.divide(largest - allowed, largest - equal, np.zeros_like(largest), where=largest > allowed)
+    with np.errstate(divide="ignore"):
+        shares = np.logaddexp(np.log1p(-mixed) + shares, np.log(mixed * equal))
+    return np.where(top, np.log(confidence), np.log1p(-confidence) + shares)

@@ -1,0 +1,110 @@
+"""Conformal prediction sets (Sadinle et al. 2019; Romano et al. 2020; Angelopoulos et al. 2021)."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.special import log_softmax
+from torch import Tensor
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_labels
+from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictions import Predictions
+from uq_lightning.settings import NonNegative, OpenFraction, checked, storable
+
+
+@storable
+class ConformalSets(Step[Predictions]):
+    """Sets of classes that hold the label with probability at least `coverage`, for images like those fitted on.
+
+    A class is in the set when its score is at most the ⌈(n + 1) coverage⌉-th smallest of n labels' scores.
+
+    Args:
+        score: `threshold` is −log p, and gives the smallest sets; some may be empty. `aps` is the probability of
+            the likelier classes, without the paper's random term. `raps` adds `penalty` for each rank past `free`.
+        per_class: Meet the coverage for each label, and not only on average over them.
+    """
+
+    split = "calibration"
+
+    @checked
+    def __init__(
+        self,
+        coverage: OpenFraction = 0.9,
+        score: Literal["threshold", "aps", "raps"] = "threshold",
+        per_class: bool = False,
+        penalty: NonNegative = 0.01,
+        free: Annotated[int, Field(ge=0)] = 1,
+        thresholds: tuple[float, ...] = (),
+    ) -> None:
+        self.coverage, self.score, self.per_class = coverage, score, per_class
+        self.penalty, self.free, self.thresholds = penalty, free, thresholds
+
+    def fit(self, log_probs: Array, labels: Array, groups: Array | None = None) -> Self:
+        """Fit on `[N, C]`. One random image of each group (a patient) counts; with `per_class`, one of each label."""
+        scores = self._scores(log_probs)
+        truth = as_labels(labels, scores)
+        own, members = as_columns(
+            labels=scores[np.arange(len(truth)), truth], groups=range(len(truth)) if groups is None else groups
+        )
+
+        def threshold(among: np.ndarray) -> float:
+            return conformal_quantile(own[among][one_of_each(members[among])], self.coverage)
+
+        classes = range(scores.shape[1])
+        if self.per_class:
+            self.thresholds = tuple(threshold(truth == label) for label in classes)
+        else:
+            self.thresholds = (threshold(truth >= 0),) * len(classes)
+        return self
+
+    def apply(self, log_probs: Array) -> Tensor:
+        """Whether each class is in each image's set: bool `[N, C]`."""
+        scores = self._scores(log_probs)
+        if len(self.thresholds) != scores.shape[1]:
+            raise InputError(
+                f"ConformalSets must be fitted, on {scores.shape[1]} classes, before it is applied to them."
+            )
+        return torch.from_numpy(scores <= np.array(self.thresholds))
+
+    def _scores(self, log_probs: Array) -> np.ndarray:
+        rows = log_softmax(as_array(log_probs, "log_probs", 2), axis=1)
+        if self.score == "threshold":
+            return -rows
+        order = np.argsort(-rows, axis=1, kind="stable")
+        ordered = np.exp(np.take_along_axis(rows, order, 1))
+        scores = ordered.cumsum(1) - ordered
+        if self.score == "raps":
+            scores += self.penalty * (np.arange(1, rows.shape[1] + 1) - self.free).clip(0)
+        return np.take_along_axis(scores, order.argsort(1), 1)
+
+    def learn(self, predictions: Predictions, *_: Predictions) -> None:
+        self.fit(predictions.log_probs, predictions.known_labels, predictions.groups)
+
+    def revise(self, predictions: Predictions) -> Predictions:
+        return replace(predictions, sets=self.apply(predictions.log_probs).numpy())
+
+    def explain(self) -> str:
+        return (
+            f"Prediction sets ({self.score}) hold the label with probability at least {self.coverage:.1%}"
+            f"{' for each class' * self.per_class}, on average over calibration splits, for patients like those of the "
+            "calibration split. That does not hold under a shift."
+        )
+
+    def fitted(self) -> dict[str, float]:
+        return {"set_coverage": self.coverage}
+
+    def warning(self) -> str | None:
+        if not (count := self.thresholds.count(math.inf)):
+            return None
+        needed = math.ceil(self.coverage / (1 - self.coverage) - 1e-9)
+        which = "every class" if count == len(self.thresholds) else f"{count} of the classes"
+        return (
+            f"Every prediction set holds {which}: a coverage of {self.coverage:.1%} takes {needed} calibration "
+            f"patients{' of each class' * self.per_class}."
+        )

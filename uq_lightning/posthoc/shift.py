@@ -1,0 +1,100 @@
+"""Calibration that allows for a shift (Salvador, Voleti, Iannantuono and Oberman 2021)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array
+from uq_lightning.posthoc.binning import Table, outcomes
+from uq_lightning.predictions import Predictions
+from uq_lightning.settings import Count, checked, storable
+
+FEW = 30  # images, below which an input's mean says little
+
+
+@storable
+class ShiftCalibration(Table):
+    """A binning table aⱼ for each level j of corruption, where level 0 is clean.
+
+    For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.
+    That is the accuracy of all levels' images in the bin.
+
+    Args:
+        many: Use the table of the level whose mean top probability is nearest that of the whole input. An image's
+            confidence then depends on the images that are given with it.
+        corruptions: The family from which `uq-train` makes the levels.
+        types: Each image of a level gets one of these. By default, those that the family sets apart for fitting.
+    """
+
+    @checked
+    def __init__(
+        self,
+        many: bool = False,
+        bins: Count = 15,
+        corruptions: Corruptions = SimpleCorruptions(),  # noqa: B008 - frozen
+        types: tuple[str, ...] = (),
+        edges: tuple[float, ...] = (),
+        accuracies: tuple[float, ...] = (),
+        tables: tuple[tuple[float, ...], ...] = (),
+        means: tuple[float, ...] = (),
+    ) -> None:
+        corruptions.require(types)
+        self.many, self.bins, self.corruptions, self.types = many, bins, corruptions, types or corruptions.fitting
+        self.edges, self.accuracies, self.tables, self.means = edges, accuracies, tables, means
+
+    def fit(self, log_probs_by_level: Sequence[Array], labels: Array) -> Self:
+        """Fit on the same images' log-probabilities `[N, C]` at each level, the clean ones first."""
+        if len(log_probs_by_level) < 2:
+            raise InputError("ShiftCalibration needs a clean level and at least one corrupted one.")
+        levels = [outcomes(log_probs, labels) for log_probs in log_probs_by_level]
+        tops, hits = zip(*levels, strict=True)
+        self._tabulate(np.concatenate(tops), np.concatenate(hits), self.bins)
+        self.tables = tuple(self._accuracies(top, correct, self.accuracies) for top, correct in levels)
+        self.means = tuple(float(top.mean()) for top in tops)
+        return self
+
+    def _level(self, top: np.ndarray) -> int:
+        return int(np.abs(np.array(self.means) - top.mean()).argmin())
+
+    def _look_up(self, top: np.ndarray) -> np.ndarray:
+        return np.array(self.tables[self._level(top)] if self.many else self.accuracies)[self._bins(top)]
+
+    @property
+    def fitted_corruptions(self) -> tuple[str, ...]:
+        return self.types
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        self.corruptions.check(shape)
+
+    def altered(self, images: ImageSet) -> list[ImageSet]:
+        return [self.corruptions.apply(images, self.types, severity) for severity in SEVERITIES]
+
+    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
+        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
+
+    def revise(self, predictions: Predictions) -> Predictions:
+        top = predictions.confidence
+        note = (
+            f"Shift: these images look like level {self._level(top)} of {len(self.means) - 1}, where 0 is clean. Their "
+            f"mean top probability is {top.mean():.3f} before the table; the levels' are "
+            f"{', '.join(f'{mean:.3f}' for mean in self.means)}."
+        )
+        note += " That is beyond every level, so confidence may still be too high." * bool(top.mean() < min(self.means))
+        note += f" With fewer than {FEW} images, this is a rough guess." * (len(top) < FEW)
+        return replace(super().revise(predictions), notes=(*predictions.notes, note))
+
+    def explain(self) -> str:
+        use = (
+            "The level is chosen from the whole input, so an image's confidence depends on the others."
+            if self.many
+            else "Each image is judged alone, which makes clean ones underconfident."
+        )
+        return (
+            f"Confidence comes from a table of the validation split's accuracy, clean and at five severities of "
+            f"{', '.join(self.types)}. {use}"
+        )

@@ -1,0 +1,97 @@
+"""Monte Carlo batch normalisation (Teye, Azizpour and Smith 2018)."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.errors import InputError
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.runtime import device_of, full_precision
+from uq_lightning.settings import Seed, checked, storable
+
+
+@storable
+class MonteCarloBatchNorm(Predictor):
+    """Draw s normalises with the statistics of one random batch of training images, in place of the running ones.
+
+    `fit` records them, as `statistics`: for each norm layer, the means and variances `[draws, 2, channels]`.
+    """
+
+    @checked
+    def __init__(
+        self,
+        network: nn.Module,
+        draws: Draws = 32,
+        batch_size: Annotated[int, Field(ge=2)] = 32,
+        uncertainty: Score = "margin",
+        seed: Seed = 0,
+        statistics: tuple[Tensor, ...] = (),
+    ) -> None:
+        super().__init__(network, uncertainty)
+        self.draws, self.batch_size, self.seed, self.statistics = draws, batch_size, seed, statistics
+        shapes = [(draws, 2, layer.num_features) for layer in self._layers()]
+        if not shapes:
+            raise InputError("The network has no batch normalisation to sample, so every draw would be the same.")
+        if statistics and [each.shape for each in statistics] != shapes:
+            raise InputError("The recorded batch statistics are another network's. Name predictor=batch_norm again.")
+
+    def _layers(self) -> list[Any]:
+        return [
+            layer for layer in self.network.modules() if isinstance(layer, _BatchNorm) and layer.track_running_stats
+        ]
+
+    def fit(self, images: Tensor | ImageSet) -> "MonteCarloBatchNorm":
+        """Record the statistics of `draws` batches of these training images."""
+        pool = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
+        if len(pool) <= self.batch_size:
+            raise InputError(f"Batches of {self.batch_size} cannot vary among {len(pool)} training images.")
+        statistics = tuple(torch.zeros(self.draws, 2, layer.num_features) for layer in self._layers())
+
+        def recorded(draw: int, number: int, inputs: Tensor) -> Tensor:
+            variance, mean = torch.var_mean(inputs, [0, *range(2, inputs.ndim)], correction=0)
+            statistics[number][draw] = torch.stack([mean, variance])
+            return statistics[number][draw]
+
+        random, device = np.random.default_rng(self.seed), device_of(self.network)
+        with full_precision(device):
+            for draw in range(self.draws):
+                batch = pool[random.choice(len(pool), self.batch_size, replace=False)].images
+                self._normalised(batch.to(device), partial(recorded, draw))
+        self.statistics = statistics
+        return self
+
+    def prepare(self, images: ImageSet) -> None:
+        if not self.statistics:
+            self.fit(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.statistics:
+            raise InputError("MonteCarloBatchNorm must be fitted on training images before it predicts.")
+
+        def stored(draw: int, number: int, _: Tensor) -> Tensor:
+            return self.statistics[number][draw]
+
+        return torch.cat([self._normalised(images, partial(stored, draw)) for draw in range(self.draws)], 1)
+
+    def _normalised(self, images: Tensor, statistics: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """Each layer's input is moved so that its running statistics act as these would. No buffer is touched."""
+
+        def moved(number: int, layer: Any, inputs: tuple[Tensor]) -> Tensor:
+            mean, variance = statistics(number, inputs[0]).to(layer.running_mean)
+            scale = ((layer.running_var + layer.eps) / (variance + layer.eps)).sqrt()
+            shape = (-1, *[1] * (inputs[0].ndim - 2))
+            return torch.addcmul((layer.running_mean - scale * mean).view(shape), inputs[0], scale.view(shape))
+
+        with ExitStack() as hooks:
+            for number, layer in enumerate(self._layers()):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(moved, number)))
+            return self._inner(images)

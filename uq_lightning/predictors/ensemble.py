@@ -1,0 +1,30 @@
+"""Deep ensembles (Lakshminarayanan, Pritzel and Blundell 2017)."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Predictor
+
+
+class Ensemble(Predictor):
+    """The draws of each member in turn: one for a network, and all of its own for a Predictor."""
+
+    network: nn.ModuleList
+
+    def __init__(self, members: Iterable[nn.Module], uncertainty: Score = "margin") -> None:
+        super().__init__(nn.ModuleList(members), uncertainty)
+        if len(self.network) < 2:
+            raise InputError("An ensemble needs two members or more.")
+
+    def __iter__(self) -> Iterator[nn.Module]:
+        return iter(self.network)
+
+    def forward(self, images: Tensor) -> Tensor:
+        draws = [self._inner(images, member) for member in self]
+        if len(shapes := {tuple(each.shape[1:]) for each in draws}) > 1:
+            raise InputError(f"An ensemble's members must give equally many draws and classes, not {sorted(shapes)}.")
+        return torch.cat(draws, 1)

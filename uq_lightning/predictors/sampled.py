@@ -1,0 +1,117 @@
+"""Predictors whose draws are sampled networks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.nn.stochastic import Posterior, weighted_layers
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Draws, OnePass, Predictor
+from uq_lightning.runtime import derive_seed
+from uq_lightning.settings import Seed, checked, storable
+
+_CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
+
+
+class _SampledNetwork(Predictor, ABC):
+    """Draw s is one network, shared by all images and fixed by `seed`.
+
+    With `last_layer`, only the last linear layer is sampled, and all the draws cost little more than one pass.
+    """
+
+    _LACK: str
+
+    @checked
+    def __init__(
+        self,
+        network: nn.Module,
+        draws: Draws = 32,
+        last_layer: bool = False,
+        uncertainty: Score = "margin",
+        seed: Seed = 0,
+    ) -> None:
+        super().__init__(network, uncertainty)
+        self.draws, self.last_layer, self.seed = draws, last_layer, seed
+        if last_layer and isinstance(network, Predictor):
+            raise InputError("last_layer must wrap a plain network, not an ensemble or another predictor.")
+        if not self._layers():
+            raise InputError(self._LACK)
+
+    @abstractmethod
+    def _is_random(self, layer: nn.Module) -> bool: ...
+
+    @abstractmethod
+    def _sample(self, layer: nn.Module, output: Tensor, generator: torch.Generator) -> Tensor:
+        """A layer's output in this draw, from its output in evaluation mode."""
+
+    def _layers(self) -> list[nn.Module]:
+        parts = weighted_layers(self.network)[-1:] if self.last_layer else [self.network]
+        return [layer for part in parts for layer in part.modules() if self._is_random(layer)]
+
+    def forward(self, images: Tensor) -> Tensor:
+        run = self._head(images) if self.last_layer else partial(self._inner, images)
+        layers, outputs, reached = self._layers(), [], set()
+
+        def sampled(draw: int, number: int, layer: nn.Module, _: object, output: Tensor) -> Tensor:
+            reached.add(number)
+            return self._sample(layer, output, torch.Generator().manual_seed(derive_seed(self.seed, draw, number)))
+
+        for draw in range(self.draws):
+            with ExitStack() as hooks:
+                for number, layer in enumerate(layers):
+                    hooks.enter_context(layer.register_forward_hook(partial(sampled, draw, number)))
+                outputs.append(run())
+            if not reached:  # as with the dropout of fused attention, which is never called
+                raise InputError(self._LACK)
+        return torch.cat(outputs, 1)
+
+    def _head(self, images: Tensor) -> Callable[[], Tensor]:
+        """Run the network once, and give a function that runs its last layer again."""
+        head, features = weighted_layers(self.network)[-1], []
+        with head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]), prepend=True):
+            whole = self._inner(images)
+        if isinstance(head, nn.Linear) and len(features) == 1 and features[0].ndim == 2:
+            again = partial(OnePass(head), features[0])
+            if head.out_features == whole.shape[2] and torch.allclose(again(), whole, atol=1e-3, equal_nan=True):
+                return again
+        raise InputError("last_layer needs a network whose logits are the output of its last linear layer.")
+
+
+@storable
+class MonteCarloDropout(_SampledNetwork):
+    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016)."""
+
+    _LACK = (
+        "There is no dropout to sample, so every draw would be the same. Train or finetune the network with "
+        "randomness=dropout, or with randomness=last_layer_dropout."
+    )
+
+    def _is_random(self, layer: nn.Module) -> bool:
+        return isinstance(layer, (nn.Dropout, *_CHANNELWISE)) and 0 < layer.p < 1
+
+    def _sample(self, layer: nn.Module, output: Tensor, generator: torch.Generator) -> Tensor:
+        shape, rate = output.shape[1:], float(layer.p)  # type: ignore[arg-type]
+        if isinstance(layer, _CHANNELWISE):
+            shape = torch.Size([shape[0], *[1] * (len(shape) - 1)])
+        return output * ((torch.rand(shape, generator=generator) >= rate) / (1 - rate)).to(output)
+
+
+@storable
+class Variational(_SampledNetwork):
+    """Each draw is one sample of the weights from their Gaussian posterior."""
+
+    _LACK = (
+        "There are no variational weights to sample. Train or finetune the network with randomness=variational, or "
+        "with randomness=last_layer_variational."
+    )
+
+    def _is_random(self, layer: nn.Module) -> bool:
+        return isinstance(layer, Posterior)
+
+    def _sample(self, layer: nn.Module, output: Tensor, generator: torch.Generator) -> Tensor:
+        return output + layer.std * torch.randn(output.shape, generator=generator).to(output)  # type: ignore[operator]
