@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-MODULES = {"uq-train": "train", "uq-eval": "evaluate", "uq-predict": "predict", "uq-sample": "sample"}
-
 # A digits run of a second or two.
 QUICK = (
     "experiment=digits",
@@ -26,12 +24,16 @@ QUICK = (
     "evaluations.discrimination.max_classes=0",
 )
 
+# Quicker still: no draws, callbacks or evaluations.
+BARE = (*QUICK[:3], "trainer.max_steps=4", "trainer.val_check_interval=0.5", "trainer.accelerator=cpu")
+BARE += ("predictor=one_pass", "callbacks=[]", "evaluations=[]")
+
 
 def run(command, *arguments):
     """Run a command in this process, and return its exit status."""
     with mock.patch.object(sys, "argv", [command, *map(str, arguments)]), mock.patch.dict("os.environ"):
         try:
-            import_module(f"uq_lightning.cli.{MODULES[command]}").main()
+            import_module(f"uq_lightning.cli.{command[3:].replace('eval', 'evaluate')}").main()
         except SystemExit as stop:
             return stop.code
     return 0

@@ -1,9 +1,9 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and finding those of a sweep."""
 
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,18 +11,31 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once the block ends well. Until then any earlier file stays whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, because a rename is atomic only within one filesystem.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(f"{path} could not be written: {error.strerror or error}. Any earlier one is kept.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def sweep_jobs(folder: Path) -> list[Path]:
+    """The jobs' folders, begun or not. A run's own folder has none."""
+
+    def is_run(path: Path) -> bool:
+        return (path / "config.yaml").exists() or (path / "metrics.json").exists()
+
+    jobs = [] if is_run(folder) else [job for job in folder.glob("*/") if job.name.isdigit() or is_run(job)]
+    return sorted(jobs, key=lambda job: (len(job.name), job.name))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -26,6 +26,7 @@ class Predictions:
         ranked_by: The score that serves as `uncertainty`.
         refer: Which images a person should see, once a referral rule has been applied.
         sets: `[N, C]`, whether each class is in the image's prediction set, once a conformal step has been applied.
+        before_table: `log_probs` as they were before a calibration table, if one has been applied.
         notes: What the post-hoc steps have to say about these images as a whole.
     """
 
@@ -38,6 +39,7 @@ class Predictions:
     ranked_by: Score = "margin"
     refer: np.ndarray | None = None
     sets: np.ndarray | None = None
+    before_table: np.ndarray | None = None
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -74,13 +76,18 @@ class Predictions:
         """Whether the predictions come from several draws, and so differ from one pass."""
         return bool(self.scores["draws"].max() > 1)
 
+    @property
+    def deciding(self) -> np.ndarray:
+        """The log-probabilities that rank and decide. A table's have many ties, and may depend on the other images."""
+        return self.log_probs if self.before_table is None else self.before_table
+
     def score(self, name: str) -> np.ndarray:
-        """A named score. Entropy, margin and `doubt`, 1 − confidence, are of the probabilities as they now stand."""
+        """A named score. `doubt` is 1 − confidence."""
         if name == "doubt":
             return np.partition(self.probs, -1, axis=1)[:, :-1].sum(1)
         if name == "entropy":
-            return entr(self.probs).sum(1)
-        return margin_uncertainty(self.probs) if name == "margin" else self.scores[name]
+            return entr(probabilities(self.deciding)).sum(1)
+        return margin_uncertainty(probabilities(self.deciding)) if name == "margin" else self.scores[name]
 
 
 def probabilities(log_probs: np.ndarray) -> np.ndarray:

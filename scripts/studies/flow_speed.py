@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from runs import figures, print_table
 
-COMMON = ("experiment=digits_flow", "trainer.max_steps=400", "trainer.val_check_interval=0.05", "callbacks=[]")
+COMMON = ("experiment=digits_flow", "trainer.max_steps=600", "trainer.val_check_interval=0.05", "callbacks=[]")
 NO_KINETIC, NO_JACOBIAN = "model.kinetic=0", "model.jacobian=0"
 VARIANTS = {
     "FFJORD: dopri5, adjoint": ("solver=dopri5", NO_KINETIC, NO_JACOBIAN),
@@ -82,4 +82,4 @@ def plot(curves):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["0", "1"])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["0"])

@@ -53,6 +53,11 @@ STUDENTS = {
         ("model.loss.fit=logits", "model.loss.noisy=0", "model.loss.factor=2.5", *GENTLE),
     ),
     "The talk's loss": ("Undefended", ("model=heat_talk", *GENTLE)),
+    "Heat-smoothed for 1.5 epochs": ("Undefended", ("trainer.max_steps=1250",)),
+    "The same, softer and faster": (
+        "Undefended",
+        ("trainer.max_steps=1250", "model.loss.temperature=8", "optimizer.lr=1e-2"),
+    ),
 }
 
 

@@ -1,5 +1,7 @@
 """Refitting, ensembles, the baselines and the shift benchmark, through the commands."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,6 +63,14 @@ def test_predict_looks_at_the_whole_input_and_says_how_shifted_it_is(refitted, t
     pd.testing.assert_frame_equal(predictions(tmp_path / "whole"), predictions(tmp_path / "batches"), atol=1e-5)
 
 
+def test_the_other_images_change_no_decision(refitted):
+    model, images = uq.load(refitted), torch.from_numpy(load_digits().images[:100, None] / 16).float()
+    alone, among_blanks = model.predict(images), model.predict(torch.cat([images, torch.full((400, 1, 8, 8), 0.5)]))
+    assert np.abs(alone.confidence - among_blanks.confidence[:100]).max() > 0.05
+    assert (alone.refer == among_blanks.refer[:100]).all()
+    assert (alone.sets == among_blanks.sets[:100]).all()
+
+
 def test_published_folders_and_unfamiliar_images(digits_run, tmp_path):
     for severity, change in {1: lambda pixels: pixels, 2: lambda pixels: 255 - pixels}.items():
         save_digits(tmp_path / "c" / "digital" / "invert" / str(severity), 30, change)
@@ -70,7 +80,9 @@ def test_published_folders_and_unfamiliar_images(digits_run, tmp_path):
     assert run("uq-eval", f"checkpoint={digits_run}", *settings, f"output_dir={tmp_path}/out") == 0
     found, record = metrics(tmp_path / "out"), uq.load(digits_run).predict(inverted)
     labels = np.array([int(name[0]) for name in record.ids])
-    assert found["test/shift/invert/accuracy@2"] == pytest.approx((record.predicted == labels).mean())
+    tested = np.isin([Path(name).stem for name in record.ids], predictions(digits_run)["id"])
+    assert 0 < tested.sum() < 30
+    assert found["test/shift/invert/accuracy@2"] == pytest.approx((record.predicted == labels)[tested].mean())
     scores = np.r_[pd.read_csv(digits_run / "scores.csv")["entropy"], record.score("entropy")]
     strange = np.arange(len(scores)) >= len(scores) - 30
     false, true, _ = sklearn.roc_curve(strange, scores, drop_intermediate=False)

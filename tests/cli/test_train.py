@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import filelock
@@ -102,27 +100,6 @@ def test_cifar10_recipe_on_local_folders(tmp_path):
     small = ("trainer.max_steps=2", "batch_size=4", "predictor=one_pass", "+trainer.limit_val_batches=1")
     assert run("uq-train", "experiment=cifar10", f"data.root={tmp_path}", *small, f"output_dir={tmp_path}/run") == 0
     assert metrics(tmp_path / "run")["test/images"] == 5
-
-
-def test_a_sweep_gives_each_job_a_folder_and_a_wandb_run(tmp_path, capsys):
-    sweep = ("-m", *QUICK, "seed=0,1", "logger=wandb", f"output_dir={tmp_path}")
-    assert run("uq-train", *sweep) == 0
-    assert metrics(tmp_path / "0")["test/nll"] != metrics(tmp_path / "1")["test/nll"]
-    for job in (tmp_path / "0", tmp_path / "1"):
-        (record,) = job.glob("wandb/offline-run-*/*.wandb")
-        reader = [
-            Path(sys.executable).with_name("wandb"),
-            "leet",
-            "summary",
-            record,
-            "--keys",
-            "test/accuracy,val/reliability",
-        ]
-        summary = json.loads(subprocess.check_output(reader))["summary"]
-        assert summary["test/accuracy"] == metrics(job)["test/accuracy"]
-        assert summary["val/reliability"]
-    assert run("uq-train", *sweep) == 0
-    assert capsys.readouterr().out.count("is finished already") == 2
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,12 @@ def test_every_type_damages_an_image_the_same_way_in_any_batch(family, channels)
     assert (np.random.get_state()[1] == stream).all()
 
 
+def test_spatter_without_a_drop_leaves_the_image_as_it_is():
+    grey, family = np.full((3, 32, 32), 0.6), StandardCorruptions()
+    means = [family.corrupt(grey, "spatter", 1, np.random.default_rng(seed)).mean() for seed in range(100)]
+    assert min(means) == pytest.approx(0.6, abs=0.005)
+
+
 def test_cifar10_c_holds_the_severities_in_turn(tmp_path):
     np.save(tmp_path / "labels.npy", np.tile([3, 9], 5))
     np.save(tmp_path / "fog.npy", np.arange(10, dtype=np.uint8).repeat(32 * 32 * 3).reshape(10, 32, 32, 3))

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,10 +7,11 @@ import torch
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
+from uq_lightning.data import Augmentation
 from uq_lightning.errors import InputError
 from uq_lightning.nn import Dropout, GaussianWeights, SmallConvNet
 from uq_lightning.nn.stochastic import prior_penalty
-from uq_lightning.predictors import Ensemble, MonteCarloBatchNorm, MonteCarloDropout, Variational
+from uq_lightning.predictors import Ensemble, MonteCarloBatchNorm, MonteCarloDropout, TestTimeAugmentation, Variational
 
 
 def linear(randomness):
@@ -68,10 +70,12 @@ def test_a_batch_norm_draw_is_a_training_pass_with_that_batch(renorm):
     torch.testing.assert_close(draws[:, 0], plain(batch).log_softmax(1), atol=1e-4, rtol=0)
 
 
-def test_an_ensemble_pools_the_mean_probability():
+@pytest.mark.parametrize("inside", [False, True])
+def test_an_ensemble_of_augmentations_pools_the_mean_of_its_members_medians(inside):
     members, images = [nn.Sequential(nn.Flatten(), nn.Linear(4, 3)) for _ in range(3)], torch.rand(5, 1, 2, 2)
-    ensemble = Ensemble(members)
-    expected = torch.stack([member(images).softmax(1) for member in members]).mean(0)
+    augmented = partial(TestTimeAugmentation, augment=Augmentation(), draws=5)
+    ensemble = Ensemble(map(augmented, members)) if inside else augmented(Ensemble(members))
+    expected = torch.stack([each.pool(each(images)).exp() for each in map(augmented, members)]).mean(0)
     torch.testing.assert_close(ensemble.pool(ensemble(images)).exp(), expected)
 
 

@@ -1,7 +1,9 @@
+import errno
 import multiprocessing
 import os
 import signal
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -51,6 +53,37 @@ def test_loader_workers_outlive_a_signal_to_the_whole_job(digits_run, tmp_path, 
         assert run("uq-train", *QUICK, "workers=1", f"output_dir={tmp_path}") == 143
     assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
     same_run(tmp_path, digits_run)
+
+
+@pytest.mark.parametrize(
+    ("number", "requeued"), [(signal.SIGUSR1, True), (signal.SIGUSR2, True), (signal.SIGTERM, False)]
+)
+def test_slurms_warning_saves_and_requeues(tmp_path, monkeypatch, number, requeued):
+    for name, value in {"JOB_ID": "42", "ARRAY_JOB_ID": "42", "ARRAY_TASK_ID": "3"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setattr("uq_lightning.cli.slurm.subprocess", asked := mock.Mock())
+    interrupt(monkeypatch, 3, lambda _: signal.raise_signal(number))
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 128 + number
+    assert torch.load(tmp_path / "checkpoints" / "last.ckpt")["global_step"] == 3
+    assert [call.args[0] for call in asked.run.mock_calls] == [["scontrol", "requeue", "42_3"]] * requeued
+
+
+def test_a_job_that_saved_nothing_new_is_not_requeued(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SLURM_JOB_ID", "42")
+    monkeypatch.setattr("uq_lightning.cli.slurm.subprocess", asked := mock.Mock())
+    monkeypatch.setattr(ClassifierModule, "check", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 128 + signal.SIGUSR1
+    assert "Not requeued" in capsys.readouterr().err
+    assert not asked.mock_calls
+
+
+def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, monkeypatch, capsys):
+    full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    interrupt(monkeypatch, 20, lambda _: monkeypatch.setattr(os, "fsync", full))
+    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
+    assert "last.ckpt could not be written: No space left" in capsys.readouterr().err
+    (kept,) = (tmp_path / "checkpoints").iterdir()
+    assert torch.load(kept)["global_step"] == 15
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(digits_run, tmp_path, monkeypatch, capsys):

@@ -4,10 +4,12 @@ import logging
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,41 +22,64 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
+from uq_lightning.cli import slurm
 from uq_lightning.errors import InputError, listing
 
 T = TypeVar("T")
 MISTAKES = (InputError, HydraException, OmegaConfBaseException, ValidationError, OSError)
+
+_RESOLVERS: dict[str, Callable[..., object]] = {
+    "user_cache": lambda: platformdirs.user_cache_dir("uq-lightning"),
+    "sweep_name": lambda: Path(HydraConfig.get().sweep.dir).resolve().name if sweeping() else None,
+    "gpus": lambda accelerator, devices: None if accelerator == "cpu" else devices,
+}
 
 
 def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
     """Compose `conf/<config_name>.yaml` with the command line, and run the task once or for each job of a sweep."""
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then lets errors through instead of printing a traceback
-    OmegaConf.register_new_resolver("user_cache", lambda: platformdirs.user_cache_dir("uq-lightning"), replace=True)
-    failed = []
-
-    def job(config: DictConfig) -> Any:
-        # Caught here, so that a sweep goes on to its other jobs.
-        try:
-            return task(config)
-        except MISTAKES as error:
-            fail(error, f" in job {HydraConfig.get().job.num}" if sweeping() else "")
-        return None
-
-    def fail(error: Exception, where: str = "") -> None:
-        if debugging:
-            raise error
-        print(f"Error{where}: {explain(error)}", file=sys.stderr)
-        failed.append(where)
-
+    for name, resolver in _RESOLVERS.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
+    plugins = logging.getLogger("hydra_plugins")  # they say what was submitted, and which settings were best
+    plugins.handlers = [logging.StreamHandler(sys.stdout)]
+    plugins.setLevel(logging.INFO)
+    job = wraps(task)(partial(_job, task, debugging))
     try:
         hydra.main("pkg://uq_lightning.conf", config_name, version_base="1.3")(job)()
-    except MISTAKES as error:
-        fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
-    if failed:
+    except Exception as error:
+        if debugging or not _is_mistake(error):
+            raise
+        print(f"Error: {explain(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _job(task: Callable[[DictConfig], Any], debugging: bool, config: DictConfig) -> Any:
+    """Hydra goes on to a sweep's other jobs after a failure, but reports only the first, and only at the end."""
+    try:
+        return task(config)
+    except Exception as error:
+        brief = _is_mistake(error) and not debugging
+        if not (brief or sweeping()):
+            raise
+        where = f" in job {HydraConfig.get().job.num}" if sweeping() else ""
+        cause = explain(error) if brief else traceback.format_exc()
+        print(f"Error{where}: {cause}", file=sys.stderr)
+        if not sweeping() or one_of_several():  # any others wait for this process, and their launcher must end them
+            sys.exit(2)
+        raise InputError(f"The sweep's other results are kept. Its first failure was{where}: {cause}") from None
+
+
+def _is_mistake(error: Exception) -> bool:
+    refused_by_slurm = type(error).__module__.startswith("submitit") or "a slurm cluster" in str(error)
+    return isinstance(error, MISTAKES) or refused_by_slurm
+
+
+def one_of_several() -> bool:
+    """Whether torchrun or srun has started this command once for each device."""
+    return "TORCHELASTIC_RUN_ID" in os.environ or slurm.tasks() > 1
 
 
 def explain(error: BaseException) -> str:
@@ -82,7 +107,7 @@ def _invalid(problem: Any) -> str:
 
 
 def sweeping() -> bool:
-    return HydraConfig.get().mode == RunMode.MULTIRUN
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def resolve(config: DictConfig) -> dict[str, Any]:

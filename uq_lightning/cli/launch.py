@@ -4,9 +4,7 @@ Lightning's own launcher reruns the command line, which inside a Hydra sweep sta
 """
 
 import os
-import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -16,27 +14,34 @@ from typing import Any
 import torch
 from torch import distributed, multiprocessing
 
-from uq_lightning.cli.command import MISTAKES, explain, messages
+from uq_lightning.cli import slurm
+from uq_lightning.cli.command import MISTAKES, explain, messages, one_of_several
 from uq_lightning.errors import InputError
 from uq_lightning.hardware import choose_device
+from uq_lightning.stopping import SIGNALS, Stopped, handling_stops
 
 
 def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:
-    """Run `work` once for each device. Under torchrun, which has started the processes already, run it in this one."""
+    """Run `work` once for each device. Where torchrun or srun has started the processes already, run it in this one."""
     device, devices, nodes = choose_device(trainer["accelerator"]), trainer["devices"], trainer["num_nodes"]
     available = torch.cuda.device_count() if device.type == "cuda" else None
     devices = (available or 1) if devices in ("auto", -1) else devices
     if type(devices) is not int or devices < 1 or devices > (available or devices):
         limit = f"from 1 to {available}" if available else "1 or more"
         raise InputError(f"trainer.devices must be auto or a whole number, {limit}, not {devices!r}.")
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        if (started := int(os.environ["WORLD_SIZE"])) != devices * nodes:
-            raise InputError(f"torchrun started {started} processes, which is not trainer.devices × trainer.num_nodes.")
+    if one_of_several():
+        os.environ.update({} if "TORCHELASTIC_RUN_ID" in os.environ else slurm.place())
+        started, here = os.environ["WORLD_SIZE"], os.environ["LOCAL_WORLD_SIZE"]
+        if (started, here) != (str(devices * nodes), str(devices)):
+            raise InputError(
+                f"{started} processes were started, {here} on a node, for trainer.devices={devices} and "
+                f"trainer.num_nodes={nodes}. Start one for each device."
+            )
         _join(work, trainer["accelerator"])
     elif nodes != 1:
-        raise InputError("trainer.num_nodes above 1 needs torchrun to start the processes on each node.")
+        raise InputError("trainer.num_nodes above 1 needs `-m hydra/launcher=slurm`, srun or torchrun.")
     elif devices == 1:
-        with messages():
+        with messages(), handling_stops():
             work()
     else:
         _spawn(work, trainer["accelerator"], devices)
@@ -48,9 +53,10 @@ def _join(work: Callable[[], None], accelerator: str) -> None:
         torch.cuda.set_device(device)
     # The others wait while the first process decodes every image. If one dies, its launcher ends the rest.
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12))
-    with messages(distributed.get_rank()):
+    with messages(distributed.get_rank()), handling_stops():
         work()
     distributed.barrier()
+    os.environ["WORLD_SIZE"] = str(distributed.get_world_size())  # for a sweep's next job: Lightning deletes it
     distributed.destroy_process_group()
 
 
@@ -62,24 +68,27 @@ def _spawn(work: Callable[[], None], accelerator: str, count: int) -> None:
     threads = max(1, torch.get_num_threads() // count)
     job = multiprocessing.spawn(_process, (work, accelerator, count, port, threads, mistakes), count, join=False)
 
-    def forward(number: int, _: object) -> None:
+    received: list[int] = []
+
+    def forward(number: int) -> None:
+        received.append(number)
         for pid in job.pids():
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
 
-    previous = signal.signal(signal.SIGTERM, forward)
     try:
-        while not job.join(grace_period=2):
-            pass
+        with handling_stops(forward):
+            # After a signal, the first process may take a while to close its loggers.
+            while not job.join(timeout=0.2, grace_period=60 if received else 2):
+                pass
     except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException) as error:
         # One process's mistake breaks the others' connections, and theirs may be the error that is seen first.
         if not mistakes.empty():
             raise InputError(mistakes.get()) from error
-        if getattr(error, "exit_code", 0) in (128 + signal.SIGTERM, -signal.SIGTERM):
-            sys.exit(128 + signal.SIGTERM)
+        status = getattr(error, "exit_code", 0)
+        if received := received or [number for number in SIGNALS if status in (128 + number, -number)]:
+            raise Stopped(received[0]) from error
         raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 def _process(

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from uq_lightning.cli import slurm
 from uq_lightning.cli.command import build, resolve, run_command, sweeping
 from uq_lightning.errors import InputError
+from uq_lightning.stopping import Stopped
 
 log = logging.getLogger(__name__)
 
@@ -38,18 +41,34 @@ def train(composed: DictConfig) -> float | None:
     from uq_lightning.cli.launch import launch
     from uq_lightning.training.run_folder import RunFolder
 
+    if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):  # type: ignore[attr-defined]
+        _require_same_direction(config["monitor"], str(direction))
     folder = RunFolder(Path(str(config["output_dir"])), config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
     else:
         folder.require_unfinished()
-        launch(
-            partial(_work, config, ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices)),
-            config["trainer"],
-        )
+        shared, saved = ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices), folder.saved_at()
+        try:
+            launch(partial(_work, config, shared), config["trainer"])
+        except Stopped as stop:
+            # SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
+            if stop.signal != signal.SIGTERM:
+                slurm.requeue(progressed=folder.saved_at() != saved)
+            raise
     if os.environ.get("RANK", "0") != "0":
         return None
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+
+
+def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
+    from uq_lightning.training.checkpoints import Monitor
+
+    if not monitor["metric"]:
+        raise InputError("A search needs a figure to optimise, such as monitor.metric=val/nll.")
+    wanted = "maximize" if Monitor(monitor["metric"], monitor["mode"]).highest else "minimize"
+    if not direction.endswith(wanted):
+        raise InputError(f"The search would find the worst {monitor['metric']}. Add hydra.sweeper.direction={wanted}.")
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
@@ -59,7 +78,7 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
-    config = from_first_process(config.copy)  # under torchrun each process has timestamped its own output_dir
+    config = from_first_process(config.copy)  # under torchrun or srun each process has timestamped its own output_dir
     job = build(Job, config, shared)
     results = job.run(RunFolder(job.output_dir, config))
     log.info(

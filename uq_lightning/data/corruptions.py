@@ -117,10 +117,12 @@ class StandardCorruptions(Corruptions):
         seed, stream = int(random.integers(2**31)), np.random.get_state()
         options = {"seed": seed} if name in ("impulse_noise", "glass_blur") else {}
         np.random.seed(seed)
+        pixels = (255 * image).round().astype(np.uint8).transpose(1, 2, 0)
         try:
-            colour = _library().corrupt(
-                (255 * image).round().astype(np.uint8).transpose(1, 2, 0), severity, name, **options
-            )
+            with np.errstate(invalid="raise" if name == "spatter" else None):
+                colour = _library().corrupt(pixels, severity, name, **options)
+        except FloatingPointError:  # no drop fell on a small image, and dividing by their maximum would blacken it
+            return image
         finally:
             np.random.set_state(stream)
         colour = colour.transpose(2, 0, 1) / 255

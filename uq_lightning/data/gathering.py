@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.errors import InputError, listing
 from uq_lightning.runtime import full_precision, passes_per_batch, progress, rank_and_world
+from uq_lightning.stopping import on_stop
 
 Measure = Callable[[Batch], dict[str, Tensor]]
 Values = dict[str, np.ndarray]
@@ -27,7 +28,7 @@ def loader(images: ImageSet, batches: Iterable[np.ndarray]) -> DataLoader[Batch]
 
 def _linger(_: int) -> None:
     """A scheduler signals the workers too. They must outlive it for long enough that training can save."""
-    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(60))
+    on_stop(lambda number: signal.alarm(120) if number == signal.SIGTERM else None)
 
 
 def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = 256) -> list[np.ndarray]:

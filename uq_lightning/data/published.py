@@ -45,10 +45,8 @@ def _from_array(path: Path, severity: int) -> Catalogue:
     if len(labels) % len(SEVERITIES) or not len(labels) or not np.isin(labels, range(10)).all():
         raise InputError(f"{path.with_name('labels.npy')} must hold CIFAR-10's labels, 0 to 9, once for each severity.")
     positions = np.arange(len(labels)).reshape(len(SEVERITIES), -1)[severity - 1]
-    names = _CIFAR10[labels[positions].astype(int)]
-    return Catalogue(
-        pd.DataFrame({"id": positions.astype(str), "item": positions, "label": names}), pixels.transpose(0, 3, 1, 2)
-    )
+    ids, names = [f"row {position}" for position in positions], _CIFAR10[labels[positions].astype(int)]
+    return Catalogue(pd.DataFrame({"id": ids, "item": positions, "label": names}), pixels.transpose(0, 3, 1, 2))
 
 
 def _array(path: Path) -> np.ndarray:

@@ -94,7 +94,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They never go to a logger."""
+    """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They may show patients."""
 
     title: str
     caption: str

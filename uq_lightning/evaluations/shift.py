@@ -68,14 +68,25 @@ class PublishedShift:
 
     def __call__(self, trial: Trial) -> Findings:
         sources, model = published_corruptions(self.root), trial.model
+        tested, matched = {Path(name).stem for name in trial.images.ids}, []
 
         def corrupted(name: str, severity: int) -> ImageSet:
             images = ImageSet.of(sources[name](severity), model.preprocessing, model.classes)
+            # ImageNet-C is all of ImageNet's validation set, on a part of which the model may have been fitted.
+            copies = np.array([Path(name).stem in tested for name in images.ids])
+            matched.append(copies.any())
+            images = images.subset(copies) if copies.any() else images
             return replace(images, workers=trial.images.workers).sample(self.max_images)
 
-        return _benchmark(
-            trial, trial.images.sample(self.max_images), self.types or [*sources], self.severities, corrupted
+        clean = trial.images.sample(self.max_images)
+        found = _benchmark(trial, clean, self.types or [*sources], self.severities, corrupted)
+        found.notes.append(
+            "Only the files that are named like a test image were used."
+            if all(matched)
+            else "These images could not be matched with the test images by name. If any is a damaged copy of one "
+            "that the model was fitted on, the figures flatter it."
         )
+        return found
 
 
 def _benchmark(

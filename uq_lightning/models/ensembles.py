@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from uq_lightning.errors import InputError, listing
+from uq_lightning.files import sweep_jobs
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.storage import load_kind
 
@@ -15,7 +16,7 @@ def model_files(paths: Sequence[Path]) -> list[Path]:
     """Each path, or for a sweep's folder, the model file of each of its jobs."""
     files = []
     for path in paths:
-        jobs = [] if (path / "config.yaml").exists() else sorted(file.parent for file in path.glob("*/config.yaml"))
+        jobs = sweep_jobs(path)
         if unfinished := [job.name for job in jobs if not (job / "model.pt").exists()]:
             raise InputError(
                 f"Job {listing(unfinished)} of {path} has not finished. Resume it, or list the other runs."

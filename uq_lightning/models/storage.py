@@ -1,5 +1,6 @@
 """`model.pt`: tensors and plain containers only, so that opening one runs no code."""
 
+import io
 import os
 import pickle
 from pathlib import Path
@@ -39,8 +40,7 @@ def save(model: Model[Any], path: Path) -> None:
             "seen": torch.from_numpy(origin.seen),
         },
     }
-    with replacing(path) as file:
-        torch.save(content | model.parts(), file)
+    write_tensors(content | model.parts(), path)
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
@@ -76,6 +76,13 @@ def load_kind(path: Path, kind: type[Kind]) -> Kind:
     if not isinstance(model, kind):
         raise InputError(f"{path} holds a {model.kind}, and a {kind.kind} is needed here.")
     return model
+
+
+def write_tensors(content: dict[str, Any], path: Path) -> None:
+    buffer = io.BytesIO()
+    torch.save(content, buffer)  # on a file, it would report a full disk as a failed assertion
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
 
 
 def read_tensors(path: Path) -> Any:

@@ -35,7 +35,7 @@ class Dropout(Randomness):
 
     def add_to(self, network: nn.Module) -> None:
         for layer in weighted_layers(network)[-1 if self.last_layer else 1 :]:
-            layer.input_dropout = nn.Dropout(self.rate)
+            layer.input_dropout = nn.Dropout(self.rate).train(layer.training)
             layer.register_forward_pre_hook(_drop)
 
 

@@ -41,7 +41,8 @@ class Table(Step[Predictions]):
         return torch.from_numpy(rows).to(log_probs)
 
     def revise(self, predictions: Predictions) -> Predictions:
-        return replace(predictions, log_probs=self.calibrated(torch.from_numpy(predictions.log_probs)).numpy())
+        log_probs = self.calibrated(torch.from_numpy(predictions.log_probs)).numpy()
+        return replace(predictions, log_probs=log_probs, before_table=predictions.deciding)
 
     def _bins(self, top: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.edges, top)

@@ -84,10 +84,10 @@ class ConformalSets(Step[Predictions]):
         return np.take_along_axis(scores, order.argsort(1), 1)
 
     def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.log_probs, predictions.known_labels, predictions.groups)
+        self.fit(predictions.deciding, predictions.known_labels, predictions.groups)
 
     def revise(self, predictions: Predictions) -> Predictions:
-        return replace(predictions, sets=self.apply(predictions.log_probs).numpy())
+        return replace(predictions, sets=self.apply(predictions.deciding).numpy())
 
     def explain(self) -> str:
         return (

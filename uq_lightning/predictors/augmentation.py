@@ -47,11 +47,19 @@ class TestTimeAugmentation(Predictor):
         return self._transformed(images, self.draws, augmented)
 
     def pool(self, draws: Tensor) -> Tensor:
-        """The logarithm of each class's median probability, renormalised, since medians do not sum to 1."""
-        count, ordered = draws.shape[1], draws.sort(1).values
-        medians = torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2)
-        return medians.log_softmax(1)
+        """The logarithm of each class's median probability, renormalised, since medians do not sum to 1.
+
+        A wrapped Predictor then pools its own draws: a median over an ensemble's members would hide their dissent.
+        """
+        if isinstance(self.network, Predictor):
+            return self.network.pool(_median(draws.unflatten(1, (self.draws, -1))))
+        return _median(draws)
 
     def _one_by_one(self, image: Tensor, draw: int) -> Tensor:
         with seeded(image.device, self.seed, draw):
             return self.augment(image[None])
+
+
+def _median(draws: Tensor) -> Tensor:
+    count, ordered = draws.shape[1], draws.sort(1).values
+    return (torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2)).log_softmax(-1)

@@ -23,6 +23,12 @@ class Ensemble(Predictor):
     def __iter__(self) -> Iterator[nn.Module]:
         return iter(self.network)
 
+    def pool(self, draws: Tensor) -> Tensor:
+        """The mean probability over the members, once each has pooled its own draws."""
+        parts = zip(self, draws.chunk(len(self.network), 1), strict=True)
+        pooled = [member.pool(own) if isinstance(member, Predictor) else own[:, 0] for member, own in parts]
+        return super().pool(torch.stack(pooled, 1))
+
     def forward(self, images: Tensor) -> Tensor:
         draws = [self._inner(images, member) for member in self]
         if len(shapes := {tuple(each.shape[1:]) for each in draws}) > 1:

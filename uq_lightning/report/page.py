@@ -16,7 +16,7 @@ class _Table:
     rows: dict[str, dict[str, Metric]] = field(default_factory=dict)
 
 
-def page(subject: str, sections: Sequence[Findings]) -> str:
+def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
     """The warnings and headlines of all sections, then each section that has something to show."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("uq_lightning.report", "."),
@@ -32,6 +32,7 @@ def page(subject: str, sections: Sequence[Findings]) -> str:
     }
     shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
     return environment.get_template("page.html").render(
+        heading=title,
         subject=subject,
         warnings=[warning for section in sections for warning in section.warnings],
         headlines=[headline for section in sections for headline in section.headlines],

@@ -12,6 +12,7 @@ import pandas as pd
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
+from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import page
 from uq_lightning.report.tables import write_csv
 from uq_lightning.runtime import rank_and_world
@@ -56,7 +57,8 @@ class Results:
         }
         if scores := model.scores(record) | others:
             write_csv(pd.DataFrame({"id": ids} | scores), folder / "scores.csv")
-        write_text(folder / "report.html", page(self.subject, self.sections))
+        write_curves(self.sections, folder)
+        write_text(folder / "report.html", page("Model report", self.subject, self.sections))
         write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
 
     @property

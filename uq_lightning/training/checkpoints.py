@@ -12,11 +12,12 @@ from typing import Any, Literal
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import distributed
 
 from uq_lightning.errors import InputError, listing
-from uq_lightning.files import replacing
-from uq_lightning.models.storage import read_tensors
+from uq_lightning.models.storage import read_tensors, write_tensors
 from uq_lightning.settings import settings
+from uq_lightning.stopping import on_stop, stop
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own write is not atomic across filesystems, and can fail in silence."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+        write_tensors(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_tensors(Path(path))
@@ -91,15 +91,15 @@ class KeepBest(Callback):
 
 
 class SaveLast(Callback):
-    """Saves after each validation, every `minutes` between them, and on SIGTERM, after which the job exits."""
+    """Saves after each validation, every `minutes` between them, and on a stop signal, after which the job exits."""
 
     def __init__(self, path: Path, minutes: float = 10) -> None:
         self.path, self.minutes = path, minutes
-        self.terminated, self.saved_at, self.step = False, time.monotonic(), 0
+        self.received, self.saved_at, self.step = 0, time.monotonic(), 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         # This replaces Lightning's handler, which saves nothing and exits 0. Lightning puts back the original.
-        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "terminated", True))
+        on_stop(lambda number: setattr(self, "received", number))
         self.step = trainer.global_step
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
@@ -112,14 +112,21 @@ class SaveLast(Callback):
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         self._save_if(trainer, True)
 
+    def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        if self.received:  # while the last checkpoint was being written
+            stop(self.received)
+
     def _save_if(self, trainer: Trainer, due: bool) -> None:
-        flags = torch.tensor([due, self.terminated], dtype=torch.float32, device=trainer.strategy.root_device)
-        due, terminated = trainer.strategy.reduce(flags, reduce_op="sum").bool().tolist()
-        if due or terminated:
+        flags = torch.tensor([due, self.received], dtype=torch.int32, device=trainer.strategy.root_device)
+        if distributed.is_initialized():
+            distributed.all_reduce(flags, distributed.ReduceOp.MAX)
+        due, received = flags.tolist()
+        if due or received:
             if not all(weight.isfinite().all() for weight in trainer.lightning_module.parameters()):
                 raise InputError(f"Step {trainer.global_step} made the weights NaN. Any earlier checkpoint is kept.")
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved_at = time.monotonic()
-        if terminated:
-            log.warning("Stopped by SIGTERM and saved at step %d. The same command resumes.", trainer.global_step)
-            raise SystemExit(128 + signal.SIGTERM)
+        if received:
+            name = signal.Signals(received).name
+            log.warning("Stopped by %s and saved at step %d. The same command resumes.", name, trainer.global_step)
+            stop(received)

@@ -40,6 +40,9 @@ class ClassifierTraining(TrainingModule):
             model = job.start(Classifier).bare()
             if len(model.members) > 1 and job.trainer["max_steps"]:
                 raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
+            if not job.predictor and job.trainer["max_steps"]:
+                # It may hold statistics of the old weights.
+                raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
             return model
         if not isinstance(job.network, Architecture):
             raise InputError("A flow's network needs model=flow.")

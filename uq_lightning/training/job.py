@@ -25,11 +25,11 @@ from uq_lightning.models.ensembles import ensemble, model_files
 from uq_lightning.models.storage import Kind, load, read_tensors, save
 from uq_lightning.posthoc.step import Step
 from uq_lightning.report.results import Results
-from uq_lightning.runtime import reseed
+from uq_lightning.runtime import from_first_process, reseed
 from uq_lightning.settings import Seed, describe, is_storable, settings
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
 from uq_lightning.training.data import Splits, SplitsModule
-from uq_lightning.training.loggers import log_chart, logging_run
+from uq_lightning.training.loggers import log_pictures, logging_run, uploaders
 from uq_lightning.training.module import TrainingModule
 from uq_lightning.training.progress import Progress, training_curves
 from uq_lightning.training.run_folder import RunFolder
@@ -101,8 +101,9 @@ class Job:
             log.info(note)
 
         hardware = {"device": device.type, "processes": trainer.world_size, "precision": trainer.precision}
-        with folder.claimed(hardware) if trainer.is_global_zero else nullcontext(), logging_run(trainer, folder.config):
-            resumed = folder.checkpoint if folder.checkpoint.exists() else None
+        claim = folder.claimed(hardware) if trainer.is_global_zero else nullcontext("")
+        with claim as run_id, logging_run(trainer, run_id, folder.config):
+            resumed = from_first_process(lambda: folder.checkpoint if folder.checkpoint.exists() else None)
             if resumed:
                 log.info("Resuming at step %d", read_tensors(resumed)["global_step"])
             if trainer.max_steps:
@@ -188,6 +189,7 @@ def _publish(results: Results, trainer: Trainer, folder: Path) -> None:
     for logger in trainer.loggers:
         logger.log_metrics(figures, trainer.global_step)
     for section in results.sections:
-        for name, chart in section.charts.items():
-            log_chart(trainer, f"test/{name}" if section.cells else f"train/{name}_curve", chart, folder)
+        log_pictures(trainer, "test/" if section.title != "Training" else "train/curve_", section)
+    for uploader in uploaders(trainer):
+        uploader.log_results(results, folder / "model.pt", trainer.global_step)
     results.write(folder)

@@ -64,7 +64,7 @@ def training_curves(history: list[dict[str, float]], metric: str | None) -> Find
     for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
         curves = [
             Series(label, rows["step"].to_numpy(), rows[key].to_numpy(), colour=colour)
-            for colour, (label, key) in enumerate({"Training": f"train/{name}", "Validation": f"val/{name}"}.items())
+            for colour, (label, key) in enumerate({"Validation": f"val/{name}", "Training": f"train/{name}"}.items())
             if key in table and len(rows := table[["step", key]].dropna())
         ]
         title = name.replace("_", " ")

@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,15 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import pandas as pd
 import yaml
 
 import uq_lightning
 from uq_lightning.errors import InputError, listing
 from uq_lightning.files import write_text
+from uq_lightning.report.runs import deciding, read_settings
 
 _RESULTS = ("model.pt", "metrics.json", "predictions.csv", "scores.csv", "report.html", "checkpoints")
-_FREE = ("output_dir", "cache", "workers", "logger")  # settings that cannot change the result
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
 
 
@@ -32,19 +32,16 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoints" / "last.ckpt"
 
+    def saved_at(self) -> int | None:
+        return self.checkpoint.stat().st_mtime_ns if self.checkpoint.exists() else None
+
     def finished(self) -> bool:
         """Whether this very run has finished here. A folder that holds anything else is refused."""
         if not (self.path / "config.yaml").exists():
             if others := [name for name in _RESULTS if (self.path / name).exists()]:
                 raise InputError(f"{self.path} already holds {listing(others)}. Choose another output_dir.")
             return False
-        try:
-            theirs = _flat(yaml.safe_load((self.path / "config.yaml").read_text(encoding="utf-8")))
-        except (AttributeError, ValueError, yaml.YAMLError) as error:
-            raise InputError(
-                f"{self.path} holds a config.yaml that is not a run's. Choose another output_dir."
-            ) from error
-        ours = _flat(self.config)
+        theirs, ours = read_settings(self.path), deciding(self.config)
         changed = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
         if changed:
             differences = listing((f"{key} ({theirs.get(key)} there, {ours.get(key)} here)" for key in changed), 4)
@@ -58,8 +55,8 @@ class RunFolder:
             )
 
     @contextmanager
-    def claimed(self, hardware: dict[str, Any]) -> Iterator[None]:
-        """Hold the folder against other jobs, and record the config and the environment."""
+    def claimed(self, hardware: dict[str, Any]) -> Iterator[str]:
+        """Hold the folder against other jobs, record the config and the environment, and give the run's id."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = filelock.FileLock(self.path / ".lock", timeout=0).acquire()
@@ -71,13 +68,12 @@ class RunFolder:
                 partial.unlink()  # left by a job that was killed while it wrote
             write_text(self.path / "config.yaml", yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
             versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
-            environment = {"commit": _commit(), "versions": versions, **hardware}
-            write_text(self.path / "environment.json", json.dumps(environment, indent=2) + "\n")
-            yield
-
-
-def _flat(config: dict[str, Any]) -> dict[str, Any]:
-    return pd.json_normalize({key: value for key, value in config.items() if key not in _FREE}).iloc[0].to_dict()
+            record = self.path / "environment.json"
+            earlier = json.loads(record.read_bytes()) if record.exists() else {}
+            run_id = earlier.get("run_id") or uuid.uuid4().hex[:16]
+            environment = {"run_id": run_id, "commit": _commit(), "versions": versions, **hardware}
+            write_text(record, json.dumps(environment, indent=2) + "\n")
+            yield run_id
 
 
 def _commit() -> str | None:

@@ -1,17 +1,14 @@
 """The callback that runs Evaluations during validation."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
-from uq_lightning.files import replacing
 from uq_lightning.models.classifier import Wrapper
-from uq_lightning.report.charts import contact_sheet
 from uq_lightning.settings import Count, checked
-from uq_lightning.training.loggers import log_chart
+from uq_lightning.training.loggers import log_pictures
 
 
 class Validate(Callback):
@@ -59,10 +56,4 @@ class Validate(Callback):
             module.latest |= {
                 key: value for key, value in found.flat(f"val/{self.prefix}").items() if value is not None
             }
-            for name, chart in found.charts.items():
-                log_chart(trainer, f"val/{self.prefix}{name}", chart, Path(trainer.default_root_dir))
-            # Pictures of images stay in the run's folder: they may show patients.
-            for gallery in found.galleries if trainer.is_global_zero else ():
-                name = f"{self.prefix}{gallery.title.lower().replace(' ', '_')}.png"
-                with replacing(Path(trainer.default_root_dir, "charts", "val", name), durable=False) as file:
-                    file.write(contact_sheet(gallery.images))
+            log_pictures(trainer, f"val/{self.prefix}", found)

@@ -1,0 +1,34 @@
+defaults:
+  - command
+  - _self_
+
+entity: ???  # your W&B user or team
+project: uq-lightning
+name: Uncertainty
+
+# Lines are drawn against the training step, and bars compare the finished runs.
+sections:
+  Training:
+    lines: [train/loss, train/learning_rate]
+  Classifier:
+    lines: [val/accuracy, val/nll, val/ece, val/tta_aurc]
+    bars: [test/accuracy, test/ece, test/aurc, test/error_kept]
+    pictures: [val/reliability, test/reliability, test/referral]
+    tables: [test/most_uncertain]
+  Smoothing:
+    lines: [val/teacher_agreement, val/certified_accuracy@0.25]
+    bars: [test/certified_accuracy@0.25, test/attack_distance_median]
+    pictures: [val/certified, test/certified, test/attacks]
+  Flow:
+    lines: [val/bits_per_dim, val/solver_gap, train/function_evaluations_forward, train/kinetic_energy, train/jacobian_norm]
+    bars: [test/bits_per_dim]
+    pictures: [val/samples]  # with logger.images=true
+
+hydra:
+  help:
+    header: |
+      Save a ready dashboard in a W&B project. It needs `wandb login`, and pip install 'uq-lightning[dashboard]'.
+
+      Examples:
+        uq-dashboard entity=TEAM
+        uq-dashboard entity=TEAM project=retina '~sections.Flow' sections.Smoothing.bars=[test/certified_accuracy@0.1]

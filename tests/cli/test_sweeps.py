@@ -1,0 +1,104 @@
+"""Sweeps, searches, and comparing their runs."""
+
+import shutil
+import statistics
+
+import hydra
+import pandas as pd
+import pytest
+import yaml
+from support import BARE, metrics, run
+
+from uq_lightning.report.comparison import Comparison
+from uq_lightning.report.runs import find_runs
+
+GRID = ("-m", *BARE, "optimizer.lr=-1,0.01,0.001", "seed=0,1")
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    assert run("uq-train", *GRID, f"output_dir={folder}") == 2
+    return folder
+
+
+def test_failed_jobs_are_reported_and_a_second_sweep_does_only_what_is_left(sweep, tmp_path, capsys):
+    shutil.copytree(sweep, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "3" / "metrics.json").unlink()
+    assert run("uq-train", *GRID, f"output_dir={tmp_path}") == 2
+    output, errors = capsys.readouterr()
+    assert output.count("is finished already") == 3
+    assert "Resuming at step 4" in output
+    assert all(f"Error in job {job}: optimizer" in errors for job in (0, 1))
+    assert metrics(tmp_path / "3")["val/nll"] == metrics(sweep / "3")["val/nll"]
+
+
+def test_an_ensemble_does_not_pass_over_a_failed_job(sweep, tmp_path, capsys):
+    assert run("uq-train", "model=refit", f"checkpoint={sweep}", f"output_dir={tmp_path}") == 2
+    assert "Job 0, 1 of" in capsys.readouterr().err
+
+
+def test_compare_groups_the_seeds_and_lists_unfinished_jobs(sweep, tmp_path, capsys):
+    assert run("uq-compare", sweep, sweep / "2", f"output_dir={tmp_path}") == 0
+    table = pd.read_csv(tmp_path / "comparison.csv").dropna(subset="val/nll")
+    assert list(table)[:4] == ["group", "runs", "finished", "optimizer.lr"]
+    assert table[["finished", "optimizer.lr"]].to_numpy().tolist() == [["2 of 2", 0.01], ["2 of 2", 0.001]]
+    values = [metrics(sweep / job)["val/nll"] for job in "45"]
+    assert [*table.iloc[1][["val/nll", "val/nll_sd"]]] == pytest.approx(
+        [statistics.mean(values), statistics.stdev(values)]
+    )
+    assert f"Unfinished, and left out of the figures: {sweep}/0, {sweep}/1." in capsys.readouterr().out
+    assert f"{statistics.mean(values):.4g} ±" in (tmp_path / "comparison.html").read_text()
+
+
+def test_compare_overlays_a_line_for_each_run(sweep):
+    (chart,) = (chart for chart in Comparison(find_runs([sweep])).sections()[1].charts.values() if chart.title == "NLL")
+    assert [min(line.y) for line in chart.series] == pytest.approx([metrics(sweep / job)["val/nll"] for job in "2345"])
+    assert [line.colour for line in chart.series] == [2, 2, 3, 3]
+
+
+def test_compare_warns_of_a_repeated_seed_and_of_other_test_images(sweep, tmp_path):
+    shutil.copytree(sweep / "2", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "predictions.csv").write_text("id\nanother\n")
+    images, seeds = Comparison(find_runs([sweep / "2", tmp_path])).warnings()
+    assert "same images" in images
+    assert "seed more than once" in seeds
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [("nowhere", "neither a run"), ("{} metrics=[nll]", "No finished run has")]
+)
+def test_mistakes_in_compare(sweep, tmp_path, capsys, words, message):
+    assert run("uq-compare", *words.format(sweep).split(), f"output_dir={tmp_path}") == 2
+    assert message in capsys.readouterr().err
+
+
+def test_optuna_optimises_the_monitored_figure(tmp_path, capsys):
+    search = (
+        "-m",
+        *BARE,
+        "hydra/sweeper=search",
+        "hydra.sweeper.n_trials=2",
+        "optimizer.lr=tag(log,interval(1e-4,1e-1))",
+    )
+    assert run("uq-train", *search, f"output_dir={tmp_path}") == 0
+    best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
+    assert best["best_value"] == min(metrics(tmp_path / job)["val/nll"] for job in "01")
+    assert len(find_runs([tmp_path])) == 2
+    assert run("uq-train", *search, f"output_dir={tmp_path}") == 0
+    assert capsys.readouterr().out.count("is finished already") == 2
+    assert run("uq-train", *search, "monitor.metric=val/accuracy", f"output_dir={tmp_path}/other") == 2
+    assert "direction=maximize" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("accelerator", "gpus"), [("auto", 4), ("cpu", None)])
+def test_slurms_resources_follow_the_trainer(sweep, accelerator, gpus):
+    settings = [
+        "hydra/launcher=slurm",
+        "trainer.devices=4",
+        "trainer.num_nodes=3",
+        f"trainer.accelerator={accelerator}",
+    ]
+    with hydra.initialize_config_module("uq_lightning.conf", version_base="1.3"):
+        asked = hydra.compose("train", settings, return_hydra_config=True).hydra.launcher
+    assert (asked.nodes, asked.tasks_per_node, asked.gpus_per_node) == (3, 4, gpus)

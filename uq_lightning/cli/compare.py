@@ -1,0 +1,36 @@
+"""`uq-compare`."""
+
+import sys
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from uq_lightning.cli.command import resolve, run_command
+from uq_lightning.errors import InputError
+
+
+def main() -> None:
+    # Hydra takes only key=value, so the folders are taken out first.
+    words = sys.argv[1:]
+    folders = [word for word in words if Path(word).is_dir() or not ("=" in word or words[0].startswith("-"))]
+    sys.argv[1:] = [word for word in words if word not in folders]
+    run_command("compare", lambda composed: compare(composed, list(map(Path, folders))))
+
+
+def compare(composed: DictConfig, folders: list[Path]) -> None:
+    config = resolve(composed)
+    if not folders:
+        raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
+    from uq_lightning.files import write_text
+    from uq_lightning.report.comparison import Comparison
+    from uq_lightning.report.page import page
+    from uq_lightning.report.runs import find_runs
+    from uq_lightning.report.tables import write_csv
+
+    keys, folder = config["metrics"], Path(str(config["output_dir"]))
+    comparison = Comparison(find_runs(folders), keys if isinstance(keys, list) else [keys])
+    subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."
+    write_text(folder / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
+    write_csv(comparison.table(), folder / "comparison.csv")
+    print(comparison.summary().to_string(), *(f"Warning: {text}" for text in comparison.warnings()), sep="\n")
+    print(f"\nTable: {folder / 'comparison.csv'}\nPage:  {folder / 'comparison.html'}")

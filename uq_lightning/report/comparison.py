@@ -1,0 +1,130 @@
+"""Several runs side by side. Runs that differ only in their seed form a group."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
+from uq_lightning.report.curves import read_curves
+from uq_lightning.report.runs import Run
+
+# Keys into which other settings are copied, and which would show each difference twice.
+_COPIES = r"posthoc$|model\.(optimizer|schedule|augmentation|perturbation|randomness|solver)\b|sampler\.batch_size"
+_MAIN = (
+    r"val/(accuracy|nll|bits_per_dim)|test/(accuracy|auc_onset\d+|ece|nll|aurc|certified_accuracy@[\d.]+|bits_per_dim"
+    r"|set_size|shift/ece)|run/training_seconds"
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`keys` are the figures to show; by default the main ones. The CSV table has all of them."""
+
+    runs: Sequence[Run]
+    keys: Sequence[str] = ()
+
+    @cached_property
+    def groups(self) -> dict[str, list[Run]]:
+        alike: dict[str, list[Run]] = {}
+        for run in self.runs:
+            settings = sorted((run.settings or {"folder": run.folder}).items())
+            alike.setdefault(repr([pair for pair in settings if pair[0] != "seed"]), []).append(run)
+        return {f"Group {number}": runs for number, runs in enumerate(alike.values(), 1)}
+
+    @cached_property
+    def differences(self) -> dict[str, dict[str, str]]:
+        """For each group, its value of each setting that is not the same in all."""
+        known = {name: runs[0].settings for name, runs in self.groups.items() if runs[0].settings}
+        keys = dict.fromkeys(key for settings in known.values() for key in settings)
+        keys = dict.fromkeys(key for key in keys if len({str(each.get(key)) for each in known.values()}) > 1)
+        shown = [key for key in keys if key != "seed" and not re.match(_COPIES, key)] or set(keys) - {"seed"}
+        return {name: {key: _text(known.get(name, {}).get(key)) for key in shown} for name in self.groups}
+
+    @cached_property
+    def figures(self) -> dict[str, pd.DataFrame]:
+        """For each group, the `mean`, `std` and `count` of each figure over its finished runs."""
+        tables = {
+            name: pd.DataFrame([run.metrics for run in runs if run.metrics], dtype=float)
+            for name, runs in self.groups.items()
+        }
+        return {name: table.agg(["mean", "std", "count"]) for name, table in tables.items() if len(table)}
+
+    @cached_property
+    def shown(self) -> list[str]:
+        present = sorted({key for table in self.figures.values() for key in table})
+        if absent := [key for key in self.keys if key not in present]:
+            raise InputError(f"No finished run has {listing(absent)}. The keys are those of metrics.json.")
+        return [*self.keys] or [key for key in present if re.fullmatch(_MAIN, key)]
+
+    def table(self) -> pd.DataFrame:
+        """A row for each group, with each figure's mean and its standard deviation as `<key>_sd`."""
+        rows = []
+        for name, about in self._about().items():
+            figures = self.figures.get(name, pd.DataFrame())
+            row: dict[str, Any] = {"group": name} | about
+            for key in (key for key in figures if not key.endswith(("_low", "_high"))):
+                row |= {key: figures[key]["mean"], f"{key}_sd": figures[key]["std"]}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def summary(self) -> pd.DataFrame:
+        """The table as text, with a column for each group."""
+        columns = {
+            name: about | {key: self._cell(name, key) for key in self.shown} for name, about in self._about().items()
+        }
+        return pd.DataFrame(columns)
+
+    def warnings(self) -> list[str]:
+        found = []
+        if unfinished := [run.folder for run in self.runs if not run.metrics]:
+            found.append(f"Unfinished, and left out of the figures: {listing(unfinished, 50)}.")
+        if len({run.tested_on() for run in self.runs if run.metrics} - {frozenset()}) > 1:
+            found.append("These runs were not all tested on the same images, so their figures differ by that too.")
+        for name, runs in self.groups.items():
+            seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
+            found += [f"{name} has a seed more than once, so its spread is too small."] * (len({*seeds}) < len(seeds))
+        return found
+
+    def sections(self) -> list[Findings]:
+        figures, curves = Findings("Settings and figures", warnings=self.warnings()), Findings("Curves")
+        figures.notes.append(
+            "The mean over a group's finished runs, ± their standard deviation. That spread is of training alone: "
+            "each run's report has the intervals for its test images. Choose between groups by val/ figures."
+        )
+        for (row, column), text in self.summary().stack().items():
+            figures.add(f"{column}/{row}", Metric(text, format="s"), row, column)
+        for colour, (name, runs) in enumerate(self.groups.items()):
+            for key, rows in (line for run in runs if run.metrics for line in read_curves(run.folder).items()):
+                chart: Any = curves.charts.setdefault(repr(key), Lines(key[0], "One line for each run.", *key[1:], []))
+                label = f"{name}: {rows['series'].iloc[0]}"
+                label *= all(series.label != label for series in chart.series)
+                chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
+        return [figures, curves]
+
+    def _about(self) -> dict[str, dict[str, str]]:
+        return {
+            name: {
+                "runs": listing((run.folder for run in runs), 3),
+                "finished": f"{sum(bool(run.metrics) for run in runs)} of {len(runs)}",
+                **self.differences[name],
+            }
+            for name, runs in self.groups.items()
+        }
+
+    def _cell(self, name: str, key: str) -> str:
+        if key not in self.figures.get(name, ()):
+            return ""
+        mean, spread, count = self.figures[name][key]
+        if not count:
+            return "undefined"
+        fewer = count < sum(bool(run.metrics) for run in self.groups[name])
+        return f"{mean:.4g}" + f" ± {spread:.2g}" * int(count > 1) + f" (defined in {count:.0f})" * int(fewer)
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value).removeprefix("uq_lightning.")

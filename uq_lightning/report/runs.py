@@ -1,0 +1,65 @@
+"""Reading the folders that the commands have written."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+import yaml
+
+from uq_lightning.errors import InputError
+from uq_lightning.files import sweep_jobs
+
+_FREE = ("output_dir", "cache", "workers", "logger")
+
+
+def deciding(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings that can change a run's result, by their dotted keys."""
+    return pd.json_normalize({key: value for key, value in config.items() if key not in _FREE}).iloc[0].to_dict()
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    try:
+        return deciding(yaml.safe_load((folder / "config.yaml").read_bytes()))
+    except (AttributeError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"{folder} holds a config.yaml that is not a run's.") from error
+
+
+@dataclass(frozen=True)
+class Run:
+    """One folder.
+
+    Attributes:
+        settings: None for a folder of `uq-eval`, and for a job that has not begun.
+        metrics: None until it has finished.
+    """
+
+    folder: Path
+    settings: dict[str, Any] | None
+    metrics: dict[str, float | None] | None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        figures = folder / "metrics.json"
+        try:
+            metrics = dict(json.loads(figures.read_bytes())) if figures.exists() else None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{figures} is damaged.") from error
+        return cls(folder, read_settings(folder) if (folder / "config.yaml").exists() else None, metrics)
+
+    def tested_on(self) -> frozenset[str]:
+        path = self.folder / "predictions.csv"
+        return frozenset(pd.read_csv(path, usecols=["id"], converters={"id": str})["id"] if path.exists() else ())
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """Each path that is a run, and each job of one that is a sweep. A run that is named twice counts once."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        found = sweep_jobs(path) or [path] * any((path / name).exists() for name in ("config.yaml", "metrics.json"))
+        if not found:
+            raise InputError(f"{path} is neither a run's folder nor that of a sweep with jobs.")
+        folders |= {folder.resolve(): folder for folder in found}
+    return list(map(Run.read, folders.values()))
