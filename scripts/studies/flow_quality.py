@@ -16,7 +16,7 @@ import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.hardware import choose_device
 
-UNFAMILIAR = 500  # images of each kind
+UNFAMILIAR = 200  # images of each kind
 
 
 def gaussian_bits(pixels, train, test):

@@ -42,22 +42,21 @@ BASELINES = {
     "SmoothAdv": ("perturbation=smoothadv", *SAMPLED),
     "Adversarially trained": ("perturbation=adversarial", "perturbation.steps=4"),
 }
-SMOOTH = ("model=heat", "batch_size=64", "optimizer.lr=5e-3", "trainer.max_steps=850")  # one epoch
-GENTLE = ("optimizer.lr=1e-3",)
+SMOOTH = ("model=heat", "batch_size=64", "optimizer.lr=1e-2", "trainer.max_steps=1250")  # 1.5 epochs
+COOLER = ("model.loss.temperature=3.0", "optimizer.lr=5e-3")
+EPOCH = (*COOLER, "trainer.max_steps=850")
+GENTLE = (*EPOCH, "optimizer.lr=1e-3")
 STUDENTS = {
+    "One epoch": ("Undefended", EPOCH),
+    "Adversarially trained, then smoothed": ("Adversarially trained", EPOCH),
+    "One epoch, with the penalty": ("Undefended", (*EPOCH, "model.loss.factor=0.025")),
+    "One epoch, penalty alone": (
+        "Undefended",
+        (*GENTLE, "model.loss.fit=logits", "model.loss.noisy=0", "model.loss.factor=2.5"),
+    ),
+    "One epoch, the talk's loss": ("Undefended", (*GENTLE, "model=heat_talk")),
+    "1.5 epochs": ("Undefended", COOLER),
     "Heat-smoothed": ("Undefended", ()),
-    "Adversarially trained, then smoothed": ("Adversarially trained", ()),
-    "Noisy student and penalty": ("Undefended", ("model.loss.factor=0.025",)),
-    "Penalty alone, the script's weight": (
-        "Undefended",
-        ("model.loss.fit=logits", "model.loss.noisy=0", "model.loss.factor=2.5", *GENTLE),
-    ),
-    "The talk's loss": ("Undefended", ("model=heat_talk", *GENTLE)),
-    "Heat-smoothed for 1.5 epochs": ("Undefended", ("trainer.max_steps=1250",)),
-    "The same, softer and faster": (
-        "Undefended",
-        ("trainer.max_steps=1250", "model.loss.temperature=8", "optimizer.lr=1e-2"),
-    ),
 }
 
 

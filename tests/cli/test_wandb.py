@@ -20,7 +20,9 @@ def records(folder):
 
 
 def read(record):
-    return json.loads(subprocess.check_output([Path(sys.executable).with_name("wandb"), "leet", "summary", record]))
+    return json.loads(
+        subprocess.check_output([Path(sys.executable).with_name("wandb"), "leet", "summary", record, "--keys", "*"])
+    )
 
 
 def test_every_panel_of_the_dashboard_has_its_key_logged(tmp_path):
