@@ -4,6 +4,7 @@ defaults:
   - data: null
   - corruptions: simple
   - evaluations: []
+  - inference: default
 
 checkpoint: ???
 cache: ${user_cache:}

@@ -1,6 +1,7 @@
 defaults:
   - command
   - _self_
+  - inference: default
 
 checkpoint: ???
 input: ???  # an image, or a folder that is searched with its subfolders
@@ -14,3 +15,4 @@ hydra:
       Examples:
         uq-predict checkpoint=RUN/model.pt input=FOLDER output_dir=RESULTS
         uq-predict checkpoint=RUN/model.pt input=photograph.jpg
+        uq-predict checkpoint=RUN/model.pt input=FOLDER inference.adaptive=true inference.precision=auto

@@ -17,6 +17,7 @@ defaults:
   - sets: none
   - callbacks: [calibration, augmentation]
   - evaluations: [discrimination, onsets, calibration, referral, sets, examples]
+  - inference: default
   - trainer: default
   - logger: csv
   - data: digits

@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["InputError", "data", "flows", "load", "metrics", "nn", "posthoc", "predictors", "smoothing"]
+__all__ = ["Inference", "InputError", "data", "flows", "load", "metrics", "nn", "posthoc", "predictors", "smoothing"]
 
-_HOMES = {"InputError": "errors", "load": "models"}
+_HOMES = {"Inference": "models", "InputError": "errors", "load": "models"}
 
 
 def __getattr__(name: str) -> Any:

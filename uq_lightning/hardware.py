@@ -18,14 +18,17 @@ def choose_device(accelerator: str = "auto") -> torch.device:
     return torch.device("cpu")
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Where it is emulated, it is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
 def choose_precision(precision: object, device: torch.device) -> str:
-    """`auto` is mixed bfloat16 on hardware that has it. Where it is emulated, it is many times slower than float32."""
+    """`auto` is mixed bfloat16 on hardware that has it."""
     if precision == "auto":
-        if device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-        else:
-            native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
-        return "bf16-mixed" if native else "32-true"
+        return "bf16-mixed" if has_bfloat16(device) else "32-true"
     full = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(precision), str(precision))
     if full not in ("32-true", "16-mixed", "bf16-mixed"):
         raise InputError(f"trainer.precision must be auto, 32-true, bf16-mixed or 16-mixed, not {precision}.")

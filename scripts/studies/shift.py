@@ -22,10 +22,10 @@ from uq_lightning.posthoc import Binning, ShiftCalibration, TemperatureScaling
 from uq_lightning.predictions import probabilities
 from uq_lightning.predictors import MonteCarloBatchNorm, MonteCarloDropout, OnePass, TestTimeAugmentation, Variational
 
-TRAINING = ("experiment=cifar10", "network.widths=[16,32,64]", "network.depth=1", "trainer.max_steps=2500")
+TRAINING = ("experiment=cifar10", "network.widths=[16,32,64]", "network.depth=1", "trainer.max_steps=1500")
 TRAINING += ("trainer.val_check_interval=1.0", "predictor=one_pass")
 TRAINING += ("callbacks=[]", "evaluations=[]", "calibration=none", "referral=none")
-SEEDS, DRAWS, IMAGES = range(5), 10, 1000
+SEEDS, DRAWS, IMAGES = range(5), 8, 1000
 FAMILY = uq.data.StandardCorruptions()
 MIRROR_AND_SHIFT = uq.data.Augmentation(0, 0, 0, 0, (1, 1), (1, 1), 0.5, 0, 0, shift=0.06, fill=0.5)
 # Each with the randomness that its network is trained with.

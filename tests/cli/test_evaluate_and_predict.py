@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
-from support import MODULES, QUICK, clinic, metrics, predictions, run, save_image
+from support import QUICK, clinic, metrics, predictions, run, save_image
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_runs_own_results_are_not_replaced(digits_run, command, capsys):
     assert "holds a training run" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", MODULES)
+@pytest.mark.parametrize("command", ["uq-train", "uq-eval", "uq-predict", "uq-sample", "uq-compare", "uq-dashboard"])
 def test_help_shows_examples(command, capsys):
     assert run(command, "--help") == 0
     assert f"Examples:\n  {command} " in capsys.readouterr().out

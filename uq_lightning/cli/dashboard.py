@@ -23,7 +23,8 @@ def dashboard(composed: DictConfig) -> None:
     except ImportError as error:
         raise InputError("The dashboard needs `pip install 'uq-lightning[dashboard]'`.") from error
     sections = [Section(name, _panels(**keys), is_open=True) for name, keys in config["sections"].items()]
-    workspace = Workspace(*(str(config[key]) for key in ("entity", "project", "name")), sections)
+    entity, project, name = (str(config[key]) for key in ("entity", "project", "name"))
+    workspace = Workspace(entity=entity, project=project, name=name, sections=sections)
     try:
         print(f"Dashboard: {workspace.save().url}")
     except wandb.Error as error:

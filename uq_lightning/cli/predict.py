@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import messages, require_no_run, resolve, run_command
@@ -29,7 +30,7 @@ def predict(composed: DictConfig) -> None:
     from uq_lightning.report.tables import write_csv
 
     catalogue, device = Unlabelled(Path(str(config["input"]))).read(), choose_device(config["accelerator"])
-    model = load(str(config["checkpoint"]), device)
+    model = load(str(config["checkpoint"]), device).accelerated(instantiate(config["inference"]))
     images = ImageSet.of(catalogue, model.preprocessing, None)
     folder.mkdir(parents=True, exist_ok=True)
     record = model.predict(replace(images, tolerant=True, workers=choose_workers(config["workers"], device)))

@@ -41,7 +41,7 @@ def train(composed: DictConfig) -> float | None:
     from uq_lightning.cli.launch import launch
     from uq_lightning.training.run_folder import RunFolder
 
-    if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):  # type: ignore[attr-defined]
+    if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
     folder = RunFolder(Path(str(config["output_dir"])), config)
     if sweeping() and folder.finished():

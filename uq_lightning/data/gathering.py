@@ -17,6 +17,8 @@ from uq_lightning.stopping import on_stop
 Measure = Callable[[Batch], dict[str, Tensor]]
 Values = dict[str, np.ndarray]
 
+LARGEST_BATCH = 256
+
 
 def loader(images: ImageSet, batches: Iterable[np.ndarray]) -> DataLoader[Batch]:
     """Read the given batches of positions."""
@@ -31,22 +33,25 @@ def _linger(_: int) -> None:
     on_stop(lambda number: signal.alarm(120) if number == signal.SIGTERM else None)
 
 
-def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = 256) -> list[np.ndarray]:
+def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = LARGEST_BATCH) -> list[np.ndarray]:
     """One process's batches. Images are repeated to give every process as many; `gather` drops the repeats."""
     positions = np.arange(rank, math.ceil(len(images) / world) * world, world) % len(images)
-    size = min(passes_per_batch(images.shape, device), most)
+    size = min(passes_per_batch(images.shape, device), most, LARGEST_BATCH)
     return [positions[start : start + size] for start in range(0, len(positions), size)]
 
 
 def measured(measure: Measure, batch: Batch) -> Values:
-    """A batch's values and `index`, on the CPU. Evaluation is in full precision, whatever training used."""
+    """A batch's values and `index`, on the CPU. Training's mixed precision does not apply."""
     with torch.no_grad(), full_precision(batch.images.device):
         values = measure(batch) | {"index": batch.positions}
     return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}
 
 
 def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
-    """Join the batches' values, with `shared` those of all processes, in the set's order and once for each image."""
+    """Join the batches' values, with `shared` those of all processes, in the set's order and once for each image.
+
+    The parts are emptied as they are joined.
+    """
     if shared and distributed.is_initialized():
         everyone: list[list[Values]] = [[] for _ in range(distributed.get_world_size())]
         distributed.all_gather_object(everyone, parts)
@@ -54,7 +59,7 @@ def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
     if not parts:
         raise InputError("None of the images could be read.")
     index, first = np.unique(np.concatenate([part["index"] for part in parts]), return_index=True)
-    values = {name: np.concatenate([part[name] for part in parts])[first] for name in parts[0]}
+    values = {name: np.concatenate([part.pop(name) for part in parts])[first] for name in list(parts[0])}
     for value in values.values():
         if (broken := np.isnan(value).reshape(len(value), -1).any(1)).any():
             raise InputError(f"The network's output is NaN for the images {listing(images.ids[index[broken]])}.")
@@ -62,7 +67,13 @@ def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
 
 
 def collect(
-    measure: Measure, images: ImageSet, device: torch.device, title: str, *, shared: bool = False, most: int = 256
+    measure: Measure,
+    images: ImageSet,
+    device: torch.device,
+    title: str,
+    *,
+    shared: bool = False,
+    most: int = LARGEST_BATCH,
 ) -> Values:
     """Measure every image, `most` at a time. With `shared`, all processes must call it, and they divide the work."""
     batches = shard(images, device, *(rank_and_world() if shared else (0, 1)), most)

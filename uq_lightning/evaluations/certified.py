@@ -55,7 +55,7 @@ class CertifiedAccuracy:
         classes, labels = values["classes"], trial.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
         radii = np.where(counted, values["radii"], 0).max(1)
-        found = Findings("Certified robustness", notes=[self._statement(len(radii))])
+        found = Findings("Certified robustness", notes=[self._statement(len(radii), trial.model.deployment.precision)])
         self._accuracies(trial, found, radii)
         found.add("abstention_rate", trial.proportion((classes == ABSTAIN).all(1)), "Abstentions")
         found.add("certified_radius_ceiling", Metric(self._ceiling), "Largest radius that these draws can certify")
@@ -73,10 +73,11 @@ class CertifiedAccuracy:
 
     def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
         given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
-        network, positions = trial.model.network, batch.positions.tolist()
+        network, positions = trial.model.deployment.network, batch.positions.tolist()
         if self.staged:
+            labels = None if trial.images.labels is None else batch.labels.tolist()
             classes, radii, passes = certify_staged(
-                network, batch.images, self.sigma, self._grid, positions=positions, **given
+                network, batch.images, self.sigma, self._grid, positions=positions, labels=labels, **given
             )
         else:
             classes, radii = certify(network, batch.images, self.sigma, positions=positions, **given)
@@ -113,13 +114,13 @@ class CertifiedAccuracy:
             title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, curves
         )
 
-    def _statement(self, images: int) -> str:
+    def _statement(self, images: int, precision: str) -> str:
         vote = "the class that the network names most often"
         if self.top > 1:
             vote = f"the {self.top} classes that are most often among the network's top {self.top}"
         draws = f"up to {self.draws:,} draws, in stages" if self.staged else f"{self.draws:,} draws"
         return (
-            f"The guarantee is about the noise-averaged classifier: {vote}, in float32, when Gaussian noise of "
+            f"The guarantee is about the noise-averaged classifier: {vote}, in {precision}, when Gaussian noise of "
             f"σ = {self.sigma:g} is added to the preprocessed image's pixels in [0, 1]. It is not about the "
             f"predictions in predictions.csv. Each certificate is wrong with probability at most α = {self.alpha:g}. "
             f"{images:,} images were certified, each with {draws}."

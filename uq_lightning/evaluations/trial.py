@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from uq_lightning.data.gathering import Measure, Values, collect
+from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
@@ -39,7 +39,7 @@ class Trial:
         images = self.images.sample(max_images)
         return self if images is self.images else replace(self, images=images, known=None)
 
-    def collect(self, measure: Measure, title: str, most: int = 256) -> Values:
+    def collect(self, measure: Measure, title: str, most: int = LARGEST_BATCH) -> Values:
         """Other per-image values than the model's own."""
         return collect(measure, self.images, device_of(self.model), title, shared=True, most=most)
 

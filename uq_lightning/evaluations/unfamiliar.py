@@ -1,5 +1,6 @@
 """Whether uncertainty tells unfamiliar images from the model's own kind."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
 from uq_lightning.settings import Count, settings
 
-_FIGURES = {
+_FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
     "auroc": ("AUROC", area_under_roc),
     "aupr": ("AUPR", average_precision),
     "fpr95": ("FPR at 95% TPR", partial(false_positive_rate, sensitivity=0.95)),

@@ -3,6 +3,7 @@
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.flow import Flow
+from uq_lightning.models.inference import Inference
 from uq_lightning.models.storage import load, save
 
-__all__ = ["Classifier", "Flow", "Model", "Provenance", "load", "save"]
+__all__ = ["Classifier", "Flow", "Inference", "Model", "Provenance", "load", "save"]

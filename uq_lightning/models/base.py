@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folders import Unlabelled
-from uq_lightning.data.gathering import Values, collect
+from uq_lightning.data.gathering import LARGEST_BATCH, Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError
+from uq_lightning.models.inference import Inference
 from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.runtime import device_of
 
@@ -104,6 +105,20 @@ class Model(nn.Module, ABC, Generic[Record]):
         """The networks whose weights a model file holds: several for an ensemble."""
         return [self.network]
 
+    @property
+    def images_at_once(self) -> int:
+        return LARGEST_BATCH
+
+    def require_inference(self, inference: Inference, steps: Iterable[Step[Record]]) -> None:
+        """Refuse settings that this model could not predict with, once it has these post-hoc steps."""
+        if inference != Inference():
+            raise InputError(f"The inference settings are for classifiers. A {self.kind} runs in float32, as it is.")
+
+    def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
+        """The same model for faster prediction, with its weights and on its device as they are now."""
+        self.require_inference(inference, self.posthoc)
+        return self
+
     def prepare(self, train: ImageSet) -> None:
         """Take from the training split what prediction needs of it."""
 
@@ -141,7 +156,7 @@ class Model(nn.Module, ABC, Generic[Record]):
             images = self._in_memory(images)
         elif not isinstance(images, ImageSet):
             images = ImageSet.of(Unlabelled(Path(images)).read(), self.preprocessing, None)
-        values = collect(self.measure, images, device_of(self), "Predicting", shared=shared)
+        values = collect(self.measure, images, device_of(self), "Predicting", shared=shared, most=self.images_at_once)
         return self.revised(self.record(values, images.subset(values["index"])))
 
     def revised(self, record: Record) -> Record:

@@ -1,6 +1,8 @@
 """A classifier: network, classes and predictor."""
 
-from collections.abc import Callable, Sequence
+import copy
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -13,16 +15,24 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.errors import InputError
 from uq_lightning.models.base import Model
+from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.stochastic import Randomised, Randomness
+from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
+from uq_lightning.predictors.adaptive import draw_until_settled
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import OnePass, Predictor
 from uq_lightning.predictors.ensemble import Ensemble
-from uq_lightning.predictors.reduction import reduce_draws
+from uq_lightning.predictors.reduction import VALUES_AT_ONCE, reduce_draws
+from uq_lightning.runtime import device_of
 from uq_lightning.settings import describe, rebuild
 
 Wrapper = Callable[[nn.Module], Predictor]
+
+MOST_VALUES = 2**25  # of one image: a median needs all of its draws at once
 
 
 class Classifier(Model[Predictions]):
@@ -31,6 +41,7 @@ class Classifier(Model[Predictions]):
     Attributes:
         network: Images in [0, 1] to logits, in one pass; or for several architectures, their `Ensemble`.
         wrap: Makes the predictor from the network.
+        deployment: What predictions and certificates run on: `network` itself until the model is `accelerated`.
     """
 
     kind = "classifier"
@@ -46,9 +57,10 @@ class Classifier(Model[Predictions]):
     ) -> None:
         architectures = [architecture] if isinstance(architecture, Architecture) else list(architecture)
         networks = [each.build(len(classes), preprocessing.shape, fetch=fetch) for each in architectures]
-        super().__init__(networks[0] if len(networks) == 1 else Ensemble(networks), preprocessing)
+        super().__init__(_joined(networks), preprocessing)
         self.architectures, self.classes = architectures, classes
         self.wrap: Wrapper = OnePass
+        self.deployment = Deployment(self.network)
 
     @property
     def predictor(self) -> Predictor:
@@ -80,23 +92,58 @@ class Classifier(Model[Predictions]):
     def bare(self, wrap: Wrapper = OnePass) -> Self:
         """The same network with another predictor, and no post-hoc steps."""
         other = super().bare()
-        other.wrap = wrap
-        wrap(self.network)  # so that a predictor that does not suit the network fails now
+        if wrap is not self.wrap:
+            other.wrap, other.deployment = wrap, Deployment(self.network)
+        if (values := other._values_per_image) > MOST_VALUES:
+            raise InputError(f"Draws × classes is {values:,}, and at most {MOST_VALUES:,} are held. Take fewer draws.")
+        return other
+
+    @property
+    def _values_per_image(self) -> int:
+        return math.prod(getattr(layer, "draws", 1) for layer in self._layers()) * len(self.members) * len(self.classes)
+
+    @property
+    def images_at_once(self) -> int:
+        return max(1, VALUES_AT_ONCE // self._values_per_image)
+
+    def require_inference(self, inference: Inference, steps: Iterable[Step[Predictions]]) -> None:
+        layers = self._layers()
+        if inference.adaptive and not (isinstance(layers[-1], TestTimeAugmentation) and _decide(steps)):
+            raise InputError("inference.adaptive needs test-time augmentation, and a referral rule or prediction sets.")
+        if (inference.compile or "16" in inference.precision) and not all(layer.calls_only for layer in layers):
+            raise InputError("This predictor samples the network's layers, so it runs in float32 and uncompiled.")
+
+    def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
+        other = copy.copy(super().accelerated(inference))
+        other.deployment = Deployment(self.network, adaptive=inference.adaptive)
+        if all(layer.calls_only for layer in self._layers()):
+            network = _joined([inference.prepare(member, self.preprocessing.shape) for member in self.members])
+            other.deployment = Deployment(network.eval(), inference.precision_on(device_of(self)), inference.adaptive)
         return other
 
     def forward(self, images: Tensor) -> Tensor:
-        predictor = self.predictor
+        predictor = self.wrap(self.deployment.network)
         log_probs = predictor.pool(predictor(images))
         for step in self.posthoc:
             log_probs = step.calibrated(log_probs)
         return log_probs
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        predictor, grades = self.predictor, torch.from_numpy(self.classes.grades)
-        draws = predictor(batch.images)
-        plain = draws if isinstance(predictor, OnePass) else OnePass(self.network)(batch.images)
-        onsets = {onset: grades >= onset for onset in self.classes.onsets}
-        return reduce_draws(predictor, draws, onsets) | {"one_pass": plain[:, 0].float()}
+        network = self.deployment.network
+        predictor, plain = self.wrap(network), OnePass(network)(batch.images)
+        onsets = {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
+        if self.deployment.adaptive and _decide(self.posthoc) and isinstance(predictor, TestTimeAugmentation):
+            values = draw_until_settled(predictor, batch.images, partial(self._decisions, predictor), onsets)
+        else:
+            values = reduce_draws(predictor, plain if type(predictor) is OnePass else predictor(batch.images), onsets)
+        return values | {"one_pass": plain[:, 0].float()}
+
+    def _decisions(self, predictor: Predictor, values: dict[str, Tensor]) -> np.ndarray:
+        """Each row's class, referral and set, as the post-hoc steps would leave them."""
+        scores = {name: value.numpy() for name, value in values.items()}
+        log_probs, rows = scores.pop("log_probs"), np.arange(len(values["draws"]))
+        record = self.revised(Predictions(log_probs, rows, None, rows, log_probs, scores, predictor.uncertainty))
+        return np.column_stack([each for each in (record.predicted, record.refer, record.sets) if each is not None])
 
     def record(self, values: Values, images: ImageSet) -> Predictions:
         scores = {name: value for name, value in values.items() if name not in ("index", "log_probs", "one_pass")}
@@ -129,7 +176,8 @@ class Classifier(Model[Predictions]):
 
     def scores(self, record: Predictions) -> dict[str, np.ndarray]:
         drawn = [name for name in record.scores if record.sampled or name.endswith("_median")]
-        return {name: record.score(name) for name in ("margin", "entropy", *drawn)}
+        scores = {name: record.score(name) for name in ("margin", "entropy", *drawn)}
+        return scores | {"precision": np.full(len(record), self.deployment.precision)}
 
     def uncertainties(self, record: Predictions) -> dict[str, np.ndarray]:
         names = ("doubt", "margin", "entropy", *("iqr", "mutual_information") * record.sampled)
@@ -146,6 +194,14 @@ class Classifier(Model[Predictions]):
     def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self:
         model = cls(rebuild(parts["network"]), rebuild(parts["classes"]), preprocessing, fetch=False)
         return model.bare(partial(_nested, parts["predictor"]))
+
+
+def _decide(steps: Iterable[Step[Predictions]]) -> bool:
+    return any(step.split == "calibration" for step in steps)
+
+
+def _joined(networks: Sequence[nn.Module]) -> nn.Module:
+    return networks[0] if len(networks) == 1 else Ensemble(networks)
 
 
 def _described(layers: list[Predictor]) -> list[dict[str, Any]]:

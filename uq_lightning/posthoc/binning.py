@@ -59,7 +59,7 @@ class Table(Step[Predictions]):
     def _accuracies(self, top: np.ndarray, correct: np.ndarray, prior: Array) -> tuple[float, ...]:
         """Each bin's, with one imagined image that is as right as `prior`. No number of images shows certainty."""
         hits, counts = (np.bincount(self._bins(top), weights, len(self.edges) + 1) for weights in (correct, None))
-        return tuple(((hits + prior) / (counts + 1)).clip(max=1 - 0.5 / (len(top) + 1)).tolist())
+        return tuple(((hits + np.asarray(prior)) / (counts + 1)).clip(max=1 - 0.5 / (len(top) + 1)).tolist())
 
 
 @storable

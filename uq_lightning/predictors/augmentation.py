@@ -1,7 +1,9 @@
 """Test-time augmentation (Ayhan and Berens 2018)."""
 
+import copy
 import math
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ class TestTimeAugmentation(Predictor):
     """
 
     __test__ = False  # pytest would collect it by its name
+    calls_only = True
 
     @checked
     def __init__(
@@ -37,14 +40,23 @@ class TestTimeAugmentation(Predictor):
         self.augment, self.draws, self.seed = augment, draws, seed
 
     def forward(self, images: Tensor) -> Tensor:
-        uniforms = torch.from_numpy(np.random.default_rng(self.seed).random((self.draws, Augmentation.UNIFORMS)))
+        return self.between(images, 0, self.draws)
+
+    def with_draws(self, draws: int) -> Self:
+        other = copy.copy(self)
+        other.draws = draws
+        return other
+
+    def between(self, images: Tensor, start: int, stop: int) -> Tensor:
+        """The draws from number `start` up to `stop`."""
+        uniforms = torch.from_numpy(np.random.default_rng(self.seed).random((stop, Augmentation.UNIFORMS)))
 
         def augmented(chosen: Tensor, draws: Tensor) -> Tensor:
             if isinstance(self.augment, Augmentation):
-                return self.augment.transform(chosen, uniforms[draws])
-            return torch.cat(list(map(self._one_by_one, chosen, draws.tolist())))
+                return self.augment.transform(chosen, uniforms[start + draws])
+            return torch.cat(list(map(self._one_by_one, chosen, (start + draws).tolist())))
 
-        return self._transformed(images, self.draws, augmented)
+        return self._transformed(images, stop - start, augmented)
 
     def pool(self, draws: Tensor) -> Tensor:
         """The logarithm of each class's median probability, renormalised, since medians do not sum to 1.
@@ -61,5 +73,6 @@ class TestTimeAugmentation(Predictor):
 
 
 def _median(draws: Tensor) -> Tensor:
-    count, ordered = draws.shape[1], draws.sort(1).values
+    count, plain = draws.shape[1], draws.is_cpu and not draws.requires_grad
+    ordered = torch.from_numpy(np.sort(draws.numpy(), 1)) if plain else draws.sort(1).values  # six times faster
     return (torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2)).log_softmax(-1)

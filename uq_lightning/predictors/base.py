@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -22,7 +22,12 @@ class Predictor(nn.Module):
 
     It wraps a network that gives logits, or another Predictor. An image's result does not depend on its batch, and
     the network's mode and buffers and the global random streams are left as they were.
+
+    Attributes:
+        calls_only: Whether it only calls the network and touches no layer, so that a faster copy can stand in.
     """
+
+    calls_only: ClassVar[bool] = False
 
     def __init__(self, network: nn.Module, uncertainty: Score) -> None:
         super().__init__()
@@ -62,6 +67,8 @@ def as_logits(network: nn.Module, images: Tensor) -> Tensor:
 @storable
 class OnePass(Predictor):
     """One plain pass: S = 1, or one for each member of an ensemble."""
+
+    calls_only = True
 
     @checked
     def __init__(self, network: nn.Module, uncertainty: Score = "margin") -> None:

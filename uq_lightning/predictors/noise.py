@@ -13,6 +13,8 @@ from uq_lightning.settings import Positive, Seed, checked, storable
 class NoiseAverage(Predictor):
     """Draw s adds one noise image, shared by all images and fixed by `seed`. It carries no certificate by itself."""
 
+    calls_only = True
+
     @checked
     def __init__(
         self, network: nn.Module, sigma: Positive, draws: Draws = 32, uncertainty: Score = "margin", seed: Seed = 0

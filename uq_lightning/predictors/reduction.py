@@ -5,6 +5,8 @@ from torch import Tensor
 
 from uq_lightning.predictors.base import Predictor
 
+VALUES_AT_ONCE = 2**20  # images × draws × classes in one batch, so that memory does not grow with the draws
+
 
 def reduce_draws(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor]) -> dict[str, Tensor]:
     """The pooled `log_probs` and the named scores of `draws` `[B, S, C]`. An onset is a mask over the classes."""
@@ -12,7 +14,7 @@ def reduce_draws(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor])
     draws = draws.cpu().double().log_softmax(2)
     probs, pooled = draws.exp(), predictor.pool(draws).float()
     others = probs.scatter(2, pooled.argmax(1).view(-1, 1, 1).expand(-1, draws.shape[1], 1), 0).sum(2)
-    entropies = torch.special.entr(probs.mean(1)).sum(1), torch.special.entr(probs).sum(2).mean(1)
+    entropies = torch.special.entr(probs.mean(1)).sum(1), -(probs * draws.clamp(min=-1e3)).sum(2).mean(1)
     values = {
         "log_probs": pooled,
         "draws": torch.full((len(draws),), draws.shape[1]),

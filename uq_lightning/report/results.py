@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
 from uq_lightning.report.curves import write_curves
@@ -42,7 +43,7 @@ class Results:
             )
         method.warnings += filter(None, (step.warning() for step in steps))
         method.notes += trial.predictions.notes  # every process must take part in predicting
-        sections = [evaluate(evaluation, trial) for evaluation in evaluations]
+        sections = [evaluate(evaluation, trial) for evaluation in (*evaluations, shortcuts)]
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
         metrics |= {"test/images": len(trial.images), "test/seen_images": seen, "run/processes": rank_and_world()[1]}

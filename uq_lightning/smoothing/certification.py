@@ -46,7 +46,7 @@ def certify(
     Both results are `[B]`, or `[B, top]` for `top` above 1. An image's noise is fixed by `seed` and its entry in
     `positions`, which defaults to its place in the batch.
     """
-    classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions)
+    classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions, None)
     return classes, radii
 
 
@@ -62,14 +62,16 @@ def certify_staged(
     top: Count = 1,
     seed: Seed = 0,
     positions: Sequence[int] | None = None,
+    labels: Sequence[int] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `certify`, but stop once it is settled which of `radii` an image reaches; also gives its passes `[B]`.
 
     It looks after 100, 200, 400, … draws. The last look has half of `alpha`, and the others share the rest. A radius
     is settled when it is certified, or when the remaining draws would miss it even at p's 99% upper bound. The radii
-    are valid certificates but are cut short, so their mean or median says nothing.
+    are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
+    class is wrong stops as soon as it is known whether it abstains.
     """
-    return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions)
+    return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions, labels)
 
 
 @checked
@@ -107,18 +109,20 @@ def _certify(
     top: int,
     seed: int,
     positions: Sequence[int] | None,
+    labels: Sequence[int] | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     classes, radii = np.full((len(images), top), ABSTAIN), np.zeros((len(images), top))
     passes, last = np.zeros(len(images), np.int64), max(looks)
     for row, ballot in enumerate(_ballots(network, images, sigma, top, seed, positions)):
         chosen = np.argsort(-ballot.count(SELECTION_DRAWS), kind="stable")[:top]
+        wanted = grid if labels is None or labels[row] in chosen else grid[:1]
         votes, drawn, low = np.zeros(top, np.int64), 0, np.full(top, -np.inf)
         for look, share in looks.items():
             votes, drawn = votes + ballot.count(look - drawn)[chosen], look
             low = np.maximum(low, _radius(proportion_lower_bound(votes, drawn, share), sigma, top))
             hoped = votes + (last - drawn) * proportion_upper_bound(votes, drawn, HOPE)
             high = _radius(proportion_lower_bound(hoped, last, looks[last]), sigma, top)
-            if not ((low[:, None] <= grid) & (grid <= high[:, None])).any():
+            if not ((low[:, None] <= wanted) & (wanted <= high[:, None])).any():
                 break
         classes[row], radii[row], passes[row] = np.where(low > 0, chosen, ABSTAIN), low.clip(0), SELECTION_DRAWS + drawn
     device = images.device

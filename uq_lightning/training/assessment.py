@@ -13,6 +13,7 @@ from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
+from uq_lightning.models.inference import Inference
 from uq_lightning.models.storage import load
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import rank_and_world
@@ -32,12 +33,13 @@ class Assessment:
     rows: Literal["test", "val", "calibration", "train", "all"]
     repeat: bool
     evaluations: dict[str, Evaluation | None]
+    inference: Inference
     trainer: dict[str, Any]
 
     def run(self) -> Results:
         """Every process of the job runs this."""
         device = choose_device(self.trainer["accelerator"])
-        model = load(self.checkpoint, device)
+        model = load(self.checkpoint, device).accelerated(self.inference)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)

@@ -103,5 +103,6 @@ class ClassifierModule(ClassifierTraining):
             images, labels = self.perturbation(self.model.network, images, labels, self.progress)
         logits = self.model.network(images)
         loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        loss = loss + prior_penalty(self.model.network) / len(self.trainer.datamodule.train)  # type: ignore[attr-defined]
+        share = 1 / len(self.trainer.datamodule.train)  # type: ignore[attr-defined]
+        loss = loss + share * prior_penalty(self.model.network)
         return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}

@@ -22,6 +22,7 @@ from uq_lightning.hardware import choose_device, choose_workers
 from uq_lightning.models.base import Model, digest
 from uq_lightning.models.classifier import Wrapper
 from uq_lightning.models.ensembles import ensemble, model_files
+from uq_lightning.models.inference import Inference
 from uq_lightning.models.storage import Kind, load, read_tensors, save
 from uq_lightning.posthoc.step import Step
 from uq_lightning.report.results import Results
@@ -60,6 +61,7 @@ class Job:
     posthoc: tuple[Step | None, ...]
     callbacks: dict[str, Callback | None]
     evaluations: dict[str, Evaluation | None]
+    inference: Inference
     trainer: dict[str, Any]
     logger: Logger | None
 
@@ -86,7 +88,7 @@ class Job:
         catalogue = self.data.read() if self.data else self._start.provenance.catalogue()
         model = self.model.func.initial_model(self, catalogue)  # type: ignore[attr-defined]
         module = self.model(model=model.train(), seed=self.seed)
-        module.finished_model(self)  # so that a bad predictor fails before training
+        module.finished_model(self).require_inference(self.inference, tuple(filter(None, self.posthoc)))
         model.require_suitable(filter(None, (*self.posthoc, *self.evaluations.values())))
         callbacks = [callback for callback in self.callbacks.values() if callback]
         best, progress = KeepBest(self.monitor), Progress(self.monitor.metric)
@@ -172,7 +174,9 @@ class Job:
         model.prepare(splits.images["train"])
         if steps:
             log.info("Fitting calibration and decision rules on held-out images.")
+        model = model.accelerated(replace(self.inference, adaptive=False))
         model.refit(steps, splits.images)
+        model = model.accelerated(self.inference) if self.inference.adaptive else model
         log.info("Testing.")
         results = Results.of(Trial(model, test), evaluations.values(), prints["test"], splits.notes + notes)
         if steps and (shared := np.isin(prints["calibration"], trained).sum()):

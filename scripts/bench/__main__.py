@@ -1,0 +1,58 @@
+"""Time each hot path beside its peers. Each is first checked against a plain reference."""
+
+import argparse
+import json
+import platform
+import tempfile
+from pathlib import Path
+
+import images
+import prediction
+import torch
+import training
+from contest import Bench, measure
+
+GROUPS = {
+    "augmentation": images.augmentation,
+    "draws": prediction.draws,
+    "renorm": training.batch_renorm,
+    "train": training.command,
+    "certify": prediction.certificates,
+    "heat": training.heat,
+    "flow": training.flow,
+    "jpeg": images.decoding,
+    "start": prediction.cold_start,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("python scripts/bench", description=__doc__)
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
+    parser.add_argument("--json", type=Path, default="outputs/bench.json")
+    given = parser.parse_args()
+    name = torch.cuda.get_device_name(given.device) if given.device.type == "cuda" else platform.machine()
+    result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
+    print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(given.device, Path(folder), given.photographs)
+        for group in given.only:
+            torch.manual_seed(0)
+            for contest in GROUPS[group](bench):
+                rows = measure(contest, given.device)
+                print(*map(line, rows), sep="\n", flush=True)
+                result["rows"] += rows
+                given.json.parent.mkdir(parents=True, exist_ok=True)
+                given.json.write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
+
+
+def line(row):
+    ratio = "{median:.2f} ({least:.2f} to {most:.2f})".format(**row["ratio"])
+    target = f"{row['target']:.2g}" + ("" if row["met"] else ", missed")
+    cells = (row["work"], row["peer"], *(f"{row[key]['median']:.3g}" for key in ("ours", "theirs")), ratio, target)
+    return f"| {' | '.join(cells)} |" + f" {row['note']}" * bool(row["note"])
+
+
+if __name__ == "__main__":
+    main()

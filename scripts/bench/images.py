@@ -1,0 +1,89 @@
+"""Augmenting and decoding."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from contest import Contest
+from PIL import Image
+from torchvision.transforms import v2
+
+import uq_lightning as uq
+
+BILINEAR = v2.InterpolationMode.BILINEAR
+
+
+def torchvision_recipe(side):
+    """The paper's steps, for one image."""
+    return v2.Compose(
+        [
+            v2.RandomApply([v2.RandomResizedCrop(side, scale=(1 / 9, 1))]),
+            v2.ColorJitter(brightness=0.5, contrast=(0, 3), saturation=(0, 3), hue=0.5),
+            v2.RandomHorizontalFlip(),
+            v2.RandomVerticalFlip(),
+            v2.RandomRotation(180, BILINEAR),
+        ]
+    )
+
+
+def kornia_recipe(side):
+    from kornia import augmentation as kornia
+
+    return torch.nn.Sequential(
+        kornia.RandomResizedCrop((side, side), scale=(1 / 9, 1), p=0.5, cropping_mode="resample"),
+        kornia.ColorJiggle(brightness=0.5, contrast=(0, 3), saturation=(0, 3), hue=0.5),
+        kornia.RandomHorizontalFlip(),
+        kornia.RandomVerticalFlip(),
+        kornia.RandomRotation(180, p=1),
+    )
+
+
+def check_augmentation(images):
+    """One transformation, step by step, away from the corners that rotation fills."""
+    recipe = uq.data.Augmentation(0, 0, 0.2, 0, (0.5, 0.5), (0.8, 0.8), 1, 0, 60)
+    found = recipe.transform(images, torch.full((len(images), recipe.UNIFORMS), 0.75))
+    plain = v2.functional.adjust_saturation(images, 0.5) + 0.1
+    plain = (0.8 * plain + 0.2 * plain.mean((2, 3), keepdim=True)).clamp(0, 1)
+    plain = v2.functional.rotate(plain.flip(3), 30, BILINEAR)
+    inner = partial(v2.functional.center_crop, output_size=images.shape[-1] // 2)
+    torch.testing.assert_close(inner(found), inner(plain), atol=2e-3, rtol=0)
+
+
+def augmentation(bench):
+    for side, count, target in ((32, 256, 10), (512, 8, 3)):
+        images = torch.rand(count, 3, side, side, device=bench.device)
+        check_augmentation(0.8 * images)
+        each = partial(lambda recipe, batch: torch.stack(list(map(recipe, batch))), torchvision_recipe(side), images)
+        peers = {"torchvision v2": (each, target), "kornia": (partial(kornia_recipe(side), images), 3)}
+        yield Contest(f"Augmenting {count} images of {side} px", partial(uq.data.Augmentation(), images), peers, 15)
+
+
+def photographs(folder, count, size):
+    """JPEGs of smooth colour and fine grain, which compress about as photographs do."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        smooth = Image.fromarray(random.integers(40, 200, (24, 36, 3), np.uint8)).resize(size, Image.Resampling.BICUBIC)
+        path = folder / "ab"[number % 2] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.asarray(smooth) + random.integers(0, 8, (*size[::-1], 1), np.uint8)).save(path, quality=85)
+    return folder
+
+
+def decoding(bench):
+    paths = sorted((bench.photographs or photographs(bench.folder / "camera", 4, (4288, 2848))).rglob("*.jpg"))
+
+    def ours(side):
+        return np.stack([uq.data.Resize(side).read(path).transpose(1, 2, 0) for path in paths])
+
+    def whole(side):
+        def one(picture):
+            (width, height), short = picture.size, min(picture.size)
+            box = ((width - short) / 2, (height - short) / 2, (width + short) / 2, (height + short) / 2)
+            return picture.resize((side, side), Image.Resampling.BICUBIC, box)
+
+        return np.stack([one(Image.open(path)) for path in paths])
+
+    for side in (224, 512):
+        assert np.abs(ours(side).astype(int) - whole(side)).mean() < 1
+        peers = {"Pillow's full decode": (partial(whole, side), 3)}
+        yield Contest(f"Reading {len(paths)} camera JPEGs to {side} px", partial(ours, side), peers)

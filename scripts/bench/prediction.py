@@ -1,0 +1,130 @@
+"""Test-time augmentation, certificates, and starting up."""
+
+import copy
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import torch
+from contest import Contest
+from images import photographs, torchvision_recipe
+from scipy import stats
+
+import uq_lightning as uq
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations import CertifiedAccuracy
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.models import Classifier
+from uq_lightning.runtime import full_precision, passes_per_batch
+
+DRAWS = 128
+RADII = (0, 0.25, 0.5, 0.75)  # the paper's grid, up to the ceiling at σ = 0.25
+
+
+def draws(bench):
+    from torch_uncertainty.datasets.utils import TTADataset
+    from torch_uncertainty.methods.zero import Zero
+
+    device, on_cpu = bench.device, bench.device.type == "cpu"
+    classes = uq.data.Classes(tuple("01234"))
+    model = Classifier(uq.nn.Timm("resnet50.a1_in1k"), classes, uq.data.Resize(224)).to(device).eval()
+    model = model.bare(partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=DRAWS))
+    images, recipe = torch.rand(1 if on_cpu else 16, 3, 224, 224, device=device), torchvision_recipe(224)
+    plain = copy.deepcopy(model.network.body).to(memory_format=torch.contiguous_format)
+    wrapper, expected = Zero(plain, num_tta=DRAWS, filter_views=1.0).eval(), model.predict(images).probs
+
+    class Augmented(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return recipe(self.tensors[0][index])
+
+    @torch.no_grad()
+    def loop():
+        for image in images:
+            views = torch.stack([recipe(image) for _ in range(DRAWS)]).split(8 if on_cpu else DRAWS)
+            torch.cat([plain(part).softmax(1) for part in views]).median(0)
+
+    @torch.no_grad()
+    def wrapped():
+        for views in torch.utils.data.DataLoader(TTADataset(Augmented(images), DRAWS), DRAWS):
+            wrapper(views)
+
+    ready = torch.rand(len(images) * DRAWS, 3, 224, 224, device=device).split(passes_per_batch((224, 224), device))
+
+    @torch.no_grad()
+    def bare(network):
+        with full_precision(device):
+            for part in ready:
+                network(part)
+
+    for title, inference in (("by default", uq.Inference()), ("compiled", uq.Inference("auto", compile=True))):
+        fast = model.accelerated(inference)
+        precision = fast.deployment.precision
+        np.testing.assert_allclose(fast.predict(images).probs, expected, atol=1e-4 if precision == "float32" else 0.02)
+        peers = {
+            "The same network on ready tensors": (partial(bare, fast.deployment.network), 0.9),
+            "A float32 loop with torchvision": (loop, 2),
+            "torch-uncertainty": (wrapped, 2),
+        }
+        work = f"{DRAWS} draws of ResNet50, {title}, {precision}"
+        yield Contest(work, partial(fast.predict, images), peers, 3, warm_up=not on_cpu)
+
+
+@torch.no_grad()
+def published_radius(network, image, label, sigma=0.25, count=100_000, alpha=0.001):
+    """CERTIFY of Cohen et al.; −1 for an abstention or a wrong class."""
+
+    def votes(count):
+        noise = (torch.randn(min(count, 1000), *image.shape, device=image.device) for _ in range(0, count, 1000))
+        return torch.cat([network(image + sigma * each).argmax(1) for each in noise])
+
+    chosen = votes(100).mode().values
+    hits = (votes(count) == chosen).sum().item()
+    bound = stats.beta.ppf(alpha, hits, count - hits + 1) if hits else 0
+    return sigma * stats.norm.ppf(bound) if bound > 0.5 and chosen == label else -1
+
+
+def certificates(bench):
+    network = ("network.widths=[8]", "network.depth=1", "network.hidden=64", "perturbation=noise")
+    run, _ = bench.train("experiment=digits", *network, "predictor=one_pass", "trainer.max_steps=1000")
+    model, found = uq.load(run, bench.device), {}
+    catalogue = model.provenance.catalogue()
+    test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(
+        catalogue.rows["split"].to_numpy() == "test"
+    )
+    test = test.sample(100)
+    images = test[range(len(test))].images.to(bench.device)
+
+    def ours():
+        cells = CertifiedAccuracy(0.25, RADII)(Trial(model.accelerated(), test, 0)).flat("")
+        found["ours"] = np.array([cells[f"certified_accuracy@{radius:g}"] for radius in RADII])
+
+    def theirs():
+        radii = np.array(list(map(partial(published_radius, model.network), images, test.labels)))
+        found["theirs"] = np.array([(radii >= radius).mean() for radius in RADII])
+
+    def note():
+        lost = 100 * (found["theirs"] - found["ours"])
+        assert np.abs(lost).max() < 3.5, found
+        return f"Points lost at the radii {RADII}: {lost.round(1).tolist()}."
+
+    yield Contest("Certifying 100 digits", ours, {"The published algorithm": (theirs, 8)}, 2, False, note)
+
+
+def cold_start(bench):
+    folder = photographs(bench.folder / "small", 20, (256, 256))
+    recipes = {
+        "the digits' network": ("experiment=digits",),
+        "32 draws of ResNet18": ("data=folder", f"data.images={folder}", "calibration=none", "referral=none"),
+    }
+    imports = partial(subprocess.run, [sys.executable, "-c", "import torch, torchvision"], check=True)
+    for name, settings in recipes.items():
+        run, _ = bench.train(*settings, "trainer.max_steps=0")
+        image, output = folder / "a" / "0.jpg", bench.folder / "predicted"
+        given = (f"checkpoint={run}", f"input={image}", f"output_dir={output}", f"accelerator={bench.device.type}")
+        predict = partial(bench.run, "uq-predict", *given)
+        predict()
+        written = np.loadtxt(output / "predictions.csv", delimiter=",", skiprows=1, usecols=2)
+        np.testing.assert_allclose(written, uq.load(run).predict(image).confidence[0], atol=1e-3)
+        peers = {"Importing torch and torchvision": (imports, 1 / 1.5)}
+        yield Contest(f"uq-predict on one image, {name}", predict, peers, 5, warm_up=False)

@@ -1,0 +1,132 @@
+"""Training steps, and time to a trained flow."""
+
+import copy
+import math
+from functools import partial
+
+import torch
+from contest import Contest, Seconds, timed
+from images import photographs
+from torch.nn import functional as F
+
+import uq_lightning as uq
+from uq_lightning.flows import MLP, Dequantisation, Solver
+from uq_lightning.models import Flow
+from uq_lightning.smoothing.heat import squared_gradient
+
+BITS = 2.4  # per dimension on held-out digits: just past a full-covariance Gaussian
+
+
+def stepper(network, loss, lr=1e-4):
+    optimizer = torch.optim.AdamW(network.parameters(), lr)
+
+    def step():
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    return step
+
+
+def plain_step(network, images):
+    labels = torch.arange(len(images), device=images.device) % 2
+    return stepper(network, lambda: F.cross_entropy(network(images), labels))
+
+
+def batch_renorm(bench):
+    images = torch.rand(16, 3, 224, 224, device=bench.device)
+    plain = uq.nn.Timm("resnet50", pretrained=False).build(5, (3, 224, 224)).to(bench.device)
+    renormed = uq.nn.convert_batch_renorm(copy.deepcopy(plain))
+    uq.nn.set_renorm_limits(renormed, 1, 0)  # where it is BatchNorm
+    torch.testing.assert_close(renormed(images[:4]), plain(images[:4]), atol=1e-3, rtol=0)
+    uq.nn.set_renorm_limits(renormed, 3, 5)
+    peers = {"BatchNorm": (plain_step(plain, images), 1 / 1.2)}
+    yield Contest("A ResNet50 step with BatchRenorm, 16 images", plain_step(renormed, images), peers, 5)
+
+
+def command(bench):
+    folder = photographs(bench.folder / "train", 64, (256, 256))
+    steps = 12 if bench.device.type == "cpu" else 500
+    recipes = {
+        "ResNet18 at 224 px": (steps, 16, "data=folder", f"data.images={folder}"),
+        "the digits' network": (500, 64, "experiment=digits"),
+    }
+    for name, (steps, size, *settings) in recipes.items():
+        yield _against_a_loop(bench, name, steps, size, settings)
+
+
+def _against_a_loop(bench, name, steps, size, settings):
+    runs = []
+
+    def ours():
+        run, figures = bench.train(*settings, f"trainer.max_steps={steps}", f"batch_size={size}", "predictor=one_pass")
+        assert figures["run/steps"] == steps
+        runs.append(run)
+        return Seconds(figures["run/training_seconds"])
+
+    def theirs():
+        model = uq.load(runs[-1], bench.device).train()
+        step = plain_step(model.network, torch.rand(size, *model.preprocessing.shape, device=bench.device))
+        return Seconds(timed(lambda: [step() for _ in range(steps)], bench.device))
+
+    return Contest(f"{steps} steps of uq-train, {name}", ours, {"A bare loop": (theirs, 0.9)}, 3, warm_up=False)
+
+
+def heat(bench):
+    images = torch.rand(32, 3, 32, 32, device=bench.device)
+    teacher = uq.nn.SmallConvNet((32, 64, 128), batch_renorm=False).build(10, (3, 32, 32)).to(bench.device).eval()
+    exact, probed = (squared_gradient(teacher, images[:4], count, 1e-3)[1].mean() for count in (None, 50))
+    torch.testing.assert_close(probed, exact, atol=0, rtol=0.2)
+
+    def step(projections):
+        student, loss = copy.deepcopy(teacher), uq.smoothing.HeatLoss(0.25, projections=projections)
+        return stepper(student, lambda: loss(student, teacher, images)["loss"])
+
+    plain = plain_step(copy.deepcopy(teacher).train(), images)
+    peers = {"A plain step": (plain, 1 / 4), "The exact double backward": (step(None), 1)}
+    yield Contest("A heat step with one projection, 10 classes", step(1), peers, 5)
+
+
+def flow(bench):
+    import zuko
+
+    pixels = Dequantisation(17, 0.05)
+    digits = torch.from_numpy(uq.data.Digits().read().pixels / 16).float().to(bench.device)
+    held, train = digits[torch.randperm(len(digits))].tensor_split([256])
+
+    def seconds_to_target(network, loss, bits):
+        """Only the steps are timed. Every side is judged by dopri5, and the last stretch is interpolated."""
+        step = stepper(network, lambda: loss(train[torch.randint(len(train), (128,))]), 5e-3)
+        seconds, before = 0.0, math.inf
+        for _ in range(200):
+            spent = timed(lambda: [step() for _ in range(10)], bench.device)
+            with torch.no_grad():
+                now = bits(held).item()
+            if now <= BITS:
+                return Seconds(seconds + spent * (1 - (BITS - now) / (before - now)))
+            seconds, before = seconds + spent, now
+        raise AssertionError(f"{BITS} bits/dim was not reached")
+
+    def ours(solver, weight):
+        model = Flow(MLP((256, 256)), uq.data.Resize(8, 1), pixels).to(bench.device)
+
+        def loss(images):
+            values = model(images, solver)
+            return (values["bits_per_dim"] + weight * (values["kinetic_energy"] + values["jacobian_norm"])).mean()
+
+        return seconds_to_target(model, loss, lambda images: model(images)["bits_per_dim"].mean())
+
+    def theirs():
+        model = zuko.flows.CNF(64, exact=False, atol=1e-5, rtol=1e-5, hidden_features=(256, 256)).to(bench.device)
+
+        def bits(images):
+            points, volume = pixels(images, torch.rand_like(images))
+            return -(model().log_prob(points.flatten(1)) + volume).mean() / (64 * math.log(2))
+
+        return seconds_to_target(model, bits, bits)
+
+    peers = {
+        "FFJORD: dopri5, adjoint": (partial(ours, Solver("dopri5", adjoint=True), 0), 2.8),
+        "zuko's CNF": (theirs, 1),
+    }
+    yield Contest(f"A regularised flow to {BITS} bits/dim", partial(ours, Solver("rk4"), 0.01), peers, 2, False)

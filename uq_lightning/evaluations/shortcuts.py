@@ -1,0 +1,52 @@
+"""What the ways to predict faster have saved and changed."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.calibration import expected_calibration_error
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.inference import Inference
+
+COMPARED = 200  # images that are predicted in float32 too
+
+
+def shortcuts(trial: Trial) -> Findings:
+    """Empty unless the model is a classifier with adaptive draws or in half precision."""
+    found, model = Findings("Faster prediction"), trial.model
+    if not isinstance(model, Classifier):
+        return found
+    if model.deployment.adaptive:
+        draws = trial.estimate(mean, trial.predictions.scores["draws"], format=".1f")
+        found.add("draws", draws, "Draws for each image")
+        found.notes.append(
+            f"Each image took up to {model.predictor.draws} transformations, until its decision was settled. Its "
+            "probabilities are then noisier, and an error bound or a set's coverage holds only approximately."
+        )
+    if model.deployment.precision != "float32":
+        _against_float32(trial.limited(COMPARED), found)
+    return found
+
+
+def _against_float32(trial: Trial, found: Findings) -> None:
+    deployment = trial.model.deployment
+    full = trial.model.accelerated(Inference(adaptive=deployment.adaptive))
+    ours, theirs = trial.predictions, replace(trial, model=full, known=None).predictions
+    bits, change = torch.finfo(getattr(torch, deployment.precision)).bits, np.abs(ours.probs - theirs.probs).max(1)
+    found.add("precision/bits", Metric(bits, format="d"), f"Bits of {deployment.precision}")
+    found.add("precision/change_mean", Metric(float(change.mean()), format=".4f"), "Change in probability, mean")
+    found.add("precision/change_max", Metric(float(change.max()), format=".4f"), "Change in probability, largest")
+    differ = ours.predicted != theirs.predicted
+    differ |= False if ours.refer is None else ours.refer != theirs.refer
+    found.add("precision/changed", trial.proportion(differ), "Predictions or referrals that change")
+    if ours.labels is not None:
+        for key, name, record in (("ece", deployment.precision, ours), ("ece_float32", "float32", theirs)):
+            error = expected_calibration_error(record.probs, record.labels)
+            found.add(f"precision/{key}", Metric(error, format=".4f"), f"ECE in {name}")
+    found.notes.append(
+        f"The network ran in {deployment.precision}, except under attack. The changes are from float32, on "
+        f"{len(change):,} of the images, and are of each image's most affected class."
+    )

@@ -1,0 +1,49 @@
+"""Test-time augmentation that spends its draws on the images whose decision is close."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
+from uq_lightning.predictors.reduction import VALUES_AT_ONCE, reduce_draws
+
+RESAMPLES = 100
+
+# From the reduced draws of N images to what is decided about each: [N, any].
+Decide = Callable[[dict[str, Tensor]], np.ndarray]
+
+
+def draw_until_settled(
+    predictor: TestTimeAugmentation, images: Tensor, decide: Decide, onsets: dict[int, Tensor]
+) -> dict[str, Tensor]:
+    """As `reduce_draws`, on the first 8, 12, 16, 24, … of the predictor's draws: for each image, those that settle it.
+
+    An image is settled when a hundred resamples of its draws all lead to its decision. That is no guarantee.
+    """
+    looks = [size << power for power in range(14) for size in (8, 12) if 3 * (size << power) <= 2 * predictor.draws]
+    waiting, done, drawn = torch.arange(len(images)), 0, torch.empty(0)
+    results: dict[str, Tensor] = {}
+    for look in (*looks, predictor.draws):
+        drawn, done = torch.cat([drawn, predictor.between(images[waiting], done, look).cpu()], 1), look
+        values = reduce_draws(predictor.with_draws(look), drawn, onsets)
+        results = {name: results.get(name, value).index_copy(0, waiting, value) for name, value in values.items()}
+        if look == predictor.draws or drawn.isnan().any():  # NaN is reported with the image's name once gathered
+            break
+        pairs = zip(drawn.unflatten(1, (look, -1)), decide(values), strict=True)
+        unsettled = torch.tensor([not _settled(predictor, own, decision, decide) for own, decision in pairs])
+        waiting, drawn = waiting[unsettled], drawn[unsettled]
+        if not len(waiting):
+            break
+    return results
+
+
+def _settled(predictor: TestTimeAugmentation, drawn: Tensor, decision: np.ndarray, decide: Decide) -> bool:
+    # From n draws to all S, a statistic moves with variance σ² (1/n − 1/S). So does a resample of n S / (S − n).
+    size = round(len(drawn) * predictor.draws / (predictor.draws - len(drawn)))
+    picks = torch.from_numpy(np.random.default_rng(len(drawn)).integers(len(drawn), size=(RESAMPLES, size)))
+    return all(
+        (decide(reduce_draws(predictor.with_draws(size), drawn[some].flatten(1, 2), {})) == decision).all()
+        for some in picks.split(max(1, VALUES_AT_ONCE // (size * drawn[0].numel())))
+    )
