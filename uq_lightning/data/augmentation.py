@@ -66,13 +66,14 @@ class Augmentation:
         with full_precision(images.device):
             low, high = self._box(crop)
             matrix, offset = self._colour(colour, _mean_within(pixels, low, high))
-            x, y = self._source_positions(motion, *images.shape[2:])
+            across, down = self._source_positions(motion, *images.shape[2:])
             centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
-            grid = torch.stack([x * half[:, 0] + centre[:, 0], y * half[:, 1] + centre[:, 1]], dim=-1)
-            moved = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-            coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp(0, 1)
-            outside = torch.maximum(x.abs(), y.abs()) > 1
-            return coloured.masked_fill(outside[:, None], self.fill).to(images.dtype)
+            grid = (half * across + centre) + half * down
+            moved = F.grid_sample(pixels, grid.movedim(1, -1), padding_mode="border", align_corners=False)
+            coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp_(0, 1)
+            # A weight of 0 or 1, since a boolean mask takes longer.
+            outside = (across + down).abs_().amax(1, keepdim=True).gt_(1)
+            return coloured.lerp_(coloured.new_tensor(self.fill), outside).to(images.dtype)
 
     def _box(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         """The crop's corners (x, y), where the image spans −1 to 1."""
@@ -95,14 +96,15 @@ class Augmentation:
         return contrast * matrix, (1 - contrast) * (matrix @ mean) + self.brightness * (2 * brightness - 1)
 
     def _source_positions(self, uniforms: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-        """Where in the crop each output pixel comes from: x and y, each `[B, H, W]`."""
+        """Where in the crop each output pixel comes from, as (x, y): the sum of `[B, 2, 1, W]` and `[B, 2, H, 1]`."""
         flip_x, flip_y, angle, shift_x, shift_y = uniforms.T[..., None, None]
         x = _centres(width, uniforms) - 2 * self.shift * (2 * shift_x - 1)
         y = _centres(height, uniforms)[:, None] - 2 * self.shift * (2 * shift_y - 1)
         angle = math.radians(self.rotation) * (2 * angle - 1)
         cos, sin, aspect = angle.cos(), angle.sin(), height / width
         sign_x, sign_y = 1 - 2 * (flip_x < self.horizontal_flip), 1 - 2 * (flip_y < self.vertical_flip)
-        return sign_x * cos * x - sign_x * sin * aspect * y, sign_y * sin / aspect * x + sign_y * cos * y
+        across = torch.stack([sign_x * cos * x, sign_y * sin / aspect * x], 1)
+        return across, torch.stack([-sign_x * sin * aspect * y, sign_y * cos * y], 1)
 
 
 def _between(limits: tuple[float, float], uniform: Tensor) -> Tensor:
