@@ -124,7 +124,12 @@ def test_cifar10_recipe_on_local_folders(tmp_path):
         ("data=table data.images=. data.labels=nowhere.csv", "nowhere.csv does not exist"),
         ("checkpoint=nowhere.pt", "nowhere.pt does not exist"),
         ("classes.names=[0,1]", "does not know the label '2'"),
-        ("checkpoint=a(1).pt", "Quote"),
+        ("checkpoint=a(1).pt", "a(1).pt does not exist"),
+        ("classes.names=[a=b,c]", "Quote each value"),
+        ("perturbation=noise sigma=0", "sigma: Input should be greater than 0"),
+        ("++callbacks.calibration.max_images=0", "max_images"),
+        ("sets=threshold sets.coverage=1", "coverage"),
+        ("split.test=1", "test: Input should be less than 1"),
     ],
 )
 def test_mistakes_get_a_short_message_before_training(tmp_path, capsys, settings, message):

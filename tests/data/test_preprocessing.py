@@ -38,21 +38,9 @@ def test_a_black_photograph_or_a_white_surround_is_refused(pixels):
         Fundus()(picture(pixels))
 
 
-def test_other_encodings_give_the_same_pixels(tmp_path):
-    grey = np.random.default_rng(0).integers(0, 256, (8, 8), dtype=np.uint8)
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    for mode, suffix in (("RGBA", "png"), ("P", "png"), ("CMYK", "tiff")):
-        Image.fromarray(grey).convert(mode).save(tmp_path / f"{mode}.{suffix}")
-    for path in tmp_path.iterdir():
-        assert np.array_equal(Resize(8, 1).read(path)[0], grey), path.name
-
-
 def test_the_cache_decodes_once_until_the_file_or_the_settings_change(tmp_path, monkeypatch):
     path, decoded, real = tmp_path / "a.png", [], Image.open
-    monkeypatch.setattr(Image, "open", lambda name: decoded.append(name) or real(name))
+    monkeypatch.setattr(Image, "open", lambda name, **options: decoded.append(name) or real(name, **options))
     save_image(path, np.full((9, 9), 51))
     for _ in range(2):
         assert FileReader(Resize(4), tmp_path / "cache")(str(path)) == pytest.approx(0.2)

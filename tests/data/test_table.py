@@ -1,10 +1,11 @@
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 
 from uq_lightning import InputError
-from uq_lightning.data import Table
+from uq_lightning.data import Classes, Table
 
 
 def read(folder, text, files=("a.png", "b.png"), **columns):
@@ -89,3 +90,34 @@ def test_named_columns(tmp_path):
 def test_refusals_name_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, ("a.png", "b.png", "c.png", "c.jpg"))
+
+
+def test_a_workbook_with_notes_a_failed_formula_and_a_stray_cell(tmp_path):
+    read(tmp_path, "image,label\na,0\n")
+    book = openpyxl.Workbook()
+    for row in (["image", "label"], ["a", 2.0, None, "ask again"], [], ["b", "#N/A"]):
+        book.active.append(row)
+    book.active["XFD20000"] = "x"
+    book.save(tmp_path / "labels.xlsx")
+    found = pairs(Table(tmp_path / "images", tmp_path / "labels.xlsx").read())
+    assert found == [("a.png", "2"), ("b.png", "#N/A")]
+    with pytest.raises(InputError, match="missing value"):
+        Classes().found_in(label for _, label in found)
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "cannot be read as a table"), ("a.csv", "not UTF-8")])
+def test_a_file_of_another_kind(tmp_path, name, message):
+    (tmp_path / name).write_text("image,label\n", encoding="utf-16")
+    with pytest.raises(InputError, match=message):
+        Table(tmp_path, tmp_path / name).read()
+
+
+def test_limits(tmp_path):
+    with pytest.raises(InputError, match="5,000,000 rows"):
+        read(tmp_path, "image,label\n" + "a,0\n" * 5_000_000)
+    with (tmp_path / "labels.csv").open("wb") as file:
+        file.truncate(2**33)
+    with pytest.raises(InputError, match="limits"):
+        Table(tmp_path, tmp_path / "labels.csv").read()
+    with pytest.raises(InputError, match="50,001 classes"):
+        Classes().found_in(map(str, range(50_001)))

@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from uq_lightning.cli import slurm
+from uq_lightning.cli.paths import with_paths_quoted
 from uq_lightning.errors import InputError, listing
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
     plugins = logging.getLogger("hydra_plugins")  # they say what was submitted, and which settings were best
     plugins.handlers = [logging.StreamHandler(sys.stdout)]
     plugins.setLevel(logging.INFO)
+    sys.argv[1:] = with_paths_quoted(sys.argv[1:])
     job = wraps(task)(partial(_job, task, debugging))
     try:
         hydra.main("pkg://uq_lightning.conf", config_name, version_base="1.3")(job)()
@@ -90,7 +92,8 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ValidationError):
         return "; ".join(map(_invalid, error.errors()[:4]))
     if isinstance(error, OverrideParseException):
-        return f"Hydra cannot parse {error.override}. Quote a value with odd characters twice: \"input='a, b=(1)'\"."
+        example = "\"classes.names=['a, b','c (1)']\""
+        return f"Hydra cannot parse {error.override}. Quote each value with odd characters, then the whole: {example}."
     text = str(error)
     if unknown := re.match(r"Could not override '(.+?)'\.", text):
         return f"There is no setting {unknown[1]}. --help lists the groups, and --cfg job shows every setting."
@@ -162,5 +165,6 @@ _HINTS = (
     "module\\(s\\) in eval mode",
     "`srun` command is available",
     "LeafSpec",
+    "could be decompression bomb",  # Pillow's, from half of the limit on pixels
     "Grad strides do not match",
 )

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from uq_lightning.data.pictures import SUFFIXES, is_picture
 from uq_lightning.errors import InputError
-
-IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -57,10 +56,9 @@ def find_images(folder: Path) -> dict[str, str]:
 
     found = {}
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+        folders[:] = [name for name in folders if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        images = (name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."))
-        found.update({prefix + name: f"{parent}{os.sep}{name}" for name in images})
+        found.update({prefix + name: f"{parent}{os.sep}{name}" for name in names if is_picture(parent, name)})
     if not found:
-        raise InputError(f"There are no images in {folder}. These endings count: {' '.join(IMAGE_SUFFIXES)}.")
+        raise InputError(f"There are no images in {folder}. These endings count: {' '.join(SUFFIXES)}.")
     return dict(sorted(found.items()))

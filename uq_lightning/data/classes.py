@@ -9,6 +9,8 @@ import numpy as np
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
+MOST_CLASSES = 50_000
+
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
 _NO_VALUE = re.compile(r"nan|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # what a failed formula leaves in a cell
 
@@ -69,6 +71,8 @@ class Classes:
                 names.sort(key=str.casefold)
         if len(names) < 2:
             raise InputError(f"A classifier needs two classes or more, and the labels hold only {listing(names)}.")
+        if len(names) > MOST_CLASSES:
+            raise InputError(f"{len(names):,} classes are past the limit of {MOST_CLASSES:,}. Are these labels ids?")
         found = type(self)(tuple(names), self.ordered, self.onsets)
         if idle := [onset for onset in self.onsets if not found.grades.min() < onset <= found.grades.max()]:
             raise InputError(f"Onset {listing(idle)} does not divide the grades {listing(names)}. Set classes.onsets.")

@@ -1,11 +1,13 @@
 """The columns of a label file, as spreadsheets and the public fundus sets save them."""
 
 import csv
-import io
 import re
+import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +15,8 @@ import pandas as pd
 from uq_lightning.errors import InputError, listing
 
 HEADER_WITHIN = 100  # rows
+MOST_ROWS = 5_000_000
+MOST_BYTES = 1_000_000_000
 
 _TAGS = ("", "id", "no", "nr", "num", "number", "code")
 
@@ -33,40 +37,71 @@ def read_columns(path: Path, named: dict[str, str | None]) -> pd.DataFrame:
 
     The header is the first row that names both an image and a label column. `named` gives a role's own header.
     """
-    grids = list(_grids(path))
-    tables = [table for grid in grids if (table := _below_header(path, grid, named)) is not None]
+    if not path.is_file():
+        raise InputError(f"The label file {path} does not exist.")
+    tables, beginnings = [], []
+    try:
+        for grid in _sheets(path) if _is_workbook(path) else _splittings(path):
+            head = list(islice(grid, HEADER_WITHIN))
+            beginnings += head[:5]
+            if found := _header(path, head, named):
+                number, positions = found
+                tables.append(_below(path, head[number - 1], number, chain(head[number:], grid), positions))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
+    except InputError:
+        raise
+    except (csv.Error, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as a table: {error}") from error
     if len(tables) > 1:
         raise InputError(f"{path} holds {len(tables)} tables of labels. Keep one, or save the sheet you mean as CSV.")
     if not tables:
-        widest = max((row for grid in grids for row in grid[:5]), key=lambda row: sum(map(bool, row)), default=[])
+        widest = max(beginnings, key=lambda row: sum(map(bool, row)), default=[])
         wanted = " and ".join(repr(named[role] or role) for role in ("image", "label"))
         raise InputError(
             f"{path} has no header that names both {wanted}. "
-            f"It begins with: {listing(filter(None, widest)) or 'nothing'}. "
+            f"It begins with: {listing(cell[:40] for cell in widest if cell) or 'nothing'}. "
             "Name the columns with data.image_column and data.label_column."
         )
     return tables[0]
 
 
-def _grids(path: Path) -> Iterator[list[list[str]]]:
-    """Each way to read the file as cells: a workbook's sheets, or text split at each usual separator."""
-    if not path.is_file():
-        raise InputError(f"The label file {path} does not exist.")
-    try:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-            yield from (sheet.fillna("").to_numpy().tolist() for sheet in sheets.values())
-        else:
-            text = path.read_text(encoding="utf-8-sig")
-            yield from (list(csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True)) for sep in ",;\t")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
-    except (csv.Error, KeyError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from error
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in (".xlsx", ".xlsm")
 
 
-def _below_header(path: Path, grid: list[list[str]], named: dict[str, str | None]) -> pd.DataFrame | None:
-    for number, header in enumerate(islice(grid, HEADER_WITHIN), 1):  # noqa: B007
+def _require_within_limits(path: Path, size: int = 0, rows: int = 0) -> None:
+    if size > MOST_BYTES or rows > MOST_ROWS:
+        raise InputError(
+            f"{path} is past a label file's limits: {MOST_ROWS:,} rows, and {MOST_BYTES:,} bytes unpacked."
+        )
+
+
+def _splittings(path: Path) -> Iterator[Iterator[list[str]]]:
+    """The rows of a text, split at each usual separator in turn."""
+    _require_within_limits(path, size=path.stat().st_size)
+    _require_within_limits(path, rows=path.read_bytes().count(b"\n"))
+    for separator in ",;\t":
+        with path.open(encoding="utf-8-sig") as file:
+            yield csv.reader(file, delimiter=separator, skipinitialspace=True)
+
+
+def _sheets(path: Path) -> Iterator[Iterator[list[str]]]:
+    """Not through pandas, which pads every row to the widest, and takes a failed formula for an empty cell."""
+    from openpyxl import load_workbook
+
+    with zipfile.ZipFile(path) as archive:
+        _require_within_limits(path, size=sum(part.file_size for part in archive.infolist()))
+    with warnings.catch_warnings(), closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and drop-down lists
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs state too few rows
+            yield (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
+
+
+def _header(path: Path, head: list[list[str]], named: dict[str, str | None]) -> tuple[int, dict[str, int]] | None:
+    """Its row number, and the position of each role that it names."""
+    for number, header in enumerate(head, 1):  # noqa: B007
         found = {role: _columns(header, role, named) for role in _HEADERS}
         if found["image"] and found["label"]:
             break
@@ -78,16 +113,22 @@ def _below_header(path: Path, grid: list[list[str]], named: dict[str, str | None
             raise InputError(f"{path}: any of {choices} could be the {role} column. Set data.{role}_column.")
         if named[role] and not columns:
             raise InputError(f"{path} has no column {named[role]!r}. It has: {listing(filter(None, header))}.")
-    positions = {role: columns[0] for role, columns in found.items() if columns}
-    rows = {}
-    for line, row in enumerate(grid[number:], number + 1):
-        cells = [cell.strip() for cell in row] + [""] * len(header)
-        if any(cells[len(header) :]):
+    return number, {role: columns[0] for role, columns in found.items() if columns}
+
+
+def _below(
+    path: Path, header: list[str], number: int, grid: Iterator[list[str]], positions: dict[str, int]
+) -> pd.DataFrame:
+    rows, text = {}, not _is_workbook(path)
+    for line, row in enumerate(grid, number + 1):
+        _require_within_limits(path, rows=line)
+        cells = [row[position].strip() if position < len(row) else "" for position in positions.values()]
+        if text and "".join(row[len(header) :]).strip():
             raise InputError(f"{path}, row {line}: more cells than the header has. Is a separator left unquoted?")
-        if any("\n" in cells[position] for position in positions.values()):
+        if any("\n" in cell for cell in cells):
             raise InputError(f"{path}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
         if any(cells) and row != header:
-            rows[line] = [cells[position] for position in positions.values()]
+            rows[line] = cells
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(positions), dtype=object)
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from pydantic import Field
 
+from uq_lightning.data.pictures import open_picture, upright_rgb
 from uq_lightning.errors import InputError
 from uq_lightning.settings import settings, storable
 
@@ -25,18 +26,20 @@ class Preprocessing(ABC):
         return self.channels, self.size, self.size
 
     def __call__(self, picture: Image.Image) -> np.ndarray:
-        square = self._square(_to_rgb(ImageOps.exif_transpose(picture)))
+        square = self._square(upright_rgb(picture))
         return np.ascontiguousarray(np.atleast_3d(square).transpose(2, 0, 1))
 
     def read(self, path: Path) -> np.ndarray:
         """Decode and preprocess a file."""
         try:
-            with Image.open(path) as picture:
-                # JPEG can decode straight to a half, a quarter or an eighth of its size, several times faster.
-                picture.draft(None, (2 * self.size, 2 * self.size))
-                return self(picture)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            return self(open_picture(path, self._least_side))
+        except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
             raise InputError(f"{path}: {error}") from error
+
+    @property
+    def _least_side(self) -> int:
+        """What a picture may be reduced to first. By default there is room for a crop."""
+        return 2 * self.size
 
     @abstractmethod
     def _square(self, picture: Image.Image) -> np.ndarray:
@@ -53,21 +56,14 @@ class Resize(Preprocessing):
     keep: Annotated[float, Field(gt=0, le=1)] = 1.0
     stretch: bool = False
 
+    @property
+    def _least_side(self) -> int:
+        return round(1.25 * self.size / self.keep)
+
     def _square(self, picture: Image.Image) -> np.ndarray:
         width, height = picture.size
         across, down = (width, height) if self.stretch else (min(width, height),) * 2
         left, top = (width - self.keep * across) / 2, (height - self.keep * down) / 2
         box = (left, top, width - left, height - top)
-        picture = picture.convert("L" if self.channels == 1 else "RGB")
+        picture = picture.convert("L") if self.channels == 1 else picture
         return np.array(picture.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
-
-
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I;16"):
-        # Pillow's own conversion clips at 255, which turns a 16-bit image white.
-        picture = Image.fromarray((np.asarray(picture) / 257).round().astype(np.uint8))
-    elif picture.mode in ("I", "F"):
-        raise InputError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "black"), picture.convert("RGBA"))
-    return picture.convert("RGB")

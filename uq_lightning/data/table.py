@@ -9,6 +9,7 @@ import pandas as pd
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, find_images
 from uq_lightning.data.classes import class_key
 from uq_lightning.data.label_file import read_columns
+from uq_lightning.data.pictures import SUFFIXES
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
@@ -72,19 +73,20 @@ def _with_patients(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 def _with_files(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
     exact = find_images(folder)
     # A name may leave out the extension, and leave out or add leading folders, but never contradict the path.
-    loose = defaultdict(list)
+    loose, top = defaultdict(list), _folded(folder.resolve().name)
     for relative, path in exact.items():
-        parts = _folded(f"{folder.resolve().name}/{relative}").split("/")
+        parts = [top, *_folded(relative).split("/")]
         for start in range(len(parts)):
             ending = "/".join(parts[start:])
             loose[ending].append(path)
-            loose[ending.rpartition(".")[0]].append(path)
+            if ending.endswith(SUFFIXES):  # the last part of a DICOM UID is no extension
+                loose[ending.rpartition(".")[0]].append(path)
 
     def matches(name: str) -> list[str]:
         if name in exact:
             return [exact[name]]
         parts = _folded(name).removeprefix("./").split("/")
-        starts = [0, *(start for start, part in enumerate(parts) if part == _folded(folder.resolve().name))]
+        starts = [0, *(start for start, part in enumerate(parts) if part == top)]
         return next(filter(None, (loose.get("/".join(parts[start:])) for start in starts)), [])
 
     files = rows["id"].map(matches)

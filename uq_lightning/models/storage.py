@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from uq_lightning.errors import InputError
 from uq_lightning.files import replacing
@@ -47,10 +48,10 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
     """The model in a `model.pt`, or in a run's folder, ready to predict. Nothing is downloaded."""
     path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
     content = read_tensors(path)
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int) or "kind" not in content:
+    if not is_ours(content, path) and state_dict_in(content):
+        raise InputError(f"{path} is a plain state dict. Bring it in with `uq-train model=refit model.weights=FILE`.")
+    if not is_ours(content, path) or "kind" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
-    if content["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{path} has format {content['format_version']}, which is newer. Upgrade uq-lightning.")
     try:
         with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
             model = _KINDS[content["kind"]].from_parts(content, rebuild(content["preprocessing"]))
@@ -69,6 +70,24 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error
     return model.to(device).eval()
+
+
+def is_ours(content: Any, path: Path) -> bool:
+    """Whether this is a model file or a checkpoint of uq-lightning. One from a later release is refused."""
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        return False
+    if content["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} has format {content['format_version']}, which is newer. Upgrade uq-lightning.")
+    return True
+
+
+def state_dict_in(content: Any) -> dict[str, Tensor] | None:
+    """The content itself, or the state dict under one of the keys that training scripts usually give it."""
+    nested = map(content.get, ("state_dict", "model_state_dict", "model", "net")) if isinstance(content, dict) else ()
+    for state in (content, *nested):
+        if isinstance(state, dict) and all(type(key) is str and isinstance(state[key], Tensor) for key in state):
+            return state
+    return None
 
 
 def load_kind(path: Path, kind: type[Kind]) -> Kind:

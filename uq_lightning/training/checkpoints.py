@@ -15,7 +15,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import distributed
 
 from uq_lightning.errors import InputError, listing
-from uq_lightning.models.storage import read_tensors, write_tensors
+from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
 from uq_lightning.settings import settings
 from uq_lightning.stopping import on_stop, stop
 
@@ -26,10 +26,13 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own write is not atomic across filesystems, and can fail in silence."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_tensors(checkpoint, Path(path))
+        write_tensors(checkpoint | {"format_version": FORMAT_VERSION}, Path(path))
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_tensors(Path(path))
+        content = read_tensors(Path(path))
+        if not is_ours(content, path):
+            raise InputError(f"{path} is not a checkpoint of uq-lightning.")
+        return content
 
 
 _HIGHER = r"accuracy|auc|kappa|sensitivity|specificity|agreement"

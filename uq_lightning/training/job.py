@@ -23,7 +23,7 @@ from uq_lightning.models.base import Model, digest
 from uq_lightning.models.classifier import Wrapper
 from uq_lightning.models.ensembles import ensemble, model_files
 from uq_lightning.models.inference import Inference
-from uq_lightning.models.storage import Kind, load, read_tensors, save
+from uq_lightning.models.storage import Kind, load, save
 from uq_lightning.posthoc.step import Step
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import from_first_process, reseed
@@ -107,7 +107,7 @@ class Job:
         with claim as run_id, logging_run(trainer, run_id, folder.config):
             resumed = from_first_process(lambda: folder.checkpoint if folder.checkpoint.exists() else None)
             if resumed:
-                log.info("Resuming at step %d", read_tensors(resumed)["global_step"])
+                log.info("Resuming at step %d", trainer.strategy.checkpoint_io.load_checkpoint(resumed)["global_step"])
             if trainer.max_steps:
                 trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
             if best.best["weights"]:

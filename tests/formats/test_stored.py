@@ -1,0 +1,46 @@
+"""What earlier releases wrote. A folder here is never written again: a new format gets a new one."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from sklearn.datasets import load_digits
+from support import metrics, run
+
+import uq_lightning as uq
+from uq_lightning import evaluations
+from uq_lightning.settings import _STORABLE
+
+FIRST = Path(__file__).parent / "1"
+
+
+@pytest.mark.parametrize("kind", ["classifier", "ensemble", "flow"])
+def test_a_model_predicts_as_it_did(kind):
+    model = uq.load(FIRST / f"{kind}.pt")
+    table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))
+    text = dict.fromkeys(("id", "prediction", "set"), str)
+    pd.testing.assert_frame_equal(table, pd.read_csv(FIRST / f"{kind}.csv", converters=text), False, atol=1e-3)
+    assert (model.provenance.catalogue().rows["split"] == "test").sum() == 359
+
+
+def test_every_stored_class_still_takes_its_arguments():
+    for name, arguments in json.loads((FIRST / "classes.json").read_text()).items():
+        inspect.signature(_STORABLE[name]).bind(**dict.fromkeys(arguments))
+    assert evaluations.Sets is _STORABLE["Sets"]
+
+
+def test_an_unfinished_run_resumes_and_a_newer_one_is_refused(tmp_path, capsys):
+    shutil.copytree(FIRST / "unfinished", tmp_path, dirs_exist_ok=True)
+    command = ("uq-train", *(tmp_path / "command.txt").read_text().split(), f"output_dir={tmp_path}")
+    checkpoint = tmp_path / "checkpoints" / "last.ckpt"
+    torch.save(torch.load(checkpoint) | {"format_version": 99}, checkpoint)
+    assert run(*command) == 2
+    assert "Upgrade" in capsys.readouterr().err
+    shutil.copy(FIRST / "unfinished" / "checkpoints" / "last.ckpt", checkpoint)
+    assert run(*command) == 0
+    assert "Resuming at step 10" in capsys.readouterr().out
+    assert metrics(tmp_path)["test/nll"] == pytest.approx(2.1681, abs=1e-3)
