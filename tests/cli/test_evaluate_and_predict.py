@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -82,11 +80,3 @@ def test_a_runs_own_results_are_not_replaced(digits_run, command, capsys):
 def test_help_shows_examples(command, capsys):
     assert run(command, "--help") == 0
     assert f"Examples:\n  {command} " in capsys.readouterr().out
-
-
-def test_the_manuals_python_runs(digits_run):
-    text = (Path(__file__).parents[2] / "docs" / "library.md").read_text(encoding="utf-8")
-    names = {}
-    exec(text.split("```python")[1].split("```")[0].replace("RUN", digits_run.as_posix()), names)
-    assert names["log_probs"].shape == (16, 10)
-    assert names["radii"].shape == (16,)

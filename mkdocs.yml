@@ -1,0 +1,38 @@
+site_name: uq-lightning
+site_dir: build/manual
+strict: true
+validation:
+  omitted_files: warn
+  anchors: warn
+theme:
+  name: readthedocs
+  highlightjs: false  # it would load a script from another site
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            merge_init_into_class: true
+            show_root_heading: true
+            show_source: false
+            docstring_options: {warnings: false}
+nav:
+  - index.md
+  - Your own images: your-images.md
+  - Reading the results: results.md
+  - Methods:
+      - classifier.md
+      - sampling.md
+      - shift.md
+      - sets.md
+      - smoothing.md
+      - flows.md
+  - fundus.md
+  - running.md
+  - speed.md
+  - formats.md
+  - library.md
+  - extending.md
+  - api.md
