@@ -13,6 +13,7 @@ from uq_lightning import InputError
 from uq_lightning.data import Resize, Table, Unlabelled
 
 GREY = np.random.default_rng(0).integers(0, 256, (8, 8), dtype=np.uint8)
+GREY[0, :2] = 0, 255
 COLOUR = np.random.default_rng(1).integers(0, 256, (8, 8, 3), dtype=np.uint8)
 DEEP = GREY.astype(np.uint16) * 257
 
@@ -106,7 +107,8 @@ RESCALED = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": [-944,
 @pytest.mark.parametrize(
     ("pixels", "settings", "expected"),
     [
-        (GREY, {}, GREY),
+        (GREY // 2, {}, GREY // 2),
+        (WIDE + 1000, {"bits": 16}, GREY),
         (DEEP >> 4, {"bits": 12}, GREY),
         (DEEP >> 4, {"bits": 12, "interpretation": "MONOCHROME1"}, 255 - GREY),
         ((DEEP.astype(int) - 32768).astype(np.int16), {"bits": 16}, GREY),

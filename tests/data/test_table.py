@@ -121,3 +121,10 @@ def test_limits(tmp_path):
         Table(tmp_path, tmp_path / "labels.csv").read()
     with pytest.raises(InputError, match="50,001 classes"):
         Classes().found_in(map(str, range(50_001)))
+
+
+def test_numbers_in_any_spelling_and_blanks_among_them():
+    assert Classes().found_in(["1.000000e+01", "2,0", " 2", "0E+00"]).names == ("0", "2", "10")
+    assert Classes().found_in(["NA", "EU"]).names == ("EU", "NA")
+    with pytest.raises(InputError, match="n/a looks like a missing value"):
+        Classes().found_in(["0", "1", "n/a"])

@@ -13,10 +13,13 @@ MOST_CLASSES = 50_000
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
 _NO_VALUE = re.compile(r"nan|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # what a failed formula leaves in a cell
+_NO_NUMBER = re.compile(r"n/?a|null|inf|[-?]", re.IGNORECASE)  # among words, these may be classes
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # as NumPy's `savetxt` writes a grade
 
 
 def tidy(label: str) -> str:
     """A label without padding, and a whole number such as `2.0` as `2`."""
+    label = str(float(label)) if _SCIENTIFIC.fullmatch(label.strip()) else label
     number = _WHOLE_NUMBER.fullmatch(label.strip())
     return str(int(number[1])) if number else " ".join(label.split())
 
@@ -55,7 +58,9 @@ class Classes:
         names = list(self.names or order or ())
         if not names:
             names = list({class_key(label): tidy(label) for label in sorted(set(labels))}.values())
-            if broken := list(filter(_NO_VALUE.fullmatch, names)):
+            words = [name for name in names if not _numbers([name])]
+            blanks = words if len(words) < len(names) and all(map(_NO_NUMBER.fullmatch, words)) else []
+            if broken := list(filter(_NO_VALUE.fullmatch, names)) or blanks:
                 raise InputError(
                     f"The label {listing(broken)} looks like a missing value. Empty those cells to skip their images, "
                     "or, if it is a class, list all the classes in classes.names."

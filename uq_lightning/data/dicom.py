@@ -46,12 +46,14 @@ def _shown(data: Any) -> np.ndarray:
     if data.BitsStored > 16:
         raise InputError(f"its {data.BitsStored}-bit pixels have no usual range")
     levels = np.arange(count) - data.PixelRepresentation * count // 2
-    greys = _greys(data, levels).astype(np.float32)
+    # Deep pixels seldom fill their range, and would be a flat grey on it.
+    span = [pixels.min(), pixels.max()] - levels[0] if data.BitsStored > 8 else [0, -1]
+    greys = _greys(data, levels, span).astype(np.float32)
     return (1 - greys if data.PhotometricInterpretation == "MONOCHROME1" else greys)[pixels - levels[0]]
 
 
-def _greys(data: Any, levels: np.ndarray) -> np.ndarray:
-    """Every possible stored level in [0, 1]: by the file's first table or window, or else over their whole range."""
+def _greys(data: Any, levels: np.ndarray, span: Any) -> np.ndarray:
+    """Every possible stored level in [0, 1]: by the file's first table or window, or else between two positions."""
     from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
     values = apply_modality_lut(levels, data).astype(np.float64)
@@ -64,4 +66,4 @@ def _greys(data: Any, levels: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             windowed = apply_voi_lut(np.r_[-np.inf, np.inf, values], data)
         return (windowed[2:] - windowed[0]) / (windowed[1] - windowed[0])
-    return (values - values.min()) / np.ptp(values)
+    return (values - values[span].min()) / (np.ptp(values[span]) or 1)
