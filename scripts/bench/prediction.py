@@ -32,7 +32,13 @@ def draws(bench):
     model = model.bare(partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=DRAWS))
     images, recipe = torch.rand(1 if on_cpu else 16, 3, 224, 224, device=device), torchvision_recipe(224)
     plain = copy.deepcopy(model.network.body).to(memory_format=torch.contiguous_format)
-    wrapper, expected = Zero(plain, num_tta=DRAWS, filter_views=1.0).eval(), model.predict(images).probs
+    size = 8 if on_cpu else DRAWS  # a CPU takes twice as long over all draws in one batch
+
+    class InParts(torch.nn.Sequential):
+        def forward(self, views):
+            return torch.cat(list(map(super().forward, views.split(size))))
+
+    wrapper, expected = Zero(InParts(plain), num_tta=DRAWS, filter_views=1.0).eval(), model.predict(images).probs
 
     class Augmented(torch.utils.data.TensorDataset):
         def __getitem__(self, index):
@@ -41,7 +47,7 @@ def draws(bench):
     @torch.no_grad()
     def loop():
         for image in images:
-            views = torch.stack([recipe(image) for _ in range(DRAWS)]).split(8 if on_cpu else DRAWS)
+            views = torch.stack([recipe(image) for _ in range(DRAWS)]).split(size)
             torch.cat([plain(part).softmax(1) for part in views]).median(0)
 
     @torch.no_grad()

@@ -89,6 +89,8 @@ def test_a_plain_state_dict_predicts_as_it_did(foreign, tmp_path, capsys):
     network, command = foreign
     settings = ("classes.names=[b,a]", "model.mean=[0.4]", "model.std=[0.1,0.2,0.3]", "calibration=none")
     assert run(*command, *settings, "evaluations=[]") == 0
+    assert "also holds loss.weight" in capsys.readouterr().out
+    assert run("uq-eval", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/again") == 0
     assert "trained elsewhere" in capsys.readouterr().out
     table = predictions(tmp_path / "run")
     pixels = torch.from_numpy((PIXELS[table["id"].astype(int)] / 255 - 0.4) / (0.1, 0.2, 0.3)).permute(0, 3, 1, 2)

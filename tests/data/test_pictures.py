@@ -53,9 +53,10 @@ def test_a_preview_is_passed_over_and_a_stack_is_refused(tmp_path):
     picture = Image.fromarray(GREY)
     picture.save(tmp_path / "preview.tif", save_all=True, append_images=[picture.reduce(2)])
     assert np.array_equal(read(tmp_path / "preview.tif"), GREY)
-    picture.save(tmp_path / "stack.tif", save_all=True, append_images=[picture])
-    with pytest.raises(InputError, match=r"stack\.tif: it holds several frames"):
-        read(tmp_path / "stack.tif")
+    for first in (picture, picture.reduce(2)):
+        first.save(tmp_path / "stack.tif", save_all=True, append_images=[picture])
+        with pytest.raises(InputError, match=r"stack\.tif: it holds several frames"):
+            read(tmp_path / "stack.tif")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "gif", "bmp", "jp2", "avif", "dcm"])
@@ -100,6 +101,13 @@ def table(values, first, bits):
     return [item]
 
 
+def grouped(**window):
+    group, item = pydicom.Dataset(), pydicom.Dataset()
+    item.update(window)
+    group.FrameVOILUTSequence = [item]
+    return {"SharedFunctionalGroupsSequence": [group]}
+
+
 WIDE = GREY.astype(np.uint16)
 RESCALED = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": [-944, 0], "WindowWidth": [511, 9]}
 
@@ -114,6 +122,8 @@ RESCALED = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": [-944,
         ((DEEP.astype(int) - 32768).astype(np.int16), {"bits": 16}, GREY),
         (WIDE + 1000, {"bits": 12, "WindowCenter": 1128, "WindowWidth": 256}, GREY),
         (GREY, {"WindowCenter": 256, "WindowWidth": 512}, GREY / 2),
+        (GREY, grouped(WindowCenter=256, WindowWidth=512), GREY / 2),
+        (GREY, {"PresentationLUTShape": "INVERSE"}, 255 - GREY),
         (GREY.astype(np.int16) - 100, {"bits": 16, **RESCALED}, GREY),
         (2 * WIDE, {"bits": 12, "VOILUTSequence": table(range(256), 100, 8)}, (2.0 * GREY - 100).clip(0, 255)),
         (COLOUR, {"interpretation": "RGB"}, COLOUR),

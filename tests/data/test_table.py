@@ -31,6 +31,7 @@ def pairs(catalogue):
         "Image name,Retinopathy grade,Risk of macular edema,,,\r\na,0,2,,,\r\nb,1,2,,,\r\n",
         "image_id,adjudicated_dr_grade\na.png,0\nc.jpg,\nb.png,1\n",
         "image,label\na,0\nb,1\na.png,0.0\n",
+        'image,label,note\na,0,"dark\nretake, if possible"\nb,1,\n',
     ],
 )
 def test_layouts(tmp_path, text):
@@ -84,6 +85,8 @@ def test_named_columns(tmp_path):
         ("image,label,patient\na,0,\n", "without a patient"),
         ("image,label\na,0,5\n", "row 2: more cells"),
         ('image,label\na,"0\nb,1\n', "quotation mark"),
+        ('image,label,note\na,0,"blurred\nb,1\n', "row 2.*quotation mark"),
+        ('image,label,note\na,0,"\nb,1,"\n', "row 2.*quotation mark"),
         ("image,label\n", "no labelled rows"),
     ],
 )

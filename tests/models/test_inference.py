@@ -29,6 +29,13 @@ def test_the_default_changes_rounding_alone(digits_run):
     assert model.accelerated().predict(IMAGES).probs == pytest.approx(model.predict(IMAGES).probs, abs=1e-5)
 
 
+def test_a_copy_of_earlier_weights_does_not_predict(digits_run):
+    model = uq.load(digits_run).accelerated()
+    model.load_state_dict({name: 0 * value for name, value in model.state_dict().items()})
+    with pytest.raises(uq.InputError, match="Call it again"):
+        model.predict(IMAGES)
+
+
 def test_adaptive_draws_are_the_first_of_the_fixed_ones_and_decide_alike(digits_run):
     model = with_draws(digits_run, 128)
     quick = model.accelerated(uq.Inference(adaptive=True))

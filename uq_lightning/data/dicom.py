@@ -40,7 +40,9 @@ def _shown(data: Any) -> np.ndarray:
     pixels, count = data.pixel_array, 2**data.BitsStored
     if data.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(pixels, data)[..., :3]
-        return colours.astype(np.float32) / np.iinfo(colours.dtype).max
+        # Some scanners keep 8-bit entries in 16-bit words.
+        shallow = data.RedPaletteColorLookupTableDescriptor[2] == 8 and colours.max() < 256
+        return colours.astype(np.float32) / (255 if shallow else np.iinfo(colours.dtype).max)
     if data.SamplesPerPixel == 3:  # pydicom has turned YBR into RGB
         return pixels.astype(np.float32) / (count - 1)
     if data.BitsStored > 16:
@@ -49,13 +51,18 @@ def _shown(data: Any) -> np.ndarray:
     # Deep pixels seldom fill their range, and would be a flat grey on it.
     span = [pixels.min(), pixels.max()] - levels[0] if data.BitsStored > 8 else [0, -1]
     greys = _greys(data, levels, span).astype(np.float32)
-    return (1 - greys if data.PhotometricInterpretation == "MONOCHROME1" else greys)[pixels - levels[0]]
+    inverted = data.PhotometricInterpretation == "MONOCHROME1" or data.get("PresentationLUTShape") == "INVERSE"
+    return (1 - greys if inverted else greys)[pixels - levels[0]]
 
 
 def _greys(data: Any, levels: np.ndarray, span: Any) -> np.ndarray:
     """Every possible stored level in [0, 1]: by the file's first table or window, or else between two positions."""
     from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
+    # An enhanced file keeps its rescaling and its window in groups.
+    for group in (*data.get("SharedFunctionalGroupsSequence", ()), *data.get("PerFrameFunctionalGroupsSequence", ())):
+        for item in (*group.get("PixelValueTransformationSequence", ()), *group.get("FrameVOILUTSequence", ())):
+            data.update(item)
     values = apply_modality_lut(levels, data).astype(np.float64)
     if data.get("VOILUTSequence"):
         entries, first, bits = data.VOILUTSequence[0].LUTDescriptor

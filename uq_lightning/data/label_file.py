@@ -125,11 +125,17 @@ def _below(
         cells = [row[position].strip() if position < len(row) else "" for position in positions.values()]
         if text and "".join(row[len(header) :]).strip():
             raise InputError(f"{path}, row {line}: more cells than the header has. Is a separator left unquoted?")
-        if any("\n" in cell for cell in cells):
+        if any("\n" in cell for cell in cells) or (text and any(_holds_rows(cell, positions) for cell in row)):
             raise InputError(f"{path}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
         if any(cells) and row != header:
             rows[line] = cells
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(positions), dtype=object)
+
+
+def _holds_rows(cell: str, positions: dict[str, int]) -> bool:
+    """Whether a stray quotation mark has swallowed rows. In a note of several lines, a space follows each comma."""
+    lines = list(filter(None, cell.split("\n")[1:])) if "\n" in cell else []
+    return bool(lines) and all(len(re.findall(r"[,;\t](?! )", line)) >= max(positions.values()) for line in lines)
 
 
 def _columns(header: list[str], role: str, named: dict[str, str | None]) -> list[int]:

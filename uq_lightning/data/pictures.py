@@ -50,12 +50,13 @@ def open_picture(path: Path, least_side: int) -> Image.Image:
 
 
 def _require_one_frame(picture: Image.Image) -> None:
-    """A camera's JPEG or TIFF may hold a preview as its second frame."""
+    """A camera's JPEG or TIFF may hold smaller previews after its picture."""
     if picture.format != "MPO" and getattr(picture, "is_animated", False):
-        size = picture.size
-        picture.seek(1)
-        if picture.size == size:
-            raise InputError("it holds several frames; save the one that you mean")
+        width = picture.width
+        for frame in range(1, picture.n_frames):  # type: ignore[attr-defined]
+            picture.seek(frame)
+            if picture.width >= width:
+                raise InputError("it holds several frames; save the one that you mean")
         picture.seek(0)
 
 

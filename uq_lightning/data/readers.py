@@ -15,7 +15,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.files import replacing
 from uq_lightning.settings import describe
 
-_CACHE_VERSION = 1  # to be raised whenever a preprocessing gives other pixels for the same settings
+_CACHE_VERSION = 2  # to be raised whenever a preprocessing gives other pixels for the same settings
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Provenance:
         evaluations: The descriptions of those that it was tested with, by name, which `uq-eval` repeats.
         trained: The fingerprints of the images that trained or selected the weights.
         seen: Those, and the fingerprints of the images that post-hoc steps were fitted on.
+        foreign: Whether the weights learnt their task elsewhere, from images that are not known.
     """
 
     source: Source | None = None
@@ -44,6 +45,7 @@ class Provenance:
     evaluations: dict[str, Any] = field(default_factory=dict)
     trained: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    foreign: bool = False
 
     def catalogue(self) -> Catalogue:
         """The model's own data, with each row's split as it was in training."""

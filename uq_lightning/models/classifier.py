@@ -118,7 +118,8 @@ class Classifier(Model[Predictions]):
         other.deployment = Deployment(self.network, adaptive=inference.adaptive)
         if all(layer.calls_only for layer in self._layers()):
             network = _joined([inference.prepare(member, self.preprocessing.shape) for member in self.members])
-            other.deployment = Deployment(network.eval(), inference.precision_on(device_of(self)), inference.adaptive)
+            precision = inference.precision_on(device_of(self))
+            other.deployment = Deployment(self.network, network.eval(), precision, inference.adaptive)
         return other
 
     def forward(self, images: Tensor) -> Tensor:

@@ -50,5 +50,6 @@ def ensemble(files: Sequence[Path]) -> Classifier:
         source=origins[0].source if alike else None,
         trained=np.unique(np.concatenate([origin.trained for origin in origins])),
         seen=np.unique(np.concatenate([origin.seen for origin in origins])),
+        foreign=any(origin.foreign for origin in origins),
     )
     return joined.eval()

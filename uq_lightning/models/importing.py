@@ -11,8 +11,8 @@ from uq_lightning.models.storage import read_tensors, state_dict_in
 from uq_lightning.nn.architectures import Network
 
 
-def load_weights(network: Network, path: Path) -> None:
-    """Every weight must have its place. They may share a prefix, as DataParallel's and a LightningModule's do."""
+def load_weights(network: Network, path: Path) -> list[str]:
+    """The network's keys may share a prefix, as a LightningModule's do. Gives the file's keys that are outside it."""
     state, own = state_dict_in(read_tensors(path)), network.body.state_dict()
     if not state:
         raise InputError(f"{path} holds no state dict. A model.pt of uq-lightning is given with checkpoint=.")
@@ -33,6 +33,7 @@ def load_weights(network: Network, path: Path) -> None:
             f"{path} is not of this network: it {'; it '.join(found)}. Check network.name and classes.names."
         )
     network.body.load_state_dict(own | given)
+    return [key for key in state if not key.startswith(prefix)]
 
 
 def set_normalisation(network: Network, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:

@@ -1,6 +1,5 @@
 """Ways to make a trained classifier's predictions cheaper."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import torch
@@ -49,10 +48,24 @@ class Inference:
         return fast.eval()
 
 
-@dataclass(frozen=True)
 class Deployment:
     """The network that predicts, kept apart from the one that is trained, saved and attacked."""
 
-    network: nn.Module
-    precision: str = "float32"
-    adaptive: bool = False
+    def __init__(
+        self, source: nn.Module, copy: nn.Module | None = None, precision: str = "float32", adaptive: bool = False
+    ) -> None:
+        self._source, self._copy, self.precision, self.adaptive = source, copy, precision, adaptive
+        self._copied = self._versions()
+
+    @property
+    def network(self) -> nn.Module:
+        if self._copy is None:
+            return self._source
+        if self._versions() != self._copied:
+            raise InputError("The weights have changed or moved since `accelerated` was called. Call it again.")
+        return self._copy
+
+    def _versions(self) -> list[tuple[int, int]]:
+        """PyTorch counts each tensor's changes in place, outside inference mode."""
+        tensors = (*self._source.parameters(), *self._source.buffers())
+        return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]

@@ -39,6 +39,7 @@ def save(model: Model[Any], path: Path) -> None:
             "evaluations": origin.evaluations,
             "trained": torch.from_numpy(origin.trained),
             "seen": torch.from_numpy(origin.seen),
+            "foreign": origin.foreign,
         },
     }
     write_tensors(content | model.parts(), path)
@@ -66,6 +67,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
             dict(origin["evaluations"]),
             origin["trained"].numpy(),
             origin["seen"].numpy(),
+            origin["foreign"],
         )
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error

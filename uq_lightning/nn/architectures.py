@@ -154,7 +154,7 @@ class Torchvision(Architecture):
         weights = models.get_model_weights(self.name).DEFAULT
         # The Inception networks have auxiliary heads, and weights that were trained on another input scale.
         inception = self.name in ("googlenet", "inception_v3")
-        options = {"aux_logits": False, "transform_input": True, "init_weights": True} if inception else {}
+        options = {"aux_logits": False, "transform_input": self.pretrained, "init_weights": True} if inception else {}
         if self.name == "vit_h_14":
             options["image_size"] = weights.meta["min_size"][0]
         body = models.get_model(self.name, num_classes=classes, **options)

@@ -90,7 +90,7 @@ class Compiled(nn.Module):
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__()
         self.network, self.size = network, size
-        self.compiled = torch.compile(network.forward, dynamic=False, options={"freezing": True})
+        self.compiled = torch.compile(network.forward, dynamic=False)
 
     @torch.no_grad()
     def forward(self, images: Tensor) -> Tensor:

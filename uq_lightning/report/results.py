@@ -41,6 +41,10 @@ class Results:
                 f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
                 "calibrated this model, so the figures flatter it."
             )
+        if trial.model.provenance.foreign:
+            method.warnings.append(
+                "The weights were trained elsewhere. If on any of these images, the figures flatter them."
+            )
         method.warnings += filter(None, (step.warning() for step in steps))
         method.notes += trial.predictions.notes  # every process must take part in predicting
         sections = [evaluate(evaluation, trial) for evaluation in (*evaluations, shortcuts)]

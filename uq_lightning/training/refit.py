@@ -1,6 +1,7 @@
 """A job that trains nothing."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.image_set import Batch
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.importing import load_weights, set_normalisation
 from uq_lightning.nn.architectures import Architecture, Network
@@ -43,9 +44,11 @@ class RefitModule(ClassifierTraining):
         std: tuple[Positive, ...] | None = None,
     ) -> None:
         super().__init__(model, torch.optim.SGD, Cosine(), seed)
-        self.foreign = not len(model.provenance.trained)
+        self.unused: list[str] = []
+        if not len(model.provenance.trained):
+            model.provenance = replace(model.provenance, foreign=True)
         if weights and isinstance(model.network, Network):
-            load_weights(model.network, weights)
+            self.unused = load_weights(model.network, weights)
             set_normalisation(model.network, mean, std)
         elif mean or std:
             raise InputError("model.mean and model.std describe model.weights, which is not given.")
@@ -62,8 +65,11 @@ class RefitModule(ClassifierTraining):
         return Classifier(job.network, job.classes.found_in(()), job.preprocessing, fetch=False)
 
     def concerns(self, figures: Mapping[str, float]) -> list[str]:
-        text = "These weights were trained elsewhere. If that saw any of these images, the figures flatter the model."
-        return [text] * self.foreign
+        text = (
+            f"model.weights also holds {listing(self.unused)}, which was left out. If it is part of your prediction, "
+            "this is another model. A normalisation can be given as model.mean and model.std."
+        )
+        return [text] * bool(self.unused)
 
     def check(self, batch: Batch, steps: int) -> None:
         if steps:
