@@ -13,16 +13,16 @@ sections:
   Classifier:
     lines: [val/accuracy, val/nll, val/ece, val/tta_aurc]
     bars: [test/accuracy, test/ece, test/aurc, test/error_kept]
-    pictures: [val/reliability, test/reliability, test/referral]
+    pictures: [charts/val/reliability, charts/test/reliability, charts/test/referral]
     tables: [test/most_uncertain]
   Smoothing:
     lines: [val/teacher_agreement, val/certified_accuracy@0.25]
     bars: [test/certified_accuracy@0.25, test/attack_distance_median]
-    pictures: [val/certified, test/certified, test/attacks]
+    pictures: [charts/val/certified, charts/test/certified, charts/test/attacks]
   Flow:
     lines: [val/bits_per_dim, val/solver_gap, train/function_evaluations_forward, train/kinetic_energy, train/jacobian_norm]
     bars: [test/bits_per_dim]
-    pictures: [val/samples]  # with logger.images=true
+    pictures: [charts/val/samples]  # with logger.images=true
 
 hydra:
   help:

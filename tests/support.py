@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-# A digits run of a second or two.
+# A short digits run.
 QUICK = (
     "experiment=digits",
     "network.widths=[8]",
@@ -24,9 +24,9 @@ QUICK = (
     "evaluations.discrimination.max_classes=0",
 )
 
-# Quicker still: no draws, callbacks or evaluations.
-BARE = (*QUICK[:3], "trainer.max_steps=4", "trainer.val_check_interval=0.5", "trainer.accelerator=cpu")
-BARE += ("predictor=one_pass", "callbacks=[]", "evaluations=[]")
+# The same training without draws, callbacks or evaluations, whose intervals and charts take most of the time.
+PLAIN = (*QUICK[:6], "predictor=one_pass", "callbacks=[]", "evaluations=[]")
+BARE = (*PLAIN, "trainer.max_steps=4")
 
 
 def run(command, *arguments):

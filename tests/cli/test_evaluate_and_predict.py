@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
-from support import QUICK, clinic, metrics, predictions, run, save_image
+from support import BARE, clinic, metrics, predictions, run, save_image
 
 
 @pytest.fixture
@@ -42,10 +42,7 @@ def test_a_label_files_test_rows_or_all_of_them(digits_run, tmp_path, pictures, 
 
 def test_testing_on_seen_images_warns_and_changed_data_is_refused(tmp_path, capsys):
     data, model = ("data=table", *clinic(tmp_path)), f"checkpoint={tmp_path}/run/model.pt"
-    assert (
-        run("uq-train", *QUICK, *data, "preprocessing.size=24", "trainer.max_steps=2", f"output_dir={tmp_path}/run")
-        == 0
-    )
+    assert run("uq-train", *BARE, *data, "preprocessing.size=24", f"output_dir={tmp_path}/run") == 0
     assert run("uq-eval", model, *data, f"output_dir={tmp_path}/out") == 0
     assert "48 of these 60 images are identical" in capsys.readouterr().out
     clinic(tmp_path, 40)

@@ -12,6 +12,7 @@ from uq_lightning.training import FlowModule
 
 FLOW = ("experiment=digits_flow", "network.hidden=[32]", "trainer.max_steps=60", "trainer.val_check_interval=0.5")
 FLOW += ("optimizer.lr=0.02", "trainer.accelerator=cpu")
+UNDRAWN = ("callbacks=[]", "evaluations=[density]")
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_the_wrong_kind_of_model_is_refused(flow_run, digits_run, tmp_path, caps
 
 
 def test_a_coarse_solver_is_warned_of(tmp_path, capsys):
-    assert run("uq-train", *FLOW, "solver.method=euler", "solver.step=1", f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *FLOW, *UNDRAWN, "solver.method=euler", "solver.step=1", f"output_dir={tmp_path}") == 0
     assert "disagree by" in capsys.readouterr().err
     assert "disagree by" in (tmp_path / "report.html").read_text()
 
@@ -95,7 +96,7 @@ def test_a_runaway_solve_leaves_the_last_good_checkpoint(flow_run, tmp_path, mon
 
 
 def test_two_processes_with_the_adaptive_adjoint(tmp_path):
-    settings = ("solver=dopri5", "trainer.devices=2", "trainer.max_steps=10", f"output_dir={tmp_path}/two")
+    settings = ("solver=dopri5", "trainer.devices=2", "trainer.max_steps=4", f"output_dir={tmp_path}/two")
     finish(start("uq-train", *FLOW, *settings))
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     assert metrics(tmp_path / "two")["test/bits_per_dim"] == pytest.approx(
@@ -105,17 +106,8 @@ def test_two_processes_with_the_adaptive_adjoint(tmp_path):
 
 
 def test_a_toy_density(tmp_path):
-    assert (
-        run(
-            "uq-train",
-            "experiment=toy_flow",
-            "data.count=500",
-            "network.hidden=[8]",
-            "trainer.max_steps=2",
-            f"output_dir={tmp_path}",
-        )
-        == 0
-    )
+    small = ("data.count=500", "network.hidden=[8]", "trainer.max_steps=2", "trainer.val_check_interval=2")
+    assert run("uq-train", "experiment=toy_flow", *small, f"output_dir={tmp_path}") == 0
     assert all(
         text in (tmp_path / "report.html").read_text() for text in ("It integrates to 0.9", "Paths to the normal")
     )
@@ -130,14 +122,8 @@ def test_published_recipes_take_a_few_steps(tmp_path, name, shape):
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (6, 64, 64, 3))):
         save_image(tmp_path / "images" / f"{number}.png", pixels)
     data = ("data=unlabelled", f"data.images={tmp_path}/images", f"output_dir={tmp_path}/run")
-    small = (
-        "network.hidden=[4]",
-        "batch_size=2",
-        "trainer.max_steps=2",
-        "trainer.val_check_interval=2",
-        "callbacks=[]",
-    )
-    assert run("uq-train", f"experiment={name}_flow", *small, "evaluations.samples.count=1", *data) == 0
+    small = ("network.hidden=[4]", "network.blocks=1", "batch_size=2", "trainer.max_steps=2")
+    assert run("uq-train", f"experiment={name}_flow", *small, "trainer.val_check_interval=2", *UNDRAWN, *data) == 0
     assert 7 < metrics(tmp_path / "run")["test/bits_per_dim"] < 9
     assert metrics(tmp_path / "run")["val/kinetic_energy"] > 0
     assert uq.load(tmp_path / "run").sample(1).shape == (1, *shape)

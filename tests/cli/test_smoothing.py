@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from support import QUICK, finish, metrics, predictions, run, save_image, start
+from support import PLAIN, finish, metrics, predictions, run, save_image, start
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
@@ -14,20 +14,19 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.training import HeatModule
 from uq_lightning.training.data import Splits
 
-CHEAP = ("evaluations.certified.draws=400", "evaluations.attacks.steps=10", "evaluations.attacks.max_images=9")
-CHEAP += ("trainer.val_check_interval=0.5", "trainer.accelerator=cpu", "evaluations.discrimination.max_classes=0")
+CERTIFIED = ("evaluations=certified", "evaluations.certified.draws=400")
+NOTHING = ("evaluations=[]", "callbacks=[]")
 
 
-def heat(digits_run, folder, *settings):
-    return "experiment=digits_heat", f"checkpoint={digits_run}/model.pt", *CHEAP, *settings, f"output_dir={folder}"
+def heat(teacher, folder, *settings):
+    quick = ("trainer.val_check_interval=0.5", "trainer.accelerator=cpu")
+    return "experiment=digits_heat", f"checkpoint={teacher}/model.pt", *quick, *settings, f"output_dir={folder}"
 
 
 def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_path):
-    assert (
-        run("uq-train", *heat(digits_run, tmp_path / "heat", "callbacks=[certified,attacks]", "radii=[0,0.25,0.75]"))
-        == 0
-    )
-    certify = ("evaluations=certified", "sigma=0.25", "evaluations.certified.draws=400", "repeat=false")
+    settings = (*CERTIFIED, "callbacks=[certified,attacks]", "radii=[0,0.25,0.75]")
+    assert run("uq-train", *heat(digits_run, tmp_path / "heat", *settings)) == 0
+    certify = (*CERTIFIED, "sigma=0.25", "repeat=false")
     assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *certify, f"output_dir={tmp_path}/teacher") == 0
     student, teacher = metrics(tmp_path / "heat"), metrics(digits_run) | metrics(tmp_path / "teacher")
     assert student["test/certified_accuracy@0.25"] > teacher["test/certified_accuracy@0.25"]
@@ -44,7 +43,8 @@ def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_
 
 
 def test_fixed_draws_give_the_radii(digits_run, tmp_path):
-    settings = ("evaluations=[certified,attacks]", "sigma=0.12", "evaluations.certified.staged=false", *CHEAP[:3])
+    settings = ("evaluations=[certified,attacks]", "sigma=0.12", "evaluations.certified.staged=false", CERTIFIED[1])
+    settings += ("evaluations.attacks.steps=10", "evaluations.attacks.max_images=9", "repeat=false")
     assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *settings, f"output_dir={tmp_path}") == 0
     scores, figures = pd.read_csv(tmp_path / "scores.csv"), metrics(tmp_path)
     radii = scores["certified_radius"].where(scores["certified_class"] == predictions(tmp_path)["label"].astype(int), 0)
@@ -62,8 +62,7 @@ def test_fixed_draws_give_the_radii(digits_run, tmp_path):
 
 
 def test_several_implicit_steps_resume_exactly(digits_run, tmp_path, monkeypatch):
-    settings = ("model=heat_script", "model.loss.projections=2", "trainer.max_steps=20", "callbacks=[]")
-    settings += ("evaluations.certified.max_images=3",)
+    settings = ("model=heat_script", "model.loss.projections=2", "trainer.max_steps=20", *NOTHING)
     assert run("uq-train", *heat(digits_run, tmp_path / "whole", *settings)) == 0
     losses, teachers = HeatModule.losses, []
 
@@ -84,6 +83,7 @@ def test_no_labels_are_needed(digits_run, tmp_path):
     for number, pixels in enumerate(Digits().read().pixels[:40, 0]):
         save_image(tmp_path / "images" / f"{number}.png", 15 * pixels)
     data = ("data=unlabelled", f"data.images={tmp_path}/images", "trainer.max_steps=4")
+    data += (CERTIFIED[1], "evaluations.attacks.steps=10")
     assert run("uq-train", *heat(digits_run, tmp_path / "run", *data)) == 0
     figures = metrics(tmp_path / "run")
     assert figures["test/certified_share@0"] > 0
@@ -91,12 +91,8 @@ def test_no_labels_are_needed(digits_run, tmp_path):
 
 
 def test_two_processes_certify_as_one_does(digits_run, tmp_path):
-    settings = (
-        "trainer.devices=2",
-        "trainer.max_steps=6",
-        "model.loss.factor=0.1",
-        "callbacks.certified.max_images=33",
-    )
+    settings = ("trainer.devices=2", "trainer.max_steps=6", "model.loss.factor=0.1", *CERTIFIED)
+    settings += ("callbacks=[certified]", "callbacks.certified.max_images=33")
     finish(start("uq-train", *heat(digits_run, tmp_path / "two", *settings)))
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
@@ -108,11 +104,10 @@ def test_two_processes_certify_as_one_does(digits_run, tmp_path):
 
 @pytest.mark.parametrize("perturbation", ["noise", "smoothadv", "adversarial"])
 def test_baselines_train_and_can_be_smoothed(digits_run, tmp_path, perturbation):
-    assert run("uq-train", *QUICK, f"perturbation={perturbation}", f"output_dir={tmp_path}/base") == 0
+    assert run("uq-train", *PLAIN, f"perturbation={perturbation}", f"output_dir={tmp_path}/base") == 0
     assert metrics(tmp_path / "base")["test/accuracy"] > 0.3
     assert metrics(tmp_path / "base")["val/nll"] != metrics(digits_run)["val/nll"]
-    settings = ("trainer.max_steps=2", "callbacks=[]", "evaluations.certified.max_images=3")
-    assert run("uq-train", *heat(tmp_path / "base", tmp_path / "heat", *settings)) == 0
+    assert run("uq-train", *heat(tmp_path / "base", tmp_path / "heat", "trainer.max_steps=2", *NOTHING)) == 0
     assert metrics(tmp_path / "heat")["val/teacher_agreement"] > 0.7
 
 
@@ -129,23 +124,10 @@ def test_the_imagenet_recipe_on_a_small_folder(tmp_path):
         pytest.skip("the weights cannot be downloaded")
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (8, 40, 50, 3))):
         save_image(tmp_path / "images" / ("n01440764", "n02123045")[number % 2] / f"{number}.JPEG", pixels)
-    small = (
-        "preprocessing.size=32",
-        "trainer.max_steps=2",
-        "batch_size=2",
-        "callbacks.certified.every_n_validations=9",
-    )
-    small += ("evaluations.certified.draws=200", "evaluations.attacks.steps=5", "calibration=none")
-    assert (
-        run(
-            "uq-train",
-            "experiment=imagenet_heat",
-            f"data.images={tmp_path}/images",
-            *small,
-            f"output_dir={tmp_path}/run",
-        )
-        == 0
-    )
+    small = ("preprocessing.size=32", "trainer.max_steps=2", "batch_size=2", "trainer.val_check_interval=2")
+    small += ("evaluations.certified.draws=200", "evaluations.attacks.steps=5", "calibration=none", "callbacks=[]")
+    data = (f"data.images={tmp_path}/images", f"output_dir={tmp_path}/run")
+    assert run("uq-train", "experiment=imagenet_heat", *small, *data) == 0
     model = uq.load(tmp_path / "run")
     assert model.classes.names[281] == "n02123045"
     assert 0 < (model.network.body.fc.weight - head).abs().max() < 1e-3

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics as sklearn
-from support import QUICK, clinic, metrics, predictions, run, save_image
+from support import PLAIN, QUICK, clinic, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 
@@ -33,14 +33,13 @@ def test_the_run_folder(digits_run):
 
 
 def test_callbacks_do_not_change_training(digits_run, tmp_path):
-    settings = [setting for setting in QUICK if not setting.startswith("callbacks")]
-    assert run("uq-train", *settings, "callbacks=[]", f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *PLAIN, f"output_dir={tmp_path}") == 0
     torch.testing.assert_close(uq.load(tmp_path).state_dict(), uq.load(digits_run).state_dict(), atol=0, rtol=0)
 
 
 def test_the_best_weights_are_kept_and_the_last_step_is_validated(tmp_path):
     settings = ("monitor.mode=max", "trainer.val_check_interval=7", "trainer.precision=bf16-mixed")
-    assert run("uq-train", *QUICK, *settings, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *PLAIN, *settings, f"output_dir={tmp_path}") == 0
     logged = pd.read_csv(next(tmp_path.glob("logs/*/metrics.csv"))).set_index("step")["val/nll"].dropna()
     assert logged.index.tolist() == [7, 14, 21, 28, 30]
     assert metrics(tmp_path)["run/best_step"] == logged.idxmax() < 30
@@ -49,7 +48,7 @@ def test_the_best_weights_are_kept_and_the_last_step_is_validated(tmp_path):
 
 def test_a_monitored_accuracy_is_maximised_and_leaked_calibration_is_warned_of(digits_run, tmp_path, capsys):
     settings = ("monitor.metric=val/accuracy", f"checkpoint={digits_run}/model.pt", "split.seed=1")
-    assert run("uq-train", *QUICK, *settings, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *PLAIN, *settings, f"output_dir={tmp_path}") == 0
     logged = pd.read_csv(next(tmp_path.glob("logs/*/metrics.csv")))["val/accuracy"]
     assert logged.min() < logged.max() == pytest.approx(metrics(tmp_path)["val/accuracy"])
     assert "calibration images are identical" in capsys.readouterr().out
@@ -78,7 +77,8 @@ def test_decisions_can_be_refitted_without_training(digits_run, tmp_path, capsys
     ],
 )
 def test_fundus_recipes(tmp_path, recipe):
-    small = ("preprocessing.size=32", "trainer.max_steps=3", "predictor.draws=2", "~callbacks.augmentation")
+    small = ("preprocessing.size=32", "trainer.max_steps=3", "predictor.draws=2", "callbacks=[]")
+    small += ("evaluations=[discrimination,onsets]", "evaluations.discrimination.max_classes=0")
     assert run("uq-train", *recipe, *clinic(tmp_path, 60), *small, f"output_dir={tmp_path}/run") == 0
     table, figures = predictions(tmp_path / "run"), metrics(tmp_path / "run")
     labels, predicted = table["label"].astype(int), table["prediction"].astype(int)
@@ -98,6 +98,7 @@ def test_cifar10_recipe_on_local_folders(tmp_path):
             tmp_path / ("train" if number < 35 else "test") / ("cat", "dog")[number % 2] / f"{number}.jpg", pixels
         )
     small = ("trainer.max_steps=2", "batch_size=4", "predictor=one_pass", "+trainer.limit_val_batches=1")
+    small += ("callbacks=[]", "evaluations=[]")
     assert run("uq-train", "experiment=cifar10", f"data.root={tmp_path}", *small, f"output_dir={tmp_path}/run") == 0
     assert metrics(tmp_path / "run")["test/images"] == 5
 

@@ -28,7 +28,7 @@ def read(record):
 def test_every_panel_of_the_dashboard_has_its_key_logged(tmp_path):
     heat = ("experiment=digits_heat", f"checkpoint={tmp_path}/classifier", "evaluations.certified.draws=200")
     heat += ("evaluations.certified.max_images=8", "evaluations.attacks.steps=10", "evaluations.attacks.max_images=8")
-    heat += ("callbacks.certified.max_images=8", "evaluations.discrimination.max_classes=0")
+    heat += ("callbacks.certified.max_images=8", "evaluations=[certified,attacks]")
     flow = ("experiment=digits_flow", "network.hidden=[8]", "logger.images=true")
     short = ("trainer.max_steps=2", "trainer.val_check_interval=1.0")
     logged = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from sklearn.datasets import load_digits
-from support import QUICK, finish, metrics, predictions, run, save_image, start
+from support import PLAIN, QUICK, finish, metrics, predictions, run, save_image, start
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
@@ -16,6 +16,7 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.training.data import Splits
 
 TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", "callbacks.augmentation.max_images=null")
+TWO += ("evaluations=[discrimination,calibration]",)
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +42,7 @@ def test_two_nodes_of_srun_evaluate_one_image_as_one_process_does(two, tmp_path,
     save_image(tmp_path / "images" / "0" / "only.png", 15 * load_digits().images[0])
     settings = (f"checkpoint={two}", "data=folder", f"data.images={tmp_path}/images", "trainer.accelerator=cpu")
     settings += ("evaluations=[certified,attacks,shift]", "sigma=0.25", "evaluations.attacks.steps=5")
+    settings += ("evaluations.certified.draws=1000",)
     assert run("uq-eval", *settings, f"output_dir={tmp_path}/one") == 0
     step = {"JOB_ID": 7, "STEP_ID": 0, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2, "STEP_TASKS_PER_NODE": "1(x2)"}
     monkeypatch.setenv("MASTER_PORT", str(free_port()))
@@ -80,9 +82,9 @@ def test_torchrun_gives_the_same_run(two, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     port = free_port()
     torchrun = ("torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python")
-    finish(start(*torchrun, Path(sys.executable).with_name("uq-train"), *QUICK, *TWO))
+    finish(start(*torchrun, Path(sys.executable).with_name("uq-train"), *PLAIN, *TWO[:3]))
     (folder,) = tmp_path.glob("outputs/*")
-    assert metrics(folder)["test/nll"] == metrics(two)["test/nll"]
+    torch.testing.assert_close(uq.load(folder).state_dict(), uq.load(two).state_dict(), atol=0, rtol=0)
 
 
 def test_a_mistake_on_one_process_ends_the_job_with_its_message(two, tmp_path):

@@ -7,9 +7,18 @@ from unittest import mock
 
 import pytest
 import torch
-from support import QUICK, metrics, run
+from support import PLAIN, metrics, run
 
 from uq_lightning.training import ClassifierModule
+
+SHORT = (*PLAIN, "callbacks=[calibration]")
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    assert run("uq-train", *SHORT, f"output_dir={folder}") == 0
+    return folder
 
 
 def interrupt(monkeypatch, step, action):
@@ -30,17 +39,17 @@ def same_run(first, second):
 
 
 @pytest.mark.parametrize("step", [7, 15, 29, 30])
-def test_sigterm_saves_and_the_resumed_run_is_exact(digits_run, tmp_path, monkeypatch, capsys, step):
+def test_sigterm_saves_and_the_resumed_run_is_exact(whole, tmp_path, monkeypatch, capsys, step):
     with monkeypatch.context() as patch:
         interrupt(patch, step, lambda _: signal.raise_signal(signal.SIGTERM))
-        assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 143
+        assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 143
     assert not (tmp_path / "metrics.json").exists()
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 0
     assert f"Resuming at step {step}\n" in capsys.readouterr().out
-    same_run(tmp_path, digits_run)
+    same_run(tmp_path, whole)
 
 
-def test_loader_workers_outlive_a_signal_to_the_whole_job(digits_run, tmp_path, monkeypatch):
+def test_loader_workers_outlive_a_signal_to_the_whole_job(whole, tmp_path, monkeypatch):
     def signal_all(_):
         workers = multiprocessing.active_children()
         assert workers
@@ -50,9 +59,9 @@ def test_loader_workers_outlive_a_signal_to_the_whole_job(digits_run, tmp_path, 
 
     with monkeypatch.context() as patch:
         interrupt(patch, 7, signal_all)
-        assert run("uq-train", *QUICK, "workers=1", f"output_dir={tmp_path}") == 143
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
-    same_run(tmp_path, digits_run)
+        assert run("uq-train", *SHORT, "workers=1", f"output_dir={tmp_path}") == 143
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 0
+    same_run(tmp_path, whole)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +72,7 @@ def test_slurms_warning_saves_and_requeues(tmp_path, monkeypatch, number, requeu
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setattr("uq_lightning.cli.slurm.subprocess", asked := mock.Mock())
     interrupt(monkeypatch, 3, lambda _: signal.raise_signal(number))
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 128 + number
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 128 + number
     assert torch.load(tmp_path / "checkpoints" / "last.ckpt")["global_step"] == 3
     assert [call.args[0] for call in asked.run.mock_calls] == [["scontrol", "requeue", "42_3"]] * requeued
 
@@ -72,7 +81,7 @@ def test_a_job_that_saved_nothing_new_is_not_requeued(tmp_path, monkeypatch, cap
     monkeypatch.setenv("SLURM_JOB_ID", "42")
     monkeypatch.setattr("uq_lightning.cli.slurm.subprocess", asked := mock.Mock())
     monkeypatch.setattr(ClassifierModule, "check", lambda *_: signal.raise_signal(signal.SIGUSR1))
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 128 + signal.SIGUSR1
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 128 + signal.SIGUSR1
     assert "Not requeued" in capsys.readouterr().err
     assert not asked.mock_calls
 
@@ -80,17 +89,17 @@ def test_a_job_that_saved_nothing_new_is_not_requeued(tmp_path, monkeypatch, cap
 def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, monkeypatch, capsys):
     full = mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
     interrupt(monkeypatch, 20, lambda _: monkeypatch.setattr(os, "fsync", full))
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 2
     assert "last.ckpt could not be written: No space left" in capsys.readouterr().err
     (kept,) = (tmp_path / "checkpoints").iterdir()
     assert torch.load(kept)["global_step"] == 15
 
 
-def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(digits_run, tmp_path, monkeypatch, capsys):
+def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(whole, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         interrupt(patch, 20, lambda values: {"loss": values["loss"] * torch.nan})
-        assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 2
+        assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 2
     assert "The loss became nan at step 20" in capsys.readouterr().err
-    assert run("uq-train", *QUICK, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 0
     assert "Resuming at step 15\n" in capsys.readouterr().out
-    same_run(tmp_path, digits_run)
+    same_run(tmp_path, whole)

@@ -68,18 +68,22 @@ def uploaders(trainer: Trainer) -> list[WeightsAndBiases]:
 
 
 def log_pictures(trainer: Trainer, prefix: str, found: Findings) -> None:
-    """Keep the latest of each chart and gallery as `charts/<prefix><name>.png`, and send it to W&B."""
+    """Keep the latest of each chart and gallery as `charts/<prefix><name>.png`, and send it to W&B.
+
+    Its key there also starts with `charts/`, or it would replace a figure of the same name.
+    """
     if not trainer.is_global_zero:
         return
     charts = {name: render(chart, "png") for name, chart in found.charts.items()}
     sheets = {each.title.lower().replace(" ", "_"): contact_sheet(each.images) for each in found.galleries}
     for name, content in (charts | sheets).items():
-        path = Path(trainer.default_root_dir, "charts", f"{prefix}{name}.png")
+        key = f"charts/{prefix}{name}"
+        path = Path(trainer.default_root_dir, f"{key}.png")
         with replacing(path, durable=False) as file:
             file.write(content)
         for logger in uploaders(trainer):
             if logger.images or name not in sheets:
-                logger.log_image(prefix + name, [str(path)], trainer.global_step)
+                logger.log_image(key, [str(path)], trainer.global_step)
 
 
 @contextmanager
