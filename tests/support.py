@@ -26,6 +26,7 @@ QUICK = (
 
 # The same training without draws, callbacks or evaluations, whose intervals and charts take most of the time.
 PLAIN = (*QUICK[:6], "predictor=one_pass", "callbacks=[]", "evaluations=[]")
+SCORED = (*PLAIN, "evaluations=[discrimination]", QUICK[-1])
 BARE = (*PLAIN, "trainer.max_steps=4")
 
 

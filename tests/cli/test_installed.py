@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import PLAIN, metrics
+from support import SCORED, metrics
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path):
@@ -23,5 +23,5 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert files(site / "uq_lightning") == files(root / "uq_lightning") | {"conf" / p for p in files(root / "conf")}
     program = f"import uq_lightning.cli.train as t; assert t.__file__.startswith({str(site)!r}); t.main()"
     environment = os.environ | {"PYTHONPATH": str(site)}
-    subprocess.run([sys.executable, "-c", program, *PLAIN], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", program, *SCORED], cwd=tmp_path, env=environment, check=True)
     assert metrics(next(tmp_path.glob("outputs/*")))["test/accuracy"] > 0.6

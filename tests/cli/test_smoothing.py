@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from support import PLAIN, finish, metrics, predictions, run, save_image, start
+from support import SCORED, finish, metrics, predictions, run, save_image, start
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
@@ -24,7 +24,8 @@ def heat(teacher, folder, *settings):
 
 
 def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_path):
-    settings = (*CERTIFIED, "callbacks=[certified,attacks]", "radii=[0,0.25,0.75]")
+    settings = ("evaluations=[discrimination,certified]", "evaluations.discrimination.max_classes=0", CERTIFIED[1])
+    settings += ("callbacks=[certified,attacks]", "radii=[0,0.25,0.75]")
     assert run("uq-train", *heat(digits_run, tmp_path / "heat", *settings)) == 0
     certify = (*CERTIFIED, "sigma=0.25", "repeat=false")
     assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *certify, f"output_dir={tmp_path}/teacher") == 0
@@ -104,7 +105,7 @@ def test_two_processes_certify_as_one_does(digits_run, tmp_path):
 
 @pytest.mark.parametrize("perturbation", ["noise", "smoothadv", "adversarial"])
 def test_baselines_train_and_can_be_smoothed(digits_run, tmp_path, perturbation):
-    assert run("uq-train", *PLAIN, f"perturbation={perturbation}", f"output_dir={tmp_path}/base") == 0
+    assert run("uq-train", *SCORED, f"perturbation={perturbation}", f"output_dir={tmp_path}/base") == 0
     assert metrics(tmp_path / "base")["test/accuracy"] > 0.3
     assert metrics(tmp_path / "base")["val/nll"] != metrics(digits_run)["val/nll"]
     assert run("uq-train", *heat(tmp_path / "base", tmp_path / "heat", "trainer.max_steps=2", *NOTHING)) == 0

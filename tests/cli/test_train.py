@@ -77,7 +77,7 @@ def test_decisions_can_be_refitted_without_training(digits_run, tmp_path, capsys
     ],
 )
 def test_fundus_recipes(tmp_path, recipe):
-    small = ("preprocessing.size=32", "trainer.max_steps=3", "predictor.draws=2", "callbacks=[]")
+    small = ("preprocessing.size=32", "trainer.max_steps=3", "predictor.draws=2", "~callbacks.augmentation")
     small += ("evaluations=[discrimination,onsets]", "evaluations.discrimination.max_classes=0")
     assert run("uq-train", *recipe, *clinic(tmp_path, 60), *small, f"output_dir={tmp_path}/run") == 0
     table, figures = predictions(tmp_path / "run"), metrics(tmp_path / "run")
