@@ -46,7 +46,7 @@ def batch_renorm(bench):
 
 def command(bench):
     folder = photographs(bench.folder / "train", 64, (256, 256))
-    steps = 12 if bench.device.type == "cpu" else 500
+    steps = 30 if bench.device.type == "cpu" else 500
     recipes = {
         "ResNet18 at 224 px": (steps, 16, "data=folder", f"data.images={folder}"),
         "the digits' network": (500, 64, "experiment=digits"),

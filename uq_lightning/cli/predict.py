@@ -1,6 +1,10 @@
 """`uq-predict`. It does not import Lightning, which would double its start-up time."""
 
+import atexit
+import gc
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,21 +20,34 @@ def main() -> None:
     run_command("predict", predict)
 
 
+@contextmanager
+def _long_lived() -> Iterator[None]:
+    """Keep the garbage collector off the libraries' objects, now and at exit: it is a quarter of a short command."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @messages()
 def predict(composed: DictConfig) -> None:
     config = resolve(composed)
     folder = Path(str(config["output_dir"]))
     require_no_run(folder)
-    import pandas as pd
+    with _long_lived():
+        import pandas as pd
 
-    from uq_lightning.data.folders import Unlabelled
-    from uq_lightning.data.image_set import ImageSet
-    from uq_lightning.hardware import choose_device, choose_workers
-    from uq_lightning.models.storage import load
-    from uq_lightning.report.tables import write_csv
+        from uq_lightning.data.folders import Unlabelled
+        from uq_lightning.data.image_set import ImageSet
+        from uq_lightning.hardware import choose_device, choose_workers
+        from uq_lightning.models.storage import load
+        from uq_lightning.report.tables import write_csv
 
-    catalogue, device = Unlabelled(Path(str(config["input"]))).read(), choose_device(config["accelerator"])
-    model = load(str(config["checkpoint"]), device).accelerated(instantiate(config["inference"]))
+        catalogue, device = Unlabelled(Path(str(config["input"]))).read(), choose_device(config["accelerator"])
+        model = load(str(config["checkpoint"]), device)
+    model = model.accelerated(instantiate(config["inference"]))
     images = ImageSet.of(catalogue, model.preprocessing, None)
     folder.mkdir(parents=True, exist_ok=True)
     record = model.predict(replace(images, tolerant=True, workers=choose_workers(config["workers"], device)))
