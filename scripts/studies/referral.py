@@ -47,10 +47,11 @@ def main(run):
         "MC dropout": partial(MonteCarloDropout, draws=DRAWS),
         "MC batch normalisation": partial(MonteCarloBatchNorm, draws=DRAWS, batch_size=16),
     }
+    always = replace(augment, crop=1)  # where half the draws are the image itself, so is their median
     alone = {
         f"{kind} alone": partial(
             methods["Test-time augmentation"],
-            augment=replace(NOTHING, **{name: getattr(augment, name) for name in names}),
+            augment=replace(NOTHING, **{name: getattr(always, name) for name in names}),
             draws=DRAWS_ALONE,
         )
         for kind, names in KINDS.items()
