@@ -10,6 +10,9 @@ from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.reduction import VALUES_AT_ONCE, reduce_draws
 
 RESAMPLES = 100
+# The resamples that may disagree, times the share of the draws that is spent: going on costs more at each look.
+# It is the largest value tried that kept 99% of the decisions on validation photographs of the fundus.
+DISSENT = 16
 
 # From the reduced draws of N images to what is decided about each: [N, any].
 Decide = Callable[[dict[str, Tensor]], np.ndarray]
@@ -20,7 +23,7 @@ def draw_until_settled(
 ) -> dict[str, Tensor]:
     """As `reduce_draws`, on the first 8, 12, 16, 24, … of the predictor's draws: for each image, those that settle it.
 
-    An image is settled when a hundred resamples of its draws all lead to its decision. That is no guarantee.
+    An image is settled when nearly all resamples of its draws lead to its decision. That is no guarantee.
     """
     looks = [size << power for power in range(14) for size in (8, 12) if 3 * (size << power) <= 2 * predictor.draws]
     waiting, done, drawn = torch.arange(len(images)), 0, torch.empty(0)
@@ -43,7 +46,8 @@ def _settled(predictor: TestTimeAugmentation, drawn: Tensor, decision: np.ndarra
     # From n draws to all S, a statistic moves with variance σ² (1/n − 1/S). So does a resample of n S / (S − n).
     size = round(len(drawn) * predictor.draws / (predictor.draws - len(drawn)))
     picks = torch.from_numpy(np.random.default_rng(len(drawn)).integers(len(drawn), size=(RESAMPLES, size)))
-    return all(
-        (decide(reduce_draws(predictor.with_draws(size), drawn[some].flatten(1, 2), {})) == decision).all()
+    dissent = sum(
+        (decide(reduce_draws(predictor.with_draws(size), drawn[some].flatten(1, 2), {})) != decision).any(1).sum()
         for some in picks.split(max(1, VALUES_AT_ONCE // (size * drawn[0].numel())))
     )
+    return bool(dissent <= DISSENT * len(drawn) / predictor.draws)
