@@ -26,7 +26,7 @@ class Predictions:
         ranked_by: The score that serves as `uncertainty`.
         refer: Which images a person should see, once a referral rule has been applied.
         sets: `[N, C]`, whether each class is in the image's prediction set, once a conformal step has been applied.
-        before_table: `log_probs` as they were before a calibration table, if one has been applied.
+        before_table: `log_probs` as they were before a calibration that must not change decisions, such as a table.
         notes: What the post-hoc steps have to say about these images as a whole.
     """
 

@@ -18,7 +18,7 @@ import uq_lightning as uq
 from uq_lightning.data.corruptions import SEVERITIES
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.calibration import calibrated_errors
-from uq_lightning.posthoc import Binning, ShiftCalibration, TemperatureScaling
+from uq_lightning.posthoc import Binning, ShiftCalibration, ShiftTemperature, TemperatureScaling
 from uq_lightning.predictions import probabilities
 from uq_lightning.predictors import MonteCarloBatchNorm, MonteCarloDropout, OnePass, TestTimeAugmentation, Variational
 
@@ -38,7 +38,7 @@ SAMPLED = {
     "Last-layer variational": ("last_layer_variational", partial(Variational, last_layer=True)),
 }
 LEVELS = [("val", "clean", 0), *(("val", "mixed", severity) for severity in SEVERITIES)]
-FITTING = [LEVELS[0], *(("val", name, severity) for name in FAMILY.fitting for severity in SEVERITIES)]
+FITTING = [("val", "unchanged", 0), *(("val", name, severity) for name in FAMILY.fitting for severity in SEVERITIES)]
 CLEAN = [("test", "clean", 0)]
 SHIFTED = [("test", name, severity) for name in FAMILY.scoring for severity in (1, 3, 5)]
 
@@ -85,6 +85,7 @@ def calibrations(outputs):
         "Binning": Binning().fit(clean, labels),
         "Single image": ShiftCalibration().fit([outputs[key][0] for key in LEVELS], labels),
         "Many images": ShiftCalibration(many=True).fit([outputs[key][0] for key in LEVELS], labels),
+        "Shift temperature": ShiftTemperature().fit([outputs[key][0] for key in FITTING], outputs[FITTING[0]][1]),
     }
     return {"None": lambda rows, _: rows} | {
         name: lambda rows, _, step=step: step.calibrated(torch.from_numpy(rows)).numpy() for name, step in steps.items()
@@ -138,8 +139,8 @@ def milliseconds(predictor):
 
 
 def main(folder, root):
-    study, keys = Study(folder, root), LEVELS + CLEAN + SHIFTED
-    plain = [study.outputs(f"plain{seed}", study.model(seed=seed), keys + FITTING) for seed in SEEDS]
+    study, keys = Study(folder, root), LEVELS + FITTING + CLEAN + SHIFTED
+    plain = [study.outputs(f"plain{seed}", study.model(seed=seed), keys) for seed in SEEDS]
     pooled = {
         key: (logsumexp([each[key][0] for each in plain], 0, 1 / len(plain)), plain[0][key][1]) for key in plain[0]
     }

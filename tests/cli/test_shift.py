@@ -71,6 +71,17 @@ def test_the_other_images_change_no_decision(refitted):
     assert (alone.sets == among_blanks.sets[:100]).all()
 
 
+def test_the_shift_temperature_lowers_confidence_under_shift_and_changes_no_decision(digits_run, tmp_path):
+    settings = ("calibration=shift_temperature", "predictor=one_pass", "evaluations=[]", f"output_dir={tmp_path}")
+    settings += ("calibration.types=[impulse_noise]",)
+    assert run("uq-train", "model=refit", f"checkpoint={digits_run}", *settings) == 0
+    model, images = uq.load(tmp_path), torch.from_numpy(load_digits().images[:300, None] / 16).float()
+    alone, among_others = model.predict(images), model.predict(torch.cat([images, *[1 - images] * 3]))
+    assert among_others.confidence[:300].mean() < alone.confidence.mean() - 0.05
+    assert (alone.refer == among_others.refer[:300]).all()
+    assert "from clean ones" in alone.notes[0]
+
+
 def test_published_folders_and_unfamiliar_images(digits_run, tmp_path):
     for severity, change in {1: lambda pixels: pixels, 2: lambda pixels: 255 - pixels}.items():
         save_digits(tmp_path / "c" / "digital" / "invert" / str(severity), 30, change)

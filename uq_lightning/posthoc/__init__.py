@@ -5,6 +5,7 @@ from uq_lightning.posthoc.conformal import ConformalSets
 from uq_lightning.posthoc.novelty import FlagByFalseAlarms, Novelty
 from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate
 from uq_lightning.posthoc.shift import ShiftCalibration
+from uq_lightning.posthoc.shift_temperature import ShiftTemperature
 from uq_lightning.posthoc.step import Step
 from uq_lightning.posthoc.temperature import TemperatureScaling
 
@@ -16,6 +17,7 @@ __all__ = [
     "ReferByErrorBound",
     "ReferByRate",
     "ShiftCalibration",
+    "ShiftTemperature",
     "Step",
     "TemperatureScaling",
 ]
