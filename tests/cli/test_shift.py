@@ -75,11 +75,13 @@ def test_the_shift_temperature_lowers_confidence_under_shift_and_changes_no_deci
     settings = ("calibration=shift_temperature", "predictor=one_pass", "evaluations=[]", f"output_dir={tmp_path}")
     settings += ("calibration.types=[impulse_noise]",)
     assert run("uq-train", "model=refit", f"checkpoint={digits_run}", *settings) == 0
-    model, images = uq.load(tmp_path), torch.from_numpy(load_digits().images[:300, None] / 16).float()
+    # Neighbouring digits share their writers, which is a shift too. The test split is drawn at random.
+    tested = predictions(tmp_path)["id"].astype(int).to_numpy()
+    model, images = uq.load(tmp_path), torch.from_numpy(load_digits().images[tested, None] / 16).float()
     alone, among_others = model.predict(images), model.predict(torch.cat([images, *[1 - images] * 3]))
-    assert among_others.confidence[:300].mean() < alone.confidence.mean() - 0.05
-    assert (alone.refer == among_others.refer[:300]).all()
-    assert "from clean ones" in alone.notes[0]
+    assert among_others.confidence[: len(tested)].mean() < alone.confidence.mean() - 0.05
+    assert (alone.refer == among_others.refer[: len(tested)]).all()
+    assert "are 0.00 from clean ones" in alone.notes[0]
 
 
 def test_published_folders_and_unfamiliar_images(digits_run, tmp_path):
