@@ -98,7 +98,6 @@ def certificates(bench):
     test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(
         catalogue.rows["split"].to_numpy() == "test"
     )
-    test = test.sample(100)
     images = test[range(len(test))].images.to(bench.device)
 
     def ours():
@@ -111,10 +110,10 @@ def certificates(bench):
 
     def note():
         lost = 100 * (found["theirs"] - found["ours"])
-        assert np.abs(lost).max() < 3.5, found
+        assert np.abs(lost).max() < 2, found
         return f"Points lost at the radii {RADII}: {lost.round(1).tolist()}."
 
-    yield Contest("Certifying 100 digits", ours, {"The published algorithm": (theirs, 8)}, 2, False, note)
+    yield Contest(f"Certifying {len(test)} digits", ours, {"The published algorithm": (theirs, 8)}, 2, False, note)
 
 
 def cold_start(bench):

@@ -22,7 +22,7 @@ from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Se
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100
-HOPE = 0.01  # giving up on a radius can only lose a certificate, so it spends none of α
+HOPE = 0.03  # giving up on a radius can only lose a certificate, so it spends none of α
 Draws = Annotated[int, Field(gt=0, le=10**8)]
 
 
@@ -66,9 +66,9 @@ def certify_staged(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `certify`, but stop once it is settled which of `radii` an image reaches; also gives its passes `[B]`.
 
-    It looks after 100, 200, 400, … draws. The last look has half of `alpha`, and the others share the rest. A radius
-    is settled when it is certified, or when the remaining draws would miss it even at p's 99% upper bound. The radii
-    are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
+    It looks after 100, 141, 200, 283, … draws. The last look has half of `alpha`, and the others share the rest. A
+    radius is settled when it is certified, or when the remaining draws would miss it even at p's 97% upper bound. The
+    radii are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
     class is wrong stops as soon as it is known whether it abstains.
     """
     return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions, labels)
@@ -139,7 +139,7 @@ def _radius(probability: ArrayLike, sigma: float, top: int) -> np.ndarray:
 
 def _looks(draws: int, alpha: float) -> dict[int, float]:
     """The number of draws at each look, and its share of `alpha`."""
-    early = [100 * 2**power for power in range(20) if 150 * 2**power <= draws]
+    early = [look for power in range(40) if 1.2 * (look := round(100 * 2 ** (power / 2))) <= draws]
     return {look: alpha / 2 / len(early) for look in early} | {draws: alpha / 2 if early else alpha}
 
 
