@@ -12,6 +12,8 @@ import torch
 import training
 from contest import Bench, measure
 
+from uq_lightning.cli.command import reuse_freed_memory
+
 GROUPS = {
     "augmentation": images.augmentation,
     "draws": prediction.draws,
@@ -32,6 +34,7 @@ def main():
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
     given = parser.parse_args()
+    reuse_freed_memory()  # as the commands do, and for every side alike
     name = torch.cuda.get_device_name(given.device) if given.device.type == "cuda" else platform.machine()
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")

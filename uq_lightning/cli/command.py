@@ -1,7 +1,9 @@
 """What the commands share: Hydra's entry point, short messages for users' mistakes, and logging."""
 
+import ctypes
 import logging
 import os
+import platform
 import re
 import sys
 import traceback
@@ -60,6 +62,7 @@ def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
 
 def _job(task: Callable[[DictConfig], Any], debugging: bool, config: DictConfig) -> Any:
     """Hydra goes on to a sweep's other jobs after a failure, but reports only the first, and only at the end."""
+    reuse_freed_memory()
     try:
         return task(config)
     except Exception as error:
@@ -72,6 +75,14 @@ def _job(task: Callable[[DictConfig], Any], debugging: bool, config: DictConfig)
         if not sweeping() or one_of_several():  # any others wait for this process, and their launcher must end them
             sys.exit(2)
         raise InputError(f"The sweep's other results are kept. Its first failure was{where}: {cause}") from None
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc returns each batch's tensors to the kernel, and a small network then waits on page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(mmap_threshold, 2**25)  # the most that every version accepts
+        mallopt(trim_threshold, 2**30)
 
 
 def _is_mistake(error: Exception) -> bool:

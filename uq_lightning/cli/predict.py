@@ -28,6 +28,8 @@ def _long_lived() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
+        gc.unfreeze()  # into the oldest generation, without a scan
         gc.enable()
 
 
