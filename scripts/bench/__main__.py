@@ -34,7 +34,7 @@ def main():
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
     given = parser.parse_args()
-    reuse_freed_memory()  # as the commands do, and for every side alike
+    reuse_freed_memory()  # as the commands do, for every side that runs in this process
     name = torch.cuda.get_device_name(given.device) if given.device.type == "cuda" else platform.machine()
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")
