@@ -11,6 +11,8 @@ import pandas as pd
 from uq_lightning.data.pictures import SUFFIXES, is_picture
 from uq_lightning.errors import InputError
 
+ROLES = ("id", "item", "label", "patient", "split")
+
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "public"), "val"),
@@ -25,7 +27,7 @@ class Catalogue:
 
     Attributes:
         rows: Columns `id`, `label` (text) and `item`, and where the source has them `patient` and `split`.
-            An item is a file's path, or a position in `pixels`.
+            An item is a file's path, or a position in `pixels`. A label file's other columns follow, as text.
         pixels: `uint8` images `[N, channels, H, W]` or float vectors `[N, D]`, for a source that is one array.
         levels: The number of grey levels in `pixels`.
         classes: The source's own order of classes, if it has one.

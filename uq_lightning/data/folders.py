@@ -5,6 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, find_images
+from uq_lightning.data.classes import class_key
+from uq_lightning.data.label_file import read_columns
+from uq_lightning.data.matching import patients_in_names, refuse_rows, with_files
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
@@ -44,12 +47,42 @@ class Folder(Source):
 @storable
 @settings
 class Unlabelled(Source):
-    """Every image under a folder, or one image."""
+    """Every image under a folder, or one image. A `table` has a row for each, with its patient and whatever else."""
 
     images: Path
+    table: Path | None = None
+    image_column: str | None = None
+    patient_column: str | None = None
 
-    def read(self) -> Catalogue:
+    def __post_init__(self) -> None:
+        if self.table is None and (self.image_column or self.patient_column):
+            raise InputError("image_column and patient_column name the columns of a table, and none is given.")
+
+    def read(self, *, patients_from_names: bool = False) -> Catalogue:
+        """With `patients_from_names`, 10_left and 10_right are one patient unless the table has that column."""
         if not self.images.exists():
             raise InputError(f"{self.images} does not exist.")
         found = {self.images.name: str(self.images)} if self.images.is_file() else find_images(self.images)
-        return Catalogue(pd.DataFrame({"id": list(found), "item": list(found.values())}))
+        rows, notes = pd.DataFrame({"id": list(found), "item": list(found.values())}), []
+        if self.table is not None:
+            rows = rows.merge(self._known(self.table, found), on="item", how="left")
+        if patients_from_names and "patient" not in rows and (patients := patients_in_names(rows["id"])) is not None:
+            rows["patient"] = patients
+            notes.append("Patients were read from the names: 10_left and 10_right are one patient.")
+        return Catalogue(rows, notes=notes)
+
+    def _known(self, table: Path, found: dict[str, str]) -> pd.DataFrame:
+        """What the table says of each `item`."""
+        named = {"image": self.image_column, "patient": self.patient_column}
+        rows = pd.concat({table: read_columns(table, named)}, names=["file", "row"])
+        rows = with_files(rows, found, self.images if self.images.is_dir() else self.images.parent)
+        if "patient" in rows:
+            refuse_rows(rows[rows["patient"] == ""], "id", "images without a patient")
+            # A spreadsheet turns 007 into 7, so each patient takes the first of their spellings.
+            rows["patient"] = rows["patient"].groupby(rows["patient"].map(class_key)).transform("first")
+        rows = rows[~rows.drop(columns="id").duplicated()]
+        refuse_rows(rows[rows.duplicated("item", keep=False)], "id", "images listed in rows that differ")
+        listed = set(rows["item"])
+        if absent := [name for name, path in found.items() if path not in listed]:
+            raise InputError(f"{table} has no row for these images: {listing(absent)}.")
+        return rows.drop(columns="id")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from uq_lightning.data.catalogue import ROLES
 from uq_lightning.errors import InputError, listing
 
 HEADER_WITHIN = 100  # rows
@@ -33,9 +34,10 @@ _HEADERS = {
 
 
 def read_columns(path: Path, named: dict[str, str | None]) -> pd.DataFrame:
-    """The text in the `image` and `label` columns, and in `patient` and `split` if present, indexed by row number.
+    """The text in every column that has a header, indexed by row number. The image's column is called `id`.
 
-    The header is the first row that names both an image and a label column. `named` gives a role's own header.
+    `named` has the roles to look for, each with its own header or None. The header is the first row that names an
+    image column and, if that role is looked for, a label column.
     """
     if not path.is_file():
         raise InputError(f"The label file {path} does not exist.")
@@ -53,17 +55,23 @@ def read_columns(path: Path, named: dict[str, str | None]) -> pd.DataFrame:
         raise
     except (csv.Error, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from error
+    if tables and not _is_workbook(path):  # a header of one cell is found under every separator
+        tables = [max(tables, key=lambda table: len(table.columns))]
     if len(tables) > 1:
         raise InputError(f"{path} holds {len(tables)} tables of labels. Keep one, or save the sheet you mean as CSV.")
     if not tables:
         widest = max(beginnings, key=lambda row: sum(map(bool, row)), default=[])
-        wanted = " and ".join(repr(named[role] or role) for role in ("image", "label"))
+        wanted = " and ".join(repr(named[role] or role) for role in _needed(named))
         raise InputError(
-            f"{path} has no header that names both {wanted}. "
+            f"{path} has no header that names {wanted}. "
             f"It begins with: {listing(cell[:40] for cell in widest if cell) or 'nothing'}. "
-            "Name the columns with data.image_column and data.label_column."
+            f"Name the columns with {' and '.join(f'data.{role}_column' for role in _needed(named))}."
         )
     return tables[0]
+
+
+def _needed(named: dict[str, str | None]) -> list[str]:
+    return [role for role in ("image", "label") if role in named]
 
 
 def _is_workbook(path: Path) -> bool:
@@ -102,8 +110,8 @@ def _sheets(path: Path) -> Iterator[Iterator[list[str]]]:
 def _header(path: Path, head: list[list[str]], named: dict[str, str | None]) -> tuple[int, dict[str, int]] | None:
     """Its row number, and the position of each role that it names."""
     for number, header in enumerate(head, 1):  # noqa: B007
-        found = {role: _columns(header, role, named) for role in _HEADERS}
-        if found["image"] and found["label"]:
+        found = {role: _columns(header, role, named) for role in named}
+        if all(found[role] for role in _needed(named)):
             break
     else:
         return None
@@ -120,6 +128,7 @@ def _below(
     path: Path, header: list[str], number: int, grid: Iterator[list[str]], positions: dict[str, int]
 ) -> pd.DataFrame:
     rows, text = {}, not _is_workbook(path)
+    others = _other_columns(header, positions)
     for line, row in enumerate(grid, number + 1):
         _require_within_limits(path, rows=line)
         cells = [row[position].strip() if position < len(row) else "" for position in positions.values()]
@@ -128,8 +137,22 @@ def _below(
         if any("\n" in cell for cell in cells) or (text and any(_holds_rows(cell, positions) for cell in row)):
             raise InputError(f"{path}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
         if any(cells) and row != header:
-            rows[line] = cells
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=list(positions), dtype=object)
+            rows[line] = cells + [row[position].strip() if position < len(row) else "" for position in others.values()]
+    names = ["id" if role == "image" else role for role in positions]
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=[*names, *others], dtype=object)
+
+
+def _other_columns(header: list[str], positions: dict[str, int]) -> dict[str, int]:
+    """The position of each column without a role, by its header. A name that is taken gets `_2`, `_3`, …"""
+    others: dict[str, int] = {}
+    for position, cell in enumerate(header):
+        if cell.strip() and position not in positions.values():
+            name, number = cell.strip(), 1
+            while name in others or name in ROLES:
+                number += 1
+                name = f"{cell.strip()}_{number}"
+            others[name] = position
+    return others
 
 
 def _holds_rows(cell: str, positions: dict[str, int]) -> bool:
