@@ -1,5 +1,7 @@
 """CSV files that are safe to open in a spreadsheet."""
 
+import re
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -7,12 +9,22 @@ import pandas as pd
 from uq_lightning.files import replacing
 
 # What a spreadsheet would run as a formula. A plain negative number is harmless, and may be a class.
-_FORMULA = r"^(?![+-]\d+(?:\.\d+)?$)(?=\s*[=+\-@])"
+_FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write UTF-8. Text that starts like a formula gets an apostrophe in front."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    safe = {name: texts[name].astype(object).replace(_FORMULA, "'", regex=True) for name in texts}
+    safe = table.assign(**{name: texts[name].astype(object).replace(_FORMULA, "'", regex=True) for name in texts})
+    headers = [re.sub(_FORMULA, "'", str(name)) for name in table]  # a label file's own may be among them
+    # Python quotes a carriage return only if lines end with one. Unquoted, it would start a row.
+    returns = any("\r" in str(text) for text in chain(headers, *(texts[name] for name in texts)))
     with replacing(path) as file:
-        table.assign(**safe).to_csv(file, index=False, float_format="%.9g", errors="backslashreplace")
+        safe.to_csv(
+            file,
+            header=headers,
+            index=False,
+            float_format="%.9g",
+            errors="backslashreplace",
+            lineterminator="\r\n" if returns else None,
+        )
