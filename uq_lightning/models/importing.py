@@ -1,24 +1,43 @@
 """Bringing in weights that were trained elsewhere."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from uq_lightning.errors import InputError, listing
-from uq_lightning.models.storage import read_tensors, state_dict_in
+from uq_lightning.models.foreign import read_foreign
+from uq_lightning.models.storage import state_dict_in
 from uq_lightning.nn.architectures import Network
 
 
-def load_weights(network: Network, path: Path) -> list[str]:
-    """The network's keys may share a prefix, as a LightningModule's do. Gives the file's keys that are outside it."""
-    state, own = state_dict_in(read_tensors(path)), network.body.state_dict()
+def load_weights(network: Network, path: Path, part: str | None = None) -> list[str]:
+    """The network's keys may share a prefix, as a LightningModule's do.
+
+    Args:
+        part: Which of several networks in the file to take: an entry such as `state_dict_ema`, or a prefix.
+
+    Returns:
+        What was left out: keys outside the network, and entries that hold other weights, such as their EMA.
+    """
+    content, own = read_foreign(path), network.body.state_dict()
+    entries = content if isinstance(content, dict) else {}
+    state = state_dict_in(entries.get(part, content) if part else content)
     if not state:
-        raise InputError(f"{path} holds no state dict. A model.pt of uq-lightning is given with checkpoint=.")
+        raise InputError(
+            f"{path} holds no state dict{f' under a usual name, only: {listing(entries)}' if entries else ''}. "
+            "Save network.state_dict(), and not the network. A model.pt of uq-lightning is given with checkpoint=."
+        )
     needed = [key for key in own if not key.endswith("num_batches_tracked")]  # old files have none
     prefixes = [key.removesuffix(needed[0]) for key in state if key == needed[0] or key.endswith(f".{needed[0]}")]
     whole = [prefix for prefix in prefixes if all(prefix + key in state for key in needed)]
+    if part and part not in entries:
+        if f"{part.rstrip('.')}." not in whole:
+            raise InputError(f"{path} has no such network under {part!r}. It has: {listing([*whole, *entries])}.")
+        whole = [f"{part.rstrip('.')}."]
     if len(whole) > 1:
         raise InputError(f"{path} holds several such networks: {listing(whole)}. Save the one that you mean.")
     prefix = min(whole or prefixes or [""], key=len)
@@ -33,7 +52,17 @@ def load_weights(network: Network, path: Path) -> list[str]:
             f"{path} is not of this network: it {'; it '.join(found)}. Check network.name and classes.names."
         )
     network.body.load_state_dict(own | given)
-    return [key for key in state if not key.startswith(prefix)]
+    others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
+    return others + [key for key in state if not key.startswith(prefix)]
+
+
+def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_key: str) -> bool:
+    """Averaged weights may be a list of tensors or a whole pickled network, so they are also known by their name."""
+    if entry is None or isinstance(entry, Tensor | str | int | float):
+        return False
+    state = state_dict_in(entry) or {}
+    averaged = re.search(r"(?<![a-z])(?:ema|swa)(?![a-z])", name.casefold())
+    return state is not taken and (bool(averaged) or any(key.endswith(first_key) for key in state))
 
 
 def set_normalisation(network: Network, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:

@@ -1,0 +1,71 @@
+"""The tensors in a checkpoint that also holds its training script's objects, read without building any of those."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uq_lightning.errors import InputError
+from uq_lightning.models.storage import read_tensors
+
+
+def read_foreign(path: Path) -> Any:
+    """A file of `torch.save`. Whatever is not a tensor or a plain container comes back as an empty stand-in."""
+    try:
+        return read_tensors(path)
+    except InputError:
+        if not zipfile.is_zipfile(path):  # cut short, or from before PyTorch 1.6
+            raise
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _TensorsOnly(archive).load()
+    except Exception as error:  # a damaged file can fail in any part of the unpickler
+        raise InputError(f"{path} is damaged, or not a checkpoint of torch.save.") from error
+
+
+class _StandIn:
+    """Takes the place of every class and function that a file names, and of all that they would make."""
+
+    __slots__ = ()
+
+    def __init__(self, *arguments: object, **options: object) -> None: ...
+
+    def __call__(self, *arguments: object) -> "_StandIn":
+        return self
+
+    __setstate__ = __setitem__ = append = extend = add = __call__
+
+
+class _TensorsOnly(pickle.Unpickler):
+    """Imports nothing. `torch.load` cannot be made to pass over an object: it builds it, or refuses the whole file."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive, self.folder = archive, archive.namelist()[0].partition("/")[0]
+        self.storages: dict[str, Tensor] = {}
+        if f"{self.folder}/byteorder" in archive.namelist() and archive.read(f"{self.folder}/byteorder") != b"little":
+            raise ValueError("big-endian")
+        super().__init__(archive.open(f"{self.folder}/data.pkl"))
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Functions and classes are made afresh, because a pickle can set attributes on what it is given.
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
+            return lambda storage, offset, size, stride, *_: Tensor.as_strided(storage, size, stride, offset)
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        if module == "torch" and name.endswith("Storage"):
+            return name
+        return type("StandIn", (_StandIn,), {"__slots__": ()})
+
+    def persistent_load(self, saved: tuple[str, object, str, str, int]) -> Tensor:
+        _, kind, key, _, _ = saved
+        if key not in self.storages:
+            content = bytearray(self.archive.read(f"{self.folder}/data/{key}"))
+            dtype = torch.serialization.StorageType(kind).dtype if isinstance(kind, str) else torch.uint8
+            self.storages[key] = torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
+        return self.storages[key]
