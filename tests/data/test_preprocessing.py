@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -48,3 +50,23 @@ def test_the_cache_decodes_once_until_the_file_or_the_settings_change(tmp_path, 
     assert FileReader(Resize(5), tmp_path / "cache")(str(path)).shape == (3, 5, 5)
     save_image(path, np.full((30, 30), 102))
     assert FileReader(Resize(4), tmp_path / "cache")(str(path)) == pytest.approx(0.4)
+
+
+def test_the_cache_follows_the_content_of_files_that_swap_names(tmp_path):
+    paths, reader = [tmp_path / "a.bmp", tmp_path / "b.bmp"], FileReader(Resize(4), tmp_path / "cache")
+    for path, level in zip(paths, (51, 102), strict=True):
+        save_image(path, np.full((9, 9), level))
+        os.utime(path, (0, 0))
+        reader(str(path))
+    paths[1].replace(paths[0])
+    assert reader(str(paths[0])) == pytest.approx(0.4)
+    with pytest.raises(InputError, match=r"b\.bmp"):
+        reader(str(paths[1]))
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, caplog):
+    save_image(tmp_path / "a.png", np.full((9, 9), 51))
+    (tmp_path / "cache").touch()  # a file in its place stops root too
+    for _ in range(2):
+        assert FileReader(Resize(4), tmp_path / "cache")(str(tmp_path / "a.png")) == pytest.approx(0.2)
+    assert caplog.text.count("cannot be written") == 1

@@ -13,26 +13,36 @@ from uq_lightning.errors import InputError
 from uq_lightning.settings import settings, storable
 
 Side = Annotated[int, Field(gt=0, le=4096)]
+Bits = Annotated[int, Field(ge=1, le=16)]
 
 
 class Preprocessing(ABC):
-    """A fixed function from a picture to `uint8` pixels `[channels, size, size]`, which model files store."""
+    """A fixed function from a picture to `uint8` pixels `[channels, size, size]`, which model files store.
+
+    Attributes:
+        bits: How many of a 16-bit file's bits are in use, so that with 12 it is 4,095 that is white.
+    """
 
     size: int
     channels: int
+    bits: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.channels, self.size, self.size
 
     def __call__(self, picture: Image.Image) -> np.ndarray:
-        square = self._square(upright_rgb(picture))
+        square = self._square(upright_rgb(picture, self.bits))
         return np.ascontiguousarray(np.atleast_3d(square).transpose(2, 0, 1))
 
     def read(self, path: Path) -> np.ndarray:
         """Decode and preprocess a file."""
         try:
-            return self(open_picture(path, self._least_side))
+            picture = open_picture(path, self._least_side, self.bits)
+        except Exception as error:  # a damaged file can fail in any part of any decoder
+            raise InputError(f"{path}: {' '.join(str(error).split())[:300] or 'it is damaged'}") from error
+        try:
+            return self(picture)
         except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
             raise InputError(f"{path}: {error}") from error
 
@@ -55,6 +65,7 @@ class Resize(Preprocessing):
     channels: Literal[1, 3] = 3
     keep: Annotated[float, Field(gt=0, le=1)] = 1.0
     stretch: bool = False
+    bits: Bits | None = None
 
     @property
     def _least_side(self) -> int:

@@ -1,8 +1,10 @@
 """Getting one catalogued image's pixels."""
 
 import hashlib
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +17,18 @@ from uq_lightning.errors import InputError
 from uq_lightning.files import replacing
 from uq_lightning.settings import describe
 
-_CACHE_VERSION = 2  # to be raised whenever a preprocessing gives other pixels for the same settings
+log = logging.getLogger(__name__)
+
+_CACHE_VERSION = 3  # to be raised whenever a preprocessing gives other pixels for the same settings
 
 
 @dataclass(frozen=True)
 class FileReader:
-    """Decodes files. With a `cache` folder, a file is decoded once until it or the preprocessing changes."""
+    """Decodes files. With a `cache` folder, the same bytes are decoded once for each preprocessing."""
 
     preprocessing: Preprocessing
     cache: Path | None = None
+    _digests: dict[tuple[object, ...], bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, item: str) -> np.ndarray:
         return self._pixels(Path(item)).astype(np.float32) / 255
@@ -31,17 +36,36 @@ class FileReader:
     def _pixels(self, path: Path) -> np.ndarray:
         if self.cache is None:
             return self.preprocessing.read(path)
-        status = path.stat()
-        key = (_CACHE_VERSION, path.absolute(), status.st_size, status.st_mtime_ns, describe(self.preprocessing))
+        key = (_CACHE_VERSION, self._digest(path), describe(self.preprocessing))
         name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
         entry = self.cache / name[:2] / f"{name}.npy"
         try:
             return np.load(entry)
         except (OSError, EOFError, ValueError):  # absent, or cut short by a power failure
             pixels = self.preprocessing.read(path)
-        with replacing(entry, durable=False) as file:
-            np.save(file, pixels)
+        try:
+            with replacing(entry, durable=False) as file:
+                np.save(file, pixels)
+        except OSError:
+            _warn_once(self.cache)
         return pixels
+
+    def _digest(self, path: Path) -> bytes:
+        """Of the file's bytes, once in a run: files from an archive share their times, and often their size."""
+        try:
+            status = path.stat()
+            key = (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            if key not in self._digests:
+                with path.open("rb") as file:
+                    self._digests[key] = hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}") from error
+        return self._digests[key]
+
+
+@cache
+def _warn_once(folder: Path) -> None:
+    log.warning("The cache %s cannot be written, so images are decoded each time. Move it with cache=FOLDER.", folder)
 
 
 @dataclass(frozen=True)
