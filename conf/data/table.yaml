@@ -1,8 +1,13 @@
 _target_: uq_lightning.data.Table
 images: ???  # a folder
-labels: ???  # a CSV or .xlsx file, or a list of them
+labels: ???  # a CSV, .xlsx, .xls or .ods file, or a list of them
 # Headers; null recognises the usual ones.
 image_column: null
-label_column: null
+label_column: null  # or a list of one-hot columns
 patient_column: null
 split_column: null
+patient_pattern: null  # a regular expression that finds the patient in an image's path
+encoding: utf-8  # of a CSV; such as cp1252 or utf-16
+sheet: null  # of a workbook, or a list; null takes the visible ones that hold labels
+folders: []  # for each label file, its images' folder under `images`
+splits: []  # for each label file, the split of its rows

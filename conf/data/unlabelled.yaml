@@ -1,5 +1,9 @@
 _target_: uq_lightning.data.Unlabelled
 images: ???
-table: null  # optional: a row for each image, with its patient
+table: null  # a row for each image, with its patient
+# As for data=table.
 image_column: null
 patient_column: null
+patient_pattern: null
+encoding: utf-8
+sheet: null

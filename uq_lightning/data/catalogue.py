@@ -1,7 +1,9 @@
 """What a source of images holds, before any image is read."""
 
 import os
+import re
 from abc import ABC, abstractmethod
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.pictures import SUFFIXES, is_picture
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 
 ROLES = ("id", "item", "label", "patient", "split")
 
@@ -19,6 +21,9 @@ SPLIT_NAMES = {
     **dict.fromkeys(("calibration", "calib", "cal"), "calibration"),
     **dict.fromkeys(("test", "testing", "private"), "test"),
 }
+
+# What operating systems and archivers keep among a user's files. Some cannot be opened.
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Catalogue:
         levels: The number of grey levels in `pixels`.
         classes: The source's own order of classes, if it has one.
         notes: What the reader of a report should know about how the source was read.
+        warnings: What may make the figures wrong, and could still be meant.
     """
 
     rows: pd.DataFrame
@@ -39,6 +45,7 @@ class Catalogue:
     levels: int = 256
     classes: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Source(ABC):
@@ -48,19 +55,44 @@ class Source(ABC):
     def read(self) -> Catalogue: ...
 
 
-def find_images(folder: Path) -> dict[str, str]:
-    """The paths of the images under a folder, by their relative path, in order. Hidden files are left out."""
+def split_in(name: str) -> str | None:
+    """The one split that a name such as `training_set`, `TestData` or `a. Training Set` speaks of."""
+    word = r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:set|data|dataset|images|labels)?(?![a-z])"
+    splits = {SPLIT_NAMES[found] for found in re.findall(word, name.casefold())}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def find_images(folder: Path, warnings: list[str] | None = None) -> dict[str, str]:
+    """The paths of the images under a folder, by their relative path, in order. Hidden files are left out.
+
+    Links are followed, and each folder is read once: under its own name if it has one here. `warnings` is told.
+    """
     if not folder.is_dir():
         raise InputError(f"The folder {folder} does not exist.")
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found = {}
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")]
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        found.update({prefix + name: f"{parent}{os.sep}{name}" for name in names if is_picture(parent, name)})
+    found, again, pending = {}, [], deque([folder])
+    seen = set(folder.resolve().parents)  # a link upwards is a loop too
+    while pending:
+        parent = pending.popleft()
+        prefix = "".join(f"{part}/" for part in parent.relative_to(folder).parts)
+        if (real := parent.resolve()) in seen:
+            again.append(prefix)
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"The folder {parent} cannot be opened: {error.strerror}.") from error
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                pending.appendleft(parent / entry.name)
+            elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 - Path raises where it may not look
+                pending.append(parent / entry.name)
+            elif is_picture(str(parent), entry.name):
+                found[prefix + entry.name] = f"{parent}{os.sep}{entry.name}"
+    if again and warnings is not None:
+        warnings.append(f"These links lead back to folders that are read already, and were left out: {listing(again)}.")
     if not found:
         raise InputError(f"There are no images in {folder}. These endings count: {' '.join(SUFFIXES)}.")
     return dict(sorted(found.items()))

@@ -6,14 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from uq_lightning.data.labels import composed, refuse_non_classes
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
 MOST_CLASSES = 50_000
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
-_NO_VALUE = re.compile(r"nan|#n/a|#[\w/]+[!?]", re.IGNORECASE)  # what a failed formula leaves in a cell
-_NO_NUMBER = re.compile(r"n/?a|null|inf|[-?]", re.IGNORECASE)  # among words, these may be classes
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # as NumPy's `savetxt` writes a grade
 
 
@@ -57,14 +56,9 @@ class Classes:
         """With names filled in, if they are not set: the source's own `order`, or else the sorted labels."""
         names = list(self.names or order or ())
         if not names:
-            names = list({class_key(label): tidy(label) for label in sorted(set(labels))}.values())
-            words = [name for name in names if not _numbers([name])]
-            blanks = words if len(words) < len(names) and all(map(_NO_NUMBER.fullmatch, words)) else []
-            if broken := list(filter(_NO_VALUE.fullmatch, names)) or blanks:
-                raise InputError(
-                    f"The label {listing(broken)} looks like a missing value. Empty those cells to skip their images, "
-                    "or, if it is a class, list all the classes in classes.names."
-                )
+            labels = list(labels)
+            names = list({composed(class_key(label)): tidy(label) for label in sorted(set(labels))}.values())
+            refuse_non_classes(names, len(labels))
             if _numbers(names):
                 names.sort(key=int)
             elif self.ordered:
@@ -86,7 +80,10 @@ class Classes:
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         """Each label's position among the classes, whatever its letter case or padding."""
         positions = {class_key(name): position for position, name in enumerate(self.names)}
-        codes = {label: positions.get(class_key(label), -1) for label in set(labels)}
+        # An older model may have both spellings of é as classes, so the exact one comes first.
+        alike = {composed(key): position for key, position in positions.items()}
+        keys = {label: class_key(label) for label in set(labels)}
+        codes = {label: positions.get(key, alike.get(composed(key), -1)) for label, key in keys.items()}
         if unknown := sorted(repr(label) for label, code in codes.items() if code < 0):
             raise InputError(
                 f"The model does not know the label {listing(unknown)}. Its classes are {listing(self.names)}. "

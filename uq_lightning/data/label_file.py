@@ -1,172 +1,202 @@
-"""The columns of a label file, as spreadsheets and the public fundus sets save them."""
+"""The table in a label file, as spreadsheets and the public sets save it."""
 
 import csv
 import re
-import warnings
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import closing
-from itertools import chain, islice
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.data.catalogue import ROLES
+from uq_lightning.data.classes import tidy
+from uq_lightning.data.headers import Header, Named, as_tuple, needed
+from uq_lightning.data.sheets import UNCALCULATED, Rows, Sheet, is_workbook, read_sheets, text_rows
 from uq_lightning.errors import InputError, listing
 
 HEADER_WITHIN = 100  # rows
-MOST_ROWS = 5_000_000
-MOST_BYTES = 1_000_000_000
-
-_TAGS = ("", "id", "no", "nr", "num", "number", "code")
-
-# Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
-_HEADERS = {
-    "image": (
-        {"image", "imagename", "imageid", "imagefile", "imagepath", "img", "idcode", "file", "filename", "filepath"},
-        {"path", "id", "name"},
-    ),
-    "label": ({"label", "grade", "level", "diagnosis", "class", "retinopathygrade", "drgrade", "adjudicateddrgrade"},),
-    "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in _TAGS}, {"pid", "mrn"}),
-    "split": ({"split", "usage", "subset", "partition"}, {"set"}),
-}
 
 
-def read_columns(path: Path, named: dict[str, str | None]) -> pd.DataFrame:
-    """The text in every column that has a header, indexed by row number. The image's column is called `id`.
+@dataclass
+class LabelFile:
+    """A file to read, and afterwards what there is to say about it.
 
-    `named` has the roles to look for, each with its own header or None. The header is the first row that names an
-    image column and, if that role is looked for, a label column.
+    Attributes:
+        files_named: The images that a cell's text can name, which tells a sheet of labels from a legend.
+        sheet: The sheets to read. By default, the visible ones that hold labels.
     """
-    if not path.is_file():
-        raise InputError(f"The label file {path} does not exist.")
-    tables, beginnings = [], []
-    try:
-        for grid in _sheets(path) if _is_workbook(path) else _splittings(path):
-            head = list(islice(grid, HEADER_WITHIN))
-            beginnings += head[:5]
-            if found := _header(path, head, named):
-                number, positions = found
-                tables.append(_below(path, head[number - 1], number, chain(head[number:], grid), positions))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
-    except InputError:
-        raise
-    except (csv.Error, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from error
-    if tables and not _is_workbook(path):  # a header of one cell is found under every separator
-        tables = [max(tables, key=lambda table: len(table.columns))]
-    if len(tables) > 1:
-        raise InputError(f"{path} holds {len(tables)} tables of labels. Keep one, or save the sheet you mean as CSV.")
-    if not tables:
+
+    path: Path
+    named: Named
+    files_named: Callable[[str], list[str]]
+    encoding: str = "utf-8"
+    sheet: str | tuple[str, ...] | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def read(self) -> pd.DataFrame:
+        """The text in every column that has a header, indexed by file or sheet and by row number."""
+        if not self.path.is_file():
+            raise InputError(f"The label file {self.path} does not exist.")
+        try:
+            header, tables = self._from_workbook() if is_workbook(self.path) else self._from_text()
+        except UnicodeError as error:
+            raise InputError(
+                f"{self.path} is not {self.encoding.upper()} text. Save it as 'CSV UTF-8' or as .xlsx, or give its "
+                "encoding, such as data.encoding=cp1252 or data.encoding=utf-16."
+            ) from error
+        except (csv.Error, LookupError) as error:
+            raise InputError(f"{self.path} cannot be read as a table: {error}") from error
+        self.notes.append(f"In {self.path.name}, {header}.")
+        if "label" in self.named and not self.named["label"] and (rivals := header.rival_labels()):
+            self.warnings.append(
+                f"In {self.path.name}, the label is {header.cells[header.roles['label'][0]]!r} and not "
+                f"{listing(map(repr, rivals))}. Set data.label_column to say which you mean."
+            )
+        return pd.concat(tables, names=["file", "row"])
+
+    def _from_text(self) -> tuple[Header, dict[str, pd.DataFrame]]:
+        if self.sheet:
+            raise InputError(f"data.sheet is for workbooks, and {self.path} is text.")
+        found = [(header, rows) for rows in text_rows(self.path, self.encoding) if (header := self._header(rows))]
+        if not found:
+            raise self._no_header(text_rows(self.path, self.encoding))
+        header, rows = max(found, key=lambda each: len(each[0].cells))  # one cell is a header under any separator
+        return header, {str(self.path): _below(str(self.path), header, _well_split(self.path, header, rows))}
+
+    def _from_workbook(self) -> tuple[Header, dict[str, pd.DataFrame]]:
+        sheets, chosen = read_sheets(self.path), as_tuple(self.sheet)
+        names = [sheet.name for sheet in sheets]
+        if absent := [name for name in chosen if name not in names]:
+            raise InputError(f"{self.path} has no sheet {listing(map(repr, absent))}. It has: {listing(names)}.")
+        if chosen:
+            candidates = [sheet for sheet in sheets if sheet.name in chosen]
+        else:
+            candidates = [sheet for sheet in sheets if any(map(self.files_named, sheet.texts()))] or sheets
+        headers, tables = self._tables([sheet for sheet in candidates if chosen or not sheet.hidden])
+        if not tables:
+            headers, tables = self._tables(candidates)
+        if not tables:
+            raise self._no_header([sheet.rows() for sheet in candidates])
+        if unread := [name for name in chosen if name not in tables]:
+            raise InputError(f"{self.path}: the sheet {listing(map(repr, unread))} has no header, and continues none.")
+        if not chosen:
+            # A legend's numbers can pass for images' names, and its header for a table's.
+            tables = {
+                name: table for name, table in tables.items() if any(map(self.files_named, table["id"]))
+            } or tables
+            if len({str(headers[name]).casefold() for name in tables}) > 1:
+                raise InputError(f"{self.path} holds different tables: {listing(tables)}. Choose with data.sheet.")
+            self._warn_of_lost_rows([sheet for sheet in sheets if sheet.name not in tables], tables)
+        if len(sheets) > 1:
+            self.notes.append(f"Sheets read from {self.path.name}: {listing(tables)} (data.sheet).")
+        return headers[next(iter(tables))], {self._place(name): table for name, table in tables.items()}
+
+    def _tables(self, sheets: list[Sheet]) -> tuple[dict[str, Header], dict[str, pd.DataFrame]]:
+        """By name, the sheets that have a header or go on under an earlier sheet's."""
+        headers: dict[str, Header] = {}
+        tables: dict[str, pd.DataFrame] = {}
+        for sheet in sheets:
+            rows = sheet.rows()
+            header = self._header(rows)
+            if header is None:
+                earlier = (headers[name] for name in tables if self._continues(sheet, headers[name], tables[name]))
+                header, rows = next(earlier, None), sheet.rows()
+            if header is not None:
+                headers[sheet.name], tables[sheet.name] = header, _below(self._place(sheet.name), header, rows)
+        return headers, tables
+
+    def _continues(self, sheet: Sheet, header: Header, table: pd.DataFrame) -> bool:
+        """Whether it starts with a new image, and has labels like the table's. A list of rejected images has not."""
+        rows, image = [cells for _, cells in sorted(sheet.cells.items())], header.roles["image"][0]
+        first = rows[0].get(image, "").strip() if rows else ""
+        if self._files([first]) <= self._files(table["id"]):
+            return False
+        if len(header.roles.get("label", ())) != 1:
+            return True
+        known = set(table["label"].map(tidy)) - {""}
+        return any(tidy(row.get(header.roles["label"][0], "")) in known for row in rows)
+
+    def _warn_of_lost_rows(self, unread: list[Sheet], tables: dict[str, pd.DataFrame]) -> None:
+        listed = self._files(name for table in tables.values() for name in table["id"]) if unread else set()
+        for sheet in unread:
+            if lost := sorted(text for text in set(sheet.texts()) if self._files([text]) - listed):
+                self.warnings.append(
+                    f"{self._place(sheet.name)} was not read, and names other images: {listing(lost, 3)}. "
+                    "If it holds labels, give it the same header and list the sheets in data.sheet."
+                )
+
+    def _files(self, names: Iterable[str]) -> set[str]:
+        return {file for name in names for file in self.files_named(name)}
+
+    def _place(self, sheet: str) -> str:
+        return f"{self.path}, sheet {sheet}"
+
+    def _header(self, rows: Rows) -> Header | None:
+        """The first row that is one. `rows` goes on below it."""
+        try:
+            return next(filter(None, (Header.of(row, self.named) for _, row in islice(rows, HEADER_WITHIN))), None)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from error
+
+    def _no_header(self, grids: list[Rows]) -> InputError:
+        beginnings = [row for rows in grids for _, row in islice(rows, 5)]
         widest = max(beginnings, key=lambda row: sum(map(bool, row)), default=[])
-        wanted = " and ".join(repr(named[role] or role) for role in _needed(named))
-        raise InputError(
-            f"{path} has no header that names {wanted}. "
-            f"It begins with: {listing(cell[:40] for cell in widest if cell) or 'nothing'}. "
-            f"Name the columns with {' and '.join(f'data.{role}_column' for role in _needed(named))}."
-        )
-    return tables[0]
-
-
-def _needed(named: dict[str, str | None]) -> list[str]:
-    return [role for role in ("image", "label") if role in named]
-
-
-def _is_workbook(path: Path) -> bool:
-    return path.suffix.lower() in (".xlsx", ".xlsm")
-
-
-def _require_within_limits(path: Path, size: int = 0, rows: int = 0) -> None:
-    if size > MOST_BYTES or rows > MOST_ROWS:
-        raise InputError(
-            f"{path} is past a label file's limits: {MOST_ROWS:,} rows, and {MOST_BYTES:,} bytes unpacked."
+        roles = needed(self.named)
+        advice = f"Name the columns with {' and '.join(f'data.{role}_column' for role in roles)}."
+        if "label" in roles:
+            advice += " One-hot columns are a list: 'data.label_column=[a,b,c]'."
+        return InputError(
+            f"{self.path} has no header that names {' and '.join(repr(self.named[role] or role) for role in roles)}. "
+            f"It begins with: {listing(cell[:40] for cell in widest if cell) or 'nothing'}. {advice}"
         )
 
 
-def _splittings(path: Path) -> Iterator[Iterator[list[str]]]:
-    """The rows of a text, split at each usual separator in turn."""
-    _require_within_limits(path, size=path.stat().st_size)
-    _require_within_limits(path, rows=path.read_bytes().count(b"\n"))
-    for separator in ",;\t":
-        with path.open(encoding="utf-8-sig") as file:
-            yield csv.reader(file, delimiter=separator, skipinitialspace=True)
+def _below(place: str, header: Header, rows: Rows) -> pd.DataFrame:
+    columns, kept = header.columns(), {}
+    used = [position for positions in header.roles.values() for position in positions]
+    for line, row in rows:
+        cells = [cell.strip() for cell in row[: len(header.cells)]] + [""] * (len(header.cells) - len(row))
+        needed_cells = [cells[position] for position in used]
+        if UNCALCULATED in needed_cells:
+            raise InputError(
+                f"{place}, row {line}: a formula has no stored value. Recalculate and save it in a spreadsheet."
+            )
+        if any("\n" in cell for cell in needed_cells):
+            raise InputError(f"{place}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
+        if any(needed_cells) and needed_cells != [header.cells[position] for position in used]:
+            kept[line] = [cells[position] for position in columns.values()]
+    table = pd.DataFrame(list(kept.values()), index=list(kept), columns=list(columns), dtype=object)
+    if len(marks := header.roles.get("label", [])) > 1:
+        table["label"] = _one_hot(place, table[[name for name, position in columns.items() if position in marks]])
+    return table
 
 
-def _sheets(path: Path) -> Iterator[Iterator[list[str]]]:
-    """Not through pandas, which pads every row to the widest, and takes a failed formula for an empty cell."""
-    from openpyxl import load_workbook
-
-    with zipfile.ZipFile(path) as archive:
-        _require_within_limits(path, size=sum(part.file_size for part in archive.infolist()))
-    with warnings.catch_warnings(), closing(load_workbook(path, read_only=True, data_only=True)) as book:
-        warnings.filterwarnings("ignore", module="openpyxl")  # about styles and drop-down lists
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some programs state too few rows
-            yield (["" if cell is None else str(cell) for cell in row] for row in sheet.values)
-
-
-def _header(path: Path, head: list[list[str]], named: dict[str, str | None]) -> tuple[int, dict[str, int]] | None:
-    """Its row number, and the position of each role that it names."""
-    for number, header in enumerate(head, 1):  # noqa: B007
-        found = {role: _columns(header, role, named) for role in named}
-        if all(found[role] for role in _needed(named)):
-            break
-    else:
-        return None
-    for role, columns in found.items():
-        if len(columns) > 1:
-            choices = listing(repr(header[column]) for column in columns)
-            raise InputError(f"{path}: any of {choices} could be the {role} column. Set data.{role}_column.")
-        if named[role] and not columns:
-            raise InputError(f"{path} has no column {named[role]!r}. It has: {listing(filter(None, header))}.")
-    return number, {role: columns[0] for role, columns in found.items() if columns}
+def _one_hot(place: str, marks: pd.DataFrame) -> pd.Series:
+    """The name of each row's column that holds 1. A row of empty cells has no label."""
+    values = marks.map(lambda cell: tidy(cell).casefold())
+    on, off, unlabelled = values.isin(["1", "true"]), values.isin(["0", "false", ""]), (values == "").all(axis=1)
+    wrong = ~unlabelled & ((on.sum(axis=1) != 1) | ~(on | off).all(axis=1))
+    if wrong.any():
+        raise InputError(
+            f"{place}, row {listing(marks.index[wrong])}: of the one-hot columns {listing(marks)}, exactly one must "
+            "hold 1 and the others 0."
+        )
+    return on.idxmax(axis=1).where(~unlabelled, "")
 
 
-def _below(
-    path: Path, header: list[str], number: int, grid: Iterator[list[str]], positions: dict[str, int]
-) -> pd.DataFrame:
-    rows, text = {}, not _is_workbook(path)
-    others = _other_columns(header, positions)
-    for line, row in enumerate(grid, number + 1):
-        _require_within_limits(path, rows=line)
-        cells = [row[position].strip() if position < len(row) else "" for position in positions.values()]
-        if text and "".join(row[len(header) :]).strip():
+def _well_split(path: Path, header: Header, rows: Rows) -> Rows:
+    """The rows of a text, which a missing or a stray quotation mark can shift or swallow."""
+    last = max(max(positions) for positions in header.roles.values())
+    for line, row in rows:
+        if "".join(row[len(header.cells) :]).strip():
             raise InputError(f"{path}, row {line}: more cells than the header has. Is a separator left unquoted?")
-        if any("\n" in cell for cell in cells) or (text and any(_holds_rows(cell, positions) for cell in row)):
+        if any("\n" in cell and _holds_rows(cell, last) for cell in row):
             raise InputError(f"{path}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
-        if any(cells) and row != header:
-            rows[line] = cells + [row[position].strip() if position < len(row) else "" for position in others.values()]
-    names = ["id" if role == "image" else role for role in positions]
-    return pd.DataFrame(list(rows.values()), index=list(rows), columns=[*names, *others], dtype=object)
+        yield line, row
 
 
-def _other_columns(header: list[str], positions: dict[str, int]) -> dict[str, int]:
-    """The position of each column without a role, by its header. A name that is taken gets `_2`, `_3`, …"""
-    others: dict[str, int] = {}
-    for position, cell in enumerate(header):
-        if cell.strip() and position not in positions.values():
-            name, number = cell.strip(), 1
-            while name in others or name in ROLES:
-                number += 1
-                name = f"{cell.strip()}_{number}"
-            others[name] = position
-    return others
-
-
-def _holds_rows(cell: str, positions: dict[str, int]) -> bool:
-    """Whether a stray quotation mark has swallowed rows. In a note of several lines, a space follows each comma."""
-    lines = list(filter(None, cell.split("\n")[1:])) if "\n" in cell else []
-    return bool(lines) and all(len(re.findall(r"[,;\t](?! )", line)) >= max(positions.values()) for line in lines)
-
-
-def _columns(header: list[str], role: str, named: dict[str, str | None]) -> list[int]:
-    taken = {_bare(name) for name in named.values() if name}
-    groups = ({_bare(name)},) if (name := named[role]) else (group - taken for group in _HEADERS[role])
-    matches = ([column for column, cell in enumerate(header) if _bare(cell) in group] for group in groups)
-    return next(filter(None, matches), [])
-
-
-def _bare(header: str) -> str:
-    return re.sub(r"[\W_]+", "", header).casefold()
+def _holds_rows(cell: str, separators: int) -> bool:
+    """In a note of several lines, unlike in swallowed rows, a space follows each comma."""
+    lines = list(filter(None, cell.split("\n")[1:]))
+    return bool(lines) and all(len(re.findall(r"[,;\t](?! )", line)) >= max(separators, 1) for line in lines)

@@ -1,7 +1,11 @@
-"""Joining a table's rows, indexed by file and row number, to image files and to patients."""
+"""Finding the image file that a table's row names."""
 
+import os
+import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -10,43 +14,83 @@ from uq_lightning.data.pictures import SUFFIXES
 from uq_lightning.errors import InputError, listing
 
 
+class ImageIndex:
+    """A name may leave out the extension, and leave out or add leading folders, but never contradict the path.
+
+    Args:
+        find: Gives what `find_images` does. It is called on first need, so that a bad table is refused at once.
+    """
+
+    def __init__(self, folder: Path, find: Callable[[], dict[str, str]]) -> None:
+        self.folder, self._find = folder, find
+        self._top = _folded(folder.resolve().name)
+        self._tops = {self._top, _folded(folder.absolute().name)}  # a link has a name of its own
+
+    @cached_property
+    def found(self) -> dict[str, str]:
+        return self._find()
+
+    def matches(self, name: str) -> list[str]:
+        """The paths of the files that fit a name."""
+        if name in self.found:
+            return [self.found[name]]
+        parts = _folded(name).removeprefix("./").split("/")
+        endings = ["/".join(parts)]
+        endings += ["/".join([self._top, *parts[at + 1 :]]) for at, part in enumerate(parts[:-1]) if part in self._tops]
+        for ending in endings:
+            if ending in self._endings:
+                return self._endings[ending]
+        return self._through_links(name) or self._numbered.get(_unpadded(endings[-1]), [])
+
+    def with_files(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """With the path that each `id` names as `item`."""
+        files = rows["id"].map(self.matches)
+        refuse_rows(rows[files.map(len) == 0], "id", f"images that are not in {self.folder}")
+        cause = "names that match several files (add the folder or the extension, or set data.folders)"
+        refuse_rows(rows[files.map(len) > 1], "id", cause)
+        return rows.assign(item=[paths[0] for paths in files])
+
+    def _through_links(self, name: str) -> list[str]:
+        parent, _, last = name.replace("\\", "/").rpartition("/")
+        if not parent or "\0" in parent:
+            return []
+        real, namesakes = os.path.realpath(self.folder / parent), self._endings.get(_folded(last), [])
+        return [path for path in namesakes if os.path.realpath(Path(path).parent) == real]
+
+    @cached_property
+    def _endings(self) -> dict[str, list[str]]:
+        endings = defaultdict(list)
+        for relative, path in self.found.items():
+            parts = [self._top, *_folded(relative).split("/")]
+            for start in range(len(parts)):
+                for ending in _spellings("/".join(parts[start:])):
+                    endings[ending].append(path)
+        return endings
+
+    @cached_property
+    def _numbered(self) -> dict[str, list[str]]:
+        numbered: dict[str, list[str]] = defaultdict(list)
+        for ending, paths in self._endings.items():
+            numbered[_unpadded(ending)] += paths
+        return numbered
+
+
 def refuse_rows(rows: pd.DataFrame, column: str, cause: str) -> None:
-    """Name these rows, if there are any, by their value in `column`."""
+    """Name these rows of a label file, if there are any, by their value in `column`."""
     if len(rows):
         found = listing(f"{value!r} (row {row})" for (_, row), value in rows[column].items())
         raise InputError(f"{listing(rows.index.unique('file'))}: {cause}: {found}.")
 
 
-def with_files(rows: pd.DataFrame, exact: dict[str, str], folder: Path) -> pd.DataFrame:
-    """With the path that each `id` names as `item`. `exact` is what `find_images` gives for the folder."""
-    # A name may leave out the extension, and leave out or add leading folders, but never contradict the path.
-    loose, top = defaultdict(list), _folded(folder.resolve().name)
-    for relative, path in exact.items():
-        parts = [top, *_folded(relative).split("/")]
-        for start in range(len(parts)):
-            ending = "/".join(parts[start:])
-            loose[ending].append(path)
-            if ending.endswith(SUFFIXES):  # the last part of a DICOM UID is no extension
-                loose[ending.rpartition(".")[0]].append(path)
-
-    def matches(name: str) -> list[str]:
-        if name in exact:
-            return [exact[name]]
-        parts = _folded(name).removeprefix("./").split("/")
-        starts = [0, *(start for start, part in enumerate(parts) if part == top)]
-        return next(filter(None, (loose.get("/".join(parts[start:])) for start in starts)), [])
-
-    files = rows["id"].map(matches)
-    refuse_rows(rows[files.map(len) == 0], "id", f"images that are not in {folder}")
-    refuse_rows(rows[files.map(len) > 1], "id", "names that match several files (add the folder or the extension)")
-    return rows.assign(item=files.str[0])
+def _spellings(ending: str) -> list[str]:
+    """With and without the extension. The last part of a DICOM UID is none."""
+    return [ending, ending.rpartition(".")[0]] if ending.endswith(SUFFIXES) else [ending]
 
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
 
 
-def patients_in_names(ids: pd.Series) -> pd.Series | None:
-    """10_left and 10_right are patient 10, and any other image stands alone. None if no name is of that kind."""
-    patients = ids.str.casefold().str.extract(r"([^/\\]+)_(?:left|right)(?:\.\w+)?$", expand=False)
-    return None if patients.isna().all() else patients.fillna(ids)
+def _unpadded(name: str) -> str:
+    """A spreadsheet turns the name 0007 into 7, and pandas into 7.0."""
+    return re.sub(r"(?<![^/])0*(\d+)(?:\.0)?(?=(?:\.[a-z]\w*)?$)", r"\1", name)

@@ -1,0 +1,110 @@
+"""Which of a table's columns has which role."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from uq_lightning.data.catalogue import ROLES
+from uq_lightning.errors import InputError, listing
+
+# The roles to look for, each with its own header, or None for the usual ones. A one-hot label has several.
+Named = Mapping[str, str | tuple[str, ...] | None]
+
+TAGS = ("", "id", "no", "nr", "num", "number", "code")
+
+# Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
+_HEADERS = {
+    "image": (
+        {"image", "imagename", "imageid", "imagefile", "imagepath", "img", "idcode", "file", "filename", "filepath"},
+        {"path", "id", "name"},
+        {"imageindex"},
+    ),
+    "label": (
+        {"label", "grade", "level", "diagnosis", "class", "retinopathygrade", "drgrade", "adjudicateddrgrade"},
+        {"target", "dx", "findinglabels"},
+    ),
+    "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in TAGS}, {"pid", "mrn"}),
+    "split": ({"split", "usage", "subset", "partition"}, {"set"}),
+}
+_ISIC_2020 = {"imagename", "patientid", "diagnosis", "target"}  # its diagnosis is mostly "unknown"
+_HAM10000 = {"lesionid", "imageid", "dx"}  # it names no patients, and has several images of a lesion
+
+
+@dataclass(frozen=True)
+class Header:
+    """A header row, and the positions of each role's columns in it."""
+
+    cells: list[str]
+    roles: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, row: list[str], named: Named) -> "Header | None":
+        """None unless the row names an image column and, if that role is looked for, a label column."""
+        names = [bare(cell) for cell in row]
+        roles = {role: _positions(names, role, named) for role in named}
+        if not all(roles[role] for role in needed(named)):
+            return None
+        for role, positions in roles.items():
+            present = [names[position] for position in positions]
+            if absent := [name for name in as_tuple(named[role]) if bare(name) not in present]:
+                raise InputError(
+                    f"it has no column {listing(map(repr, absent))}. It has: {listing(filter(None, row))}."
+                )
+            if len(positions) > max(1, len(as_tuple(named[role]))):
+                choices = listing(repr(row[position]) for position in positions)
+                raise InputError(f"any of {choices} could be the {role} column. Set data.{role}_column.")
+        return cls([cell.strip() for cell in row], {role: found for role, found in roles.items() if found})
+
+    def columns(self) -> dict[str, int]:
+        """Each column's position by its role, `id` for the image, or else by its header; if taken, with `_2`, `_3`…"""
+        columns = {role.replace("image", "id"): found[0] for role, found in self.roles.items() if len(found) == 1}
+        taken = set(columns.values())
+        for position, cell in enumerate(self.cells):
+            if cell and position not in taken:
+                name, number = cell, 1
+                while name in columns or name in ROLES:
+                    number += 1
+                    name = f"{cell}_{number}"
+                columns[name] = position
+        return columns
+
+    def rival_labels(self) -> list[str]:
+        """The other headers by which a label column is recognised."""
+        usual, chosen = set().union(*_HEADERS["label"]), self.roles.get("label", [])
+        return [cell for position, cell in enumerate(self.cells) if bare(cell) in usual and position not in chosen]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"the {role} is {listing(repr(self.cells[position]) for position in positions)}"
+            for role, positions in self.roles.items()
+        )
+
+
+def needed(named: Named) -> list[str]:
+    return [role for role in ("image", "label") if role in named]
+
+
+def as_tuple(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    if not names:
+        return ()
+    return (names,) if isinstance(names, str) else names
+
+
+def bare(header: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header)).casefold()
+
+
+def _positions(names: list[str], role: str, named: Named) -> list[int]:
+    if named[role]:
+        groups = [{bare(name) for name in as_tuple(named[role])}]
+    else:
+        groups = list(_HEADERS[role])
+        if role == "label" and _ISIC_2020.issubset(names):
+            groups[0] = groups[0] - {"diagnosis"}
+        if role == "patient" and _HAM10000.issubset(names):
+            groups.append({"lesionid"})
+        taken = {bare(name) for given in named.values() for name in as_tuple(given)}
+        groups = [group - taken for group in groups]
+    matches = ([position for position, name in enumerate(names) if name in group] for group in groups)
+    return next(filter(None, matches), [])
