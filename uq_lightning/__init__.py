@@ -3,9 +3,19 @@
 from importlib import import_module
 from typing import Any
 
-__all__ = ["Inference", "InputError", "data", "flows", "load", "metrics", "nn", "posthoc", "predictors", "smoothing"]
+_PACKAGES = (
+    *("callbacks", "data", "evaluations", "flows", "metrics", "nn"),
+    *("posthoc", "predictions", "predictors", "smoothing", "tasks", "training"),
+)
+_HOMES = {
+    "Inference": "models",
+    "InputError": "errors",
+    "evaluate": "report.evaluating",
+    "load": "models",
+    "storable": "settings",
+}
 
-_HOMES = {"Inference": "models", "InputError": "errors", "load": "models"}
+__all__ = sorted([*_HOMES, *_PACKAGES])
 
 
 def __getattr__(name: str) -> Any:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+
+from uq_lightning.records import Rows
 
 
 @dataclass(frozen=True)
-class Densities:
+class Densities(Rows):
     """One row for each image.
 
     Attributes:
@@ -14,6 +17,7 @@ class Densities:
         novelty: The distance of `bits_per_dim` from its validation mean, once that has been fitted.
         refer: Which images are flagged as unfamiliar, once a threshold has been fitted.
         notes: What the post-hoc steps have to say about these images as a whole.
+        columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
     """
 
     ids: np.ndarray
@@ -22,3 +26,4 @@ class Densities:
     novelty: np.ndarray | None = None
     refer: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    columns: pd.DataFrame | None = None

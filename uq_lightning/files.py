@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from uq_lightning.errors import InputError
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
@@ -28,14 +30,20 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
             partial.unlink()
 
 
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").exists() or (folder / "metrics.json").exists()
+
+
 def sweep_jobs(folder: Path) -> list[Path]:
     """The jobs' folders, begun or not. A run's own folder has none."""
-
-    def is_run(path: Path) -> bool:
-        return (path / "config.yaml").exists() or (path / "metrics.json").exists()
-
     jobs = [] if is_run(folder) else [job for job in folder.glob("*/") if job.name.isdigit() or is_run(job)]
     return sorted(jobs, key=lambda job: (len(job.name), job.name))
+
+
+def require_no_run(folder: Path) -> None:
+    """Keep anything else from replacing a training run's figures."""
+    if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
+        raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from scipy.special import entr, softmax
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import entr
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.errors import InputError, UndefinedError, listing
+from uq_lightning.records import Rows
+from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 Score = Literal["iqr", "mutual_information", "entropy", "margin"]
 
 
 @dataclass(frozen=True)
-class Predictions:
+class Predictions(Rows):
     """One row for each image. Draws are already pooled, so the record's size does not depend on their number.
 
     Attributes:
@@ -21,13 +25,21 @@ class Predictions:
         ids: Each image's name.
         labels: Each image's class, or None where they are unknown.
         groups: Equal numbers for the images of one patient.
-        scores: `iqr`, `mutual_information`, `draws`, and each onset's median, IQR and one pass; all uncalibrated.
+        scores: A value for each image, under any name. There are always `iqr`, `mutual_information`, `draws`, and each
+            onset's median, IQR and one pass, all uncalibrated. Predictors and post-hoc steps may add their own.
         one_pass: The same from one plain pass: the baseline that draws must beat.
         ranked_by: The score that serves as `uncertainty`.
         refer: Which images a person should see, once a referral rule has been applied.
         sets: `[N, C]`, whether each class is in the image's prediction set, once a conformal step has been applied.
         before_table: `log_probs` as they were before a calibration that must not change decisions, such as a table.
         notes: What the post-hoc steps have to say about these images as a whole.
+        columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
+
+    Example:
+        ```python
+        record = uq.predictions.Predictions.of_probabilities([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
+        assert record.select(record.errors).confidence.round(1) == 0.6
+        ```
     """
 
     log_probs: np.ndarray
@@ -36,11 +48,20 @@ class Predictions:
     groups: np.ndarray
     one_pass: np.ndarray
     scores: dict[str, np.ndarray] = field(default_factory=dict)
-    ranked_by: Score = "margin"
+    ranked_by: str = "margin"
     refer: np.ndarray | None = None
     sets: np.ndarray | None = None
     before_table: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    columns: pd.DataFrame | None = None
+
+    @classmethod
+    def of_probabilities(cls, probs: ArrayLike, labels: ArrayLike | None = None) -> Self:
+        """The record of one pass that gave `probs` `[N, C]`, for independent images named by their positions."""
+        with np.errstate(divide="ignore"):
+            log_probs = log_probabilities(np.log(np.asarray(probs, np.float64)))
+        rows, classes = np.arange(len(log_probs)), None if labels is None else np.asarray(labels)
+        return cls(log_probs, rows.astype(str), classes, rows, log_probs, {"draws": np.ones(len(rows), int)})
 
     def __len__(self) -> int:
         return len(self.log_probs)
@@ -87,12 +108,11 @@ class Predictions:
             return np.partition(self.probs, -1, axis=1)[:, :-1].sum(1)
         if name == "entropy":
             return entr(probabilities(self.deciding)).sum(1)
-        return margin_uncertainty(probabilities(self.deciding)) if name == "margin" else self.scores[name]
-
-
-def probabilities(log_probs: np.ndarray) -> np.ndarray:
-    """Rows that sum to 1 in double precision."""
-    return softmax(log_probs.astype(np.float64), axis=1)
+        if name == "margin":
+            return margin_uncertainty(probabilities(self.deciding))
+        if name not in self.scores:
+            raise InputError(f"There is no score called {name!r}. There are margin, entropy, {listing(self.scores)}.")
+        return self.scores[name]
 
 
 def margin_uncertainty(probs: np.ndarray) -> np.ndarray:

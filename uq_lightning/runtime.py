@@ -84,7 +84,7 @@ def from_first_process(compute: Callable[[], T]) -> T:
     return shared[0]
 
 
-def progress(title: str, total: int, *, unit: str = "image", initial: int = 0) -> tqdm:
+def progress(title: str, total: int | None, *, unit: str = "image", initial: int = 0) -> tqdm:
     """A progress bar on the first process, shown once the work has taken a second; in a log file, twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     quiet = rank_and_world()[0] > 0

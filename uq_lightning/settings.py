@@ -8,10 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
+import numpy as np
 import pydantic
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,7 +25,8 @@ Count = Annotated[int, pydantic.Field(gt=0)]
 Seed = Annotated[int, pydantic.Field(ge=0)]
 
 _CONFIG = pydantic.ConfigDict(extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True)
-_STORABLE: dict[str, type] = {}
+_STORABLE: dict[str, type] = {}  # this package's classes, by name
+_USERS: dict[str, type] = {}  # users' classes, as module:name, so that none can displace one of ours
 
 
 @dataclass_transform(frozen_default=True)
@@ -40,27 +42,47 @@ def checked(function: Function) -> Function:
 
 def storable(cls: type[T]) -> type[T]:
     """Allow a class in model files. It must keep each constructor argument in an attribute of the same name."""
-    _STORABLE[cls.__name__] = cls
+    if cls.__module__.startswith("uq_lightning."):
+        _STORABLE[cls.__name__] = cls
+    else:
+        _USERS[f"{cls.__module__}:{cls.__name__}"] = cls
     return cls
 
 
+def stored_name(kind: type) -> str | None:
+    """What a model file calls this class, or None if it is not marked `@storable`."""
+    if _STORABLE.get(kind.__name__) is kind:
+        return kind.__name__
+    name = f"{kind.__module__}:{kind.__name__}"
+    return name if _USERS.get(name) is kind else None
+
+
 def is_storable(value: object) -> bool:
-    return _STORABLE.get(type(value).__name__) is type(value)
+    return stored_name(type(value)) is not None
 
 
 def describe(value: Any, without: str = "") -> Any:
     """The plain containers and tensors from which `rebuild` makes `value` again, less the argument named `without`."""
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
+    if type(value) is dict:
+        return {"kind": "dict", "items": describe(list(value.items()))}
     if isinstance(value, Path):
         return str(value.absolute())
-    if value is None or isinstance(value, bool | int | float | str | Tensor):
+    if isinstance(value, np.generic):
+        return describe(value.item())
+    if value is None or type(value) in (bool, int, float, str) or isinstance(value, Tensor):
         return value
     kind = type(value)
     if not is_storable(value):
         raise InputError(f"{kind.__name__} cannot be saved in a model file: it is not marked @storable.")
     names = [name for name in inspect.signature(kind).parameters if name != without]
-    return {"kind": kind.__name__} | {name: describe(getattr(value, name)) for name in names}
+    if lost := [name for name in names if not hasattr(value, name)]:
+        raise InputError(
+            f"{kind.__name__} cannot be saved in a model file: it must keep its argument {listing(lost)} in an "
+            "attribute of the same name."
+        )
+    return {"kind": stored_name(kind)} | {name: describe(getattr(value, name)) for name in names}
 
 
 def rebuild(plain: Any, **given: Any) -> Any:
@@ -69,7 +91,21 @@ def rebuild(plain: Any, **given: Any) -> Any:
         return [rebuild(item) for item in plain]
     if not isinstance(plain, dict):
         return plain
-    if plain.get("kind") not in _STORABLE:
-        raise InputError(f"it names {plain.get('kind')!r}, which is not a part of uq-lightning")
-    arguments = {name: rebuild(value) for name, value in plain.items() if name != "kind"}
-    return _STORABLE[plain["kind"]](**arguments, **given)
+    if plain.get("kind") == "dict":
+        return dict(rebuild(plain["items"]))
+    kind = stored_class(str(plain.get("kind")))
+    return kind(**{name: rebuild(value) for name, value in plain.items() if name != "kind"}, **given)
+
+
+def stored_class(name: str) -> type:
+    """The class that a file names. A user's class is also found in another module, as when a script became one."""
+    if found := _STORABLE.get(name) or _USERS.get(name):
+        return found
+    module, _, short = name.rpartition(":")
+    namesakes = [kind for kind in _USERS.values() if kind.__name__ == short]
+    if len(namesakes) == 1:
+        return namesakes[0]
+    raise InputError(
+        f"it names {short!r}, which is not a part of uq-lightning. If that class is yours, import its module first: "
+        f"in a command, with imports=[{module or 'MODULE'}]"
+    )

@@ -1,5 +1,5 @@
 attacks:
-  _target_: uq_lightning.training.Validate
+  _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 5
   max_images: 100
   evaluations:

@@ -1,5 +1,5 @@
 augmentation:
-  _target_: uq_lightning.training.Validate
+  _target_: uq_lightning.callbacks.Evaluate
   prefix: tta_
   every_n_validations: 5
   max_images: 128

@@ -1,5 +1,5 @@
 calibration:
-  _target_: uq_lightning.training.Validate
+  _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 1
   max_images: null
   evaluations:

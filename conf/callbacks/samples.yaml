@@ -1,5 +1,5 @@
 samples:
-  _target_: uq_lightning.training.Validate
+  _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 1
   evaluations:
     - _target_: uq_lightning.evaluations.Samples

@@ -11,6 +11,7 @@ model:
   weights: null  # a plain state dict from your own training, in place of a checkpoint; it needs classes.names
   mean: null  # how that training normalised pixels in [0, 1]; null is the usual way for network.name
   std: null
+  part: null  # which entry or prefix of that file holds them, such as state_dict_ema
 monitor:
   metric: null
 split:

@@ -140,18 +140,17 @@ def _missing(config: dict[str, Any], prefix: str = "") -> list[str]:
 
 def build(kind: type[T], config: dict[str, Any], shared: tuple[str, ...] = ()) -> T:
     """Instantiate a config as the fields of `kind`. `shared` keys are there only for other keys to refer to."""
+    from uq_lightning.cli.own_code import import_own_code, own_parts
+
     names = [field.name for field in fields(cast(Any, kind))]
-    if unknown := set(config) - {*names, *shared}:
+    if unknown := set(config) - {*names, *shared, "imports"}:
         raise InputError(f"There is no setting {listing(sorted(unknown))}. --cfg job shows every setting.")
+    import_own_code(config)
+    own = own_parts(config)
     # Shared keys first, so that a mistake in one is reported under its own name.
-    parts = hydra.utils.instantiate({key: config[key] for key in (*shared, *names) if key in config}, _convert_="all")
+    nodes = {key: config[key] for key in (*shared, *names) if key in config and key not in own}
+    parts = hydra.utils.instantiate(nodes, _convert_="all") | own
     return kind(**{name: parts.get(name, {}) for name in names})
-
-
-def require_no_run(folder: Path) -> None:
-    """Keep another command from replacing a training run's figures."""
-    if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
-        raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from uq_lightning.cli.command import build, require_no_run, resolve, run_command
+from uq_lightning.cli.command import build, resolve, run_command
+from uq_lightning.files import require_no_run
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +18,8 @@ def main() -> None:
 
 
 def evaluate(composed: DictConfig) -> None:
+    if composed.predictions is not None and OmegaConf.is_missing(composed, "checkpoint"):
+        composed.checkpoint = None
     config = resolve(composed)
     require_no_run(Path(str(config["output_dir"])))
     from uq_lightning.cli.launch import launch
@@ -25,7 +28,7 @@ def evaluate(composed: DictConfig) -> None:
 
 
 def _work(config: dict[str, Any]) -> None:
-    from uq_lightning.training.assessment import Assessment
+    from uq_lightning.jobs.evaluation import EvaluationJob
 
-    assessment = build(Assessment, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
-    log.info("%s\n\nReport: %s", assessment.run().summary(), assessment.output_dir / "report.html")
+    job = build(EvaluationJob, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
+    log.info("%s\n\nReport: %s", job.run().summary(), job.output_dir / "report.html")

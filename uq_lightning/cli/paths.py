@@ -5,7 +5,8 @@ import re
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-_KEYS = r"output_dir|checkpoint|input|cache|model\.weights|(?:data|evaluations\.\w+)\.(?:images|labels|root)"
+_KEYS = r"output_dir|checkpoint|input|table|predictions|cache|model\.weights|"
+_KEYS += r"(?:data|evaluations\.\w+)\.(?:images|labels|root|table)"
 _PATH = re.compile(rf"(\+*(?:{_KEYS}))=(.+)")
 
 

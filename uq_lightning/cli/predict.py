@@ -11,7 +11,8 @@ from pathlib import Path
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import messages, require_no_run, resolve, run_command
+from uq_lightning.cli.command import messages, resolve, run_command
+from uq_lightning.files import require_no_run
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def predict(composed: DictConfig) -> None:
         from uq_lightning.report.tables import write_csv
 
         catalogue, device = Unlabelled(Path(str(config["input"]))).read(), choose_device(config["accelerator"])
-        model = load(str(config["checkpoint"]), device)
+        model = load(str(config["checkpoint"]), device, imports=config["imports"])
     model = model.accelerated(instantiate(config["inference"]))
     images = ImageSet.of(catalogue, model.preprocessing, None)
     folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +61,10 @@ def predict(composed: DictConfig) -> None:
     if scores := model.scores(record):
         write_csv(everything.merge(pd.DataFrame({"id": record.ids} | scores), how="left"), folder / "scores.csv")
     shown = table[[column for column in table if not column.startswith("p_")]]
-    log.info(shown.head(12).to_string(index=False, na_rep="", float_format="{:.3f}".format) + "\n…" * (len(table) > 12))
+    log.info(
+        shown.head(12).to_string(index=False, na_rep="", float_format="{:.3f}".format)
+        + ("\n…" if len(table) > 12 else "")
+    )
     for note in record.notes:
         log.info("\n%s", note)
     for warning in filter(None, (step.warning() for step in model.posthoc)):

@@ -29,12 +29,14 @@ def sample(composed: DictConfig) -> None:
 
     from uq_lightning.files import replacing
     from uq_lightning.hardware import choose_device
+    from uq_lightning.imports import import_named
     from uq_lightning.models.flow import Flow
     from uq_lightning.models.storage import load_kind
     from uq_lightning.report.charts import picture
     from uq_lightning.report.tables import write_csv
     from uq_lightning.runtime import progress
 
+    import_named(config["imports"])
     model = load_kind(Path(str(config["checkpoint"])), Flow).to(choose_device(config["accelerator"]))
     vectors = []
     with progress("Sampling", count) as bar:

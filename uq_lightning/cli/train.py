@@ -39,7 +39,7 @@ def train(composed: DictConfig) -> float | None:
         )
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
-    from uq_lightning.training.run_folder import RunFolder
+    from uq_lightning.jobs.run_folder import RunFolder
 
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
@@ -72,9 +72,9 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
+    from uq_lightning.jobs.job import Job
+    from uq_lightning.jobs.run_folder import RunFolder
     from uq_lightning.runtime import from_first_process
-    from uq_lightning.training.job import Job
-    from uq_lightning.training.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.runtime import full_precision
 from uq_lightning.settings import Fraction, NonNegative, settings, storable
@@ -55,6 +56,7 @@ class Augmentation:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Augment `[B, 3 or 1, H, W]` in [0, 1], drawing from torch's global random stream."""
+        require_pixels(images)
         return self.transform(images, torch.rand(len(images), self.UNIFORMS))
 
     def transform(self, images: Tensor, uniforms: Tensor) -> Tensor:

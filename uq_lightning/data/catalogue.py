@@ -4,13 +4,16 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.data.pictures import SUFFIXES, is_picture
+from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError, listing
 
 ROLES = ("id", "item", "label", "patient", "split")
@@ -38,6 +41,7 @@ class Catalogue:
         classes: The source's own order of classes, if it has one.
         notes: What the reader of a report should know about how the source was read.
         warnings: What may make the figures wrong, and could still be meant.
+        reader: For a source of other items: from a preprocessing to a function that gives an item's float pixels.
     """
 
     rows: pd.DataFrame
@@ -46,6 +50,7 @@ class Catalogue:
     classes: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    reader: Callable[[Preprocessing], Callable[[Any], np.ndarray]] | None = None
 
 
 class Source(ABC):

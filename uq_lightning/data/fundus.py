@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from uq_lightning.data.preprocessing import Preprocessing, Side
+from uq_lightning.data.preprocessing import Bits, Preprocessing, Side
 from uq_lightning.errors import InputError
 from uq_lightning.settings import settings, storable
 
@@ -23,6 +23,7 @@ class Fundus(Preprocessing):
 
     size: Side = 512
     tight: bool = False
+    bits: Bits | None = None
 
     channels = 3
 

@@ -36,6 +36,8 @@ def _linger(_: int) -> None:
 def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = LARGEST_BATCH) -> list[np.ndarray]:
     """One process's batches. Images are repeated to give every process as many; `gather` drops the repeats."""
     positions = np.arange(rank, math.ceil(len(images) / world) * world, world) % len(images)
+    if images.holders is not None:
+        positions = np.flatnonzero(images.holders == rank)
     size = min(passes_per_batch(images.shape, device), most, LARGEST_BATCH)
     return [positions[start : start + size] for start in range(0, len(positions), size)]
 
@@ -47,7 +49,7 @@ def measured(measure: Measure, batch: Batch) -> Values:
     return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}
 
 
-def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
+def gather(parts: list[Values], images: ImageSet | None, *, shared: bool) -> Values:
     """Join the batches' values, with `shared` those of all processes, in the set's order and once for each image.
 
     The parts are emptied as they are joined.
@@ -62,7 +64,8 @@ def gather(parts: list[Values], images: ImageSet, *, shared: bool) -> Values:
     values = {name: np.concatenate([part.pop(name) for part in parts])[first] for name in list(parts[0])}
     for value in values.values():
         if (broken := np.isnan(value).reshape(len(value), -1).any(1)).any():
-            raise InputError(f"The network's output is NaN for the images {listing(images.ids[index[broken]])}.")
+            names = index[broken] if images is None else images.ids[index[broken]]
+            raise InputError(f"The network's output is NaN for the images {listing(names)}.")
     return values
 
 
@@ -81,6 +84,6 @@ def collect(
     with progress(title, sum(map(len, batches))) as bar:
         for positions, batch in zip(batches, loader(images, batches), strict=True):
             if len(batch.images):
-                parts.append(measured(measure, Batch(*(tensor.to(device) for tensor in batch))))
+                parts.append(measured(measure, batch.to(device)))
             bar.update(len(positions))
     return gather(parts, images, shared=shared)

@@ -20,7 +20,8 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import reader_for
 from uq_lightning.data.splits import patients
-from uq_lightning.errors import InputError, listing
+from uq_lightning.errors import InputError, UndefinedError, listing
+from uq_lightning.records import selected
 from uq_lightning.runtime import progress
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,9 @@ class Batch(NamedTuple):
     labels: Tensor
     positions: Tensor
 
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        return Batch(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+
 
 @dataclass(frozen=True)
 class ImageSet(Dataset[Batch]):
@@ -41,6 +45,8 @@ class ImageSet(Dataset[Batch]):
     Attributes:
         tolerant: Leave unreadable images out of their batch, with a warning, instead of failing.
         workers: Processes that read batches ahead of the network.
+        columns: What else is known of each image: its `patient`, and the other columns of its label file.
+        holders: For images that a distributed loader has dealt out, the one process that can read each.
     """
 
     read: Callable[[Any], np.ndarray]
@@ -51,6 +57,8 @@ class ImageSet(Dataset[Batch]):
     shape: tuple[int, ...]
     tolerant: bool = False
     workers: int = 0
+    columns: pd.DataFrame | None = None
+    holders: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -61,13 +69,20 @@ class ImageSet(Dataset[Batch]):
         labels = classes.encode(rows["label"].tolist()) if classes and "label" in rows else None
         read = reader_for(catalogue, preprocessing, cache)
         groups = pd.factorize(patients(rows), sort=True)[0]
-        return cls(read, rows["item"].to_numpy(), rows["id"].to_numpy(), labels, groups, preprocessing.shape)
+        items, ids = rows["item"].to_numpy(), rows["id"].to_numpy()
+        columns = rows.drop(columns=["id", "item", "label"], errors="ignore").reset_index(drop=True)
+        return cls(read, items, ids, labels, groups, preprocessing.shape, columns=columns)
 
     @classmethod
     def in_memory(cls, images: Tensor) -> Self:
         """Images that are already preprocessed, named by their positions."""
-        positions, pixels = np.arange(len(images)), images.detach().float().cpu().numpy()
-        return cls(pixels.__getitem__, positions, positions.astype(str), None, positions, pixels.shape[1:])
+        pixels = images.detach().float().cpu().numpy()
+        return cls.numbered(pixels.__getitem__, np.arange(len(pixels)), pixels.shape[1:])
+
+    @classmethod
+    def numbered(cls, read: Callable[[Any], np.ndarray], items: np.ndarray, shape: tuple[int, ...]) -> Self:
+        """Independent images without labels, each named by its item."""
+        return cls(read, items, items.astype(str), None, np.arange(len(items)), shape)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -77,7 +92,10 @@ class ImageSet(Dataset[Batch]):
         kept: list[int] = []
         for position in positions:
             try:
-                images[len(kept)] = self.read(self.items[position])
+                image = self.read(self.items[position])
+                if image.shape != self.shape:
+                    raise UndefinedError("it needs images of one size")
+                images[len(kept)] = image
                 kept.append(position)
             except InputError as error:
                 if not self.tolerant:
@@ -89,20 +107,19 @@ class ImageSet(Dataset[Batch]):
 
     def subset(self, chosen: np.ndarray) -> Self:
         """The images at these positions, or under this mask."""
-        labels = None if self.labels is None else self.labels[chosen]
-        return replace(self, items=self.items[chosen], ids=self.ids[chosen], labels=labels, groups=self.groups[chosen])
+        rows = ("items", "ids", "labels", "groups", "columns", "holders")
+        return replace(self, **{name: selected(getattr(self, name), chosen) for name in rows})
 
     def beside(self, other: Self) -> Self:
         """These images and then the other's, as one input without labels."""
         positions, ids = np.arange(len(self) + len(other)), np.r_[self.ids, other.ids]
         groups = np.r_[self.groups, self.groups.max() + 1 + other.groups]
-        return replace(self, read=partial(_either, self, other), items=positions, ids=ids, labels=None, groups=groups)
+        both = type(self)(partial(_either, self, other), positions, ids, None, groups, self.shape)
+        return replace(both, tolerant=self.tolerant, workers=self.workers)
 
     def sample(self, count: int | None) -> Self:
         """At most `count` images, always the same ones. They are drawn at random: files often come sorted by class."""
-        if count is None or count >= len(self):
-            return self
-        return self.subset(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+        return self if count is None or count >= len(self) else self.subset(sampled(len(self), count))
 
     def fingerprints(self) -> np.ndarray:
         """A hash of each image's pixels. Reading them all fills the cache, and names every unreadable file at once."""
@@ -121,6 +138,11 @@ class ImageSet(Dataset[Batch]):
         if errors := [result for result in results if isinstance(result, InputError)]:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
         return np.array(results, dtype=np.int64)
+
+
+def sampled(total: int, count: int) -> np.ndarray:
+    """The positions of a fixed random sample, in order."""
+    return np.sort(np.random.default_rng(0).permutation(total)[:count])
 
 
 def _either(first: ImageSet, second: ImageSet, position: int) -> np.ndarray:

@@ -62,7 +62,7 @@ class LabelFile:
         if not found:
             raise self._no_header(text_rows(self.path, self.encoding))
         header, rows = max(found, key=lambda each: len(each[0].cells))  # one cell is a header under any separator
-        return header, {str(self.path): _below(str(self.path), header, _well_split(self.path, header, rows))}
+        return header, {str(self.path): table_below(str(self.path), header, well_split(self.path, header, rows))}
 
     def _from_workbook(self) -> tuple[Header, dict[str, pd.DataFrame]]:
         sheets, chosen = read_sheets(self.path), as_tuple(self.sheet)
@@ -103,7 +103,7 @@ class LabelFile:
                 earlier = (headers[name] for name in tables if self._continues(sheet, headers[name], tables[name]))
                 header, rows = next(earlier, None), sheet.rows()
             if header is not None:
-                headers[sheet.name], tables[sheet.name] = header, _below(self._place(sheet.name), header, rows)
+                headers[sheet.name], tables[sheet.name] = header, table_below(self._place(sheet.name), header, rows)
         return headers, tables
 
     def _continues(self, sheet: Sheet, header: Header, table: pd.DataFrame) -> bool:
@@ -152,7 +152,7 @@ class LabelFile:
         )
 
 
-def _below(place: str, header: Header, rows: Rows) -> pd.DataFrame:
+def table_below(place: str, header: Header, rows: Rows) -> pd.DataFrame:
     columns, kept = header.columns(), {}
     used = [position for positions in header.roles.values() for position in positions]
     for line, row in rows:
@@ -185,7 +185,7 @@ def _one_hot(place: str, marks: pd.DataFrame) -> pd.Series:
     return on.idxmax(axis=1).where(~unlabelled, "")
 
 
-def _well_split(path: Path, header: Header, rows: Rows) -> Rows:
+def well_split(path: Path, header: Header, rows: Rows) -> Rows:
     """The rows of a text, which a missing or a stray quotation mark can shift or swallow."""
     last = max(max(positions) for positions in header.roles.values())
     for line, row in rows:

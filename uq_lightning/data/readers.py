@@ -86,6 +86,8 @@ class ArrayReader:
 
 def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path | None) -> Callable[[Any], np.ndarray]:
     """A function from one of the catalogue's items to float pixels in [0, 1]."""
+    if catalogue.reader:
+        return catalogue.reader(preprocessing)
     if catalogue.pixels is None:
         return FileReader(preprocessing, cache)
     if catalogue.pixels.ndim == 2 or len(preprocessing.shape) == 1:

@@ -57,7 +57,7 @@ class Splitting:
         # By name, so that the splits do not depend on the model or on the order of its classes.
         labels = rows["label"].map(class_key).to_numpy() if "label" in rows else np.zeros(len(rows))
         table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": pd.factorize(labels, sort=True)[0]})
-        manner, notes = ", stratified by class" * ("label" in rows), []
+        manner, notes = ", stratified by class" if "label" in rows else "", []
         parents: dict[str, str] = {"test": self.test_from, "val": "train", "calibration": "val"}
         missing = sorted((name for name in parents if name not in splits), key=lambda name: parents[name] == "val")
         for turn, name in enumerate(missing):

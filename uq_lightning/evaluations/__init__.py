@@ -1,4 +1,4 @@
-"""What is measured on a model. Validation callbacks and `uq-eval` run the same Evaluations."""
+"""What is measured on a model. The callbacks, `uq.evaluate` and the commands run the same Evaluations."""
 
 from uq_lightning.evaluations.attacks import Attacks
 from uq_lightning.evaluations.calibration import Calibration
@@ -6,11 +6,13 @@ from uq_lightning.evaluations.certified import CertifiedAccuracy
 from uq_lightning.evaluations.density import Density
 from uq_lightning.evaluations.discrimination import Discrimination
 from uq_lightning.evaluations.examples import Examples
+from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.onsets import Onsets
 from uq_lightning.evaluations.referral import Referral
 from uq_lightning.evaluations.samples import Samples
 from uq_lightning.evaluations.sets import Sets
 from uq_lightning.evaluations.shift import PublishedShift, Shift
+from uq_lightning.evaluations.trial import Trial
 from uq_lightning.evaluations.unfamiliar import Unfamiliar
 
 __all__ = [
@@ -20,11 +22,14 @@ __all__ = [
     "Density",
     "Discrimination",
     "Examples",
+    "Findings",
+    "Metric",
     "Onsets",
     "PublishedShift",
     "Referral",
     "Samples",
     "Sets",
     "Shift",
+    "Trial",
     "Unfamiliar",
 ]

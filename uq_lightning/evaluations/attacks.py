@@ -10,10 +10,12 @@ from torch import Tensor
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictors.base import OnePass, as_logits
 from uq_lightning.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
 from uq_lightning.smoothing.heat import radius_estimate
+from uq_lightning.tasks.multiclass import probabilities
 
 
 @storable
@@ -36,13 +38,13 @@ class Attacks:
     steps: Count = 100
     max_images: Count | None = None
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
         trial = trial.limited(self.max_images)
         predictor = trial.model.predictor if self.target == "predictor" else OnePass(trial.model.network)
         one_pass = isinstance(predictor, OnePass)
 
         def measure(batch: Batch) -> dict[str, Tensor]:
-            probs = as_logits(predictor, batch.images).softmax(1)
+            probs = probabilities(as_logits(predictor, batch.images))
             given = predictor, batch.images, probs.argmax(1)
             attacks = {
                 "pgd": lambda: pgd_distance(*given, max(self.steps // 5, 1)),
@@ -66,7 +68,7 @@ class Attacks:
             self._estimate(trial, found, values["estimate"], values["nearest"])
         return found
 
-    def _distances(self, trial: Trial, found: Findings, distances: dict[str, np.ndarray]) -> None:
+    def _distances(self, trial: Trial[Classifier], found: Findings, distances: dict[str, np.ndarray]) -> None:
         nearest = distances.pop("nearest")
         median = found.add("attack_distance_median", trial.estimate(np.median, nearest), "Median attack distance")
         found.headlines.append(
@@ -90,7 +92,7 @@ class Attacks:
             "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
         )
 
-    def _estimate(self, trial: Trial, found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
+    def _estimate(self, trial: Trial[Classifier], found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
         found.add("radius_estimate_mean", trial.estimate(mean, estimates), "One-pass radius estimate, mean")
         found.add("radius_estimate_refuted", trial.proportion(nearest < estimates), "Estimates that an attack refutes")
         found.scores["radius_estimate"] = trial.by_id(estimates)

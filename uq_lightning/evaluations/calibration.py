@@ -7,7 +7,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric,
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.calibration import Binning, calibrated_errors, log_losses, reliability, squared_errors
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
-from uq_lightning.predictions import Predictions
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import Count, settings, storable
 
 
@@ -19,8 +19,10 @@ class Calibration:
     bins: Count = 15
     binning: Binning = "width"
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Predictions = trial.predictions
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record = trial.predictions
         labels, correct, found = record.known_labels, ~record.errors, Findings("Calibration")
         table = reliability(record.confidence, correct, self.bins, self.binning)
         # ECE is biased upward, and more so in a resample: its floor says more than a bootstrap interval would.

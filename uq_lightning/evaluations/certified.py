@@ -11,6 +11,7 @@ from torch import Tensor
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
 
@@ -42,15 +43,16 @@ class CertifiedAccuracy:
         return sorted(set(self.radii or (0, self.sigma, 2 * self.sigma)))
 
     @property
-    def _ceiling(self) -> float:
+    def ceiling(self) -> float:
+        """The largest radius that the draws can certify."""
         return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
         # Without a label to single one class out, any of the top ones may count, so they must hold together.
         strict = self if trial.images.labels is not None else replace(self, alpha=self.alpha / self.top)
         return strict._findings(trial.limited(self.max_images))
 
-    def _findings(self, trial: Trial) -> Findings:
+    def _findings(self, trial: Trial[Classifier]) -> Findings:
         values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
         classes, labels = values["classes"], trial.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
@@ -58,7 +60,7 @@ class CertifiedAccuracy:
         found = Findings("Certified robustness", notes=[self._statement(len(radii), trial.model.deployment.precision)])
         self._accuracies(trial, found, radii)
         found.add("abstention_rate", trial.proportion((classes == ABSTAIN).all(1)), "Abstentions")
-        found.add("certified_radius_ceiling", Metric(self._ceiling), "Largest radius that these draws can certify")
+        found.add("certified_radius_ceiling", Metric(self.ceiling), "Largest radius that these draws can certify")
         found.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
         if not self.staged:
             statistics: dict[str, Callable[..., Any]] = {"median": np.median, "mean": mean, "max": np.max}
@@ -71,7 +73,7 @@ class CertifiedAccuracy:
                 found.scores[f"certified_radius{suffix}"] = trial.by_id(values["radii"][:, rank])
         return found
 
-    def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
+    def _measure(self, trial: Trial[Classifier], batch: Batch) -> dict[str, Tensor]:
         given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
         network, positions = trial.model.deployment.network, batch.positions.tolist()
         if self.staged:
@@ -84,7 +86,7 @@ class CertifiedAccuracy:
             passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
-    def _accuracies(self, trial: Trial, found: Findings, radii: np.ndarray) -> None:
+    def _accuracies(self, trial: Trial[Classifier], found: Findings, radii: np.ndarray) -> None:
         key, title = (
             "certified_accuracy",
             "Certified accuracy" if self.top == 1 else f"Certified top-{self.top} accuracy",
@@ -94,20 +96,20 @@ class CertifiedAccuracy:
         reached = {}
         for radius in self._grid:
             metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
-            if radius < self._ceiling:
+            if radius < self.ceiling:
                 metric = reached[radius] = trial.proportion((radii > 0) & (radii >= radius))
             found.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
         if not reached:
             found.warnings.append(
-                f"No radius asked for is below {self._ceiling:.3g}, the most that the draws can certify."
+                f"No radius asked for is below {self.ceiling:.3g}, the most that the draws can certify."
             )
             return
         shown = min(reached, key=lambda radius: abs(radius - self.sigma))
         detail = f"For the network's majority vote under noise of σ = {self.sigma:g}, not for its one pass."
         found.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
-        curves = [Series("Ceiling of these draws", (self._ceiling,) * 2, (0, 1), "guide")]
+        curves = [Series("Ceiling of these draws", (self.ceiling,) * 2, (0, 1), "guide")]
         if not self.staged:
-            steps = np.linspace(0, 1.02 * self._ceiling, 200)
+            steps = np.linspace(0, 1.02 * self.ceiling, 200)
             curves.append(Series("", steps, [np.mean((radii > 0) & (radii >= step)) for step in steps], colour=0))
         curves.append(Series("", list(reached), [metric.value or 0 for metric in reached.values()], "points", 0))
         found.charts["certified"] = Lines(

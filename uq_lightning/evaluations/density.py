@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from uq_lightning.densities import Densities
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.models.flow import Flow
 from uq_lightning.settings import settings, storable
 
 
@@ -14,9 +14,10 @@ class Density:
     """Bits/dim, the solver's work, the regularised quantities, and the share of images flagged as unfamiliar."""
 
     kind = "flow"
+    needs_images = False
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Densities = trial.predictions
+    def __call__(self, trial: Trial[Flow]) -> Findings:
+        record = trial.predictions
         model, found = trial.model, Findings("Density")
         bits = found.add("bits_per_dim", trial.estimate(mean, record.bits_per_dim), "Bits per dimension")
         detail = "Lower is better."

@@ -6,7 +6,8 @@ from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
-from uq_lightning.predictions import Predictions, probabilities
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.predictions import probabilities
 from uq_lightning.settings import settings, storable
 
 
@@ -17,8 +18,10 @@ class Discrimination:
 
     max_classes: int = 20
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Predictions = trial.predictions
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record = trial.predictions
         classes, labels, method = trial.model.classes, record.known_labels, method_name(record)
         found = Findings("Accuracy")
         columns = {"": (method, record.log_probs)}
@@ -40,8 +43,8 @@ class Discrimination:
             self._by_class(trial, found)
         return found
 
-    def _by_class(self, trial: Trial, found: Findings) -> None:
-        record: Predictions = trial.predictions
+    def _by_class(self, trial: Trial[Classifier], found: Findings) -> None:
+        record = trial.predictions
         names, labels, plain = trial.model.classes.names, record.known_labels, probabilities(record.one_pass)
         curves = [DIAGONAL]
         for position, name in enumerate(names):
@@ -65,5 +68,7 @@ class Discrimination:
         found.charts["confusion"] = Matrix(
             "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", names, counts
         )
-        caption = "Each class against the rest." + record.sampled * f" Solid: {method_name(record)}. Dashed: one pass."
+        caption = "Each class against the rest."
+        if record.sampled:
+            caption += f" Solid: {method_name(record)}. Dashed: one pass."
         found.charts["roc"] = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)

@@ -4,6 +4,7 @@ import numpy as np
 
 from uq_lightning.evaluations.findings import Findings, Gallery
 from uq_lightning.evaluations.trial import Trial
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Count, settings, storable
 
@@ -15,8 +16,8 @@ class Examples:
 
     count: Count = 8
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Predictions = trial.predictions
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record = trial.predictions
         order = np.argsort(record.uncertainty, kind="stable")
         galleries = [
             ("Most certain", "Lowest uncertainty.", order),
@@ -29,7 +30,7 @@ class Examples:
         for title, caption, ranked in galleries:
             if len(chosen := ranked[: self.count]):
                 texts = [_describe(record, trial.model.classes.names, row) for row in chosen]
-                found.galleries.append(Gallery(title, caption, trial.images[chosen].images.numpy(), texts))
+                found.galleries.append(Gallery(title, caption, trial.pixels(chosen), texts))
         return found
 
 

@@ -9,7 +9,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import retained
-from uq_lightning.predictions import Predictions
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import settings, storable
 
 
@@ -27,10 +27,12 @@ def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) 
 class Onsets:
     """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them."""
 
-    def __call__(self, trial: Trial) -> Findings:
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
         found = Findings("Disease by onset")
         curves = [DIAGONAL]
-        record: Predictions = trial.predictions
+        record = trial.predictions
         grades = trial.model.classes.grades
         for colour, onset in enumerate(trial.model.classes.onsets):
             name, positive = f"Grade {onset} or worse", grades[record.known_labels] >= onset
@@ -51,9 +53,15 @@ class Onsets:
         return found
 
     def _figures(
-        self, trial: Trial, found: Findings, onset: int, positive: np.ndarray, scores: np.ndarray, plain: np.ndarray
+        self,
+        trial: Trial[Classifier],
+        found: Findings,
+        onset: int,
+        positive: np.ndarray,
+        scores: np.ndarray,
+        plain: np.ndarray,
     ) -> None:
-        record: Predictions = trial.predictions
+        record = trial.predictions
         add = partial(found.add, column=f"Grade {onset} or worse")
         called = trial.model.classes.grades[record.predicted] >= onset
         auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), "AUC")
@@ -71,9 +79,15 @@ class Onsets:
         found.headlines.append(Headline(f"AUC, grade {onset} or worse", auc, detail))
 
     def _under_referral(
-        self, trial: Trial, found: Findings, onset: int, positive: np.ndarray, scores: np.ndarray, plain: np.ndarray
+        self,
+        trial: Trial[Classifier],
+        found: Findings,
+        onset: int,
+        positive: np.ndarray,
+        scores: np.ndarray,
+        plain: np.ndarray,
     ) -> None:
-        record: Predictions = trial.predictions
+        record = trial.predictions
         rankings = {"": ("the model's uncertainty", record.uncertainty, scores)}
         if record.sampled:
             rankings["_iqr"] = ("this onset's IQR", record.scores[f"onset{onset}_iqr"], scores)

@@ -10,7 +10,8 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
-from uq_lightning.predictions import Predictions, margin_uncertainty, probabilities
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.predictions import margin_uncertainty, probabilities
 from uq_lightning.settings import settings, storable
 
 
@@ -30,8 +31,10 @@ def aurc_gain(uncertainty: np.ndarray, errors: np.ndarray, *baseline: np.ndarray
 class Referral:
     """The referral curve beside its baselines, the uncertainty of right and wrong predictions, and the fitted rule."""
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Predictions = trial.predictions
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record = trial.predictions
         found = Findings("Referral")
         if record.refer is not None:
             self._rule(trial, found, record.refer)
@@ -39,7 +42,7 @@ class Referral:
         self._right_and_wrong(trial, found)
         return found
 
-    def _rule(self, trial: Trial, found: Findings, refer: np.ndarray) -> None:
+    def _rule(self, trial: Trial[Classifier], found: Findings, refer: np.ndarray) -> None:
         errors = trial.predictions.errors
         add = partial(found.add, table="The fitted rule")
         referred = add("referred", trial.proportion(refer), "Images referred")
@@ -54,10 +57,16 @@ class Referral:
             detail += f" Referral catches {caught} of the mistakes."
         found.headlines.append(Headline("Referred", referred, detail))
 
-    def _rankings(self, trial: Trial, found: Findings) -> None:
-        record: Predictions = trial.predictions
+    def _rankings(self, trial: Trial[Classifier], found: Findings) -> None:
+        record = trial.predictions
         method, errors = method_name(record), record.errors
-        rankings = {"": (f"{method}, {SCORE_NAMES[record.ranked_by]} (in use)", record.uncertainty, errors)}
+        rankings = {
+            "": (
+                f"{method}, {SCORE_NAMES.get(record.ranked_by, record.ranked_by)} (in use)",
+                record.uncertainty,
+                errors,
+            )
+        }
         baseline = margin_uncertainty(probabilities(record.one_pass)), record.one_pass.argmax(1) != record.labels
         if record.sampled:
             for score in ("iqr", "margin"):
@@ -99,8 +108,8 @@ class Referral:
             [*curves, random_referral(errors.mean())],
         )
 
-    def _right_and_wrong(self, trial: Trial, found: Findings) -> None:
-        record: Predictions = trial.predictions
+    def _right_and_wrong(self, trial: Trial[Classifier], found: Findings) -> None:
+        record = trial.predictions
         edges, curves = np.linspace(0, record.uncertainty.max() or 1, 21), []
         for name, chosen in (("right", ~record.errors), ("wrong", record.errors)):
             typical = trial.estimate(lambda values, mask: mean(values[mask]), record.uncertainty, chosen)
@@ -111,7 +120,7 @@ class Referral:
         found.charts["uncertainty"] = Lines(
             "Uncertainty of right and wrong predictions",
             "Referral works to the extent that wrong predictions lie further right.",
-            f"Uncertainty ({SCORE_NAMES[record.ranked_by]})",
+            f"Uncertainty ({SCORE_NAMES.get(record.ranked_by, record.ranked_by)})",
             "Share of the predictions",
             curves,
         )

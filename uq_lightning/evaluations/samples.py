@@ -5,6 +5,7 @@ import math
 import numpy as np
 import torch
 
+from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.findings import Field, Findings, Gallery, Lines, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.flow import Flow
@@ -22,7 +23,7 @@ class Samples:
 
     kind = "flow"
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Flow]) -> Findings:
         found = Findings("Samples")
         if len(trial.images.shape) == 3:
             drawn = trial.model.sample(self.count, self.temperature).cpu().numpy()
@@ -56,6 +57,5 @@ class Samples:
         )
 
 
-def _some(trial: Trial, count: int) -> torch.Tensor:
-    images = trial.images.sample(count)
-    return images[range(len(images))].images
+def _some(trial: Trial[Flow], count: int) -> torch.Tensor:
+    return torch.from_numpy(trial.pixels(sampled(len(trial.images), count)))

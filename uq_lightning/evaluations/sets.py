@@ -4,7 +4,7 @@ import numpy as np
 
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial, mean
-from uq_lightning.predictions import Predictions
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import settings, storable
 
 
@@ -15,8 +15,10 @@ class Sets:
 
     max_classes: int = 20
 
-    def __call__(self, trial: Trial) -> Findings:
-        record: Predictions = trial.predictions
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record = trial.predictions
         found, names = Findings("Prediction sets"), trial.model.classes.names
         if record.sets is None:
             return found

@@ -15,6 +15,7 @@ from uq_lightning.errors import InputError, UndefinedError, listing
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import Count, settings, storable
 
 Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
@@ -43,7 +44,7 @@ class Shift:
         self.corruptions.require(self.types)
         self.corruptions.check(shape)
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
         clean = trial.images.sample(self.max_images)
 
         def corrupted(name: str, severity: int) -> ImageSet:
@@ -66,7 +67,7 @@ class PublishedShift:
         if absent := [name for name in self.types if name not in present]:
             raise InputError(f"{self.root} has no {listing(absent)}. It has {listing(present, 20)}.")
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
         sources, model = published_corruptions(self.root), trial.model
         tested, matched = {Path(name).stem for name in trial.images.ids}, []
 
@@ -90,7 +91,7 @@ class PublishedShift:
 
 
 def _benchmark(
-    trial: Trial,
+    trial: Trial[Classifier],
     clean: ImageSet,
     types: Sequence[str],
     severities: Sequence[int],
@@ -110,9 +111,9 @@ def _benchmark(
     found.notes.append(
         f"Each type and severity is predicted as one input, of up to {table['images'].max():,} images. Means are over "
         f"the {len(scored)} types. ECE has 15 bins of equal width."
-        + f" Calibration was fitted on {listing(fitted)}, so that is left out."
-        * bool(fitted)
     )
+    if fitted:
+        found.notes.append(f"Calibration was fitted on {listing(fitted)}, so that is left out.")
     _tabulate(found, table)
     cells = {key: found.cells[f"shift/{key}"].metric for key in _FIGURES}
     detail = f"It is {cells['ece_uncalibrated']} before calibration. Accuracy is {cells['accuracy']}."
@@ -129,10 +130,10 @@ def _benchmark(
     return found
 
 
-def _figures(trial: Trial, images: ImageSet) -> dict[str, float]:
+def _figures(trial: Trial[Classifier], images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
-    raw = trial.model.bare(trial.model.wrap).predict(images, shared=True)
+    raw = trial.model.bare(trial.model.wrap).predict(images, shared=trial.shared)
     record = trial.model.revised(raw)
     figures = {
         "images": len(record),
@@ -140,8 +141,8 @@ def _figures(trial: Trial, images: ImageSet) -> dict[str, float]:
         "ece_floor": calibrated_errors(record.confidence, 15, "width", repeats=20).mean(),
     }
     for suffix, each in {"": record, "_uncalibrated": raw}.items():
-        figures[f"ece{suffix}"] = expected_calibration_error(each.probs, each.labels)
-        figures[f"nll{suffix}"] = negative_log_likelihood(each.log_probs, each.labels)
+        figures[f"ece{suffix}"] = expected_calibration_error(each.probs, images.labels)
+        figures[f"nll{suffix}"] = negative_log_likelihood(each.log_probs, images.labels)
     return figures
 
 

@@ -1,6 +1,7 @@
 """What the ways to predict faster have saved and changed."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from uq_lightning.models.inference import Inference
 COMPARED = 200  # images that are predicted in float32 too
 
 
-def shortcuts(trial: Trial) -> Findings:
+def shortcuts(trial: Trial[Any]) -> Findings:
     """Empty unless the model is a classifier with adaptive draws or in half precision."""
     found, model = Findings("Faster prediction"), trial.model
     if not isinstance(model, Classifier):
@@ -22,8 +23,9 @@ def shortcuts(trial: Trial) -> Findings:
     if model.deployment.adaptive:
         draws = trial.estimate(mean, trial.predictions.scores["draws"], format=".1f")
         found.add("draws", draws, "Draws for each image")
+        most = getattr(model.predictor, "draws", 1)
         found.notes.append(
-            f"Each image took up to {model.predictor.draws} transformations, until its decision was settled. Its "
+            f"Each image took up to {most} transformations, until its decision was settled. Its "
             "probabilities are then noisier, and an error bound or a set's coverage holds only approximately. "
             "Any figures under shift are of all the draws."
         )
@@ -32,7 +34,7 @@ def shortcuts(trial: Trial) -> Findings:
     return found
 
 
-def _against_float32(trial: Trial, found: Findings) -> None:
+def _against_float32(trial: Trial[Classifier], found: Findings) -> None:
     deployment = trial.model.deployment
     full = trial.model.accelerated(Inference(adaptive=deployment.adaptive))
     ours, theirs = trial.predictions, replace(trial, model=full, known=None).predictions
@@ -45,7 +47,7 @@ def _against_float32(trial: Trial, found: Findings) -> None:
     found.add("precision/changed", trial.proportion(differ), "Predictions or referrals that change")
     if ours.labels is not None:
         for key, name, record in (("ece", deployment.precision, ours), ("ece_float32", "float32", theirs)):
-            error = expected_calibration_error(record.probs, record.labels)
+            error = expected_calibration_error(record.probs, ours.labels)
             found.add(f"precision/{key}", Metric(error, format=".4f"), f"ECE in {name}")
     found.notes.append(
         f"The network ran in {deployment.precision}, except under attack. The changes are from float32, on "

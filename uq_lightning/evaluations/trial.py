@@ -4,44 +4,75 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
-from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.image_set import ImageSet, sampled
+from uq_lightning.densities import Densities
 from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.intervals import bootstrap_interval, proportion_interval
+from uq_lightning.models.base import Model
+from uq_lightning.posthoc.step import Record
+from uq_lightning.predictions import Predictions
 from uq_lightning.runtime import device_of
+
+Tested = TypeVar("Tested", bound=Model[Any], covariant=True)
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(Generic[Tested]):
     """Under DDP every process runs the same Evaluations in the same order, and they divide the images.
 
     Attributes:
         resamples: Of the bootstrap; 0 leaves intervals out.
         known: The model's record on these images, where it has been computed already.
+        shared: Whether the processes of a distributed job all run it. If not, this one does everything.
     """
 
-    model: Any
+    model: Tested
     images: ImageSet
     resamples: int = 1000
-    known: Any = None
+    known: Predictions | Densities | None = None
+    shared: bool = True
+
+    @property
+    def predictions(self: "Trial[Model[Record]]") -> Record:
+        return cast(Record, self._record)
 
     @cached_property
-    def predictions(self) -> Any:
-        return self.model.predict(self.images, shared=True) if self.known is None else self.known
+    def _record(self) -> Predictions | Densities:
+        return self.model.predict(self.images, shared=self.shared) if self.known is None else self.known
 
     def limited(self, max_images: int | None) -> Self:
         """The same trial on a fixed random sample."""
-        images = self.images.sample(max_images)
-        return self if images is self.images else replace(self, images=images, known=None)
+        if max_images is None or max_images >= len(self.images):
+            return self
+        rows = sampled(len(self.images), max_images)
+        return replace(self, images=self.images.subset(rows), known=self.known and self.known.select(rows))
+
+    def select(self, rows: np.ndarray) -> Self:
+        """The same trial on a subgroup, with the predictions that its images got among all."""
+        return replace(self, images=self.images.subset(rows), known=self._record.select(rows))
+
+    def on(self, images: ImageSet) -> Self:
+        """The same trial, once more is known of its images: their patients, or how to read them."""
+        about: dict[str, Any] = {"columns": images.columns}
+        if isinstance(self._record, Predictions):
+            about["groups"] = images.groups
+        return replace(self, images=images, known=replace(self._record, **about))
 
     def collect(self, measure: Measure, title: str, most: int = LARGEST_BATCH) -> Values:
         """Other per-image values than the model's own."""
-        return collect(measure, self.images, device_of(self.model), title, shared=True, most=most)
+        return collect(measure, self.images, device_of(self.model), title, shared=self.shared, most=most)
+
+    def pixels(self, rows: np.ndarray) -> np.ndarray:
+        """A few of the images, whichever processes hold them."""
+        return replace(self, images=self.images.subset(rows)).collect(lambda batch: {"pixels": batch.images}, "")[
+            "pixels"
+        ]
 
     def by_id(self, values: np.ndarray) -> dict[str, object]:
         return dict(zip(self.images.ids, values.tolist(), strict=True))
@@ -68,10 +99,10 @@ class Trial:
         return replace(metric, interval=proportion_interval(hits[among], self.images.groups[among]))
 
 
-Evaluation = Callable[[Trial], Findings]
+Evaluation = Callable[[Trial[Any]], Findings]
 
 
-def evaluate(evaluation: Evaluation, trial: Trial) -> Findings:
+def evaluate(evaluation: Evaluation, trial: Trial[Any]) -> Findings:
     """Run an Evaluation, or say why these images do not allow it."""
     try:
         return evaluation(trial)

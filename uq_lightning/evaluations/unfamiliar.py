@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
+from uq_lightning.models.base import Model
 from uq_lightning.settings import Count, settings
 
 _FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
@@ -34,7 +35,7 @@ class Unfamiliar:
     def check(self, shape: tuple[int, ...]) -> None:
         Unlabelled(self.images).read()
 
-    def __call__(self, trial: Trial) -> Findings:
+    def __call__(self, trial: Trial[Model[Any]]) -> Findings:
         own = trial.images.sample(self.max_images)
         others = ImageSet.of(Unlabelled(self.images).read(), trial.model.preprocessing, None).sample(self.max_images)
         # As one input, or a step that looks at the whole input would give away which folder an image is from.

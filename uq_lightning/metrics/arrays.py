@@ -39,6 +39,21 @@ def as_labels(labels: Array, rows: np.ndarray) -> np.ndarray:
     return array.astype(np.int64)
 
 
+def as_logits(log_probs: Array) -> np.ndarray:
+    """`[N, C]` logits or log-probabilities. One logit z, as `[N]` or `[N, 1]`, is the binary classifier (0, z)."""
+    one_column = np.ndim(log_probs) == 1
+    rows = as_array(log_probs, "log_probs", 1)[:, None] if one_column else as_array(log_probs, "log_probs", 2)
+    # The more rows there are, the less likely logits are to look so by chance.
+    if rows.min() >= 0 and rows.max() <= 1:
+        rounding = 0.01 if len(rows) >= 8 else 1e-6
+        if len(rows) >= 8 if rows.shape[1] == 1 else np.abs(rows.sum(1) - 1).max() < rounding:
+            raise InputError(
+                "These are probabilities, and logits or log-probabilities are needed. Give their logarithm, with a "
+                "column for each class."
+            )
+    return np.pad(rows, ((0, 0), (1, 0))) if rows.shape[1] == 1 else rows
+
+
 def as_probabilities(probs: Array) -> np.ndarray:
     """`[N, C]` rows that sum to 1, within the rounding of half precision."""
     array = as_array(probs, "probs", 2)

@@ -2,27 +2,24 @@
 
 import copy
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.gathering import LARGEST_BATCH, Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.inputs import Images, image_set
 from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.runtime import device_of
 
@@ -140,8 +137,12 @@ class Model(nn.Module, ABC, Generic[Record]):
         for part in parts:
             if getattr(part, "kind", "classifier") not in (self.kind, None):
                 raise InputError(f"{type(part).__name__} cannot be used with a {self.kind}.")
-            if check := getattr(part, "check", None):
+            if self.preprocessing.shape and (check := getattr(part, "check", None)):
                 check(self.preprocessing.shape)
+
+    def suited_to(self, images: ImageSet, values: Values | None, *, shared: bool) -> Self:
+        """The model with whatever it could not know before it saw these images, and its `values` if it has run."""
+        return self
 
     def bare(self) -> Self:
         """The same network, not a copy, without post-hoc steps."""
@@ -149,15 +150,15 @@ class Model(nn.Module, ABC, Generic[Record]):
         other.posthoc = ()
         return other
 
-    def predict(self, images: Tensor | str | os.PathLike[str] | ImageSet, *, shared: bool = False) -> Record:
-        """Predict a folder, an image file, or preprocessed images in [0, 1], and apply the post-hoc steps.
+    def predict(self, images: Images, *, shared: bool = False) -> Record:
+        """Predict images, and apply the post-hoc steps.
+
+        A folder, a file, a PIL image, and a list of files or PIL images get the model's stored preprocessing. **A
+        tensor skips it**: it must hold images `[N, channels, H, W]` in [0, 1] that are preprocessed already.
 
         With `shared`, every process of a distributed job must call it, and they divide the work.
         """
-        if isinstance(images, Tensor):
-            images = self._in_memory(images)
-        elif not isinstance(images, ImageSet):
-            images = ImageSet.of(Unlabelled(Path(images)).read(), self.preprocessing, None)
+        images = image_set(images, self.preprocessing)
         values = collect(self.measure, images, device_of(self), "Predicting", shared=shared, most=self.images_at_once)
         return self.revised(self.record(values, images.subset(values["index"])))
 
@@ -176,11 +177,3 @@ class Model(nn.Module, ABC, Generic[Record]):
             step.learn(records[step.split], *altered)
             records = {name: step.revise(record) for name, record in records.items()}
             self.posthoc += (step,)
-
-    def _in_memory(self, images: Tensor) -> ImageSet:
-        shape = self.preprocessing.shape
-        if images.shape[1:] != shape or not len(images):
-            raise InputError(f"This model takes images [N, {str(shape)[1:-1]}], not {list(images.shape)}.")
-        if len(shape) == 3 and not (images.is_floating_point() and torch.equal(images, images.clamp(-0.01, 1.01))):
-            raise InputError("Pixels must be floats in [0, 1]: the network normalises them itself.")
-        return ImageSet.in_memory(images)

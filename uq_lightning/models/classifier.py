@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -11,26 +12,30 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.gathering import Values
+from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError
 from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
+from uq_lightning.nn.own import Given
 from uq_lightning.nn.stochastic import Randomised, Randomness
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.predictors.adaptive import draw_until_settled
 from uq_lightning.predictors.augmentation import TestTimeAugmentation
-from uq_lightning.predictors.base import OnePass, Predictor
+from uq_lightning.predictors.base import OnePass, Predictor, as_draws
 from uq_lightning.predictors.ensemble import Ensemble
 from uq_lightning.predictors.reduction import VALUES_AT_ONCE, reduce_draws
 from uq_lightning.runtime import device_of
 from uq_lightning.settings import describe, rebuild
 
 Wrapper = Callable[[nn.Module], Predictor]
+
+_OF_SEVERAL_DRAWS = r"draws|iqr|mutual_information|onset-?\d+_(iqr|one_pass)"  # scores that say nothing of one pass
 
 MOST_VALUES = 2**25  # of one image: a median needs all of its draws at once
 
@@ -61,6 +66,33 @@ class Classifier(Model[Predictions]):
         self.architectures, self.classes = architectures, classes
         self.wrap: Wrapper = OnePass
         self.deployment = Deployment(self.network)
+
+    @classmethod
+    def around(cls, network: nn.Module, classes: Classes | None = None) -> Self:
+        """A user's own network or Predictor, as it is. Without `classes`, they are numbered once it has run."""
+        model = cls(Given(network), classes or Classes(), AsGiven())
+        return model.bare(_OwnPooling) if isinstance(network, Predictor) else model
+
+    def suited_to(self, images: ImageSet, values: Values | None, *, shared: bool) -> Self:
+        if self.preprocessing.shape:
+            other = self
+        else:
+            other = copy.copy(self)
+            other.preprocessing = AsGiven(images.shape)
+            if values is None:
+                values = collect(self.bare().measure, images.sample(1), device_of(self), "", shared=shared)
+            count = values["log_probs"].shape[1]
+            other.classes = self.classes.found_in((), order=list(map(str, range(count))))
+        if values is not None and values["log_probs"].shape[1] != len(other.classes):
+            raise InputError(
+                f"The network gives {values['log_probs'].shape[1]} classes, and {len(other.classes)} are named."
+            )
+        if images.labels is not None and not 0 <= images.labels.min() <= images.labels.max() < len(other.classes):
+            raise InputError(
+                f"The labels run from {images.labels.min()} to {images.labels.max()}, and the network's classes from 0 "
+                f"to {len(other.classes) - 1}."
+            )
+        return other
 
     @property
     def predictor(self) -> Predictor:
@@ -100,7 +132,11 @@ class Classifier(Model[Predictions]):
 
     @property
     def _values_per_image(self) -> int:
-        return math.prod(getattr(layer, "draws", 1) for layer in self._layers()) * len(self.members) * len(self.classes)
+        return (
+            math.prod(getattr(layer, "draws", 1) for layer in self._layers())
+            * len(self.members)
+            * max(len(self.classes), 1)
+        )
 
     @property
     def images_at_once(self) -> int:
@@ -129,15 +165,19 @@ class Classifier(Model[Predictions]):
             log_probs = step.calibrated(log_probs)
         return log_probs
 
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
+    def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        """`outputs` are the network's own for this batch, if it has run already."""
         network = self.deployment.network
-        predictor, plain = self.wrap(network), OnePass(network)(batch.images)
+        predictor = self.wrap(network)
         onsets = {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
+        if type(predictor) is OnePass:
+            plain = predictor(batch.images) if outputs is None else as_draws(network, batch.images, outputs)
+            return reduce_draws(predictor, plain, onsets) | {"one_pass": plain[:, 0].float()}
         if self.deployment.adaptive and _decide(self.posthoc) and isinstance(predictor, TestTimeAugmentation):
             values = draw_until_settled(predictor, batch.images, partial(self._decisions, predictor), onsets)
         else:
-            values = reduce_draws(predictor, plain if type(predictor) is OnePass else predictor(batch.images), onsets)
-        return values | {"one_pass": plain[:, 0].float()}
+            values = reduce_draws(predictor, predictor(batch.images), onsets)
+        return values | {"one_pass": OnePass(_first_network(network))(batch.images)[:, 0].float()}
 
     def _decisions(self, predictor: Predictor, values: dict[str, Tensor]) -> np.ndarray:
         """Each row's class, referral and set, as the post-hoc steps would leave them."""
@@ -158,6 +198,7 @@ class Classifier(Model[Predictions]):
             values["one_pass"],
             scores,
             self.predictor.uncertainty,
+            columns=images.columns,
         )
 
     def table(self, record: Predictions) -> pd.DataFrame:
@@ -171,17 +212,21 @@ class Classifier(Model[Predictions]):
             "uncertainty": record.uncertainty,
             "refer": 0 if record.refer is None else record.refer.astype(int),
         }
+        if record.columns is not None and "patient" in record.columns:
+            columns["patient"] = record.columns["patient"].to_numpy()
         if record.sets is not None:
             columns |= {"set": [" | ".join(names[row]) for row in record.sets], "set_size": record.sets.sum(1)}
         return pd.concat([pd.DataFrame(columns), pd.DataFrame(record.probs, columns="p_" + names)], axis=1)
 
     def scores(self, record: Predictions) -> dict[str, np.ndarray]:
-        drawn = [name for name in record.scores if record.sampled or name.endswith("_median")]
+        drawn = [name for name in record.scores if record.sampled or not re.fullmatch(_OF_SEVERAL_DRAWS, name)]
         scores = {name: record.score(name) for name in ("margin", "entropy", *drawn)}
         return scores | {"precision": np.full(len(record), self.deployment.precision)}
 
     def uncertainties(self, record: Predictions) -> dict[str, np.ndarray]:
-        names = ("doubt", "margin", "entropy", *("iqr", "mutual_information") * record.sampled)
+        names = ["doubt", "margin", "entropy"]
+        if record.sampled:
+            names += ["iqr", "mutual_information"]
         return {name: record.score(name) for name in names}
 
     def parts(self) -> dict[str, Any]:
@@ -195,6 +240,31 @@ class Classifier(Model[Predictions]):
     def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self:
         model = cls(rebuild(parts["network"]), rebuild(parts["classes"]), preprocessing, fetch=False)
         return model.bare(partial(_nested, parts["predictor"]))
+
+
+class _OwnPooling(Predictor):
+    """A Predictor that the user has made, in the place of one that the model would make."""
+
+    network: Predictor
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network, network.uncertainty)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def pool(self, draws: Tensor) -> Tensor:
+        return self.network.pool(draws)
+
+    def scores(self, draws: Tensor) -> dict[str, Tensor]:
+        return self.network.scores(draws)
+
+
+def _first_network(network: nn.Module) -> nn.Module:
+    """What is inside all predictors, and of an ensemble its first member: the one pass that draws must beat."""
+    while isinstance(network, Predictor):
+        network = next(iter(network)) if isinstance(network, Ensemble) else network.network
+    return network
 
 
 def _decide(steps: Iterable[Step[Predictions]]) -> bool:

@@ -21,8 +21,6 @@ from uq_lightning.models.base import Model
 from uq_lightning.runtime import derive_seed, device_of, full_precision
 from uq_lightning.settings import Count, NonNegative, Seed, checked, describe, rebuild
 
-_SCORES = ("kinetic_energy", "jacobian_norm", "function_evaluations")
-
 
 class Flow(Model[Densities]):
     """`predict` gives bits/dim and novelty, and `sample` new images.
@@ -38,13 +36,14 @@ class Flow(Model[Densities]):
 
     def __init__(
         self,
-        architecture: FlowArchitecture,
+        architecture: FlowArchitecture | Stack,
         preprocessing: Preprocessing,
         pixels: Dequantisation | None,
         solver: Solver = Solver(),  # noqa: B008 - frozen
         exact: bool = False,
     ) -> None:
-        super().__init__(architecture.build(preprocessing.shape), preprocessing)
+        stack = architecture if isinstance(architecture, Stack) else architecture.build(preprocessing.shape)
+        super().__init__(stack, preprocessing)
         self.architecture, self.pixels, self.solver, self.exact = architecture, pixels, solver, exact
 
     def forward(
@@ -77,7 +76,8 @@ class Flow(Model[Densities]):
                 like
             )
 
-        values = self(batch.images, solver, meter=meter, uniform=uniform)
+        with torch.inference_mode(False), torch.no_grad():  # the divergence needs gradients, which that mode forbids
+            values = self(batch.images.clone(), solver, meter=meter, uniform=uniform)
         return values | {"function_evaluations": torch.full((len(levels),), meter.evaluations)}
 
     @checked
@@ -92,9 +92,8 @@ class Flow(Model[Densities]):
         return self.pixels.inverse(points) if self.pixels else points
 
     def record(self, values: Values, images: ImageSet) -> Densities:
-        return Densities(
-            images.ids, values["bits_per_dim"].astype(np.float64), {name: values[name] for name in _SCORES}
-        )
+        scores = {name: value for name, value in values.items() if name not in ("index", "bits_per_dim")}
+        return Densities(images.ids, values["bits_per_dim"].astype(np.float64), scores, columns=images.columns)
 
     def table(self, record: Densities) -> pd.DataFrame:
         novelty = np.nan if record.novelty is None else record.novelty

@@ -3,14 +3,17 @@
 import io
 import os
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+import uq_lightning.data.datasets  # noqa: F401 - makes its classes known to `rebuild`
+from uq_lightning.errors import InputError, listing
 from uq_lightning.files import replacing
+from uq_lightning.imports import import_named
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.flow import Flow
@@ -25,12 +28,37 @@ _KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier, 
 
 def save(model: Model[Any], path: Path) -> None:
     """Write a file that needs no other."""
+    write_tensors(_content(model), path)
+
+
+def require_storable(model: Model[Any], *parts: object) -> None:
+    """Refuse, before any training is spent on it, a model that could not be saved with these parts and opened again."""
+    content = _content(model)
+    try:
+        rebuild([content["preprocessing"], content["network"], describe(parts)])
+    except TypeError as error:
+        raise InputError(f"This model could not be opened again once it is saved: {error}") from error
+
+
+def outline(model: Model[Any]) -> dict[str, Any]:
+    """All that `blank_model` needs, as plain containers."""
+    return {"kind": model.kind, "preprocessing": describe(model.preprocessing)} | model.parts()
+
+
+def blank_model(outlined: dict[str, Any]) -> Model[Any]:
+    """A model without its weights and post-hoc steps."""
+    with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
+        return _KINDS[outlined["kind"]].from_parts(outlined, rebuild(outlined["preprocessing"]))
+
+
+def _content(model: Model[Any]) -> dict[str, Any]:
     origin = model.provenance
+    weights = [each.state_dict() for each in model.members]
+    if others := [name for state in weights for name, value in state.items() if not isinstance(value, Tensor)]:
+        raise InputError(f"A model file holds only tensors, and the network's {listing(others)} is none.")
     content = {
         "format_version": FORMAT_VERSION,
-        "kind": model.kind,
-        "weights": [{name: value.cpu() for name, value in each.state_dict().items()} for each in model.members],
-        "preprocessing": describe(model.preprocessing),
+        "weights": [{name: value.cpu() for name, value in state.items()} for state in weights],
         "posthoc": describe(model.posthoc),
         "provenance": {
             "source": describe(origin.source),
@@ -42,11 +70,21 @@ def save(model: Model[Any], path: Path) -> None:
             "foreign": origin.foreign,
         },
     }
-    write_tensors(content | model.parts(), path)
+    return content | outline(model)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any:
-    """The model in a `model.pt`, or in a run's folder, ready to predict. Nothing is downloaded."""
+def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, imports: Sequence[str] = ()) -> Any:
+    """The model in a `model.pt`, or in a run's folder, ready to predict. Nothing is downloaded.
+
+    A file never causes an import. If it was trained with classes of your own, name their modules in `imports`.
+
+    Example:
+        ```python
+        model = uq.load("RUN/model.pt")
+        record = model.predict(torch.rand(2, *model.preprocessing.shape))
+        ```
+    """
+    import_named(imports)
     path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
     content = read_tensors(path)
     if not is_ours(content, path) and state_dict_in(content):
@@ -54,8 +92,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> An
     if not is_ours(content, path) or "kind" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
     try:
-        with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
-            model = _KINDS[content["kind"]].from_parts(content, rebuild(content["preprocessing"]))
+        model = blank_model(content)
         for member, weights in zip(model.members, content["weights"], strict=True):
             member.load_state_dict(weights)
         model.posthoc = tuple(rebuild(content["posthoc"]))

@@ -8,6 +8,8 @@ from uq_lightning.nn.batch_renorm import (
     renorm_limits,
     set_renorm_limits,
 )
+from uq_lightning.nn.features import features
+from uq_lightning.nn.own import Normalised
 from uq_lightning.nn.stochastic import Dropout, GaussianWeights, prior_penalty
 
 __all__ = [
@@ -17,11 +19,13 @@ __all__ = [
     "Dropout",
     "GaussianWeights",
     "Network",
+    "Normalised",
     "PaperResNet50",
     "SmallConvNet",
     "Timm",
     "Torchvision",
     "convert_batch_renorm",
+    "features",
     "prior_penalty",
     "renorm_limits",
     "set_renorm_limits",

@@ -39,7 +39,7 @@ class Network(nn.Module):
 class Architecture(ABC):
     """How to make a network."""
 
-    batch_renorm: bool
+    batch_renorm = False
 
     def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
         """A network for images of `shape`. With `fetch` off, pretrained weights are neither read nor downloaded."""

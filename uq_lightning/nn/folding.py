@@ -2,26 +2,43 @@
 
 import copy
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from uq_lightning.runtime import device_of
+from uq_lightning.runtime import device_of, evaluating, full_precision
 
 # By name, so that timm is imported only for its own networks. A subclass may compute something else.
 _NORMS = ("BatchNorm2d", "BatchRenorm2d", "BatchNormAct2d", "_BatchRenormAct2d")
+_ROUNDING = 1e-4  # as a share of the largest logit
 
 
 @torch.inference_mode(False)
 def fold_norms(network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
     """A copy for images of `shape`, in which each batch normalisation is part of the convolution that feeds it.
 
-    The outputs are those of evaluation mode, up to rounding.
+    The outputs are those of evaluation mode, up to rounding. That is checked on a batch, and where a network reads a
+    convolution in a way that folding changes, the copy is a plain one.
     """
-    folded = copy.deepcopy(network).eval().requires_grad_(False)
+    images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(device_of(network))
+    with evaluating(network), full_precision(images.device), suppress(RuntimeError, AttributeError):
+        folded = _folded(network, shape)
+        with torch.no_grad():
+            ours, theirs = folded(images), network(images)
+        if (ours - theirs).abs().max() <= _ROUNDING * theirs.abs().max():
+            return folded
+    return _frozen_copy(network)
+
+
+def _frozen_copy(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network).eval().requires_grad_(False)
+
+
+def _folded(network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
+    folded = _frozen_copy(network)
     pairs = _pairs(folded, shape)
     for norm, convolution in pairs.items():
         statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
@@ -52,7 +69,8 @@ def _pairs(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, Any]:
     while waiting:
         for node, _ in getattr(waiting.pop(), "next_functions", ()):
             readers[node] += 1
-            waiting += [node] * (readers[node] == 1)
+            if readers[node] == 1:
+                waiting.append(node)
     return {
         norm: made[node]
         for norm, node in read.items()

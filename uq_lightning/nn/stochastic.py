@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -11,12 +11,8 @@ from torch.nn.utils import parametrize
 
 from uq_lightning.errors import InputError
 from uq_lightning.nn.architectures import Architecture, Network, Shape
+from uq_lightning.nn.features import weighted_layers
 from uq_lightning.settings import NonNegative, Positive, settings, storable
-
-
-def weighted_layers(network: nn.Module) -> list[nn.Module]:
-    """The convolutions and linear layers, in the order in which the network lists them."""
-    return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
 
 
 class Randomness(ABC):
@@ -99,11 +95,13 @@ class Randomised(Architecture):
 
     base: Architecture
     randomness: Randomness
-    batch_renorm: ClassVar[bool] = False  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         if isinstance(self.base, Randomised):
             raise InputError(f"This network has {self.base.randomness} already. Leave out randomness=.")
+
+    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
+        return self._create(classes, shape, fetch)  # the base has converted its layers and its memory format
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
         network = self.base.build(classes, shape, fetch=fetch)

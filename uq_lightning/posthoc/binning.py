@@ -6,22 +6,23 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 from torch import Tensor
 
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_array, as_labels
+from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.settings import Count, checked, storable
+from uq_lightning.tasks.multiclass import log_probabilities
 
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
 
 
-class Table(Step[Predictions]):
+class ConfidenceTable(Step[Predictions]):
     """A step that replaces the confidence, and leaves the order of the classes as it is."""
 
     split = "val"
+    writes = "log_probs"
     edges: tuple[float, ...]
     accuracies: tuple[float, ...]
 
@@ -32,12 +33,12 @@ class Table(Step[Predictions]):
         """The calibrated confidence `[N]` of `log_probs` `[N, C]`. It is never below chance, 1 / C."""
         if not self.accuracies:
             raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
-        probs = probabilities(as_array(log_probs, "log_probs", 2))
+        probs = probabilities(as_logits(log_probs))
         chance = 1 / (1 + (probs.shape[1] - 1) * (1 - 2 * _LEAD))
         return torch.from_numpy(self._look_up(probs.max(1)).clip(min=chance))
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
-        rows = with_confidence(as_array(log_probs, "log_probs", 2), self.apply(log_probs).numpy())
+        rows = with_confidence(as_logits(log_probs), self.apply(log_probs).numpy())
         return torch.from_numpy(rows).to(log_probs)
 
     def revise(self, predictions: Predictions) -> Predictions:
@@ -63,7 +64,7 @@ class Table(Step[Predictions]):
 
 
 @storable
-class Binning(Table):
+class Binning(ConfidenceTable):
     """The confidence becomes the accuracy of its bin. The bins hold equal numbers of the images fitted on."""
 
     @checked
@@ -78,16 +79,13 @@ class Binning(Table):
     def _look_up(self, top: np.ndarray) -> np.ndarray:
         return np.array(self.accuracies)[self._bins(top)]
 
-    def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.log_probs, predictions.known_labels)
-
     def explain(self) -> str:
         return f"Confidence is the validation split's accuracy in each of {len(self.accuracies)} bins."
 
 
 def outcomes(log_probs: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:
     """Each image's top probability, and whether its class is right."""
-    rows = as_array(log_probs, "log_probs", 2)
+    rows = as_logits(log_probs)
     return probabilities(rows).max(1), rows.argmax(1) == as_labels(labels, rows)
 
 
@@ -97,7 +95,7 @@ def with_confidence(log_probs: np.ndarray, confidence: np.ndarray) -> np.ndarray
     Where the runner-up would then lead, the others' shares are mixed with equal ones just enough that it does not.
     """
     top = np.arange(log_probs.shape[1]) == log_probs.argmax(1)[:, None]
-    shares = log_softmax(np.where(top, -np.inf, log_probs.clip(min=-1e30)), axis=1)
+    shares = log_probabilities(np.where(top, -np.inf, log_probs.clip(min=-1e30)))
     confidence, equal = confidence[:, None], 1 / (log_probs.shape[1] - 1)
     largest, allowed = np.exp(shares.max(1, keepdims=True)), (1 - _LEAD) * confidence / (1 - confidence)
     mixed = np.divide(largest - allowed, largest - equal, np.zeros_like(largest), where=largest > allowed)

@@ -1,21 +1,20 @@
 """Conformal prediction sets (Sadinle et al. 2019; Romano et al. 2020; Angelopoulos et al. 2021)."""
 
 import math
-from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
 from pydantic import Field
-from scipy.special import log_softmax
 from torch import Tensor
 
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_labels
+from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import NonNegative, OpenFraction, checked, storable
+from uq_lightning.tasks.multiclass import log_probabilities
 
 
 @storable
@@ -31,6 +30,7 @@ class ConformalSets(Step[Predictions]):
     """
 
     split = "calibration"
+    writes = "sets"
 
     @checked
     def __init__(
@@ -73,7 +73,7 @@ class ConformalSets(Step[Predictions]):
         return torch.from_numpy(scores <= np.array(self.thresholds))
 
     def _scores(self, log_probs: Array) -> np.ndarray:
-        rows = log_softmax(as_array(log_probs, "log_probs", 2), axis=1)
+        rows = log_probabilities(as_logits(log_probs))
         if self.score == "threshold":
             return -rows
         order = np.argsort(-rows, axis=1, kind="stable")
@@ -83,16 +83,11 @@ class ConformalSets(Step[Predictions]):
             scores += self.penalty * (np.arange(1, rows.shape[1] + 1) - self.free).clip(0)
         return np.take_along_axis(scores, order.argsort(1), 1)
 
-    def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.deciding, predictions.known_labels, predictions.groups)
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        return replace(predictions, sets=self.apply(predictions.deciding).numpy())
-
     def explain(self) -> str:
+        whose = " for each class" if self.per_class else ""
         return (
             f"Prediction sets ({self.score}) hold the label with probability at least {self.coverage:.1%}"
-            f"{' for each class' * self.per_class}, on average over calibration splits, for patients like those of the "
+            f"{whose}, on average over calibration splits, for patients like those of the "
             "calibration split. That does not hold under a shift."
         )
 
@@ -106,5 +101,5 @@ class ConformalSets(Step[Predictions]):
         which = "every class" if count == len(self.thresholds) else f"{count} of the classes"
         return (
             f"Every prediction set holds {which}: a coverage of {self.coverage:.1%} takes {needed} calibration "
-            f"patients{' of each class' * self.per_class}."
+            f"patients{' of each class' if self.per_class else ''}."
         )

@@ -1,7 +1,6 @@
 """Flagging images that are unlike a flow's training data."""
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,6 +18,7 @@ class Novelty(Step[Densities]):
     """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019)."""
 
     split = "val"
+    writes = "novelty"
     kind = "flow"
     needs_labels = False
 
@@ -35,12 +35,6 @@ class Novelty(Step[Densities]):
             raise InputError("Novelty must be fitted before it is applied.")
         return np.abs(as_array(bits_per_dim, "bits_per_dim") - self.centre)
 
-    def learn(self, predictions: Densities, *_: Densities) -> None:
-        self.fit(predictions.bits_per_dim)
-
-    def revise(self, predictions: Densities) -> Densities:
-        return replace(predictions, novelty=self.apply(predictions.bits_per_dim))
-
     def explain(self) -> str:
         return f"Novelty is an image's distance from {self.centre:.3f} bits/dim, the validation split's mean."
 
@@ -53,6 +47,7 @@ class FlagByFalseAlarms(Step[Densities]):
     """
 
     split = "calibration"
+    writes = "refer"
     kind = "flow"
     needs_labels = False
 
@@ -69,12 +64,6 @@ class FlagByFalseAlarms(Step[Densities]):
             raise InputError("FlagByFalseAlarms must be fitted before it is applied.")
         return as_array(novelty, "novelty") > self.threshold
 
-    def learn(self, predictions: Densities, *_: Densities) -> None:
-        self.fit(_novelty(predictions))
-
-    def revise(self, predictions: Densities) -> Densities:
-        return replace(predictions, refer=self.apply(_novelty(predictions)))
-
     def explain(self) -> str:
         return self.warning() or (
             f"An image is flagged when its novelty is above {self.threshold:.3g}, fitted on the calibration split for "
@@ -89,9 +78,3 @@ class FlagByFalseAlarms(Step[Densities]):
             return None
         needed = math.ceil(1 / self.rate - 1)
         return f"No image is ever flagged: a false-alarm rate of {self.rate:.1%} needs {needed} calibration images."
-
-
-def _novelty(record: Densities) -> np.ndarray:
-    if record.novelty is None:
-        raise InputError("referral=false_alarms needs calibration=novelty.")
-    return record.novelty

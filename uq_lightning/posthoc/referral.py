@@ -1,7 +1,6 @@
 """Rules that say which images a person should see."""
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -19,6 +18,7 @@ class _Threshold(Step[Predictions]):
     """Refers an image whose uncertainty is at or above a fitted threshold."""
 
     split = "calibration"
+    writes = "refer"
     threshold: float | None
 
     def apply(self, uncertainty: Array) -> np.ndarray:
@@ -26,9 +26,6 @@ class _Threshold(Step[Predictions]):
         if self.threshold is None:
             raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
         return as_array(uncertainty, "uncertainty") >= self.threshold
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        return replace(predictions, refer=self.apply(predictions.uncertainty))
 
     def fitted(self) -> dict[str, float]:
         return {} if self.threshold is None or math.isinf(self.threshold) else {"referral_threshold": self.threshold}
@@ -54,9 +51,6 @@ class ReferByRate(_Threshold):
         nearest = np.abs(rates - self.rate).argmin()
         self.threshold, self.achieved = float(thresholds[nearest]), float(rates[nearest])
         return self
-
-    def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.uncertainty)
 
     def explain(self) -> str:
         return (
@@ -119,9 +113,6 @@ class ReferByErrorBound(_Threshold):
     @property
     def _needed(self) -> int:
         return math.ceil(math.log((1 - self.confidence) / self.candidates) / math.log1p(-self.error))
-
-    def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.uncertainty, predictions.errors, predictions.groups)
 
     def explain(self) -> str:
         if not self.supported:

@@ -10,15 +10,35 @@ from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorrupt
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array
-from uq_lightning.posthoc.binning import Table, outcomes
+from uq_lightning.posthoc.binning import ConfidenceTable, outcomes
+from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Count, checked, storable
 
 FEW = 30  # images, below which an input's mean says little
 
 
+class FittedUnderShift(Step[Predictions]):
+    """A calibration whose `fit` takes a split's log-probabilities, clean and then for each `altered` set."""
+
+    split = "val"
+    writes = "log_probs"
+    corruptions: Corruptions
+    types: tuple[str, ...]
+
+    @property
+    def fitted_corruptions(self) -> tuple[str, ...]:
+        return self.types
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        self.corruptions.check(shape)
+
+    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
+        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
+
+
 @storable
-class ShiftCalibration(Table):
+class ShiftCalibration(FittedUnderShift, ConfidenceTable):
     """A binning table aⱼ for each level j of corruption, where level 0 is clean.
 
     For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.
@@ -64,18 +84,8 @@ class ShiftCalibration(Table):
     def _look_up(self, top: np.ndarray) -> np.ndarray:
         return np.array(self.tables[self._level(top)] if self.many else self.accuracies)[self._bins(top)]
 
-    @property
-    def fitted_corruptions(self) -> tuple[str, ...]:
-        return self.types
-
-    def check(self, shape: tuple[int, ...]) -> None:
-        self.corruptions.check(shape)
-
     def altered(self, images: ImageSet) -> list[ImageSet]:
         return [self.corruptions.apply(images, self.types, severity) for severity in SEVERITIES]
-
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
 
     def revise(self, predictions: Predictions) -> Predictions:
         top = predictions.confidence
@@ -84,8 +94,10 @@ class ShiftCalibration(Table):
             f"mean top probability is {top.mean():.3f} before the table; the levels' are "
             f"{', '.join(f'{mean:.3f}' for mean in self.means)}."
         )
-        note += " That is beyond every level, so confidence may still be too high." * bool(top.mean() < min(self.means))
-        note += f" With fewer than {FEW} images, this is a rough guess." * (len(top) < FEW)
+        if top.mean() < min(self.means):
+            note += " That is beyond every level, so confidence may still be too high."
+        if len(top) < FEW:
+            note += f" With fewer than {FEW} images, this is a rough guess."
         return replace(super().revise(predictions), notes=(*predictions.notes, note))
 
     def explain(self) -> str:

@@ -5,19 +5,18 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
 from torch import Tensor
 
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_array, as_labels
+from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.metrics.calibration import negative_log_likelihood
-from uq_lightning.posthoc.shift import FEW
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.shift import FEW, FittedUnderShift
 from uq_lightning.posthoc.temperature import LIMIT, TemperatureScaling
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import NonNegative, Positive, checked, storable
+from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 MOST_CLASSES = 20  # an image has a feature for each pair of classes
 _FLOOR = -100.0  # of a log-probability among the features
@@ -25,7 +24,7 @@ _PIN = 1e4  # the weight, in least squares, of the condition that the classes' s
 
 
 @storable
-class ShiftTemperature(Step[Predictions]):
+class ShiftTemperature(FittedUnderShift):
     """softmax(log p / T) with T = T₀ exp(slope × d), where d is the whole input's distance from clean images.
 
     An image's features are the products of its probabilities and its centred log-probabilities. Clean images in any mix
@@ -36,8 +35,6 @@ class ShiftTemperature(Step[Predictions]):
         corruptions: The family from which `uq-train` makes the corrupted sets.
         types: Each gives a set at each severity. By default, those that the family sets apart for fitting.
     """
-
-    split = "val"
 
     @checked
     def __init__(
@@ -62,7 +59,7 @@ class ShiftTemperature(Step[Predictions]):
 
         if len(log_probs_by_set) < 2:
             raise InputError("ShiftTemperature needs a clean set and at least one corrupted one.")
-        clean, *corrupted = (as_array(each, "log_probs", 2) for each in log_probs_by_set)
+        clean, *corrupted = (as_logits(each) for each in log_probs_by_set)
         truth = as_labels(labels, clean)
         self.temperature = TemperatureScaling().fit(clean, truth).temperature
         self._describe(clean, truth)
@@ -72,7 +69,7 @@ class ShiftTemperature(Step[Predictions]):
         def loss(rise: float) -> float:
             """Given the rise of log T at the farthest set."""
             temperatures = self.temperature * np.exp(rise * distances / self.farthest)
-            scaled = (log_softmax(rows / each, 1) for rows, each in zip(corrupted, temperatures, strict=True))
+            scaled = (log_probabilities(rows / each) for rows, each in zip(corrupted, temperatures, strict=True))
             return sum(negative_log_likelihood(rows.clip(min=_FLOOR), truth) for rows in scaled)
 
         self.slope = self.farthest and float(minimize_scalar(loss, bounds=(0, np.log(LIMIT))).x / self.farthest)
@@ -98,7 +95,7 @@ class ShiftTemperature(Step[Predictions]):
 
         if not self.centres:
             raise InputError("ShiftTemperature must be fitted before it is applied.")
-        probs, centred = _factors(as_array(log_probs, "log_probs", 2))
+        probs, centred = _factors(as_logits(log_probs))
         mean = np.array(self.whitening) @ (probs.T @ centred).ravel() / len(probs)
         shares, gap = nnls(np.c_[self.centres, np.full(len(self.centres), _PIN)].T, np.r_[mean, _PIN])
         chance = len(mean) * (1 / len(probs) + (shares**2 / self.counts).sum())
@@ -111,22 +108,9 @@ class ShiftTemperature(Step[Predictions]):
         """Calibrated log-probabilities `[N, C]`. Each row depends on the others."""
         return TemperatureScaling(self._temperature(self.distance(log_probs))).apply(log_probs)
 
-    def calibrated(self, log_probs: Tensor) -> Tensor:
-        return self.apply(log_probs)
-
-    @property
-    def fitted_corruptions(self) -> tuple[str, ...]:
-        return self.types
-
-    def check(self, shape: tuple[int, ...]) -> None:
-        self.corruptions.check(shape)
-
     def altered(self, images: ImageSet) -> list[ImageSet]:
         _require_few(0 if images.labels is None else images.labels.max() + 1)  # before the sets are predicted
         return [self.corruptions.apply(images, [name], severity) for name in self.types for severity in SEVERITIES]
-
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
 
     def revise(self, predictions: Predictions) -> Predictions:
         distance = self.distance(predictions.log_probs)
@@ -134,8 +118,10 @@ class ShiftTemperature(Step[Predictions]):
             f"Shift: these images are {distance:.2f} from clean ones, where the worst corruption in the fit was "
             f"{self.farthest:.2f}. Their temperature is {self._temperature(distance):.3g}."
         )
-        note += " They are beyond the fit, so confidence may still be too high." * (distance > self.farthest)
-        note += f" With fewer than {FEW} images, this is a rough guess." * (len(predictions.ids) < FEW)
+        if distance > self.farthest:
+            note += " They are beyond the fit, so confidence may still be too high."
+        if len(predictions.ids) < FEW:
+            note += f" With fewer than {FEW} images, this is a rough guess."
         log_probs, notes = self.apply(predictions.log_probs).numpy(), (*predictions.notes, note)
         return replace(predictions, log_probs=log_probs, before_table=predictions.deciding, notes=notes)
 
@@ -153,8 +139,8 @@ class ShiftTemperature(Step[Predictions]):
 
 
 def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = log_softmax(log_probs, 1).clip(min=_FLOOR)
-    return softmax(rows, 1), rows - rows.mean(1, keepdims=True)
+    rows = log_probabilities(log_probs).clip(min=_FLOOR)
+    return probabilities(rows), rows - rows.mean(1, keepdims=True)
 
 
 def _require_few(classes: int) -> None:

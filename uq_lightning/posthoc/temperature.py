@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_array, as_labels
+from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Positive, checked, storable
+from uq_lightning.tasks.multiclass import Multiclass, log_probabilities, probabilities
 
 LIMIT = 1000.0  # the temperature lies between 1 / LIMIT and LIMIT
 
@@ -22,6 +22,7 @@ class TemperatureScaling(Step[Predictions]):
     """softmax(log p / T), with the T of greatest likelihood. The predicted class never changes."""
 
     split = "val"
+    writes = "log_probs"
 
     @checked
     def __init__(self, temperature: Positive = 1.0, unbounded: bool = False) -> None:
@@ -35,7 +36,7 @@ class TemperatureScaling(Step[Predictions]):
         """
         from scipy.optimize import brentq
 
-        logits = as_array(log_probs, "log_probs", 2)
+        logits = as_logits(log_probs)
         gaps = logits[np.arange(len(logits)), as_labels(labels, logits)]
         if not np.isfinite(gaps).all() or np.isposinf(logits).any():
             raise InputError("A label has probability 0 or a logit is infinite, which no temperature can mend.")
@@ -44,7 +45,7 @@ class TemperatureScaling(Step[Predictions]):
 
         def slope(log_temperature: float) -> float:
             """The derivative of the NLL in 1 / T. The NLL is convex there, so this has one root."""
-            return np.einsum("nc,nc->", softmax(gaps / np.exp(log_temperature), axis=1), finite)
+            return np.einsum("nc,nc->", probabilities(gaps / np.exp(log_temperature)), finite)
 
         self.unbounded, reach = bool(gaps.max() <= 0), np.log(LIMIT)
         if self.unbounded:
@@ -57,14 +58,13 @@ class TemperatureScaling(Step[Predictions]):
 
     def apply(self, log_probs: Tensor | np.ndarray) -> Tensor:
         """Calibrated log-probabilities `[N, C]`."""
-        logits = torch.as_tensor(log_probs)
-        return (logits.to(torch.promote_types(logits.dtype, torch.float32)) / self.temperature).log_softmax(-1)
-
-    def calibrated(self, log_probs: Tensor) -> Tensor:
-        return self.apply(log_probs)
-
-    def learn(self, predictions: Predictions, *_: Predictions) -> None:
-        self.fit(predictions.log_probs, predictions.known_labels)
+        given = torch.as_tensor(log_probs)
+        if given.ndim < 3 and len(given):  # draws [N, S, C] are scaled one by one
+            # A vector is one image's classes if it is normalised, as the logits of several images hardly are.
+            single = given.ndim == 1 and bool(given.logsumexp(0).abs() < 1e-3)
+            if not single and as_logits(given.detach()).shape != given.shape:
+                given = Multiclass().outputs(given, len(given))
+        return log_probabilities(given.to(torch.promote_types(given.dtype, torch.float32)) / self.temperature)
 
     def revise(self, predictions: Predictions) -> Predictions:
         # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.

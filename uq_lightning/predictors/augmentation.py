@@ -1,7 +1,6 @@
 """Test-time augmentation (Ayhan and Berens 2018)."""
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Self
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
 from uq_lightning.runtime import seeded
@@ -56,7 +56,9 @@ class TestTimeAugmentation(Predictor):
                 return self.augment.transform(chosen, uniforms[start + draws])
             return torch.cat(list(map(self._one_by_one, chosen, (start + draws).tolist())))
 
-        return self._transformed(images, stop - start, augmented)
+        # An `Augmentation` clips to [0, 1]. Another function may well suit normalised images.
+        with from_pixels(images if isinstance(self.augment, Augmentation) else None):
+            return self._transformed(images, stop - start, augmented)
 
     def pool(self, draws: Tensor) -> Tensor:
         """The logarithm of each class's median probability, renormalised, since medians do not sum to 1.
@@ -64,15 +66,9 @@ class TestTimeAugmentation(Predictor):
         A wrapped Predictor then pools its own draws: a median over an ensemble's members would hide their dissent.
         """
         if isinstance(self.network, Predictor):
-            return self.network.pool(_median(draws.unflatten(1, (self.draws, -1))))
-        return _median(draws)
+            return self.network.pool(self.task.median(draws.unflatten(1, (self.draws, -1))))
+        return self.task.median(draws)
 
     def _one_by_one(self, image: Tensor, draw: int) -> Tensor:
         with seeded(image.device, self.seed, draw):
             return self.augment(image[None])
-
-
-def _median(draws: Tensor) -> Tensor:
-    count, plain = draws.shape[1], draws.is_cpu and not draws.requires_grad
-    ordered = torch.from_numpy(np.sort(draws.numpy(), 1)) if plain else draws.sort(1).values  # six times faster
-    return (torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2)).log_softmax(-1)

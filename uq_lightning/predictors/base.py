@@ -1,6 +1,5 @@
 """The Predictor contract, and its simplest case."""
 
-import math
 from collections.abc import Callable
 from typing import Annotated, ClassVar
 
@@ -10,9 +9,11 @@ from torch import Tensor, nn
 
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
+from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.predictions import Score
 from uq_lightning.runtime import evaluating, passes_per_batch
 from uq_lightning.settings import checked, storable
+from uq_lightning.tasks import task_of
 
 Draws = Annotated[int, Field(gt=0, le=100_000)]
 
@@ -21,22 +22,29 @@ class Predictor(nn.Module):
     """Images `[B, 3 or 1, H, W]` in [0, 1] to log-probabilities `[B, S, C]`, for S draws.
 
     It wraps a network that gives logits, or another Predictor. An image's result does not depend on its batch, and
-    the network's mode and buffers and the global random streams are left as they were.
+    the network's mode and buffers and the global random streams are left as they were. A network with one logit is a
+    binary classifier, and one that gives probabilities is refused.
 
     Attributes:
+        uncertainty: The score by which images are ranked and referred. It may be one of its own `scores`.
         calls_only: Whether it only calls the network and touches no layer, so that a faster copy can stand in.
     """
 
     calls_only: ClassVar[bool] = False
 
-    def __init__(self, network: nn.Module, uncertainty: Score) -> None:
+    def __init__(self, network: nn.Module, uncertainty: str) -> None:
         super().__init__()
         self.network = network
         self.uncertainty = uncertainty
+        self.task = task_of(network)
 
     def pool(self, draws: Tensor) -> Tensor:
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
-        return draws.logsumexp(1) - math.log(draws.shape[1])
+        return self.task.mean(draws)
+
+    def scores(self, draws: Tensor) -> dict[str, Tensor]:
+        """Values `[B]` of its own, under any names. They join the record's scores, and so `scores.csv`."""
+        return {}
 
     def prepare(self, images: ImageSet) -> None:
         """Take from the training split whatever is needed and not yet known, and keep it as a constructor argument."""
@@ -51,17 +59,22 @@ class Predictor(nn.Module):
         """The draws `[B, S, C]` of what is wrapped, or of a part. A graph is kept only if `images` ask for one."""
         network = self.network if part is None else part
         with evaluating(network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
-            outputs = network(images)
-        if outputs.ndim not in (2, 3):
-            raise InputError(f"A network must give logits [B, C], and this one gives {list(outputs.shape)}.")
-        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
-        return outputs if outputs.ndim == 3 else outputs.log_softmax(1)[:, None]
+            return as_draws(network, images, network(images))
+
+
+def as_draws(network: nn.Module, images: Tensor, given: object) -> Tensor:
+    """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
+    if isinstance(given, Tensor) and given.ndim == 3 and any(isinstance(part, Predictor) for part in network.modules()):
+        return given
+    task = task_of(network)
+    outputs = task.outputs(given, len(images))
+    require_logits(network, images, outputs)
+    return task.link(outputs)[:, None]
 
 
 def as_logits(network: nn.Module, images: Tensor) -> Tensor:
     """`[B, C]` from a network, or from a Predictor's pooled draws."""
-    outputs = network(images)
-    return network.pool(outputs) if isinstance(network, Predictor) else outputs
+    return network.pool(network(images)) if isinstance(network, Predictor) else logits_of(network, images)
 
 
 @storable

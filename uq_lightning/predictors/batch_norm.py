@@ -63,6 +63,7 @@ class MonteCarloBatchNorm(Predictor):
 
         random, device = np.random.default_rng(self.seed), device_of(self.network)
         with full_precision(device):
+            self._inner(pool[[0, 1]].images.to(device))  # a check of its outputs may take a pass, which must not count
             for draw in range(self.draws):
                 batch = pool[random.choice(len(pool), self.batch_size, replace=False)].images
                 self._normalised(batch.to(device), partial(recorded, draw))

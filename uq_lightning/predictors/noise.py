@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
 from uq_lightning.runtime import derive_seed
@@ -30,4 +31,5 @@ class NoiseAverage(Predictor):
             needed, rows = draws.unique(return_inverse=True)
             return chosen + self.sigma * torch.stack(list(map(noise, needed.tolist()))).to(chosen)[rows]
 
-        return self._transformed(images, self.draws, noisy)
+        with from_pixels(images):
+            return self._transformed(images, self.draws, noisy)

@@ -11,7 +11,7 @@ VALUES_AT_ONCE = 2**20  # images × draws × classes in one batch, so that memor
 def reduce_draws(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor]) -> dict[str, Tensor]:
     """The pooled `log_probs` and the named scores of `draws` `[B, S, C]`. An onset is a mask over the classes."""
     # In single precision, a sure image's probability rounds to 1 in every draw and its IQR to 0.
-    draws = draws.cpu().double().log_softmax(2)
+    draws = predictor.task.link(draws.cpu().double())
     probs, pooled = draws.exp(), predictor.pool(draws).float()
     others = probs.scatter(2, pooled.argmax(1).view(-1, 1, 1).expand(-1, draws.shape[1], 1), 0).sum(2)
     entropies = torch.special.entr(probs.mean(1)).sum(1), -(probs * draws.clamp(min=-1e3)).sum(2).mean(1)
@@ -25,7 +25,7 @@ def reduce_draws(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor])
         diseased = probs[..., mask].sum(2)
         values[f"onset{onset}_median"] = diseased.quantile(0.5, dim=1)
         values[f"onset{onset}_iqr"] = _interquartile_range(diseased)
-    return values
+    return values | predictor.scores(draws)
 
 
 def _interquartile_range(values: Tensor) -> Tensor:

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.errors import InputError
-from uq_lightning.nn.stochastic import Posterior, weighted_layers
+from uq_lightning.nn.features import head_inputs, head_of, weighted_layers
+from uq_lightning.nn.stochastic import Posterior
 from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, OnePass, Predictor
-from uq_lightning.runtime import derive_seed
+from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.runtime import derive_seed, evaluating
 from uq_lightning.settings import Seed, checked, storable
 
 _CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
@@ -72,12 +73,17 @@ class _SampledNetwork(Predictor, ABC):
 
     def _head(self, images: Tensor) -> Callable[[], Tensor]:
         """Run the network once, and give a function that runs its last layer again."""
-        head, features = weighted_layers(self.network)[-1], []
-        with head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]), prepend=True):
+        head = head_of(self.network)
+        with head_inputs(self.network) as inputs:
             whole = self._inner(images)
-        if isinstance(head, nn.Linear) and len(features) == 1 and features[0].ndim == 2:
-            again = partial(OnePass(head), features[0])
-            if head.out_features == whole.shape[2] and torch.allclose(again(), whole, atol=1e-3, equal_nan=True):
+
+        def again() -> Tensor:
+            with evaluating(head), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
+                return self.task.link(self.task.outputs(head(inputs[0]), len(images)))[:, None]
+
+        if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
+            alone = again()
+            if alone.shape == whole.shape and torch.allclose(alone, whole, atol=1e-3, equal_nan=True):
                 return again
         raise InputError("last_layer needs a network whose logits are the output of its last linear layer.")
 

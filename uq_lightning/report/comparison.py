@@ -87,7 +87,8 @@ class Comparison:
             found.append("These runs were not all tested on the same images, so their figures differ by that too.")
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
-            found += [f"{name} has a seed more than once, so its spread is too small."] * (len({*seeds}) < len(seeds))
+            if len({*seeds}) < len(seeds):
+                found.append(f"{name} has a seed more than once, so its spread is too small.")
         return found
 
     def sections(self) -> list[Findings]:
@@ -102,7 +103,8 @@ class Comparison:
             for key, rows in (line for run in runs if run.metrics for line in read_curves(run.folder).items()):
                 chart: Any = curves.charts.setdefault(repr(key), Lines(key[0], "One line for each run.", *key[1:], []))
                 label = f"{name}: {rows['series'].iloc[0]}"
-                label *= all(series.label != label for series in chart.series)
+                if any(series.label == label for series in chart.series):
+                    label = ""  # one entry in the legend for each group
                 chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
         return [figures, curves]
 
@@ -122,8 +124,10 @@ class Comparison:
         mean, spread, count = self.figures[name][key]
         if not count:
             return "undefined"
-        fewer = count < sum(bool(run.metrics) for run in self.groups[name])
-        return f"{mean:.4g}" + f" ± {spread:.2g}" * int(count > 1) + f" (defined in {count:.0f})" * int(fewer)
+        text = f"{mean:.4g} ± {spread:.2g}" if count > 1 else f"{mean:.4g}"
+        if count < sum(bool(run.metrics) for run in self.groups[name]):
+            text += f" (defined in {count:.0f})"
+        return text
 
 
 def _text(value: object) -> str:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,23 @@ from uq_lightning.runtime import rank_and_world
 
 @dataclass
 class Results:
-    trial: Trial
+    trial: Trial[Any]
     sections: list[Findings]
     metrics: dict[str, float | None]
 
     @classmethod
     def of(
-        cls, trial: Trial, evaluations: Iterable[Evaluation], fingerprints: np.ndarray, notes: Sequence[str]
+        cls,
+        trial: Trial[Any],
+        evaluations: Iterable[Evaluation],
+        fingerprints: np.ndarray,
+        notes: Sequence[str],
+        warnings: Sequence[str] = (),
     ) -> Self:
         """Run the Evaluations. `fingerprints` are those of the trial's images; `notes` say where these came from."""
         steps = trial.model.posthoc
         method = Findings("How these figures were made", notes=[*notes, *(step.explain() for step in steps)])
+        method.warnings += warnings
         method.notes.append(
             "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
             "named. They cover the choice of test images, not of training run, nor another camera or site."
@@ -50,7 +56,11 @@ class Results:
         sections = [evaluate(evaluation, trial) for evaluation in (*evaluations, shortcuts)]
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
-        metrics |= {"test/images": len(trial.images), "test/seen_images": seen, "run/processes": rank_and_world()[1]}
+        metrics |= {
+            "test/images": len(trial.images),
+            "test/seen_images": seen,
+            "run/processes": rank_and_world()[1] if trial.shared else 1,
+        }
         return cls(trial, [*sections, method], metrics)
 
     def write(self, folder: Path) -> None:

@@ -10,14 +10,31 @@ import pandas as pd
 import yaml
 
 from uq_lightning.errors import InputError
-from uq_lightning.files import sweep_jobs
+from uq_lightning.files import is_run, sweep_jobs
 
-_FREE = ("output_dir", "cache", "workers", "logger")
+_FREE = ("output_dir", "cache", "workers", "logger", "imports")
+
+
+# Settings that earlier releases did not write, with the values that stand for what those releases did.
+_ADDED = {"data.encoding": "utf-8"}
+_RENAMED = {"uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate"}
 
 
 def deciding(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings that can change a run's result, by their dotted keys."""
-    return pd.json_normalize({key: value for key, value in config.items() if key not in _FREE}).iloc[0].to_dict()
+    """The settings that can change a run's result, by their dotted keys, alike for every release.
+
+    One that is null, empty or as `_ADDED` has it is left out, so that a new key does not make an old run another.
+    """
+    flat = pd.json_normalize({key: value for key, value in config.items() if key not in _FREE}).iloc[0].to_dict()
+    return {
+        key: _RENAMED.get(value, value) if isinstance(value, str) else value
+        for key, value in flat.items()
+        if value not in (None, [], _ADDED.get(key))
+    }
+
+
+def changed_settings(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    return [key for key in sorted(first | second) if first.get(key) != second.get(key)]
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
@@ -58,7 +75,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     """Each path that is a run, and each job of one that is a sweep. A run that is named twice counts once."""
     folders: dict[Path, Path] = {}
     for path in paths:
-        found = sweep_jobs(path) or [path] * any((path / name).exists() for name in ("config.yaml", "metrics.json"))
+        found = [path] if is_run(path) else sweep_jobs(path)
         if not found:
             raise InputError(f"{path} is neither a run's folder nor that of a sweep with jobs.")
         folders |= {folder.resolve(): folder for folder in found}

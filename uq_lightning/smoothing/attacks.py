@@ -4,18 +4,21 @@ A distance that an attack finds is an upper bound on the true one: a stronger at
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.predictors.base import as_logits
+from uq_lightning.data.pixel_range import from_pixels
+from uq_lightning.nn.outputs import require_logits
+from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import evaluating
 
 
 def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:
     """Images within `radius` that lead the network away from `classes` (Madry et al. 2018)."""
-    with evaluating(network):
+    with _attacking(network, images):
         return ascend(lambda points: as_logits(network, points), images, classes, radius, steps)
 
 
@@ -50,7 +53,7 @@ def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int
     """
     best, norm = images.new_full((len(images),), math.inf), images.new_ones(len(images))
     attacked, change = images, torch.zeros_like(images)
-    with evaluating(network):
+    with _attacking(network, images):
         for step in range(steps):
             direction, fooled = _probe(lambda points: as_logits(network, points), attacked, classes)
             nearer = fooled & (_norm(attacked - images) < best)
@@ -65,6 +68,14 @@ def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int
         fooled = _fooled(network, images + _each(share - 0.5**power, images) * change, classes)
         share = share - fooled * 0.5**power
     return best * share
+
+
+@contextmanager
+def _attacking(network: nn.Module, images: Tensor) -> Iterator[None]:
+    with evaluating(network), from_pixels(images):
+        if not isinstance(network, Predictor):
+            require_logits(network, images)
+        yield
 
 
 def unit(vectors: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ That classifier names the class that the network gives most often under Gaussian
 the k classes that are most often among the network's top k. Nothing here is a claim about the network's own one pass.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
@@ -14,15 +15,19 @@ from pydantic import Field
 from scipy.special import bdtr, ndtri
 from torch import Tensor, nn
 
+from uq_lightning.data.pixel_range import from_pixels, require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
-from uq_lightning.predictors.base import as_logits
+from uq_lightning.nn.outputs import gives_probabilities
+from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import derive_seed, evaluating, passes_per_batch
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100
-HOPE = 0.03  # giving up on a radius can only lose a certificate, so it spends none of α
+# A radius is given up when even p's upper bound at this level would miss it. That can only lose a certificate, so it
+# spends none of α.
+GIVING_UP_LEVEL = 0.03
 Draws = Annotated[int, Field(gt=0, le=10**8)]
 
 
@@ -87,8 +92,8 @@ def predict(
 ) -> Tensor:
     """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up."""
     classes = []
-    for ballot in _ballots(network, images, sigma, 1, seed, positions):
-        votes = ballot.count(draws)
+    for voter in _voters(network, images, sigma, 1, seed, positions):
+        votes = voter.count(draws)
         second, first = np.sort(votes)[-2:]
         classes.append(int(votes.argmax()) if 2 * bdtr(second, first + second, 0.5) <= alpha else ABSTAIN)
     return torch.tensor(classes, dtype=torch.int64, device=images.device)
@@ -113,15 +118,15 @@ def _certify(
 ) -> tuple[Tensor, Tensor, Tensor]:
     classes, radii = np.full((len(images), top), ABSTAIN), np.zeros((len(images), top))
     passes, last = np.zeros(len(images), np.int64), max(looks)
-    for row, ballot in enumerate(_ballots(network, images, sigma, top, seed, positions)):
-        chosen = np.argsort(-ballot.count(SELECTION_DRAWS), kind="stable")[:top]
+    for row, voter in enumerate(_voters(network, images, sigma, top, seed, positions)):
+        chosen = np.argsort(-voter.count(SELECTION_DRAWS), kind="stable")[:top]
         wanted = grid if labels is None or labels[row] in chosen else grid[:1]
         votes, drawn, low = np.zeros(top, np.int64), 0, np.full(top, -np.inf)
         for look, share in looks.items():
-            votes, drawn = votes + ballot.count(look - drawn)[chosen], look
+            votes, drawn = votes + voter.count(look - drawn)[chosen], look
             low = np.maximum(low, _radius(proportion_lower_bound(votes, drawn, share), sigma, top))
-            hoped = votes + (last - drawn) * proportion_upper_bound(votes, drawn, HOPE)
-            high = _radius(proportion_lower_bound(hoped, last, looks[last]), sigma, top)
+            at_best = votes + (last - drawn) * proportion_upper_bound(votes, drawn, GIVING_UP_LEVEL)
+            high = _radius(proportion_lower_bound(at_best, last, looks[last]), sigma, top)
             if not ((low[:, None] <= wanted) & (wanted <= high[:, None])).any():
                 break
         classes[row], radii[row], passes[row] = np.where(low > 0, chosen, ABSTAIN), low.clip(0), SELECTION_DRAWS + drawn
@@ -143,7 +148,7 @@ def _looks(draws: int, alpha: float) -> dict[int, float]:
     return {look: alpha / 2 / len(early) for look in early} | {draws: alpha / 2 if early else alpha}
 
 
-class _Ballot:
+class _NoisyVotes:
     """The network's votes on ever new noisy copies of one image."""
 
     def __init__(self, network: nn.Module, image: Tensor, sigma: float, top: int, seed: int) -> None:
@@ -155,7 +160,7 @@ class _Ballot:
         """How often each class is among the top ones. Only one batch of draws exists at a time."""
         size = passes_per_batch(self.image.shape, self.image.device)
         votes = self.image.new_zeros(1, dtype=torch.int64)
-        with evaluating(self.network):
+        with evaluating(self.network), from_pixels():
             for start in range(0, draws, size):
                 noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
                 logits = as_logits(
@@ -170,10 +175,17 @@ class _Ballot:
         return votes.cpu().numpy()
 
 
-def _ballots(
+def _voters(
     network: nn.Module, images: Tensor, sigma: float, top: int, seed: int, positions: Sequence[int] | None
-) -> Iterator[_Ballot]:
+) -> Iterator[_NoisyVotes]:
     if images.ndim < 2 or not images.is_floating_point():
         raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
+    require_pixels(images)
+    if len(images) and not isinstance(network, Predictor) and gives_probabilities(network, images[:1]):
+        warnings.warn(
+            "This network gives probabilities in place of logits. The certificate counts only its top class, and so "
+            "holds. Predictors, attacks and post-hoc steps need logits.",
+            stacklevel=2,
+        )
     for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
-        yield _Ballot(network, image, sigma, top, derive_seed(seed, position))
+        yield _NoisyVotes(network, image, sigma, top, derive_seed(seed, position))

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.nn.outputs import logits_of
 from uq_lightning.runtime import evaluating, full_precision
-from uq_lightning.settings import Count, Fraction, NonNegative, Positive, settings
+from uq_lightning.settings import Count, Fraction, NonNegative, Positive, settings, storable
 from uq_lightning.smoothing.attacks import unit
+from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 
+@storable
 @settings
 class HeatLoss:
     """fit(v(x + η), f(x)) + λ ‖∇ₓ v‖² for a student v and a frozen teacher f, with λ = `factor` σ² / `steps`.
@@ -44,13 +47,13 @@ class HeatLoss:
         # Evaluation mode, so that both ends of a difference see the same normalisation statistics and no dropout.
         with evaluating(student), evaluating(teacher):
             with torch.no_grad():
-                targets = teacher(images)
+                targets = logits_of(teacher, images)
             points = images
             if self.noisy:
                 chosen = images.new_empty(len(images), *[1] * (images.ndim - 1)).bernoulli_(self.noisy)
                 points = images + self.sigma / math.sqrt(self.steps) * chosen * torch.randn_like(images)
             if not self.factor:
-                fit = self._fit(student(points), targets)
+                fit = self._fit(logits_of(student, points), targets)
                 return {"loss": fit, "fit": fit}
             logits, penalty = squared_gradient(student, points, self.projections, self.delta)
         fit, weight = self._fit(logits, targets), self.factor * self.sigma**2 / self.steps
@@ -60,9 +63,9 @@ class HeatLoss:
         precise = torch.promote_types(logits.dtype, torch.float32)
         logits, targets = logits.to(precise), targets.to(precise)
         if self.fit == "divergence":
-            ours, theirs = ((each / self.temperature).log_softmax(1) for each in (logits, targets))
+            ours, theirs = (log_probabilities(each / self.temperature) for each in (logits, targets))
             return self.temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-        gaps = logits - targets if self.fit == "logits" else logits.softmax(1) - targets.softmax(1)
+        gaps = logits - targets if self.fit == "logits" else probabilities(logits) - probabilities(targets)
         return gaps.square().sum(1).mean() / 2
 
 
@@ -77,14 +80,16 @@ def squared_gradient(
     # Half precision would round the whole difference away.
     with full_precision(images.device), torch.enable_grad():
         images = images.detach().requires_grad_()
-        logits = network(images)
+        logits = logits_of(network, images)
         if projections is None:
             rows = (torch.autograd.grad(column.sum(), images, create_graph=True)[0] for column in logits.T)
             return logits, torch.stack([row.flatten(1).square().sum(1) for row in rows]).sum(0)
         slopes = []
         for weights in logits.new_empty(projections, *logits.shape).normal_():
             (gradient,) = torch.autograd.grad(logits, images, weights, retain_graph=True)
-            slopes.append((weights * (network(images.detach() + delta * unit(gradient)) - logits)).sum(1) / delta)
+            slopes.append(
+                (weights * (logits_of(network, images.detach() + delta * unit(gradient)) - logits)).sum(1) / delta
+            )
         return logits, torch.stack(slopes).square().mean(0)
 
 

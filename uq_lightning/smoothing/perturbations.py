@@ -7,14 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.nn.outputs import logits_of
 from uq_lightning.runtime import evaluating
-from uq_lightning.settings import Count, Fraction, Positive, settings
+from uq_lightning.settings import Count, Fraction, Positive, settings, storable
 from uq_lightning.smoothing.attacks import ascend, pgd
+from uq_lightning.tasks.multiclass import log_probabilities
 
 # (network, images, labels, fraction of training done) -> (images, labels)
 Perturbation = Callable[[nn.Module, Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
+@storable
 @settings
 class Noise:
     """Gaussian noise (Cohen et al. 2019)."""
@@ -25,6 +28,7 @@ class Noise:
         return images + self.sigma * torch.randn_like(images), labels
 
 
+@storable
 @settings
 class Adversarial:
     """PGD within an ℓ₂ `radius` (Madry et al. 2018), which grows from 0 over the first `warmup` of training."""
@@ -37,6 +41,7 @@ class Adversarial:
         return pgd(network, images, labels, _grown(self.radius, self.warmup, progress), self.steps), labels
 
 
+@storable
 @settings
 class SmoothAdv:
     """PGD on the mean probability over `draws` noise samples, which training then reuses (Salman et al. 2019)."""
@@ -51,7 +56,7 @@ class SmoothAdv:
         noise = images.new_empty(self.draws, *images.shape).normal_(0, self.sigma)
 
         def averaged(points: Tensor) -> Tensor:
-            draws = network((points + noise).flatten(0, 1)).float().log_softmax(1).unflatten(0, (self.draws, -1))
+            draws = log_probabilities(logits_of(network, (points + noise).flatten(0, 1))).unflatten(0, (self.draws, -1))
             return draws.logsumexp(0) - math.log(self.draws)
 
         with evaluating(network):
@@ -59,6 +64,7 @@ class SmoothAdv:
         return (attacked + noise).flatten(0, 1), labels.repeat(self.draws)
 
 
+@storable
 @settings
 class FastGradientSign:
     """Each batch beside its FGSM copy, as deep ensembles are trained (Lakshminarayanan et al. 2017)."""
@@ -68,7 +74,8 @@ class FastGradientSign:
     def __call__(self, network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         points = images.detach().requires_grad_()
         with evaluating(network):
-            (gradient,) = torch.autograd.grad(F.cross_entropy(network(points).float(), labels, reduction="sum"), points)
+            loss = F.cross_entropy(logits_of(network, points).float(), labels, reduction="sum")
+            (gradient,) = torch.autograd.grad(loss, points)
         return torch.cat([images, (images + self.step * gradient.sign()).clamp(0, 1)]), labels.repeat(2)
 
 

@@ -1,12 +1,15 @@
-"""Lightning modules, callbacks, and the job that runs them."""
+"""Lightning modules for any Trainer, and the Trainer that the commands build."""
 
+from uq_lightning.callbacks.evaluate import Evaluate
+from uq_lightning.models.refit import Refit
 from uq_lightning.training.classifier import ClassifierModule
 from uq_lightning.training.flow import FlowModule
 from uq_lightning.training.heat import HeatModule
 from uq_lightning.training.loggers import WeightsAndBiases
-from uq_lightning.training.refit import RefitModule
 from uq_lightning.training.schedules import Cosine, StepDecay
-from uq_lightning.training.validate import Validate
+
+# Names under which configs and run folders know these.
+RefitModule, Validate = Refit, Evaluate
 
 __all__ = [
     "ClassifierModule",

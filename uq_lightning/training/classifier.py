@@ -1,67 +1,44 @@
 """Supervised training of a classifier."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any
 
-from torch import Tensor
-from torch.nn import functional as F
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.image_set import Batch
+from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
+from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
-from uq_lightning.settings import Fraction, checked
+from uq_lightning.settings import Fraction
 from uq_lightning.smoothing.perturbations import Perturbation
-from uq_lightning.training.module import Optimizer, TrainingModule
-from uq_lightning.training.schedules import Schedule
-
-if TYPE_CHECKING:
-    from uq_lightning.training.job import Job
+from uq_lightning.tasks import task_of
+from uq_lightning.training.arguments import remembered
+from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
+from uq_lightning.training.schedules import Cosine, Schedule
 
 
 class ClassifierTraining(TrainingModule):
-    """A module whose model is a classifier. It is validated in one pass, and gets the job's predictor at the end.
-
-    Attributes:
-        needs_training: What to say of a network that has learnt nothing yet, if the module cannot start from one.
-    """
+    """A module whose model is a classifier, which is validated in one pass."""
 
     model: Classifier
-    needs_training: ClassVar[str] = ""
 
-    @classmethod
-    def initial_model(cls, job: "Job", catalogue: Catalogue) -> Classifier:
-        if job.checkpoint:
-            model = job.start(Classifier).bare()
-            if len(model.members) > 1 and job.trainer["max_steps"]:
-                raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-            if not job.predictor and job.trainer["max_steps"]:
-                # It may hold statistics of the old weights.
-                raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
-            return model
-        if not isinstance(job.network, Architecture):
-            raise InputError("A flow's network needs model=flow.")
-        order = catalogue.classes
-        if cls.needs_training:
-            if not (order := job.network.pretrained_classes()):
-                raise InputError(f"{cls.needs_training} A pretrained timm or torchvision network will also do.")
-            if len(job.classes) not in (0, len(order)):
-                raise InputError(
-                    f"classes.names has {len(job.classes)} names, and the pretrained head {len(order)} classes."
-                )
-        elif "label" not in catalogue.rows and not job.classes:
-            raise InputError("These images have no labels. Use data=table or data=folder.")
-        return Classifier(job.network, job.classes.found_in(catalogue.rows.get("label", ()), order), job.preprocessing)
+    def forward(self, images: Tensor) -> Tensor:
+        """The network's outputs."""
+        return self.network(images)
 
-    def finished_model(self, job: "Job") -> Classifier:
-        return self.model.bare(job.predictor or (job.start(Classifier) if job.checkpoint else self.model).wrap)
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities `[B, C]`."""
+        return task_of(self.network).link(logits_of(self.network, self.read(batch).images)).exp()
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
+    def validation_figures(self, trial: Trial[Classifier]) -> dict[str, float]:
         record = trial.predictions
         if record.labels is None:
             return {}
@@ -70,39 +47,68 @@ class ClassifierTraining(TrainingModule):
 
 
 class ClassifierModule(ClassifierTraining):
-    """Cross-entropy on augmented images, with the limits of any BatchRenorm layers on Ayhan and Berens' schedule."""
+    """Cross-entropy on augmented images, with any BatchRenorm layers' limits on Ayhan and Berens' (2018) schedule.
 
-    @checked
+    It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`.
+
+    Args:
+        model: Any network from images to logits, or a `Classifier`. `network=` is the same argument.
+        optimizer: From parameters to an optimiser. By default AdamW at 0.001.
+        schedule: From the step and the number of steps to a factor on the learning rate.
+        augmentation: From a batch to a batch, on the device.
+        perturbation: Noise or an attack, for robust training.
+        randomness: Dropout or variational weights to add to the network.
+
+    Example:
+        ```python
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 2))
+        data = torch.utils.data.TensorDataset(torch.rand(32, 3, 8, 8), torch.arange(32) % 2)
+        module = uq.training.ClassifierModule(network)
+        lightning.Trainer(max_epochs=2).fit(module, torch.utils.data.DataLoader(data, batch_size=8))
+        ```
+    """
+
+    @remembered("network")
     def __init__(
         self,
-        model: Classifier,
-        optimizer: Optimizer,
-        schedule: Schedule,
+        model: nn.Module,
+        optimizer: Optimizer = ADAMW,
+        schedule: Schedule = Cosine(),  # noqa: B008 - frozen
         augmentation: Callable[[Tensor], Tensor] | None = None,
         perturbation: Perturbation | None = None,
         label_smoothing: Fraction = 0.0,
-        seed: int = 0,
+        seed: int | None = None,
         randomness: Randomness | None = None,
     ) -> None:
+        classifier = model if isinstance(model, Classifier) else Classifier.around(model)
         if randomness:
-            model.randomise(randomness)
-        super().__init__(model, optimizer, schedule, seed)
+            classifier.randomise(randomness)
+        super().__init__(classifier.bare(), optimizer, schedule, seed)
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
 
     def check(self, batch: Batch, steps: int) -> None:
         if (batch.labels < 0).any():
-            raise InputError("These images have no labels. Use data=table or data=folder.")
-        if len(batch.images) < 2:
+            raise InputError("These images have no labels. In a command, use data=table or data=folder.")
+        if len(batch.images) < 2 and any(isinstance(layer, _BatchNorm) for layer in self.network.modules()):
             raise InputError("Normalisation layers need two images or more in a batch. Raise batch_size.")
+        if self.perturbation or isinstance(self.augmentation, Augmentation):
+            require_pixels(batch.images)
+        require_logits(self.network, batch.images)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        set_renorm_limits(self.model.network, *renorm_limits(self.progress))
+        set_renorm_limits(self.network, *renorm_limits(self.progress))
         images = self.augmentation(batch.images) if self.augmentation else batch.images
         labels = batch.labels
         if self.perturbation:
-            images, labels = self.perturbation(self.model.network, images, labels, self.progress)
-        logits = self.model.network(images)
-        loss = F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        share = 1 / len(self.trainer.datamodule.train)  # type: ignore[attr-defined]
-        loss = loss + share * prior_penalty(self.model.network)
+            images, labels = self.perturbation(self.network, images, labels, self.progress)
+        logits = logits_of(self.network, images)
+        loss = task_of(self.network).loss(logits, labels, self.label_smoothing)
+        if torch.is_tensor(penalty := prior_penalty(self.network)):
+            loss = loss + 1 / self._training_images() * penalty
         return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}
+
+    def _training_images(self) -> int:
+        try:
+            return len(self.trainer.train_dataloader.dataset)  # type: ignore[union-attr]
+        except (AttributeError, TypeError) as error:
+            raise InputError("Variational weights need one training loader, whose dataset has a length.") from error

@@ -1,35 +1,43 @@
 """Training a continuous flow by maximum likelihood, with the kinetic and Jacobian penalties."""
 
+import inspect
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.as_given import AsGiven
+from uq_lightning.data.batches import unpack
 from uq_lightning.data.image_set import Batch
+from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.density import Density
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.flows.architectures import FlowArchitecture
+from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
+from uq_lightning.flows.stack import Stack
 from uq_lightning.models.flow import Flow
 from uq_lightning.runtime import full_precision
-from uq_lightning.settings import NonNegative, checked, settings
+from uq_lightning.settings import NonNegative, settings, storable
+from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import Optimizer, TrainingModule
-from uq_lightning.training.schedules import Schedule
-
-if TYPE_CHECKING:
-    from uq_lightning.training.job import Job
+from uq_lightning.training.schedules import Cosine, Schedule
 
 log = logging.getLogger(__name__)
 
 LARGEST_GAP = 0.02  # bits/dim between the training solver and the accurate one
 
+_ADAM = partial(torch.optim.Adam, lr=1e-3)
+
 Divergence = Literal["hutchinson", "exact"]
 
 
+@storable
 @settings
 class Likelihood:
     """How a flow's reported bits/dim is defined and computed. `levels` defaults to the data's own."""
@@ -41,26 +49,43 @@ class Likelihood:
 
 
 class FlowModule(TrainingModule):
-    """Bits/dim + `kinetic` × kinetic energy + `jacobian` × Jacobian norm. With both at zero this is FFJORD."""
+    """Bits/dim + `kinetic` × kinetic energy + `jacobian` × Jacobian norm (Finlay et al. 2020).
+
+    With both at zero this is FFJORD (Grathwohl et al. 2019). It logs `val/bits_per_dim` and `val/solver_gap`.
+
+    Args:
+        model: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
+            `Flow`. `flow=` is the same argument. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
+        solver: The one that trains. `likelihood` has the one behind the figures.
+
+    Example:
+        ```python
+        module = uq.training.FlowModule(uq.flows.MLP(hidden=(16,)).build(shape=(2,)))
+        lightning.Trainer(max_epochs=1).fit(module, torch.utils.data.DataLoader(torch.randn(32, 2), batch_size=16))
+        points = module.model.sample(4)
+        ```
+    """
 
     model: Flow
 
-    @checked
+    @remembered("flow")
     def __init__(
         self,
-        model: Flow,
-        optimizer: Optimizer,
-        schedule: Schedule,
-        solver: Solver,
-        likelihood: Likelihood,
+        model: nn.Module,
+        optimizer: Optimizer = _ADAM,
+        schedule: Schedule = Cosine(),  # noqa: B008 - frozen
+        solver: Solver = Solver("rk4"),  # noqa: B008 - frozen
+        likelihood: Likelihood = Likelihood(),  # noqa: B008 - frozen
         kinetic: NonNegative = 0.01,
         jacobian: NonNegative = 0.01,
         divergence: Divergence = "hutchinson",
         augmentation: Callable[[Tensor], Tensor] | None = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> None:
+        model = model if isinstance(model, Flow) else Flow(_as_stack(model), AsGiven(), None)
         super().__init__(model, optimizer, schedule, seed)
         self.solver, self.exact, self.augmentation = solver, divergence == "exact", augmentation
+        self.likelihood = likelihood
         self.weights = {"kinetic_energy": kinetic, "jacobian_norm": jacobian}
         if (pixels := model.pixels) and pixels != Dequantisation(likelihood.levels or pixels.levels, likelihood.alpha):
             raise InputError(
@@ -68,16 +93,35 @@ class FlowModule(TrainingModule):
                 f"model.likelihood.alpha={pixels.alpha}, which cannot be changed."
             )
         model.solver, model.exact = likelihood.solver, likelihood.divergence == "exact"
+        self._take_shape(model.network.shape)
 
-    @classmethod
-    def initial_model(cls, job: "Job", catalogue: Catalogue) -> Flow:
-        if job.checkpoint:
-            return job.start(Flow).bare()
-        if not isinstance(job.network, FlowArchitecture):
-            raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
-        likelihood, images = job.model.keywords["likelihood"], len(job.preprocessing.shape) == 3
-        pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if images else None
-        return Flow(job.network, job.preprocessing, pixels)
+    def _take_shape(self, shape: tuple[int, ...]) -> None:
+        """A plain flow learns from its stack, or else from its first batch, whether it models images."""
+        model = self.model
+        if shape and not model.preprocessing.shape:
+            model.preprocessing, model.network.shape = AsGiven(shape), shape
+            if len(shape) == 3:
+                model.pixels = Dequantisation(self.likelihood.levels or 256, self.likelihood.alpha)
+
+    def read(self, batch: Any) -> Batch:
+        """Labels are left out, whatever they are."""
+        batch = batch if isinstance(batch, Batch) else super().read(unpack(batch)[0])
+        self._take_shape(tuple(batch.images.shape[1:]))
+        if batch.images.shape[1:] != self.model.network.shape:
+            raise InputError(f"This flow takes {list(self.model.network.shape)}, not {list(batch.images.shape[1:])}.")
+        return batch
+
+    def check(self, batch: Batch, steps: int) -> None:
+        require_pixels(batch.images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Each image's bits/dim `[B]`, from the accurate solver."""
+        batch = self.read(images)
+        require_pixels(batch.images)
+        return self.model.measure(batch)["bits_per_dim"]
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return self(self.read(batch).images)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         self._meter = Meter()
@@ -96,10 +140,16 @@ class FlowModule(TrainingModule):
         self.tally(f"function_evaluations_{direction}", self._meter.evaluations)
         self._meter.evaluations = 0
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
-        figures = {key: value for key, value in Density()(trial).flat("val/").items() if value is not None}
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        require_pixels(batch.images)
         # With the same noise and probes, so that the solver is all that differs.
-        coarse = trial.collect(lambda batch: self.model.measure(batch, self.solver), "Training solver")["bits_per_dim"]
+        return self.model.measure(batch) | {"coarse": self.model.measure(batch, self.solver)["bits_per_dim"]}
+
+    def validation_figures(self, trial: Trial[Flow]) -> dict[str, float]:
+        scores = dict(trial.predictions.scores)
+        coarse = scores.pop("coarse")
+        found = Density()(replace(trial, known=replace(trial.predictions, scores=scores)))
+        figures = {key: value for key, value in found.flat("val/").items() if value is not None}
         figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(coarse.mean())
         for concern in self.concerns(figures):
             log.warning("Warning at step %d: %s", self.global_step, concern)
@@ -112,3 +162,19 @@ class FlowModule(TrainingModule):
             "its error. Reported figures are the accurate solver's. Lower solver.step, or raise the penalties."
         )
         return [text] if gap > LARGEST_GAP else []
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["shape"] = list(self.model.network.shape)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._take_shape(tuple(checkpoint.get("shape", ())))
+
+
+def _as_stack(flow: nn.Module) -> Stack:
+    if isinstance(flow, Stack):
+        return flow
+    if not isinstance(flow, ContinuousFlow) and len(inspect.signature(flow.forward).parameters) < 2:
+        raise InputError(f"A flow's network is a velocity field, and {type(flow).__name__} does not take (t, z).")
+    return Stack((), [], [flow if isinstance(flow, ContinuousFlow) else ContinuousFlow(flow)])

@@ -1,4 +1,4 @@
-"""What Lightning's common logger interface lacks: pictures, tables, and starting and ending a W&B run."""
+"""What Lightning's common logger interface lacks: tables, and starting and ending a W&B run."""
 
 import logging
 from collections.abc import Iterator
@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers import Logger, WandbLogger
 
+from uq_lightning.callbacks.pictures import ChartFolder, log_pictures
 from uq_lightning.errors import InputError
-from uq_lightning.evaluations.findings import Findings
-from uq_lightning.files import replacing
-from uq_lightning.report.charts import contact_sheet, picture, render
+from uq_lightning.report.charts import picture
 from uq_lightning.report.results import Results
+from uq_lightning.runtime import rank_and_world
 
 log = logging.getLogger(__name__)
+
+__all__ = ["Logger", "WeightsAndBiases", "log_results", "logging_run"]
 
 _UNCERTAIN = 32  # rows of the table
 
@@ -63,42 +64,33 @@ class WeightsAndBiases(WandbLogger):
             self.experiment.log_artifact(str(model_file), f"model-{self.experiment.id}", "model")
 
 
-def uploaders(trainer: Trainer) -> list[WeightsAndBiases]:
-    return [logger for logger in trainer.loggers if isinstance(logger, WeightsAndBiases) and trainer.is_global_zero]
-
-
-def log_pictures(trainer: Trainer, prefix: str, found: Findings) -> None:
-    """Keep the latest of each chart and gallery as `charts/<prefix><name>.png`, and send it to W&B.
-
-    Its key there also starts with `charts/`, or it would replace a figure of the same name.
-    """
-    if not trainer.is_global_zero:
-        return
-    charts = {name: render(chart, "png") for name, chart in found.charts.items()}
-    sheets = {each.title.lower().replace(" ", "_"): contact_sheet(each.images) for each in found.galleries}
-    for name, content in (charts | sheets).items():
-        key = f"charts/{prefix}{name}"
-        path = Path(trainer.default_root_dir, f"{key}.png")
-        with replacing(path, durable=False) as file:
-            file.write(content)
-        for logger in uploaders(trainer):
-            if logger.images or name not in sheets:
-                logger.log_image(key, [str(path)], trainer.global_step)
+def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
+    """Send a finished run's figures and charts to the logger, and keep the charts in the folder."""
+    step = int(results.metrics["run/steps"] or 0)
+    if logger:
+        figures = {key: value for key, value in results.metrics.items() if value is not None}
+        logger.log_metrics({key: value for key, value in figures.items() if not key.startswith("val/")}, step)
+    for section in results.sections:
+        key = "train/curve_{}" if section.title == "Training" else "test/{}"
+        log_pictures([ChartFolder(folder), logger], section, key, step)
+    if isinstance(logger, WeightsAndBiases):
+        logger.log_results(results, folder / "model.pt", step)
 
 
 @contextmanager
-def logging_run(trainer: Trainer, run_id: str, config: dict[str, Any]) -> Iterator[None]:
-    """Log the config, and close the loggers afterwards: a W&B run left open would swallow a sweep's next job."""
+def logging_run(logger: Logger | None, run_id: str, config: dict[str, Any]) -> Iterator[None]:
+    """Log the config, and close the logger afterwards: a W&B run left open would swallow a sweep's next job."""
+    if logger is None or rank_and_world()[0] > 0:
+        yield
+        return
     status = "failed"
-    for uploader in uploaders(trainer):
-        uploader.start(run_id)
+    if isinstance(logger, WeightsAndBiases):
+        logger.start(run_id)
     try:
-        for logger in trainer.loggers:
-            logger.log_hyperparams(config)
+        logger.log_hyperparams(config)
         yield
         status = "success"
     finally:
-        for logger in trainer.loggers:
-            logger.finalize(status)
-        for uploader in uploaders(trainer):
-            uploader.experiment.finish(exit_code=int(status != "success"))
+        logger.finalize(status)
+        if isinstance(logger, WeightsAndBiases):
+            logger.experiment.finish(exit_code=int(status != "success"))

@@ -1,38 +1,44 @@
-"""What the Lightning modules share: optimiser, random streams, logging and the gather-once validation record."""
+"""What the Lightning modules share: optimiser, schedule, batches, and logging figures that count each image once."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
-from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.gathering import Values, gather, measured
-from uq_lightning.data.image_set import Batch
+from uq_lightning.callbacks.loaders import Loader
+from uq_lightning.data.batches import as_batch
+from uq_lightning.data.gathering import measured
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.errors import InputError
+from uq_lightning.evaluations.recording import Recording
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.base import Model
 from uq_lightning.runtime import reseed
+from uq_lightning.tasks import task_of
 from uq_lightning.training.schedules import Schedule
-
-if TYPE_CHECKING:
-    from uq_lightning.training.job import Job
 
 Optimizer = Callable[..., torch.optim.Optimizer]
 
+ADAMW = partial(torch.optim.AdamW, lr=1e-3, weight_decay=0.01)
+
 
 class TrainingModule(LightningModule, ABC):
-    """Trains `model.network` by steps. A subclass gives the losses, and the figures of every validation.
+    """Trains `network`, by epochs or by steps. A subclass gives the losses, and the figures of every validation.
 
     Attributes:
-        latest: The figures of the current or last validation, and no earlier one.
-        history: Every row that was logged, with its `step`.
-        validations: How many have begun.
+        seed: If given, a step's randomness is a function of it, the step and the rank, and so survives resuming.
+            Without it, the random streams are left to `seed_everything`.
+        latest: The figures of the current or last validation, the callbacks' among them, and no earlier one.
+        history: Every row that was logged during `fit`, with its `step`.
     """
 
-    def __init__(self, model: Model[Any], optimizer: Optimizer, schedule: Schedule, seed: int) -> None:
+    def __init__(self, model: Model[Any], optimizer: Optimizer, schedule: Schedule, seed: int | None) -> None:
         super().__init__()
         self.model, self.make_optimizer, self.schedule, self.seed = model, optimizer, schedule, seed
         self.latest: dict[str, float] = {}
@@ -40,50 +46,77 @@ class TrainingModule(LightningModule, ABC):
         self.validations = 0
         self._sums: dict[str, float] = {}
         self._summed = 0
+        self._is_checked = False
+        self._loaders: dict[int, tuple[Loader, Recording]] = {}
         try:
             optimizer(model.network.parameters())
         except (TypeError, ValueError) as error:
             raise InputError(f"optimizer: {error}") from error
-
-    @classmethod
-    @abstractmethod
-    def initial_model(cls, job: "Job", catalogue: Catalogue) -> Model[Any]:
-        """The model that a job starts from."""
 
     @abstractmethod
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The `loss` to minimise, and other scalars to log beside it."""
 
     @abstractmethod
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
-        """What every validation logs, whichever callbacks run."""
+    def validation_figures(self, trial: Trial[Any]) -> dict[str, float]:
+        """What every validation logs, whichever callbacks run. A test logs the same under `test/`."""
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        """The per-image values of a validation batch. Those that the model does not give join the record's scores."""
+        return self.model.measure(batch)
 
     def check(self, batch: Batch, steps: int) -> None:
-        """Refuse, before training starts, a first batch or a number of steps that this module cannot learn from."""
-
-    def finished_model(self, job: "Job") -> Model[Any]:
-        """The trained model, before its post-hoc steps are fitted."""
-        return self.model
+        """Refuse a first batch or a number of steps that this module cannot learn from."""
 
     def concerns(self, figures: Mapping[str, float]) -> list[str]:
-        """What the report must warn of, given the validation figures of the weights that were kept."""
+        """What a report must warn of, given the validation figures of the weights that were kept."""
         return []
+
+    def read(self, batch: Any) -> Batch:
+        """Any ordinary batch, as images and labels. Override it for batches of another form."""
+        return as_batch(batch, task_of(self.network))
+
+    @property
+    def network(self) -> nn.Module:
+        return self.model.network
+
+    @property
+    def evaluated_model(self) -> Model[Any]:
+        """The callbacks evaluate this, where a module has one, in place of its `forward`."""
+        return self.model
+
+    @property
+    def total_steps(self) -> int:
+        steps = self.trainer.estimated_stepping_batches
+        if steps < 0 or math.isinf(steps):
+            raise InputError(
+                "The schedules are fractions of training, so its length must be known. Give the Trainer max_steps, "
+                "or max_epochs and a loader that has a length."
+            )
+        return max(int(steps), 1)
 
     @property
     def progress(self) -> float:
-        return self.global_step / self.trainer.max_steps
+        return self.global_step / self.total_steps
 
     def configure_optimizers(self) -> Any:
-        optimizer, steps = self.make_optimizer(self.model.network.parameters()), max(self.trainer.max_steps, 1)
+        optimizer, steps = self.make_optimizer(self.network.parameters()), self.total_steps
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.schedule(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        # Augmentation and dropout then depend on nothing that a checkpoint would have to hold.
-        reseed(
-            self.device, self.seed, self.global_step, batch_idx % self.trainer.accumulate_grad_batches, self.global_rank
-        )
-        values = self.losses(batch)
+    def on_train_start(self) -> None:
+        self._is_checked = False
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = self.read(batch)
+        if not self._is_checked:
+            self.check(batch, self.total_steps)
+            self._is_checked = True
+        if self.seed is not None:
+            part = batch_idx % self.trainer.accumulate_grad_batches
+            reseed(self.device, self.seed, self.global_step, part, self.global_rank)
+        with from_pixels():  # as `check` has seen to; every step would wait for the device
+            values = self.losses(batch)
         if not values["loss"].isfinite():
             raise InputError(
                 f"The loss became {values['loss'].item()} at step {self.global_step + 1}. Any checkpoint written "
@@ -99,44 +132,64 @@ class TrainingModule(LightningModule, ABC):
         self._sums[name] = self._sums.get(name, 0.0) + value
 
     def on_train_batch_end(self, *_: Any) -> None:
-        due = self.global_step % self.trainer.log_every_n_steps == 0 or self.progress == 1  # type: ignore[attr-defined]
-        if due and self._summed % self.trainer.accumulate_grad_batches == 0:
-            means = {f"train/{name}": total / self._summed for name, total in self._sums.items()}
-            self.record(means | {"train/learning_rate": self.trainer.optimizers[0].param_groups[0]["lr"]})
+        trainer: Any = self.trainer
+        has_stepped = self._summed % trainer.accumulate_grad_batches == 0
+        is_due = trainer.log_every_n_steps and self.global_step % trainer.log_every_n_steps == 0
+        if self._summed and (trainer.is_last_batch or (has_stepped and (is_due or self.progress == 1))):
+            row = {f"train/{name}": total / self._summed for name, total in self._sums.items()}
+            row["train/learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
             self._sums, self._summed = {}, 0
+            self.history.append({"step": self.global_step, **row})
+            self.log_dict(row, logger=False, batch_size=1)  # for other callbacks
+            for logger in self.loggers:  # Lightning would log it a step early, and only at its own interval
+                logger.log_metrics(row, self.global_step)
 
     def on_validation_start(self) -> None:
-        self._parts: list[Values] = []
-        self._trial: Trial | None = None
-        self.latest, self.validations = {}, self.validations + 1
+        self._loaders, self._earlier = {}, dict(self.trainer.callback_metrics)
         if distributed.is_initialized():
             # Each process has updated its own normalisation statistics since DDP last made them equal.
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._parts.append(measured(self.model.measure, batch))
-
-    @property
-    def trial(self) -> Trial:
-        """This validation's one-pass record, gathered from all processes when it is first asked for."""
-        if self._trial is None:
-            images = self.trainer.val_dataloaders.dataset  # type: ignore[union-attr]
-            values = gather(self._parts, images, shared=True)
-            images = images.subset(values["index"])
-            self._trial = Trial(self.model, images, resamples=0, known=self.model.record(values, images))
-        return self._trial
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        batch = self.read(batch)
+        if dataloader_idx not in self._loaders:
+            loader = Loader(self.trainer, dataloader_idx)
+            self._loaders[dataloader_idx] = loader, Recording(self.model, loader.source)
+        loader, recording = self._loaders[dataloader_idx]
+        batch = loader.read(batch, task_of(self.network))
+        recording.add(batch, measured(self.measure, batch))
 
     def on_validation_epoch_end(self) -> None:
-        self.latest |= self.validation_figures(self.trial)
-        self.log_dict(self.latest, logger=False, sync_dist=True)  # for Lightning's own callbacks
-        self.record(self.latest)
+        trainer = self.trainer
+        for loader, recording in self._loaders.values():
+            figures = self.validation_figures(recording.trial(shared=True))
+            loader.log(self, {key.removeprefix("val/"): value for key, value in figures.items()})
+        self._loaders = {}
+        # Lightning keeps each key's last value, however old.
+        fresh = {key: value for key, value in trainer.callback_metrics.items() if value is not self._earlier.get(key)}
+        self.latest = {key: float(value) for key, value in fresh.items() if key.startswith(("val/", "test/"))}
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self.validations += 1
+            self.history.append({"step": self.global_step, **self.latest})
+            step = torch.tensor(float(self.global_step), device=self.device)
+            self.log("step", step, reduce_fx="max", sync_dist=True)  # where the loggers put this validation's row
 
-    def record(self, values: Mapping[str, float]) -> None:
-        """Log a row at the number of optimiser steps taken."""
-        self.history.append({"step": self.global_step, **values})
-        for logger in self.loggers:
-            logger.log_metrics(dict(values), self.global_step)
+    def on_test_start(self) -> None:
+        self.on_validation_start()
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx, dataloader_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self.on_validation_epoch_end()
+
+    def rehearse(self, images: ImageSet) -> set[str]:
+        """A validation of these few images outside any Trainer, which gives the keys that a real one will log."""
+        batch = images[range(len(images))].to(self.device)
+        recording = Recording(self.model, images)
+        recording.add(batch, measured(self.measure, batch))
+        return set(self.validation_figures(recording.trial(shared=False)))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["logs"] = [self.history, self.validations, self._sums, self._summed]

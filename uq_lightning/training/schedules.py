@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 
-from uq_lightning.settings import Fraction, OpenFraction, settings
+from uq_lightning.settings import Fraction, OpenFraction, settings, storable
 
 Schedule = Callable[[int, int], float]
 
 
+@storable
 @settings
 class Cosine:
     """A linear rise over the first `warmup` of training, then half a cosine down to `final`."""
@@ -23,6 +24,7 @@ class Cosine:
         return self.final + (1 - self.final) * (1 + math.cos(math.pi * fall)) / 2
 
 
+@storable
 @settings
 class StepDecay:
     """Times `factor` after each `every` of training. The defaults are Ayhan and Berens' 0.96 every 25k of 1M steps."""

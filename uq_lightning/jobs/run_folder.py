@@ -17,7 +17,7 @@ import yaml
 import uq_lightning
 from uq_lightning.errors import InputError, listing
 from uq_lightning.files import write_text
-from uq_lightning.report.runs import deciding, read_settings
+from uq_lightning.report.runs import changed_settings, deciding, read_settings
 
 _RESULTS = ("model.pt", "metrics.json", "predictions.csv", "scores.csv", "report.html", "checkpoints")
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
@@ -42,7 +42,7 @@ class RunFolder:
                 raise InputError(f"{self.path} already holds {listing(others)}. Choose another output_dir.")
             return False
         theirs, ours = read_settings(self.path), deciding(self.config)
-        changed = [key for key in sorted(ours | theirs) if ours.get(key) != theirs.get(key)]
+        changed = changed_settings(theirs, ours)
         if changed:
             differences = listing((f"{key} ({theirs.get(key)} there, {ours.get(key)} here)" for key in changed), 4)
             raise InputError(f"{self.path} holds a run with other settings: {differences}. Choose another output_dir.")

@@ -1,0 +1,53 @@
+"""Sending charts to the loggers that take pictures, for which Lightning has no common interface."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from lightning.pytorch import Callback
+from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from PIL import Image
+
+from uq_lightning.evaluations.findings import Findings
+from uq_lightning.files import replacing
+
+
+class ChartFolder(Callback):
+    """Among a Trainer's callbacks, it keeps the latest of each chart and gallery as `<folder>/<key>.png`."""
+
+    images = True
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+
+def log_pictures(takers: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
+    """Send each chart to those of `takers` that take pictures, under `charts/` and `key`, with its name for `{}`.
+
+    Galleries may show patients. They go only where `images` is set, here or on the taker.
+    """
+    takers = [taker for taker in takers if isinstance(taker, ChartFolder | TensorBoardLogger | WandbLogger)]
+    if not takers:
+        return
+    from uq_lightning.report.charts import contact_sheet, render  # drawing takes time, even to import
+
+    charts = {name: render(chart, "png") for name, chart in found.charts.items()}
+    sheets = {each.title.lower().replace(" ", "_"): contact_sheet(each.images) for each in found.galleries}
+    for taker in takers:
+        allowed = charts | sheets if images or getattr(taker, "images", False) else charts
+        for name, content in allowed.items():
+            # Without `charts/`, a picture would replace the figure of the same name in W&B.
+            _send(taker, f"charts/{key.replace('{}', name)}", content, step)
+
+
+def _send(taker: object, key: str, content: bytes, step: int) -> None:
+    if isinstance(taker, ChartFolder):
+        with replacing(taker.folder / f"{key}.png", durable=False) as file:
+            file.write(content)
+    elif isinstance(taker, WandbLogger):
+        taker.log_image(key, [Image.open(io.BytesIO(content))], step)
+    elif isinstance(taker, TensorBoardLogger):
+        taker.experiment.add_image(
+            key, np.array(Image.open(io.BytesIO(content)).convert("RGB")), step, dataformats="HWC"
+        )

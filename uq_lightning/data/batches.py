@@ -1,0 +1,74 @@
+"""Users' batches: finding the images and labels in one, and numbering its images across processes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, count, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import BatchSampler, DistributedSampler
+
+from uq_lightning.data.image_set import Batch
+from uq_lightning.errors import InputError, listing
+from uq_lightning.runtime import rank_and_world
+from uq_lightning.tasks import Task
+
+Unpack = Callable[[Any], tuple[Any, Any]]
+
+_IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs")
+_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+_ADVICE = "Say where they are with unpack=lambda batch: (images, labels)."
+
+
+def unpack(batch: Any) -> tuple[Any, Any]:
+    """The images and labels of `(images, labels, …)`, of a dict with the usual keys, or of images alone."""
+    if isinstance(batch, Mapping):
+        images, labels = ([key for key in keys if key in batch] for keys in (_IMAGE_KEYS, _LABEL_KEYS))
+        if len(images) != 1 or len(labels) > 1 or (not labels and len(batch) > 1):
+            raise InputError(f"It is not clear which of {listing(batch)} are the images and the labels. {_ADVICE}")
+        return batch[images[0]], batch[labels[0]] if labels else None
+    if isinstance(batch, tuple | list):
+        return batch[0], batch[1] if len(batch) > 1 else None
+    return batch, None
+
+
+def as_batch(batch: Any, task: Task, how: Unpack | None = None) -> Batch:
+    """Any batch as a `Batch`. Unless it is one already, its images are numbered from 0."""
+    if isinstance(batch, Batch) and how is None:
+        return batch
+    images, labels = (how or unpack)(batch)
+    if not isinstance(images, Tensor) or images.ndim < 2:
+        raise InputError(f"A batch's images must be one tensor [B, …], not a {type(images).__name__}. {_ADVICE}")
+    if labels is None:
+        return Batch(images, torch.full((len(images),), -1), torch.arange(len(images)))
+    try:
+        labels = torch.as_tensor(labels, device=images.device)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"A batch's labels must be the classes' numbers, not {labels!r:.60}. {_ADVICE}") from error
+    labels = task.targets(labels)
+    if len(labels) != len(images):
+        raise InputError(f"A batch has {len(labels)} labels for {len(images)} images. {_ADVICE}")
+    return Batch(images, labels, torch.arange(len(images)))
+
+
+class Numbering:
+    """Gives a loader's images the positions that they would have on one process.
+
+    `DistributedSampler` fills its last round with the first images again. Those get their first positions again,
+    by which they are known as repeats when the processes' values are gathered.
+    """
+
+    def __init__(self, loader: Any) -> None:
+        batcher = getattr(loader, "batch_sampler", None)
+        sampler = getattr(batcher, "sampler", None) or getattr(loader, "sampler", None)
+        self._positions: Iterator[int] = count(*rank_and_world())
+        if isinstance(sampler, DistributedSampler):
+            size = len(sampler.dataset)  # type: ignore[arg-type]
+            if batcher is None or type(batcher) is BatchSampler:
+                self._positions = (position % size for position in self._positions)
+            else:  # it may put the sampler's images in another order
+                self._positions = chain.from_iterable(batcher)
+
+    def numbered(self, batch: Batch) -> Batch:
+        """The loader's next batch."""
+        return batch._replace(positions=torch.tensor(list(islice(self._positions, len(batch.images)))))

@@ -1,0 +1,139 @@
+"""A user's torch `Dataset` as the source of a run's images."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset, IterableDataset
+
+from uq_lightning.data.batches import unpack
+from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source
+from uq_lightning.data.pictures import upright_rgb
+from uq_lightning.data.pixel_range import are_pixels
+from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.errors import InputError, listing
+from uq_lightning.imports import Recipe
+from uq_lightning.runtime import progress
+from uq_lightning.settings import settings, storable
+from uq_lightning.tasks import Multiclass
+
+
+@storable
+@settings
+class OwnDataset(Source):
+    """A Dataset as its config makes it, which a model file can name, so that `uq-eval` finds the test split again."""
+
+    recipe: Recipe
+
+    def read(self) -> Catalogue:
+        return GivenDataset(self.recipe.build(Dataset)).read()
+
+
+@dataclass(frozen=True)
+class GivenDataset(Source):
+    """Items are `(image, label)`, or dicts that may also hold `patient`, `split` and any other plain values.
+
+    An image is a PIL picture, or a tensor `[channels, H, W]` or array `[H, W, channels]` of bytes or in [0, 1].
+    """
+
+    dataset: Any
+
+    def read(self) -> Catalogue:
+        if isinstance(self.dataset, IterableDataset) or not hasattr(self.dataset, "__len__") or not len(self.dataset):
+            raise InputError("The Dataset must have items, a length and an index, so that it can be split.")
+        self._require_steady()
+        found = []
+        with progress("Reading labels", len(self.dataset)) as bar:
+            for position in range(len(self.dataset)):
+                found.append(_known_of(self.dataset[position]) | {"id": str(position), "item": position})
+                bar.update()
+        rows, notes = pd.DataFrame(found).fillna(""), []
+        if "split" in rows:
+            splits = rows["split"].str.casefold().map(SPLIT_NAMES)
+            if unknown := set(rows["split"][splits.isna()]):
+                raise InputError(f"A split must be train, val, calibration or test, not {listing(sorted(unknown))}.")
+            rows["split"] = splits
+        if "patient" not in rows:
+            notes.append("The Dataset's items name no patient, so each image is taken to be independent.")
+        elif (rows["patient"] == "").any():
+            raise InputError(f"The Dataset's items {listing(rows['id'][rows['patient'] == ''])} name no patient.")
+        names = self._class_names(rows)
+        if names:
+            rows["label"] = [names[int(label)] for label in rows["label"]]
+        return Catalogue(rows, classes=names, notes=notes, reader=self.reader)
+
+    def reader(self, preprocessing: Preprocessing) -> "DatasetReader":
+        return DatasetReader(self.dataset, preprocessing)
+
+    def _class_names(self, rows: pd.DataFrame) -> tuple[str, ...] | None:
+        """As torchvision's data sets list them, unless a transform has renumbered the labels."""
+        names = tuple(map(str, getattr(self.dataset, "classes", ())))
+        if getattr(self.dataset, "target_transform", None) or "label" not in rows:
+            return None
+        return names if set(rows["label"]) <= set(map(str, range(len(names)))) else None
+
+    def _require_steady(self) -> None:
+        for position in np.linspace(0, len(self.dataset) - 1, 16).astype(int).tolist():
+            first, again = (np.asarray(unpack(self.dataset[position])[0]) for _ in range(2))
+            if not np.array_equal(first, again):
+                raise InputError(
+                    "The Dataset gives other pixels each time that an item is read, which would also change the "
+                    "test images. Leave its random transforms out, and set augmentation= instead."
+                )
+
+
+def _known_of(item: Any) -> dict[str, str]:
+    known = {}
+    for name, value in item.items() if isinstance(item, Mapping) else ():
+        if np.isscalar(value) or (isinstance(value, Tensor) and value.ndim == 0):
+            known[str(name)] = str(value.item() if isinstance(value, Tensor) else value)
+    label = unpack(item)[1]
+    if label is not None:
+        known["label"] = (
+            label if isinstance(label, str) else str(int(Multiclass().targets(torch.as_tensor(label)[None])))
+        )
+    return known
+
+
+@dataclass(frozen=True)
+class DatasetReader:
+    """An item's image, through the preprocessing that files will get at prediction."""
+
+    dataset: Any
+    preprocessing: Preprocessing
+
+    def __call__(self, position: int) -> np.ndarray:
+        image = unpack(self.dataset[int(position)])[0]
+        if not isinstance(image, Image.Image):
+            pixels, (channels, side, *_) = as_pixels(image), self.preprocessing.shape
+            if not are_pixels(pixels[None]):
+                raise InputError(
+                    f"item {position} of the Dataset has pixels from {pixels.min():.3g} to {pixels.max():.3g}. Give "
+                    "them in [0, 1], and normalise inside the network, so that uq-predict does the same"
+                )
+            if pixels.shape == self.preprocessing.shape and self.preprocessing == Resize(side, channels):  # type: ignore[arg-type]
+                return pixels.numpy()
+            levels = (255 * pixels.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2)
+            image = Image.fromarray(levels.numpy())
+        return self.preprocessing(image).astype(np.float32) / 255
+
+
+def as_pixels(image: Any) -> Tensor:
+    """One image as floats `[channels, H, W]`, with bytes scaled to [0, 1]."""
+    if isinstance(image, Image.Image):
+        image = np.array(image if image.mode == "L" else upright_rgb(image))
+    if not isinstance(image, Tensor | np.ndarray):
+        raise InputError(f"An image must be a PIL picture, a tensor or an array, not a {type(image).__name__}.")
+    pixels = torch.as_tensor(image)
+    if pixels.ndim == 2:
+        pixels = pixels[None]
+    elif pixels.ndim == 3 and len(pixels) not in (1, 3):
+        pixels = pixels.permute(2, 0, 1)
+    if pixels.ndim != 3 or len(pixels) not in (1, 3):
+        raise InputError(f"An image must have 1 or 3 channels, and this one has shape {list(image.shape)}.")
+    return pixels.float() / 255 if pixels.dtype == torch.uint8 else pixels.float()

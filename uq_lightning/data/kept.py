@@ -1,0 +1,55 @@
+"""Images that passed by once in a loader, kept so that they can be read again."""
+
+import heapq
+import tempfile
+
+import numpy as np
+
+from uq_lightning.data.image_set import Batch
+from uq_lightning.errors import UndefinedError
+from uq_lightning.runtime import derive_seed
+
+_IN_MEMORY = 2**28  # bytes; the rest goes to a temporary file
+
+
+def priority(position: int) -> int:
+    """A random order of all positions. Its first k are a sample that can be drawn before their number is known."""
+    return derive_seed(position)
+
+
+class KeptImages:
+    """Called with a position, it gives that image. With `most`, only those that may be in the sample are kept."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.most = most
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 - see `close`
+        self._places: dict[int, tuple[int, tuple[int, ...]]] = {}
+        self._sample: list[tuple[int, int]] = []  # a heap with the last of the sample on top
+
+    def add(self, batch: Batch) -> None:
+        for position, image in zip(batch.positions.tolist(), batch.images, strict=True):
+            if position not in self._places and self._is_wanted(position):
+                self._places[position] = self._file.seek(0, 2), tuple(image.shape)
+                self._file.write(image.detach().float().cpu().numpy().tobytes())
+
+    def _is_wanted(self, position: int) -> bool:
+        if self.most is None:
+            return True
+        entry = -priority(position), position
+        if len(self._sample) < self.most:
+            heapq.heappush(self._sample, entry)
+            return True
+        return heapq.heappushpop(self._sample, entry) != entry
+
+    def __call__(self, position: int) -> np.ndarray:
+        offset, shape = self._places[position]
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(4 * int(np.prod(shape))), np.float32).reshape(shape)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def not_kept(_: object) -> np.ndarray:
+    """The reader of a set of which only the predictions are at hand."""
+    raise UndefinedError("it needs the images, and only their predictions are at hand")

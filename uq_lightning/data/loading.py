@@ -1,0 +1,100 @@
+"""Going once through whatever a user calls their data: a Dataset, a DataLoader, or any batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
+
+from uq_lightning.data.batches import unpack
+from uq_lightning.data.datasets import as_pixels
+from uq_lightning.data.image_set import Batch
+from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.errors import InputError
+
+_BATCH_SIZE = 32
+
+
+class Loading:
+    """Where the items have an index, each is read once, whatever a loader's shuffling or `drop_last`."""
+
+    def __init__(self, data: Any, preprocessing: Preprocessing | None = None) -> None:
+        if isinstance(data, Dataset) or _holds_items(data):
+            data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing))
+        if not isinstance(data, Iterable) or isinstance(data, str | Tensor):
+            raise InputError(
+                f"The data must be a Dataset, a DataLoader or a list of batches, not a {type(data).__name__}."
+            )
+        self._loader: Any = data
+        self._batches: list[list[int]] | None = None
+        # A subclass may change what it yields.
+        if (
+            type(data) is DataLoader
+            and type(data.batch_sampler) is BatchSampler
+            and not isinstance(data.dataset, IterableDataset)
+        ):
+            with torch.random.fork_rng([]):
+                items = sorted({int(item) for item in data.batch_sampler.sampler})
+            self._batches = list(BatchSampler(items, data.batch_sampler.batch_size, drop_last=False))
+
+    @property
+    def can_read_again(self) -> bool:
+        return self._batches is not None
+
+    @property
+    def size(self) -> int | None:
+        return None if self._batches is None else sum(map(len, self._batches))
+
+    @property
+    def dataset_size(self) -> int | None:
+        """Positions are those in the Dataset, of which a sampler may take only some."""
+        return None if self._batches is None else len(self._loader.dataset)
+
+    def item(self, position: int) -> Any:
+        """A batch of this one item."""
+        return self._loader.collate_fn([self._loader.dataset[int(position)]])
+
+    def numbered(self, read: Callable[[Any], Batch]) -> Iterator[Batch]:
+        if self._batches is None:
+            done = 0
+            for batch in map(read, self._loader):
+                yield batch._replace(positions=done + torch.arange(len(batch.images)))
+                done += len(batch.images)
+            return
+        options = {name: getattr(self._loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
+        loader = DataLoader(self._loader.dataset, batch_sampler=self._batches, **options)
+        for positions, batch in zip(self._batches, map(read, loader), strict=True):
+            if len(batch.images) != len(positions):
+                raise InputError(f"The loader's collate_fn made {len(batch.images)} images of {len(positions)} items.")
+            yield batch._replace(positions=torch.tensor(positions))
+
+
+def _holds_items(data: Any) -> bool:
+    """Whether something with an index holds single images, and not batches of them."""
+    if (
+        not (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
+        or isinstance(data, str | Tensor)
+        or not len(data)
+    ):
+        return False
+    return not isinstance(data, list | tuple) or getattr(unpack(data[0])[0], "ndim", 0) < 4
+
+
+def _collate(preprocessing: Preprocessing | None, items: list[Any]) -> Any:
+    def converted(value: Any) -> Any:
+        if isinstance(value, Image.Image):
+            return as_pixels(torch.from_numpy(preprocessing(value)) if preprocessing else value)
+        if isinstance(value, Mapping):
+            return {key: converted(each) for key, each in value.items()}
+        return [converted(each) for each in value] if isinstance(value, list | tuple) else value
+
+    try:
+        return default_collate([converted(item) for item in items])
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The Dataset's items cannot be stacked into a batch. If its images differ in size, give a DataLoader "
+            f"with batch_size=1. ({error})"
+        ) from error

@@ -1,0 +1,93 @@
+"""Making a Trial from the batches of anyone's loader, which pass by once."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.gathering import Values, gather, measured
+from uq_lightning.data.image_set import Batch, ImageSet, sampled
+from uq_lightning.data.kept import KeptImages, not_kept, priority
+from uq_lightning.data.pixel_range import require_pixels
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.models.base import Model
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.predictions import Predictions
+from uq_lightning.runtime import rank_and_world
+
+
+def need_images(evaluations: Iterable[object]) -> bool:
+    """An Evaluation is taken to read the images, unless its `needs_images` says that the record is enough."""
+    return any(getattr(evaluation, "needs_images", True) for evaluation in evaluations)
+
+
+def trial_of_record(record: Predictions, classes: Classes) -> Trial[Classifier]:
+    """For Evaluations that need neither the model nor the images."""
+    images = ImageSet(not_kept, record.ids, record.ids, record.labels, record.groups, (), columns=record.columns)
+    return Trial(Classifier.around(nn.Identity(), classes), images, known=record, shared=False)
+
+
+class Recording:
+    """Collects numbered batches, with the model's values for them where those are at hand.
+
+    Args:
+        source: The set that the batches come from, if it can be read again.
+        keep: Without a source, keep the images, for Evaluations that need more than the record.
+        max_images: The trial is of a fixed random sample of this size.
+    """
+
+    def __init__(
+        self, model: Model[Any], source: ImageSet | None = None, *, keep: bool = False, max_images: int | None = None
+    ) -> None:
+        self.model, self.source, self.max_images = model, source, max_images
+        self._kept = KeptImages(max_images) if keep and source is None else None
+        self._parts: list[Values] = []
+        self._shape: tuple[int, ...] = ()
+
+    def measure(self, batch: Batch) -> None:
+        """Add a batch, and run the model on it."""
+        self.add(batch, measured(self.model.measure, batch))
+
+    def add(self, batch: Batch, values: Values | None = None) -> None:
+        """Without `values`, the model runs when an Evaluation asks for its record."""
+        if self._kept is not None:
+            require_pixels(batch.images)
+            self._kept.add(batch)
+        self._shape = self._shape or tuple(batch.images.shape[1:])
+        known = {
+            "index": batch.positions,
+            "label": batch.labels,
+            "holder": torch.full_like(batch.labels, rank_and_world()[0]),
+        }
+        self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
+
+    def trial(self, *, shared: bool) -> Trial[Any]:
+        """With `shared`, every process of a distributed job must call it. Its figures have no intervals."""
+        values = gather(self._parts, self.source, shared=shared)
+        if self.max_images and len(values["index"]) > self.max_images:
+            rows = self._sample(values["index"], self.max_images)
+            values = {name: value[rows] for name, value in values.items()}
+        labels, holders = values.pop("label"), values.pop("holder")
+        if self.source is None:
+            images = ImageSet.numbered(self._kept or not_kept, values["index"], self._shape)
+            images = replace(images, labels=None if (labels == -1).all() else labels)
+            images = replace(images, holders=holders if shared and self._kept else None)
+        else:
+            images = self.source.subset(values["index"])
+        is_measured = len(values) > 1
+        model = self.model.suited_to(images, values if is_measured else None, shared=shared)
+        record = model.revised(model.record(values, images)) if is_measured else None
+        return Trial(model, images, resamples=0, known=record, shared=shared)
+
+    def _sample(self, positions: np.ndarray, count: int) -> np.ndarray:
+        if self.source is not None:
+            return sampled(len(positions), count)
+        return np.sort(np.argsort(np.array(list(map(priority, positions.tolist())), np.uint64))[:count])
+
+    def close(self) -> None:
+        if self._kept is not None:
+            self._kept.close()

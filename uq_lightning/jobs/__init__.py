@@ -1,0 +1,1 @@
+"""A run from data to report: splits, training, post-hoc steps, the run folder and resuming."""

@@ -1,0 +1,99 @@
+"""`uq-eval`: testing a saved model on its own test split or on other data, or a table of anyone's predictions."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
+
+import numpy as np
+from pydantic import Field
+
+from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.prediction_file import read_predictions
+from uq_lightning.data.splits import require_separate_patients
+from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.recording import need_images, trial_of_record
+from uq_lightning.evaluations.trial import Evaluation, Trial
+from uq_lightning.hardware import choose_device, choose_workers
+from uq_lightning.jobs.splits import read_once
+from uq_lightning.models.inference import Inference
+from uq_lightning.models.storage import load
+from uq_lightning.report.evaluating import OF_A_RECORD
+from uq_lightning.report.results import Results
+from uq_lightning.runtime import rank_and_world
+from uq_lightning.settings import rebuild, settings
+
+
+@settings
+class EvaluationJob:
+    """The instantiated config of `uq-eval`; `conf/eval.yaml` says what each key means."""
+
+    checkpoint: Path | None
+    predictions: Path | None
+    classes: Classes
+    output_dir: Path
+    cache: Path | None
+    workers: Annotated[int, Field(ge=0)] | None
+    data: Source | None
+    rows: Literal["test", "val", "calibration", "train", "all"]
+    repeat: bool
+    evaluations: dict[str, Evaluation | None]
+    inference: Inference
+    trainer: dict[str, Any]
+
+    def run(self) -> Results:
+        """Every process of the job runs this."""
+        if (self.checkpoint is None) == (self.predictions is None):
+            raise InputError("Give either a model, as checkpoint=RUN, or a table of its output, as predictions=FILE.")
+        results = self._of_model(self.checkpoint) if self.checkpoint else self._of_table(cast(Path, self.predictions))
+        if rank_and_world()[0] == 0:
+            results.write(self.output_dir)
+        return results
+
+    def _of_table(self, path: Path) -> Results:
+        if self.data or self.inference != Inference():
+            raise InputError(
+                "predictions= is evaluated as it is, so data= and the inference settings would do nothing."
+            )
+        if path.resolve() in {(self.output_dir / name).resolve() for name in ("predictions.csv", "scores.csv")}:
+            raise InputError(f"{path} would be replaced by the results. Choose another output_dir.")
+        usual = {type(each).__name__.lower(): each for each in OF_A_RECORD if self.repeat}
+        evaluations = [evaluation for evaluation in (usual | self.evaluations).values() if evaluation]
+        if needy := [type(each).__name__ for each in evaluations if need_images([each])]:
+            raise InputError(f"{listing(needy)} needs a model and its images, and predictions= has neither.")
+        catalogue, classes, record = read_predictions(path, self.classes)
+        catalogue = self._given(catalogue)
+        trial = trial_of_record(record.select(catalogue.rows.index.to_numpy()), classes)
+        trial.model.require_suitable(evaluations)
+        return Results.of(
+            trial,
+            evaluations,
+            np.empty(0),
+            [f"The probabilities are those of {path}.", *catalogue.notes],
+            catalogue.warnings,
+        )
+
+    def _of_model(self, checkpoint: Path) -> Results:
+        if self.classes != Classes():
+            raise InputError("A model has its own classes. The classes settings are for predictions=.")
+        device = choose_device(self.trainer["accelerator"])
+        model = load(checkpoint, device).accelerated(self.inference)
+        repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
+        evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
+        model.require_suitable(evaluations)
+        catalogue = self._given(self.data.read() if self.data else model.provenance.catalogue())
+        images = ImageSet.of(catalogue, model.preprocessing, model.classes, self.cache)
+        images = replace(images, workers=choose_workers(self.workers, device))
+        return Results.of(Trial(model, images), evaluations, read_once(images), catalogue.notes, catalogue.warnings)
+
+    def _given(self, catalogue: Catalogue) -> Catalogue:
+        rows = catalogue.rows
+        if "split" not in rows or self.rows == "all":
+            return replace(catalogue, notes=["All of the data's images were used.", *catalogue.notes])
+        require_separate_patients(rows)
+        chosen = rows[rows["split"] == self.rows]
+        if chosen.empty:
+            present = listing(sorted(set(rows["split"])))
+            raise InputError(f"The data has no {self.rows} rows, only {present}. Choose with rows=val or rows=all.")
+        return replace(catalogue, rows=chosen, notes=[f"The data's {self.rows} rows were used.", *catalogue.notes])

@@ -1,0 +1,58 @@
+"""What a network gives before its head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.runtime import evaluating
+
+
+def features(network: nn.Module, images: Tensor) -> Tensor:
+    """`[B, D]`: the input of the network's head, in evaluation mode. This is timm's `pre_logits`.
+
+    The head is the last linear layer or convolution that the network lists. A convolution's input is averaged over
+    the image.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(hidden=16).build(classes=10, shape=(3, 8, 8))
+        assert uq.nn.features(network, torch.rand(4, 3, 8, 8)).shape == (4, 16)
+        ```
+    """
+    keep_graph = torch.is_grad_enabled() and images.requires_grad
+    with head_inputs(network) as inputs, evaluating(network), torch.set_grad_enabled(keep_graph):
+        network(images)
+    return as_features(inputs, len(images))
+
+
+def weighted_layers(network: nn.Module) -> list[nn.Module]:
+    """The convolutions and linear layers, in the order in which the network lists them."""
+    return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+
+def head_of(network: nn.Module) -> nn.Module:
+    if not (layers := weighted_layers(network)):
+        raise InputError("This network has no linear layer or convolution, so it has no head and no features.")
+    return layers[-1]
+
+
+@contextmanager
+def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
+    """A list of what each call gives the head inside the block, so that features need no pass of their own."""
+    inputs: list[Tensor] = []
+    # First among the hooks, so that it is taken before any dropout that was added to the head.
+    with head_of(network).register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
+        yield inputs
+
+
+def as_features(inputs: list[Tensor], count: int) -> Tensor:
+    """The features of one pass over `count` images, from its `head_inputs`."""
+    if not inputs or len(inputs[0]) != count or inputs[0].ndim not in (2, 4):
+        raise InputError(
+            "The last linear layer or convolution that this network lists does not take one vector or map for each "
+            "image, so it is not its head. Define the head last."
+        )
+    return inputs[0] if inputs[0].ndim == 2 else inputs[0].mean((2, 3))

@@ -1,0 +1,66 @@
+"""What users' networks really give: one logit, probabilities, or something else."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from uq_lightning.errors import InputError
+from uq_lightning.runtime import evaluating
+from uq_lightning.tasks import task_of
+
+_GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # networks that were suspected once, and cleared
+
+
+def logits_of(network: nn.Module, images: Tensor) -> Tensor:
+    """One pass as `[B, C]`, in whichever mode the network is."""
+    return task_of(network).outputs(network(images), len(images))
+
+
+def require_logits(network: nn.Module, images: Tensor, outputs: Tensor | None = None) -> None:
+    """Refuse a network that gives probabilities."""
+    if gives_probabilities(network, images, outputs):
+        raise InputError(
+            "This network gives probabilities, and logits are needed. Leave out its last softmax or sigmoid, or take "
+            "the logarithm of the softmax."
+        )
+
+
+def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | None = None) -> bool:
+    """Judged by its `outputs` for these images, or else by a pass over two of them.
+
+    Logits can look like probabilities by chance, so a suspect network is tried on noise before it is accused.
+    """
+    if outputs is None:
+        with evaluating(network), torch.no_grad():
+            outputs = logits_of(network, images[:2])
+    if network in _GIVE_LOGITS or not ((outputs >= 0) & (outputs <= 1)).all():
+        return False
+    noise = torch.rand(8, *images.shape[1:], generator=torch.Generator().manual_seed(0)).to(images)
+    with evaluating(network), torch.no_grad(), _LastSigmoid() as sigmoid:
+        given = network(noise)
+    if sigmoid.result is not None and torch.equal(sigmoid.result.flatten().to(given), given.flatten()):
+        return True
+    if given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs):
+        return True
+    _GIVE_LOGITS.add(network)
+    return False
+
+
+def _sum_to_one(rows: Tensor) -> bool:
+    return bool((rows >= 0).all() and ((rows.float().sum(1) - 1).abs() < 0.01).all())
+
+
+class _LastSigmoid(TorchFunctionMode):
+    """Values alone cannot tell a sigmoid's output from a logit between 0 and 1, as an untrained network gives."""
+
+    result: Tensor | None = None
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if getattr(func, "__name__", "").strip("_") in ("sigmoid", "expit", "special_expit"):
+            self.result = result
+        return result

@@ -1,0 +1,107 @@
+"""Users' own networks, in the form that the rest of the package takes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.imports import Recipe
+from uq_lightning.nn.architectures import Architecture, Network, Shape
+from uq_lightning.settings import settings, storable
+
+Statistic = float | Sequence[float] | Tensor
+
+
+class Normalised(nn.Module):
+    """A network that was trained on (pixels − mean) / std, as one that takes pixels in [0, 1].
+
+    Noise, radii and augmentation are then in pixel units.
+
+    Example:
+        ```python
+        own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 2))
+        network = uq.nn.Normalised(own, mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
+        classes, radii = uq.smoothing.certify(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=100)
+        ```
+    """
+
+    def __init__(self, network: nn.Module, mean: Statistic | None = None, std: Statistic | None = None) -> None:
+        super().__init__()
+        if (mean is None) != (std is None):
+            raise InputError("Give both mean and std, or neither.")
+        self.network = network
+        self.mean, self.std = (
+            None if each is None else torch.as_tensor(each, dtype=torch.float64).view(-1, 1, 1) for each in (mean, std)
+        )
+        if self.std is not None and not (self.std > 0).all():
+            raise InputError(f"std must be above 0, not {std}.")
+        self.training = network.training
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.mean is not None:
+            mean, std = self._statistics(images)
+            images = (images - mean) / std
+        # A network may hold its weights in half or double precision.
+        weights = (weight for weight in self.network.parameters() if weight.is_floating_point())
+        return self.network(images.to(next(weights, images).dtype) if images.is_floating_point() else images)
+
+    def pixels(self, normalised: Tensor) -> Tensor:
+        """The images from which a loader made these."""
+        if self.mean is None:
+            return normalised
+        normalised = normalised.float()
+        mean, std = self._statistics(normalised)
+        return normalised * std + mean
+
+    def _statistics(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.mean is not None
+        assert self.std is not None
+        if images.ndim != 4 or not {len(self.mean), len(self.std)} <= {1, images.shape[1]}:
+            raise InputError(f"mean and std need one value, or one for each channel of {list(images.shape)}.")
+        return self.mean.to(images), self.std.to(images)
+
+
+class Calling(nn.Module):
+    """A function of images as a network, whose weights and mode are those of the module that it uses."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module) -> None:
+        super().__init__()
+        self.function, self.owner, self.training = function, owner, owner.training
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.function(images)
+
+
+@dataclass(frozen=True)
+class Given(Architecture):
+    """A network that exists already. No recipe makes it again, so no model file can hold it."""
+
+    network: Any
+
+    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
+        return self.network
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        return self.network
+
+
+@storable
+@settings
+class OwnNetwork(Architecture):
+    """A user's `nn.Module`, made as its config says. It is given pixels in [0, 1], and normalises them itself."""
+
+    recipe: Recipe
+
+    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
+        return self._create(classes, shape, fetch)  # in its own memory format, on which its `view`s may rely
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        return _AsItIs(self.recipe.build(nn.Module), mean=(0.0,), std=(1.0,))
+
+
+class _AsItIs(Network):
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(((images - self.mean) / self.std).contiguous())

@@ -1,0 +1,71 @@
+"""A module's arguments in its checkpoints, as plain containers, so that `load_from_checkpoint` runs no code."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, cast
+
+import torch
+
+from uq_lightning.errors import InputError
+from uq_lightning.models.base import Model
+from uq_lightning.models.storage import blank_model, outline
+from uq_lightning.settings import Function, checked, describe, rebuild
+
+_OPTIMIZERS = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
+_NOT_STORED = {"kind": "not stored"}
+
+
+def remembered(alias: str) -> Callable[[Function], Function]:
+    """Makes a module's `__init__` check its arguments, keep them in `hparams`, and take them back from there.
+
+    `alias` is another keyword for `model`.
+    """
+
+    def decorate(init: Function) -> Function:
+        signature, validated = inspect.signature(init), checked(init)
+
+        @wraps(init)
+        def remembering(self: Any, *positional: Any, **keywords: Any) -> None:
+            if alias in keywords:
+                keywords["model"] = keywords.pop(alias)
+            given = dict(signature.bind(self, *positional, **keywords).arguments)
+            del given["self"]
+            for name in [name for name, value in given.items() if isinstance(value, dict)]:
+                if given[name] != _NOT_STORED:
+                    given[name] = _restored(given[name])
+                elif name == "model":
+                    raise InputError(
+                        f"The checkpoint holds the weights, and not the code, of your network. Add {alias}=."
+                    )
+                else:
+                    warnings.warn(f"The checkpoint does not hold its {name}. To train on, add {name}=.", stacklevel=2)
+                    del given[name]
+            plain = {name: _plain(value) for name, value in given.items()}  # before `init` changes the model
+            validated(self, **given)
+            self.hparams.update(plain)
+
+        return cast(Function, remembering)
+
+    return decorate
+
+
+def _plain(value: Any) -> Any:
+    maker, keywords = (value.func, value.keywords) if isinstance(value, partial) and not value.args else (value, {})
+    try:
+        if isinstance(value, Model):
+            return {"kind": "model", "outline": outline(value)}
+        if isinstance(maker, type) and _OPTIMIZERS.get(maker.__name__) is maker:
+            return {"kind": "optimizer", "name": maker.__name__, "keywords": describe(dict(keywords))}
+        return describe(value)
+    except InputError:
+        return _NOT_STORED
+
+
+def _restored(plain: dict[str, Any]) -> Any:
+    if plain.get("kind") == "model":
+        return blank_model(plain["outline"])
+    if plain.get("kind") == "optimizer":
+        return partial(_OPTIMIZERS[plain["name"]], **rebuild(plain["keywords"]))
+    return rebuild(plain)
