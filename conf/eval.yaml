@@ -11,6 +11,7 @@ predictions: null  # in its place: a table of any model's output, with a label c
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
+by: []  # columns of the label file, for each value of which the main figures are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 
 # For predictions=, whose columns give the classes and their order.
@@ -37,6 +38,7 @@ hydra:
         uq-eval checkpoint=RUN/model.pt evaluations=[certified,attacks] sigma=0.25 radii=[0,0.25,0.5]
         uq-eval checkpoint=RUN/model.pt evaluations=shift corruptions=standard
         uq-eval checkpoint=RUN/model.pt evaluations=unfamiliar evaluations.unfamiliar.images=FOLDER
+        uq-eval checkpoint=RUN/model.pt by=[site,sex]              the main figures for each subgroup
         uq-eval predictions=FILE                                   from label and p_<class> columns alone
 
       A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

@@ -7,6 +7,14 @@ checkpoint: ???
 input: ???  # an image, or a folder that is searched with its subfolders
 accelerator: auto
 
+# Whose images these are. Without a table or a pattern, names such as 10_left say so.
+table: null  # a row for each image, with its patient and eye
+image_column: null
+patient_column: null
+patient_pattern: null  # a regular expression that finds the patient in an image's path
+encoding: utf-8
+sheet: null
+
 hydra:
   help:
     header: |
@@ -14,5 +22,6 @@ hydra:
 
       Examples:
         uq-predict checkpoint=RUN/model.pt input=FOLDER output_dir=RESULTS
+        uq-predict checkpoint=RUN/model.pt input=FOLDER table=FILE     with a screening rule, also patients.csv
         uq-predict checkpoint=RUN/model.pt input=photograph.jpg
         uq-predict checkpoint=RUN/model.pt input=FOLDER inference.adaptive=true inference.precision=auto

@@ -15,6 +15,8 @@ defaults:
   - calibration: temperature
   - referral: rate
   - sets: none
+  - familiarity: none
+  - screening: none
   - callbacks: [calibration, augmentation]
   - evaluations: [discrimination, onsets, calibration, referral, sets, examples]
   - inference: default
@@ -30,7 +32,8 @@ batch_size: 32  # for each process
 sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
 radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing; see also model=refit
-cache: ${user_cache:}  # where preprocessed images are kept; null for nowhere
+by: []  # columns of the label file, for each value of which the main figures are given too
+cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
 
 # Shares for the splits that the data does not give. A patient is never divided.
 split:
@@ -40,12 +43,16 @@ split:
   val: 0.2  # of the remaining training patients
   calibration: 0.5  # of the validation patients
   seed: 0
+  folds: null  # cross-validate by patient, in place of one test split
+  fold: null  # run this fold alone, as one job of a sweep
+  fold_column: null  # the label file's own folds; null recognises a column called fold
 
 classes:
   _target_: uq_lightning.data.Classes
   names: []  # in order; read from the labels if empty
   ordered: false  # whether they are grades of one scale
   onsets: []  # for grades, each k for which "grade k or worse" is scored
+  titles: []  # what the report calls them, such as [None,Mild,Moderate]
 
 # The validation figure that picks the weights to keep; null keeps the last ones.
 monitor:
@@ -53,7 +60,7 @@ monitor:
   metric: val/nll
   mode: null  # min or max; null knows it for the usual figures
 
-# Fitted on held-out patients after training, in this order.
+# Fitted on held-out patients after training, in this order, and before familiarity and screening.
 posthoc:
   - ${calibration}
   - ${referral}
@@ -66,6 +73,8 @@ hydra:
 
       Examples:
         uq-train experiment=digits
+        uq-train experiment=fundus_screening data.images=FOLDER data.labels=FILE    a decision for each patient
+        uq-train model=probe data=table data.images=FOLDER data.labels=FILE split.folds=5
         uq-train experiment=fundus data.images=FOLDER data.labels=FILE
         uq-train data=folder data.images=FOLDER                    one subfolder for each class
         uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2

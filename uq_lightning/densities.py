@@ -27,3 +27,5 @@ class Densities(Rows):
     refer: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     columns: pd.DataFrame | None = None
+    blank: np.ndarray | None = None
+    warnings: tuple[str, ...] = ()

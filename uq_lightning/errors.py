@@ -7,6 +7,10 @@ class InputError(ValueError):
     """A mistake in a file or a setting. The commands print its message without a traceback."""
 
 
+class NothingReadError(InputError):
+    """Not one of a set's images could be read."""
+
+
 class UndefinedError(ValueError):
     """A figure that these images do not define, such as the AUC of a class with no images."""
 

@@ -34,6 +34,11 @@ class Predictions(Rows):
         before_table: `log_probs` as they were before a calibration that must not change decisions, such as a table.
         notes: What the post-hoc steps have to say about these images as a whole.
         columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
+        unfamiliar: Which images are unlike the training images, once a familiarity check has been applied.
+        blank: Which images are one flat colour or nearly black. A model's `predict` refers these, and unfamiliar ones.
+        screening: Once a screening rule has been applied: `p_positive`, `positive` and any `has_disease`; and the same
+            after `patient_` for the image's patient, with `patient_decision` and `patient_reason`.
+        warnings: What may make the predictions for these images wrong.
 
     Example:
         ```python
@@ -54,6 +59,10 @@ class Predictions(Rows):
     before_table: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     columns: pd.DataFrame | None = None
+    unfamiliar: np.ndarray | None = None
+    blank: np.ndarray | None = None
+    screening: pd.DataFrame | None = None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of_probabilities(cls, probs: ArrayLike, labels: ArrayLike | None = None) -> Self:
@@ -101,6 +110,29 @@ class Predictions(Rows):
     def deciding(self) -> np.ndarray:
         """The log-probabilities that rank and decide. A table's have many ties, and may depend on the other images."""
         return self.log_probs if self.before_table is None else self.before_table
+
+    @property
+    def reasons(self) -> np.ndarray:
+        """Why each image is referred: `unreadable`, `unfamiliar` or `uncertain`; or else empty."""
+        reasons = np.full(len(self), "", object)
+        for reason, mask in (("uncertain", self.refer), ("unfamiliar", self.unfamiliar), ("unreadable", self.blank)):
+            if mask is not None:
+                reasons[mask] = reason
+        return reasons
+
+    def patients(self) -> pd.DataFrame:
+        """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""
+        if self.screening is None:
+            raise InputError("A decision for each patient needs a model with a screening rule: screening=sensitivity.")
+        names = (
+            self.ids if self.columns is None or "patient" not in self.columns else self.columns["patient"].to_numpy()
+        )
+        table = self.screening.filter(regex="^patient_").rename(columns=lambda name: name.removeprefix("patient_"))
+        order = [name for name in ("p_positive", "decision", "reason", "positive", "has_disease") if name in table]
+        table = table[order].astype(dict.fromkeys(order[3:], int))
+        return pd.concat([pd.DataFrame({"patient": names}), table], axis=1).drop_duplicates(
+            "patient", ignore_index=True
+        )
 
     def score(self, name: str) -> np.ndarray:
         """A named score. `doubt` is 1 − confidence."""

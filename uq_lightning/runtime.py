@@ -85,7 +85,10 @@ def from_first_process(compute: Callable[[], T]) -> T:
 
 
 def progress(title: str, total: int | None, *, unit: str = "image", initial: int = 0) -> tqdm:
-    """A progress bar on the first process, shown once the work has taken a second; in a log file, twice a minute."""
+    """A progress bar on the first process, shown once the work has taken a second; in a log file, twice a minute.
+
+    Without a title there is none.
+    """
     interval = 0.2 if sys.stderr.isatty() else 30
-    quiet = rank_and_world()[0] > 0
+    quiet = rank_and_world()[0] > 0 or not title
     return tqdm(None, title, total, False, unit=unit, initial=initial, delay=1, mininterval=interval, disable=quiet)

@@ -1,11 +1,11 @@
-"""The signals with which a scheduler stops a job."""
+"""The signals with which a scheduler, or Ctrl-C, stops a job."""
 
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 # Slurm warns of the time limit with whichever is asked for: submitit asks for SIGUSR2, and most scripts for SIGUSR1.
-SIGNALS = tuple(number for number in signal.Signals if number.name in ("SIGTERM", "SIGUSR1", "SIGUSR2"))
+SIGNALS = tuple(number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"))
 
 
 class Stopped(SystemExit):

@@ -1,3 +1,4 @@
-# @package _global_
-# The checkpoint's own.
-predictor: null
+# The checkpoint's own. A setting that is not null changes it.
+draws: null
+uncertainty: null
+seed: null

@@ -105,7 +105,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OverrideParseException):
         example = "\"classes.names=['a, b','c (1)']\""
         return f"Hydra cannot parse {error.override}. Quote each value with odd characters, then the whole: {example}."
-    text = str(error)
+    text = re.sub(
+        r"(?s)^Caught \w+ in DataLoader worker.*\n[\w.]*Error: ", "", str(error)
+    )  # torch adds the worker's traceback
     if unknown := re.match(r"Could not override '(.+?)'\.", text):
         return f"There is no setting {unknown[1]}. --help lists the groups, and --cfg job shows every setting."
     return text.split("\nConfig search path")[0].split("\n    full_key")[0].strip().replace("\n\t", " ")

@@ -56,7 +56,6 @@ def _join(work: Callable[[], None], accelerator: str) -> None:
     with messages(distributed.get_rank()), handling_stops():
         work()
     distributed.barrier()
-    os.environ["WORLD_SIZE"] = str(distributed.get_world_size())  # for a sweep's next job: Lightning deletes it
     distributed.destroy_process_group()
 
 

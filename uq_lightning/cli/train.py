@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,13 @@ def main() -> None:
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation figure for Hydra's sweepers."""
     config = resolve(composed)
-    if config["checkpoint"]:
-        config |= {"network": None, "preprocessing": None}  # the model file's own are used
+    given = _given()
+    if config["checkpoint"]:  # the model file's own are used, and one that the user gives is only checked against it
+        config |= {
+            group: None for group in ("network", "preprocessing") if not any(key.startswith(group) for key in given)
+        }
+    if config["split"].get("folds") and (idle := [key for key in ("split.test", "split.test_from") if key in given]):
+        raise InputError(f"With split.folds, each fold is the test split in turn, so {idle[0]} would do nothing.")
     for group in ("perturbation", "randomness", "solver"):
         if config.get(group) and group not in config["model"]:
             raise InputError(f"This model takes no {group}, so the setting would do nothing.")
@@ -39,10 +45,13 @@ def train(composed: DictConfig) -> float | None:
         )
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
-    from uq_lightning.jobs.run_folder import RunFolder
+    from uq_lightning.jobs.run_folder import RunFolder, moved
 
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
+    config["given"], fold = given, config["split"].get("fold")
+    if fold is not None and sweeping():  # its jobs are the parts of one run
+        config = moved(config, HydraConfig.get().sweep.dir)
     folder = RunFolder(Path(str(config["output_dir"])), config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
@@ -53,12 +62,23 @@ def train(composed: DictConfig) -> float | None:
             launch(partial(_work, config, shared), config["trainer"])
         except Stopped as stop:
             # SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
-            if stop.signal != signal.SIGTERM:
+            if stop.signal in (signal.SIGUSR1, signal.SIGUSR2):
                 slurm.requeue(progressed=folder.saved_at() != saved)
+            if stop.signal == signal.SIGINT:
+                print(
+                    f"Interrupted. The same command with output_dir={folder.path} goes on from what is saved.",
+                    file=sys.stderr,
+                )
             raise
-    if os.environ.get("RANK", "0") != "0":
+    if os.environ.get("RANK", "0") != "0" or fold is not None:
         return None
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+
+
+def _given() -> list[str]:
+    """The keys and groups on the command line. An experiment's are a recipe's defaults, and may not all apply."""
+    overrides = HydraConfig.get().overrides.task
+    return [word.partition("=")[0].lstrip("+") for word in overrides if not word.startswith("~")]
 
 
 def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
@@ -72,6 +92,8 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
+    from uq_lightning.jobs.attempt import run_once
+    from uq_lightning.jobs.cross_validation import cross_validate
     from uq_lightning.jobs.job import Job
     from uq_lightning.jobs.run_folder import RunFolder
     from uq_lightning.runtime import from_first_process
@@ -79,8 +101,14 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
     config = from_first_process(config.copy)  # under torchrun or srun each process has timestamped its own output_dir
-    job = build(Job, config, shared)
-    results = job.run(RunFolder(job.output_dir, config))
-    log.info(
-        "\n%s\n\nModel:  %s\nReport: %s", results.summary(), job.output_dir / "model.pt", job.output_dir / "report.html"
-    )
+    folder = RunFolder(Path(str(config["output_dir"])), config)
+    if config["split"].get("folds"):
+        results = cross_validate(partial(build, Job, shared=shared), folder)
+    else:
+        results = run_once(build(Job, config, shared), folder)
+    if results is None:
+        log.info("Once every fold is done, the same command without split.fold pools them and makes the final model.")
+    else:
+        log.info(
+            "\n%s\n\nModel:  %s\nReport: %s", results.summary(), folder.path / "model.pt", folder.path / "report.html"
+        )

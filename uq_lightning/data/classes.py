@@ -37,11 +37,13 @@ class Classes:
         names: Empty until they are read from the data.
         ordered: Whether the classes are grades of one scale.
         onsets: For ordered classes, each k for which "grade k or worse" is scored as a yes-or-no question.
+        titles: What a report calls the classes, such as No DR for grade 0. Files and keys keep the names.
     """
 
     names: tuple[str, ...] = ()
     ordered: bool = False
     onsets: tuple[int, ...] = ()
+    titles: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.onsets and not self.ordered:
@@ -72,7 +74,9 @@ class Classes:
             raise InputError(f"A classifier needs two classes or more, and the labels hold only {listing(names)}.")
         if len(names) > MOST_CLASSES:
             raise InputError(f"{len(names):,} classes are past the limit of {MOST_CLASSES:,}. Are these labels ids?")
-        found = type(self)(tuple(names), self.ordered, self.onsets)
+        found = type(self)(tuple(names), self.ordered, self.onsets, self.titles)
+        if len(self.titles) not in (0, len(names)):
+            raise InputError(f"classes.titles needs one title for each of the classes {listing(names)}.")
         if idle := [onset for onset in self.onsets if not found.grades.min() < onset <= found.grades.max()]:
             raise InputError(f"Onset {listing(idle)} does not divide the grades {listing(names)}. Set classes.onsets.")
         return found
@@ -90,6 +94,22 @@ class Classes:
                 "Leave a label empty to skip its image; a new model's classes are set with classes.names."
             )
         return np.array([codes[label] for label in labels], dtype=np.int64)
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """What a report calls each class."""
+        if not self.titles:
+            return self.names
+        return tuple(f"{name} ({title})" for name, title in zip(self.names, self.titles, strict=True))
+
+    def or_worse(self, onset: int) -> str:
+        """In words, the grades from `onset` up."""
+        lowest = self.shown[int(np.where(self.grades >= onset, self.grades, np.inf).argmin())]
+        return f"grade {lowest} or worse" if self.are_numbers else f"{lowest} or worse"
+
+    @property
+    def are_numbers(self) -> bool:
+        return _numbers(self.names)
 
     @property
     def grades(self) -> np.ndarray:

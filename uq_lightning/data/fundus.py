@@ -19,11 +19,13 @@ class Fundus(Preprocessing):
     """4 I − 4 blur(I) + 128, with a Gaussian σ of radius / 30; 128 outside 0.9 × radius and where the frame clips.
 
     The square spans the whole retina, or with `tight` only the disc that is kept, which spends no pixels on the rim.
+    Without `normalise`, the disc keeps its colours, on black: that is what a backbone has seen of photographs.
     """
 
     size: Side = 512
     tight: bool = False
     bits: Bits | None = None
+    normalise: bool = True
 
     channels = 3
 
@@ -33,18 +35,19 @@ class Fundus(Preprocessing):
         half = radius * (KEPT if self.tight else 1)
         box = (x - half, y - half, x + half, y + half)
         pixels = np.asarray(_resample(picture, box, self.size), dtype=np.float32)
+        radius *= self.size / (2 * half)
+        offsets = np.arange(self.size) + 0.5 - self.size / 2
+        disc = np.hypot(offsets, offsets[:, None]) <= KEPT * radius
+        if not self.normalise:
+            return (pixels * disc[..., None]).astype(np.uint8)
         # Two pixels of erosion keep the blend between retina and surround out of the result.
         mask = Image.fromarray(ndimage.binary_erosion(lit, iterations=2)).convert("L")
         seen = np.asarray(_resample(mask.resize(picture.size), box, self.size)) == 255
-
-        radius *= self.size / (2 * half)
         # Averaging over retina alone keeps the black surround from drawing a halo along clipped edges.
         weight = ndimage.gaussian_filter(seen.astype(np.float32), radius / 30)
         blurred = ndimage.gaussian_filter(pixels * seen[..., None], radius / 30, axes=(0, 1))
         normalised = 4 * (pixels - blurred / np.maximum(weight, 1e-6)[..., None]) + 128
-        offsets = np.arange(self.size) + 0.5 - self.size / 2
-        kept = seen & (np.hypot(offsets, offsets[:, None]) <= KEPT * radius)
-        return np.where(kept[..., None], normalised, 128).clip(0, 255).round().astype(np.uint8)
+        return np.where((seen & disc)[..., None], normalised, 128).clip(0, 255).round().astype(np.uint8)
 
 
 def _lit_region(picture: Image.Image) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 from torch.utils.data import DataLoader
 
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.errors import InputError, listing
+from uq_lightning.errors import InputError, NothingReadError, listing
 from uq_lightning.runtime import full_precision, passes_per_batch, progress, rank_and_world
 from uq_lightning.stopping import on_stop
 
@@ -59,7 +59,7 @@ def gather(parts: list[Values], images: ImageSet | None, *, shared: bool) -> Val
         distributed.all_gather_object(everyone, parts)
         parts = [part for theirs in everyone for part in theirs]
     if not parts:
-        raise InputError("None of the images could be read.")
+        raise NothingReadError("None of the images could be read.")
     index, first = np.unique(np.concatenate([part["index"] for part in parts]), return_index=True)
     values = {name: np.concatenate([part.pop(name) for part in parts])[first] for name in list(parts[0])}
     for value in values.values():

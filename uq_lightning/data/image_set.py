@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from uq_lightning.data.blank import is_blank
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.pictures import open_picture, upright_rgb
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.data.readers import reader_for
+from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
 from uq_lightning.errors import InputError, UndefinedError, listing
 from uq_lightning.records import selected
@@ -121,23 +123,34 @@ class ImageSet(Dataset[Batch]):
         """At most `count` images, always the same ones. They are drawn at random: files often come sorted by class."""
         return self if count is None or count >= len(self) else self.subset(sampled(len(self), count))
 
-    def fingerprints(self) -> np.ndarray:
-        """A hash of each image's pixels. Reading them all fills the cache, and names every unreadable file at once."""
+    def survey(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's fingerprint, and whether it is blank. This fills the cache, and names every unreadable file."""
 
-        def attempt(item: Any) -> int | InputError:
+        def attempt(item: Any) -> tuple[int, bool] | InputError:
             try:
-                return fingerprint(self.read(item))
+                pixels = self.read(item)
             except InputError as error:
                 return error
+            return fingerprint(pixels), is_blank(pixels[None])[0]
 
-        results: list[int | InputError] = []
+        results: list[tuple[int, bool] | InputError] = []
         with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Reading images", len(self)) as bar:
             for start in range(0, len(self), 64):
                 results += pool.map(attempt, self.items[start : start + 64])
                 bar.update(len(results) - bar.n)
         if errors := [result for result in results if isinstance(result, InputError)]:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
-        return np.array(results, dtype=np.int64)
+        found = np.array(results, dtype=np.int64).reshape(-1, 2)
+        return found[:, 0], found[:, 1].astype(bool)
+
+    def photograph(self, position: int, side: int = 256) -> np.ndarray | None:
+        """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""
+        if not isinstance(self.read, FileReader):
+            return None
+        bits = self.read.preprocessing.bits
+        picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
+        picture.thumbnail((side, side))
+        return np.asarray(picture).transpose(2, 0, 1) / 255
 
 
 def sampled(total: int, count: int) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Dividing patients between training, validation, calibration and test."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from uq_lightning.data.classes import class_key
+from uq_lightning.data.folds import folds_of
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
 
@@ -39,6 +41,9 @@ class Splitting:
         calibration: The share of the validation patients that is set apart for decision rules, if none is given.
         seed: Separate from the run's seed, so that a sweep over seeds compares models on the same patients.
         test_from: `val` suits a pretrained network that has seen the whole training split, as with ImageNet.
+        folds: Cross-validate over all patients but those of a given test split, which are left for the final model.
+        fold: The one that is the test split. Without it, all folds are for training.
+        fold_column: The label file's header for its own folds, if that is not `fold`.
     """
 
     test: OpenFraction = 0.2
@@ -46,20 +51,52 @@ class Splitting:
     calibration: OpenFraction = 0.5
     seed: Seed = 0
     test_from: Literal["train", "val"] = "train"
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    fold: str | None = None
+    fold_column: str | None = None
 
-    def assign(self, rows: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-        """Each row's split, and sentences that say how the missing ones were made."""
+    def __post_init__(self) -> None:
+        if not self.folds and (self.fold is not None or self.fold_column):
+            raise InputError("split.fold and split.fold_column need split.folds, the number of folds.")
+
+    def folds_of(self, rows: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+        """The name of each row's fold, or nothing for a row of a given test split; and how they were made."""
+        require_separate_patients(rows)
+        folds, given = (
+            np.full(len(rows), "", object),
+            rows["split"] if "split" in rows else pd.Series("train", rows.index),
+        )
+        used = (given != "test").to_numpy()
+        folds[used], note = folds_of(rows[used], patients(rows[used]), self.folds or 0, self.fold_column, self.seed)
+        notes = [note]
+        if given[used].nunique() > 1:
+            notes.append(f"The data's {' and '.join(sorted(set(given[used])))} splits were pooled for the folds.")
+        if not used.all():
+            notes.append(f"Its {(~used).sum():,} test images are in no fold. `uq-eval` tests the final model on them.")
+        return folds, notes
+
+    def assign(self, rows: pd.DataFrame, *, hold_out: bool = True) -> tuple[np.ndarray, list[str]]:
+        """Each row's split, and sentences that say how the missing ones were made.
+
+        Without `hold_out`, none is made for validation or calibration.
+        """
         require_separate_patients(rows)
         splits = np.array(rows["split"] if "split" in rows else ["train"] * len(rows), dtype=object)
+        notes: list[str] = []
+        if self.folds:
+            folds, notes = self.folds_of(rows)
+            tested = "" if self.fold is None else class_key(self.fold)
+            splits = np.select([folds == tested, folds == ""], ["test", "unused"], "train").astype(object)
         if "train" not in splits:
             raise InputError(f"No image is in the training split; the data has only {listing(sorted(set(splits)))}.")
         unit = "patients" if "patient" in rows else "images"
         # By name, so that the splits do not depend on the model or on the order of its classes.
         labels = rows["label"].map(class_key).to_numpy() if "label" in rows else np.zeros(len(rows))
         table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": pd.factorize(labels, sort=True)[0]})
-        manner, notes = ", stratified by class" if "label" in rows else "", []
+        manner = ", stratified by class" if "label" in rows else ""
         parents: dict[str, str] = {"test": self.test_from, "val": "train", "calibration": "val"}
-        missing = sorted((name for name in parents if name not in splits), key=lambda name: parents[name] == "val")
+        wanted = [name for name in parents if (not self.folds if name == "test" else hold_out)]
+        missing = sorted((name for name in wanted if name not in splits), key=lambda name: parents[name] == "val")
         for turn, name in enumerate(missing):
             parent, later = parents[name], [parents[other] for other in missing[turn + 1 :]]
             strata = table[splits == parent].groupby("patient")["label"].max()

@@ -6,10 +6,12 @@ from uq_lightning.evaluations.certified import CertifiedAccuracy
 from uq_lightning.evaluations.density import Density
 from uq_lightning.evaluations.discrimination import Discrimination
 from uq_lightning.evaluations.examples import Examples
+from uq_lightning.evaluations.familiarity import Familiarity
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.onsets import Onsets
 from uq_lightning.evaluations.referral import Referral
 from uq_lightning.evaluations.samples import Samples
+from uq_lightning.evaluations.screening import Screening
 from uq_lightning.evaluations.sets import Sets
 from uq_lightning.evaluations.shift import PublishedShift, Shift
 from uq_lightning.evaluations.trial import Trial
@@ -22,12 +24,14 @@ __all__ = [
     "Density",
     "Discrimination",
     "Examples",
+    "Familiarity",
     "Findings",
     "Metric",
     "Onsets",
     "PublishedShift",
     "Referral",
     "Samples",
+    "Screening",
     "Sets",
     "Shift",
     "Trial",

@@ -16,6 +16,7 @@ SCORE_NAMES = {
     "entropy": "entropy",
     "margin": "margin",
     "doubt": "1 − confidence",
+    "distance": "distance of features",
     "novelty": "novelty",
     "bits_per_dim": "bits/dim",
 }

@@ -3,11 +3,11 @@
 import numpy as np
 
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix, Metric
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.predictions import probabilities
+from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.settings import settings, storable
 
 
@@ -36,9 +36,21 @@ class Discrimination:
             if classes.ordered:
                 kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
                 found.add(f"kappa{suffix}", kappa, "Quadratic kappa", column)
+        if classes.ordered:
+            order = np.argsort(classes.grades)
+            median = classes.grades[order][(record.probs[:, order].cumsum(1) < 0.5).sum(1)]
+            kappa = trial.estimate(quadratic_kappa, median, classes.grades[labels])
+            found.add("kappa_median", kappa, "Quadratic kappa of the median grade", method)
+            found.main += ["kappa", "kappa_median"]
+            found.notes.append(
+                "Kappa is agreement with the labels beyond chance, from 0 to 1, in which a miss by two grades counts "
+                "four times a miss by one. The prediction is the likeliest grade; the median grade is wrong more "
+                "often, but by less."
+            )
         commonest = np.bincount(labels).max() / len(labels)
         detail = f"Always naming the commonest class would score {commonest:.1%}."
         found.headlines.append(Headline("Accuracy", found.cells["accuracy"].metric, detail))
+        found.warnings += _failures(record, classes.shown, found.cells["accuracy"].metric)
         if len(classes) <= self.max_classes:
             self._by_class(trial, found)
         return found
@@ -46,16 +58,16 @@ class Discrimination:
     def _by_class(self, trial: Trial[Classifier], found: Findings) -> None:
         record = trial.predictions
         names, labels, plain = trial.model.classes.names, record.known_labels, probabilities(record.one_pass)
-        curves = [DIAGONAL]
+        curves, shown = [DIAGONAL], trial.model.classes.shown
         for position, name in enumerate(names):
             positive, called = labels == position, record.predicted == position
-            row = f"{name} (n = {positive.sum()})"
+            row = f"{shown[position]} (n = {positive.sum()})"
             metrics = {
                 "sensitivity": ("Sensitivity", trial.proportion(called, positive)),
                 "specificity": ("Specificity", trial.proportion(~called, ~positive)),
                 "auc": ("AUC", trial.estimate(area_under_roc, record.probs[:, position], positive)),
             }
-            curves += roc_series(name, record.probs[:, position], positive, position, dashed=False)
+            curves += roc_series(shown[position], record.probs[:, position], positive, position, dashed=False)
             if record.sampled:
                 metrics["auc_one_pass"] = (
                     "AUC, one pass",
@@ -66,9 +78,29 @@ class Discrimination:
                 found.add(f"class_{name}/{key}", metric, row, column, "Class")
         counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)
         found.charts["confusion"] = Matrix(
-            "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", names, counts
+            "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", shown, counts
         )
         caption = "Each class against the rest."
         if record.sampled:
             caption += f" Solid: {method_name(record)}. Dashed: one pass."
         found.charts["roc"] = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)
+
+
+def _failures(record: Predictions, names: tuple[str, ...], accuracy: Metric) -> list[str]:
+    labels, named = record.known_labels, np.unique(record.predicted)
+    if len(np.unique(labels)) < 2:
+        return []
+    if len(named) == 1:
+        return [f"The model names the class {names[named[0]]} for every image, so its accuracy shows no skill."]
+    # What the same predictions would score if they were dealt out to the images at random.
+    chance = (
+        np.bincount(labels, minlength=len(names))
+        @ np.bincount(record.predicted, minlength=len(names))
+        / len(labels) ** 2
+    )
+    if accuracy.interval and accuracy.interval[0] <= chance:
+        return [
+            f"The model is not shown to beat chance: its accuracy is {accuracy.in_full}, "
+            f"and guessing scores {chance:.1%}."
+        ]
+    return []

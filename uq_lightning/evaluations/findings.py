@@ -94,12 +94,28 @@ class Field:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They may show patients."""
+    """Images `[N, channels, H, W]` in [0, 1], each with its lines of text. They may show patients.
+
+    Attributes:
+        photographs: Each image before its preprocessing, where that is known.
+        maps: `[N, H, W]` in [0, 1], the regions that drove each image's score.
+    """
 
     title: str
     caption: str
     images: np.ndarray
     texts: Sequence[Sequence[str]]
+    photographs: Sequence[np.ndarray | None] = ()
+    maps: np.ndarray | None = None
+
+
+class Counts(NamedTuple):
+    """A small table of counts, for the top of the report."""
+
+    unit: str
+    rows: Sequence[str]
+    columns: Sequence[str]
+    counts: Sequence[Sequence[int]]
 
 
 Chart = Lines | Matrix | Field
@@ -107,7 +123,12 @@ Chart = Lines | Matrix | Field
 
 @dataclass
 class Findings:
-    """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`."""
+    """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`.
+
+    Attributes:
+        in_short: Plain sentences that open the report, with `counts` below them.
+        main: The keys that are given for each subgroup and fold, besides those of the headlines.
+    """
 
     title: str
     cells: dict[str, Cell] = field(default_factory=dict)
@@ -117,10 +138,23 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     scores: dict[str, dict[str, object]] = field(default_factory=dict)
+    in_short: list[str] = field(default_factory=list)
+    counts: Counts | None = None
+    main: list[str] = field(default_factory=list)
 
     def add(self, key: str, metric: Metric, row: str, column: str = "Value", table: str = "") -> Metric:
         self.cells[key] = Cell(metric, row, column, table)
         return metric
+
+    def main_figures(self) -> list[tuple[str, str, Metric]]:
+        """The key, title and value of each headline, and of each of `main`."""
+        titles = {id(headline.metric): headline.title for headline in self.headlines}
+        figures = []
+        for key, (metric, row, column, _) in self.cells.items():
+            if id(metric) in titles or key in self.main:
+                title = row if column in ("Value", "One pass") else f"{row}, {column[0].lower()}{column[1:]}"
+                figures.append((key, titles.get(id(metric), title), metric))
+        return figures
 
     def flat(self, prefix: str) -> dict[str, float | None]:
         """Each value under `prefix` and its key, and the ends of its interval under `_low` and `_high`."""

@@ -69,14 +69,22 @@ class Onsets:
             add(f"auc_onset{onset}_one_pass", trial.estimate(area_under_roc, plain, positive), "AUC, one pass")
         sensitivity = add(f"sensitivity_onset{onset}", trial.proportion(called, positive), "Sensitivity")
         specificity = add(f"specificity_onset{onset}", trial.proportion(~called, ~positive), "Specificity")
-        detail = f"Sensitivity {sensitivity}, specificity {specificity}."
+        detail = f"The predicted grade has sensitivity {sensitivity} and specificity {specificity}."
+        found.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
+        if record.screening is None and sensitivity.value is not None and sensitivity.value < 0.5:
+            found.warnings.append(
+                f"The predicted grade finds only {sensitivity} of the images of grade {onset} or worse. To decide on "
+                f"that, set a threshold: screening=sensitivity screening.onset={onset}."
+            )
         if record.refer is not None:
             kept = trial.estimate(area_under_roc, scores, positive, ~record.refer)
             add(f"auc_onset{onset}_kept", kept, "AUC among the images that the rule keeps")
             missed = trial.proportion(~called & ~record.refer, positive)
             add(f"missed_onset{onset}", missed, "Diseased images neither found nor referred")
             detail += f" Of the diseased images, {missed} are neither found nor referred."
-        found.headlines.append(Headline(f"AUC, grade {onset} or worse", auc, detail))
+        found.main.append(f"auc_onset{onset}")
+        if record.screening is None:  # or its operating point is what decides, and has the headlines
+            found.headlines.append(Headline(f"AUC, grade {onset} or worse", auc, detail))
 
     def _under_referral(
         self,

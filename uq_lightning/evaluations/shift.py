@@ -133,7 +133,7 @@ def _benchmark(
 def _figures(trial: Trial[Classifier], images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
-    raw = trial.model.bare(trial.model.wrap).predict(images, shared=trial.shared)
+    raw = trial.model.unrevised(images, shared=trial.shared)
     record = trial.model.revised(raw)
     figures = {
         "images": len(record),

@@ -70,6 +70,8 @@ class Trial(Generic[Tested]):
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         """A few of the images, whichever processes hold them."""
+        if self.images.holders is None:
+            return self.images[rows].images.numpy()
         return replace(self, images=self.images.subset(rows)).collect(lambda batch: {"pixels": batch.images}, "")[
             "pixels"
         ]

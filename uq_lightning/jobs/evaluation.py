@@ -9,16 +9,15 @@ from pydantic import Field
 
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.prediction_file import read_predictions
 from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.recording import need_images, trial_of_record
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.hardware import choose_device, choose_workers
-from uq_lightning.jobs.splits import read_once
+from uq_lightning.jobs.splits import Surveyed
 from uq_lightning.models.inference import Inference
-from uq_lightning.models.storage import load
+from uq_lightning.models.storage import load_for_command
 from uq_lightning.report.evaluating import OF_A_RECORD
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import rank_and_world
@@ -38,6 +37,7 @@ class EvaluationJob:
     data: Source | None
     rows: Literal["test", "val", "calibration", "train", "all"]
     repeat: bool
+    by: str | tuple[str, ...]
     evaluations: dict[str, Evaluation | None]
     inference: Inference
     trainer: dict[str, Any]
@@ -72,20 +72,24 @@ class EvaluationJob:
             np.empty(0),
             [f"The probabilities are those of {path}.", *catalogue.notes],
             catalogue.warnings,
+            self.by,
         )
 
     def _of_model(self, checkpoint: Path) -> Results:
         if self.classes != Classes():
             raise InputError("A model has its own classes. The classes settings are for predictions=.")
         device = choose_device(self.trainer["accelerator"])
-        model = load(checkpoint, device).accelerated(self.inference)
+        model = load_for_command(checkpoint).to(device).accelerated(self.inference)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        catalogue = self._given(self.data.read() if self.data else model.provenance.catalogue())
-        images = ImageSet.of(catalogue, model.preprocessing, model.classes, self.cache)
-        images = replace(images, workers=choose_workers(self.workers, device))
-        return Results.of(Trial(model, images), evaluations, read_once(images), catalogue.notes, catalogue.warnings)
+        catalogue = self.data.read() if self.data else model.provenance.catalogue()
+        if self.data:
+            catalogue = model.provenance.found_again(self.data, catalogue) or catalogue
+        catalogue = self._given(catalogue)
+        surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
+        trial = Trial(model, surveyed.images)
+        return Results.of(trial, evaluations, surveyed.fingerprints, catalogue.notes, catalogue.warnings, self.by)
 
     def _given(self, catalogue: Catalogue) -> Catalogue:
         rows = catalogue.rows

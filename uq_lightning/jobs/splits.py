@@ -1,4 +1,4 @@
-"""A source's images, divided into splits."""
+"""A source's images, read once and divided into splits."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import SPLITS, Splitting
 from uq_lightning.errors import listing
@@ -15,11 +16,27 @@ from uq_lightning.runtime import from_first_process
 
 
 @dataclass(frozen=True)
+class Surveyed:
+    """All of a source's images, each of which has been read: its fingerprint, and whether it is blank."""
+
+    images: ImageSet
+    fingerprints: np.ndarray
+    blank: np.ndarray
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int) -> Self:
+        """The first process reads them, which fills the cache, while the others wait."""
+        images = replace(ImageSet.of(catalogue, model.preprocessing, model.classes, cache), workers=workers)
+        return cls(images, *from_first_process(images.survey))
+
+
+@dataclass(frozen=True)
 class Splits:
-    """The images of each split, their fingerprints, and what a reader should know of how they were chosen."""
+    """The images of each split, what their survey found, and what a reader should know of how they were chosen."""
 
     images: dict[str, ImageSet]
     fingerprints: dict[str, np.ndarray]
+    blank: dict[str, np.ndarray]
     notes: list[str]
     warnings: list[str]
 
@@ -27,28 +44,32 @@ class Splits:
     def of(
         cls, catalogue: Catalogue, splitting: Splitting, model: Model[Any], cache: Path | None, workers: int
     ) -> Self:
-        everything = replace(ImageSet.of(catalogue, model.preprocessing, model.classes, cache), workers=workers)
-        assigned, notes = splitting.assign(catalogue.rows)
-        images = {name: everything.subset(assigned == name) for name in SPLITS}
-        sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items())
-        notes = [f"Images in each split: {sizes}.", *catalogue.notes, *notes]
-        if model.classes and (labels := images["train"].labels) is not None:
-            counts = np.bincount(labels, minlength=len(model.classes))
-            notes.append(
-                f"Training images by class: {listing(map('{}: {:,}'.format, model.classes.names, counts), 12)}."
-            )
-            if absent := np.delete(model.classes.names, labels).tolist():
+        assigned = splitting.assign(catalogue.rows)
+        return cls.dividing(Surveyed.of(catalogue, model, cache, workers), catalogue, *assigned, model.classes)
+
+    @classmethod
+    def dividing(
+        cls, surveyed: Surveyed, catalogue: Catalogue, assigned: np.ndarray, notes: list[str], classes: Classes | None
+    ) -> Self:
+        masks = {name: assigned == name for name in SPLITS}
+        images = {name: surveyed.images.subset(mask) for name, mask in masks.items()}
+        sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items() if len(split))
+        notes, warnings = [f"Images in each split: {sizes}.", *catalogue.notes, *notes], list(catalogue.warnings)
+        if classes and (labels := images["train"].labels) is not None:
+            counts = np.bincount(labels, minlength=len(classes))
+            notes.append(f"Training images by class: {listing(map('{}: {:,}'.format, classes.names, counts), 12)}.")
+            if absent := np.delete(classes.names, labels).tolist():
                 notes.append(f"The training split has no image of class {listing(absent)}.")
-        fingerprints = read_once(everything)
-        return cls(images, {name: fingerprints[assigned == name] for name in SPLITS}, notes, catalogue.warnings)
+        if len(blank := surveyed.images.ids[surveyed.blank & (assigned != "test")]):
+            warnings.append(
+                f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}. "
+                "If they have 12 bits in files of 16, set preprocessing.bits=12."
+            )
+        fingerprints = {name: surveyed.fingerprints[mask] for name, mask in masks.items()}
+        return cls(images, fingerprints, {name: surveyed.blank[mask] for name, mask in masks.items()}, notes, warnings)
 
     @property
     def digest(self) -> str:
         """Changes with any image or label that training sees."""
         train, val = self.images["train"], self.images["val"]
         return digest(self.fingerprints["train"], train.labels, self.fingerprints["val"], val.labels)
-
-
-def read_once(images: ImageSet) -> np.ndarray:
-    """The images' fingerprints. The first process reads them, which fills the cache, while the others wait."""
-    return from_first_process(images.fingerprints)

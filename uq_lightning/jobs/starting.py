@@ -1,23 +1,31 @@
 """The model that a job starts from."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.classes import Classes
+from uq_lightning.data.classes import Classes, class_key
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
+from uq_lightning.jobs.probing import ProbeSettings
+from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.classifier import Classifier, Wrapper
 from uq_lightning.models.ensembles import ensemble
 from uq_lightning.models.flow import Flow
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import Kind, load
-from uq_lightning.nn.architectures import Architecture
+from uq_lightning.models.storage import Kind, load_for_command
+from uq_lightning.nn.architectures import Architecture, Timm
+from uq_lightning.nn.backbone import Backbone
+from uq_lightning.nn.stochastic import Randomised
+from uq_lightning.settings import settings
 from uq_lightning.training.flow import FlowModule, Likelihood
 from uq_lightning.training.heat import HeatModule
 
@@ -28,6 +36,20 @@ _NEEDS_TRAINING = {
 }
 
 
+def is_given(given: Iterable[str], group: str) -> bool:
+    """Whether the user has set this group, or a key in it."""
+    return any(key.partition(".")[0] == group for key in given)
+
+
+@settings
+class OwnPredictor:
+    """`predictor=own`: the checkpoint's, with any of these changed."""
+
+    draws: int | None = None
+    uncertainty: str | None = None
+    seed: int | None = None
+
+
 @dataclass(frozen=True)
 class Start:
     """Model files, or else what a new model is made of."""
@@ -36,23 +58,31 @@ class Start:
     network: Architecture | FlowArchitecture | None
     classes: Classes
     preprocessing: Preprocessing | None
+    given: tuple[str, ...]
 
     @cached_property
     def earlier(self) -> Model[Any]:
         """The model of the files, with its own predictor and provenance."""
-        return self._loaded()
+        return load_for_command(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
 
     def model(self, method: partial[Any], catalogue: Catalogue) -> Model[Any]:
-        """A fresh one each time, of the kind that `method` trains."""
+        """One of the kind that `method` trains."""
         maker: Any = method.func
         if isinstance(maker, type) and issubclass(maker, FlowModule):
             return self._flow(method.keywords.get("likelihood", Likelihood()), catalogue)
         if self.files:
             if method.keywords.get("weights"):
                 raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
-            return self._of_kind(Classifier).bare()
+            model = self._of_kind(Classifier).bare()
+            self._require_same("network", self.network, model.architectures[0])
+            model.classes = self._classes_of(model)
+            return model
         if not isinstance(self.network, Architecture) or self.preprocessing is None:
             raise InputError("A flow's network needs model=flow.")
+        if maker is ProbeSettings:
+            return self._probe(self.network, self.preprocessing, catalogue)
+        if isinstance(self.network, Backbone):
+            raise InputError("network=backbone is for model=probe, where model.blocks trains its last blocks.")
         if method.keywords.get("weights") and maker is Refit:
             if not self.classes:
                 raise InputError(
@@ -78,18 +108,73 @@ class Start:
 
     def _flow(self, likelihood: Likelihood, catalogue: Catalogue) -> Flow:
         if self.files:
-            return self._of_kind(Flow).bare()
+            flow = self._of_kind(Flow).bare()
+            self._require_same("network", self.network, flow.architecture)
+            return flow
         if not isinstance(self.network, FlowArchitecture) or self.preprocessing is None:
             raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
         are_images = len(self.preprocessing.shape) == 3
         pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
         return Flow(self.network, self.preprocessing, pixels)
 
-    def _loaded(self) -> Model[Any]:
-        return load(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
+    def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Classifier:
+        if isinstance(network, Timm):
+            network = Backbone(network.name, network.pretrained)
+        if not isinstance(network, Backbone):
+            raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
+        classes = self.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes)
+        if classes.ordered and (np.diff(classes.grades) < 0).any():
+            raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
+        model = Classifier(replace(network, ordinal=network.ordinal or classes.ordered), classes, preprocessing)
+        if network.weights:
+            load_backbone(model.network, network.weights)
+        return model
 
     def _of_kind(self, kind: type[Kind]) -> Kind:
-        model = self._loaded()
+        model = self.earlier
         if not isinstance(model, kind):
             raise InputError(f"{self.files[0]} holds a {model.kind}, and a {kind.kind} is needed here.")
+        self._require_same("preprocessing", self.preprocessing, model.preprocessing)
         return model
+
+    def _require_same(self, group: str, asked: object, own: object) -> None:
+        """A checkpoint's weights belong with its network and preprocessing, so a setting may only repeat those."""
+        own = own.base if isinstance(own, Randomised) else own
+        for key in (key for key in self.given if key.partition(".")[0] == group):
+            name = key.partition(".")[2].partition(".")[0]
+            ours, theirs = (getattr(each, name, each) if name else each for each in (asked, own))
+            if ours != theirs:
+                raise InputError(
+                    f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out."
+                )
+
+    def _classes_of(self, model: Classifier) -> Classes:
+        """Their names belong to the weights. What their order means may be said afresh."""
+        asked, own = self.classes, model.classes
+        if "classes.names" in self.given and list(map(class_key, asked.names)) != list(map(class_key, own.names)):
+            raise InputError(f"The checkpoint brings its own classes.names, which are {listing(own.names)}.")
+        changes = {
+            name: getattr(asked, name) for name in ("ordered", "onsets", "titles") if f"classes.{name}" in self.given
+        }
+        return replace(own, **changes).found_in(())
+
+    def with_predictor(
+        self, model: Model[Any], predictor: OwnPredictor | Wrapper | None, *, trains: bool
+    ) -> Model[Any]:
+        """The model with the predictor that it is to have once it has learnt."""
+        if not isinstance(model, Classifier):
+            return model
+        earlier = self.earlier if self.files else model
+        assert isinstance(earlier, Classifier)
+        if predictor is None or isinstance(predictor, OwnPredictor):
+            if self.files and trains:  # it may hold statistics of the old weights
+                raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
+            if is_given(self.given, "augmentation") and not trains:
+                raise InputError("The checkpoint's predictor keeps its own augmentation. Add predictor=augmentation.")
+            changes = {name: value for name, value in asdict(predictor or OwnPredictor()).items() if value is not None}
+            return model.bare(earlier.wrap_with(changes) if changes else earlier.wrap)
+        own = getattr(earlier.predictor, "augment", None)
+        is_chosen = trains or is_given(self.given, "augmentation") or "predictor.augment" in " ".join(self.given)
+        if own and not is_chosen and isinstance(predictor, partial) and "augment" in predictor.keywords:
+            predictor = partial(predictor, augment=own)
+        return model.bare(predictor)

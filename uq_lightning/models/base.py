@@ -4,20 +4,24 @@ import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
+from uq_lightning.data.as_given import AsGiven
+from uq_lightning.data.blank import is_blank
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import LARGEST_BATCH, Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.inputs import Images, image_set
 from uq_lightning.posthoc.step import Record, Step
@@ -51,14 +55,39 @@ class Provenance:
         try:
             catalogue = self.source.read()
         except InputError as error:
-            raise InputError(f"The model's own data cannot be read; name other data with data=. {error}") from error
-        splits, notes = self.splitting.assign(catalogue.rows)
-        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+            raise InputError(
+                f"The model's own data cannot be read. If it has moved, name it with data=. {error}"
+            ) from error
+        own = self._with_splits(catalogue)
+        if own is None:
             raise InputError(
                 "The model's own data has changed since training, so its test split cannot be found again. "
                 "Name the images to use with data=; the run's predictions.csv lists the old test images."
             )
-        return replace(catalogue, rows=catalogue.rows.assign(split=splits), notes=catalogue.notes + notes)
+        if "test" not in own.rows["split"].to_numpy():
+            raise InputError(
+                "This model was cross-validated, and has learnt from all of its own images. Name others with data=. "
+                "For another rule on the same patients, run its command again with that rule and another output_dir."
+            )
+        return own
+
+    def found_again(self, source: Source, catalogue: Catalogue) -> Catalogue | None:
+        """If this is the model's own data in another place, its catalogue with the splits of training."""
+        if source == self.source or self.test_digest == digest(np.empty(0)):
+            return None
+        with suppress(InputError):
+            if own := self._with_splits(catalogue):
+                return replace(own, notes=["This is the model's own data, in the splits that it had.", *own.notes])
+        return None
+
+    def _with_splits(self, catalogue: Catalogue) -> Catalogue | None:
+        if self.splitting is None:
+            return None
+        splits, notes = self.splitting.assign(catalogue.rows)
+        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+            return None
+        kept = splits != "unused"
+        return replace(catalogue, rows=catalogue.rows.assign(split=splits)[kept], notes=catalogue.notes + notes)
 
 
 def digest(*columns: np.ndarray | None) -> str:
@@ -158,22 +187,49 @@ class Model(nn.Module, ABC, Generic[Record]):
 
         With `shared`, every process of a distributed job must call it, and they divide the work.
         """
-        images = image_set(images, self.preprocessing)
-        values = collect(self.measure, images, device_of(self), "Predicting", shared=shared, most=self.images_at_once)
-        return self.revised(self.record(values, images.subset(values["index"])))
+        return self.revised(self.unrevised(image_set(images, self.preprocessing), shared=shared))
 
-    def revised(self, record: Record) -> Record:
-        """A record as the post-hoc steps leave it."""
-        for step in self.posthoc:
+    def unrevised(self, images: ImageSet, *, shared: bool = False, title: str = "Predicting") -> Record:
+        """The record before any post-hoc step."""
+
+        def measure(batch: Batch) -> dict[str, Tensor]:
+            return self.measure(batch) | {"blank": torch.from_numpy(is_blank(batch.images))}
+
+        values = collect(measure, images, device_of(self), title, shared=shared, most=self.images_at_once)
+        blank = values.pop("blank")
+        record = self.record(values, images.subset(values["index"]))
+        # A user's own tensors may be on any scale.
+        return record if isinstance(self.preprocessing, AsGiven) else replace(record, blank=blank)
+
+    def revised(self, record: Record, steps: Iterable[Step[Record]] | None = None) -> Record:
+        """A record as the post-hoc steps leave it, or only these of them. Blank and unfamiliar images are referred."""
+        for step in self.posthoc if steps is None else steps:
             record = step.revise(record)
-        return record
+        if (unfamiliar := getattr(record, "unfamiliar", None)) is not None:
+            record = _also_referring(record, unfamiliar)
+        if record.blank is None or not record.blank.any():
+            return record
+        warning = (
+            f"{record.blank.sum():,} images are blank or nearly black, and are referred whatever is predicted: "
+            f"{listing(record.ids[record.blank], 4)}. A model for 12 bits in files of 16 needs preprocessing.bits=12."
+        )
+        return replace(_also_referring(record, record.blank), warnings=(*record.warnings, warning))
 
     def refit(self, steps: tuple[Step[Record], ...], splits: Mapping[str, ImageSet]) -> None:
         """Replace the post-hoc steps, fitting each on its split as the earlier steps leave it."""
-        self.posthoc = ()
-        records = {name: self.predict(splits[name], shared=True) for name in sorted({step.split for step in steps})}
-        for step in steps:
-            altered = [self.predict(images, shared=True) for images in step.altered(splits[step.split])]
-            step.learn(records[step.split], *altered)
-            records = {name: step.revise(record) for name, record in records.items()}
-            self.posthoc += (step,)
+        self.posthoc = steps
+        names = sorted({step.split for step in steps})
+        self.fit_steps({name: self.unrevised(splits[name], shared=True) for name in names}, splits)
+
+    def fit_steps(self, records: Mapping[str, Record], splits: Mapping[str, ImageSet]) -> None:
+        """As `refit`, for the steps that the model has, given the splits' `unrevised` records."""
+        for number, step in enumerate(self.posthoc):
+            altered = [self.unrevised(images, shared=True) for images in step.altered(splits[step.split])]
+            step.learn(*(self.revised(record, self.posthoc[:number]) for record in (records[step.split], *altered)))
+
+    def rehearse(self, train: ImageSet, inference: Inference, steps: Iterable[Step[Record]]) -> None:
+        """Try before training, and cheaply, what `prepare`, `accelerated` and the steps will need afterwards."""
+
+
+def _also_referring(record: Record, images: np.ndarray) -> Record:
+    return replace(record, refer=images if record.refer is None else record.refer | images)

@@ -4,6 +4,8 @@ import copy
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -17,12 +19,16 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
+from uq_lightning.nn.features import as_features, features, head_inputs
+from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.own import Given
 from uq_lightning.nn.stochastic import Randomised, Randomness
+from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.predictors.adaptive import draw_until_settled
@@ -32,6 +38,7 @@ from uq_lightning.predictors.ensemble import Ensemble
 from uq_lightning.predictors.reduction import VALUES_AT_ONCE, reduce_draws
 from uq_lightning.runtime import device_of
 from uq_lightning.settings import describe, rebuild
+from uq_lightning.tasks import Task, task_of
 
 Wrapper = Callable[[nn.Module], Predictor]
 
@@ -102,6 +109,29 @@ class Classifier(Model[Predictions]):
     def members(self) -> list[nn.Module]:
         return list(self.network) if isinstance(self.network, Ensemble) else [self.network]
 
+    @property
+    def first_network(self) -> nn.Module:
+        """The network, or an ensemble's first member: whose features and one pass stand for the model's."""
+        return _first_network(self.network)
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.first_network)
+
+    @property
+    def familiarity(self) -> FeatureDistance | None:
+        return next((step for step in self.posthoc if isinstance(step, FeatureDistance)), None)
+
+    def rehearse(self, train: ImageSet, inference: Inference, steps: Iterable[Step[Predictions]]) -> None:
+        for layer in self._layers():  # made afresh, so nothing is kept
+            if hasattr(layer, "draws"):
+                layer.draws = 1  # type: ignore[assignment]
+            layer.prepare(train)
+        if inference.compile:
+            self.accelerated(replace(inference, adaptive=False))
+        if any(isinstance(step, FeatureDistance) for step in steps):
+            FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
+
     def randomise(self, randomness: Randomness) -> None:
         """Add dropout or variational weights to the network, for training."""
         self.architectures = [Randomised(each, randomness) for each in self.architectures]
@@ -113,6 +143,17 @@ class Classifier(Model[Predictions]):
         for layer in layers:
             layer.prepare(train)
         self.wrap = partial(_nested, _described(layers))
+
+    def wrap_with(self, changes: dict[str, Any]) -> Wrapper:
+        """What makes this model's predictor, with other settings for the outermost."""
+        *inner, outer = _described(self._layers())
+        if unknown := [name for name in changes if name not in outer]:
+            raise InputError(
+                f"The checkpoint's predictor, {outer['kind']}, has no {listing(unknown)}. Name another predictor=."
+            )
+        if "statistics" in outer and set(changes) != {"uncertainty"}:
+            outer["statistics"] = []  # recorded for the old draws
+        return partial(_nested, [*inner, outer | changes])
 
     def _layers(self) -> list[Predictor]:
         """The predictors around the network, from the inside out."""
@@ -146,6 +187,8 @@ class Classifier(Model[Predictions]):
         layers = self._layers()
         if inference.adaptive and not (isinstance(layers[-1], TestTimeAugmentation) and _decide(steps)):
             raise InputError("inference.adaptive needs test-time augmentation, and a referral rule or prediction sets.")
+        if inference.adaptive and any(isinstance(step, ScreeningRule) for step in steps):
+            raise InputError("inference.adaptive settles one image at a time, and cannot settle a patient's decision.")
         if (inference.compile or "16" in inference.precision) and not all(layer.calls_only for layer in layers):
             raise InputError("This predictor samples the network's layers, so it runs in float32 and uncompiled.")
 
@@ -168,22 +211,40 @@ class Classifier(Model[Predictions]):
     def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
         """`outputs` are the network's own for this batch, if it has run already."""
         network = self.deployment.network
-        predictor = self.wrap(network)
-        onsets = {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
-        if type(predictor) is OnePass:
-            plain = predictor(batch.images) if outputs is None else as_draws(network, batch.images, outputs)
-            return reduce_draws(predictor, plain, onsets) | {"one_pass": plain[:, 0].float()}
-        if self.deployment.adaptive and _decide(self.posthoc) and isinstance(predictor, TestTimeAugmentation):
-            values = draw_until_settled(predictor, batch.images, partial(self._decisions, predictor), onsets)
+        predictor, first = self.wrap(network), _first_network(network)
+        is_plain = type(predictor) is OnePass
+        if is_plain and outputs is not None:
+            return self.measure_draws(as_draws(network, batch.images, outputs))
+        # The features come from the pass that is made in any case, unless that is compiled and takes no hooks.
+        listens = self.familiarity is not None and not isinstance(first, Compiled)
+        with ExitStack() as hooks:
+            inputs = hooks.enter_context(head_inputs(first)) if listens else []
+            plain = (predictor if is_plain else OnePass(first))(batch.images)
+        if is_plain:
+            values = self.measure_draws(plain)
+        elif self.deployment.adaptive and _decide(self.posthoc) and isinstance(predictor, TestTimeAugmentation):
+            values = draw_until_settled(predictor, batch.images, partial(self._decisions, predictor), self._onsets)
         else:
-            values = reduce_draws(predictor, predictor(batch.images), onsets)
-        return values | {"one_pass": OnePass(_first_network(network))(batch.images)[:, 0].float()}
+            values = reduce_draws(predictor, predictor(batch.images), self._onsets)
+        if self.familiarity:
+            found = as_features(inputs, len(plain)) if listens else features(self.first_network, batch.images)
+            values["distance"] = self.familiarity.distance(found)
+        return values | {"one_pass": plain[:, 0].float()}
+
+    def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
+        """The values of one pass, from its draws `[B, members, C]`."""
+        return reduce_draws(self.predictor, draws, self._onsets) | {"one_pass": draws[:, 0].float()}
+
+    @property
+    def _onsets(self) -> dict[int, Tensor]:
+        return {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
 
     def _decisions(self, predictor: Predictor, values: dict[str, Tensor]) -> np.ndarray:
         """Each row's class, referral and set, as the post-hoc steps would leave them."""
         scores = {name: value.numpy() for name, value in values.items()}
         log_probs, rows = scores.pop("log_probs"), np.arange(len(values["draws"]))
-        record = self.revised(Predictions(log_probs, rows, None, rows, log_probs, scores, predictor.uncertainty))
+        steps = [step for step in self.posthoc if step is not self.familiarity]  # which no draw changes
+        record = self.revised(Predictions(log_probs, rows, None, rows, log_probs, scores, predictor.uncertainty), steps)
         return np.column_stack([each for each in (record.predicted, record.refer, record.sets) if each is not None])
 
     def record(self, values: Values, images: ImageSet) -> Predictions:
@@ -212,21 +273,32 @@ class Classifier(Model[Predictions]):
             "uncertainty": record.uncertainty,
             "refer": 0 if record.refer is None else record.refer.astype(int),
         }
+        if record.unfamiliar is not None or record.screening is not None or "unreadable" in record.reasons:
+            columns["reason"] = record.reasons
         if record.columns is not None and "patient" in record.columns:
             columns["patient"] = record.columns["patient"].to_numpy()
         if record.sets is not None:
             columns |= {"set": [" | ".join(names[row]) for row in record.sets], "set_size": record.sets.sum(1)}
-        return pd.concat([pd.DataFrame(columns), pd.DataFrame(record.probs, columns="p_" + names)], axis=1)
+        probs = pd.DataFrame(record.probs, columns="p_" + names)
+        if record.screening is not None:
+            columns["positive"] = record.screening["positive"].to_numpy(int)
+            if "p_positive" not in probs:  # as it is where the disease's class has that name
+                columns["p_positive"] = record.screening["p_positive"].to_numpy()
+        return pd.concat([pd.DataFrame(columns), probs], axis=1)
 
     def scores(self, record: Predictions) -> dict[str, np.ndarray]:
         drawn = [name for name in record.scores if record.sampled or not re.fullmatch(_OF_SEVERAL_DRAWS, name)]
         scores = {name: record.score(name) for name in ("margin", "entropy", *drawn)}
+        if record.screening is not None and "has_disease" in record.screening:
+            scores["has_disease"] = record.screening["has_disease"].to_numpy(int)
         return scores | {"precision": np.full(len(record), self.deployment.precision)}
 
     def uncertainties(self, record: Predictions) -> dict[str, np.ndarray]:
         names = ["doubt", "margin", "entropy"]
         if record.sampled:
             names += ["iqr", "mutual_information"]
+        if self.familiarity:
+            names.insert(0, "distance")
         return {name: record.score(name) for name in names}
 
     def parts(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`model.pt`: tensors and plain containers only, so that opening one runs no code."""
 
 import io
+import logging
 import os
 import pickle
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import uq_lightning.data.datasets  # noqa: F401 - makes its classes known to `rebuild`
 from uq_lightning.errors import InputError, listing
@@ -20,7 +21,10 @@ from uq_lightning.models.flow import Flow
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import describe, rebuild
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+_NETWORK = "model.network."  # in a module's state dict
 
 Kind = TypeVar("Kind", bound=Model[Any])
 _KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier, Flow)}
@@ -28,12 +32,12 @@ _KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier, 
 
 def save(model: Model[Any], path: Path) -> None:
     """Write a file that needs no other."""
-    write_tensors(_content(model), path)
+    write_tensors(_content(model, model.members), path)
 
 
 def require_storable(model: Model[Any], *parts: object) -> None:
     """Refuse, before any training is spent on it, a model that could not be saved with these parts and opened again."""
-    content = _content(model)
+    content = _content(model, model.members)
     try:
         rebuild([content["preprocessing"], content["network"], describe(parts)])
     except TypeError as error:
@@ -51,9 +55,9 @@ def blank_model(outlined: dict[str, Any]) -> Model[Any]:
         return _KINDS[outlined["kind"]].from_parts(outlined, rebuild(outlined["preprocessing"]))
 
 
-def _content(model: Model[Any]) -> dict[str, Any]:
+def _content(model: Model[Any], members: list[nn.Module]) -> dict[str, Any]:
     origin = model.provenance
-    weights = [each.state_dict() for each in model.members]
+    weights = [each.state_dict() for each in members]
     if others := [name for state in weights for name, value in state.items() if not isinstance(value, Tensor)]:
         raise InputError(f"A model file holds only tensors, and the network's {listing(others)} is none.")
     content = {
@@ -85,12 +89,40 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, im
         ```
     """
     import_named(imports)
-    path = Path(path) / "model.pt" if Path(path).is_dir() else Path(path)
+    path = model_file(Path(path))
     content = read_tensors(path)
     if not is_ours(content, path) and state_dict_in(content):
         raise InputError(f"{path} is a plain state dict. Bring it in with `uq-train model=refit model.weights=FILE`.")
     if not is_ours(content, path) or "kind" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
+    return _opened(content, path).to(device)
+
+
+def load_for_command(path: Path) -> Model[Any]:
+    """As `load`; but a run's `last.ckpt` will also do, and gives its best weights so far without post-hoc steps."""
+    if path.suffix != ".ckpt" or not is_ours(content := read_tensors(path), path):
+        return load(path)
+    if "model" not in content:
+        raise InputError(
+            f"{path} does not describe its network. Its own command resumes it, and then writes a model.pt."
+        )
+    state = {key: value for key, value in content["state_dict"].items() if key.startswith(_NETWORK)}
+    best = content["callbacks"].get("KeepBest", {}).get("weights")
+    weights = best or {key.removeprefix(_NETWORK): value for key, value in state.items()}
+    log.warning("Warning: %s has no calibration or decision rule. `uq-train model=refit` gives it them.", path)
+    return _opened(content["model"] | {"weights": [weights]}, path)
+
+
+def model_file(path: Path) -> Path:
+    return path / "model.pt" if path.is_dir() else path
+
+
+def without_weights(model: Model[Any]) -> dict[str, Any]:
+    """What a checkpoint needs besides its weights to stand for a model file."""
+    return _content(model, [])
+
+
+def _opened(content: dict[str, Any], path: Path) -> Model[Any]:
     try:
         model = blank_model(content)
         for member, weights in zip(model.members, content["weights"], strict=True):
@@ -108,7 +140,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, im
         )
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error
-    return model.to(device).eval()
+    return model.eval()
 
 
 def is_ours(content: Any, path: Path) -> bool:
@@ -130,7 +162,7 @@ def state_dict_in(content: Any) -> dict[str, Tensor] | None:
 
 
 def load_kind(path: Path, kind: type[Kind]) -> Kind:
-    model = load(path)
+    model = load_for_command(path)
     if not isinstance(model, kind):
         raise InputError(f"{path} holds a {model.kind}, and a {kind.kind} is needed here.")
     return model

@@ -1,6 +1,7 @@
 """Layers and networks."""
 
 from uq_lightning.nn.architectures import Architecture, Network, PaperResNet50, SmallConvNet, Timm, Torchvision
+from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.batch_renorm import (
     BatchRenorm1d,
     BatchRenorm2d,
@@ -14,6 +15,7 @@ from uq_lightning.nn.stochastic import Dropout, GaussianWeights, prior_penalty
 
 __all__ = [
     "Architecture",
+    "Backbone",
     "BatchRenorm1d",
     "BatchRenorm2d",
     "Dropout",

@@ -33,7 +33,10 @@ class Network(nn.Module):
         self.body = body
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.body(((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last))
+        return self.body(self.normalised(images))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
 
 class Architecture(ABC):

@@ -2,8 +2,11 @@
 
 from uq_lightning.posthoc.binning import Binning
 from uq_lightning.posthoc.conformal import ConformalSets
+from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.novelty import FlagByFalseAlarms, Novelty
+from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate
+from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.shift import ShiftCalibration
 from uq_lightning.posthoc.shift_temperature import ShiftTemperature
 from uq_lightning.posthoc.step import Step
@@ -12,10 +15,13 @@ from uq_lightning.posthoc.temperature import TemperatureScaling
 __all__ = [
     "Binning",
     "ConformalSets",
+    "FeatureDistance",
     "FlagByFalseAlarms",
     "Novelty",
+    "OperatingPoint",
     "ReferByErrorBound",
     "ReferByRate",
+    "ScreeningRule",
     "ShiftCalibration",
     "ShiftTemperature",
     "Step",

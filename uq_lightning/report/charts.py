@@ -53,6 +53,12 @@ def thumbnail(image: np.ndarray, side: int = 192) -> bytes:
     return file.getvalue()
 
 
+def marked(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """An image `[channels, H, W]` with a map `[H, W]` in [0, 1] laid over it in cyan, which tissue never is."""
+    opacity = 0.85 * regions**1.5
+    return (1 - opacity) * image + opacity * np.array([0.0, 1.0, 1.0])[:, None, None]
+
+
 def contact_sheet(images: np.ndarray) -> bytes:
     """A PNG of images `[N, channels, H, W]` in rows of eight, enlarged if they are tiny."""
     from torchvision.utils import make_grid

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import jinja2
 
 from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.report.charts import render, thumbnail
+from uq_lightning.report.charts import marked, render, thumbnail
 
 
 @dataclass
@@ -29,12 +29,15 @@ def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
         "tables": _tables,
         "svg": lambda chart: _embedded(render(chart, "svg"), "svg+xml"),
         "png": lambda image: _embedded(thumbnail(image), "png"),
+        "marked": marked,
     }
     shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
     return environment.get_template("page.html").render(
         heading=title,
         subject=subject,
         warnings=[warning for section in sections for warning in section.warnings],
+        in_short=[text for section in sections for text in section.in_short],
+        counts=[section.counts for section in sections if section.counts],
         headlines=[headline for section in sections for headline in section.headlines],
         sections=shown,
     )

@@ -1,7 +1,8 @@
 """A model's results on a test split, and the files that hold them."""
 
 import json
-from collections.abc import Iterable, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,14 +10,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from uq_lightning import posthoc
+from uq_lightning.evaluations import Familiarity, Screening
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
+from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
+from uq_lightning.models.base import Model
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import page
-from uq_lightning.report.tables import write_csv
+from uq_lightning.report.tables import remove_stale_patients, write_csv
 from uq_lightning.runtime import rank_and_world
+
+
+def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:
+    """A rule that decides on patients is never left unmeasured, and its figures open the report."""
+    chosen, steps = list(evaluations), {type(step) for step in model.posthoc}
+    if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):
+        chosen.insert(0, Screening())
+    if posthoc.FeatureDistance in steps and not any(isinstance(each, Familiarity) for each in chosen):
+        chosen.insert(int(posthoc.ScreeningRule in steps), Familiarity())
+    return chosen
 
 
 @dataclass
@@ -24,6 +39,7 @@ class Results:
     trial: Trial[Any]
     sections: list[Findings]
     metrics: dict[str, float | None]
+    folds: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -33,8 +49,21 @@ class Results:
         fingerprints: np.ndarray,
         notes: Sequence[str],
         warnings: Sequence[str] = (),
+        by: str | Sequence[str] = (),
+        redirect: Callable[[Evaluation], Evaluation] = lambda evaluation: evaluation,
     ) -> Self:
-        """Run the Evaluations. `fingerprints` are those of the trial's images; `notes` say where these came from."""
+        """Run the Evaluations, and those of any screening rule or familiarity check.
+
+        Args:
+            fingerprints: Those of the trial's images.
+            notes: Where the images came from.
+            by: Columns, for each value of which the main figures are given too.
+            redirect: Gives what is run in an Evaluation's place.
+        """
+        by = [by] if isinstance(by, str) else by
+        for name in by:
+            groups_of(trial.images.columns, name)  # refuses a wrong one before any image is predicted
+        evaluations = with_those_of_the_rules(evaluations, trial.model)
         steps = trial.model.posthoc
         method = Findings("How these figures were made", notes=[*notes, *(step.explain() for step in steps)])
         method.warnings += warnings
@@ -53,7 +82,10 @@ class Results:
             )
         method.warnings += filter(None, (step.warning() for step in steps))
         method.notes += trial.predictions.notes  # every process must take part in predicting
-        sections = [evaluate(evaluation, trial) for evaluation in (*evaluations, shortcuts)]
+        method.warnings += trial.predictions.warnings
+        sections = [evaluate(redirect(evaluation), trial) for evaluation in evaluations]
+        sections += [subgroups(trial, evaluations, name) for name in by]
+        sections.append(evaluate(redirect(shortcuts), trial))
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
         metrics |= {
@@ -66,7 +98,14 @@ class Results:
     def write(self, folder: Path) -> None:
         """`metrics.json` comes last: it marks the folder as finished."""
         model, record, ids = self.trial.model, self.trial.predictions, self.trial.images.ids
-        write_csv(model.table(record), folder / "predictions.csv")
+        table = model.table(record)
+        if self.folds is not None:
+            table.insert(table.columns.get_loc("refer") + 1, "fold", self.folds)
+        write_csv(table, folder / "predictions.csv")
+        if getattr(record, "screening", None) is None:
+            remove_stale_patients(folder)
+        else:
+            write_csv(record.patients(), folder / "patients.csv")
         others = {
             name: list(map(values.get, ids)) for section in self.sections for name, values in section.scores.items()
         }
@@ -84,7 +123,7 @@ class Results:
 
     def summary(self) -> str:
         """The top of the report, for a terminal."""
-        lines = [self.subject]
+        lines = [self.subject, *(textwrap.fill(text, 110) for section in self.sections for text in section.in_short)]
         for section in self.sections:
             lines += (f"  {title}: {metric.in_full}\n      {detail}" for title, metric, detail in section.headlines)
         return "\n".join(lines + [f"Warning: {warning}" for section in self.sections for warning in section.warnings])

@@ -12,11 +12,11 @@ import yaml
 from uq_lightning.errors import InputError
 from uq_lightning.files import is_run, sweep_jobs
 
-_FREE = ("output_dir", "cache", "workers", "logger", "imports")
+_FREE = ("output_dir", "cache", "workers", "logger", "imports", "given")
 
 
 # Settings that earlier releases did not write, with the values that stand for what those releases did.
-_ADDED = {"data.encoding": "utf-8"}
+_ADDED = {"data.encoding": "utf-8", "preprocessing.normalise": True, "evaluations.examples.maps": True}
 _RENAMED = {"uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate"}
 
 
@@ -25,7 +25,8 @@ def deciding(config: dict[str, Any]) -> dict[str, Any]:
 
     One that is null, empty or as `_ADDED` has it is left out, so that a new key does not make an old run another.
     """
-    flat = pd.json_normalize({key: value for key, value in config.items() if key not in _FREE}).iloc[0].to_dict()
+    free = (*_FREE, "network", "preprocessing") if config.get("checkpoint") else _FREE  # it brings its own
+    flat = pd.json_normalize({key: value for key, value in config.items() if key not in free}).iloc[0].to_dict()
     return {
         key: _RENAMED.get(value, value) if isinstance(value, str) else value
         for key, value in flat.items()

@@ -15,7 +15,7 @@ from pydantic import Field
 from scipy.special import bdtr, ndtri
 from torch import Tensor, nn
 
-from uq_lightning.data.pixel_range import from_pixels, require_pixels
+from uq_lightning.data.pixel_range import are_pixels, from_pixels, require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
 from uq_lightning.nn.outputs import gives_probabilities
@@ -28,6 +28,10 @@ SELECTION_DRAWS = 100
 # A radius is given up when even p's upper bound at this level would miss it. That can only lose a certificate, so it
 # spends none of α.
 GIVING_UP_LEVEL = 0.03
+_PROBABILITIES = (
+    "This network gives probabilities in place of logits. The certificate counts only its top class, and so holds. "
+    "Predictors, attacks and post-hoc steps need logits."
+)
 Draws = Annotated[int, Field(gt=0, le=10**8)]
 
 
@@ -154,6 +158,7 @@ class _NoisyVotes:
     def __init__(self, network: nn.Module, image: Tensor, sigma: float, top: int, seed: int) -> None:
         self.network, self.image, self.sigma, self.top = network, image, sigma, top
         self.generator = torch.Generator(image.device).manual_seed(seed)
+        self.is_checked = False
 
     @torch.no_grad()
     def count(self, draws: int) -> np.ndarray:
@@ -170,6 +175,10 @@ class _NoisyVotes:
                     raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
                 if logits.isnan().any():
                     raise InputError("The network's output is NaN on a noisy image, so nothing can be certified.")
+                if not self.is_checked and not isinstance(self.network, Predictor):
+                    self.is_checked = True
+                    if gives_probabilities(self.network, self.image[None], logits):
+                        warnings.warn(_PROBABILITIES, stacklevel=2)
                 winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
                 votes = votes + winners.bincount(minlength=logits.shape[1])
         return votes.cpu().numpy()
@@ -180,12 +189,11 @@ def _voters(
 ) -> Iterator[_NoisyVotes]:
     if images.ndim < 2 or not images.is_floating_point():
         raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
-    require_pixels(images)
-    if len(images) and not isinstance(network, Predictor) and gives_probabilities(network, images[:1]):
+    if images.numel() and (images.min() < 0 or images.max() > 16):  # as normalised images are, and bytes
+        require_pixels(images)
+    if not are_pixels(images):
         warnings.warn(
-            "This network gives probabilities in place of logits. The certificate counts only its top class, and so "
-            "holds. Predictors, attacks and post-hoc steps need logits.",
-            stacklevel=2,
+            "These images go above 1, so σ and the radii are in their units, and not in pixels'.", stacklevel=2
         )
     for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
         yield _NoisyVotes(network, image, sigma, top, derive_seed(seed, position))

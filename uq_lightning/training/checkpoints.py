@@ -15,7 +15,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import distributed
 
 from uq_lightning.errors import InputError, listing
-from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
+from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
 from uq_lightning.settings import settings
 from uq_lightning.stopping import on_stop, stop
 
@@ -94,16 +94,26 @@ class KeepBest(Callback):
 
 
 class SaveLast(Callback):
-    """Saves after each validation, every `minutes` between them, and on a stop signal, after which the job exits."""
+    """Saves after each validation and every `minutes` between them. On a stop signal it saves, and the job exits.
 
-    def __init__(self, path: Path, minutes: float = 10) -> None:
-        self.path, self.minutes = path, minutes
+    Attributes:
+        most_seconds: Of training in this process, after which it stops as if it had been sent SIGTERM.
+    """
+
+    def __init__(self, path: Path, minutes: float = 10, most_seconds: float | None = None) -> None:
+        self.path, self.minutes, self.most_seconds = path, minutes, most_seconds
         self.received, self.saved_at, self.step = 0, time.monotonic(), 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         # This replaces Lightning's handler, which saves nothing and exits 0. Lightning puts back the original.
         on_stop(lambda number: setattr(self, "received", number))
-        self.step = trainer.global_step
+        self.step, self.began = trainer.global_step, time.monotonic()
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= {"stopped_early": trainer.should_stop, "model": without_weights(module.model)}
+
+    def on_load_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        trainer.should_stop = checkpoint.get("stopped_early", False)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         stepped, self.step = trainer.global_step > self.step, trainer.global_step
@@ -120,7 +130,10 @@ class SaveLast(Callback):
             stop(self.received)
 
     def _save_if(self, trainer: Trainer, due: bool) -> None:
-        flags = torch.tensor([due, self.received], dtype=torch.int32, device=trainer.strategy.root_device)
+        is_late = self.most_seconds is not None and time.monotonic() - self.began > self.most_seconds
+        is_over = trainer.should_stop or trainer.global_step == trainer.max_steps
+        stopping = self.received or (signal.SIGTERM if is_late and not is_over else 0)
+        flags = torch.tensor([due, int(stopping)], dtype=torch.int32, device=trainer.strategy.root_device)
         if distributed.is_initialized():
             distributed.all_reduce(flags, distributed.ReduceOp.MAX)
         due, received = flags.tolist()
@@ -130,6 +143,6 @@ class SaveLast(Callback):
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved_at = time.monotonic()
         if received:
-            name = signal.Signals(received).name
+            name = "trainer.max_time" if is_late and not self.received else signal.Signals(received).name
             log.warning("Stopped by %s and saved at step %d. The same command resumes.", name, trainer.global_step)
             stop(received)

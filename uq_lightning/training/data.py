@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
@@ -31,7 +32,12 @@ class SplitsModule(LightningDataModule):
         return loader(self.train, Batches(self.sampler, self.train, self.seed, total, start, *rank_and_world()))
 
     def val_dataloader(self) -> DataLoader[Batch]:
-        return loader(self.val, shard(self.val, self.trainer.strategy.root_device, *rank_and_world()))
+        batches = shard(self.val, self.trainer.strategy.root_device, *rank_and_world())
+        if type(self.trainer.limit_val_batches) is int or self.trainer.limit_val_batches < 1:
+            # Lightning takes the first batches, and files often come sorted by class.
+            order = np.random.default_rng(0).permutation(len(self.val))
+            batches = [order[positions] for positions in batches]
+        return loader(self.val, batches)
 
     def state_dict(self) -> dict[str, str]:
         return {"digest": self.digest}

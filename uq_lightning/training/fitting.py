@@ -1,6 +1,7 @@
 """Training a module as the commands do: by steps, resumably, and keeping its best weights."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ from uq_lightning.training.data import SplitsModule
 from uq_lightning.training.loggers import Logger
 from uq_lightning.training.module import TrainingModule
 from uq_lightning.training.progress import Progress, training_curves
-from uq_lightning.training.trainer import make_trainer
+from uq_lightning.training.trainer import make_trainer, most_seconds
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,13 @@ class Fitting:
         self.module, self.device, self.monitor, self.callbacks = module, device, monitor, callbacks
         self.checkpoint, folder = checkpoint, checkpoint.parents[1]
         self.best, self.progress = KeepBest(monitor), Progress(monitor.metric)
-        own = [*callbacks, ChartFolder(folder), self.best, self.progress, SaveLast(checkpoint)]
+        own = [
+            *callbacks,
+            ChartFolder(folder),
+            self.best,
+            self.progress,
+            SaveLast(checkpoint, most_seconds=most_seconds(options)),
+        ]
         self.trainer = make_trainer(options, module.model, device, own, logger, folder)
 
     def rehearse(self, data: SplitsModule) -> None:
@@ -76,7 +83,9 @@ class Fitting:
         if resumed:
             log.info("Resuming at step %d", trainer.strategy.checkpoint_io.load_checkpoint(resumed)["global_step"])
         if trainer.max_steps:
+            place = {name: os.environ[name] for name in ("WORLD_SIZE",) if name in os.environ}
             trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+            os.environ.update(place)  # Lightning deletes it, and the next fold or job needs it
         best = self.best.best
         run = {
             "run/steps": trainer.global_step,

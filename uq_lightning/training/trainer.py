@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
@@ -30,6 +31,32 @@ _FIXED = {
 }
 
 
+# Set here from other settings, or with no meaning for a run that is tested and saved.
+_REFUSED = (
+    "callbacks",
+    "logger",
+    "plugins",
+    "default_root_dir",
+    "overfit_batches",
+    "fast_dev_run",
+    "barebones",
+    "min_epochs",
+    "limit_test_batches",
+    "limit_predict_batches",
+    "reload_dataloaders_every_n_epochs",
+)
+
+
+def most_seconds(options: dict[str, Any]) -> float | None:
+    """`max_time`, which Lightning would take for the end of training, and not for a pause."""
+    try:
+        return Timer(options.get("max_time")).time_remaining()
+    except (MisconfigurationException, TypeError) as error:
+        raise InputError(
+            f"trainer.max_time must be days:hours:minutes:seconds, as in 00:12:00:00. ({error})"
+        ) from error
+
+
 def make_trainer(
     options: dict[str, Any],
     network: nn.Module,
@@ -41,6 +68,10 @@ def make_trainer(
     """`options` are the Trainer's own arguments. A fractional `val_check_interval` is a share of `max_steps`."""
     if fixed := sorted(set(options) & set(_FIXED)):
         raise InputError(f"trainer.{listing(fixed)} cannot be set. The length of training is trainer.max_steps.")
+    if refused := sorted(set(options) & set(_REFUSED)):
+        raise InputError(f"trainer.{listing(refused)} is not supported. For a short trial, lower trainer.max_steps.")
+    if options.get("limit_val_batches") == 0:
+        raise InputError("trainer.limit_val_batches=0 would skip validation, after which the checkpoints are written.")
     steps, interval = options["max_steps"], options["val_check_interval"]
     for name, least in {"max_steps": 0, "log_every_n_steps": 1, "accumulate_grad_batches": 1}.items():
         if type(options[name]) is not int or options[name] < least:
@@ -57,6 +88,7 @@ def make_trainer(
         "val_check_interval": max(interval, 1) * options["accumulate_grad_batches"],
         "callbacks": [_ValidateLastStep(), *callbacks],
         "logger": logger or False,
+        "max_time": None,
         "default_root_dir": folder,
         # Named, or Lightning would infer the ranks from any Slurm allocation that the command happens to run in.
         "plugins": [AtomicCheckpointIO(), LightningEnvironment()],

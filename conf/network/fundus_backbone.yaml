@@ -1,0 +1,2 @@
+defaults: [backbone, _self_]
+disc: true

@@ -1,0 +1,3 @@
+# For weights that are good already.
+defaults: [adamw, _self_]
+lr: 3.0e-5

@@ -1,0 +1,3 @@
+defaults: [sensitivity, _self_]
+sensitivity: null
+specificity: 0.9

@@ -1,0 +1,49 @@
+"""Dividing patients between the folds of a cross-validation."""
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.data.classes import class_key
+from uq_lightning.data.eyes import column_named
+from uq_lightning.errors import InputError, listing
+
+_HEADERS = ("fold", "kfold", "cv_fold")
+
+
+def folds_of(
+    rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int
+) -> tuple[np.ndarray, str]:
+    """The name of each row's fold, and a sentence that says where they came from."""
+    header = column_named(rows, *([named] if named else _HEADERS))
+    if header is None and named:
+        raise InputError(f"split.fold_column: the data has no column {named!r}.")
+    if header is not None:
+        return _given(rows, patients, header, count), f"The {count} folds are those of the column {header!r}."
+    labels = rows["label"].map(class_key) if "label" in rows else np.zeros(len(rows))
+    strata = pd.Series(pd.factorize(labels, sort=True)[0]).groupby(patients.to_numpy()).max()
+    if len(strata) < 2 * count:
+        raise InputError(f"{len(strata)} patients are too few for split.folds={count}.")
+    # Dealt out in turn, from the shuffled patients sorted by class.
+    order = np.lexsort((np.random.default_rng([seed, count]).random(len(strata)), strata.to_numpy()))
+    dealt = pd.Series((np.arange(len(strata)) % count).astype(str), strata.index[order])
+    unit = "patients" if "patient" in rows else "images"
+    note = f"The {len(strata):,} {unit} were dealt into {count} folds at random, by class (split.seed={seed})."
+    return patients.map(dealt).to_numpy(object), note
+
+
+def _given(rows: pd.DataFrame, patients: pd.Series, header: str, count: int) -> np.ndarray:
+    folds = rows[header].astype(str).map(class_key)
+    if (folds == "").any():
+        raise InputError(f"The column {header!r} gives these images no fold: {listing(rows['id'][folds == ''])}.")
+    if folds.nunique() != count:
+        raise InputError(
+            f"The column {header!r} has {folds.nunique()} folds ({listing(sorted(set(folds)))}), and split.folds is "
+            f"{count}. Make them agree."
+        )
+    spread = folds.groupby(patients.to_numpy()).nunique()
+    if (spread > 1).any():
+        raise InputError(
+            "A patient must be in one fold only, or the figures flatter the model. In several: "
+            f"{listing(spread.index[spread > 1])}."
+        )
+    return folds.to_numpy(object)

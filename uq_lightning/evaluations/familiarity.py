@@ -1,0 +1,38 @@
+"""How often the familiarity check flags images that are of the model's own kind."""
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.evaluations.findings import Findings, Headline
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.settings import settings, storable
+
+
+@storable
+@settings
+class Familiarity:
+    """For a model with a familiarity check; by class, for up to `max_classes` of them."""
+
+    max_classes: int = 20
+
+    needs_images = False
+
+    def __call__(self, trial: Trial[Classifier]) -> Findings:
+        record, found, classes = trial.predictions, Findings("Familiarity"), trial.model.classes
+        if record.unfamiliar is None:
+            return found
+        first = np.unique(record.groups, return_index=True)[1]
+        anywhere = pd.Series(record.unfamiliar).groupby(record.groups).any().to_numpy()
+        images = found.add("familiarity/flagged", trial.proportion(record.unfamiliar), "Images flagged as unfamiliar")
+        found.add(
+            "familiarity/patients_flagged", trial.select(first).proportion(anywhere), "Patients with such an image"
+        )
+        found.headlines.append(
+            Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
+        )
+        if record.labels is not None and len(classes) <= self.max_classes:
+            for position, (name, shown) in enumerate(zip(classes.names, classes.shown, strict=True)):
+                share = trial.proportion(record.unfamiliar, record.labels == position)
+                found.add(f"class_{name}/unfamiliar", share, shown, "Images flagged", "Class")
+        return found

@@ -1,0 +1,262 @@
+"""One model's way from the data to its test."""
+
+import copy
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.splits import Splitting
+from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.subgroups import groups_of
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.hardware import choose_precision, choose_workers
+from uq_lightning.jobs.job import Job
+from uq_lightning.jobs.learners import ByGradient, Learner, Unchanged
+from uq_lightning.jobs.probing import ProbeSettings, Probing
+from uq_lightning.jobs.rules import HELD_OUT, fit_rules, leak_warnings
+from uq_lightning.jobs.run_folder import RunFolder
+from uq_lightning.jobs.splits import Splits, Surveyed
+from uq_lightning.jobs.starting import is_given
+from uq_lightning.models.base import digest
+from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.feature_store import FeatureStore
+from uq_lightning.models.inference import Inference
+from uq_lightning.models.refit import Refit
+from uq_lightning.models.storage import require_storable, save
+from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.predictors.base import OnePass
+from uq_lightning.records import Rows
+from uq_lightning.report.results import Results
+from uq_lightning.report.tables import write_csv
+from uq_lightning.runtime import rank_and_world, reseed
+from uq_lightning.settings import describe, is_storable
+from uq_lightning.training.fitting import Fitting, Learning
+from uq_lightning.training.loggers import log_results, logging_run
+
+log = logging.getLogger(__name__)
+
+_OF_TRAINING = ("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning")
+
+
+def run_once(job: Job, folder: RunFolder) -> Results:
+    """Train or resume, fit the post-hoc steps, test, and write the folder. Every process of the job runs this."""
+    attempt = Attempt(job, Workbench(job, folder), folder)
+    attempt.announce()
+    with attempt.running():
+        attempt.learn()
+        notes = [*attempt.notes, "Nothing was fitted or selected on the test split."]
+        prints = attempt.splits.fingerprints["test"]
+        results = Results.of(attempt.tested(), job.chosen_evaluations.values(), prints, notes, attempt.warnings, job.by)
+        attempt.publish(results)
+    return results
+
+
+class Workbench:
+    """What all the models of a run share: the data, read once, the weights that they start from, and any features."""
+
+    def __init__(self, job: Job, folder: RunFolder) -> None:
+        if not (job.data or job.start.files):
+            raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
+        self.job, self.folder = job, folder
+        self.catalogue, self.keeps_splits = self._catalogue()
+        reseed(job.device, job.seed)
+        self.initial = job.start.model(job.model, self.catalogue)
+
+    def _catalogue(self) -> tuple[Catalogue, bool]:
+        """The data, and whether it is the checkpoint's own in the splits that it had."""
+        job = self.job
+        sets_splits = is_given(job.given, "split")
+        if not job.data:
+            if sets_splits:
+                raise InputError(
+                    "The checkpoint's own images keep the splits that they had, so split.* would do nothing. To divide "
+                    "images afresh, name them with data=."
+                )
+            return job.start.earlier.provenance.catalogue(), True
+        catalogue = job.data.read()
+        is_refit = job.start.files and not (sets_splits or job.split.folds or job.trains)
+        if is_refit and (own := job.start.earlier.provenance.found_again(job.data, catalogue)):
+            return own, True
+        return catalogue, False
+
+    @cached_property
+    def surveyed(self) -> Surveyed:
+        job = self.job
+        return Surveyed.of(self.catalogue, self.initial, job.cache, choose_workers(job.workers, job.device))
+
+    @cached_property
+    def features(self) -> FeatureStore:
+        network: Any = self.initial.network.to(self.job.device)
+        return FeatureStore(network, self.job.cache or self.folder.checkpoint.parent)
+
+
+class Attempt:
+    """Making one refuses whatever can be known to fail, so that nothing fails after training is spent.
+
+    Attributes:
+        model: The one that is learnt, and after `learn` the finished one.
+    """
+
+    def __init__(self, job: Job, bench: Workbench, folder: RunFolder) -> None:
+        self.job, self.bench, self.folder = job, bench, folder
+        self.model, self.steps = copy.deepcopy(bench.initial), job.steps
+        self.learning = Learning({})
+        self.held_out: dict[str, Rows] = {}
+        self.learner = self._learner()
+        self.splits = self._splits()
+        self._record_provenance()
+        self.learner.rehearse(self.splits)
+        self._rehearse_the_rest()
+
+    def _learner(self) -> Learner:
+        job, model = self.job, self.model
+        reseed(job.device, job.seed)
+        if isinstance(model, Classifier) and job.trains and len(model.members) > 1:
+            raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
+        method = job.model(model=model.train(), seed=job.seed)
+        finished = job.start.with_predictor(model, job.predictor, trains=job.trains)
+        finished.require_inference(job.inference, self.steps)
+        finished.require_suitable((*self.steps, *job.chosen_evaluations.values()))
+        for step in self.steps:
+            if isinstance(step, ScreeningRule) and finished.classes:
+                step.for_classes(finished.classes)
+        require_storable(finished, self.steps, job.data if is_storable(job.data) else None)
+        if not isinstance(method, Refit | ProbeSettings):
+            return self._by_gradient(method)
+        idle = [key for key in job.given if key.startswith(_OF_TRAINING)]
+        if job.monitor.metric and "monitor.metric" in job.given:
+            idle.append("monitor.metric")
+        if idle and not job.trains:
+            raise InputError(f"Nothing is trained by gradient here, so {listing(idle)} would do nothing.")
+        if isinstance(method, Refit):
+            return Unchanged(method, job.trainer["max_steps"])
+        if bool(method.blocks) != job.trains or (method.blocks and method.finetuning is None):
+            raise InputError(
+                "To train a probe's last blocks, set both model.blocks and trainer.max_steps; else neither."
+            )
+        then = None
+        if method.blocks and method.finetuning:
+            method.body.train_only_last(method.blocks)
+            then = self._by_gradient(method.finetuning(model=model, seed=job.seed))
+        is_plain = (
+            isinstance(finished, Classifier) and type(finished.predictor) is OnePass and job.inference == Inference()
+        )
+        return Probing(method, self.bench.features, then, from_features=is_plain)
+
+    def _by_gradient(self, module: Any) -> ByGradient:
+        job = self.job
+        callbacks = [callback for callback in job.callbacks.values() if callback]
+        fitting = Fitting(module, job.trainer, job.device, job.monitor, callbacks, job.logger, self.folder.checkpoint)
+        return ByGradient(fitting, job.sampler, job.seed)
+
+    def _splits(self) -> Splits:
+        job, catalogue = self.job, self.bench.catalogue
+        # Leaving each training patient out in turn gives the rules several times the patients that a split would.
+        self.leaves_out = bool(job.split.folds) and isinstance(self.learner, Probing) and self.learner.from_features
+        self.leaves_out = self.leaves_out and not any(step.fitted_corruptions for step in self.steps)
+        assigned, notes = job.split.assign(catalogue.rows, hold_out=not self.leaves_out)
+        if self.leaves_out:
+            if idle := [key for key in ("split.val", "split.calibration") if key in job.given]:
+                raise InputError(
+                    f"A probe's folds hold no patients out for its rules, so {listing(idle)} would do nothing."
+                )
+            notes.append(
+                "Calibration and thresholds were fitted on the training patients, each predicted by a head that was "
+                "fitted without them. What a rule promises is then a close estimate, and no guarantee."
+            )
+        splits = Splits.dividing(self.bench.surveyed, catalogue, assigned, notes, self.model.classes)
+        if splits.images["train"].labels is None:
+            if needy := [type(step).__name__ for step in self.steps if step.needs_labels]:
+                splits.notes.append(f"The images have no labels, so the model goes without {listing(needy)}.")
+            self.steps = tuple(step for step in self.steps if not step.needs_labels)
+        return splits
+
+    def _record_provenance(self) -> None:
+        job, earlier, prints = self.job, self.model.provenance, self.splits.fingerprints
+        trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
+        if job.data:
+            splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else job.split
+            earlier = replace(earlier, source=job.data if is_storable(job.data) else None, splitting=splitting)
+        self.learner.model.provenance = replace(
+            earlier,
+            test_digest=digest(np.sort(self.splits.images["test"].ids)),
+            evaluations={name: describe(each) for name, each in job.chosen_evaluations.items() if is_storable(each)},
+            trained=trained,
+            seen=np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
+        )
+
+    def _rehearse_the_rest(self) -> None:
+        job, everything = self.job, self.bench.surveyed.images
+        for name in [job.by] if isinstance(job.by, str) else job.by:
+            if not (name == "fold" and job.split.folds):
+                groups_of(everything.columns, name)
+        for step in self.steps:
+            if isinstance(step, ScreeningRule):
+                step.check_images(everything)
+        if job.trains:
+            model = job.start.with_predictor(self.learner.model, job.predictor, trains=True).to(job.device)
+            model.rehearse(self.splits.images["train"], job.inference, self.steps)
+            for evaluation in job.chosen_evaluations.values():
+                if rehearse := getattr(evaluation, "rehearse", None):
+                    rehearse(model)
+
+    def announce(self) -> None:
+        for note in self.splits.notes:
+            log.info(note)
+        for warning in self.splits.warnings:
+            log.warning("Warning: %s", warning)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the folder, and keep the logger open."""
+        job, (rank, processes) = self.job, rank_and_world()
+        precision = choose_precision(job.trainer["precision"], job.device)
+        hardware = {"device": job.device.type, "processes": processes, "precision": precision}
+        claim = self.folder.claimed(hardware) if rank == 0 else nullcontext("")
+        with claim as run_id, logging_run(job.logger, run_id, self.folder.config):
+            yield
+
+    def learn(self) -> None:
+        job = self.job
+        self.learning = self.learner.learn(self.splits)
+        model = job.start.with_predictor(self.learner.model, job.predictor, trains=job.trains).to(job.device).eval()
+        model.prepare(self.splits.images["train"])
+        if not self.learner.from_features:
+            model = model.accelerated(replace(job.inference, adaptive=False))
+        self.held_out = fit_rules(model, self.steps, self.splits, self.learner)
+        self.model = model.accelerated(job.inference) if job.inference.adaptive else model
+
+    def tested(self) -> Trial[Any]:
+        log.info("Testing.")
+        record = self.model.revised(self.learner.record(self.model, self.splits, "test"))
+        return Trial(self.model, self.splits.images["test"], known=record)
+
+    @property
+    def notes(self) -> list[str]:
+        files, notes = self.job.start.files, list(self.splits.notes)
+        if files:
+            notes.append(f"The network, classes and preprocessing started as those of {listing(files, 32)}.")
+        if len(files) > 1:
+            notes.append("They form an ensemble. Figures for one pass are those of its first member.")
+        return [*notes, *self.learning.notes]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.splits.warnings, *leak_warnings(self.model, self.splits)]
+
+    def publish(self, results: Results) -> None:
+        results.sections.insert(-1, self.learning.section)
+        results.metrics |= self.learning.metrics
+        if rank_and_world()[0] == 0:
+            path = self.folder.path
+            save(self.model, path / "model.pt")
+            for name in HELD_OUT:
+                write_csv(self.model.table(self.held_out[name]), path / f"{name}_predictions.csv")
+            log_results(self.job.logger, results, path)
+            results.write(path)

@@ -1,0 +1,163 @@
+"""`split.folds`: a model for each fold, one report from their pooled predictions, and a final model."""
+
+import json
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from uq_lightning.data.classes import class_key
+from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.recording import need_images
+from uq_lightning.evaluations.subgroups import main_figures
+from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.files import write_text
+from uq_lightning.jobs.attempt import Attempt, Workbench
+from uq_lightning.jobs.job import Job
+from uq_lightning.jobs.run_folder import RunFolder
+from uq_lightning.models.base import Model
+from uq_lightning.models.record_file import load_record, save_record
+from uq_lightning.models.storage import load, save
+from uq_lightning.report.results import Results, with_those_of_the_rules
+from uq_lightning.runtime import from_first_process, rank_and_world
+
+log = logging.getLogger(__name__)
+
+MakeJob = Callable[[dict[str, Any]], Job]
+
+
+@dataclass
+class Fold:
+    """What one fold's model said of the patients whom it never saw. Only the first fold's model is kept at hand."""
+
+    name: str
+    record: Any
+    seen: int
+    warnings: list[str]
+    model: Model[Any] | None
+
+
+def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
+    """With `split.fold`, run that fold alone. Otherwise run the folds that are not finished, and then the final model.
+
+    Each fold's job is made afresh from its config, since callbacks, loggers and steps all keep state.
+    """
+    job = make_job(folder.config)
+    bench = Workbench(job, folder)
+    folds, _ = job.split.folds_of(bench.catalogue.rows)
+    names = sorted(set(folds) - {""}, key=lambda name: (len(name), name))
+    if job.split.fold is not None:
+        if not job.trains:
+            raise InputError("Nothing is trained here, so all folds take moments. Leave out split.fold.")
+        if class_key(job.split.fold) not in names:
+            raise InputError(f"split.fold must be one of {listing(names)}, not {job.split.fold}.")
+        _fold(make_job, folder, bench, class_key(job.split.fold), keep_model=False)
+        return None
+    final = Attempt(job, bench, folder)
+    final.announce()
+    with final.running():
+        done = [_fold(make_job, folder, bench, name, keep_model=name == names[0]) for name in names]
+        log.info("\nThe final model")
+        final.learn()
+        results = _pooled(job, final, done, folds)
+        final.publish(results)
+    return results
+
+
+def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, keep_model: bool) -> Fold:
+    folder = parent.of_fold(name)
+    job, record_file = make_job(folder.config), folder.path / "record.pt"
+    if job.trains and from_first_process(folder.finished):
+        log.info("Fold %s is finished already.", name)
+        summary = json.loads((folder.path / "metrics.json").read_bytes())
+        model = load(folder.path, job.device).accelerated(job.inference) if keep_model else None
+        warnings = [text for step in (model or load(folder.path)).posthoc if (text := step.warning())]
+        return Fold(name, load_record(record_file), summary["test/seen_images"], warnings, model)
+    log.info("\nFold %s", name)
+    attempt = Attempt(job, bench, folder)
+    with attempt.running() if job.trains else nullcontext():
+        attempt.learn()
+        record, model = attempt.tested().predictions, attempt.model
+        seen = int(np.isin(attempt.splits.fingerprints["test"], model.provenance.seen).sum())
+        if job.trains and rank_and_world()[0] == 0:
+            save(model, folder.path / "model.pt")
+            save_record(record, record_file)
+            summary = attempt.learning.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
+            write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
+    warnings = [text for step in model.posthoc if (text := step.warning())]
+    return Fold(name, record, seen, warnings, model if keep_model else None)
+
+
+def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Results:
+    everything = final.bench.surveyed.images
+    places = np.concatenate([np.flatnonzero(folds == fold.name) for fold in done])
+    record = type(done[0].record).joined([fold.record for fold in done])
+    if not np.array_equal(record.ids, everything.ids[places]):
+        raise InputError("The data has changed since some folds were run. Start in a new output_dir.")
+    images = everything.subset(np.sort(places))
+    assert images.columns is not None
+    images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
+    trial = Trial(final.model, images, known=record.select(np.argsort(places))).on(images)
+    first = done[0]
+    assert first.model is not None
+    of_first: Trial[Any] = Trial(first.model, everything.subset(folds == first.name), known=first.record)
+
+    def without_the_final_model(evaluation: Evaluation) -> Evaluation:
+        """It has seen every image, so it may be tested on none."""
+
+        def on_first_fold(_: Trial[Any]) -> Findings:
+            found = evaluate(evaluation, of_first)
+            if found.cells or found.galleries:
+                found.notes.append(f"These are of fold {first.name} alone, and of the model that did not see it.")
+            return found
+
+        return on_first_fold if need_images([evaluation]) else evaluation
+
+    evaluations = with_those_of_the_rules(job.chosen_evaluations.values(), final.model)
+    notes = [
+        *final.notes,
+        f"Every figure is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "
+        "fold's calibration and thresholds were fitted without it too. model.pt is one more model, made in the same "
+        "way from all the folds: the figures estimate how it will do, and the settings below are its own.",
+    ]
+    results = Results.of(
+        trial, evaluations, np.empty(0), notes, final.warnings, job.by, redirect=without_the_final_model
+    )
+    results.sections.insert(-1, spread := _spread(trial, evaluations, [fold.name for fold in done]))
+    results.metrics |= spread.flat("test/") | {
+        "test/seen_images": sum(fold.seen for fold in done),
+        "run/folds": len(done),
+    }
+    results.folds = folds[np.sort(places)]
+    warnings = results.sections[-1].warnings
+    warnings += [f"Fold {fold.name}: {text}" for fold in done for text in fold.warnings if text not in warnings]
+    if seen := results.metrics["test/seen_images"]:
+        warnings.append(f"{seen:,} images are identical to ones in another fold, so the figures flatter the model.")
+    return results
+
+
+def _spread(trial: Trial[Any], evaluations: list[Evaluation], names: list[str]) -> Findings:
+    """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
+    found = Findings("Between folds")
+    found.notes.append(
+        "Each fold is small, so its figures vary more than the pooled ones are uncertain. The folds' models share most "
+        "of their training patients, so this spread is no confidence interval."
+    )
+    assert trial.images.columns is not None
+    by_key: dict[str, list[tuple[str, Metric]]] = {}
+    for name in names:
+        fold = replace(trial.select(trial.images.columns["fold"].to_numpy() == name), resamples=0)
+        for key, (title, metric) in main_figures(fold, evaluations).items():
+            found.add(f"folds/{name}/{key}", metric, title, f"Fold {name}")
+            by_key.setdefault(key, []).append((title, metric))
+    for key, figures in by_key.items():
+        values, (title, first) = [metric.value for _, metric in figures if metric.value is not None], figures[0]
+        deviation = Metric(None, reason="it is undefined in some folds")
+        if len(values) == len(names):
+            deviation = Metric(float(np.std(values, ddof=1)), format=first.format)
+        found.add(f"folds/sd/{key}", deviation, title, "Standard deviation")
+    return found

@@ -1,0 +1,49 @@
+"""A record in a file of tensors and plain containers, so that finished work need not be done again."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from uq_lightning.densities import Densities
+from uq_lightning.errors import InputError
+from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
+from uq_lightning.predictions import Predictions
+
+_KINDS: dict[str, Any] = {"classifier": Predictions, "flow": Densities}
+
+
+def save_record(record: Predictions | Densities, path: Path) -> None:
+    kind = "classifier" if isinstance(record, Predictions) else "flow"
+    values = {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
+    write_tensors({"format_version": FORMAT_VERSION, "record": kind, "fields": values}, path)
+
+
+def load_record(path: Path) -> Predictions | Densities:
+    content = read_tensors(path)
+    if not is_ours(content, path) or content.get("record") not in _KINDS:
+        raise InputError(f"{path} is not a record of uq-lightning.")
+    return _KINDS[content["record"]](**{name: _restored(value) for name, value in content["fields"].items()})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        return {"table": {name: _plain(value[name].to_numpy()) for name in value}, "rows": len(value)}
+    if isinstance(value, dict):
+        return {"items": {name: _plain(each) for name, each in value.items()}}
+    if isinstance(value, np.ndarray):
+        return list(map(str, value)) if value.dtype.kind in "OU" else torch.tensor(value)
+    return value
+
+
+def _restored(plain: Any) -> Any:
+    if isinstance(plain, dict) and "table" in plain:
+        return pd.DataFrame({name: _restored(each) for name, each in plain["table"].items()}, range(plain["rows"]))
+    if isinstance(plain, dict):
+        return {name: _restored(each) for name, each in plain["items"].items()}
+    if isinstance(plain, list):
+        return np.array(plain, object)
+    return plain.numpy() if isinstance(plain, torch.Tensor) else plain

@@ -1,0 +1,148 @@
+"""Referring images that are unlike the training data (Lee et al. 2018)."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.metrics.spectrum import Spectrum
+from uq_lightning.posthoc.ranks import conformal_quantile
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictions import Predictions
+from uq_lightning.settings import OpenFraction, checked, storable
+
+MOST_REFERENCE_IMAGES = 20_000
+_SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before a whole input is called unfamiliar
+
+
+@storable
+class FeatureDistance(Step[Predictions]):
+    """Flags an image whose features lie far from those of the training images.
+
+    The distance is Mahalanobis', of the standardised features, with their correlations shrunk towards the identity.
+    The threshold is the ⌈(n + 1)(1 − rate)⌉-th smallest of n held-out patients' farthest images. A new patient like
+    them then has any image flagged with probability at most `rate`. That is no promise to find a strange image.
+
+    Example:
+        ```python
+        check = uq.posthoc.FeatureDistance(rate=0.1).refer_to(torch.randn(200, 5))
+        check.fit(check.distance(torch.randn(100, 5)))
+        assert check.apply(check.distance(torch.full((1, 5), 9.0))).all()
+        ```
+    """
+
+    split = "calibration"
+    writes = "unfamiliar"
+    needs_labels = False
+
+    @checked
+    def __init__(
+        self,
+        rate: OpenFraction = 0.02,
+        shrinkage: OpenFraction = 0.1,
+        reference: tuple[Tensor, ...] = (),
+        threshold: float | None = None,
+        patients: int = 0,
+    ) -> None:
+        self.rate, self.shrinkage, self.reference = rate, shrinkage, reference
+        self.threshold, self.patients = threshold, patients
+
+    def refer_to(self, features: Tensor) -> Self:
+        """Take what is familiar from the training images' features `[N, D]`."""
+        self._take(Spectrum.of(features))
+        return self
+
+    def refer_to_all_but_each(self, features: Tensor, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """As `refer_to`. Gives the distances that the whole patients at `rows` have from all the other patients."""
+        spectrum = self._take(Spectrum.of(features))
+        weight = (1 - self.shrinkage) / spectrum.count
+        squares = torch.zeros(len(rows), dtype=torch.float64)
+        for members, hat in spectrum.leverages(
+            spectrum.projected(features[rows]), groups[rows], self.shrinkage / weight
+        ):
+            leverage = torch.linalg.solve(torch.eye(members.shape[1]) - hat, hat).diagonal(dim1=1, dim2=2)
+            squares[members] = (leverage - 1 / (spectrum.count - members.shape[1])) / weight
+        return (squares.clamp(min=0) / features.shape[1]).sqrt().numpy()
+
+    def _take(self, spectrum: Spectrum) -> Spectrum:
+        variances = (1 - self.shrinkage) * spectrum.values / spectrum.count + self.shrinkage
+        self.reference = tuple(
+            each.float().contiguous() for each in (spectrum.centre, spectrum.scale, spectrum.directions, variances)
+        )
+        return spectrum
+
+    def distance(self, features: Tensor) -> Tensor:
+        """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
+        if not self.reference:
+            raise InputError("FeatureDistance must be given the training images' features before it is used.")
+        centre, scale, directions, variances = (each.to(features.device) for each in self.reference)
+        rows = (features.float() - centre) / scale
+        along = rows @ directions.T
+        beside = (rows - along @ directions).square().sum(1)  # where no training image varies
+        return (((along.square() / variances).sum(1) + beside / self.shrinkage) / rows.shape[1]).sqrt()
+
+    def fit(self, distance: Array, groups: Array | None = None) -> Self:
+        """On the distances of held-out images. With too few patients for `rate`, the threshold is the farthest."""
+        distances = as_array(distance, "distance")
+        members = np.arange(len(distances)) if groups is None else as_columns(groups=groups, distance=distance)[0]
+        farthest = pd.Series(distances).groupby(members).max().to_numpy()
+        self.threshold = min(conformal_quantile(farthest, 1 - self.rate), float(farthest.max()))
+        self.patients = len(farthest)
+        return self
+
+    def apply(self, distance: Array) -> np.ndarray:
+        """Whether each image is unfamiliar: bool `[N]`."""
+        if self.threshold is None:
+            raise InputError("FeatureDistance must be fitted before it is applied.")
+        return as_array(distance, "distance") > self.threshold
+
+    def revise(self, predictions: Predictions) -> Predictions:
+        record = super().revise(predictions)
+        flagged = pd.Series(record.unfamiliar).groupby(record.groups).any()
+        if self._is_surprising(int(flagged.sum()), len(flagged)):
+            unit = "patients have an image that is" if len(flagged) < len(record) else "images are"
+            warning = (
+                f"{flagged.sum():,} of {len(flagged):,} {unit} unfamiliar, where about {self._expected:.0%} would be "
+                "by chance. That points to another camera or site, for which the model's figures do not hold. Fit "
+                "its rules again on labelled local patients: `uq-train model=refit checkpoint=RUN data=table "
+                "data.images=FOLDER data.labels=FILE familiarity=distance`, with its screening settings."
+            )
+            record = replace(record, warnings=(*record.warnings, warning))
+        return record
+
+    @property
+    def _expected(self) -> float:
+        return max(self.rate, 1 / (self.patients + 1))
+
+    def _is_surprising(self, flagged: int, patients: int) -> bool:
+        """The threshold was itself drawn by chance, so the count of false alarms is beta-binomial."""
+        if flagged <= 2 * self._expected * patients:
+            return False
+        from scipy.stats import betabinom
+
+        beyond = max(1, math.floor((self.patients + 1) * self.rate + 1e-9))
+        return bool(betabinom.sf(flagged - 1, patients, beyond, self.patients + 1 - beyond) < _SURPRISE)
+
+    def explain(self) -> str:
+        return (
+            f"An image is unfamiliar, and is referred, when its features lie more than {self.threshold:.3g} from the "
+            f"training images'. That was set on {self.patients:,} held-out patients, so that {self._expected:.1%} of "
+            "patients like them have an image flagged. It is no grade of quality, and rare disease is flagged too."
+        )
+
+    def fitted(self) -> dict[str, float]:
+        return {} if self.threshold is None else {"familiarity_threshold": self.threshold}
+
+    def warning(self) -> str | None:
+        if self._expected <= self.rate + 1e-9:
+            return None
+        return (
+            f"A false-alarm rate of {self.rate:.1%} takes {math.ceil(1 / self.rate - 1 - 1e-9)} calibration patients. "
+            f"With {self.patients}, the familiarity check flags about {self._expected:.1%} of familiar ones."
+        )

@@ -1,0 +1,81 @@
+"""A threshold for a chosen sensitivity or specificity."""
+
+import math
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import bdtr
+
+from uq_lightning.errors import InputError
+from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.posthoc.ranks import one_of_each
+from uq_lightning.settings import OpenFraction, checked, storable
+
+
+@storable
+class OperatingPoint:
+    """Calls positive from the k-th lowest score of n diseased patients. The share missed is then Beta(k, n − k + 1).
+
+    For a sensitivity s on average, k = ⌊(n + 1)(1 − s)⌋. With a `confidence`, k is the largest for which
+    P(Binomial(n, 1 − s) < k) ≤ 1 − confidence (Tong et al. 2018). A specificity is the same from the other end, on the
+    healthy. Where there are too few for any k, everyone is positive, or for a specificity no one is.
+
+    Example:
+        ```python
+        scores, diseased = np.linspace(0, 1, 40), np.arange(40) > 20
+        point = uq.posthoc.OperatingPoint("sensitivity", level=0.9).fit(scores, diseased)
+        assert point.apply(scores)[diseased].sum() == 18
+        ```
+    """
+
+    @checked
+    def __init__(
+        self,
+        figure: Literal["sensitivity", "specificity"] = "sensitivity",
+        level: OpenFraction = 0.9,
+        confidence: OpenFraction | None = None,
+        threshold: float | None = None,
+        examples: int = 0,
+    ) -> None:
+        self.figure, self.level, self.confidence = figure, level, confidence
+        self.threshold, self.examples = threshold, examples
+
+    def fit(self, scores: Array, diseased: Array, groups: Array | None = None) -> Self:
+        """The guarantee needs independent examples, so of each group (a patient) one random image is used."""
+        values, truth = as_columns(scores=scores, diseased=diseased)
+        members = np.arange(len(values)) if groups is None else as_columns(groups=groups, scores=scores)[0]
+        among = (truth != 0) == (self.figure == "sensitivity")
+        ordered = np.sort(values[among][one_of_each(members[among])])
+        self.examples, rank = len(ordered), self._rank(len(ordered))
+        if self.figure == "sensitivity":
+            self.threshold = float(ordered[rank - 1]) if rank else -math.inf
+        else:
+            self.threshold = float(np.nextafter(ordered[-rank], math.inf)) if rank else math.inf
+        return self
+
+    def _rank(self, count: int) -> int:
+        if self.confidence is None:
+            return math.floor((count + 1) * (1 - self.level) + 1e-9)
+        return int((bdtr(np.arange(count), count, 1 - self.level) <= 1 - self.confidence).sum())
+
+    def apply(self, scores: Array) -> np.ndarray:
+        """Whether each score is positive: bool `[N]`."""
+        if self.threshold is None:
+            raise InputError("An OperatingPoint must be fitted before it is applied.")
+        return as_array(scores, "scores") >= self.threshold
+
+    @property
+    def is_supported(self) -> bool:
+        return self.threshold is not None and math.isfinite(self.threshold)
+
+    @property
+    def needed(self) -> int:
+        """The fewest diseased patients, or for a specificity healthy ones, that support it."""
+        if self.confidence is None:
+            return math.ceil(self.level / (1 - self.level) - 1e-9)
+        return math.ceil(math.log1p(-self.confidence) / math.log(self.level) - 1e-9)
+
+    @property
+    def aim(self) -> str:
+        manner = "on average" if self.confidence is None else f"with {100 * self.confidence:g}% confidence"
+        return f"a {self.figure} of at least {100 * self.level:g}% {manner}"
