@@ -10,6 +10,7 @@ import torch
 from uq_lightning.data import Classes
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Discrimination, Examples, Onsets, Referral
+from uq_lightning.evaluations.recording import trial_of_record
 from uq_lightning.evaluations.trial import Trial, evaluate
 from uq_lightning.posthoc import TemperatureScaling
 from uq_lightning.predictions import Predictions
@@ -79,3 +80,14 @@ def test_without_labels_nothing_is_made_up():
 def test_galleries():
     galleries = Examples(count=2, maps=False)(trial()).galleries
     assert [[lines[0] for lines in gallery.texts] for gallery in galleries] == [["0", "1"], ["7", "3"], ["5", "3"]]
+
+
+def test_a_model_without_skill_is_warned_of():
+    def warnings(predicted):
+        labels = np.arange(200) % 2
+        record = Predictions.of_probabilities(0.1 + 0.8 * np.eye(2)[predicted], labels)
+        return " ".join(Discrimination()(trial_of_record(record, Classes(("a", "b")))).warnings)
+
+    assert "names the class b for every image" in warnings(np.ones(200, int))
+    assert "not shown to beat chance" in warnings(np.arange(200) // 100)
+    assert not warnings(np.arange(200) % 2 * (np.arange(200) > 50))

@@ -35,9 +35,16 @@ class Unfamiliar:
     def check(self, shape: tuple[int, ...]) -> None:
         Unlabelled(self.images).read()
 
+    def rehearse(self, model: Model[Any]) -> None:
+        """Read the images before training, so that a broken one does not stop the run after it."""
+        self._others(model).survey()
+
+    def _others(self, model: Model[Any]) -> ImageSet:
+        return ImageSet.of(Unlabelled(self.images).read(), model.preprocessing, None).sample(self.max_images)
+
     def __call__(self, trial: Trial[Model[Any]]) -> Findings:
         own = trial.images.sample(self.max_images)
-        others = ImageSet.of(Unlabelled(self.images).read(), trial.model.preprocessing, None).sample(self.max_images)
+        others = self._others(trial.model)
         # As one input, or a step that looks at the whole input would give away which folder an image is from.
         mixed = replace(trial, images=own.beside(others), known=None)
         strange, found = np.arange(len(mixed.images)) >= len(own), Findings("Unfamiliar images")

@@ -18,19 +18,7 @@ from uq_lightning.tasks.multiclass import probabilities
 
 # Of two classes, the names that say which is the disease.
 _HEALTHY = {"0", "no", "false", "negative", "neg", "normal", "healthy", "benign", "control", "absent", "none"}
-_DISEASED = {
-    "1",
-    "yes",
-    "true",
-    "positive",
-    "pos",
-    "abnormal",
-    "diseased",
-    "disease",
-    "malignant",
-    "present",
-    "referable",
-}
+_DISEASED = {"yes", "true", "positive", "pos", "abnormal", "diseased", "disease", "malignant", "present", "referable"}
 
 
 @storable

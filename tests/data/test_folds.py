@@ -1,0 +1,37 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from uq_lightning import InputError
+from uq_lightning.data import Splitting
+
+ROWS = pd.DataFrame({"id": map(str, range(200)), "patient": [str(n // 2) for n in range(200)]})
+ROWS["label"] = np.where(np.arange(200) < 20, "rare", "common")
+
+
+def test_folds_keep_patients_whole_and_classes_in_proportion():
+    folds, _ = Splitting(folds=5).folds_of(ROWS)
+    assert ROWS.groupby(folds)["label"].value_counts().tolist() == [36, 4] * 5
+    assert pd.Series(folds).groupby(ROWS["patient"]).nunique().max() == 1
+    for fold in "01234":
+        splits, _ = Splitting(folds=5, fold=fold).assign(ROWS)
+        assert np.array_equal(splits == "test", folds == fold)
+        assert set(splits) == {"train", "val", "calibration", "test"}
+
+
+def test_a_given_test_split_is_left_for_the_final_model():
+    rows = ROWS.assign(split=["test"] * 40 + ["val"] * 40 + ["train"] * 120)
+    assert set(Splitting(folds=4, fold="1").assign(rows)[0][:40]) == {"unused"}
+    assert Splitting(folds=4).assign(rows, hold_out=False)[0].tolist() == ["test"] * 40 + ["train"] * 160
+
+
+def test_a_users_own_folds_are_honoured_or_refused():
+    own = np.repeat(["A", "b", "1.0", "1"], 50)
+    assert Splitting(folds=3).folds_of(ROWS.assign(Fold=own))[0].tolist() == ["a"] * 50 + ["b"] * 50 + ["1"] * 100
+    for splitting, rows, message in [
+        (Splitting(folds=5), ROWS.assign(fold=own), "has 3 folds"),
+        (Splitting(folds=3), ROWS.assign(fold=np.roll(own, 1)), "one fold only"),
+        (Splitting(folds=3, fold_column="site"), ROWS, "no column 'site'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            splitting.folds_of(rows)

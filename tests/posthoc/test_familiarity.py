@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from uq_lightning.posthoc import FeatureDistance
+from uq_lightning.predictions import Predictions
+
+
+def mahalanobis(train, rows, scale):
+    centred = (train - train.mean(0)) / scale
+    covariance = 0.9 * centred.T @ centred / 30 + 0.1 * np.eye(train.shape[1])
+    rows = (rows - train.mean(0)) / scale
+    return np.sqrt(np.einsum("nd,nd->n", rows, np.linalg.solve(covariance, rows.T).T) / train.shape[1])
+
+
+@pytest.mark.parametrize("size", [5, 50])
+def test_the_distance_is_mahalanobis_also_with_a_patient_left_out(size):
+    train, new = (torch.randn(count, size) @ torch.ones(size, size).triu() for count in (30, 4))
+    groups, scale = np.arange(30) % 11, train.double().numpy().std(0)
+    check = FeatureDistance()
+    left_out = check.refer_to_all_but_each(train, groups, np.arange(30))
+    values = train.double().numpy()
+    assert check.distance(new).numpy() == pytest.approx(mahalanobis(values, new.numpy(), scale), rel=1e-3)
+    for group in (0, 10):
+        own = groups == group
+        assert left_out[own] == pytest.approx(mahalanobis(values[~own], values[own], scale), rel=1e-3)
+
+
+def test_the_false_alarm_rate_is_by_patient():
+    random, groups = np.random.default_rng(0), np.repeat(range(99), 4)
+
+    def distances():
+        return random.normal(size=99)[groups] + random.normal(size=396)
+
+    rates = [
+        FeatureDistance(0.05).fit(distances(), groups).apply(distances()).reshape(99, 4).any(1).mean()
+        for _ in range(400)
+    ]
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.005)
+
+
+def test_too_few_patients_still_flag_what_is_far_and_say_so():
+    check = FeatureDistance(0.02).fit(np.linspace(1, 2, 19))
+    assert check.apply([2.0, 2.1]).tolist() == [False, True]
+    assert "takes 49" in check.warning()
+    assert "5.0%" in check.warning()
+
+
+@pytest.mark.parametrize(
+    ("flagged", "count", "warned"), [(1, 1, False), (4, 100, False), (25, 100, True), (9, 10, True)]
+)
+def test_far_more_flags_than_the_rate_allows_point_to_another_site(flagged, count, warned):
+    record = Predictions.of_probabilities(np.full((count, 2), 0.5))
+    record = replace(record, scores={"distance": 2.0 * (np.arange(count) < flagged)})
+    warnings = FeatureDistance(threshold=1.0, patients=300).revise(record).warnings
+    assert ["model=refit" in text for text in warnings] == [True] * warned
