@@ -7,6 +7,7 @@ defaults:
   - override /referral: none
   - override /familiarity: distance
   - override /screening: sensitivity
+  - override /evaluations: [discrimination, onsets, calibration, referral, sets, few_examples]
   - override /data: table
   - override /model: probe
 

@@ -143,7 +143,7 @@ class ImageSet(Dataset[Batch]):
         found = np.array(results, dtype=np.int64).reshape(-1, 2)
         return found[:, 0], found[:, 1].astype(bool)
 
-    def photograph(self, position: int, side: int = 256) -> np.ndarray | None:
+    def photograph(self, position: int, side: int = 448) -> np.ndarray | None:
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""
         if not isinstance(self.read, FileReader):
             return None

@@ -133,13 +133,13 @@ def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -
 
     def of_100(chosen: np.ndarray) -> str:
         share = 100 * chosen.mean()
-        return "fewer than 1" if 0 < share < 0.5 else f"{share:.0f}"
+        return "none" if share == 0 else "fewer than 1" if share < 0.5 else f"{share:.0f}"
 
     found.in_short += [
         f"The model looks for {rule.disease}. It was tested on {len(ill):,} patients whom it had not seen.",
         f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
         f"specialist, and {of_100(sent & ~ill)} of those are false alarms. It asks a person to review "
-        f"{of_100(reviewed)}, because it cannot trust their images. It clears the other {of_100(cleared)}, and "
+        f"{of_100(reviewed)} for images that it cannot trust. It clears the other {of_100(cleared)}, and "
         f"so misses the disease in {of_100(cleared & ill)}.",
     ]
     if rule.prevalence:

@@ -45,11 +45,11 @@ def picture(image: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
 
 
-def thumbnail(image: np.ndarray, side: int = 192) -> bytes:
-    """A PNG that is no larger than `side`."""
+def thumbnail(image: np.ndarray, side: int, format: str = "png") -> bytes:
+    """A file that is no larger than `side`."""
     small, file = picture(image), io.BytesIO()
     small.thumbnail((side, side))
-    small.save(file, "png")
+    small.save(file, format, quality=90)
     return file.getvalue()
 
 

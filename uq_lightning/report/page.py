@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import jinja2
+import numpy as np
 
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.report.charts import marked, render, thumbnail
@@ -17,7 +18,7 @@ class _Table:
 
 
 def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
-    """The warnings and headlines of all sections, then each section that has something to show."""
+    """The warnings and the opening sections' headlines, then each section that has something to show."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("uq_lightning.report", "."),
         autoescape=True,
@@ -28,7 +29,7 @@ def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
     environment.filters |= {
         "tables": _tables,
         "svg": lambda chart: _embedded(render(chart, "svg"), "svg+xml"),
-        "png": lambda image: _embedded(thumbnail(image), "png"),
+        "picture": _picture,
         "marked": marked,
     }
     shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
@@ -38,9 +39,15 @@ def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
         warnings=[warning for section in sections for warning in section.warnings],
         in_short=[text for section in sections for text in section.in_short],
         counts=[section.counts for section in sections if section.counts],
-        headlines=[headline for section in sections for headline in section.headlines],
+        headlines=[headline for section in opening(sections) for headline in section.headlines],
+        all_open=len(opening(sections)) == len(sections),
         sections=shown,
     )
+
+
+def opening(sections: Sequence[Findings]) -> Sequence[Findings]:
+    """Those whose headlines come first. Where some speak in plain words, the others' jargon waits for its section."""
+    return [section for section in sections if section.in_short] or sections
 
 
 def _tables(section: Findings) -> dict[str, _Table]:
@@ -50,6 +57,12 @@ def _tables(section: Findings) -> dict[str, _Table]:
         table.columns[column] = None
         table.rows.setdefault(row, {})[column] = metric
     return tables
+
+
+def _picture(image: np.ndarray) -> str:
+    """A small image keeps its exact pixels. As PNG, a page of photographs would take ten megabytes."""
+    format = "png" if image.shape[-1] < 100 else "jpeg"
+    return _embedded(thumbnail(image, 448, format), format)
 
 
 def _embedded(content: bytes, kind: str) -> str:

@@ -19,7 +19,7 @@ from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
 from uq_lightning.models.base import Model
 from uq_lightning.report.curves import write_curves
-from uq_lightning.report.page import page
+from uq_lightning.report.page import opening, page
 from uq_lightning.report.tables import remove_stale_patients, write_csv
 from uq_lightning.runtime import rank_and_world
 
@@ -124,6 +124,6 @@ class Results:
     def summary(self) -> str:
         """The top of the report, for a terminal."""
         lines = [self.subject, *(textwrap.fill(text, 110) for section in self.sections for text in section.in_short)]
-        for section in self.sections:
+        for section in opening(self.sections):
             lines += (f"  {title}: {metric.in_full}\n      {detail}" for title, metric, detail in section.headlines)
         return "\n".join(lines + [f"Warning: {warning}" for section in self.sections for warning in section.warnings])

@@ -1,0 +1,3 @@
+defaults: [examples, _self_]
+examples:
+  count: 4
