@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
@@ -33,12 +34,15 @@ class FittedUnderShift(Step[Predictions]):
     def check(self, shape: tuple[int, ...]) -> None:
         self.corruptions.check(shape)
 
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        return self.apply(log_probs)  # with its gradient
+
     def learn(self, predictions: Predictions, *altered: Predictions) -> None:
         self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
 
 
 @storable
-class ShiftCalibration(FittedUnderShift, ConfidenceTable):
+class ShiftCalibration(ConfidenceTable, FittedUnderShift):
     """A binning table aⱼ for each level j of corruption, where level 0 is clean.
 
     For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.

@@ -3,14 +3,16 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
+import numpy as np
 from torch import Tensor
 
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.densities import Densities
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Predictions
+from uq_lightning.tasks.multiclass import log_probabilities
 
 Record = TypeVar("Record", bound=Predictions | Densities)
 
@@ -74,14 +76,18 @@ class Step(Generic[Record]):
         if not self.writes:
             raise InputError(f"{type(self).__name__} must say in `writes` what its `apply` gives.")
         result = self.apply(**self._arguments(self.apply, predictions))
-        change: dict[str, Any] = {self.writes: result.numpy() if isinstance(result, Tensor) else result}
+        result = np.asarray(result)
+        change: dict[str, Any] = {self.writes: log_probabilities(result) if self.writes == "log_probs" else result}
         if self.writes not in {each.name for each in fields(predictions)}:
             change = {"scores": predictions.scores | change}
         return replace(predictions, **change)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
         """What the step does to one batch's log-probabilities, when a model is called."""
-        return self.apply(log_probs) if self.writes == "log_probs" else log_probs
+        if self.writes != "log_probs":
+            return log_probs
+        record: Any = Predictions.of_probabilities(log_probs.detach().cpu().double().exp().numpy())
+        return log_probs.new_tensor(cast(Predictions, self.revise(record)).log_probs)
 
     def altered(self, images: ImageSet) -> list[ImageSet]:
         """Corrupted versions of the split, whose records `learn` is given after the split's own."""

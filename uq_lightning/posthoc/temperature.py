@@ -66,6 +66,9 @@ class TemperatureScaling(Step[Predictions]):
                 given = Multiclass().outputs(given, len(given))
         return log_probabilities(given.to(torch.promote_types(given.dtype, torch.float32)) / self.temperature)
 
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        return self.apply(log_probs)  # with its gradient
+
     def revise(self, predictions: Predictions) -> Predictions:
         # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.
         log_probs, one_pass = (self.apply(each).numpy() for each in (predictions.log_probs, predictions.one_pass))
