@@ -1,7 +1,7 @@
 """What a network gives before its head."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -41,18 +41,32 @@ def head_of(network: nn.Module) -> nn.Module:
 
 @contextmanager
 def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
-    """A list of what each call gives the head inside the block, so that features need no pass of their own."""
+    """A list of what each call gives the head inside the block, so that features need no pass of their own.
+
+    It is left empty if another layer with weights runs last, since that one is then the head.
+    """
     inputs: list[Tensor] = []
-    # First among the hooks, so that it is taken before any dropout that was added to the head.
-    with head_of(network).register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
+    head, called = head_of(network), []
+
+    def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        called.append(layer)
+        if layer is head:
+            inputs.append(given[0])
+
+    with ExitStack() as hooks:
+        for layer in weighted_layers(network):
+            # First among the hooks, so that it is taken before any dropout that was added to the head.
+            hooks.enter_context(layer.register_forward_pre_hook(note, prepend=True))
         yield inputs
+    if called and called[-1] is not head:
+        inputs.clear()
 
 
 def as_features(inputs: list[Tensor], count: int) -> Tensor:
     """The features of one pass over `count` images, from its `head_inputs`."""
     if not inputs or len(inputs[0]) != count or inputs[0].ndim not in (2, 4):
         raise InputError(
-            "The last linear layer or convolution that this network lists does not take one vector or map for each "
-            "image, so it is not its head. Define the head last."
+            "The last linear layer or convolution that this network lists is not its head: it does not run last, on "
+            "one vector or map for each image. Define the head last."
         )
     return inputs[0] if inputs[0].ndim == 2 else inputs[0].mean((2, 3))

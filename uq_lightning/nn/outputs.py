@@ -36,7 +36,7 @@ def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | No
     """
     if outputs is None:
         with evaluating(network), torch.no_grad():
-            outputs = logits_of(network, images[:2])
+            outputs = logits_of(network, images[:2].clone())
     if network in _GIVE_LOGITS or not ((outputs >= 0) & (outputs <= 1)).all():
         return False
     noise = torch.rand(8, *images.shape[1:], generator=torch.Generator().manual_seed(0)).to(images)

@@ -44,7 +44,9 @@ class Normalised(nn.Module):
         if self.mean is not None:
             mean, std = self._statistics(images)
             images = (images - mean) / std
-        # A network may hold its weights in half or double precision.
+        else:
+            images = images.clone()  # a network may normalise its input in place
+        # It may also hold its weights in half or double precision.
         weights = (weight for weight in self.network.parameters() if weight.is_floating_point())
         return self.network(images.to(next(weights, images).dtype) if images.is_floating_point() else images)
 
@@ -59,6 +61,8 @@ class Normalised(nn.Module):
     def _statistics(self, images: Tensor) -> tuple[Tensor, Tensor]:
         assert self.mean is not None
         assert self.std is not None
+        if not images.is_floating_point():
+            raise InputError(f"Pixels must be floats in [0, 1], not {images.dtype}.")
         if images.ndim != 4 or not {len(self.mean), len(self.std)} <= {1, images.shape[1]}:
             raise InputError(f"mean and std need one value, or one for each channel of {list(images.shape)}.")
         return self.mean.to(images), self.std.to(images)

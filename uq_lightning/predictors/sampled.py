@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.errors import InputError
-from uq_lightning.nn.features import head_inputs, head_of, weighted_layers
+from uq_lightning.nn.features import head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
@@ -73,8 +73,8 @@ class _SampledNetwork(Predictor, ABC):
 
     def _head(self, images: Tensor) -> Callable[[], Tensor]:
         """Run the network once, and give a function that runs its last layer again."""
-        head = head_of(self.network)
-        with head_inputs(self.network) as inputs:
+        head, inputs = head_of(self.network), []
+        with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
             whole = self._inner(images)
 
         def again() -> Tensor:

@@ -85,8 +85,9 @@ def unit(vectors: Tensor) -> Tensor:
 
 def _probe(logits: Callable[[Tensor], Tensor], points: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """The unit direction in which the cross-entropy rises fastest, and whether the class has changed already."""
-    with torch.enable_grad():
-        points = points.detach().requires_grad_()
+    # Lightning validates in inference mode, whose tensors must be copied before they can have gradients.
+    with torch.inference_mode(False), torch.enable_grad():
+        points, classes = points.detach().clone().requires_grad_(), classes.clone()
         outputs = logits(points).float()
         # The log-odds has the cross-entropy's direction, and its gradient does not vanish when the network is sure.
         odds = outputs.scatter(1, classes[:, None], -math.inf).logsumexp(1) - outputs.gather(1, classes[:, None])[:, 0]

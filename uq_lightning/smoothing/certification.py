@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from uq_lightning.data.pixel_range import from_pixels, require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
-from uq_lightning.nn.outputs import gives_probabilities
+from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import derive_seed, evaluating, passes_per_batch
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
@@ -182,6 +182,9 @@ def _voters(
         raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
     require_pixels(images)
     if len(images) and not isinstance(network, Predictor) and gives_probabilities(network, images[:1]):
+        with evaluating(network), torch.no_grad():
+            if network(images[:1].clone()).numel() == 1:  # taken for a logit, it would always vote for class 1
+                require_logits(network, images)
         warnings.warn(
             "This network gives probabilities in place of logits. The certificate counts only its top class, and so "
             "holds. Predictors, attacks and post-hoc steps need logits.",
