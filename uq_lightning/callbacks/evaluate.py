@@ -1,5 +1,6 @@
 """The callback that runs any Evaluations during validation and test."""
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -12,12 +13,13 @@ from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelP
 from torch import Tensor, nn
 
 from uq_lightning.callbacks.listening import Listener
-from uq_lightning.callbacks.loaders import Loader
+from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
 from uq_lightning.callbacks.pictures import log_pictures
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.gathering import measured
-from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.models.base import Model
@@ -40,9 +42,9 @@ class Evaluate(Callback):
         evaluations: What to measure.
         predictor: Wraps the network, as test-time augmentation does. Without it the figures are of one pass, which
             is taken from the module's own step where that calls the network on the batch's images.
-        prefix: Keeps these keys apart from those of another callback.
-        every_n_validations: During `fit`, run at every nth validation, and at the last.
-        max_images: Use a random sample of this size, the same at every validation.
+        prefix: Keeps these keys apart from those of the module, or of another callback.
+        every_n_validations: During `fit`, run at every nth validation, and at one that ends training.
+        max_images: Use a random sample of this size. It is the same at every validation, unless the loader shuffles.
         mean: With `std`, how the loader has normalised pixels in [0, 1].
         network: From the module to what maps images to logits, where its `forward` does not.
         unpack: From a batch to its images and labels, where it is no pair, nor a dict with the usual keys.
@@ -75,18 +77,22 @@ class Evaluate(Callback):
         self.mean, self.std, self.network, self.unpack, self.log_images = mean, std, network, unpack, log_images
         Normalised(nn.Identity(), mean, std)  # refuses a bad pair now
         self._validations = 0
+        self._keys: set[str] = set()
         self._round: _Round | None = None
 
     @property
     def state_key(self) -> str:
         # Lightning refuses two callbacks with state under one key.
-        return f"{type(self).__name__}({self.prefix}{self.evaluations!r})".partition(" at 0x")[0]
+        return re.sub(r" at 0x\w+", "", f"{type(self).__name__}({self.prefix}{self.evaluations!r})")
 
     def state_dict(self) -> dict[str, int]:
         return {"validations": self._validations}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
         self._validations = state_dict["validations"]
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._keys = set()
 
     def rehearse(self, model: Model[Any], images: ImageSet) -> set[str]:
         """Refuse a bad setting before training starts, and give the keys that every validation will log."""
@@ -106,21 +112,15 @@ class Evaluate(Callback):
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._round = _Round(self, trainer, pl_module)
 
-    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        if self._round and self._round.listener:
-            self._round.listener.start()
-
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if self._round:
-            self._round.add(batch, dataloader_idx)
+            self._round.before_step(batch, dataloader_idx)
+
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if self._round:
+            self._round.after_step()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         finished, self._round = self._round, None
@@ -150,11 +150,12 @@ class _Round:
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule) -> None:
         self.callback, self.trainer, self.module = callback, trainer, module
         own: Model[Any] | None = getattr(module, "evaluated_model", None)
-        if callback.network or callback.mean is not None:
+        if callback.network:
             own = None
+        self.is_ours = own is not None
         self.network = _network_of(module, callback.network) if own is None else own.network
         self.normalised = Normalised(self.network, callback.mean, callback.std)
-        self.model = callback._with_predictor(Classifier.around(self.normalised) if own is None else own)
+        self.model = callback._with_predictor(_on_pixels(own, self.normalised))
         self.model.require_suitable(callback.evaluations)
 
         needs_images, self.max_images = need_images(callback.evaluations), callback.max_images
@@ -163,50 +164,103 @@ class _Round:
         # A sample is known only at the end. What is costly for each image waits until then.
         is_cheap = isinstance(self.model, Classifier) and not callback.predictor
         self.measures_batches = not needs_images and (is_cheap or not self.max_images)
-        self.listener = Listener(self.network) if self.measures_batches and is_cheap else None
+        self.takes_outputs = self.measures_batches and is_cheap
+        self.listener = Listener(self.network) if isinstance(self.model, Classifier) else None
         if not self.measures_batches and isinstance(trainer.strategy, _SHARDED):
             raise InputError(
                 f"{type(callback).__name__} runs the network on each process alone, which "
                 f"{type(trainer.strategy).__name__} does not allow. Use DDP, or uq.evaluate after training."
             )
         self.loaders: dict[int, tuple[Loader, Recording]] = {}
+        self.earlier = dict(trainer.callback_metrics)
 
-    def add(self, given: Any, number: int) -> None:
+    def before_step(self, given: object, number: int) -> None:
         if number not in self.loaders:
             loader, keep = Loader(self.trainer, number), not self.measures_batches
             self.loaders[number] = loader, Recording(self.model, loader.source, keep=keep, max_images=self.max_images)
-        loader, recording = self.loaders[number]
+        loader, self.recording = self.loaders[number]
         with seeded(self.module.device, 0):
+            if self.is_ours and not self.callback.unpack:
+                given = self.module.read(given)  # type: ignore[operator]
             batch = loader.read(given, task_of(self.network), self.callback.unpack)
-            pixels = batch._replace(images=self.normalised.pixels(batch.images))
-            if self.listener and isinstance(self.model, Classifier):
-                with self.trainer.precision_plugin.forward_context():
-                    outputs = self.listener.outputs(batch.images)
-                recording.add(pixels, measured(partial(self.model.measure, outputs=outputs), pixels))
+        self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
+        if self.listener:
+            self.listener.start(self.batch.images)
+
+    def after_step(self) -> None:
+        with seeded(self.module.device, 0):
+            outputs = self._heard()
+            pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
+            if self.takes_outputs and isinstance(self.model, Classifier):
+                self.recording.add(pixels, measured(partial(self.model.measure, outputs=outputs), pixels))
             elif self.measures_batches:
-                recording.measure(pixels)
+                self.recording.measure(pixels)
             else:
-                recording.add(pixels)
+                self.recording.add(pixels)
+
+    def _heard(self) -> Tensor | None:
+        if not self.listener:
+            return None
+        with self.trainer.precision_plugin.forward_context():
+            outputs = self.listener.outputs(self.batch.images)
+        if not self.takes_outputs:  # one batch has shown whether the step treats its images as the callback will
+            self.listener = None
+        return outputs
 
     def log(self) -> None:
-        callback, trainer = self.callback, self.trainer
+        figures: dict[str, float] = {}
         for loader, recording in self.loaders.values():
             # Attacks and flows need gradients, which Lightning's inference mode would forbid.
             with closing(recording), torch.inference_mode(False), torch.no_grad(), seeded(self.module.device, 0):
                 trial = recording.trial(shared=True)
-                sections = [evaluate(evaluation, trial) for evaluation in callback.evaluations]
+                sections = [evaluate(evaluation, trial) for evaluation in self.callback.evaluations]
             for found in sections:
-                loader.log(self.module, found.flat(callback.prefix))
-                if trainer.is_global_zero and not trainer.sanity_checking:
-                    takers = (*trainer.loggers, *trainer.callbacks)  # type: ignore[attr-defined]
-                    key = f"{loader.prefix}{callback.prefix}{{}}{loader.suffix}"
-                    log_pictures(takers, found, key, trainer.global_step, images=callback.log_images)
-                if trainer.is_global_zero and not (found.cells or trainer.sanity_checking):
-                    for reason in (note for note in found.notes if note.startswith("Not measured")):
-                        warnings.warn(f"{found.title}: {reason}", stacklevel=2)
+                figures |= loader.keyed(found.flat(self.callback.prefix))
+                if self.trainer.is_global_zero and not self.trainer.sanity_checking:
+                    self._show(found, loader)
+        log_figures(self.module, self._not_taken(figures))
+
+    def _show(self, found: Findings, loader: Loader) -> None:
+        callback, trainer = self.callback, self.trainer
+        key = f"{loader.prefix}{callback.prefix}{{}}{loader.suffix}"
+        takers = (*trainer.loggers, *_callbacks(trainer))
+        log_pictures(takers, found, key, trainer.global_step, images=callback.log_images)
+        for note in found.notes:
+            if not found.cells and note.startswith("Not measured"):
+                warnings.warn(f"{found.title}: {note}", stacklevel=2)
+
+    def _not_taken(self, figures: dict[str, float]) -> dict[str, float]:
+        """Under a key that is logged twice, Lightning would keep one figure or a mixture, and not say which."""
+        own = getattr(self.module, "own_figures", dict)()
+        figures = {key: value for key, value in figures.items() if key not in own}
+        for other in _callbacks(self.trainer):
+            if isinstance(other, Evaluate) and other is not self.callback and (both := other._keys & set(figures)):
+                raise InputError(f"Two callbacks log {listing(sorted(both), 3)}. Give one of them a prefix=.")
+        self.callback._keys |= set(figures)
+        if taken := set(figures) & set(logged_since(self.trainer, self.earlier)):
+            warnings.warn(
+                f"The module logs {listing(sorted(taken))} itself, and that is what is kept. For "
+                f"{type(self.callback).__name__}'s as well, give it a prefix=.",
+                stacklevel=2,
+            )
+        return {key: value for key, value in figures.items() if key not in taken}
 
 
 _SHARDED = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
+
+
+def _callbacks(trainer: Trainer) -> list[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def _on_pixels(own: Model[Any] | None, normalised: Normalised) -> Model[Any]:
+    """A model of single-precision pixels in [0, 1]: the module's own, if it has one that takes those."""
+    as_it_is = normalised.mean is None and next(normalised.parameters(), torch.empty(0)).dtype == torch.float32
+    if own is None or (isinstance(own, Classifier) and not as_it_is):
+        return Classifier.around(normalised, own.classes if own else None)
+    if normalised.mean is not None:
+        raise InputError(f"A {own.kind} takes its data as it is, so leave out mean= and std=.")
+    return own
 
 
 def _network_of(module: LightningModule, find: Callable[[Any], Callable[[Tensor], Tensor]] | None) -> nn.Module:

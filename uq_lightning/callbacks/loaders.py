@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
+from torch import Tensor
 
 from uq_lightning.data.batches import Numbering, Unpack, as_batch
 from uq_lightning.data.image_set import Batch, ImageSet
@@ -31,13 +32,20 @@ class Loader:
         """Call it once for each of the loader's batches, in turn."""
         return batch if self.source is not None else self._numbering.numbered(as_batch(batch, task, unpack))
 
-    def log(self, module: LightningModule, figures: Mapping[str, float | None]) -> None:
-        """Every process has the same figures. Those that are undefined are left out."""
-        dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
-        for key, value in figures.items():
-            if value is not None:
-                figure = torch.tensor(value, dtype=dtype, device=module.device)
-                # The largest of equal values is exact, where their mean might be rounded.
-                module.log(
-                    self.prefix + key + self.suffix, figure, reduce_fx="max", sync_dist=True, add_dataloader_idx=False
-                )
+    def keyed(self, figures: Mapping[str, float | None]) -> dict[str, float]:
+        """The figures under this loader's keys. Those that are undefined are left out."""
+        return {self.prefix + name + self.suffix: value for name, value in figures.items() if value is not None}
+
+
+def log_figures(module: LightningModule, figures: Mapping[str, float]) -> None:
+    """Every process must have the same figures, and no key may be logged twice in one validation."""
+    dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
+    for key, value in figures.items():
+        figure = torch.tensor(value, dtype=dtype, device=module.device)
+        # The largest of equal values is exact, where their mean might be rounded.
+        module.log(key, figure, reduce_fx="max", sync_dist=True, add_dataloader_idx=False)
+
+
+def logged_since(trainer: Trainer, earlier: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What is new since `earlier` was copied from `callback_metrics`, which keeps each last value, however old."""
+    return {key: value for key, value in trainer.callback_metrics.items() if value is not earlier.get(key)}

@@ -32,6 +32,11 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     return batch, None
 
 
+def without_labels(batch: Any) -> tuple[Any, None]:
+    """For a model that needs none, whatever they are."""
+    return unpack(batch)[0], None
+
+
 def as_batch(batch: Any, task: Task, how: Unpack | None = None) -> Batch:
     """Any batch as a `Batch`. Unless it is one already, its images are numbered from 0."""
     if isinstance(batch, Batch) and how is None:

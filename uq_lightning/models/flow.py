@@ -68,7 +68,7 @@ class Flow(Model[Densities]):
 
     def measure(self, batch: Batch, solver: Solver | None = None) -> dict[str, Tensor]:
         """An image's own pixels seed its noise, so that it scores the same alone as in a folder."""
-        levels = (self.pixels.quantise(batch.images) if self.pixels else batch.images).cpu().numpy()
+        levels = (self.pixels.quantise(batch.images) if self.pixels else batch.images).float().cpu().numpy()
         streams, meter = [np.random.default_rng(fingerprint(image)) for image in levels], Meter()
 
         def uniform(like: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class Flow(Model[Densities]):
             )
 
         with torch.inference_mode(False), torch.no_grad():  # the divergence needs gradients, which that mode forbids
-            values = self(batch.images.clone(), solver, meter=meter, uniform=uniform)
+            values = self(self._like_weights(batch.images).clone(), solver, meter=meter, uniform=uniform)
         return values | {"function_evaluations": torch.full((len(levels),), meter.evaluations)}
 
     @checked
@@ -88,8 +88,11 @@ class Flow(Model[Densities]):
         )
         latent = torch.stack([torch.randn(math.prod(self.network.shape), generator=each) for each in generators])
         with torch.no_grad(), full_precision(device_of(self)):
-            points = self.network.inverse(temperature * latent.to(device_of(self)), self.solver)
+            points = self.network.inverse(temperature * self._like_weights(latent), self.solver)
         return self.pixels.inverse(points) if self.pixels else points
+
+    def _like_weights(self, values: Tensor) -> Tensor:
+        return values.to(next(self.parameters(), values))
 
     def record(self, values: Values, images: ImageSet) -> Densities:
         scores = {name: value for name, value in values.items() if name not in ("index", "bits_per_dim")}

@@ -17,6 +17,8 @@ from uq_lightning.models.classifier import Classifier
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
+from uq_lightning.predictors.base import OnePass
+from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Fraction
 from uq_lightning.smoothing.perturbations import Perturbation
 from uq_lightning.tasks import task_of
@@ -36,7 +38,8 @@ class ClassifierTraining(TrainingModule):
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Probabilities `[B, C]`."""
-        return task_of(self.network).link(logits_of(self.network, self.read(batch).images)).exp()
+        predictor = OnePass(self.network)
+        return predictor.pool(predictor(self.read(batch).images)).exp()
 
     def validation_figures(self, trial: Trial[Classifier]) -> dict[str, float]:
         record = trial.predictions
@@ -94,6 +97,10 @@ class ClassifierModule(ClassifierTraining):
         if self.perturbation or isinstance(self.augmentation, Augmentation):
             require_pixels(batch.images)
         require_logits(self.network, batch.images)
+        with evaluating(self.network), torch.no_grad():
+            count = logits_of(self.network, batch.images[:2].clone()).shape[1]
+        if batch.labels.max() >= count:  # on a GPU, the loss would fail without saying why
+            raise InputError(f"The labels run up to {batch.labels.max()}, and the network's classes to {count - 1}.")
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         set_renorm_limits(self.network, *renorm_limits(self.progress))

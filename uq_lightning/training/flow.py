@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.as_given import AsGiven
-from uq_lightning.data.batches import unpack
+from uq_lightning.data.batches import without_labels
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
@@ -105,7 +105,11 @@ class FlowModule(TrainingModule):
 
     def read(self, batch: Any) -> Batch:
         """Labels are left out, whatever they are."""
-        batch = batch if isinstance(batch, Batch) else super().read(unpack(batch)[0])
+        batch = batch if isinstance(batch, Batch) else super().read(without_labels(batch))
+        if next(self.parameters()).dtype in (torch.float16, torch.bfloat16):
+            raise InputError(
+                "A flow's solver needs weights in single precision. Use precision='32-true', or a mixed one."
+            )
         self._take_shape(tuple(batch.images.shape[1:]))
         if batch.images.shape[1:] != self.model.network.shape:
             raise InputError(f"This flow takes {list(self.model.network.shape)}, not {list(batch.images.shape[1:])}.")

@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, distributed, nn
 
-from uq_lightning.callbacks.loaders import Loader
+from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
 from uq_lightning.data.batches import as_batch
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
@@ -48,6 +48,7 @@ class TrainingModule(LightningModule, ABC):
         self._summed = 0
         self._is_checked = False
         self._loaders: dict[int, tuple[Loader, Recording]] = {}
+        self._figures: dict[str, float] = {}
         try:
             optimizer(model.network.parameters())
         except (TypeError, ValueError) as error:
@@ -145,7 +146,7 @@ class TrainingModule(LightningModule, ABC):
                 logger.log_metrics(row, self.global_step)
 
     def on_validation_start(self) -> None:
-        self._loaders, self._earlier = {}, dict(self.trainer.callback_metrics)
+        self._loaders, self._figures, self._earlier = {}, {}, dict(self.trainer.callback_metrics)
         if distributed.is_initialized():
             # Each process has updated its own normalisation statistics since DDP last made them equal.
             for buffer in self.model.buffers():
@@ -160,14 +161,18 @@ class TrainingModule(LightningModule, ABC):
         batch = loader.read(batch, task_of(self.network))
         recording.add(batch, measured(self.measure, batch))
 
-    def on_validation_epoch_end(self) -> None:
-        trainer = self.trainer
+    def own_figures(self) -> dict[str, float]:
+        """Of the validation that is ending. The callbacks leave these keys alone. Every process must call it."""
         for loader, recording in self._loaders.values():
             figures = self.validation_figures(recording.trial(shared=True))
-            loader.log(self, {key.removeprefix("val/"): value for key, value in figures.items()})
+            self._figures |= loader.keyed({key.removeprefix("val/"): value for key, value in figures.items()})
         self._loaders = {}
-        # Lightning keeps each key's last value, however old.
-        fresh = {key: value for key, value in trainer.callback_metrics.items() if value is not self._earlier.get(key)}
+        return self._figures
+
+    def on_validation_epoch_end(self) -> None:
+        trainer = self.trainer
+        log_figures(self, self.own_figures())
+        fresh = logged_since(trainer, self._earlier)
         self.latest = {key: float(value) for key, value in fresh.items() if key.startswith(("val/", "test/"))}
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self.validations += 1
