@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source
@@ -71,9 +71,8 @@ class GivenDataset(Source):
         return DatasetReader(self.dataset, preprocessing)
 
     def _class_names(self, rows: pd.DataFrame) -> tuple[str, ...] | None:
-        """As torchvision's data sets list them, unless a transform has renumbered the labels."""
-        names = tuple(map(str, getattr(self.dataset, "classes", ())))
-        if getattr(self.dataset, "target_transform", None) or "label" not in rows:
+        names = listed_classes(self.dataset)
+        if "label" not in rows:
             return None
         return names if set(rows["label"]) <= set(map(str, range(len(names)))) else None
 
@@ -85,6 +84,16 @@ class GivenDataset(Source):
                     "The Dataset gives other pixels each time that an item is read, which would also change the "
                     "test images. Leave its random transforms out, and set augmentation= instead."
                 )
+
+
+def listed_classes(dataset: object) -> tuple[str, ...]:
+    """As torchvision's data sets list them, unless a transform has renumbered the labels."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", ())
+    if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple | np.ndarray):
+        return ()
+    return tuple(map(str, names))
 
 
 def _known_of(item: Any) -> dict[str, str]:

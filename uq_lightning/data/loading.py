@@ -1,6 +1,6 @@
 """Going once through whatever a user calls their data: a Dataset, a DataLoader, or any batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
 
 from uq_lightning.data.batches import unpack
-from uq_lightning.data.datasets import as_pixels
+from uq_lightning.data.datasets import as_pixels, listed_classes
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 
 _BATCH_SIZE = 32
 
@@ -37,7 +37,7 @@ class Loading:
             and not isinstance(data.dataset, IterableDataset)
         ):
             with torch.random.fork_rng([]):
-                items = sorted({int(item) for item in data.batch_sampler.sampler})
+                items = sorted({int(item) for item in _without_replacement(data.batch_sampler.sampler)})
             self._batches = list(BatchSampler(items, data.batch_sampler.batch_size, drop_last=False))
 
     @property
@@ -52,6 +52,15 @@ class Loading:
     def dataset_size(self) -> int | None:
         """Positions are those in the Dataset, of which a sampler may take only some."""
         return None if self._batches is None else len(self._loader.dataset)
+
+    def require_classes(self, names: Sequence[str]) -> None:
+        """Refuse a Dataset that lists these classes under other numbers, as an `ImageFolder` that lacks one does."""
+        listed = listed_classes(getattr(self._loader, "dataset", None))
+        if set(listed) <= set(names) and listed != tuple(names[: len(listed)]):
+            raise InputError(
+                f"The Dataset numbers its classes {listing(listed)}, and the model {listing(names)}. Give the Dataset "
+                "a target_transform from its numbers to the model's."
+            )
 
     def item(self, position: int) -> Any:
         """A batch of this one item."""
@@ -70,6 +79,15 @@ class Loading:
             if len(batch.images) != len(positions):
                 raise InputError(f"The loader's collate_fn made {len(batch.images)} images of {len(positions)} items.")
             yield batch._replace(positions=torch.tensor(positions))
+
+
+def _without_replacement(sampler: Iterable[int]) -> Iterable[int]:
+    if getattr(sampler, "replacement", False):
+        raise InputError(
+            f"The loader's {type(sampler).__name__} draws with replacement, so the figures would be of some images "
+            "and not of others, by chance. Give the Dataset itself."
+        )
+    return sampler
 
 
 def _holds_items(data: Any) -> bool:

@@ -22,7 +22,8 @@ def image_set(images: Images, preprocessing: Preprocessing) -> ImageSet:
     if isinstance(images, ImageSet):
         return images
     if isinstance(images, Tensor):
-        return _ready(images, preprocessing.shape)
+        require_preprocessed(images, preprocessing.shape)
+        return ImageSet.in_memory(images)
     if isinstance(images, str | os.PathLike):
         return ImageSet.of(Unlabelled(Path(images)).read(patients_from_names=True), preprocessing, None)
     pictures = [images] if isinstance(images, Image.Image) else list(images)
@@ -38,10 +39,10 @@ def image_set(images: Images, preprocessing: Preprocessing) -> ImageSet:
     return replace(ImageSet.numbered(read, np.arange(len(ids)), preprocessing.shape), ids=np.array(ids, object))
 
 
-def _ready(images: Tensor, shape: tuple[int, ...]) -> ImageSet:
+def require_preprocessed(images: Tensor, shape: tuple[int, ...]) -> None:
+    """Refuse a tensor that a model's preprocessing to `shape` could not have given."""
     advice = "A tensor skips the stored preprocessing; files and PIL images get it."
     if (shape and images.shape[1:] != shape) or not len(images):
         raise InputError(f"This model takes images [N, {str(shape)[1:-1]}], not {list(images.shape)}. {advice}")
     if len(shape) == 3 and not (images.is_floating_point() and images.equal(images.clamp(-0.01, 1.01))):
         raise InputError(f"Pixels must be floats in [0, 1]: the network normalises them itself. {advice}")
-    return ImageSet.in_memory(images)

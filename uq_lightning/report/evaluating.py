@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.data.batches import Unpack, as_batch
+from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.loading import Loading
@@ -25,6 +25,7 @@ from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.files import require_no_run
 from uq_lightning.models.base import Model
 from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.report.results import Results
@@ -72,21 +73,24 @@ def evaluate(
     normalised, device = Normalised(network, mean, std), device_of(network)
     model = _model(network, normalised, classes)
     loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
+    loading.require_classes(model.classes.names if model.classes else ())
     usual: Sequence[Evaluation] = OF_A_RECORD if model.kind == "classifier" else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
     model.require_suitable(chosen)
 
     def as_pixels(given: Any) -> Batch:
-        batch = as_batch(given, task_of(network), unpack)
+        batch = as_batch(given, task_of(network), unpack if model.kind == "classifier" else unpack or without_labels)
+        if isinstance(network, Model):
+            require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
 
     recording = Recording(model, keep=need_images(chosen) and not loading.can_read_again)
     prints: dict[int, int] = {}
-    all_pixels = True
+    all_pixels, count = True, 0
     with closing(recording), seeded(device, 0), torch.inference_mode(False):
         with progress("Predicting", loading.size) as bar:
             for batch in loading.numbered(as_pixels):
-                if isinstance(network, Model) or need_images(chosen):
+                if need_images(chosen):
                     require_pixels(batch.images)
                 all_pixels = all_pixels and are_pixels(batch.images)
                 if len(model.provenance.seen):
@@ -95,6 +99,9 @@ def evaluate(
                     )
                 recording.measure(batch)
                 bar.update(len(batch.images))
+                count += len(batch.images)
+        if not count:
+            raise InputError("The data holds no images.")
         trial = recording.trial(shared=False)
         images = trial.images if patients is None else _with_patients(trial.images, patients, loading)
         notes = [] if patients is not None else ["No patients were named, so each image is taken to be independent."]

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+from stock import among, by_hand
+from support import metrics, predictions, run
+
+import uq_lightning as uq
+from uq_lightning.data.prediction_file import read_predictions
+
+
+def read(folder, text, **classes):
+    (folder / "table.csv").write_text(text, encoding="utf-8")
+    _, found, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes))
+    return found.names, record
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("label,p_cat,p_dog\ncat,0.75,0.25\ndog,0.4,0.6\n", {}),
+        ("\ufeffOur model\n\nLabel;p_cat;p_dog\r\nCat ;0,75;0,25\r\n;0,5;0,5\r\ndog;4,0E-01;0,6\r\n", {}),
+        ("label,p_dog\ncat,0.25\ndog,0.6\n", {}),
+        ("p_dog,p_cat,label\n0.25,0.75,cat\n0.6,0.4,dog\n", {"names": ["cat", "dog"]}),
+    ],
+    ids=["plain", "spreadsheet", "one column", "named order"],
+)
+def test_a_table_is_read(tmp_path, text, classes):
+    names, record = read(tmp_path, text, **classes)
+    assert (names, record.labels.tolist()) == (("cat", "dog"), [0, 1])
+    np.testing.assert_allclose(record.probs, [[0.75, 0.25], [0.4, 0.6]])
+
+
+def test_the_record_keeps_the_other_columns(tmp_path):
+    _, record = read(tmp_path, "id,patient,site,label,p_0,p_1\na,7,x,0,1,0\nb,8,y,1,0,1\nc,7,y,1,0.5,0.5\n")
+    chosen = record.select((record.columns["site"] == "y").to_numpy())
+    assert (chosen.ids.tolist(), chosen.groups.tolist()) == (["b", "c"], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label,p_a,p_b\na,2.5,-1\n", "as logits are"),
+        ("label,p_a,p_b\na,0.5,0.4\n", "do not sum to 1"),
+        ("label,p_a,p_b\na,n/a,0.4\n", "not numbers"),
+        ("label,p_a,p_b\nc,0.5,0.5\n", "label 'c'"),
+        ("id,label,p_a,p_b\nx,a,1,0\nx,a,1,0\n", "would count twice"),
+        ("label,a,b\na,1,0\n", "p_<class>"),
+        ("label,p_a,p_b\n", "no row"),
+    ],
+)
+def test_a_bad_table_is_refused(tmp_path, text, message):
+    with pytest.raises(uq.InputError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_runs_own_table_gives_its_figures_again(digits_run, tmp_path):
+    given = (f"predictions={digits_run}/predictions.csv", "repeat=false", "evaluations=[calibration,referral]")
+    assert run("uq-eval", *given, f"output_dir={tmp_path}") == 0
+    table, figures = predictions(digits_run), metrics(tmp_path)
+    expected = by_hand(torch.tensor(table.filter(regex="^p_").to_numpy()).log(), torch.tensor(table["label"].map(int)))
+    expected = {key.replace("val/", "test/"): value for key, value in expected.items()}
+    expected |= among(metrics(digits_run), ["test/aurc", "test/referred", "test/error_kept"])
+    assert among(figures, expected) == pytest.approx(expected, rel=1e-4)
