@@ -25,6 +25,7 @@ Count = Annotated[int, pydantic.Field(gt=0)]
 Seed = Annotated[int, pydantic.Field(ge=0)]
 
 _CONFIG = pydantic.ConfigDict(extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+_UNNAMED = ("", "__main__", "__mp_main__")  # the module of a script's classes, and of any in a file of release 0.1
 _STORABLE: dict[str, type] = {}  # this package's classes, by name
 _USERS: dict[str, type] = {}  # users' classes, as module:name, so that none can displace one of ours
 
@@ -98,14 +99,24 @@ def rebuild(plain: Any, **given: Any) -> Any:
 
 
 def stored_class(name: str) -> type:
-    """The class that a file names. A user's class is also found in another module, as when a script became one."""
+    """The class that a file names."""
     if found := _STORABLE.get(name) or _USERS.get(name):
         return found
     module, _, short = name.rpartition(":")
-    namesakes = [kind for kind in _USERS.values() if kind.__name__ == short]
+    namesakes = [kind for kind in _USERS.values() if kind.__name__ == short and _may_be(module, kind.__module__)]
     if len(namesakes) == 1:
         return namesakes[0]
     raise InputError(
         f"it names {short!r}, which is not a part of uq-lightning. If that class is yours, import its module first: "
-        f"in a command, with imports=[{module or 'MODULE'}]"
+        f"in a command, with imports=[{'MODULE' if module in _UNNAMED else module}]"
+    )
+
+
+def _may_be(stored: str, imported: str) -> bool:
+    """Whether two names may be of one module: a script has none of its own, and a file's lacks its package."""
+    return (
+        stored in _UNNAMED
+        or imported in _UNNAMED
+        or imported == stored.rpartition(".")[2]
+        or (stored == imported.rpartition(".")[2])
     )
