@@ -139,6 +139,13 @@ def test_one_logit_is_a_binary_classifier():
     assert found["val/nll"] == pytest.approx(nn.BCEWithLogitsLoss()(model(IMAGES)[:, 0], labels).item())
 
 
+def test_a_predictor_as_the_network_pools_in_its_own_way():
+    predictor = uq.predictors.TestTimeAugmentation(network(), GENTLE, draws=5)
+    found = validated(Stock(), loader(), Calibration(network=lambda module: predictor))
+    expected = by_hand(predictor.pool(predictor(IMAGES)), LABELS)
+    assert among(found, expected) == pytest.approx(expected, rel=1e-5)
+
+
 def test_each_loader_has_its_own_figures(plain):
     other = examples(10, seed=1)
     found = validated(Stock(), {"here": loader(), "there": loader(*other)}, *three())

@@ -159,6 +159,7 @@ def test_a_velocity_field_of_ones_own_gives_its_density(precision):
     found = validated(FlowModule(Velocity()), data, callback, precision=precision)
     bits = -torch.distributions.Normal(0, math.exp(-0.3)).log_prob(POINTS).mean().item() / math.log(2)
     assert [found["val/bits_per_dim"], found["val/few_bits_per_dim"]] == pytest.approx([bits, bits], abs=1e-3)
+    assert uq.evaluate(FlowModule(Velocity()), data)["test/bits_per_dim"] == pytest.approx(bits, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.models.base import Model
 from uq_lightning.models.classifier import Classifier, Wrapper
 from uq_lightning.nn.own import Calling, Normalised, Statistic
+from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import Count, checked
 from uq_lightning.tasks import task_of
@@ -231,7 +232,7 @@ class _Round:
 
     def _not_taken(self, figures: dict[str, float]) -> dict[str, float]:
         """Under a key that is logged twice, Lightning would keep one figure or a mixture, and not say which."""
-        own = getattr(self.module, "own_figures", dict)()
+        own: dict[str, float] = getattr(self.module, "own_figures", dict)()
         figures = {key: value for key, value in figures.items() if key not in own}
         for other in _callbacks(self.trainer):
             if isinstance(other, Evaluate) and other is not self.callback and (both := other._keys & set(figures)):
@@ -270,6 +271,8 @@ def _network_of(module: LightningModule, find: Callable[[Any], Callable[[Tensor]
             "network=lambda module: module.model."
         )
     network = module if find is None else find(module)
+    if isinstance(network, Predictor):  # its draws must pool in its own way
+        return Calling(partial(as_logits, network), network)
     return network if isinstance(network, nn.Module) else Calling(network, module)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from uq_lightning import evaluations, predictors
 from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.errors import InputError, listing
+from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.metrics.calibration import Binning
 from uq_lightning.predictions import Score
 
@@ -59,7 +60,11 @@ class TestTimeAugmentation(Evaluate):
             predictors.TestTimeAugmentation, augment=augment, draws=draws, uncertainty=uncertainty, seed=seed
         )
         wrap(nn.Identity())  # refuses a bad setting now
-        chosen: list[Any] = [evaluations.Discrimination(max_classes=0), evaluations.Onsets(), evaluations.Referral()]
+        chosen: list[Evaluation] = [
+            evaluations.Discrimination(max_classes=0),
+            evaluations.Onsets(),
+            evaluations.Referral(),
+        ]
         super().__init__(chosen, wrap, prefix, **options)
 
 

@@ -70,6 +70,8 @@ def evaluate(
     """
     if output_dir is not None:
         require_no_run(Path(output_dir))
+    if (inner := getattr(network, "evaluated_model", None)) and inner.kind != "classifier":
+        network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std), device_of(network)
     model = _model(network, normalised, classes)
     loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
