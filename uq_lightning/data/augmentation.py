@@ -20,7 +20,7 @@ class Augmentation:
     """Batch to batch, on the batch's device, each image with its own random transformation.
 
     In order: a crop resized back, brightness, hue, saturation, contrast, clipping to [0, 1], flips, rotation and
-    shift. The defaults are the paper's recipe for fundus photographs.
+    shift. The defaults are Ayhan and Berens' (2018) recipe for fundus photographs.
 
     Attributes:
         crop: Probability of a crop.
@@ -34,6 +34,12 @@ class Augmentation:
         rotation: Largest angle, in degrees.
         shift: Largest translation, as a fraction of the side.
         fill: The value of pixels that rotation or shift brings in from outside.
+
+    Example:
+        ```python
+        augment = uq.data.Augmentation(rotation=15, vertical_flip=0, hue=0.05)
+        assert augment(torch.rand(4, 3, 8, 12)).shape == (4, 3, 8, 12)
+        ```
     """
 
     crop: Fraction = 0.5

@@ -23,12 +23,22 @@ from uq_lightning.tasks.multiclass import probabilities
 class Attacks:
     """The least ℓ₂ distance at which any of the `methods` changes a prediction.
 
+    They are PGD (Madry et al. 2018) and DDN (Rony et al. 2019).
+
     Attributes:
         target: One pass of the `network`, or the model's whole `predictor`, through its pooled draws.
         radii: Where to report the accuracy under attack. By default 0, σ and 2σ.
         sigma: If given, the one-pass radius estimate for this σ is reported, with how often it is refuted.
         steps: Of DDN. PGD takes twice as many in all, over ten radii.
         max_images: Attack a fixed random sample of this size.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        evaluation = uq.evaluations.Attacks(methods=["ddn"], radii=[0.5], steps=10)
+        print(uq.evaluate(network, data, evaluations=[evaluation])["test/attacked_accuracy@0.5"])
+        ```
     """
 
     methods: Annotated[tuple[Literal["pgd", "ddn"], ...], Field(min_length=1)] = ("pgd", "ddn")

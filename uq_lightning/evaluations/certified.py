@@ -21,12 +21,22 @@ from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws
 class CertifiedAccuracy:
     """The share of images whose label is certified at each radius. Without labels, of those with any certificate.
 
+    The certificates are those of Cohen, Rosenfeld and Kolter (2019).
+
     Attributes:
         radii: In ℓ₂, on pixels in [0, 1]. By default 0, σ and 2σ.
         draws: The most for one image.
         staged: Stop drawing once an image's place among `radii` is settled. Turn it off to get the radii themselves.
         top: Certify that the label stays among this many classes.
         max_images: Certify a fixed random sample of this size.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        evaluation = uq.evaluations.CertifiedAccuracy(sigma=0.25, radii=[0.25], draws=200)
+        print(uq.evaluate(network, data, evaluations=[evaluation])["test/certified_accuracy@0.25"])
+        ```
     """
 
     sigma: Positive

@@ -11,7 +11,15 @@ from uq_lightning.settings import settings, storable
 @storable
 @settings
 class Density:
-    """Bits/dim, the solver's work, the regularised quantities, and the share of images flagged as unfamiliar."""
+    """Bits/dim, the solver's work, the regularised quantities, and the share of images flagged as unfamiliar.
+
+    Example:
+        ```python
+        flow = uq.training.FlowModule(uq.flows.MLP(hidden=(8,)).build(shape=(1, 4, 4))).model
+        data = torch.utils.data.TensorDataset(torch.rand(6, 1, 4, 4))
+        print(uq.evaluate(flow, data, evaluations=[uq.evaluations.Density()])["test/bits_per_dim"])
+        ```
+    """
 
     kind = "flow"
     needs_images = False

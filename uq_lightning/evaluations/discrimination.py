@@ -14,7 +14,16 @@ from uq_lightning.settings import settings, storable
 @storable
 @settings
 class Discrimination:
-    """Accuracy, top-5 accuracy for many classes, and kappa for grades; by class, for up to `max_classes` of them."""
+    """Accuracy, top-5 accuracy for many classes, and kappa for grades; by class, for up to `max_classes` of them.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        evaluation = uq.evaluations.Discrimination(max_classes=0)
+        print(uq.evaluate(network, data, evaluations=[evaluation])["test/accuracy"])
+        ```
+    """
 
     max_classes: int = 20
 

@@ -12,7 +12,13 @@ from uq_lightning.settings import Count, settings, storable
 @storable
 @settings
 class Examples:
-    """The most and least certain images and the confident mistakes, `count` of each, as the network sees them."""
+    """The most and least certain images and the confident mistakes, `count` of each, as the network sees them.
+
+    Example:
+        ```python
+        callback = uq.callbacks.Evaluate([uq.evaluations.Examples()], log_images=True)
+        ```
+    """
 
     count: Count = 8
 

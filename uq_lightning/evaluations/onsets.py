@@ -25,7 +25,16 @@ def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) 
 @storable
 @settings
 class Onsets:
-    """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them."""
+    """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        grades = uq.data.Classes(("0", "1", "2"), ordered=True, onsets=(2,))
+        print(uq.evaluate(network, data, classes=grades, evaluations=[uq.evaluations.Onsets()]))
+        ```
+    """
 
     needs_images = False
 

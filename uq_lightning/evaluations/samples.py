@@ -16,7 +16,13 @@ from uq_lightning.settings import Count, NonNegative, settings, storable
 @storable
 @settings
 class Samples:
-    """Samples beside real images. For 2-D data: the density, samples beside real points, and the points' paths."""
+    """Samples beside real images. For 2-D data: the density, samples beside real points, and the points' paths.
+
+    Example:
+        ```python
+        callback = uq.callbacks.Evaluate([uq.evaluations.Samples(count=16)], log_images=True)  # beside a FlowModule
+        ```
+    """
 
     count: Count = 32
     temperature: NonNegative = 1.0

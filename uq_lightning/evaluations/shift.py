@@ -33,7 +33,18 @@ _FIGURES = {
 @storable
 @settings
 class Shift:
-    """Corrupts the test images on the fly. `types` defaults to those that the family sets apart for scoring."""
+    """Corrupts the test images on the fly (Ovadia et al. 2019).
+
+    `types` defaults to those that the family sets apart for scoring.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        evaluation = uq.evaluations.Shift(uq.data.SimpleCorruptions(), severities=[3])
+        print(uq.evaluate(network, data, evaluations=[evaluation])["test/shift/ece"])
+        ```
+    """
 
     corruptions: Corruptions
     types: tuple[str, ...] = ()
@@ -55,7 +66,13 @@ class Shift:
 
 @settings
 class PublishedShift:
-    """Reads CIFAR-10-C or ImageNet-C from `root`. `types` defaults to all that are there."""
+    """Reads CIFAR-10-C or ImageNet-C (Hendrycks and Dietterich 2019) from `root`. `types` defaults to all there.
+
+    Example:
+        ```python
+        evaluation = uq.evaluations.PublishedShift("CIFAR-10-C", types=["fog"], severities=[5])
+        ```
+    """
 
     root: Path
     types: tuple[str, ...] = ()

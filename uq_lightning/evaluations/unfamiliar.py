@@ -26,7 +26,13 @@ _FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
 
 @settings
 class Unfamiliar:
-    """The test images beside those under the folder `images`, which are the positives; up to `max_images` of each."""
+    """The test images beside those under the folder `images`, which are the positives; up to `max_images` of each.
+
+    Example:
+        ```python
+        evaluation = uq.evaluations.Unfamiliar(images="FOLDER", max_images=1000)  # for a model of `uq.load`
+        ```
+    """
 
     images: Path
     max_images: Count | None = None

@@ -19,7 +19,14 @@ class FlowArchitecture(ABC):
 @storable
 @settings
 class MLP(FlowArchitecture):
-    """For vectors, 2-D densities and very small images."""
+    """For vectors, 2-D densities and very small images.
+
+    Example:
+        ```python
+        flow = uq.flows.MLP(hidden=(16,)).build(shape=(2,))
+        latent = flow(torch.randn(4, 2), uq.flows.Solver()).end
+        ```
+    """
 
     hidden: tuple[Count, ...] = (64, 64, 64)
     blocks: Count = 1
@@ -33,7 +40,14 @@ class MLP(FlowArchitecture):
 @storable
 @settings
 class Multiscale(FlowArchitecture):
-    """The image stack of Finlay et al.: a scale while the side is even and at least 8, then the last blocks."""
+    """The image stack of Finlay et al. (2020): a scale while the side is even and at least 8, then the last blocks.
+
+    Example:
+        ```python
+        flow = uq.flows.Multiscale(hidden=(4,), blocks=1).build(shape=(3, 8, 8))
+        assert flow(torch.randn(2, 3, 8, 8), uq.flows.Solver("rk4")).end.shape == (2, 3 * 8 * 8)
+        ```
+    """
 
     hidden: tuple[Count, ...] = (64, 64, 64)
     blocks: Count = 2

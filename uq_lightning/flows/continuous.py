@@ -33,7 +33,21 @@ def rademacher(like: Tensor) -> Tensor:
 
 
 class ContinuousFlow(nn.Module):
-    """`dynamics(t, z)` must treat each point of a batch on its own."""
+    """dz/dt = `dynamics(t, z)` from t = 0 to 1, along which d log p / dt = −div f (Grathwohl et al. 2019).
+
+    `dynamics` must treat each point of a batch on its own.
+
+    Example:
+        ```python
+        class Growth(torch.nn.Module):
+            def forward(self, time, z):
+                return 0.5 * z
+
+
+        moved = uq.flows.ContinuousFlow(Growth())(torch.randn(4, 2), uq.flows.Solver())
+        assert torch.allclose(moved.log_determinant, torch.tensor(2 * 0.5))
+        ```
+    """
 
     def __init__(self, dynamics: nn.Module) -> None:
         super().__init__()

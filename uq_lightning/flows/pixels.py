@@ -15,6 +15,13 @@ class Dequantisation:
     """logit(α + (1 − 2α) (k + u) / levels), for a pixel's level k and uniform noise u.
 
     32 `levels` keep the top 5 bits of an 8-bit image.
+
+    Example:
+        ```python
+        pixels, images = uq.flows.Dequantisation(levels=256), torch.randint(256, (4, 3, 8, 8)) / 255
+        points, volume = pixels(images, torch.full_like(images, 0.5))
+        assert pixels.inverse(points).equal(images)
+        ```
     """
 
     levels: Annotated[int, Field(ge=2, le=256)] = 256

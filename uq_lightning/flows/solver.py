@@ -33,6 +33,13 @@ class Solver:
         tolerance: Of the adaptive methods, relative and absolute.
         adjoint: Get gradients from a second solve, backwards, whose memory does not grow with the steps.
         max_steps: One solve that tries more steps than this is stopped.
+
+    Example:
+        ```python
+        coarse, accurate = uq.flows.Solver("rk4", step=0.25), uq.flows.Solver("dopri5", tolerance=1e-5)
+        flow = uq.flows.MLP(hidden=(16,)).build(shape=(2,))
+        points = flow.inverse(flow(torch.randn(4, 2), coarse).end, accurate)
+        ```
     """
 
     method: Literal["euler", "midpoint", "rk4", "bosh3", "dopri5", "dopri8"] = "dopri5"

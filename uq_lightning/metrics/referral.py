@@ -18,7 +18,15 @@ def retained_error(uncertainty: np.ndarray, errors: np.ndarray, referred: float)
 
 
 def area_under_risk_coverage(uncertainty: Array, errors: Array) -> float:
-    """The mean, over k = 1 … N, of the error rate among the k surest images. Both are `[N]`; lower is better."""
+    """The mean, over k = 1 … N, of the error rate among the k surest images (Geifman et al. 2019).
+
+    Both arguments are `[N]`. Lower is better.
+
+    Example:
+        ```python
+        assert uq.metrics.area_under_risk_coverage(uncertainty=[0.1, 0.9], errors=[0, 1]) == (0 + 1 / 2) / 2
+        ```
+    """
     scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
     _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)
     expected = np.repeat(np.bincount(tie, wrong) / sizes, sizes)

@@ -20,6 +20,12 @@ class Network(nn.Module):
     """Images `[B, 3 or 1, H, W]` in [0, 1] to logits `[B, C]`.
 
     Normalisation is the first layer, so that noise, radii and attacks are always in pixel units.
+
+    Example:
+        ```python
+        body = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 2))
+        logits = uq.nn.Network(body, mean=[0.45], std=[0.225])(torch.rand(4, 3, 8, 8))
+        ```
     """
 
     mean: Tensor
@@ -37,7 +43,18 @@ class Network(nn.Module):
 
 
 class Architecture(ABC):
-    """How to make a network."""
+    """How to make a network. Its images and weights are in the channels-last format, so use `reshape`, not `view`.
+
+    Example:
+        ```python
+        class Linear(uq.nn.Architecture):  # and @uq.storable, for a model file
+            def _create(self, classes, shape, fetch):
+                return uq.nn.Network(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(np.prod(shape), classes)))
+
+
+        network = Linear().build(classes=2, shape=(3, 8, 8))
+        ```
+    """
 
     batch_renorm = False
 
@@ -65,7 +82,13 @@ class Architecture(ABC):
 @storable
 @settings
 class PaperResNet50(Architecture):
-    """The ResNet50 of Ayhan and Berens."""
+    """The ResNet50 of Ayhan and Berens (2018).
+
+    Example:
+        ```python
+        network = uq.nn.PaperResNet50().build(classes=5, shape=(3, 512, 512))
+        ```
+    """
 
     batch_renorm: bool = True
 
@@ -76,7 +99,14 @@ class PaperResNet50(Architecture):
 @storable
 @settings
 class SmallConvNet(Architecture):
-    """For small images: a stage of `depth` 3 × 3 convolutions for each width, halving the side between stages."""
+    """For small images: a stage of `depth` 3 × 3 convolutions for each width, halving the side between stages.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(8, 16)).build(classes=10, shape=(1, 28, 28))
+        assert network(torch.rand(4, 1, 28, 28)).shape == (4, 10)
+        ```
+    """
 
     widths: tuple[Count, ...] = (32, 64)
     depth: Count = 2
@@ -101,7 +131,13 @@ class SmallConvNet(Architecture):
 @storable
 @settings
 class Timm(Architecture):
-    """A network of timm's registry. Its pretrained head is kept where the number of classes matches."""
+    """A network of timm's registry. Its pretrained head is kept where the number of classes matches.
+
+    Example:
+        ```python
+        network = uq.nn.Timm("resnet18", pretrained=False).build(classes=5, shape=(3, 224, 224))
+        ```
+    """
 
     name: str
     pretrained: bool = True
@@ -136,7 +172,13 @@ class Timm(Architecture):
 @storable
 @settings
 class Torchvision(Architecture):
-    """A classifier of `torchvision.models`. Its pretrained head is kept where the number of classes matches."""
+    """A classifier of `torchvision.models`. Its pretrained head is kept where the number of classes matches.
+
+    Example:
+        ```python
+        network = uq.nn.Torchvision("resnet18", pretrained=False).build(classes=5, shape=(3, 224, 224))
+        ```
+    """
 
     name: str
     pretrained: bool = True

@@ -65,11 +65,23 @@ def _batch_statistics(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor
 
 
 class BatchRenorm1d(BatchRenorm, nn.BatchNorm1d):
-    """Drop-in for `nn.BatchNorm1d`, on `[B, C]` or `[B, C, L]`."""
+    """Drop-in for `nn.BatchNorm1d`, on `[B, C]` or `[B, C, L]` (Ioffe 2017).
+
+    Example:
+        ```python
+        normalised = uq.nn.BatchRenorm1d(16, r_max=3.0, d_max=5.0)(torch.randn(4, 16))
+        ```
+    """
 
 
 class BatchRenorm2d(BatchRenorm, nn.BatchNorm2d):
-    """Drop-in for `nn.BatchNorm2d`, on `[B, C, H, W]`."""
+    """Drop-in for `nn.BatchNorm2d`, on `[B, C, H, W]` (Ioffe 2017).
+
+    Example:
+        ```python
+        normalised = uq.nn.BatchRenorm2d(16, r_max=3.0, d_max=5.0)(torch.randn(4, 16, 8, 8))
+        ```
+    """
 
 
 class _BatchRenormAct2d(BatchRenorm2d):
@@ -87,7 +99,14 @@ _COUNTERPARTS = {"BatchNorm1d": BatchRenorm1d, "BatchNorm2d": BatchRenorm2d, "Ba
 
 
 def convert_batch_renorm(module: nn.Module) -> nn.Module:
-    """Replace every batch normalisation layer, in place. Evaluation outputs and the state dict do not change."""
+    """Replace every batch normalisation layer, in place. Evaluation outputs and the state dict do not change.
+
+    Example:
+        ```python
+        network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.BatchNorm2d(8))
+        assert isinstance(uq.nn.convert_batch_renorm(network)[1], uq.nn.BatchRenorm2d)
+        ```
+    """
     if isinstance(module, BatchRenorm):
         return module
     if not isinstance(module, _BatchNorm):
@@ -104,14 +123,27 @@ def convert_batch_renorm(module: nn.Module) -> nn.Module:
 
 
 def renorm_limits(progress: float) -> tuple[float, float]:
-    """Ayhan and Berens' (r_max, d_max) at a fraction of training: BatchNorm for the first 1%, then ever looser."""
+    """Ayhan and Berens' (r_max, d_max) at a fraction of training: BatchNorm for the first 1%, then ever looser.
+
+    Example:
+        ```python
+        assert uq.nn.renorm_limits(progress=0.0) == (1, 0)
+        ```
+    """
     if progress < 0.01:
         return 1.0, 0.0
     return math.exp(2 * progress), math.expm1(2.5 * progress)
 
 
 def set_renorm_limits(module: nn.Module, r_max: float, d_max: float) -> None:
-    """Set the limits of every BatchRenorm layer in `module`."""
+    """Set the limits of every BatchRenorm layer in `module`.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.set_renorm_limits(network, *uq.nn.renorm_limits(progress=0.5))  # before each training step
+        ```
+    """
     for layer in module.modules():
         if isinstance(layer, BatchRenorm):
             layer.r_max, layer.d_max = r_max, d_max

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -83,13 +83,13 @@ class Calling(nn.Module):
 class Given(Architecture):
     """A network that exists already. No recipe makes it again, so no model file can hold it."""
 
-    network: Any
+    network: nn.Module
 
     def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
-        return self.network
+        return self._create(classes, shape, fetch)
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        return self.network
+        return cast(Network, self.network)
 
 
 @storable

@@ -24,7 +24,14 @@ class Randomness(ABC):
 @storable
 @settings
 class Dropout(Randomness):
-    """On the input of every convolution and linear layer but the first, or of the last alone."""
+    """On the input of every convolution and linear layer but the first, or of the last (Gal and Ghahramani 2016).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.Dropout(rate=0.1).add_to(network)
+        ```
+    """
 
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
     last_layer: bool = False
@@ -47,6 +54,12 @@ class GaussianWeights(Randomness):
     Attributes:
         kl_weight: 1 trains on the evidence lower bound, and less tempers it.
         initial_scale: Each weight's first standard deviation, as a share of the prior's √(2 / fan-in).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.GaussianWeights(last_layer=True).add_to(network)
+        ```
     """
 
     last_layer: bool = False
@@ -83,7 +96,15 @@ class Posterior(nn.Module):
 
 
 def prior_penalty(network: nn.Module) -> Tensor | int:
-    """What the network's priors add to the loss of the whole training split, in nats."""
+    """What the network's priors add to the loss of the whole training split, in nats.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.GaussianWeights().add_to(network)
+        penalty = uq.nn.prior_penalty(network) / 50_000  # to add to a batch's mean loss, for 50,000 training images
+        ```
+    """
     chains = (chain for chain in network.modules() if isinstance(chain, parametrize.ParametrizationList))
     return sum(chain[0].penalty(chain.original) for chain in chains if isinstance(chain[0], Posterior))
 

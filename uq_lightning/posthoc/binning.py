@@ -65,7 +65,16 @@ class ConfidenceTable(Step[Predictions]):
 
 @storable
 class Binning(ConfidenceTable):
-    """The confidence becomes the accuracy of its bin. The bins hold equal numbers of the images fitted on."""
+    """The confidence becomes the accuracy of its bin (Zadrozny and Elkan 2001).
+
+    The bins hold equal numbers of the images fitted on.
+
+    Example:
+        ```python
+        logits, labels = torch.randn(200, 3), torch.randint(3, (200,))
+        confidence = uq.posthoc.Binning(bins=5).fit(logits, labels).apply(logits)  # [200]
+        ```
+    """
 
     @checked
     def __init__(self, bins: Count = 15, edges: tuple[float, ...] = (), accuracies: tuple[float, ...] = ()) -> None:

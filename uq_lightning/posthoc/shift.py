@@ -43,7 +43,7 @@ class FittedUnderShift(Step[Predictions]):
 
 @storable
 class ShiftCalibration(ConfidenceTable, FittedUnderShift):
-    """A binning table aⱼ for each level j of corruption, where level 0 is clean.
+    """A binning table aⱼ for each level j of corruption, where level 0 is clean (Salvador et al. 2021).
 
     For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.
     That is the accuracy of all levels' images in the bin.
@@ -53,6 +53,13 @@ class ShiftCalibration(ConfidenceTable, FittedUnderShift):
             confidence then depends on the images that are given with it.
         corruptions: The family from which `uq-train` makes the levels.
         types: Each image of a level gets one of these. By default, those that the family sets apart for fitting.
+
+    Example:
+        ```python
+        labels = torch.randint(3, (200,))
+        levels = [torch.randn(200, 3) + signal * torch.eye(3)[labels] for signal in (3, 2, 1)]  # clean first
+        confidence = uq.posthoc.ShiftCalibration(many=True, bins=5).fit(levels, labels).apply(levels[2])
+        ```
     """
 
     @checked

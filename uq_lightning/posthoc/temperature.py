@@ -19,7 +19,15 @@ LIMIT = 1000.0  # the temperature lies between 1 / LIMIT and LIMIT
 
 @storable
 class TemperatureScaling(Step[Predictions]):
-    """softmax(log p / T), with the T of greatest likelihood. The predicted class never changes."""
+    """softmax(log p / T), with the T of greatest likelihood (Guo et al. 2017). The predicted class never changes.
+
+    Example:
+        ```python
+        logits, labels = torch.tensor([[4.0, 0.0]] * 4), torch.tensor([0, 0, 0, 1])
+        scaling = uq.posthoc.TemperatureScaling().fit(logits, labels)
+        assert torch.isclose(scaling.apply(logits).exp()[0, 0], torch.tensor(0.75))
+        ```
+    """
 
     split = "val"
     writes = "log_probs"

@@ -18,10 +18,17 @@ from uq_lightning.settings import Seed, checked, storable
 
 @storable
 class TestTimeAugmentation(Predictor):
-    """Predict `draws` random transformations of each image, and pool them by the per-class median.
+    """Predict `draws` random transformations of each image, and pool them by the median (Ayhan and Berens 2018).
 
     Draw s is one transformation, shared by all images and fixed by `seed`; more draws extend the same sequence.
     `augment` is an `Augmentation`, or any function of a batch that draws from torch's global random stream.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        predictor = uq.predictors.TestTimeAugmentation(network, uq.data.Augmentation(), draws=16)
+        probs = predictor.pool(predictor(torch.rand(4, 3, 8, 8))).exp()  # [4, 16, 3] to [4, 3]
+        ```
     """
 
     __test__ = False  # pytest would collect it by its name

@@ -28,6 +28,18 @@ class Predictor(nn.Module):
     Attributes:
         uncertainty: The score by which images are ranked and referred. It may be one of its own `scores`.
         calls_only: Whether it only calls the network and touches no layer, so that a faster copy can stand in.
+
+    Example:
+        ```python
+        class Mirrored(uq.predictors.Predictor):
+            def forward(self, images):
+                plain = uq.predictors.OnePass(self.network)
+                return torch.cat([plain(images), plain(images.flip(-1))], dim=1)
+
+
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        assert Mirrored(network, uncertainty="margin")(torch.rand(4, 3, 8, 8)).shape == (4, 2, 3)
+        ```
     """
 
     calls_only: ClassVar[bool] = False
@@ -79,7 +91,14 @@ def as_logits(network: nn.Module, images: Tensor) -> Tensor:
 
 @storable
 class OnePass(Predictor):
-    """One plain pass: S = 1, or one for each member of an ensemble."""
+    """One plain pass: S = 1, or one for each member of an ensemble.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        assert uq.predictors.OnePass(network)(torch.rand(4, 3, 8, 8)).shape == (4, 1, 3)
+        ```
+    """
 
     calls_only = True
 

@@ -23,7 +23,15 @@ from uq_lightning.settings import Seed, checked, storable
 class MonteCarloBatchNorm(Predictor):
     """Draw s normalises with the statistics of one random batch of training images, in place of the running ones.
 
-    `fit` records them, as `statistics`: for each norm layer, the means and variances `[draws, 2, channels]`.
+    The method is that of Teye, Azizpour and Smith (2018). `fit` records the `statistics`: for each norm layer, the
+    means and variances `[draws, 2, channels]`.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        predictor = uq.predictors.MonteCarloBatchNorm(network, draws=8, batch_size=4).fit(torch.rand(20, 3, 8, 8))
+        assert predictor(torch.rand(4, 3, 8, 8)).shape == (4, 8, 3)
+        ```
     """
 
     @checked

@@ -11,7 +11,16 @@ from uq_lightning.predictors.base import Predictor
 
 
 class Ensemble(Predictor):
-    """The draws of each member in turn: one for a network, and all of its own for a Predictor."""
+    """The draws of each member in turn: one for a network, and all of its own for a Predictor.
+
+    Networks from different seeds make a deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017).
+
+    Example:
+        ```python
+        members = [uq.nn.SmallConvNet(widths=(4,)).build(classes=3, shape=(3, 8, 8)) for _ in range(5)]
+        assert uq.predictors.Ensemble(members)(torch.rand(4, 3, 8, 8)).shape == (4, 5, 3)
+        ```
+    """
 
     network: nn.ModuleList
 

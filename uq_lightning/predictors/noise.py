@@ -12,7 +12,15 @@ from uq_lightning.settings import Positive, Seed, checked, storable
 
 @storable
 class NoiseAverage(Predictor):
-    """Draw s adds one noise image, shared by all images and fixed by `seed`. It carries no certificate by itself."""
+    """Draw s adds one noise image, shared by all images and fixed by `seed`. It carries no certificate by itself.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        predictor = uq.predictors.NoiseAverage(network, sigma=0.25, draws=32)
+        probs = predictor.pool(predictor(torch.rand(4, 3, 8, 8))).exp()
+        ```
+    """
 
     calls_only = True
 

@@ -90,7 +90,14 @@ class _SampledNetwork(Predictor, ABC):
 
 @storable
 class MonteCarloDropout(_SampledNetwork):
-    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016)."""
+    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), dropout=0.5).build(classes=3, shape=(3, 8, 8))
+        assert uq.predictors.MonteCarloDropout(network, draws=8)(torch.rand(4, 3, 8, 8)).shape == (4, 8, 3)
+        ```
+    """
 
     _LACK = (
         "There is no dropout to sample, so every draw would be the same. Train or finetune the network with "
@@ -109,7 +116,15 @@ class MonteCarloDropout(_SampledNetwork):
 
 @storable
 class Variational(_SampledNetwork):
-    """Each draw is one sample of the weights from their Gaussian posterior."""
+    """Each draw is one sample of the weights from their Gaussian posterior (Blundell et al. 2015).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.GaussianWeights().add_to(network)  # before training
+        assert uq.predictors.Variational(network, draws=8)(torch.rand(4, 3, 8, 8)).shape == (4, 8, 3)
+        ```
+    """
 
     _LACK = (
         "There are no variational weights to sample. Train or finetune the network with randomness=variational, or "

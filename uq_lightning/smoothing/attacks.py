@@ -17,7 +17,16 @@ from uq_lightning.runtime import evaluating
 
 
 def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:
-    """Images within `radius` that lead the network away from `classes` (Madry et al. 2018)."""
+    """Images within `radius` that lead the network away from `classes` (Madry et al. 2018).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        attacked = uq.smoothing.pgd(network, images, labels, radius=0.5, steps=5)
+        assert (attacked - images).flatten(1).norm(dim=1).max() < 0.501
+        ```
+    """
     with _attacking(network, images):
         return ascend(lambda points: as_logits(network, points), images, classes, radius, steps)
 
@@ -35,7 +44,15 @@ def ascend(
 
 
 def pgd_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int = 20, rounds: int = 10) -> Tensor:
-    """The least distance `[B]` at which PGD changes the class, by bisection on its radius; inf if it never does."""
+    """The least distance `[B]` at which PGD changes the class, by bisection on its radius; inf if it never does.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        distances = uq.smoothing.pgd_distance(network, images, labels, steps=5, rounds=4)
+        ```
+    """
     low = images.new_zeros(len(images))
     high = torch.where(_fooled(network, images, classes), low, math.inf)
     for _ in range(rounds):
@@ -50,6 +67,13 @@ def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int
     """The least distance `[B]` at which the class changed; inf if it never did (Rony et al. 2019).
 
     Direction and norm are decoupled: the norm shrinks by 5% while the point is adversarial, and grows while it is not.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        distances = uq.smoothing.ddn_distance(network, images, labels, steps=20)
+        ```
     """
     best, norm = images.new_full((len(images),), math.inf), images.new_ones(len(images))
     attacked, change = images, torch.zeros_like(images)

@@ -47,9 +47,16 @@ def certify(
 
     The class is chosen on 100 draws, and its probability p is bounded from below on `draws` others. The radius is
     σ (Φ⁻¹(p) − Φ⁻¹(k / (k + 1))) for k = `top`. Where that is not positive, the class is −1 and the radius 0.
+    For k = 1 this is CERTIFY of Cohen, Rosenfeld and Kolter (2019).
 
     Both results are `[B]`, or `[B, top]` for `top` above 1. An image's noise is fixed by `seed` and its entry in
     `positions`, which defaults to its place in the batch.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        classes, radii = uq.smoothing.certify(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=200)
+        ```
     """
     classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions, None)
     return classes, radii
@@ -75,6 +82,13 @@ def certify_staged(
     radius is settled when it is certified, or when the remaining draws would miss it even at p's 97% upper bound. The
     radii are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
     class is wrong stops as soon as it is known whether it abstains.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images = torch.rand(4, 3, 8, 8)
+        classes, radii, passes = uq.smoothing.certify_staged(network, images, sigma=0.25, radii=[0.25], draws=400)
+        ```
     """
     return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions, labels)
 
@@ -90,7 +104,16 @@ def predict(
     seed: Seed = 0,
     positions: Sequence[int] | None = None,
 ) -> Tensor:
-    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up."""
+    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up.
+
+    This is PREDICT of Cohen, Rosenfeld and Kolter (2019).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        classes = uq.smoothing.predict(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=100)
+        ```
+    """
     classes = []
     for voter in _voters(network, images, sigma, 1, seed, positions):
         votes = voter.count(draws)

@@ -19,8 +19,8 @@ from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 class HeatLoss:
     """fit(v(x + η), f(x)) + λ ‖∇ₓ v‖² for a student v and a frozen teacher f, with λ = `factor` σ² / `steps`.
 
-    With `noisy` = 0 there is no η, and this is the published loss. Noise and penalty each smooth, and together
-    they add up. The defaults are the Gaussian average's own.
+    With `noisy` = 0 there is no η, and this is the loss of Campbell, Finlay and Oberman (2020). Noise and penalty
+    each smooth, and together they add up. The defaults are the Gaussian average's own.
 
     Attributes:
         sigma: The width of the smoothing, in [0, 1] pixel units.
@@ -31,6 +31,12 @@ class HeatLoss:
         noisy: The chance that the student sees an image under Gaussian noise of variance σ² / `steps`.
         projections: Random directions in which the logits' gradient is probed; None for the exact penalty.
         delta: The ℓ₂ length of the finite difference.
+
+    Example:
+        ```python
+        student, teacher = (uq.nn.SmallConvNet(widths=(4,)).build(classes=3, shape=(3, 8, 8)) for _ in range(2))
+        uq.smoothing.HeatLoss(sigma=0.25)(student, teacher, torch.rand(4, 3, 8, 8))["loss"].backward()
+        ```
     """
 
     sigma: Positive
@@ -97,6 +103,11 @@ def radius_estimate(probs: Tensor, sigma: float) -> Tensor:
     """σ √(π/2) (p₁ − p₂), from one pass's `probs` `[B, C]`.
 
     It is no certificate: it would hold only if the network were exactly a Gaussian average, which none is.
+
+    Example:
+        ```python
+        assert 0.25 < uq.smoothing.radius_estimate(torch.tensor([[0.9, 0.1]]), sigma=0.25) < 0.26
+        ```
     """
     first, second = probs.topk(2).values.T
     return sigma * math.sqrt(math.pi / 2) * (first - second)

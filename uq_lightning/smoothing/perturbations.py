@@ -20,7 +20,16 @@ Perturbation = Callable[[nn.Module, Tensor, Tensor, float], tuple[Tensor, Tensor
 @storable
 @settings
 class Noise:
-    """Gaussian noise (Cohen et al. 2019)."""
+    """Gaussian noise (Cohen et al. 2019).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        shown, labels = uq.smoothing.Noise(sigma=0.25)(network, images, labels, progress=0.5)
+        assert len(shown) == 4
+        ```
+    """
 
     sigma: Positive
 
@@ -31,7 +40,16 @@ class Noise:
 @storable
 @settings
 class Adversarial:
-    """PGD within an ℓ₂ `radius` (Madry et al. 2018), which grows from 0 over the first `warmup` of training."""
+    """PGD within an ℓ₂ `radius` (Madry et al. 2018), which grows from 0 over the first `warmup` of training.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        shown, labels = uq.smoothing.Adversarial(radius=0.5)(network, images, labels, progress=0.5)
+        assert len(shown) == 4
+        ```
+    """
 
     radius: Positive
     steps: Count = 7
@@ -44,7 +62,16 @@ class Adversarial:
 @storable
 @settings
 class SmoothAdv:
-    """PGD on the mean probability over `draws` noise samples, which training then reuses (Salman et al. 2019)."""
+    """PGD on the mean probability over `draws` noise samples, which training then reuses (Salman et al. 2019).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        shown, labels = uq.smoothing.SmoothAdv(sigma=0.25, radius=0.5, draws=2)(network, images, labels, progress=0.5)
+        assert len(shown) == 4 * 2
+        ```
+    """
 
     sigma: Positive
     radius: Positive
@@ -67,7 +94,16 @@ class SmoothAdv:
 @storable
 @settings
 class FastGradientSign:
-    """Each batch beside its FGSM copy, as deep ensembles are trained (Lakshminarayanan et al. 2017)."""
+    """Each batch beside its FGSM copy, as deep ensembles are trained (Lakshminarayanan et al. 2017).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images, labels = torch.rand(4, 3, 8, 8), torch.tensor([0, 1, 2, 0])
+        shown, labels = uq.smoothing.FastGradientSign(step=0.01)(network, images, labels, progress=0.5)
+        assert len(shown) == 4 + 4
+        ```
+    """
 
     step: Positive = 0.01
 

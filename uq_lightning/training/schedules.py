@@ -11,7 +11,13 @@ Schedule = Callable[[int, int], float]
 @storable
 @settings
 class Cosine:
-    """A linear rise over the first `warmup` of training, then half a cosine down to `final`."""
+    """A linear rise over the first `warmup` of training, then half a cosine down to `final`.
+
+    Example:
+        ```python
+        assert uq.training.Cosine(warmup=0.1)(step=9, steps=100) == 1
+        ```
+    """
 
     warmup: Fraction = 0.05
     final: Fraction = 0.0
@@ -27,7 +33,13 @@ class Cosine:
 @storable
 @settings
 class StepDecay:
-    """Times `factor` after each `every` of training. The defaults are Ayhan and Berens' 0.96 every 25k of 1M steps."""
+    """Times `factor` after each `every` of training. The defaults are Ayhan and Berens' 0.96 every 25k of 1M steps.
+
+    Example:
+        ```python
+        assert uq.training.StepDecay(factor=0.5, every=0.25)(step=50, steps=100) == 0.25
+        ```
+    """
 
     factor: Fraction = 0.96
     every: OpenFraction = 0.025
