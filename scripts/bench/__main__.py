@@ -6,6 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+import callback
 import images
 import prediction
 import torch
@@ -17,6 +18,7 @@ from uq_lightning.cli.command import reuse_freed_memory
 GROUPS = {
     "augmentation": images.augmentation,
     "draws": prediction.draws,
+    "callback": callback.calibration,
     "renorm": training.batch_renorm,
     "train": training.command,
     "certify": prediction.certificates,
@@ -54,7 +56,7 @@ def line(row):
     ratio = "{median:.2f} ({least:.2f} to {most:.2f})".format(**row["ratio"])
     target = f"{row['target']:.2g}" + ("" if row["met"] else ", missed")
     cells = (row["work"], row["peer"], *(f"{row[key]['median']:.3g}" for key in ("ours", "theirs")), ratio, target)
-    return f"| {' | '.join(cells)} |" + f" {row['note']}" * bool(row["note"])
+    return f"| {' | '.join(cells)} | {row['note']}".rstrip()
 
 
 if __name__ == "__main__":

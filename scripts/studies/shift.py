@@ -185,7 +185,8 @@ def main(folder, root):
                 for outputs, fit in zip(plain, fits, strict=True)
             ]
             row[title] = "{:.3f} / {:.3f}".format(*np.mean(errors, 0))
-            row[title] += f" ± {np.std(errors, 0, ddof=1)[1]:.3f}" * (measure is whole)
+            if measure is whole:
+                row[title] += f" ± {np.std(errors, 0, ddof=1)[1]:.3f}"
     print("One pass, clean ECE / shifted ECE: the mean of five seeds, ± their standard deviation.\n")
     print_table(rows)
     floor = over(plain[0], SHIFTED, lambda rows, _: calibrated_errors(probabilities(rows).max(1), 15, "width").mean())
