@@ -58,6 +58,9 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
     torch.save(timm.create_model("test_resnet", num_classes=5).state_dict(), "own.pt")
     if not any("output_dir=RUN" in code for _, code in blocks(page)):
         shutil.copytree(digits_run, "RUN")
+    for name, content in re.findall(r'```\w+ title="(.+?)"\n(.*?)```', page.read_text(encoding="utf-8"), re.S):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content, encoding="utf-8")
     for language, code in blocks(page):
         if language == "python":
             exec(code, {"__name__": "manual"})
