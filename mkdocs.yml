@@ -7,6 +7,8 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false  # it would load a script from another site
+markdown_extensions:
+  - pymdownx.superfences  # for the names of files above their code
 plugins:
   - search
   - mkdocstrings:
@@ -33,6 +35,8 @@ nav:
   - running.md
   - speed.md
   - formats.md
+  - lightning.md
+  - own-code.md
   - library.md
   - extending.md
   - api.md
