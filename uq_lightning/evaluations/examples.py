@@ -22,6 +22,11 @@ class Examples:
 
     Attributes:
         maps: Show beside each photograph the regions that drove its score.
+
+    Example:
+        ```python
+        callback = uq.callbacks.Evaluate([uq.evaluations.Examples()], log_images=True)
+        ```
     """
 
     count: Count = 8

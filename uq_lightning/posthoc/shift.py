@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
@@ -33,13 +34,16 @@ class FittedUnderShift(Step[Predictions]):
     def check(self, shape: tuple[int, ...]) -> None:
         self.corruptions.check(shape)
 
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        return self.apply(log_probs)  # with its gradient
+
     def learn(self, predictions: Predictions, *altered: Predictions) -> None:
         self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
 
 
 @storable
-class ShiftCalibration(FittedUnderShift, ConfidenceTable):
-    """A binning table aⱼ for each level j of corruption, where level 0 is clean.
+class ShiftCalibration(ConfidenceTable, FittedUnderShift):
+    """A binning table aⱼ for each level j of corruption, where level 0 is clean (Salvador et al. 2021).
 
     For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.
     That is the accuracy of all levels' images in the bin.
@@ -49,6 +53,13 @@ class ShiftCalibration(FittedUnderShift, ConfidenceTable):
             confidence then depends on the images that are given with it.
         corruptions: The family from which `uq-train` makes the levels.
         types: Each image of a level gets one of these. By default, those that the family sets apart for fitting.
+
+    Example:
+        ```python
+        labels = torch.randint(3, (200,))
+        levels = [torch.randn(200, 3) + signal * torch.eye(3)[labels] for signal in (3, 2, 1)]  # clean first
+        confidence = uq.posthoc.ShiftCalibration(many=True, bins=5).fit(levels, labels).apply(levels[2])
+        ```
     """
 
     @checked

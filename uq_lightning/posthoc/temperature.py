@@ -19,7 +19,15 @@ LIMIT = 1000.0  # the temperature lies between 1 / LIMIT and LIMIT
 
 @storable
 class TemperatureScaling(Step[Predictions]):
-    """softmax(log p / T), with the T of greatest likelihood. The predicted class never changes."""
+    """softmax(log p / T), with the T of greatest likelihood (Guo et al. 2017). The predicted class never changes.
+
+    Example:
+        ```python
+        logits, labels = torch.tensor([[4.0, 0.0]] * 4), torch.tensor([0, 0, 0, 1])
+        scaling = uq.posthoc.TemperatureScaling().fit(logits, labels)
+        assert torch.isclose(scaling.apply(logits).exp()[0, 0], torch.tensor(0.75))
+        ```
+    """
 
     split = "val"
     writes = "log_probs"
@@ -65,6 +73,9 @@ class TemperatureScaling(Step[Predictions]):
             if not single and as_logits(given.detach()).shape != given.shape:
                 given = Multiclass().outputs(given, len(given))
         return log_probabilities(given.to(torch.promote_types(given.dtype, torch.float32)) / self.temperature)
+
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        return self.apply(log_probs)  # with its gradient
 
     def revise(self, predictions: Predictions) -> Predictions:
         # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.

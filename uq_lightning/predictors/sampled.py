@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.errors import InputError
-from uq_lightning.nn.features import head_inputs, head_of, weighted_layers
+from uq_lightning.nn.features import head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
@@ -73,8 +73,8 @@ class _SampledNetwork(Predictor, ABC):
 
     def _head(self, images: Tensor) -> Callable[[], Tensor]:
         """Run the network once, and give a function that runs its last layer again."""
-        head = head_of(self.network)
-        with head_inputs(self.network) as inputs:
+        head, inputs = head_of(self.network), []
+        with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
             whole = self._inner(images)
 
         def again() -> Tensor:
@@ -90,7 +90,14 @@ class _SampledNetwork(Predictor, ABC):
 
 @storable
 class MonteCarloDropout(_SampledNetwork):
-    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016)."""
+    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), dropout=0.5).build(classes=3, shape=(3, 8, 8))
+        assert uq.predictors.MonteCarloDropout(network, draws=8)(torch.rand(4, 3, 8, 8)).shape == (4, 8, 3)
+        ```
+    """
 
     _LACK = (
         "There is no dropout to sample, so every draw would be the same. Train or finetune the network with "
@@ -109,7 +116,15 @@ class MonteCarloDropout(_SampledNetwork):
 
 @storable
 class Variational(_SampledNetwork):
-    """Each draw is one sample of the weights from their Gaussian posterior."""
+    """Each draw is one sample of the weights from their Gaussian posterior (Blundell et al. 2015).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        uq.nn.GaussianWeights().add_to(network)  # before training
+        assert uq.predictors.Variational(network, draws=8)(torch.rand(4, 3, 8, 8)).shape == (4, 8, 3)
+        ```
+    """
 
     _LACK = (
         "There are no variational weights to sample. Train or finetune the network with randomness=variational, or "

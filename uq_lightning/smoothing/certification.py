@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from uq_lightning.data.pixel_range import are_pixels, from_pixels, require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
-from uq_lightning.nn.outputs import gives_probabilities
+from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import derive_seed, evaluating, passes_per_batch
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
@@ -51,9 +51,16 @@ def certify(
 
     The class is chosen on 100 draws, and its probability p is bounded from below on `draws` others. The radius is
     σ (Φ⁻¹(p) − Φ⁻¹(k / (k + 1))) for k = `top`. Where that is not positive, the class is −1 and the radius 0.
+    For k = 1 this is CERTIFY of Cohen, Rosenfeld and Kolter (2019).
 
     Both results are `[B]`, or `[B, top]` for `top` above 1. An image's noise is fixed by `seed` and its entry in
     `positions`, which defaults to its place in the batch.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        classes, radii = uq.smoothing.certify(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=200)
+        ```
     """
     classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions, None)
     return classes, radii
@@ -79,6 +86,13 @@ def certify_staged(
     radius is settled when it is certified, or when the remaining draws would miss it even at p's 97% upper bound. The
     radii are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
     class is wrong stops as soon as it is known whether it abstains.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        images = torch.rand(4, 3, 8, 8)
+        classes, radii, passes = uq.smoothing.certify_staged(network, images, sigma=0.25, radii=[0.25], draws=400)
+        ```
     """
     return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions, labels)
 
@@ -94,7 +108,16 @@ def predict(
     seed: Seed = 0,
     positions: Sequence[int] | None = None,
 ) -> Tensor:
-    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up."""
+    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up.
+
+    This is PREDICT of Cohen, Rosenfeld and Kolter (2019).
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        classes = uq.smoothing.predict(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=100)
+        ```
+    """
     classes = []
     for voter in _voters(network, images, sigma, 1, seed, positions):
         votes = voter.count(draws)
@@ -178,6 +201,8 @@ class _NoisyVotes:
                 if not self.is_checked and not isinstance(self.network, Predictor):
                     self.is_checked = True
                     if gives_probabilities(self.network, self.image[None], logits):
+                        if self.network(self.image[None].clone()).numel() == 1:  # as a logit, it always votes for 1
+                            require_logits(self.network, self.image[None])
                         warnings.warn(_PROBABILITIES, stacklevel=2)
                 winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
                 votes = votes + winners.bincount(minlength=logits.shape[1])
