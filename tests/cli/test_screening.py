@@ -196,16 +196,30 @@ def test_rules_can_be_refitted_on_local_patients_with_any_predictor(clinic, scre
     assert {"set", "positive", "reason"} <= set(predictions(tmp_path / "local"))
 
 
+def test_a_blank_patient_is_reviewed_and_moves_no_threshold(clinic, screened, tmp_path):
+    shutil.copytree(clinic / "images", tmp_path / "images")
+    for number, path in enumerate(tmp_path.glob("images/[0-2][lr]?.png")):
+        save_image(path, retina(colour=(4 + number, 6, 5)))
+    settings = (*data(clinic), f"data.images={tmp_path}/images", "split.folds=2", f"output_dir={tmp_path}/run")
+    assert run("uq-train", *PROBE, *QUIET, *settings) == 0
+    assert patients(tmp_path / "run").loc["p1", ["decision", "reason"]].tolist() == ["review", "unreadable"]
+    before, after = (metrics(folder)["posthoc/familiarity_threshold"] for folder in (screened, tmp_path / "run"))
+    assert after < 1.5 * before
+
+
 def test_only_the_last_blocks_are_trained(clinic, screened, tmp_path):
     settings = ("model.blocks=1", "trainer.max_steps=2", "trainer.val_check_interval=1.0", "split.folds=null")
+    settings += ("screening=none",)
     assert run("uq-train", *PROBE, *QUIET, *data(clinic), *settings, "callbacks=[]", f"output_dir={tmp_path}") == 0
     frozen, tuned = (uq.load(folder).network.body.trunk.timm.state_dict() for folder in (screened, tmp_path))
     assert {name.partition(".")[0] for name in frozen if not torch.equal(frozen[name], tuned[name])} == {"layer4"}
 
 
 def test_a_trained_networks_folds_resume_and_run_as_a_sweep(clinic, tmp_path, monkeypatch, capsys):
-    command = (*TRAINED, *data(clinic))
-    assert run("uq-train", *command, f"output_dir={tmp_path}/whole") == 0
+    labels = shutil.copy(clinic / "labels.csv", tmp_path)
+    command = (*TRAINED, *data(clinic, labels))
+    assert run("uq-train", *command, "logger=wandb", f"output_dir={tmp_path}/whole") == 0
+    assert len({path.name for path in tmp_path.rglob("*.wandb")}) == 3
     with monkeypatch.context() as patch:
         patch.setattr(ClassifierModule, "on_train_batch_start", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert run("uq-train", *command, "split.fold=1", f"output_dir={tmp_path}/parts") == 143
@@ -218,6 +232,10 @@ def test_a_trained_networks_folds_resume_and_run_as_a_sweep(clinic, tmp_path, mo
     assert run("uq-eval", f"checkpoint={tmp_path}/parts/folds/1", f"output_dir={tmp_path}/again") == 0
     table = predictions(tmp_path / "whole")
     assert predictions(tmp_path / "again")["p_positive"].tolist() == table["p_positive"][table["fold"] == 1].tolist()
+    (tmp_path / "parts" / "metrics.json").unlink()
+    pd.read_csv(labels).assign(eye="left").to_csv(labels, index=False)
+    assert run("uq-train", *command, f"output_dir={tmp_path}/parts") == 2
+    assert "changed since fold 0" in capsys.readouterr().err
 
 
 def test_two_processes_divide_the_features_and_train_fold_after_fold(clinic, screened, tmp_path):
@@ -248,6 +266,8 @@ def test_two_processes_divide_the_features_and_train_fold_after_fold(clinic, scr
         ("split.val=0.3", "would do nothing"),
         ("optimizer.lr=0.1", "would do nothing"),
         ("model.blocks=1", "set both"),
+        ("trainer.precision=bf16-mixed", "inference.precision"),
+        ("augmentation.rotation=5", "predictor=augmentation"),
         ("network=small", "any network of timm's"),
         ("classes.titles=[well,ill]", "one title for each"),
     ],

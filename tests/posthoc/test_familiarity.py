@@ -56,3 +56,13 @@ def test_far_more_flags_than_the_rate_allows_point_to_another_site(flagged, coun
     record = replace(record, scores={"distance": 2.0 * (np.arange(count) < flagged)})
     warnings = FeatureDistance(threshold=1.0, patients=300).revise(record).warnings
     assert ["model=refit" in text for text in warnings] == [True] * warned
+
+
+def test_left_out_patients_keep_the_rate_with_features_that_are_seldom_on():
+    offsets, rates = torch.cat([torch.zeros(120), torch.linspace(2, 3.5, 30)]), []
+    for _ in range(30):
+        train, new = ((torch.randn(count, 150) - offsets).relu() for count in (99, 400))
+        check, rows = FeatureDistance(0.05), np.arange(99)
+        check.fit(check.refer_to_all_but_each(train, rows, rows))
+        rates.append(check.apply(check.distance(new)).mean())
+    assert 0.02 < np.mean(rates) < 0.065

@@ -34,12 +34,23 @@ def train(composed: DictConfig) -> float | None:
         }
     if config["split"].get("folds") and (idle := [key for key in ("split.test", "split.test_from") if key in given]):
         raise InputError(f"With split.folds, each fold is the test split in turn, so {idle[0]} would do nothing.")
+    if (
+        config["screening"]
+        and "_target_" not in config["screening"]
+        and not any(key.startswith("screening.") for key in given)
+    ):
+        config["screening"] = None  # screening=none, on which an experiment has still set its onset
+    draws_augment = "augment" in (config["predictor"] or ())
+    if (
+        config["augmentation"]
+        and not (config["trainer"]["max_steps"] or draws_augment)
+        and any(key.startswith("augmentation") for key in given)
+    ):
+        raise InputError("Nothing is trained here, so an augmentation takes effect only with predictor=augmentation.")
     for group in ("perturbation", "randomness", "solver"):
         if config.get(group) and group not in config["model"]:
             raise InputError(f"This model takes no {group}, so the setting would do nothing.")
-    if not config["augmentation"] and (
-        "augment" in (config["predictor"] or ()) or "augmentation" in config.get("callbacks", ())
-    ):
+    if not config["augmentation"] and (draws_augment or "augmentation" in config.get("callbacks", ())):
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
         )

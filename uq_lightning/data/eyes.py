@@ -22,9 +22,13 @@ def column_named(columns: pd.DataFrame | None, *names: str) -> str | None:
     return next(exact, None) or next(alike, None)
 
 
+def eye_column(columns: pd.DataFrame | None, named: str | None = None) -> str | None:
+    return column_named(columns, *([named] if named else []), *_HEADERS)
+
+
 def eyes_of(ids: np.ndarray, columns: pd.DataFrame | None, named: str | None = None) -> np.ndarray | None:
     """A key for each image's eye: from the column `named` or a usual one, or from names such as 10_left. Else None."""
-    header = column_named(columns, *([named] if named else []), *_HEADERS)
+    header = eye_column(columns, named)
     if header is None or columns is None:
         sides = pd.Series(ids, dtype=str).str.casefold().str.extract(r"_(left|right)(?:\.\w+)?$", expand=False)
         return None if sides.isna().any() else sides.to_numpy()

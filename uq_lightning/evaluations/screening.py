@@ -135,8 +135,11 @@ def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -
         share = 100 * chosen.mean()
         return "none" if share == 0 else "fewer than 1" if share < 0.5 else f"{share:.0f}"
 
+    tested = f"{len(ill):,} patients"
+    if trial.images.columns is None or "patient" not in trial.images.columns:
+        tested = f"{len(ill):,} images. No patients are named, so each image is taken for one"
     found.in_short += [
-        f"The model looks for {rule.disease}. It was tested on {len(ill):,} patients whom it had not seen.",
+        f"The model looks for {rule.disease}. It was tested on {tested}.",
         f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
         f"specialist, and {of_100(sent & ~ill)} of those are false alarms. It asks a person to review "
         f"{of_100(reviewed)} for images that it cannot trust. It clears the other {of_100(cleared)}, and "

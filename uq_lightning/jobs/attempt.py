@@ -2,8 +2,9 @@
 
 import copy
 import logging
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,12 +24,13 @@ from uq_lightning.jobs.rules import HELD_OUT, fit_rules, leak_warnings
 from uq_lightning.jobs.run_folder import RunFolder
 from uq_lightning.jobs.splits import Splits, Surveyed
 from uq_lightning.jobs.starting import is_given
-from uq_lightning.models.base import digest
+from uq_lightning.models.base import Model, digest
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import require_storable, save
+from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.records import Rows
@@ -40,8 +42,6 @@ from uq_lightning.training.fitting import Fitting, Learning
 from uq_lightning.training.loggers import log_results, logging_run
 
 log = logging.getLogger(__name__)
-
-_OF_TRAINING = ("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning")
 
 
 def run_once(job: Job, folder: RunFolder) -> Results:
@@ -63,7 +63,7 @@ class Workbench:
     def __init__(self, job: Job, folder: RunFolder) -> None:
         if not (job.data or job.start.files):
             raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
-        self.job, self.folder = job, folder
+        self.job, self.folder, self.began = job, folder, time.monotonic()
         self.catalogue, self.keeps_splits = self._catalogue()
         reseed(job.device, job.seed)
         self.initial = job.start.model(job.model, self.catalogue)
@@ -85,6 +85,11 @@ class Workbench:
             return own, True
         return catalogue, False
 
+    def fresh_model(self) -> Model[Any]:
+        """A probe's frozen trunk may be a gigabyte, and is shared."""
+        trunk = getattr(getattr(self.initial.network, "body", None), "trunk", None)
+        return copy.deepcopy(self.initial, {} if trunk is None or self.job.trains else {id(trunk): trunk})
+
     @cached_property
     def surveyed(self) -> Surveyed:
         job = self.job
@@ -93,7 +98,9 @@ class Workbench:
     @cached_property
     def features(self) -> FeatureStore:
         network: Any = self.initial.network.to(self.job.device)
-        return FeatureStore(network, self.job.cache or self.folder.checkpoint.parent)
+        return FeatureStore(
+            network, self.job.cache or self.folder.checkpoint.parent, getattr(self.job.sampler, "batch_size", 32)
+        )
 
 
 class Attempt:
@@ -105,7 +112,7 @@ class Attempt:
 
     def __init__(self, job: Job, bench: Workbench, folder: RunFolder) -> None:
         self.job, self.bench, self.folder = job, bench, folder
-        self.model, self.steps = copy.deepcopy(bench.initial), job.steps
+        self.model, self.steps = bench.fresh_model(), job.steps
         self.learning = Learning({})
         self.held_out: dict[str, Rows] = {}
         self.learner = self._learner()
@@ -129,11 +136,8 @@ class Attempt:
         require_storable(finished, self.steps, job.data if is_storable(job.data) else None)
         if not isinstance(method, Refit | ProbeSettings):
             return self._by_gradient(method)
-        idle = [key for key in job.given if key.startswith(_OF_TRAINING)]
-        if job.monitor.metric and "monitor.metric" in job.given:
-            idle.append("monitor.metric")
-        if idle and not job.trains:
-            raise InputError(f"Nothing is trained by gradient here, so {listing(idle)} would do nothing.")
+        if not job.trains:
+            job.refuse_settings_of_training()
         if isinstance(method, Refit):
             return Unchanged(method, job.trainer["max_steps"])
         if bool(method.blocks) != job.trains or (method.blocks and method.finetuning is None):
@@ -152,7 +156,16 @@ class Attempt:
     def _by_gradient(self, module: Any) -> ByGradient:
         job = self.job
         callbacks = [callback for callback in job.callbacks.values() if callback]
-        fitting = Fitting(module, job.trainer, job.device, job.monitor, callbacks, job.logger, self.folder.checkpoint)
+        fitting = Fitting(
+            module,
+            job.trainer,
+            job.device,
+            job.monitor,
+            callbacks,
+            job.logger,
+            self.folder.checkpoint,
+            self.bench.began,
+        )
         return ByGradient(fitting, job.sampler, job.seed)
 
     def _splits(self) -> Splits:
@@ -171,6 +184,17 @@ class Attempt:
                 "fitted without them. What a rule promises is then a close estimate, and no guarantee."
             )
         splits = Splits.dividing(self.bench.surveyed, catalogue, assigned, notes, self.model.classes)
+        if job.split.folds and isinstance(self.learner, Probing) and not self.leaves_out and self.steps:
+            splits.notes.append(
+                "With draws, a calibration under shift, an inference setting or trained blocks, a probe's rules rest "
+                "on the calibration split alone, and not on all training patients. split.val makes it larger."
+            )
+        earlier = {type(step) for step in job.start.earlier.posthoc} if job.start.files else set()
+        for kind, group in {ScreeningRule: "screening", FeatureDistance: "familiarity"}.items():
+            if kind in earlier and not getattr(job, group) and group not in job.given:
+                splits.warnings.append(
+                    f"The checkpoint has a {group} rule, and the new model has none. Name it: {group}=."
+                )
         if splits.images["train"].labels is None:
             if needy := [type(step).__name__ for step in self.steps if step.needs_labels]:
                 splits.notes.append(f"The images have no labels, so the model goes without {listing(needy)}.")
@@ -212,14 +236,17 @@ class Attempt:
         for warning in self.splits.warnings:
             log.warning("Warning: %s", warning)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Hold the folder, and keep the logger open."""
+    def holding_folder(self) -> AbstractContextManager[str]:
+        """Gives the run's id."""
         job, (rank, processes) = self.job, rank_and_world()
         precision = choose_precision(job.trainer["precision"], job.device)
         hardware = {"device": job.device.type, "processes": processes, "precision": precision}
-        claim = self.folder.claimed(hardware) if rank == 0 else nullcontext("")
-        with claim as run_id, logging_run(job.logger, run_id, self.folder.config):
+        return self.folder.claimed(hardware) if rank == 0 else nullcontext("")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the folder, and keep the logger open."""
+        with self.holding_folder() as run_id, logging_run(self.job.logger, run_id, self.folder.config):
             yield
 
     def learn(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.data.classes import class_key
+from uq_lightning.data.eyes import eye_column
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
@@ -19,11 +20,12 @@ from uq_lightning.files import write_text
 from uq_lightning.jobs.attempt import Attempt, Workbench
 from uq_lightning.jobs.job import Job
 from uq_lightning.jobs.run_folder import RunFolder
-from uq_lightning.models.base import Model
+from uq_lightning.models.base import Model, digest
 from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.storage import load, save
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.runtime import from_first_process, rank_and_world
+from uq_lightning.training.loggers import logging_run
 
 log = logging.getLogger(__name__)
 
@@ -59,19 +61,25 @@ def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
         return None
     final = Attempt(job, bench, folder)
     final.announce()
-    with final.running():
+    with final.holding_folder() as run_id:
         done = [_fold(make_job, folder, bench, name, keep_model=name == names[0]) for name in names]
         log.info("\nThe final model")
-        final.learn()
-        results = _pooled(job, final, done, folds)
-        final.publish(results)
+        with logging_run(job.logger, run_id, folder.config):  # only now: a process has one W&B run at a time
+            final.learn()
+            results = _pooled(job, final, done, folds)
+            final.publish(results)
     return results
 
 
 def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, keep_model: bool) -> Fold:
     folder = parent.of_fold(name)
     job, record_file = make_job(folder.config), folder.path / "record.pt"
+    data, data_file = _data_digest(job, bench), folder.path / "data.sha256"
     if job.trains and from_first_process(folder.finished):
+        if data_file.read_text(encoding="utf-8").strip() != data:
+            raise InputError(
+                f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
+            )
         log.info("Fold %s is finished already.", name)
         summary = json.loads((folder.path / "metrics.json").read_bytes())
         model = load(folder.path, job.device).accelerated(job.inference) if keep_model else None
@@ -86,18 +94,26 @@ def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, 
         if job.trains and rank_and_world()[0] == 0:
             save(model, folder.path / "model.pt")
             save_record(record, record_file)
+            write_text(data_file, data + "\n")
             summary = attempt.learning.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
             write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
     warnings = [text for step in model.posthoc if (text := step.warning())]
     return Fold(name, record, seen, warnings, model if keep_model else None)
 
 
+def _data_digest(job: Job, bench: Workbench) -> str:
+    """Of all that a fold's predictions and decisions rest on."""
+    images = bench.surveyed.images
+    eyes = eye_column(images.columns, getattr(job.screening, "eye_column", None))
+    sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
+    folds, _ = job.split.folds_of(bench.catalogue.rows)
+    return digest(images.ids, bench.surveyed.fingerprints, images.labels, images.groups, sides, folds)
+
+
 def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Results:
     everything = final.bench.surveyed.images
     places = np.concatenate([np.flatnonzero(folds == fold.name) for fold in done])
     record = type(done[0].record).joined([fold.record for fold in done])
-    if not np.array_equal(record.ids, everything.ids[places]):
-        raise InputError("The data has changed since some folds were run. Start in a new output_dir.")
     images = everything.subset(np.sort(places))
     assert images.columns is not None
     images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))

@@ -12,6 +12,7 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
+from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.hardware import choose_device
@@ -25,6 +26,11 @@ from uq_lightning.settings import Seed, settings
 from uq_lightning.training.checkpoints import Monitor
 from uq_lightning.training.fitting import Callback
 from uq_lightning.training.loggers import Logger
+
+_OF_TRAINING = (
+    *("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning"),
+    *("trainer.gradient_clip", "trainer.accumulate_grad_batches", "trainer.max_time", "trainer.limit_val_batches"),
+)
 
 
 @settings
@@ -82,3 +88,15 @@ class Job:
     @property
     def chosen_evaluations(self) -> dict[str, Evaluation]:
         return {name: evaluation for name, evaluation in self.evaluations.items() if evaluation}
+
+    def refuse_settings_of_training(self) -> None:
+        """For a job that takes no gradient step."""
+        idle = [key for key in self.given if key.startswith(_OF_TRAINING)]
+        if self.monitor.metric and "monitor.metric" in self.given:
+            idle.append("monitor.metric")
+        if idle:
+            raise InputError(f"Nothing is trained by gradient here, so {listing(idle)} would do nothing.")
+        if "trainer.precision" in self.given and str(self.trainer["precision"]) not in ("32", "32-true"):
+            raise InputError(
+                "Nothing is trained by gradient here. The precision of predictions is inference.precision."
+            )

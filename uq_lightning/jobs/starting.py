@@ -119,6 +119,8 @@ class Start:
 
     def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Classifier:
         if isinstance(network, Timm):
+            if network.batch_renorm and "network.batch_renorm" in self.given:
+                raise InputError("A probe's backbone is frozen, so network.batch_renorm would do nothing.")
             network = Backbone(network.name, network.pretrained)
         if not isinstance(network, Backbone):
             raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
@@ -169,8 +171,6 @@ class Start:
         if predictor is None or isinstance(predictor, OwnPredictor):
             if self.files and trains:  # it may hold statistics of the old weights
                 raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
-            if is_given(self.given, "augmentation") and not trains:
-                raise InputError("The checkpoint's predictor keeps its own augmentation. Add predictor=augmentation.")
             changes = {name: value for name, value in asdict(predictor or OwnPredictor()).items() if value is not None}
             return model.bare(earlier.wrap_with(changes) if changes else earlier.wrap)
         own = getattr(earlier.predictor, "augment", None)

@@ -33,8 +33,11 @@ class Spectrum:
         parts = features.split(_ROWS_AT_ONCE)
         centre = torch.stack([part.double().sum(0) for part in parts]).sum(0) / count
         spread = (torch.stack([(part - centre).square().sum(0) for part in parts]).sum(0) / count).sqrt()
-        # A feature that hardly varies, as after a ReLU that is seldom on, must not have its rounding blown up.
-        scale = spread.clamp(min=1e-3 * spread.mean().item() or 1.0)
+        # A feature that hardly varies must not have its rounding blown up. Nor may one that is mostly off, as after a
+        # ReLU, count for much in the one new patient who has it on.
+        lowest, typical = features.amin(0), spread.mean().item() or 1.0
+        is_sparse = torch.stack([(part == lowest).sum(0) for part in parts]).sum(0) > count / 2
+        scale = torch.where(is_sparse, spread.clamp(min=typical), spread.clamp(min=1e-3 * typical))
         if count < size:
             rows = (features - centre) / scale
             values, left = torch.linalg.eigh(rows @ rows.T)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -225,10 +225,18 @@ class Model(nn.Module, ABC, Generic[Record]):
         """As `refit`, for the steps that the model has, given the splits' `unrevised` records."""
         for number, step in enumerate(self.posthoc):
             altered = [self.unrevised(images, shared=True) for images in step.altered(splits[step.split])]
-            step.learn(*(self.revised(record, self.posthoc[:number]) for record in (records[step.split], *altered)))
+            given = [_without_blanks(record, records[step.split].blank) for record in (records[step.split], *altered)]
+            step.learn(*(self.revised(record, self.posthoc[:number]) for record in given))
 
     def rehearse(self, train: ImageSet, inference: Inference, steps: Iterable[Step[Record]]) -> None:
         """Try before training, and cheaply, what `prepare`, `accelerated` and the steps will need afterwards."""
+
+
+def _without_blanks(record: Record, blank: np.ndarray | None) -> Record:
+    """A blank picture is referred in any case, and one alone could move a fitted threshold far."""
+    if blank is not None and not blank.all():
+        record = cast(Record, record.select(~blank))
+    return replace(record, blank=None)
 
 
 def _also_referring(record: Record, images: np.ndarray) -> Record:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from contextlib import suppress
+import os
 from pathlib import Path
 
 import numpy as np
@@ -23,46 +23,45 @@ _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
 
 class FeatureStore:
-    """Holds a job's features in memory, and under `folder` in a file for each image, named by its pixels.
+    """Keeps features under `folder`, in a file for each image, named by its pixels.
 
     The folder's name is a hash of the trunk's weights and settings, so other weights can never be served these.
     """
 
-    def __init__(self, network: Network, folder: Path) -> None:
+    def __init__(self, network: Network, folder: Path, batch_size: int = 32) -> None:
         assert isinstance(network.body, Probe)
         self.network, self.trunk, self.size = network, network.body.trunk, len(network.body.head.centre)
         digest = hashlib.sha256(ascii((self.trunk, self.trunk.stages, self.trunk.statistics, self.trunk.disc)).encode())
         for tensor in (network.mean, network.std, *self.trunk.state_dict().values()):
             digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
         self.folder = folder / "features" / digest.hexdigest()[:32]
-        self._known: dict[int, np.ndarray] = {}
-        self._has_warned = False
+        self.batch_size = batch_size
+        self._unwritten: dict[int, np.ndarray] = {}
 
     def of(self, images: ImageSet, fingerprints: np.ndarray) -> Tensor:
         """`[N, D]`. Every process of a distributed job must call it, and they divide what is not known yet."""
-        keys = fingerprints.tolist()
-        self._known |= from_first_process(lambda: self._stored(set(keys) - set(self._known)))
-        _, first = np.unique(fingerprints, return_index=True)
-        missing = np.sort([row for row in first if keys[row] not in self._known]).astype(int)
+        matrix, missing = from_first_process(lambda: self._stored(fingerprints))
         with progress("Computing features", len(missing)) as bar:
             for start in range(0, len(missing), _IMAGES_AT_ONCE):
                 rows = missing[start : start + _IMAGES_AT_ONCE]
-                self._compute(images.subset(rows), fingerprints[rows], bar)
-        return torch.from_numpy(np.stack([self._known[key] for key in keys]))
+                matrix[rows] = self._compute(images.subset(rows), fingerprints[rows], bar)
+        return torch.from_numpy(matrix)
 
     def _path(self, key: int) -> Path:
         name = f"{key:014x}"
         return self.folder / name[:2] / f"{name}.npy"
 
-    def _stored(self, keys: set[int]) -> dict[int, np.ndarray]:
-        found = {}
-        for key in keys:
-            with suppress(OSError, EOFError, ValueError):  # absent, or cut short by a power failure
-                if (row := np.load(self._path(key))).shape == (self.size,):
-                    found[key] = row
-        return found
+    def _stored(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix, and the rows of it that are still to be computed."""
+        matrix, missing = np.empty((len(keys), self.size), np.float32), []
+        for row, key in enumerate(keys.tolist()):
+            try:
+                matrix[row] = self._unwritten[key] if key in self._unwritten else np.load(self._path(key))
+            except (OSError, EOFError, ValueError):  # absent, or cut short by a power failure
+                missing.append(row)
+        return matrix, np.array(missing, int)
 
-    def _compute(self, images: ImageSet, keys: np.ndarray, bar: tqdm) -> None:
+    def _compute(self, images: ImageSet, keys: np.ndarray, bar: tqdm) -> np.ndarray:
         def measure(batch: Batch) -> dict[str, Tensor]:
             with evaluating(self.network):
                 features = self.trunk(self.network.normalised(batch.images))
@@ -71,14 +70,18 @@ class FeatureStore:
             bar.update(min(len(features) * rank_and_world()[1], bar.total - bar.n))
             return {"features": features}
 
-        values = collect(measure, images, device_of(self.network), "", shared=True)
-        self._known |= dict(zip(keys.tolist(), values["features"], strict=True))
+        found = collect(measure, images, device_of(self.network), "", shared=True, most=self.batch_size)["features"]
+        for key, row in zip(keys.tolist(), found, strict=True):
+            # Each node may have a cache of its own. Unlike Path's, this `exists` takes a forbidden folder calmly.
+            if rank_and_world()[0] == 0 and not os.path.exists(self._path(key)):  # noqa: PTH110
+                self._write(key, row)
+        return found
 
     def _write(self, key: int, row: np.ndarray) -> None:
         try:
             with replacing(self._path(key), durable=False) as file:
                 np.save(file, row)
         except OSError as error:
-            if not self._has_warned:
+            if not self._unwritten:
                 log.warning("Features are not kept for the next run. Move the cache with cache=FOLDER. %s", error)
-            self._has_warned = True
+            self._unwritten[key] = row

@@ -111,7 +111,8 @@ class FeatureDistance(Step[Predictions]):
                 f"{flagged.sum():,} of {len(flagged):,} {unit} unfamiliar, where about {self._expected:.0%} would be "
                 "by chance. That points to another camera or site, for which the model's figures do not hold. Fit "
                 "its rules again on labelled local patients: `uq-train model=refit checkpoint=RUN data=table "
-                "data.images=FOLDER data.labels=FILE familiarity=distance`, with its screening settings."
+                "data.images=FOLDER data.labels=FILE familiarity=distance`, with the referral= and screening= settings "
+                "that it had; for fundus_screening, `referral=none screening=sensitivity screening.onset=2`."
             )
             record = replace(record, warnings=(*record.warnings, warning))
         return record

@@ -193,7 +193,7 @@ class ScreeningRule(Step[Predictions]):
         kind, outcome = ("diseased", "everyone") if point.figure == "sensitivity" else ("healthy", "no one")
         return (
             f"The data cannot support {point.aim}, so {outcome} is called positive. That takes {point.needed} {kind} "
-            f"calibration patients, and there are {point.examples}. Raise split.val, or use model=probe split.folds=5."
+            f"calibration patients, and there are {point.examples}. Raise split.val, or use a probe's folds."
         )
 
 

@@ -97,17 +97,17 @@ class SaveLast(Callback):
     """Saves after each validation and every `minutes` between them. On a stop signal it saves, and the job exits.
 
     Attributes:
-        most_seconds: Of training in this process, after which it stops as if it had been sent SIGTERM.
+        deadline: On the monotonic clock, after which it stops as if it had been sent SIGTERM.
     """
 
-    def __init__(self, path: Path, minutes: float = 10, most_seconds: float | None = None) -> None:
-        self.path, self.minutes, self.most_seconds = path, minutes, most_seconds
+    def __init__(self, path: Path, minutes: float = 10, deadline: float = math.inf) -> None:
+        self.path, self.minutes, self.deadline = path, minutes, deadline
         self.received, self.saved_at, self.step = 0, time.monotonic(), 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         # This replaces Lightning's handler, which saves nothing and exits 0. Lightning puts back the original.
         on_stop(lambda number: setattr(self, "received", number))
-        self.step, self.began = trainer.global_step, time.monotonic()
+        self.step = trainer.global_step
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint |= {"stopped_early": trainer.should_stop, "model": without_weights(module.model)}
@@ -130,7 +130,7 @@ class SaveLast(Callback):
             stop(self.received)
 
     def _save_if(self, trainer: Trainer, due: bool) -> None:
-        is_late = self.most_seconds is not None and time.monotonic() - self.began > self.most_seconds
+        is_late = time.monotonic() > self.deadline
         is_over = trainer.should_stop or trainer.global_step == trainer.max_steps
         stopping = self.received or (signal.SIGTERM if is_late and not is_over else 0)
         flags = torch.tensor([due, int(stopping)], dtype=torch.int32, device=trainer.strategy.root_device)

@@ -37,7 +37,10 @@ class Learning:
 
 
 class Fitting:
-    """One module and its Trainer. `options` are the Trainer's arguments, and `checkpoint` is where it saves."""
+    """One module and its Trainer. `options` are the Trainer's arguments, and `checkpoint` is where it saves.
+
+    `max_time` counts from `began`, on the monotonic clock, so that all folds of a run share it.
+    """
 
     def __init__(
         self,
@@ -48,6 +51,7 @@ class Fitting:
         callbacks: Sequence[Callback],
         logger: Logger | None,
         checkpoint: Path,
+        began: float,
     ) -> None:
         self.module, self.device, self.monitor, self.callbacks = module, device, monitor, callbacks
         self.checkpoint, folder = checkpoint, checkpoint.parents[1]
@@ -57,7 +61,7 @@ class Fitting:
             ChartFolder(folder),
             self.best,
             self.progress,
-            SaveLast(checkpoint, most_seconds=most_seconds(options)),
+            SaveLast(checkpoint, deadline=began + most_seconds(options)),
         ]
         self.trainer = make_trainer(options, module.model, device, own, logger, folder)
 

@@ -47,14 +47,15 @@ _REFUSED = (
 )
 
 
-def most_seconds(options: dict[str, Any]) -> float | None:
+def most_seconds(options: dict[str, Any]) -> float:
     """`max_time`, which Lightning would take for the end of training, and not for a pause."""
     try:
-        return Timer(options.get("max_time")).time_remaining()
+        seconds = Timer(options.get("max_time")).time_remaining()
     except (MisconfigurationException, TypeError) as error:
         raise InputError(
             f"trainer.max_time must be days:hours:minutes:seconds, as in 00:12:00:00. ({error})"
         ) from error
+    return math.inf if seconds is None else seconds
 
 
 def make_trainer(
