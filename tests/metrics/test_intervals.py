@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm, ttest_rel
 
+from uq_lightning.metrics import area_under_roc
+from uq_lightning.metrics.influence import of_mean, of_proportion
 from uq_lightning.metrics.intervals import (
+    auc_interval,
     bootstrap_interval,
+    difference_interval,
     proportion_interval,
     proportion_lower_bound,
     proportion_upper_bound,
 )
+from uq_lightning.metrics.patients import patient_weights
 
 
 @pytest.mark.parametrize("successes", [0, 1, 7, 20])
@@ -44,3 +49,71 @@ def test_copies_of_a_patient_do_not_narrow_the_interval():
 
 def test_no_interval_where_nothing_varies():
     assert bootstrap_interval(np.mean, [np.ones(9)], np.arange(9), 100) is None
+
+
+def alike(random, groups, correlation):
+    own, shared = random.normal(size=len(groups)), random.normal(size=groups.max() + 1)
+    return np.sqrt(correlation) * shared[groups] + np.sqrt(1 - correlation) * own
+
+
+def test_a_weighted_proportion_is_worth_its_patients():
+    # Each patient's images agree, so by patient this is 20 hits in 100 trials, however many images each has.
+    groups = np.arange(100).repeat(np.where(np.arange(100) < 20, 8, 2))
+    interval = proportion_interval(groups < 20, groups, patient_weights(groups))
+    assert interval == pytest.approx(tuple(binomtest(20, 100).proportion_ci()), abs=0.005)
+
+
+@pytest.mark.parametrize(("diseased", "auc"), [(24, 0.65), (24, 0.9), (5, 0.9)])
+@pytest.mark.parametrize("hidden", [False, True], ids=["normal", "plain or invisible"])
+def test_an_aucs_interval_covers_at_sixty_patients(diseased, auc, hidden):
+    random, groups, covered = np.random.default_rng(0), np.arange(60).repeat(4), []
+    for _ in range(800):
+        signal = 20 * (random.random(60) > 2 * (1 - auc))[groups] if hidden else np.sqrt(2) * norm.ppf(auc)
+        positive = groups < diseased
+        low, high = auc_interval(alike(random, groups, 0.6) + signal * positive, positive, groups=groups)
+        covered.append(low <= auc <= high)
+    assert np.mean(covered) >= 0.94
+
+
+def test_with_many_patients_an_aucs_interval_is_as_wide_as_the_bootstraps():
+    random, groups = np.random.default_rng(0), np.arange(600).repeat(3)
+    positive = alike(random, groups, 0.7) > 0.5
+    columns = (alike(random, groups, 0.6) + positive).round(1), positive
+    closed = auc_interval(*columns, groups=groups)
+    assert closed == pytest.approx(bootstrap_interval(area_under_roc, columns, groups, 1000), abs=0.004)
+
+
+@pytest.mark.parametrize("diseased", [1, 5, 30])
+def test_an_auc_of_one_is_as_unsure_as_its_patients_are_few(diseased):
+    # At an AUC of θ, a model may see a share 2θ − 1 of patients and take the rest for healthy. At the very worst it
+    # sees a share θ, and ranks the rest below all the healthy.
+    groups = np.arange(60).repeat(4)
+    low, high = auc_interval(-groups, groups < diseased, groups=groups)
+    assert high == 1
+    assert max(2 * low - 1, 0) ** diseased < 0.025
+    assert low > 0.025 ** (1 / diseased) - 0.03
+
+
+def test_images_without_weight_do_not_count_in_an_aucs_interval():
+    random, groups = np.random.default_rng(0), np.arange(80).repeat(2)
+    scores, positive, kept = random.normal(size=160) + (groups < 30), groups < 30, random.random(160) < 0.5
+    alone = auc_interval(scores[kept], positive[kept], groups=groups[kept])
+    assert auc_interval(scores, positive, kept, groups=groups) == pytest.approx(alone)
+
+
+@pytest.mark.parametrize("gain", [0.05, 0.2])
+def test_a_paired_difference_covers_when_few_patients_differ(gain):
+    random, groups, covered = np.random.default_rng(0), np.arange(30).repeat(4), []
+    for _ in range(600):
+        luck = random.random(30)[groups]
+        low, high = difference_interval(of_proportion(luck < 0.7 + gain) - of_proportion(luck < 0.7), groups)
+        covered.append(low <= gain <= high)
+    assert np.mean(covered) >= 0.94
+
+
+def test_a_paired_difference_of_means_is_students():
+    first, second = np.random.default_rng(0).uniform(size=(2, 50))
+    difference = of_mean(second.repeat(3)) - of_mean(first.repeat(3))
+    expected = tuple(ttest_rel(second, first).confidence_interval())
+    assert difference_interval(difference, np.arange(50).repeat(3)) == pytest.approx(expected, abs=1e-3)
+    assert difference_interval(difference, np.zeros(150)) is None

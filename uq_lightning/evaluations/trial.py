@@ -13,7 +13,7 @@ from uq_lightning.data.image_set import ImageSet, sampled
 from uq_lightning.densities import Densities
 from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.metrics.intervals import bootstrap_interval, proportion_interval
+from uq_lightning.metrics.intervals import interval_of, proportion_interval
 from uq_lightning.models.base import Model
 from uq_lightning.posthoc.step import Record
 from uq_lightning.predictions import Predictions
@@ -80,23 +80,27 @@ class Trial(Generic[Tested]):
     def estimate(
         self, statistic: Callable[..., Any], *columns: np.ndarray, format: str = ".3f", interval: bool = True
     ) -> Metric:
-        """A statistic of per-image columns, with its interval over resampled patients."""
+        """A statistic of per-image columns, with its interval by patient."""
         try:
             value = float(statistic(*columns))
         except UndefinedError as error:
             return Metric(None, reason=str(error))
         if not math.isfinite(value):
             return Metric(None, reason="it is not finite")
-        resamples = self.resamples if interval else 0
-        return Metric(value, bootstrap_interval(statistic, columns, self.images.groups, resamples), format=format)
+        if not (interval and self.resamples):
+            return Metric(value, format=format)
+        return Metric(value, interval_of(statistic, columns, self.images.groups, self.resamples), format=format)
 
-    def proportion(self, hits: np.ndarray, among: np.ndarray | None = None) -> Metric:
-        """The share of hits, among all images or those under a mask."""
+    def proportion(
+        self, hits: np.ndarray, among: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> Metric:
+        """The share of hits, among all images or those under a mask. `patient_weights` make it one by patient."""
         among = np.ones(len(hits), bool) if among is None else among
-        metric = self.estimate(mean, hits[among], format=".1%", interval=False)
-        if metric.value is None or not self.resamples:
-            return metric
-        return replace(metric, interval=proportion_interval(hits[among], self.images.groups[among]))
+        if not among.any():
+            return Metric(None, reason="there are no such images")
+        hits, groups, weights = hits[among], self.images.groups[among], None if weights is None else weights[among]
+        interval = proportion_interval(hits, groups, weights) if self.resamples else None
+        return Metric(float(np.average(hits, weights=weights)), interval, format=".1%")
 
 
 Evaluation = Callable[[Trial[Any]], Findings]

@@ -7,19 +7,39 @@ from uq_lightning.metrics.arrays import Array, as_columns
 
 
 def area_under_roc(scores: Array, positive: Array, weights: np.ndarray | None = None) -> float:
-    """The chance that a positive image scores above a negative one, with ties counting half. All are `[N]`."""
+    """The chance that a positive image scores above a negative one, with ties counting half. All are `[N]`.
+
+    That is the area under the ROC curve (Hanley and McNeil 1982).
+
+    Example:
+        ```python
+        assert uq.metrics.area_under_roc([0.1, 0.6, 0.5, 0.9], [0, 0, 1, 1]) == 0.75
+        ```
+    """
     positives, negatives = _by_score(scores, positive, weights)
     return float(negatives @ (positives.cumsum() - positives / 2) / (positives.sum() * negatives.sum()))
 
 
 def average_precision(scores: Array, positive: Array) -> float:
-    """The area under the precision-recall curve, as a sum of steps."""
+    """The area under the precision-recall curve, as a sum of steps.
+
+    Example:
+        ```python
+        assert uq.metrics.discrimination.average_precision([0.1, 0.6, 0.5], [0, 0, 1]) == 0.5
+        ```
+    """
     positives, negatives = _by_score(scores, positive)
     return float(positives @ (positives.cumsum() / (positives + negatives).cumsum()) / positives.sum())
 
 
 def false_positive_rate(scores: Array, positive: Array, sensitivity: float = 0.95) -> float:
-    """The share of negatives at or above the highest threshold that finds `sensitivity` of the positives."""
+    """The share of negatives at or above the highest threshold that finds `sensitivity` of the positives.
+
+    Example:
+        ```python
+        assert uq.metrics.discrimination.false_positive_rate([0.1, 0.6, 0.5, 0.9], [0, 0, 1, 1]) == 0.5
+        ```
+    """
     positives, negatives = _by_score(scores, positive)
     return float(negatives.cumsum()[np.argmax(positives.cumsum() / positives.sum() >= sensitivity)] / negatives.sum())
 
@@ -36,7 +56,13 @@ def _by_score(scores: Array, positive: Array, weights: np.ndarray | None = None)
 
 
 def quadratic_kappa(predicted: Array, labels: Array) -> float:
-    """Cohen's kappa for grades `[N]`: 1 − (mean squared difference) / (the same for independent grades)."""
+    """Cohen's (1968) kappa for grades `[N]`: 1 − (mean squared difference) / (the same for independent grades).
+
+    Example:
+        ```python
+        assert round(uq.metrics.quadratic_kappa([0, 1, 1], [0, 1, 2]), 3) == 0.667
+        ```
+    """
     first, second = as_columns(predicted=predicted, labels=labels)
     by_chance = first.var() + second.var() + (first.mean() - second.mean()) ** 2
     if by_chance == 0:

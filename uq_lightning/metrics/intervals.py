@@ -1,4 +1,4 @@
-"""Confidence intervals."""
+"""Confidence intervals. `groups` `[N]` has equal values for the images of one patient."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,47 +8,144 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from uq_lightning.errors import UndefinedError
+from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.influence import Linearised, of_auc
+from uq_lightning.metrics.patients import members_of
 
 
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """Clopper and Pearson's bound, which exceeds the true proportion with probability at most `alpha`."""
+    """Clopper and Pearson's (1934) bound, which exceeds the true proportion with probability at most `alpha`.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        assert intervals.proportion_lower_bound(29, 29, 0.05) > 0.9
+        ```
+    """
     hits = np.asarray(successes)
     return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), np.asarray(trials) - hits + 1, alpha), 0.0)
 
 
 def proportion_upper_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """The bound that falls below the true proportion with probability at most `alpha`."""
+    """The bound that falls below the true proportion with probability at most `alpha`.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        assert intervals.proportion_upper_bound(0, 300, 0.05).round(2) == 0.01
+        ```
+    """
     return 1 - proportion_lower_bound(np.subtract(trials, successes), trials, alpha)
 
 
-def proportion_interval(hits: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
     """The 95% interval of Korn and Graubard (1998): Clopper and Pearson's, on as many trials as the groups are worth.
 
     A bootstrap would be too narrow near 0 and 1, which is where sensitivities and error rates lie. So would a design
     effect estimated from the few groups that hold a rare outcome: one imagined group that has it throughout is added.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        hits, patients = np.arange(40) < 32, np.arange(40) // 4
+        low, high = intervals.proportion_interval(hits, patients)
+        assert low < 0.5 < 0.8 < high
+        ```
     """
-    members, share = np.unique(groups, return_inverse=True)[1], hits.mean()
-    trials = count = members.max() + 1
-    if 1 < count < len(hits):
-        size = np.square(np.bincount(members)).sum() / len(hits)
-        grouped = count / (count - 1) * np.square(np.bincount(members, hits - share)).sum()
-        effect = (grouped + size**2) / (len(hits) * share * (1 - share) + size)
+    weights = np.ones(len(hits)) if weights is None else weights / weights.mean()
+    members, share = members_of(groups), np.average(hits, weights=weights)
+    count, effect, few = members.max() + 1, np.square(weights).mean(), 1.0
+    if count == 1:
+        effect = len(hits)
+    elif count < len(hits):
+        size = np.square(np.bincount(members, weights)).sum() / len(hits)
+        grouped = count / (count - 1) * np.square(np.bincount(members, weights * (hits - share))).sum()
+        effect = max(effect, (grouped + size**2) / (len(hits) * share * (1 - share) + size))
         few = (stdtrit(len(hits) - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2  # the variance is itself an estimate
-        trials = len(hits) / max(effect, 1) * few
+    trials = len(hits) / effect * few
     low, high = (
         float(bound(share * trials, trials, 0.025)) for bound in (proportion_lower_bound, proportion_upper_bound)
     )
     return low, high
 
 
+def auc_interval(
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None, *, groups: np.ndarray
+) -> tuple[float, float]:
+    """The AUC's 95% interval: Agresti and Coull's (1998), on as many trials as Obuchowski's (1997) variance is worth.
+
+    A sample that lacks the hard patients has both a high AUC and a low variance, so a bootstrap flatters it. Here one
+    imagined patient of the rarer class scores like the other class. An AUC of 1 is then worth 1.5 trials for each
+    patient of that class, and no AUC is worth less than one (Birnbaum and Klose 1957).
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        positive, patients = np.arange(40) < 20, np.arange(40) // 2
+        low, high = intervals.auc_interval(1.0 * positive, positive, groups=patients)
+        assert 0.7 < low < 0.8 and high == 1
+        ```
+    """
+    auc = of_auc(scores, positive, weights)
+    patients = auc.patients(groups)
+    variance = auc.variances(groups).sum() + auc.surprise / patients**2
+    trials = max((auc.value * (1 - auc.value) + 0.5 / patients) / variance, patients)
+    # The variance is itself an estimate. With very few patients, the least number of trials allows for that already.
+    reach = stdtrit(max(len(np.unique(groups[auc.shares.any(0)])) - 1, 30), 0.975)
+    padded = trials + reach**2
+    centre = (auc.value * trials + reach**2 / 2) / padded
+    half = reach * np.sqrt(centre * (1 - centre) / padded)
+    return float(max(centre - half, 0)), float(min(centre + half, 1))
+
+
+def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[float, float] | None:
+    """Student's 95% interval for the difference of two models' figures on the same patients.
+
+    Where a few patients make most of the variance, it has few degrees of freedom (Satterthwaite 1946). Where the models
+    hardly ever disagree, it is no narrower than the figure's `surprise` makes it.
+
+    None where the patients cannot tell: they count as fewer than two, or the difference is the same for all.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence, intervals
+
+        first, second = (influence.of_proportion(np.arange(100) < hits) for hits in (70, 80))
+        low, high = intervals.difference_interval(second - first, np.arange(100))
+        assert 0 < low < 0.1 < high
+        ```
+    """
+    parts, patients = difference.variances(groups), difference.patients(groups)
+    if patients < 2 - 1e-9:
+        return None
+    variance, scatter, freedom = parts.sum(), len(parts) * parts.var(), patients - 1
+    least = stdtrit(freedom, 0.975) * np.sqrt(difference.surprise) / patients
+    if scatter > 0:
+        freedom = min(freedom, 2 * variance**2 / scatter)
+    half = float(max(stdtrit(freedom, 0.975) * np.sqrt(variance), least))
+    return None if half < 1e-12 else (difference.value - half, difference.value + half)
+
+
 def bootstrap_interval(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% percentile interval of `statistic(*columns)`, resampling whole groups.
+    """The 95% percentile interval of `statistic(*columns)`, resampling whole groups (Field and Welsh 2007).
 
     None where the resamples cannot tell: the statistic is undefined in over a twentieth of them, or never varies.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        low, high = intervals.bootstrap_interval(np.mean, [np.arange(40.0)], np.arange(40) // 2, 200)
+        assert low < 19.5 < high
+        ```
     """
-    members = np.unique(groups, return_inverse=True)[1]
+    members = members_of(groups)
     count, rows = members.max() + 1, np.arange(len(members))
     random, values = np.random.default_rng(0), []
     for _ in range(resamples):
@@ -59,3 +156,21 @@ def bootstrap_interval(
         return None
     low, high = np.quantile(values, (0.025, 0.975))
     return None if np.isclose(low, high, rtol=1e-12, atol=0) else (float(low), float(high))
+
+
+def interval_of(
+    statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
+) -> tuple[float, float] | None:
+    """The 95% interval of `statistic(*columns)`: in closed form for `area_under_roc`, and else by the bootstrap.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        columns = np.arange(40.0), np.arange(40) >= 20
+        assert intervals.interval_of(uq.metrics.area_under_roc, columns, np.arange(40), 1000)[0] < 0.9
+        ```
+    """
+    if statistic is area_under_roc:
+        return auc_interval(*columns, groups=groups)
+    return bootstrap_interval(statistic, columns, groups, resamples)

@@ -1,0 +1,164 @@
+"""Figures with each image's influence on them (Hampel 1974), from which intervals follow without resampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from uq_lightning.errors import UndefinedError
+from uq_lightning.metrics.arrays import as_columns
+from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
+from uq_lightning.metrics.patients import effective_patients, members_of
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """A figure, and to first order how it depends on the images.
+
+    Attributes:
+        influence: `[N]`, the derivative of the figure in the logarithm of each image's weight.
+        shares: `[K, N]`, each image's share of each sample that the figure rests on. An AUC has two: the classes.
+        surprise: The summed squares of the rare outcomes that a sample may lack by chance. Over the square of the
+            number of patients, it is the variance that they would add.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        figure = influence.of_mean(np.array([1.0, 3.0]))
+        assert (figure.value, figure.influence.tolist()) == (2, [-0.5, 0.5])
+        ```
+    """
+
+    value: float
+    influence: np.ndarray
+    shares: np.ndarray
+    surprise: float = 0.0
+
+    @classmethod
+    def mean(cls, figures: Sequence[Self]) -> Self:
+        """The mean of one figure over several models, on the same images."""
+        value, influence = np.mean([each.value for each in figures]), np.mean([each.influence for each in figures], 0)
+        return cls(float(value), influence, figures[0].shares, figures[0].surprise)
+
+    def __sub__(self, other: Self) -> Self:
+        return replace(self, value=self.value - other.value, influence=self.influence - other.influence)
+
+    def variances(self, groups: np.ndarray) -> np.ndarray:
+        """Each patient's part in the variance over samples of patients.
+
+        Patients lie nearer their own mean than the true one, which is allowed for as by Bell and McCaffrey (2002).
+        """
+        members = members_of(groups)
+        leverage = np.max([(each > 0) * np.bincount(members, each)[members] for each in self.shares], 0)
+        return np.bincount(members, self.influence / np.sqrt((1 - leverage).clip(min=1e-9))) ** 2
+
+    def patients(self, groups: np.ndarray) -> float:
+        """The effective number in the smallest sample."""
+        return min(effective_patients(groups, each) for each in self.shares)
+
+
+def of_mean(values: np.ndarray) -> Linearised:
+    """The mean of a value `[N]` for each image, such as its loss.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_mean(np.array([1.0, 3.0])).patients(np.arange(2)) == 2
+        ```
+    """
+    if not np.isfinite(values).all():
+        raise UndefinedError("it is not finite")
+    shares = np.full(len(values), 1 / len(values))
+    return Linearised(float(values.mean()), shares * (values - values.mean()), shares[None])
+
+
+def of_proportion(hits: np.ndarray, among: np.ndarray | None = None) -> Linearised:
+    """The share of hits, among all images or those under a mask.
+
+    Its surprise is two patients, one with each outcome (Bonett and Price 2012).
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_proportion(np.array([True, False]), np.array([True, False])).value == 1
+        ```
+    """
+    among = np.ones(len(hits), bool) if among is None else among
+    if not among.any():
+        raise UndefinedError("there are no such images")
+    shares, value = among / among.sum(), float(hits[among].mean())
+    return Linearised(value, shares * (hits - value), shares[None], surprise=2.0)
+
+
+def of_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> Linearised:
+    """The AUC, by the share of the other class that each image is ranked rightly against (DeLong et al. 1988).
+
+    Its surprise is a patient who scores like the other class, and so is ranked wrongly against a uniform share of it.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_auc(np.array([0.1, 0.6, 0.5]), np.array([0, 0, 1])).value == 0.5
+        ```
+    """
+    value = area_under_roc(scores, positive, weights)
+    values, truth = as_columns(scores=scores, positive=positive)
+    ranks = members_of(values)
+    shares = np.stack([truth != 0, truth == 0]) * (1.0 if weights is None else weights)
+    shares = shares / shares.sum(1, keepdims=True)
+    masses = np.stack([np.bincount(ranks, each) for each in shares])
+    positives_below, negatives_below = (masses.cumsum(1) - masses / 2)[:, ranks]
+    influence = shares[0] * (negatives_below - value) + shares[1] * (1 - positives_below - value)
+    return Linearised(value, influence, shares, surprise=1 / 3)
+
+
+def of_kappa(predicted: np.ndarray, labels: np.ndarray) -> Linearised:
+    """Quadratic kappa of grades `[N]`.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_kappa(np.array([0, 1, 2]), np.array([0, 1, 2])).value == 1
+        ```
+    """
+    value = quadratic_kappa(predicted, labels)
+    first, second = as_columns(predicted=predicted, labels=labels)
+    # Each image's squared difference from a random image's other grade. By chance it is in two pairs, not one.
+    by_chance = (first - second.mean()) ** 2 + second.var() + (second - first.mean()) ** 2 + first.var()
+    expected, shares = by_chance.mean() / 2, np.full(len(first), 1 / len(first))
+    influence = shares * ((1 - value) * (by_chance - expected) - (first - second) ** 2) / expected
+    return Linearised(value, influence, shares[None])
+
+
+def of_risk_coverage(uncertainty: np.ndarray, errors: np.ndarray) -> Linearised:
+    """The risk-coverage area. An image adds a point to the curve, and moves all the points after it.
+
+    Its surprise is one patient's confident mistake.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_risk_coverage(np.array([0.1, 0.9]), np.array([0, 1])).value == 0.25
+        ```
+    """
+    scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
+    _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)
+    kept, tie_at = np.arange(1, len(scores) + 1), np.arange(len(sizes)).repeat(sizes)
+    risks = (np.bincount(tie, wrong) / sizes)[tie_at].cumsum() / kept
+
+    def at_image(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(tie_at, values) / sizes)[tie]
+
+    def from_image_on(values: np.ndarray) -> np.ndarray:
+        return at_image(values[::-1].cumsum()[::-1])
+
+    moves = at_image(risks) - risks.mean() + wrong * from_image_on(1 / kept) - from_image_on(risks / kept)
+    shares = np.full(len(scores), 1 / len(scores))
+    return Linearised(float(risks.mean()), shares * moves, shares[None], surprise=1.0)
