@@ -9,6 +9,7 @@ from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, random_ref
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import margin_uncertainty, probabilities
@@ -43,18 +44,34 @@ class Referral:
         return found
 
     def _rule(self, trial: Trial[Classifier], found: Findings, refer: np.ndarray) -> None:
-        errors = trial.predictions.errors
+        errors, groups = trial.predictions.errors, trial.images.groups
+        shares = {
+            "referred": ("Images referred", refer, None),
+            "error": ("Error among all images", errors, None),
+            "error_kept": ("Error among the images kept", errors, ~refer),
+            "error_referred": ("Error among the images referred", errors, refer),
+            "errors_caught": ("Mistakes that are referred", refer, errors),
+        }
+        weights = patient_weights(groups) if counts_differ(groups) else None
         add = partial(found.add, table="The fitted rule")
-        referred = add("referred", trial.proportion(refer), "Images referred")
-        overall = add("error", trial.proportion(errors), "Error among all images")
-        kept = add("error_kept", trial.proportion(errors, ~refer), "Error among the images kept")
-        add("error_referred", trial.proportion(errors, refer), "Error among the images referred")
-        caught = add("errors_caught", trial.proportion(refer, errors), "Mistakes that are referred")
+        for key, (row, hits, among) in shares.items():
+            add(key, trial.proportion(hits, among), row)
+            if weights is not None:
+                add(f"{key}_by_patient", trial.proportion(hits, among, weights), row, "By patient")
+        referred, overall, kept, caught = (
+            found.cells[key].metric for key in ("referred", "error", "error_kept", "errors_caught")
+        )
         detail = f"Error is {overall} among all images and {kept.in_full} among those kept."
         if kept.value is None:
             detail = "No image is kept."
         elif caught.value is not None:
             detail += f" Referral catches {caught} of the mistakes."
+        if weights is not None and kept.value is not None:
+            detail += f" By patient, error among those kept is {found.cells['error_kept_by_patient'].metric.in_full}."
+            found.notes.append(
+                "Patients have different numbers of images. An error bound holds by patient: for one random image of "
+                "a random patient. The other figures count every image alike."
+            )
         found.headlines.append(Headline("Referred", referred, detail))
 
     def _rankings(self, trial: Trial[Classifier], found: Findings) -> None:

@@ -6,12 +6,20 @@ import numpy as np
 
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_labels, as_probabilities
+from uq_lightning.metrics.patients import members_of
 
 Binning = Literal["width", "mass"]
 
 
 class Reliability(NamedTuple):
-    """The mean confidence, accuracy and number of images of each bin that holds any."""
+    """The mean confidence, accuracy and number of images of each bin that holds any.
+
+    Example:
+        ```python
+        table = uq.metrics.calibration.reliability(np.array([0.75, 0.75]), np.array([True, False]))
+        assert (table.count.tolist(), table.error) == ([2], 0.25)
+        ```
+    """
 
     confidence: np.ndarray
     accuracy: np.ndarray
@@ -22,14 +30,32 @@ class Reliability(NamedTuple):
         return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.count))
 
 
-def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = 15, binning: Binning = "width") -> Reliability:
-    """Bins are (low, high], so 1.0 is in the last one. Equal confidences always share a bin."""
+def bin_of(confidence: np.ndarray, bins: int = 15, binning: Binning = "width") -> np.ndarray:
+    """Each image's bin. Bins are (low, high], so 1.0 is in the last one. Equal confidences always share a bin.
+
+    Example:
+        ```python
+        assert uq.metrics.calibration.bin_of(np.array([0.5, 0.6, 1.0]), bins=2).tolist() == [0, 1, 1]
+        ```
+    """
     if bins < 1 or binning not in ("width", "mass"):
         raise InputError(f"bins must be 1 or more, and binning 'width' or 'mass'; got {bins} and {binning!r}.")
     edges = np.arange(1, bins) / bins
     if binning == "mass":
         edges = np.quantile(confidence, edges, method="inverted_cdf")
-    members = np.searchsorted(edges, confidence, side="left")
+    return np.searchsorted(edges, confidence, side="left")
+
+
+def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = 15, binning: Binning = "width") -> Reliability:
+    """The points of a reliability diagram (DeGroot and Fienberg 1983).
+
+    Example:
+        ```python
+        table = uq.metrics.calibration.reliability(np.array([0.4, 0.9]), np.array([False, True]))
+        assert table.accuracy.tolist() == [0, 1]
+        ```
+    """
+    members = bin_of(confidence, bins, binning)
     count = np.bincount(members)
     held = count > 0
     means = (np.bincount(members, values)[held] / count[held] for values in (confidence, correct))
@@ -37,37 +63,114 @@ def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = 15, bin
 
 
 def expected_calibration_error(probs: Array, labels: Array, bins: int = 15, binning: Binning = "width") -> float:
-    """Top-label ECE, Σ (n_b / N) |accuracy_b − confidence_b|, of `probs` `[N, C]`, in bins of equal width or mass."""
+    """Top-label ECE, Σ (n_b / N) |accuracy_b − confidence_b|, of `probs` `[N, C]` (Naeini et al. 2015).
+
+    The bins are of equal width or mass.
+
+    Example:
+        ```python
+        assert uq.metrics.expected_calibration_error([[0.75, 0.25], [0.75, 0.25]], [0, 1]) == 0.25
+        ```
+    """
     rows = as_probabilities(probs)
     return reliability(rows.max(1), rows.argmax(1) == as_labels(labels, rows), bins, binning).error
 
 
-def calibrated_errors(confidence: np.ndarray, bins: int, binning: Binning, repeats: int = 200) -> np.ndarray:
-    """The ECEs that a perfectly calibrated model with these confidences scores by chance, on independent images."""
-    random, confidence = np.random.default_rng(0), np.sort(confidence)
-    outcomes = (random.random(len(confidence)) < confidence for _ in range(repeats))
-    return np.array([reliability(confidence, correct, bins, binning).error for correct in outcomes])
+def calibrated_errors(
+    confidence: np.ndarray,
+    bins: int,
+    binning: Binning,
+    repeats: int = 200,
+    correct: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> np.ndarray:
+    """The ECEs that a perfectly calibrated model with these confidences scores by chance (Bröcker and Smith 2007).
+
+    An image is right when a uniform number is below its confidence. Given `correct` and `groups`, it takes its
+    patient's number in place of its own so often that a patient's images are right or wrong together as in `correct`.
+    Otherwise images are independent.
+
+    Example:
+        ```python
+        confidence, patients = np.full(200, 0.8), np.arange(200) // 4
+        alone = uq.metrics.calibration.calibrated_errors(confidence, 15, "width")
+        together = uq.metrics.calibration.calibrated_errors(confidence, 15, "width", 200, patients < 40, patients)
+        assert together.mean() > 1.5 * alone.mean()
+        ```
+    """
+    members, patients, sharing = bin_of(confidence, bins, binning), np.arange(len(confidence)), 0.0
+    if correct is not None and groups is not None:
+        patients = members_of(groups)
+        # Two images that share a bin, since those are what make a bin's accuracy vary.
+        sharing = _sharing(confidence, correct, members_of(patients * bins + members))
+    order = np.argsort(confidence, kind="stable")
+    confidence, members, patients = confidence[order], members[order], patients[order]
+    random, expected, errors = np.random.default_rng(0), np.bincount(members, confidence), []
+    for _ in range(repeats):
+        luck = random.random(len(confidence))
+        if sharing:
+            luck = np.where(random.random(len(luck)) < sharing, random.random(patients.max() + 1)[patients], luck)
+        errors.append(np.abs(np.bincount(members, luck < confidence) - expected).sum())
+    return np.array(errors) / len(confidence)
+
+
+def _sharing(confidence: np.ndarray, correct: np.ndarray, cells: np.ndarray) -> float:
+    """The s for which pairs in a cell covary as is seen. Images with confidences p ≤ q covary by s² p (1 − q)."""
+    order = np.lexsort((confidence, cells))
+    cells, confidence, surplus = cells[order], confidence[order], (correct - confidence)[order]
+
+    def earlier(values: np.ndarray) -> np.ndarray:
+        """For each image, the sum over those before it in its cell."""
+        sums = np.r_[0, values.cumsum()[:-1]]
+        return sums - sums[np.searchsorted(cells, cells)]
+
+    seen, most = earlier(surplus) @ surplus, earlier(confidence) @ (1 - confidence)
+    return float(np.sqrt(np.clip(seen / most, 0, 1))) if most > 0 else 0.0
 
 
 def log_losses(log_probs: Array, labels: Array) -> np.ndarray:
-    """Each image's −log p(label), in nats."""
+    """Each image's −log p(label), in nats.
+
+    Example:
+        ```python
+        assert uq.metrics.calibration.log_losses(np.log([[0.5, 0.5]]), [0]).round(3) == 0.693
+        ```
+    """
     rows = as_array(log_probs, "log_probs", 2)
     as_probabilities(np.exp(rows.clip(max=1)))
     return -rows[np.arange(len(rows)), as_labels(labels, rows)]
 
 
 def negative_log_likelihood(log_probs: Array, labels: Array) -> float:
-    """The mean of −log p(label), in nats, for `log_probs` `[N, C]`."""
+    """The mean of −log p(label), in nats, for `log_probs` `[N, C]`.
+
+    Example:
+        ```python
+        assert round(uq.metrics.negative_log_likelihood(torch.zeros(3, 2).log_softmax(1), [0, 1, 1]), 3) == 0.693
+        ```
+    """
     return float(log_losses(log_probs, labels).mean())
 
 
 def squared_errors(probs: Array, labels: Array) -> np.ndarray:
-    """Each image's Σ_c (p_c − [c = label])²."""
+    """Each image's Σ_c (p_c − [c = label])².
+
+    Example:
+        ```python
+        assert uq.metrics.calibration.squared_errors([[1.0, 0.0], [1.0, 0.0]], [0, 1]).tolist() == [0, 2]
+        ```
+    """
     rows = as_probabilities(probs)
     rows[np.arange(len(rows)), as_labels(labels, rows)] -= 1
     return np.einsum("nc,nc->n", rows, rows)
 
 
 def brier_score(probs: Array, labels: Array) -> float:
-    """The mean of Σ_c (p_c − [c = label])², from 0 to 2."""
+    """The mean of Σ_c (p_c − [c = label])², from 0 to 2 (Brier 1950).
+
+    Example:
+        ```python
+        assert uq.metrics.brier_score([[0.5, 0.5]], [0]) == 0.5
+        ```
+    """
     return float(squared_errors(probs, labels).mean())
