@@ -18,6 +18,7 @@ class Densities(Rows):
         refer: Which images are flagged as unfamiliar, once a threshold has been fitted.
         notes: What the post-hoc steps have to say about these images as a whole.
         columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
+        groups: Equal numbers for the images of one patient. By default each image stands alone.
     """
 
     ids: np.ndarray
@@ -27,3 +28,8 @@ class Densities(Rows):
     refer: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     columns: pd.DataFrame | None = None
+    groups: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.groups is None:
+            object.__setattr__(self, "groups", np.arange(len(self.ids)))

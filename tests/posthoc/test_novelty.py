@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from uq_lightning.densities import Densities
 from uq_lightning.posthoc import FlagByFalseAlarms, Novelty
 
 
@@ -19,3 +20,23 @@ def test_too_few_images_flag_nothing_and_say_so():
     rule = FlagByFalseAlarms(0.05).fit(np.arange(18))
     assert not rule.apply([1e9]).any()
     assert "needs 19" in rule.warning()
+
+
+def test_the_false_alarm_rate_holds_by_patient():
+    # With each patient's eight images taken as eight examples, the rate would be 2 / 26.
+    random, groups, rule, rates = np.random.default_rng(0), np.arange(25).repeat(8), FlagByFalseAlarms(0.05), []
+    for _ in range(1000):
+        novelty = random.random(25)[groups]
+        rule.learn(Densities(groups.astype(str), novelty, {}, novelty, groups=groups))
+        rates.append(1 - rule.threshold)
+    assert np.mean(rates) == pytest.approx(1 / 26, abs=0.004)
+
+
+def test_many_images_of_few_patients_flag_nothing():
+    assert "19 calibration patients" in FlagByFalseAlarms(0.05).fit(np.arange(100), np.arange(100) % 5).warning()
+
+
+def test_a_record_without_patients_counts_each_image():
+    rule, novelty = FlagByFalseAlarms(0.05), np.arange(39.0)
+    rule.learn(Densities(novelty.astype(str), novelty, {}, novelty))
+    assert rule.threshold == 37

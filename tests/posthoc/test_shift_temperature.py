@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from uq_lightning.errors import InputError
 from uq_lightning.posthoc import ShiftTemperature, TemperatureScaling
+from uq_lightning.predictions import Predictions
+from uq_lightning.settings import describe, rebuild
 
 
 def logits(labels, signal=2.0, seed=0, classes=3):
@@ -60,3 +65,43 @@ def test_what_it_cannot_fit_is_named():
         ShiftTemperature().fit([logits(LABELS, classes=21)] * 2, LABELS)
     with pytest.raises(InputError, match="must be fitted"):
         ShiftTemperature().apply(logits(LABELS))
+
+
+PATIENTS = np.arange(60).repeat(8)
+
+
+def clinic(seed, signal=2.0, correlation=0.8):
+    """The record of sixty patients with eight images each."""
+    random = np.random.default_rng(seed)
+    shared, own = random.normal(size=(60, 3))[PATIENTS], random.normal(size=(480, 3))
+    rows = signal * np.eye(3)[PATIENTS % 3] + np.sqrt(correlation) * shared + np.sqrt(1 - correlation) * own
+    return replace(Predictions.of_probabilities(softmax(2 * rows, 1), PATIENTS % 3), groups=PATIENTS)
+
+
+def fitted(seed, correlation=0.8):
+    step = ShiftTemperature()
+    step.learn(*(clinic(seed, signal, correlation) for signal in (2, 1.4, 0.8)))
+    return rebuild(describe(step))
+
+
+def test_clean_patients_are_not_taken_for_shifted():
+    # With images as independent, nine in ten of the clean inputs are. With one image each, about two are.
+    steps = {seed: fitted(seed) for seed in range(40)}
+    for signal, least, most in ((2, 0, 0.35), (0.8, 0.85, 1)):
+        shifted = [step.distance(clinic(100 + seed, signal).log_probs, PATIENTS) > 0 for seed, step in steps.items()]
+        assert least <= np.mean(shifted) <= most
+
+
+def test_images_that_are_not_alike_count_in_full():
+    assert sum(fitted(0, correlation=0).counts) > 400
+    assert sum(fitted(0, correlation=1).counts) == pytest.approx(60)
+
+
+def test_an_input_that_names_no_patients_is_taken_to_be_like_the_fit():
+    step, named = fitted(0), clinic(1, 0.8)
+    unnamed = replace(named, groups=np.arange(480))
+    strangers = replace(unnamed, columns=pd.DataFrame({"patient": unnamed.ids}))
+    as_patients, as_strangers = (step.distance(named.log_probs, each.groups) for each in (named, strangers))
+    assert as_patients < as_strangers - 0.01
+    for record, distance in ((named, as_patients), (unnamed, as_patients), (strangers, as_strangers)):
+        assert f"are {distance:.2f} from clean" in step.revise(record).notes[0]

@@ -93,7 +93,8 @@ class Flow(Model[Densities]):
 
     def record(self, values: Values, images: ImageSet) -> Densities:
         scores = {name: value for name, value in values.items() if name not in ("index", "bits_per_dim")}
-        return Densities(images.ids, values["bits_per_dim"].astype(np.float64), scores, columns=images.columns)
+        bits = values["bits_per_dim"].astype(np.float64)
+        return Densities(images.ids, bits, scores, columns=images.columns, groups=images.groups)
 
     def table(self, record: Densities) -> pd.DataFrame:
         novelty = np.nan if record.novelty is None else record.novelty

@@ -19,14 +19,23 @@ from uq_lightning.tasks.multiclass import log_probabilities
 
 @storable
 class ConformalSets(Step[Predictions]):
-    """Sets of classes that hold the label with probability at least `coverage`, for images like those fitted on.
+    """Sets of classes that hold the label with probability at least `coverage`, for a random image of a new patient.
 
-    A class is in the set when its score is at most the ⌈(n + 1) coverage⌉-th smallest of n labels' scores.
+    A class is in the set when its score is at most the ⌈(n + 1) coverage⌉-th smallest of n patients' labels' scores.
+    The patient must be like those fitted on.
 
     Args:
-        score: `threshold` is −log p, and gives the smallest sets; some may be empty. `aps` is the probability of
-            the likelier classes, without the paper's random term. `raps` adds `penalty` for each rank past `free`.
+        score: `threshold` is −log p, and gives the smallest sets; some may be empty (Sadinle et al. 2019). `aps` is
+            the probability of the likelier classes, without the random term of Romano et al. (2020). `raps` adds
+            `penalty` for each rank past `free` (Angelopoulos et al. 2021).
         per_class: Meet the coverage for each label, and not only on average over them.
+
+    Example:
+        ```python
+        log_probs = torch.tensor([[0.6, 0.3, 0.1]]).log().repeat(20, 1)
+        step = uq.posthoc.ConformalSets(coverage=0.9).fit(log_probs, torch.arange(20) % 2)
+        assert step.apply(log_probs)[0].tolist() == [True, True, False]
+        ```
     """
 
     split = "calibration"
@@ -87,7 +96,7 @@ class ConformalSets(Step[Predictions]):
         whose = " for each class" if self.per_class else ""
         return (
             f"Prediction sets ({self.score}) hold the label with probability at least {self.coverage:.1%}"
-            f"{whose}, on average over calibration splits, for patients like those of the "
+            f"{whose}, on average over calibration splits, for one image each of patients like those of the "
             "calibration split. That does not hold under a shift."
         )
 

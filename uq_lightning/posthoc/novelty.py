@@ -7,15 +7,22 @@ import numpy as np
 
 from uq_lightning.densities import Densities
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_array
-from uq_lightning.posthoc.ranks import conformal_quantile
+from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 from uq_lightning.settings import OpenFraction, checked, storable
 
 
 @storable
 class Novelty(Step[Densities]):
-    """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019)."""
+    """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019).
+
+    Example:
+        ```python
+        step = uq.posthoc.Novelty().fit([2.0, 4.0])
+        assert step.apply([1.0, 3.0, 5.0]).tolist() == [2, 0, 2]
+        ```
+    """
 
     split = "val"
     writes = "novelty"
@@ -41,9 +48,16 @@ class Novelty(Step[Densities]):
 
 @storable
 class FlagByFalseAlarms(Step[Densities]):
-    """Flag novelty above the ⌈(n + 1)(1 − rate)⌉-th smallest of n familiar images.
+    """Flag novelty above the ⌈(n + 1)(1 − rate)⌉-th smallest of n familiar patients (Bates et al. 2023).
 
-    A new familiar image is then flagged with probability at most `rate`. With too few images, nothing is flagged.
+    A random image of a new familiar patient is then flagged with probability at most `rate`. With too few patients,
+    nothing is flagged.
+
+    Example:
+        ```python
+        rule = uq.posthoc.FlagByFalseAlarms(0.05).fit(np.arange(80.0), groups=np.arange(80) // 4)
+        assert rule.apply([70.0, 80.0]).tolist() == [False, True]
+        ```
     """
 
     split = "calibration"
@@ -55,8 +69,12 @@ class FlagByFalseAlarms(Step[Densities]):
     def __init__(self, rate: OpenFraction = 0.05, threshold: float | None = None) -> None:
         self.rate, self.threshold = rate, threshold
 
-    def fit(self, novelty: Array) -> Self:
-        self.threshold = conformal_quantile(as_array(novelty, "novelty"), 1 - self.rate)
+    def fit(self, novelty: Array, groups: Array | None = None) -> Self:
+        """The bound needs independent examples, so of each group (a patient) one random image is used."""
+        scores = as_array(novelty, "novelty")
+        if groups is not None:
+            scores = scores[one_of_each(as_columns(novelty=scores, groups=groups)[1])]
+        self.threshold = conformal_quantile(scores, 1 - self.rate)
         return self
 
     def apply(self, novelty: Array) -> np.ndarray:
@@ -67,7 +85,7 @@ class FlagByFalseAlarms(Step[Densities]):
     def explain(self) -> str:
         return self.warning() or (
             f"An image is flagged when its novelty is above {self.threshold:.3g}, fitted on the calibration split for "
-            f"a false-alarm rate of {self.rate:.1%}."
+            f"a false-alarm rate of {self.rate:.1%}, for one image each of patients like those."
         )
 
     def fitted(self) -> dict[str, float]:
@@ -77,4 +95,7 @@ class FlagByFalseAlarms(Step[Densities]):
         if self.threshold != math.inf:
             return None
         needed = math.ceil(1 / self.rate - 1)
-        return f"No image is ever flagged: a false-alarm rate of {self.rate:.1%} needs {needed} calibration images."
+        return (
+            f"No image is ever flagged: a false-alarm rate of {self.rate:.1%} needs {needed} calibration patients, or "
+            "as many images where no patients are named."
+        )

@@ -6,12 +6,29 @@ import numpy as np
 
 
 def one_of_each(groups: np.ndarray) -> np.ndarray:
-    """The position of one random member of each group: a patient's images are not independent examples."""
+    """The position of one random member of each group: a patient's images are not independent examples.
+
+    A guarantee from these is about a random image of a new patient (Dunn, Wasserman and Ramdas 2023).
+
+    Example:
+        ```python
+        patients = np.array([7, 3, 7, 3])
+        assert patients[uq.posthoc.ranks.one_of_each(patients)].tolist() == [3, 7]
+        ```
+    """
     shuffled = np.random.default_rng(0).permutation(len(groups))
     return shuffled[np.unique(groups[shuffled], return_index=True)[1]]
 
 
 def conformal_quantile(scores: np.ndarray, level: float) -> float:
-    """The ⌈(n + 1) level⌉-th smallest score, or infinity. A new one is at most this with probability ≥ `level`."""
+    """The ⌈(n + 1) level⌉-th smallest score, or infinity. A new one is at most this with probability ≥ `level`.
+
+    That needs only that the scores are exchangeable (Vovk, Gammerman and Shafer 2005).
+
+    Example:
+        ```python
+        assert uq.posthoc.ranks.conformal_quantile(np.arange(1, 20), 0.9) == 18
+        ```
+    """
     ordered = np.r_[np.sort(scores), np.inf]
     return float(ordered[math.ceil(len(ordered) * level - 1e-9) - 1])

@@ -33,7 +33,14 @@ class _Threshold(Step[Predictions]):
 
 @storable
 class ReferByRate(_Threshold):
-    """Refer the most uncertain `rate` of images, or as near to it as ties allow."""
+    """Refer the most uncertain `rate` of images, or as near to it as ties allow (Leibig et al. 2017).
+
+    Example:
+        ```python
+        rule = uq.posthoc.ReferByRate(0.2).fit(np.arange(10) / 10)
+        assert rule.apply([0.7, 0.8]).tolist() == [False, True]
+        ```
+    """
 
     needs_labels = False
 
@@ -69,7 +76,15 @@ class ReferByErrorBound(_Threshold):
     """Refer the fewest images such that the error among the rest is at most `error`, with probability `confidence`.
 
     Up to `candidates` thresholds are tried, at ranks that depend only on the number of examples. Each gets a
-    Clopper-Pearson bound at an equal share of 1 − confidence. If none passes, every image is referred.
+    Clopper-Pearson bound at an equal share of 1 − confidence. If none passes, every image is referred. This is the
+    selection with guaranteed risk of Geifman and El-Yaniv (2017), on a fixed grid.
+
+    Example:
+        ```python
+        uncertainty = np.arange(400) / 400
+        rule = uq.posthoc.ReferByErrorBound(error=0.05).fit(uncertainty, errors=uncertainty > 0.8)
+        assert rule.apply([0.5, 0.9]).tolist() == [False, True]
+        ```
     """
 
     @checked

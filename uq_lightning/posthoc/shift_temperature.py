@@ -10,12 +10,13 @@ from torch import Tensor
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_labels, as_logits
+from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits
 from uq_lightning.metrics.calibration import negative_log_likelihood
+from uq_lightning.metrics.patients import members_of
 from uq_lightning.posthoc.shift import FEW, FittedUnderShift
 from uq_lightning.posthoc.temperature import LIMIT, TemperatureScaling
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import NonNegative, Positive, checked, storable
+from uq_lightning.settings import Fraction, NonNegative, Positive, checked, storable
 from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 MOST_CLASSES = 20  # an image has a feature for each pair of classes
@@ -31,9 +32,20 @@ class ShiftTemperature(FittedUnderShift):
     of classes have mean features in the convex hull of the classes' means. d is the Mahalanobis distance from that
     hull, less what chance gives for so many images. T₀ is fitted on clean images, and the slope on corrupted ones.
 
+    A patient's images are alike, so chance gives more for them than for as many strangers' (Kish 1965). How alike is
+    fitted too. An input without `groups` is taken to have as many images of each patient as the fit had.
+
     Args:
         corruptions: The family from which `uq-train` makes the corrupted sets.
         types: Each gives a set at each severity. By default, those that the family sets apart for fitting.
+
+    Example:
+        ```python
+        labels, noise = np.arange(300) % 3, np.random.default_rng(0).normal(size=(300, 3))
+        clean, blurred = (2 * (signal * np.eye(3)[labels] + noise) for signal in (2, 1))
+        step = uq.posthoc.ShiftTemperature().fit([clean, blurred], labels)
+        assert step.distance(clean) == 0 < step.distance(blurred)
+        ```
     """
 
     @checked
@@ -46,14 +58,17 @@ class ShiftTemperature(FittedUnderShift):
         farthest: NonNegative = 0.0,
         whitening: tuple[tuple[float, ...], ...] = (),
         centres: tuple[tuple[float, ...], ...] = (),
-        counts: tuple[int, ...] = (),
+        counts: tuple[float, ...] = (),
+        correlation: Fraction = 0.0,
+        images_per_patient: Positive = 1.0,
     ) -> None:
         corruptions.require(types)
         self.corruptions, self.types = corruptions, types or corruptions.fitting
         self.temperature, self.slope, self.farthest = temperature, slope, farthest
         self.whitening, self.centres, self.counts = whitening, centres, counts
+        self.correlation, self.images_per_patient = correlation, images_per_patient
 
-    def fit(self, log_probs_by_set: Sequence[Array], labels: Array) -> Self:
+    def fit(self, log_probs_by_set: Sequence[Array], labels: Array, groups: Array | None = None) -> Self:
         """Fit on the same images' log-probabilities `[N, C]`, clean and then under each corruption and severity."""
         from scipy.optimize import minimize_scalar
 
@@ -62,8 +77,8 @@ class ShiftTemperature(FittedUnderShift):
         clean, *corrupted = (as_logits(each) for each in log_probs_by_set)
         truth = as_labels(labels, clean)
         self.temperature = TemperatureScaling().fit(clean, truth).temperature
-        self._describe(clean, truth)
-        distances = np.array(list(map(self.distance, corrupted)))
+        self._describe(clean, truth, _patients(len(truth), groups))
+        distances = np.array([self.distance(rows) for rows in corrupted])
         self.farthest = float(distances.max())
 
         def loss(rise: float) -> float:
@@ -75,21 +90,36 @@ class ShiftTemperature(FittedUnderShift):
         self.slope = self.farthest and float(minimize_scalar(loss, bounds=(0, np.log(LIMIT))).x / self.farthest)
         return self
 
-    def _describe(self, clean: np.ndarray, labels: np.ndarray) -> None:
+    def _describe(self, clean: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> None:
         _require_few(clean.shape[1])
         features = np.einsum("nc,nd->ncd", *_factors(clean)).reshape(len(clean), -1)
-        present, members, counts = np.unique(labels, return_inverse=True, return_counts=True)
-        means, spare = np.stack([features[labels == each].mean(0) for each in present]), len(clean) - len(present)
-        _, sizes, directions = np.linalg.svd(features - means[members], full_matrices=False)
-        kept = min(spare // 4, int((sizes > 1e-3 * sizes[0]).sum()))
+        present, members = np.unique(labels, return_inverse=True)
+        means = np.stack([features[labels == each].mean(0) for each in present])
+        whitened, sizes, directions = np.linalg.svd(features - means[members], full_matrices=False)
+        rank = int((sizes > 1e-3 * sizes[0]).sum())
+        self.correlation = _correlation(whitened[:, : min(rank, (patients.max() + 1) // 4)], patients, len(present))
+        self.images_per_patient = _images_per_patient(patients)
+        worth = self._worth(len(clean), None)
+        spare = worth - len(present)
+        kept = min(int(spare // 4), rank)
         if kept < len(present):
-            raise InputError("The validation split is too small or too uniform for calibration=shift_temperature.")
+            raise InputError(
+                "The validation split is too small or too uniform for calibration=shift_temperature, which takes "
+                f"{5 * len(present)} independent images or more. Its {len(clean)} count as {worth:.0f}."
+            )
         # Not `spare` alone: the inverse of an estimated covariance is too large on average.
-        whitening = directions[:kept] / sizes[:kept, None] * np.sqrt(spare - kept - 1)
+        whitening = directions[:kept] / sizes[:kept, None] * np.sqrt((spare - kept - 1) * (len(clean) / worth))
         self.whitening, self.centres = (tuple(map(tuple, each.tolist())) for each in (whitening, means @ whitening.T))
-        self.counts = tuple(counts.tolist())
+        self.counts = tuple(self._worth(int((labels == each).sum()), patients[labels == each]) for each in present)
 
-    def distance(self, log_probs: Array) -> float:
+    def _worth(self, images: int, groups: Array | None) -> float:
+        """The number of independent images whose mean would vary as much."""
+        each = (
+            min(self.images_per_patient, images) if groups is None else _images_per_patient(_patients(images, groups))
+        )
+        return images / (1 + self.correlation * (each - 1))
+
+    def distance(self, log_probs: Array, groups: Array | None = None) -> float:
         """Of one input `[N, C]`, in standard deviations of a clean image within its class."""
         from scipy.optimize import nnls
 
@@ -98,31 +128,35 @@ class ShiftTemperature(FittedUnderShift):
         probs, centred = _factors(as_logits(log_probs))
         mean = np.array(self.whitening) @ (probs.T @ centred).ravel() / len(probs)
         shares, gap = nnls(np.c_[self.centres, np.full(len(self.centres), _PIN)].T, np.r_[mean, _PIN])
-        chance = len(mean) * (1 / len(probs) + (shares**2 / self.counts).sum())
+        chance = len(mean) * (1 / self._worth(len(probs), groups) + (shares**2 / self.counts).sum())
         return float(np.sqrt(max(gap**2 - chance, 0)))
 
     def _temperature(self, distance: float) -> float:
         return float(self.temperature * np.exp(self.slope * min(distance, self.farthest)))
 
-    def apply(self, log_probs: Tensor | np.ndarray) -> Tensor:
+    def apply(self, log_probs: Tensor | np.ndarray, groups: Array | None = None) -> Tensor:
         """Calibrated log-probabilities `[N, C]`. Each row depends on the others."""
-        return TemperatureScaling(self._temperature(self.distance(log_probs))).apply(log_probs)
+        return TemperatureScaling(self._temperature(self.distance(log_probs, groups))).apply(log_probs)
 
     def altered(self, images: ImageSet) -> list[ImageSet]:
         _require_few(0 if images.labels is None else images.labels.max() + 1)  # before the sets are predicted
         return [self.corruptions.apply(images, [name], severity) for name in self.types for severity in SEVERITIES]
 
+    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
+        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels, predictions.groups)
+
     def revise(self, predictions: Predictions) -> Predictions:
-        distance = self.distance(predictions.log_probs)
+        groups = _known_groups(predictions)
+        distance = self.distance(predictions.log_probs, groups)
         note = (
             f"Shift: these images are {distance:.2f} from clean ones, where the worst corruption in the fit was "
             f"{self.farthest:.2f}. Their temperature is {self._temperature(distance):.3g}."
         )
         if distance > self.farthest:
             note += " They are beyond the fit, so confidence may still be too high."
-        if len(predictions.ids) < FEW:
-            note += f" With fewer than {FEW} images, this is a rough guess."
-        log_probs, notes = self.apply(predictions.log_probs).numpy(), (*predictions.notes, note)
+        if self._worth(len(predictions), groups) < FEW:
+            note += f" With fewer than {FEW} independent images, this is a rough guess."
+        log_probs, notes = self.apply(predictions.log_probs, groups).numpy(), (*predictions.notes, note)
         return replace(predictions, log_probs=log_probs, before_table=predictions.deciding, notes=notes)
 
     def explain(self) -> str:
@@ -141,6 +175,35 @@ class ShiftTemperature(FittedUnderShift):
 def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = log_probabilities(log_probs).clip(min=_FLOOR)
     return probabilities(rows), rows - rows.mean(1, keepdims=True)
+
+
+def _known_groups(record: Predictions) -> np.ndarray | None:
+    """None where each image stands alone only because no patients are named, as in a plain folder."""
+    named = record.columns is not None and "patient" in record.columns
+    return record.groups if named or len(np.unique(record.groups)) < len(record) else None
+
+
+def _patients(images: int, groups: Array | None) -> np.ndarray:
+    rows = np.arange(images)
+    return rows if groups is None else members_of(as_columns(log_probs=rows, groups=groups)[1])
+
+
+def _images_per_patient(patients: np.ndarray) -> float:
+    """Of a random image's patient."""
+    return float(np.bincount(patients)[patients].mean())
+
+
+def _correlation(whitened: np.ndarray, patients: np.ndarray, classes: int) -> float:
+    """Of two images of one patient, on average over the directions of `whitened` `[N, D]`, centred by class."""
+    count, each = patients.max() + 1, _images_per_patient(patients)
+    if each == 1:
+        return 0.0
+    if count <= classes or not whitened.size:
+        return 1.0
+    between = sum(np.square(np.bincount(patients, direction)).sum() for direction in whitened.T)
+    # Centring the classes has taken about one patient's worth each from the spread between patients.
+    effect = between / np.square(whitened).sum() * count / (count - classes)
+    return float(np.clip((effect - 1) / (each - 1), 0, 1))
 
 
 def _require_few(classes: int) -> None:
