@@ -8,6 +8,7 @@ hydra:
   help:
     header: |
       Put runs and sweeps in one table and one page: the settings that differ, mean and spread over seeds, and curves.
+      Runs on the same patients also get paired differences, with 95% intervals by patient.
 
       Examples:
         uq-compare SWEEP

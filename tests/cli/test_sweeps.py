@@ -59,10 +59,11 @@ def test_compare_overlays_a_line_for_each_run(sweep):
 
 def test_compare_warns_of_a_repeated_seed_and_of_other_test_images(sweep, tmp_path):
     shutil.copytree(sweep / "2", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "predictions.csv").write_text("id\nanother\n")
-    images, seeds = Comparison(find_runs([sweep / "2", tmp_path])).warnings()
-    assert "same images" in images
+    (seeds,) = Comparison(find_runs([sweep / "2", tmp_path])).warnings()
     assert "seed more than once" in seeds
+    (tmp_path / "predictions.csv").write_text("id\nanother\n")
+    (images,) = Comparison(find_runs([sweep / "2", tmp_path])).warnings()
+    assert "same images" in images
 
 
 @pytest.mark.parametrize(

@@ -32,5 +32,11 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
     subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."
     write_text(folder / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
     write_csv(comparison.table(), folder / "comparison.csv")
-    print(comparison.summary().to_string(), *(f"Warning: {text}" for text in comparison.warnings()), sep="\n")
-    print(f"\nTable: {folder / 'comparison.csv'}\nPage:  {folder / 'comparison.html'}")
+    write_csv(comparison.paired.table(), folder / "differences.csv")
+    print(comparison.summary().to_string())
+    if paired := comparison.paired.summary():
+        print(f"\n{paired}")
+    for text in comparison.warnings():
+        print(f"Warning: {text}")
+    print(f"\nTable: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
+    print(f"Page:  {folder / 'comparison.html'}")

@@ -1,4 +1,4 @@
-"""Several runs side by side. Runs that differ only in their seed form a group."""
+"""Several runs side by side. Runs that differ only in their seed, and were tested alike, form a group."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import pandas as pd
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
 from uq_lightning.report.curves import read_curves
+from uq_lightning.report.paired import Paired
 from uq_lightning.report.runs import Run
 
 # Keys into which other settings are copied, and which would show each difference twice.
@@ -30,11 +31,21 @@ class Comparison:
 
     @cached_property
     def groups(self) -> dict[str, list[Run]]:
+        # The settings name the data's files, which may have changed between runs.
+        usual = {_recipe(run): run.test for run in reversed(self.runs) if run.test}
         alike: dict[str, list[Run]] = {}
         for run in self.runs:
-            settings = sorted((run.settings or {"folder": run.folder}).items())
-            alike.setdefault(repr([pair for pair in settings if pair[0] != "seed"]), []).append(run)
+            test = run.test or usual.get(_recipe(run))  # an unfinished run has only its settings to go by
+            alike.setdefault(repr((_recipe(run), test)), []).append(run)
         return {f"Group {number}": runs for number, runs in enumerate(alike.values(), 1)}
+
+    @cached_property
+    def paired(self) -> Paired:
+        return Paired.of({name: runs for name, runs in self._tested.items() if runs[0].classes})
+
+    @cached_property
+    def _tested(self) -> dict[str, list[Run]]:
+        return {name: tested for name, runs in self.groups.items() if (tested := [run for run in runs if run.test])}
 
     @cached_property
     def differences(self) -> dict[str, dict[str, str]]:
@@ -83,8 +94,11 @@ class Comparison:
         found = []
         if unfinished := [run.folder for run in self.runs if not run.metrics]:
             found.append(f"Unfinished, and left out of the figures: {listing(unfinished, 50)}.")
-        if len({run.tested_on() for run in self.runs if run.metrics} - {frozenset()}) > 1:
-            found.append("These runs were not all tested on the same images, so their figures differ by that too.")
+        if unlike := self._unlike():
+            found.append(
+                "These runs were not all tested on the same images, labels and classes, so their figures differ by "
+                f"that too, and they are not averaged as seeds. {unlike}"
+            )
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
             if len({*seeds}) < len(seeds):
@@ -106,7 +120,17 @@ class Comparison:
                 if any(series.label == label for series in chart.series):
                     label = ""  # one entry in the legend for each group
                 chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
-        return [figures, curves]
+        return [figures, curves, self.paired.findings()]
+
+    def _unlike(self) -> str:
+        """How groups were tested otherwise than the first, in a sentence."""
+        tests = {name: runs[0].test for name, runs in self._tested.items()}
+        first, others = next(iter(tests), ""), []
+        for name, test in tests.items():
+            # Other images have other labels as a matter of course, so the first respect is the telling one.
+            if respects := [respect for respect in test if test[respect] != tests[first][respect]]:
+                others.append(f"{name} has other {respects[0]}")
+        return f"Beside {first}: {listing(others, 20)}." if others else ""
 
     def _about(self) -> dict[str, dict[str, str]]:
         return {
@@ -128,6 +152,11 @@ class Comparison:
         if count < sum(bool(run.metrics) for run in self.groups[name]):
             text += f" (defined in {count:.0f})"
         return text
+
+
+def _recipe(run: Run) -> str:
+    settings = sorted((run.settings or {"folder": run.folder}).items())
+    return repr([pair for pair in settings if pair[0] != "seed"])
 
 
 def _text(value: object) -> str:

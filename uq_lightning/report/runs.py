@@ -1,8 +1,10 @@
 """Reading the folders that the commands have written."""
 
+import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,9 +68,49 @@ class Run:
             raise InputError(f"{figures} is damaged.") from error
         return cls(folder, read_settings(folder) if (folder / "config.yaml").exists() else None, metrics)
 
-    def tested_on(self) -> frozenset[str]:
+    def table(self, name: str, key: str, wanted: Callable[[str], object]) -> pd.DataFrame:
+        """The `wanted` columns of a CSV file in the folder, indexed and sorted by `key`. Empty without the file."""
+        path = self.folder / name
+        if not path.exists():
+            return pd.DataFrame()
+        # Names stay as they are written: `007` is not `7`, and `NA` may be a class.
+        texts = dict.fromkeys(("id", "label", "prediction", "patient"), str)
+        try:
+            columns = [column for column in pd.read_csv(path, nrows=0) if column == key or wanted(column)]
+            blanks = {column: [""] for column in columns if column not in texts}
+            table = pd.read_csv(path, usecols=columns, dtype=texts, keep_default_na=False, na_values=blanks)
+            return table.set_index(key).sort_index(kind="stable")
+        except (KeyError, ValueError) as error:
+            raise InputError(f"{path} is damaged.") from error
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        """In the order of the model's outputs. Empty for a model that is no classifier."""
         path = self.folder / "predictions.csv"
-        return frozenset(pd.read_csv(path, usecols=["id"], converters={"id": str})["id"] if path.exists() else ())
+        if not path.exists() or self._labelled.empty:
+            return ()
+        header = pd.read_csv(path, nrows=0).columns
+        names = [column[2:] for column in header if column.startswith("p_")]
+        # Beside the column `positive`, `p_positive` is a screening rule's score, unless a class has that name too.
+        if "positive" in header and len(names) > 2 and not (self._labelled == "positive").any(axis=None):
+            names = [name for name in names if name != "positive"]
+        return tuple(names)
+
+    @cached_property
+    def test(self) -> dict[str, str]:
+        """What the figures are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
+        rows = self._labelled if self.metrics else pd.DataFrame()
+        if not len(rows):
+            return {}
+        parts = {"test images": rows.index, "classes": self.classes, "labels": rows.get("label", ())}
+        return {name: hashlib.sha256(ascii(list(part)).encode()).hexdigest() for name, part in parts.items()}
+
+    def tested_on(self) -> frozenset[str]:
+        return frozenset(self._labelled.index)
+
+    @cached_property
+    def _labelled(self) -> pd.DataFrame:
+        return self.table("predictions.csv", "id", lambda column: column in ("label", "prediction"))
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:

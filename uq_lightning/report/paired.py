@@ -1,0 +1,126 @@
+"""Differences between groups of runs on the same patients, which tell far more than two separate intervals do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from uq_lightning.errors import listing
+from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.metrics.influence import Linearised
+from uq_lightning.metrics.intervals import difference_interval
+from uq_lightning.report.outcomes import Figure, figures_of
+from uq_lightning.report.runs import Run
+
+_MEANING = (
+    "Each is one group's mean over its runs less the other's, with a 95% interval by patient. It covers the choice of "
+    "test patients, not of training run. Where models are equally good, one interval in twenty still leaves out 0."
+)
+
+
+class Difference(NamedTuple):
+    """A group's figure less a baseline group's. `patients` is None where neither names them."""
+
+    group: str
+    baseline: str
+    key: str
+    metric: Metric
+    patients: int | None
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Each group's differences from the first group that was tested alike, and the groups that have no such partner."""
+
+    differences: list[Difference]
+    alone: list[str]
+
+    @classmethod
+    def of(cls, groups: Mapping[str, Sequence[Run]]) -> Self:
+        """The runs of one group must share their test images, labels and classes."""
+        if len(groups) < 2:
+            return cls([], [])
+        baselines: dict[str, list[tuple[str, Figure]]] = {}
+        differences = []
+        for name, runs in groups.items():
+            for key, figure in _mean_figures(runs).items():
+                earlier = baselines.setdefault(key, [])
+                if first := next((each for each in earlier if each[1].truth.equals(figure.truth)), None):
+                    differences.append(Difference(name, first[0], key, *_difference(figure, first[1])))
+                else:
+                    earlier.append((name, figure))
+        partnered = {name for each in differences for name in (each.group, each.baseline)}
+        return cls(differences, [name for name in groups if name not in partnered])
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            (group, baseline, key, metric.value, *(metric.interval or (None, None)), patients)
+            for group, baseline, key, metric, patients in self.differences
+        ]
+        table = pd.DataFrame(rows, columns=["group", "baseline", "figure", "difference", "low", "high", "patients"])
+        return table.astype({"difference": float, "low": float, "high": float, "patients": "Int64"})
+
+    def findings(self) -> Findings:
+        found = Findings("Paired differences", notes=[_MEANING] if self.differences else [])
+        for group, baseline, key, metric, _ in self.differences:
+            found.add(f"{group}/{key}", metric, key, f"{group} less {baseline}")
+        if unnamed := dict.fromkeys(each.group for each in self.differences if each.patients is None):
+            found.notes.append(
+                f"No patients are named for {listing(unnamed, 20)}, so each image is taken for a patient. If patients "
+                "have several images, those intervals are too narrow. Folders of earlier releases never name them; "
+                "uq-eval checkpoint=RUN writes one that does."
+            )
+        if self.alone:
+            found.notes.append(
+                f"Not paired, as no other group has the same test images and labels: {listing(self.alone, 20)}."
+            )
+        return found
+
+    def summary(self) -> str:
+        """For a terminal."""
+        found = self.findings()
+        columns: dict[str, dict[str, str]] = {}
+        for metric, row, column, _ in found.cells.values():
+            columns.setdefault(column, {})[row] = metric.in_full
+        table = [found.title, pd.DataFrame(columns).fillna("").to_string()] if columns else []
+        return "\n".join([*table, *found.notes])
+
+
+def _mean_figures(runs: Sequence[Run]) -> dict[str, Figure]:
+    """Those that all the runs have. One that is undefined in any run is undefined."""
+    each_run, means = [figures_of(run) for run in runs], {}
+    for key, first in each_run[0].items():
+        figures = [found[key] for found in each_run if key in found and found[key].truth.equals(first.truth)]
+        if len(figures) == len(runs):
+            defined = [figure.measured for figure in figures if isinstance(figure.measured, Linearised)]
+            reasons = [figure.measured for figure in figures if isinstance(figure.measured, str)]
+            measured = reasons[0] if reasons else Linearised.mean(defined)
+            means[key] = replace(first, patients=_patients(figures), measured=measured)
+    return means
+
+
+def _difference(figure: Figure, baseline: Figure) -> tuple[Metric, int | None]:
+    patients = _patients([figure, baseline])
+    count = None if patients is None else int(patients.max()) + 1
+    if isinstance(figure.measured, str):
+        return Metric(None, reason=figure.measured), count
+    if isinstance(baseline.measured, str):
+        return Metric(None, reason=baseline.measured), count
+    difference = figure.measured - baseline.measured
+    interval = difference_interval(difference, np.arange(len(figure.truth)) if patients is None else patients)
+    return Metric(difference.value, interval, format="+.4f"), count
+
+
+def _patients(figures: Sequence[Figure]) -> np.ndarray | None:
+    """Numbers from 0. Images are one patient's if any of the runs says so."""
+    named = [pd.factorize(figure.patients)[0] for figure in figures if figure.patients is not None]
+    if not named:
+        return None
+    count = len(named[0])
+    firsts = np.concatenate([np.unique(each, return_index=True)[1][each] for each in named])
+    links = coo_array((np.ones(len(firsts)), (np.tile(np.arange(count), len(named)), firsts)), (count, count))
+    return connected_components(links, directed=False)[1]
