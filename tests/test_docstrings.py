@@ -31,6 +31,6 @@ def test_the_examples_run(digits_run, tmp_path, monkeypatch):
 
 
 def test_every_method_has_one():
-    packages = (uq.callbacks, uq.flows, uq.nn, uq.predictors, uq.smoothing)
+    packages = (uq.callbacks, uq.flows, uq.metrics, uq.nn, uq.posthoc, uq.predictors, uq.smoothing)
     public = {name: getattr(package, name) for package in packages for name in package.__all__}
     assert [name for name, each in public.items() if "Example:" not in each.__doc__] == []

@@ -66,6 +66,16 @@ def test_compare_warns_of_a_repeated_seed_and_of_other_test_images(sweep, tmp_pa
     assert "same images" in images
 
 
+def test_compare_keeps_runs_apart_that_learnt_from_other_labels(sweep, tmp_path):
+    shutil.copytree(sweep / "3", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "environment.json").write_text("{}")  # as the first release left it
+    assert len(Comparison(find_runs([sweep / "2", tmp_path])).groups) == 1
+    (tmp_path / "environment.json").write_text('{"data": "other"}')
+    comparison = Comparison(find_runs([sweep / "2", tmp_path]))
+    assert len(comparison.groups) == 2
+    assert "other images or labels" in comparison.warnings()[0]
+
+
 @pytest.mark.parametrize(
     ("words", "message"), [("nowhere", "neither a run"), ("{} metrics=[nll]", "No finished run has")]
 )

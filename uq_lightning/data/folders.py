@@ -61,7 +61,7 @@ class Folder(Source):
             note = f"Patients were read from the paths: {rows['patient'][0]} in {rows['id'][0]}."
         else:
             note = "Folders name no patients (data.patient_pattern), so each image is taken to be independent."
-            if has_patient_folders(list(found)):
+            if has_patient_folders(list(found)) or _pairs_of_eyes(rows["id"]):
                 warnings.append(
                     f"Paths such as {rows['id'][0]} name patients, whom training and test may share. "
                     "Set data.patient_pattern."
@@ -90,6 +90,12 @@ class Folder(Source):
         if len(inside) > 1 and all(inside[top] == {top} for top in inside):
             raise InputError(f"Each of the splits in {self.images} holds itself again. Move the classes' folders up.")
         return splits
+
+
+def _pairs_of_eyes(ids: pd.Series) -> bool:
+    """Whether names such as 10_left and 10_right share a patient."""
+    patients = patients_in_names(ids)
+    return patients is not None and bool(patients.duplicated().any())
 
 
 @storable

@@ -4,6 +4,7 @@ import numpy as np
 
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.models.flow import Flow
 from uq_lightning.settings import settings, storable
 
@@ -37,6 +38,9 @@ class Density:
             found.add(name, metric, name.replace("_", " ").capitalize())
         if record.refer is not None:
             flagged = found.add("referred", trial.proportion(record.refer), "Images flagged as unfamiliar")
+            if counts_differ(groups := trial.images.groups):
+                by_patient = trial.proportion(record.refer, weights=patient_weights(groups))
+                found.add("referred_by_patient", by_patient, "Images flagged as unfamiliar", "By patient")
             found.headlines.append(
                 Headline("Flagged as unfamiliar", flagged, "On familiar images these are false alarms.")
             )

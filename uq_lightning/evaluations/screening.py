@@ -25,7 +25,10 @@ _MEANINGS = (
 @storable
 @settings
 class Screening:
-    """For a model with a screening rule: the 2 × 2 table, sensitivity, specificity and predictive values."""
+    """For a model with a screening rule: the 2 × 2 table, sensitivity, specificity and predictive values.
+
+    Such a model's report has it whether or not it is named.
+    """
 
     needs_images = False
 

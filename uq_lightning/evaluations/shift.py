@@ -155,7 +155,7 @@ def _figures(trial: Trial[Classifier], images: ImageSet) -> dict[str, float]:
     figures = {
         "images": len(record),
         "accuracy": 1 - record.errors.mean(),
-        "ece_floor": calibrated_errors(record.confidence, 15, "width", repeats=20).mean(),
+        "ece_floor": calibrated_errors(record.confidence, 15, "width", 20, ~record.errors, images.groups).mean(),
     }
     for suffix, each in {"": record, "_uncalibrated": raw}.items():
         figures[f"ece{suffix}"] = expected_calibration_error(each.probs, images.labels)

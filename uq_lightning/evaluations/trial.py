@@ -59,10 +59,8 @@ class Trial(Generic[Tested]):
 
     def on(self, images: ImageSet) -> Self:
         """The same trial, once more is known of its images: their patients, or how to read them."""
-        about: dict[str, Any] = {"columns": images.columns}
-        if isinstance(self._record, Predictions):
-            about["groups"] = images.groups
-        return replace(self, images=images, known=replace(self._record, **about))
+        record: Any = self._record
+        return replace(self, images=images, known=replace(record, columns=images.columns, groups=images.groups))
 
     def collect(self, measure: Measure, title: str, most: int = LARGEST_BATCH) -> Values:
         """Other per-image values than the model's own."""

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from uq_lightning.circumstances import choose_precision, choose_workers
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.hardware import choose_precision, choose_workers
 from uq_lightning.jobs.job import Job
 from uq_lightning.jobs.learners import ByGradient, Learner, Unchanged
 from uq_lightning.jobs.probing import ProbeSettings, Probing
@@ -240,8 +240,9 @@ class Attempt:
         """Gives the run's id."""
         job, (rank, processes) = self.job, rank_and_world()
         precision = choose_precision(job.trainer["precision"], job.device)
-        hardware = {"device": job.device.type, "processes": processes, "precision": precision}
-        return self.folder.claimed(hardware) if rank == 0 else nullcontext("")
+        circumstances = {"device": job.device.type, "processes": processes, "precision": precision}
+        circumstances["data"] = self.splits.digest  # by which `uq-compare` knows runs that learnt from other labels
+        return self.folder.claimed(circumstances) if rank == 0 else nullcontext("")
 
     @contextmanager
     def running(self) -> Iterator[None]:

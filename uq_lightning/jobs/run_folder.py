@@ -86,7 +86,7 @@ class RunFolder:
             )
 
     @contextmanager
-    def claimed(self, hardware: dict[str, Any]) -> Iterator[str]:
+    def claimed(self, circumstances: dict[str, Any]) -> Iterator[str]:
         """Hold the folder against other jobs, record the config and the environment, and give the run's id."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -104,7 +104,7 @@ class RunFolder:
             record = self.path / "environment.json"
             earlier = json.loads(record.read_bytes()) if record.exists() else {}
             run_id = earlier.get("run_id") or uuid.uuid4().hex[:16]
-            environment = {"run_id": run_id, "commit": _commit(), "versions": versions, **hardware}
+            environment = {"run_id": run_id, "commit": _commit(), "versions": versions, **circumstances}
             write_text(record, json.dumps(environment, indent=2) + "\n")
             yield run_id
 

@@ -27,6 +27,12 @@ class Backbone(Architecture):
         disc: Use only the patches inside the inscribed circle. A plain vision transformer then skips the others.
         ordinal: Whether the head gives one score, which cut points divide into grades. `model=probe` sets it for
             ordered classes.
+
+    Example:
+        ```python
+        network = uq.nn.Backbone("test_vit", pretrained=False, disc=True).build(classes=5, shape=(3, 64, 64))
+        assert uq.nn.features(network, torch.rand(2, 3, 64, 64)).shape == (2, 64 + 3 * 2 * 64)
+        ```
     """
 
     name: str = "vit_small_patch14_dinov2.lvd142m"

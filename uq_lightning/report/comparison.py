@@ -33,10 +33,12 @@ class Comparison:
     def groups(self) -> dict[str, list[Run]]:
         # The settings name the data's files, which may have changed between runs.
         usual = {_recipe(run): run.test for run in reversed(self.runs) if run.test}
+        data = {(_recipe(run), repr(run.test)): run.learnt_from for run in reversed(self.runs) if run.learnt_from}
         alike: dict[str, list[Run]] = {}
         for run in self.runs:
             test = run.test or usual.get(_recipe(run))  # an unfinished run has only its settings to go by
-            alike.setdefault(repr((_recipe(run), test)), []).append(run)
+            learnt_from = run.learnt_from or data.get((_recipe(run), repr(test or {})))
+            alike.setdefault(repr((_recipe(run), test, learnt_from)), []).append(run)
         return {f"Group {number}": runs for number, runs in enumerate(alike.values(), 1)}
 
     @cached_property
@@ -99,6 +101,8 @@ class Comparison:
                 "These runs were not all tested on the same images, labels and classes, so their figures differ by "
                 f"that too, and they are not averaged as seeds. {unlike}"
             )
+        if len({(_recipe(runs[0]), repr(runs[0].test)) for runs in self._tested.values()}) < len(self._tested):
+            found.append("Some runs with the same settings learnt from other images or labels, and are not averaged.")
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
             if len({*seeds}) < len(seeds):

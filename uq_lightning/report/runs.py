@@ -106,6 +106,15 @@ class Run:
         parts = {"test images": rows.index, "classes": self.classes, "labels": rows.get("label", ())}
         return {name: hashlib.sha256(ascii(list(part)).encode()).hexdigest() for name, part in parts.items()}
 
+    @cached_property
+    def learnt_from(self) -> str | None:
+        """A hash of its training images and labels. The first release wrote none."""
+        path = self.folder / "environment.json"
+        try:
+            return json.loads(path.read_bytes()).get("data") if path.exists() else None
+        except (AttributeError, ValueError) as error:
+            raise InputError(f"{path} is damaged.") from error
+
     def tested_on(self) -> frozenset[str]:
         return frozenset(self._labelled.index)
 
