@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.circumstances import choose_precision, choose_workers
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.evaluations.trial import Trial
+from uq_lightning.hardware import choose_precision, choose_workers
 from uq_lightning.jobs.job import Job
 from uq_lightning.jobs.learners import ByGradient, Learner, Unchanged
 from uq_lightning.jobs.probing import ProbeSettings, Probing
