@@ -107,6 +107,11 @@ class Classes:
         lowest = self.shown[int(np.where(self.grades >= onset, self.grades, np.inf).argmin())]
         return f"grade {lowest} or worse" if self.are_numbers else f"{lowest} or worse"
 
+    def median(self, probs: np.ndarray) -> np.ndarray:
+        """For probabilities `[N, C]`, the position of the grade at which they first sum to a half."""
+        order = np.argsort(self.grades)
+        return order[(probs[:, order].cumsum(1) < 0.5).sum(1)]
+
     @property
     def are_numbers(self) -> bool:
         return _numbers(self.names)

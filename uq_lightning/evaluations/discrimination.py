@@ -46,15 +46,14 @@ class Discrimination:
                 kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
                 found.add(f"kappa{suffix}", kappa, "Quadratic kappa", column)
         if classes.ordered:
-            order = np.argsort(classes.grades)
-            median = classes.grades[order][(record.probs[:, order].cumsum(1) < 0.5).sum(1)]
+            median = classes.grades[classes.median(record.probs)]
             kappa = trial.estimate(quadratic_kappa, median, classes.grades[labels])
             found.add("kappa_median", kappa, "Quadratic kappa of the median grade", method)
             found.main += ["kappa", "kappa_median"]
             found.notes.append(
                 "Kappa is agreement with the labels beyond chance, from 0 to 1, in which a miss by two grades counts "
                 "four times a miss by one. The prediction is the likeliest grade; the median grade is wrong more "
-                "often, but by less."
+                "often, but by less. It is in scores.csv."
             )
         commonest = np.bincount(labels).max() / len(labels)
         detail = f"Always naming the commonest class would score {commonest:.1%}."

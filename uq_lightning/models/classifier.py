@@ -289,6 +289,8 @@ class Classifier(Model[Predictions]):
     def scores(self, record: Predictions) -> dict[str, np.ndarray]:
         drawn = [name for name in record.scores if record.sampled or not re.fullmatch(_OF_SEVERAL_DRAWS, name)]
         scores = {name: record.score(name) for name in ("margin", "entropy", *drawn)}
+        if self.classes.ordered:
+            scores["median_grade"] = np.array(self.classes.names)[self.classes.median(record.probs)]
         if record.screening is not None and "has_disease" in record.screening:
             scores["has_disease"] = record.screening["has_disease"].to_numpy(int)
         return scores | {"precision": np.full(len(record), self.deployment.precision)}
