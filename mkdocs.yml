@@ -22,10 +22,13 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
+  - Screening: screening.md
   - Your own images: your-images.md
   - Reading the results: results.md
   - Methods:
+      - probe.md
       - classifier.md
+      - cross-validation.md
       - sampling.md
       - shift.md
       - sets.md

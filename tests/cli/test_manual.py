@@ -22,7 +22,7 @@ def cut(value, key=""):
         return {name: cut(each, name) for name, each in value.items()}
     if isinstance(value, list):
         return [4] if key in ("widths", "hidden", "severities") else list(map(cut, value))
-    if key == "name" and str(value).startswith("resnet"):
+    if key == "name" and str(value).startswith(("resnet", "vit_")):
         return "test_resnet"
     if key in MOST:
         return min(value or MOST[key], MOST[key])
