@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from uq_lightning.metrics.spectrum import Spectrum
 from uq_lightning.posthoc import FeatureDistance
 from uq_lightning.predictions import Predictions
 
@@ -20,7 +21,8 @@ def test_the_distance_is_mahalanobis_also_with_a_patient_left_out(size):
     train, new = (torch.randn(count, size) @ torch.ones(size, size).triu() for count in (30, 4))
     groups, scale = np.arange(30) % 11, train.double().numpy().std(0)
     check = FeatureDistance()
-    left_out = check.refer_to_all_but_each(train, groups, np.arange(30))
+    spectrum = Spectrum.of(train)
+    left_out = check.refer_to_all_but_each(spectrum, spectrum.projected(train), groups)
     values = train.double().numpy()
     assert check.distance(new).numpy() == pytest.approx(mahalanobis(values, new.numpy(), scale), rel=1e-3)
     for group in (0, 10):
@@ -62,7 +64,7 @@ def test_left_out_patients_keep_the_rate_with_features_that_are_seldom_on():
     offsets, rates = torch.cat([torch.zeros(120), torch.linspace(2, 3.5, 30)]), []
     for _ in range(30):
         train, new = ((torch.randn(count, 150) - offsets).relu() for count in (99, 400))
-        check, rows = FeatureDistance(0.05), np.arange(99)
-        check.fit(check.refer_to_all_but_each(train, rows, rows))
+        check, spectrum = FeatureDistance(0.05), Spectrum.of(train)
+        check.fit(check.refer_to_all_but_each(spectrum, spectrum.projected(train), np.arange(99)))
         rates.append(check.apply(check.distance(new)).mean())
     assert 0.02 < np.mean(rates) < 0.065

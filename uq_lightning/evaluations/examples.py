@@ -99,13 +99,20 @@ def _maps(trial: Trial[Classifier], rule: ScreeningRule | None) -> np.ndarray:
 
 
 def _describe(record: Predictions, classes: Classes, row: int) -> list[str]:
-    lines = [record.ids[row], f"Predicted {classes.shown[record.predicted[row]]} ({record.confidence[row]:.0%})"]
+    lines = [record.ids[row], f"Predicted {classes.shown[record.predicted[row]]} ({_percent(record.confidence[row])})"]
     if record.labels is not None:
         lines.append(f"Label {classes.shown[record.labels[row]]}")
     if record.screening is None:
         lines.append(f"Uncertainty {record.uncertainty[row]:.2g}")
     else:
-        lines.append(f"Probability of disease {record.screening['p_positive'].iloc[row]:.0%}")
+        lines.append(f"Probability of disease {_percent(record.screening['p_positive'].iloc[row])}")
     if reason := record.reasons[row]:
         lines.append(f"Referred as {reason}")
     return lines
+
+
+def _percent(probability: float) -> str:
+    """Never 0% or 100%, which a reader would take for certainty."""
+    if probability < 0.01:
+        return "under 1%"
+    return "over 99%" if probability > 0.99 else f"{probability:.0%}"

@@ -136,7 +136,7 @@ def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -
 
     def of_100(chosen: np.ndarray) -> str:
         share = 100 * chosen.mean()
-        return "none" if share == 0 else "fewer than 1" if share < 0.5 else f"{share:.0f}"
+        return "none" if share == 0 else "fewer than 1" if share < 1 else f"{share:.0f}"
 
     tested = f"{len(ill):,} patients"
     if trial.images.columns is None or "patient" not in trial.images.columns:

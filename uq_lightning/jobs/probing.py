@@ -97,8 +97,11 @@ class Probing(Learner):
         if not self.from_features or self._left_out is None:
             super().refer_to_training(model, check, splits)
             return
-        features = self._standardised(self._features(splits, "train"))
-        self._distances = check.refer_to_all_but_each(features, splits.images["train"].groups, self._left_out.rows)
+        left_out, groups = self._left_out, splits.images["train"].groups
+        # The check is given the features as the head has standardised them.
+        centre, scale = torch.zeros_like(left_out.spectrum.centre), torch.ones_like(left_out.spectrum.scale)
+        spectrum = replace(left_out.spectrum, centre=centre, scale=scale)
+        self._distances = check.refer_to_all_but_each(spectrum, left_out.projected, groups[left_out.rows])
 
     def record(self, model: Any, splits: Splits, name: str) -> Predictions:
         """A split that is empty has the training patients in its place, each as if left out."""

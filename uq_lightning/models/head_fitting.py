@@ -18,11 +18,16 @@ MOST_LEFT_OUT = 10_000  # images; more would tell nothing new about one penalty 
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The `logits` of the images at `rows`, each from a head that was fitted without the image's patient."""
+    """The `logits` of the images at `rows`, each from a head that was fitted without the image's patient.
+
+    `spectrum` is that of all the training features, and `projected` holds these rows along its directions.
+    """
 
     rows: np.ndarray
     logits: Tensor
     penalty: float
+    spectrum: Spectrum
+    projected: Tensor
 
 
 def fit_head(head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarray, penalty: float | None) -> LeftOut:
@@ -66,7 +71,7 @@ def fit_head(head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarra
         head.scale.copy_(spectrum.scale)
         head.linear.weight.copy_(slope * weights(penalty).T @ spectrum.directions)
         head.linear.bias.copy_(slope * offset)
-        return LeftOut(rows, head.link((slope * scores).to(head.centre)).cpu(), penalty)
+        return LeftOut(rows, head.link((slope * scores).to(head.centre)).cpu(), penalty, spectrum, projected)
 
 
 def _whole_patients(groups: np.ndarray) -> np.ndarray:

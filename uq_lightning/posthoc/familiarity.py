@@ -58,24 +58,22 @@ class FeatureDistance(Step[Predictions]):
         self._take(Spectrum.of(features))
         return self
 
-    def refer_to_all_but_each(self, features: Tensor, groups: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """As `refer_to`. Gives the distances that the whole patients at `rows` have from all the other patients."""
-        spectrum = self._take(Spectrum.of(features))
+    def refer_to_all_but_each(self, spectrum: Spectrum, projected: Tensor, groups: np.ndarray) -> np.ndarray:
+        """As `refer_to`, from the features' spectrum. Gives the distance of each `projected` row, which must make up
+        whole patients, from all the other patients."""
+        self._take(spectrum)
         weight = (1 - self.shrinkage) / spectrum.count
-        squares = torch.zeros(len(rows), dtype=torch.float64)
-        for members, hat in spectrum.leverages(
-            spectrum.projected(features[rows]), groups[rows], self.shrinkage / weight
-        ):
+        squares = torch.zeros(len(groups), dtype=torch.float64)
+        for members, hat in spectrum.leverages(projected, groups, self.shrinkage / weight):
             leverage = torch.linalg.solve(torch.eye(members.shape[1]) - hat, hat).diagonal(dim1=1, dim2=2)
             squares[members] = (leverage - 1 / (spectrum.count - members.shape[1])) / weight
-        return (squares.clamp(min=0) / features.shape[1]).sqrt().numpy()
+        return (squares.clamp(min=0) / len(spectrum.centre)).sqrt().numpy()
 
-    def _take(self, spectrum: Spectrum) -> Spectrum:
+    def _take(self, spectrum: Spectrum) -> None:
         variances = (1 - self.shrinkage) * spectrum.values / spectrum.count + self.shrinkage
         self.reference = tuple(
             each.float().contiguous() for each in (spectrum.centre, spectrum.scale, spectrum.directions, variances)
         )
-        return spectrum
 
     def distance(self, features: Tensor) -> Tensor:
         """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
