@@ -36,6 +36,17 @@ def choose_precision(precision: object, device: torch.device) -> str:
     return "bf16-mixed" if full == "16-mixed" and device.type == "cpu" else full
 
 
+def own_cores() -> int:
+    """This process's share of the cores. It is not torch's number of threads, which torchrun sets to 1."""
+    given = os.environ
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    task = min(cores, int(given.get("SLURM_CPUS_PER_TASK", cores)))
+    is_own_task = int(given.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "TORCHELASTIC_RUN_ID" not in given
+    if is_own_task and "SLURM_CPUS_PER_TASK" in given:
+        return task
+    return max(1, task // int(given.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def choose_workers(workers: int | None, device: torch.device) -> int:
     """By default none on a CPU, where they would take cores from the network."""
-    return workers if workers is not None else 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+    return workers if workers is not None else 0 if device.type == "cpu" else min(8, own_cores())

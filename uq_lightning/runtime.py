@@ -3,12 +3,12 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 T = TypeVar("T")
@@ -24,7 +24,8 @@ def reseed(device: torch.device, *keys: int) -> None:
     seed = derive_seed(*keys)
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)
+        with torch.accelerator.device_index(device.index):  # `manual_seed` acts on the current one
+            torch.get_device_module(device).manual_seed(seed)
 
 
 @contextmanager
@@ -50,14 +51,45 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
-    """True float32 inside the block: no mixed precision, and none of the TF32 that GPU convolutions default to."""
-    allowed = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
-    try:
+    """True float32 inside the block: no autocast, and no TF32 or bfloat16 inside convolutions and products.
+
+    torch has two sets of switches for the latter, and reading the older set fails while they disagree. Other code
+    reads either, so both are set.
+    """
+    cuda, cudnn, mkldnn = (getattr(torch.backends, name) for name in ("cuda", "cudnn", "mkldnn"))
+    switches = (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    with ExitStack() as restoring:
+        for switch in switches:
+            restoring.callback(_set_precision, switch, switch.fp32_precision)
+        with suppress(RuntimeError):
+            restoring.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            restoring.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for switch in switches:
+            switch.fp32_precision = "ieee"
         with torch.autocast(device.type, enabled=False):
             yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+
+
+def _set_precision(switch: Any, precision: str) -> None:
+    """Where it can, the switch is left to follow `torch.backends.fp32_precision`."""
+    switch.fp32_precision = "none"
+    if switch.fp32_precision != precision:
+        switch.fp32_precision = precision
+
+
+def out_of_autocast(images: Tensor, network: nn.Module) -> Tensor:
+    """Under autocast, images need not have the weights' type. Inside `full_precision` they must."""
+    if not (torch.is_autocast_enabled(images.device.type) and images.is_floating_point()):
+        return images
+    return images.to(next((each for each in network.parameters() if each.is_floating_point()), images).dtype)
+
+
+def upload(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy from the CPU that does not wait for the device to finish its work, as a plain `to` does."""
+    return values.to(device, dtype, non_blocking=device.type not in ("cpu", "mps"))  # MPS would read it too late
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from uq_lightning.data.blank import exposure
 from uq_lightning.metrics.spectrum import Spectrum
 from uq_lightning.posthoc import FeatureDistance
 from uq_lightning.predictions import Predictions
@@ -68,3 +69,14 @@ def test_left_out_patients_keep_the_rate_with_features_that_are_seldom_on():
         check.fit(check.refer_to_all_but_each(spectrum, spectrum.projected(train), np.arange(99)))
         rates.append(check.apply(check.distance(new)).mean())
     assert 0.02 < np.mean(rates) < 0.065
+
+
+def test_an_image_that_is_lit_as_no_training_image_was_is_far_whatever_its_features():
+    greys = torch.linspace(-2, -1, 101).exp()[:, None, None, None].expand(-1, 3, 4, 4)
+    check = FeatureDistance().refer_to(torch.randn(200, 5)).refer_to_exposure(exposure(greys).numpy())
+    # The outer percentiles are −1.99 and −1.01, and the step is its least, 0.05.
+    new = torch.tensor([-1.5, -2.09, -0.96]).exp()[:, None, None, None].repeat(1, 3, 4, 4)
+    half_white = torch.tensor([1.0] * 4 + [0.0] * 12).view(1, 1, 4, 4).expand(1, 3, 4, 4)
+    features = torch.randn(4, 5)
+    ratio = check.distance(features, exposure(torch.cat([new, half_white]))) / check.distance(features)
+    assert ratio.tolist() == pytest.approx([1, 3, 2, 1 + 0.25 / 0.05], rel=1e-3)

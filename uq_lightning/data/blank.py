@@ -1,4 +1,4 @@
-"""Pictures that hold nearly nothing, which a network classifies with confidence all the same."""
+"""How a picture is lit. A network classifies one that holds nearly nothing with confidence all the same."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ from torch import Tensor
 
 FLAT = 2.5 / 255  # between a channel's lowest and highest pixel
 DARK = 18.5 / 255  # 12 bits that are read as 16 reach 16, and resizing overshoots a little
+WHITE = 249.5 / 255
 
 
 def is_blank(images: np.ndarray | Tensor) -> np.ndarray:
@@ -15,3 +16,12 @@ def is_blank(images: np.ndarray | Tensor) -> np.ndarray:
         return np.zeros(len(pixels), bool)
     lowest, highest = pixels.amin((2, 3)), pixels.amax((2, 3))
     return ((highest - lowest < FLAT).all(1) | (highest < DARK).all(1)).cpu().numpy()
+
+
+def exposure(images: np.ndarray | Tensor) -> Tensor:
+    """`[B, 2]`: the logarithm of each image's mean brightness, and the share of its values that are at white."""
+    pixels = images if isinstance(images, Tensor) else torch.tensor(images)
+    if pixels.ndim != 4:  # vectors
+        return pixels.new_zeros(len(pixels), 2)
+    values = pixels.flatten(1).float()
+    return torch.stack([values.mean(1).clamp(min=1 / 255).log(), (values > WHITE).sum(1) / values.shape[1]], 1)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from uq_lightning.data.blank import is_blank
+from uq_lightning.data.blank import exposure, is_blank
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.pictures import open_picture, upright_rgb
@@ -23,8 +23,9 @@ from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
 from uq_lightning.errors import InputError, UndefinedError, listing
+from uq_lightning.hardware import own_cores
 from uq_lightning.records import selected
-from uq_lightning.runtime import progress
+from uq_lightning.runtime import progress, upload
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,9 @@ class Batch(NamedTuple):
     positions: Tensor
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
-        return Batch(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+        """A copy to a GPU never waits for it."""
+        device = torch.device(device)
+        return Batch(*(each.to(device, non_blocking=True) if non_blocking else upload(each, device) for each in self))
 
 
 @dataclass(frozen=True)
@@ -123,25 +126,29 @@ class ImageSet(Dataset[Batch]):
         """At most `count` images, always the same ones. They are drawn at random: files often come sorted by class."""
         return self if count is None or count >= len(self) else self.subset(sampled(len(self), count))
 
-    def survey(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's fingerprint, and whether it is blank. This fills the cache, and names every unreadable file."""
+    def survey(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each image's fingerprint, whether it is blank, and its exposure.
 
-        def attempt(item: Any) -> tuple[int, bool] | InputError:
+        This fills the cache, and names every unreadable file.
+        """
+
+        def attempt(item: Any) -> tuple[int, bool, list[float]] | InputError:
             try:
                 pixels = self.read(item)
             except InputError as error:
                 return error
-            return fingerprint(pixels), is_blank(pixels[None])[0]
+            image = torch.tensor(pixels[None])
+            return fingerprint(pixels), is_blank(image)[0], exposure(image)[0].tolist()
 
-        results: list[tuple[int, bool] | InputError] = []
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress("Reading images", len(self)) as bar:
+        results: list[Any] = []
+        with ThreadPoolExecutor(own_cores()) as pool, progress("Reading images", len(self)) as bar:
             for start in range(0, len(self), 64):
                 results += pool.map(attempt, self.items[start : start + 64])
                 bar.update(len(results) - bar.n)
         if errors := [result for result in results if isinstance(result, InputError)]:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
-        found = np.array(results, dtype=np.int64).reshape(-1, 2)
-        return found[:, 0], found[:, 1].astype(bool)
+        fingerprints, blank, exposures = ([result[part] for result in results] for part in range(3))
+        return np.array(fingerprints, np.int64), np.array(blank, bool), np.array(exposures, np.float32).reshape(-1, 2)
 
     def photograph(self, position: int, side: int = 448) -> np.ndarray | None:
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""

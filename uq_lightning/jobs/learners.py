@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from uq_lightning.data.blank import exposure
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.samplers import Sampler
@@ -47,13 +48,13 @@ class Learner(ABC):
         network = model.first_network
         images = self._familiar(splits).sample(MOST_REFERENCE_IMAGES)
         values = collect(
-            lambda batch: {"features": features(network, batch.images)},
+            lambda batch: {"features": features(network, batch.images), "exposure": exposure(batch.images)},
             images,
             device_of(model),
             "Taking features",
             shared=True,
         )
-        check.refer_to(torch.from_numpy(values["features"]))
+        check.refer_to(torch.from_numpy(values["features"])).refer_to_exposure(values["exposure"])
 
     def _familiar(self, splits: Splits) -> ImageSet:
         return splits.images["train"]

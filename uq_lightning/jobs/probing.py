@@ -101,7 +101,10 @@ class Probing(Learner):
         # The check is given the features as the head has standardised them.
         centre, scale = torch.zeros_like(left_out.spectrum.centre), torch.ones_like(left_out.spectrum.scale)
         spectrum = replace(left_out.spectrum, centre=centre, scale=scale)
-        self._distances = check.refer_to_all_but_each(spectrum, left_out.projected, groups[left_out.rows])
+        distances = check.refer_to_all_but_each(spectrum, left_out.projected, groups[left_out.rows])
+        exposure = splits.exposure["train"]
+        stretch = check.refer_to_exposure(exposure).stretch(torch.from_numpy(exposure[left_out.rows]))
+        self._distances = distances * stretch.numpy()
 
     def record(self, model: Any, splits: Splits, name: str) -> Predictions:
         """A split that is empty has the training patients in its place, each as if left out."""
@@ -114,7 +117,8 @@ class Probing(Learner):
         features = self._features(splits, name)
         with torch.no_grad():
             logits = self.head(features.to(self.head.centre))
-        distances = model.familiarity and model.familiarity.distance(self._standardised(features)).numpy()
+        check, exposure = model.familiarity, torch.from_numpy(splits.exposure[name])
+        distances = check and check.distance(self._standardised(features), exposure).numpy()
         return _record(model, splits.images[name], logits, distances, splits.blank[name])
 
     def _features(self, splits: Splits, name: str) -> Tensor:

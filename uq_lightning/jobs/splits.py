@@ -17,11 +17,12 @@ from uq_lightning.runtime import from_first_process
 
 @dataclass(frozen=True)
 class Surveyed:
-    """All of a source's images, each of which has been read: its fingerprint, and whether it is blank."""
+    """A source's images, each of which has been read: its fingerprint, whether it is blank, and its exposure."""
 
     images: ImageSet
     fingerprints: np.ndarray
     blank: np.ndarray
+    exposure: np.ndarray
 
     @classmethod
     def of(cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int) -> Self:
@@ -37,6 +38,7 @@ class Splits:
     images: dict[str, ImageSet]
     fingerprints: dict[str, np.ndarray]
     blank: dict[str, np.ndarray]
+    exposure: dict[str, np.ndarray]
     notes: list[str]
     warnings: list[str]
 
@@ -65,8 +67,11 @@ class Splits:
                 f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}. "
                 "If they have 12 bits in files of 16, set preprocessing.bits=12."
             )
-        fingerprints = {name: surveyed.fingerprints[mask] for name, mask in masks.items()}
-        return cls(images, fingerprints, {name: surveyed.blank[mask] for name, mask in masks.items()}, notes, warnings)
+        fingerprints, blanks, exposure = (
+            {name: values[mask] for name, mask in masks.items()}
+            for values in (surveyed.fingerprints, surveyed.blank, surveyed.exposure)
+        )
+        return cls(images, fingerprints, blanks, exposure, notes, warnings)
 
     @property
     def digest(self) -> str:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.as_given import AsGiven
+from uq_lightning.data.blank import exposure
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
@@ -228,7 +229,7 @@ class Classifier(Model[Predictions]):
             values = reduce_draws(predictor, predictor(batch.images), self._onsets)
         if self.familiarity:
             found = as_features(inputs, len(plain)) if listens else features(self.first_network, batch.images)
-            values["distance"] = self.familiarity.distance(found)
+            values["distance"] = self.familiarity.distance(found, exposure(batch.images))
         return values | {"one_pass": plain[:, 0].float()}
 
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ from uq_lightning.predictions import Predictions
 from uq_lightning.settings import OpenFraction, checked, storable
 
 MOST_REFERENCE_IMAGES = 20_000
+_LEAST_STEP = 0.05  # where all training images are lit alike: 5% in brightness, or of the pixels at white
 _SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before a whole input is called unfamiliar
 
 
@@ -26,6 +27,9 @@ class FeatureDistance(Step[Predictions]):
     """Flags an image whose features lie far from those of the training images.
 
     The distance is Mahalanobis', of the standardised features, with their correlations shrunk towards the identity.
+    Backbones are trained to overlook how an image is lit, so the distance of one that is darker or paler than nearly
+    all training images is stretched.
+
     The threshold is the ⌈(n + 1)(1 − rate)⌉-th smallest of n held-out patients' farthest images. A new patient like
     them then has any image flagged with probability at most `rate`. That is no promise to find a strange image.
 
@@ -49,14 +53,29 @@ class FeatureDistance(Step[Predictions]):
         reference: tuple[Tensor, ...] = (),
         threshold: float | None = None,
         patients: int = 0,
+        exposures: tuple[tuple[float, ...], ...] = (),
     ) -> None:
-        self.rate, self.shrinkage, self.reference = rate, shrinkage, reference
+        self.rate, self.shrinkage, self.reference, self.exposures = rate, shrinkage, reference, exposures
         self.threshold, self.patients = threshold, patients
 
     def refer_to(self, features: Tensor) -> Self:
         """Take what is familiar from the training images' features `[N, D]`."""
         self._take(Spectrum.of(features))
         return self
+
+    def refer_to_exposure(self, exposure: np.ndarray) -> Self:
+        """Take the 1st, 5th, 95th and 99th percentiles of the training images' measures of light `[N, M]`."""
+        self.exposures = tuple(map(tuple, np.quantile(exposure, [0.01, 0.05, 0.95, 0.99], axis=0).tolist()))
+        return self
+
+    def stretch(self, exposure: Tensor) -> Tensor:
+        """`[B]`: 1 between the outer percentiles, and 1 more for each further step as long as that from the inner."""
+        if not self.exposures:
+            return exposure.new_ones(len(exposure))
+        lowest, low, high, highest = exposure.new_tensor(self.exposures)
+        below = (lowest - exposure) / (low - lowest).clamp(min=_LEAST_STEP)
+        above = (exposure - highest) / (highest - high).clamp(min=_LEAST_STEP)
+        return 1 + below.maximum(above).amax(1).clamp(min=0)
 
     def refer_to_all_but_each(self, spectrum: Spectrum, projected: Tensor, groups: np.ndarray) -> np.ndarray:
         """As `refer_to`, from the features' spectrum. Gives the distance of each `projected` row, which must make up
@@ -75,7 +94,7 @@ class FeatureDistance(Step[Predictions]):
             each.float().contiguous() for each in (spectrum.centre, spectrum.scale, spectrum.directions, variances)
         )
 
-    def distance(self, features: Tensor) -> Tensor:
+    def distance(self, features: Tensor, exposure: Tensor | None = None) -> Tensor:
         """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
         if not self.reference:
             raise InputError("FeatureDistance must be given the training images' features before it is used.")
@@ -83,7 +102,8 @@ class FeatureDistance(Step[Predictions]):
         rows = (features.float() - centre) / scale
         along = rows @ directions.T
         beside = (rows - along @ directions).square().sum(1)  # where no training image varies
-        return (((along.square() / variances).sum(1) + beside / self.shrinkage) / rows.shape[1]).sqrt()
+        distance = (((along.square() / variances).sum(1) + beside / self.shrinkage) / rows.shape[1]).sqrt()
+        return distance if exposure is None else distance * self.stretch(exposure)
 
     def fit(self, distance: Array, groups: Array | None = None) -> Self:
         """On the distances of held-out images. With too few patients for `rate`, the threshold is the farthest."""
@@ -130,9 +150,10 @@ class FeatureDistance(Step[Predictions]):
 
     def explain(self) -> str:
         return (
-            f"An image is unfamiliar, and is referred, when its features lie more than {self.threshold:.3g} from the "
-            f"training images'. That was set on {self.patients:,} held-out patients, so that {self._expected:.1%} of "
-            "patients like them have an image flagged. It is no grade of quality, and rare disease is flagged too."
+            f"An image is unfamiliar, and is referred, when it lies more than {self.threshold:.3g} from the training "
+            f"images, in its features and its lighting. That was set on {self.patients:,} held-out patients, so that "
+            f"{self._expected:.1%} of patients like them have an image flagged. It is no grade of quality, and rare "
+            "disease is flagged too."
         )
 
     def fitted(self) -> dict[str, float]:
