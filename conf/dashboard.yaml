@@ -16,8 +16,8 @@ sections:
     pictures: [charts/val/reliability, charts/test/reliability, charts/test/referral]
     tables: [test/most_uncertain]
   Smoothing:
-    lines: [val/teacher_agreement, val/certified_accuracy@0.25]
-    bars: [test/certified_accuracy@0.25, test/attack_distance_median]
+    lines: [val/teacher_agreement, val_certified_accuracy_at_0_25]
+    bars: [test_certified_accuracy_at_0_25, test/attack_distance_median]
     pictures: [charts/val/certified, charts/test/certified, charts/test/attacks]
   Flow:
     lines: [val/bits_per_dim, val/solver_gap, train/function_evaluations_forward, train/kinetic_energy, train/jacobian_norm]
@@ -31,4 +31,4 @@ hydra:
 
       Examples:
         uq-dashboard entity=TEAM
-        uq-dashboard entity=TEAM project=retina '~sections.Flow' sections.Smoothing.bars=[test/certified_accuracy@0.1]
+        uq-dashboard entity=TEAM project=retina '~sections.Flow' sections.Smoothing.bars=[test_certified_accuracy_at_0_1]

@@ -8,6 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
+from uq_lightning.callbacks.loggers import with_plain_keys
 from uq_lightning.data.batches import Numbering, Unpack, as_batch
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.tasks import Task
@@ -40,7 +41,7 @@ class Loader:
 def log_figures(module: LightningModule, figures: Mapping[str, float]) -> None:
     """Every process must have the same figures, and no key may be logged twice in one validation."""
     dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
-    for key, value in figures.items():
+    for key, value in with_plain_keys(figures, module.loggers).items():
         figure = torch.tensor(value, dtype=dtype, device=module.device)
         # The largest of equal values is exact, where their mean might be rounded.
         module.log(key, figure, reduce_fx="max", sync_dist=True, add_dataloader_idx=False)

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from PIL import Image
 
+from uq_lightning.callbacks.loggers import forgiving
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.files import replacing
 
@@ -38,7 +39,8 @@ def log_pictures(takers: Iterable[object], found: Findings, key: str, step: int,
         allowed = charts | sheets if images or getattr(taker, "images", False) else charts
         for name, content in allowed.items():
             # Without `charts/`, a picture would replace the figure of the same name in W&B.
-            _send(taker, f"charts/{key.replace('{}', name)}", content, step)
+            with forgiving(taker):
+                _send(taker, f"charts/{key.replace('{}', name)}", content, step)
 
 
 def _send(taker: object, key: str, content: bytes, step: int) -> None:

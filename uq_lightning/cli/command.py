@@ -1,5 +1,6 @@
 """What the commands share: Hydra's entry point, short messages for users' mistakes, and logging."""
 
+import argparse
 import ctypes
 import logging
 import os
@@ -34,7 +35,7 @@ MISTAKES = (InputError, HydraException, OmegaConfBaseException, ValidationError,
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "user_cache": lambda: platformdirs.user_cache_dir("uq-lightning"),
     "sweep_name": lambda: Path(HydraConfig.get().sweep.dir).resolve().name if sweeping() else None,
-    "gpus": lambda accelerator, devices: None if accelerator == "cpu" else devices,
+    "gpus": lambda accelerator, devices, per_task=None: None if accelerator == "cpu" or per_task else devices,
 }
 
 
@@ -42,6 +43,9 @@ def run_command(config_name: str, task: Callable[[DictConfig], Any]) -> None:
     """Compose `conf/<config_name>.yaml` with the command line, and run the task once or for each job of a sweep."""
     debugging = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then lets errors through instead of printing a traceback
+    spin_briefly()
+    if sys.version_info >= (3, 14):  # its argparse refuses a help text that is no string, as one of Hydra's is
+        argparse.ArgumentParser._check_help = lambda *_: None
     for name, resolver in _RESOLVERS.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
     plugins = logging.getLogger("hydra_plugins")  # they say what was submitted, and which settings were best
@@ -75,6 +79,17 @@ def _job(task: Callable[[DictConfig], Any], debugging: bool, config: DictConfig)
         if not sweeping() or one_of_several():  # any others wait for this process, and their launcher must end them
             sys.exit(2)
         raise InputError(f"The sweep's other results are kept. Its first failure was{where}: {cause}") from None
+
+
+def spin_briefly() -> None:
+    """Have torch's idle threads sleep sooner. It takes effect only before torch is imported.
+
+    By default they spin for milliseconds after each operation. On a shared node, that is the time that the thread for
+    which they are waiting needed.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # GNU's OpenMP, which torch has on Linux
+        os.environ.setdefault("KMP_BLOCKTIME", "1")  # Intel's and LLVM's, in milliseconds
 
 
 def reuse_freed_memory() -> None:

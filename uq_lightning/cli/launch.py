@@ -25,6 +25,10 @@ def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:
     """Run `work` once for each device. Where torchrun or srun has started the processes already, run it in this one."""
     device, devices, nodes = choose_device(trainer["accelerator"]), trainer["devices"], trainer["num_nodes"]
     available = torch.cuda.device_count() if device.type == "cuda" else None
+    # With --gpus-per-task=1, each of a node's tasks sees only its own.
+    is_bound = available == 1 and slurm.tasks() > 1 and "TORCHELASTIC_RUN_ID" not in os.environ
+    if is_bound:
+        available = slurm.tasks() // int(os.environ["SLURM_STEP_NUM_NODES"])
     devices = (available or 1) if devices in ("auto", -1) else devices
     if type(devices) is not int or devices < 1 or devices > (available or devices):
         limit = f"from 1 to {available}" if available else "1 or more"
@@ -37,6 +41,8 @@ def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:
                 f"{started} processes were started, {here} on a node, for trainer.devices={devices} and "
                 f"trainer.num_nodes={nodes}. Start one for each device."
             )
+        if is_bound:  # Lightning takes a process's GPU from its local rank, so each is made a node of its own
+            os.environ.update(LOCAL_RANK="0", LOCAL_WORLD_SIZE="1", NODE_RANK=os.environ["RANK"])
         _join(work, trainer["accelerator"])
     elif nodes != 1:
         raise InputError("trainer.num_nodes above 1 needs `-m hydra/launcher=slurm`, srun or torchrun.")
@@ -93,7 +99,8 @@ def _spawn(work: Callable[[], None], accelerator: str, count: int) -> None:
 def _process(
     rank: int, work: Callable[[], None], accelerator: str, count: int, port: int, threads: int, mistakes: SimpleQueue
 ) -> None:
-    place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    place: dict[str, object] = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     os.environ.update({name: str(value) for name, value in place.items()})
     torch.set_num_threads(threads)
     try:

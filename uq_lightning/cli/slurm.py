@@ -1,6 +1,8 @@
 """What a job learns from Slurm, and asks of it."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -30,12 +32,27 @@ def place() -> dict[str, str]:
     }
 
 
+def _job() -> str | None:
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):  # one job's own id is the array's, and would name them all
+        return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
+
+
+def in_grace_time() -> bool:
+    """Whether the job has been chosen for preemption, may be requeued, and has been left running for now.
+
+    Slurm requeues it only if it is still running when that time is over. One that ends sooner has simply failed.
+    """
+    if not ((job := _job()) and shutil.which("scontrol")):
+        return False
+    shown = subprocess.run(["scontrol", "show", "job", job], capture_output=True, text=True, check=False).stdout
+    return all(re.search(field, shown) for field in (r"\sPreemptTime=\d", r"\sJobState=RUNNING\s", r"\sRequeue=1\s"))
+
+
 def requeue(progressed: bool) -> None:
     """Put the job back in the queue, unless it saved nothing new, and so would only do the same again."""
-    if not (job := os.environ.get("SLURM_JOB_ID")):
+    if not (job := _job()):
         return
-    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):  # one job's own id is the array's, and would requeue them all
-        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     if int(os.environ.get("RANK", 0)):
         time.sleep(60)  # the first task asks, which ends this one, unless it is stuck waiting for the others
     if not progressed:

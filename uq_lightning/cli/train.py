@@ -72,9 +72,11 @@ def train(composed: DictConfig) -> float | None:
         try:
             launch(partial(_work, config, shared), config["trainer"])
         except Stopped as stop:
-            # SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
             if stop.signal in (signal.SIGUSR1, signal.SIGUSR2):
                 slurm.requeue(progressed=folder.saved_at() != saved)
+            # Any other SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
+            if stop.signal == signal.SIGTERM and slurm.in_grace_time():
+                slurm.requeue(progressed=True)
             if stop.signal == signal.SIGINT:
                 print(
                     f"Interrupted. The same command with output_dir={folder.path} goes on from what is saved.",

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
-from uq_lightning.runtime import full_precision
+from uq_lightning.runtime import full_precision, upload
 from uq_lightning.settings import Fraction, NonNegative, settings, storable
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -70,7 +70,7 @@ class Augmentation:
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.is_floating_point():
             raise InputError(f"Expected float images [B, 3 or 1, H, W], got {images.dtype} {list(images.shape)}.")
         pixels = images.to(torch.promote_types(images.dtype, torch.float32))
-        crop, colour, motion = uniforms.to(pixels).split((5, 4, 5), dim=1)
+        crop, colour, motion = upload(uniforms, pixels.device, pixels.dtype).split((5, 4, 5), dim=1)
         with full_precision(images.device):
             low, high = self._box(crop)
             matrix, offset = self._colour(colour, _mean_within(pixels, low, high))
@@ -81,7 +81,7 @@ class Augmentation:
             coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp_(0, 1)
             # A weight of 0 or 1, since a boolean mask takes longer.
             outside = (across + down).abs_().amax(1, keepdim=True).gt_(1)
-            return coloured.lerp_(coloured.new_tensor(self.fill), outside).to(images.dtype)
+            return coloured.lerp_(coloured.new_full((), self.fill), outside).to(images.dtype)
 
     def _box(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
         """The crop's corners (x, y), where the image spans −1 to 1."""
@@ -93,12 +93,13 @@ class Augmentation:
         brightness, hue, saturation, contrast = uniforms.T[..., None, None]
         matrix = torch.ones_like(hue)
         if mean.shape[1] == 3:
-            identity = torch.eye(3).to(mean)
+            identity = torch.eye(3, dtype=mean.dtype, device=mean.device)
             cross = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)
             angle = 2 * math.pi * self.hue * (2 * hue - 1)
             rotation = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
             saturation = _between(self.saturation, saturation)
-            matrix = (saturation * identity + (1 - saturation) * mean.new_tensor(_LUMA)) @ rotation
+            luma = upload(torch.tensor(_LUMA, dtype=mean.dtype), mean.device)
+            matrix = (saturation * identity + (1 - saturation) * luma) @ rotation
         # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
         contrast = _between(self.contrast, contrast)
         return contrast * matrix, (1 - contrast) * (matrix @ mean) + self.brightness * (2 * brightness - 1)

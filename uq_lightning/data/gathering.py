@@ -2,7 +2,8 @@
 
 import math
 import signal
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, distributed
 from torch.utils.data import DataLoader
 
 from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.data.samplers import Batches
 from uq_lightning.errors import InputError, NothingReadError, listing
 from uq_lightning.runtime import full_precision, passes_per_batch, progress, rank_and_world
 from uq_lightning.stopping import on_stop
@@ -20,11 +22,19 @@ Values = dict[str, np.ndarray]
 LARGEST_BATCH = 256
 
 
-def loader(images: ImageSet, batches: Iterable[np.ndarray]) -> DataLoader[Batch]:
-    """Read the given batches of positions."""
-    # With its own generator, a loader takes nothing from the global random stream.
+def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.device) -> DataLoader[Batch]:
+    """Read the given batches of positions, for a network on `device`."""
+    workers = min(images.workers, len(batches))
     return DataLoader(
-        images, None, sampler=batches, num_workers=images.workers, worker_init_fn=_linger, generator=torch.Generator()
+        images,
+        None,
+        sampler=batches,
+        num_workers=workers,
+        # Under DDP, and from Python 3.14, each worker would else be spawned, and import torch afresh.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_linger,
+        generator=torch.Generator(),  # so that it takes nothing from the global random stream
     )
 
 
@@ -82,7 +92,7 @@ def collect(
     batches = shard(images, device, *(rank_and_world() if shared else (0, 1)), most)
     parts = []
     with progress(title, sum(map(len, batches))) as bar:
-        for positions, batch in zip(batches, loader(images, batches), strict=True):
+        for positions, batch in zip(batches, loader(images, batches, device), strict=True):
             if len(batch.images):
                 parts.append(measured(measure, batch.to(device)))
             bar.update(len(positions))

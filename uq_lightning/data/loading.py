@@ -73,7 +73,8 @@ class Loading:
                 yield batch._replace(positions=done + torch.arange(len(batch.images)))
                 done += len(batch.images)
             return
-        options = {name: getattr(self._loader, name) for name in ("num_workers", "collate_fn", "worker_init_fn")}
+        kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
+        options = {name: getattr(self._loader, name) for name in kept}
         loader = DataLoader(self._loader.dataset, batch_sampler=self._batches, **options)
         for positions, batch in zip(self._batches, map(read, loader), strict=True):
             if len(batch.images) != len(positions):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.flows.solver import Meter, Solver, State
+from uq_lightning.flows.fixed_steps import State
+from uq_lightning.flows.solver import Meter, Solver
 
 # Gives Hutchinson's probe, like its argument. None stands for the exact divergence.
 Probe = Callable[[Tensor], Tensor] | None

@@ -9,9 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from uq_lightning.errors import InputError
+from uq_lightning.flows.fixed_steps import METHODS, FixedSteps, State
 from uq_lightning.settings import Count, Positive, settings, storable
-
-State = tuple[Tensor, ...]
 
 _ADVICE = "Any checkpoint written before it is kept. Try a lower optimizer.lr or larger penalties."
 
@@ -26,7 +25,7 @@ class Meter:
 @storable
 @settings
 class Solver:
-    """One of torchdiffeq's methods.
+    """A Runge-Kutta method, under torchdiffeq's name for it.
 
     Attributes:
         step: Of the fixed-step methods, on a path of length 1.
@@ -57,19 +56,37 @@ class Solver:
         meter: Meter,
     ) -> State:
         """Each part of the state at each of `times`. Only the first two parts steer an adaptive step."""
+        watched, adjoint = _Watched(dynamics, meter, self.max_steps), self.adjoint and torch.is_grad_enabled()
+        if self.method in METHODS and len(times) == 2:
+            # Each look waits for the device. In training there, the loss and the weights are looked at instead.
+            is_checked = start[0].is_cpu or not torch.is_grad_enabled()
+            steps = FixedSteps(self.method, self.step, _require_finite if is_checked else lambda *_: None)
+            first, last = times
+            watched.count("forward", steps.count(first, last))
+            problem = watched, start, first, last
+            end = steps.solve_with_adjoint(*problem, parameters) if adjoint else steps.solve(*problem)
+            return tuple(torch.stack(pair) for pair in zip(start, end, strict=True))
+
         import torchdiffeq
 
-        fixed = self.method in ("euler", "midpoint", "rk4")
-        options: dict[str, Any] = {"step_size": self.step} if fixed else {"norm": _error_norm}
-        given = {"method": self.method, "rtol": self.tolerance, "atol": self.tolerance, "options": options}
-        problem = _Watched(dynamics, meter, self.max_steps), start, start[0].new_tensor(times)
-        if self.adjoint and torch.is_grad_enabled():
-            states = torchdiffeq.odeint_adjoint(*problem, adjoint_params=tuple(parameters), **given)
-        else:
-            states = torchdiffeq.odeint(*problem, **given)
-        if not all(part[-1].isfinite().all() for part in states):
-            raise InputError(f"An ODE solve diverged. {_ADVICE}")
+        options: dict[str, Any] = {"step_size": self.step} if self.method in METHODS else {"norm": _error_norm}
+        given: dict[str, Any] = {
+            "method": self.method,
+            "rtol": self.tolerance,
+            "atol": self.tolerance,
+            "options": options,
+        }
+        if adjoint:
+            given["adjoint_params"] = tuple(parameters)
+        odeint = torchdiffeq.odeint_adjoint if adjoint else torchdiffeq.odeint
+        states = odeint(watched, start, start[0].new_tensor(times), **given)
+        _require_finite("forward", tuple(part[-1] for part in states))
         return states
+
+
+def _require_finite(direction: str, state: State, step: Tensor | None = None) -> None:
+    if not ((step is None or step.abs() > 1e-12) and all(part.isfinite().all() for part in state)):
+        raise InputError(f"A {direction} ODE solve diverged. {_ADVICE}")
 
 
 def _error_norm(parts: State) -> Tensor:
@@ -89,14 +106,14 @@ class _Watched:
         return self.dynamics(time, state)
 
     def callback_step(self, time: Tensor, state: State, step: Tensor) -> None:
-        self._check("forward", state, step)
+        _require_finite("forward", state, step)
+        self.count("forward", 1)
 
     def callback_step_adjoint(self, time: Tensor, state: State, step: Tensor) -> None:
-        self._check("backward", state, step)
+        _require_finite("backward", state, step)
+        self.count("backward", 1)
 
-    def _check(self, direction: str, state: State, step: Tensor) -> None:
-        self.steps[direction] += 1
-        if not (step.abs() > 1e-12 and all(part.isfinite().all() for part in state)):
-            raise InputError(f"A {direction} ODE solve diverged. {_ADVICE}")
+    def count(self, direction: str, steps: int) -> None:
+        self.steps[direction] += steps
         if self.steps[direction] > self.max_steps:
             raise InputError(f"A {direction} ODE solve passed its solver's max_steps of {self.max_steps}. {_ADVICE}")

@@ -1,6 +1,7 @@
 """Checking what a metric is given. Nothing is guessed: logits in place of probabilities are an error."""
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -19,6 +20,14 @@ def as_array(values: Array, name: str, axes: int = 1) -> np.ndarray:
     if not len(array):
         raise UndefinedError("there are no such images")
     return array
+
+
+def beside(values: np.ndarray, given: Array) -> Tensor:
+    """A result as a tensor on the device of what was `given`. MPS has no double precision."""
+    result = torch.from_numpy(values)
+    if not isinstance(given, Tensor):
+        return result
+    return (result.float() if given.is_mps and result.is_floating_point() else result).to(given.device)
 
 
 def as_columns(**columns: Array) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from uq_lightning.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.storage import state_dict_in
+from uq_lightning.nn.weights import set_weights
 
 # Of a classifier, or of what only pretraining needs, such as a masked autoencoder's decoder.
 _NOT_THE_BACKBONE = r"(head|fc|classifier|decoder|mask_token|dino_head|ibot_head)"
@@ -32,7 +33,7 @@ def load_backbone(network: nn.Module, path: Path) -> None:
     }
     if found := [f"{fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
         raise InputError(f"{path} is not of this backbone: it {'; it '.join(found)}. Check network.name.")
-    backbone.load_state_dict(own | {key: state[key] for key in needed})
+    set_weights(backbone, own | {key: state[key] for key in needed})
 
 
 def _state(path: Path) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.storage import state_dict_in
 from uq_lightning.nn.architectures import Network
+from uq_lightning.nn.weights import set_weights
 
 
 def load_weights(network: Network, path: Path, part: str | None = None) -> list[str]:
@@ -51,7 +52,7 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
         raise InputError(
             f"{path} is not of this network: it {'; it '.join(found)}. Check network.name and classes.names."
         )
-    network.body.load_state_dict(own | given)
+    set_weights(network.body, own | given)
     others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
     return others + [key for key in state if not key.startswith(prefix)]
 

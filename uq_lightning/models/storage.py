@@ -18,6 +18,7 @@ from uq_lightning.imports import import_named
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.flow import Flow
+from uq_lightning.nn.weights import set_weights
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import describe, rebuild
 
@@ -126,7 +127,7 @@ def _opened(content: dict[str, Any], path: Path) -> Model[Any]:
     try:
         model = blank_model(content)
         for member, weights in zip(model.members, content["weights"], strict=True):
-            member.load_state_dict(weights)
+            set_weights(member, weights)
         model.posthoc = tuple(rebuild(content["posthoc"]))
         origin = content["provenance"]
         model.provenance = Provenance(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from uq_lightning.errors import InputError, listing
 from uq_lightning.nn.batch_renorm import convert_batch_renorm
 from uq_lightning.nn.resnet import ResNet50, convolution
+from uq_lightning.nn.weights import set_weights
 from uq_lightning.settings import Count, Fraction, settings, storable
 
 Shape = tuple[int, ...]
@@ -213,7 +214,7 @@ class Torchvision(Architecture):
             fitting = {
                 key: value for key, value in found.items() if value is not None and value.shape == own[key].shape
             }
-            body.load_state_dict(own | fitting)
+            set_weights(body, own | fitting)
         return Network(body, weights.transforms().mean, weights.transforms().std)
 
 

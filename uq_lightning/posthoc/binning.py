@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_labels, as_logits
+from uq_lightning.metrics.arrays import Array, as_labels, as_logits, beside
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
 from uq_lightning.settings import Count, checked, storable
@@ -31,14 +31,17 @@ class ConfidenceTable(Step[Predictions]):
 
     def apply(self, log_probs: Array) -> Tensor:
         """The calibrated confidence `[N]` of `log_probs` `[N, C]`. It is never below chance, 1 / C."""
+        return beside(self._confidence(log_probs), log_probs)
+
+    def _confidence(self, log_probs: Array) -> np.ndarray:
         if not self.accuracies:
             raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
         probs = probabilities(as_logits(log_probs))
         chance = 1 / (1 + (probs.shape[1] - 1) * (1 - 2 * _LEAD))
-        return torch.from_numpy(self._look_up(probs.max(1)).clip(min=chance))
+        return self._look_up(probs.max(1)).clip(min=chance)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
-        rows = with_confidence(as_logits(log_probs), self.apply(log_probs).numpy())
+        rows = with_confidence(as_logits(log_probs), self._confidence(log_probs))
         return torch.from_numpy(rows).to(log_probs)
 
     def revise(self, predictions: Predictions) -> Predictions:

@@ -4,12 +4,11 @@ import math
 from typing import Annotated, Literal, Self
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from uq_lightning.errors import InputError
-from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits
+from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits, beside
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
@@ -79,7 +78,7 @@ class ConformalSets(Step[Predictions]):
             raise InputError(
                 f"ConformalSets must be fitted, on {scores.shape[1]} classes, before it is applied to them."
             )
-        return torch.from_numpy(scores <= np.array(self.thresholds))
+        return beside(scores <= np.array(self.thresholds), log_probs)
 
     def _scores(self, log_probs: Array) -> np.ndarray:
         rows = log_probabilities(as_logits(log_probs))

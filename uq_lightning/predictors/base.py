@@ -1,6 +1,7 @@
 """The Predictor contract, and its simplest case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, ClassVar
 
 import torch
@@ -11,7 +12,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.predictions import Score
-from uq_lightning.runtime import evaluating, passes_per_batch
+from uq_lightning.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
 from uq_lightning.settings import checked, storable
 from uq_lightning.tasks import task_of
 
@@ -23,7 +24,8 @@ class Predictor(nn.Module):
 
     It wraps a network that gives logits, or another Predictor. An image's result does not depend on its batch, and
     the network's mode and buffers and the global random streams are left as they were. A network with one logit is a
-    binary classifier, and one that gives probabilities is refused.
+    binary classifier, and one that gives probabilities is refused. The network runs in its weights' own precision,
+    without autocast or TF32.
 
     Attributes:
         uncertainty: The score by which images are ranked and referred. It may be one of its own `scores`.
@@ -49,6 +51,7 @@ class Predictor(nn.Module):
         self.network = network
         self.uncertainty = uncertainty
         self.task = task_of(network)
+        self._checked: set[int] = set()  # the networks that gave logits; each check waits for the device
 
     def pool(self, draws: Tensor) -> Tensor:
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
@@ -64,23 +67,37 @@ class Predictor(nn.Module):
     def _transformed(self, images: Tensor, draws: int, transform: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """The draws of what is wrapped on `transform(images, draw numbers)`, in batches filled across images."""
         batches = torch.arange(len(images) * draws).split(passes_per_batch(images.shape[1:], images.device))
-        outputs = [self._inner(transform(images[passes // draws], passes % draws)) for passes in batches]
+        outputs = [
+            self._inner(transform(images[upload(passes // draws, images.device)], passes % draws)) for passes in batches
+        ]
         return torch.cat(outputs).unflatten(0, (len(images), draws)).flatten(1, 2)
 
     def _inner(self, images: Tensor, part: nn.Module | None = None) -> Tensor:
         """The draws `[B, S, C]` of what is wrapped, or of a part. A graph is kept only if `images` ask for one."""
         network = self.network if part is None else part
-        with evaluating(network), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
-            return as_draws(network, images, network(images))
+        images = out_of_autocast(images, network)
+        with running(network, images):
+            draws = as_draws(network, images, network(images), check=id(network) not in self._checked)
+        self._checked.add(id(network))
+        return draws
 
 
-def as_draws(network: nn.Module, images: Tensor, given: object) -> Tensor:
+@contextmanager
+def running(network: nn.Module, images: Tensor) -> Iterator[None]:
+    """The conditions in which a Predictor calls a network."""
+    wants_graph = torch.is_grad_enabled() and images.requires_grad
+    with evaluating(network), full_precision(images.device), torch.set_grad_enabled(wants_graph):
+        yield
+
+
+def as_draws(network: nn.Module, images: Tensor, given: object, *, check: bool = True) -> Tensor:
     """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
     if isinstance(given, Tensor) and given.ndim == 3 and any(isinstance(part, Predictor) for part in network.modules()):
         return given
     task = task_of(network)
     outputs = task.outputs(given, len(images))
-    require_logits(network, images, outputs)
+    if check:
+        require_logits(network, images, outputs)
     return task.link(outputs)[:, None]
 
 

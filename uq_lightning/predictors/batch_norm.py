@@ -15,7 +15,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
-from uq_lightning.runtime import device_of, full_precision
+from uq_lightning.runtime import device_of, upload
 from uq_lightning.settings import Seed, checked, storable
 
 
@@ -62,20 +62,19 @@ class MonteCarloBatchNorm(Predictor):
         pool = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
         if len(pool) <= self.batch_size:
             raise InputError(f"Batches of {self.batch_size} cannot vary among {len(pool)} training images.")
-        statistics = tuple(torch.zeros(self.draws, 2, layer.num_features) for layer in self._layers())
+        random, device = np.random.default_rng(self.seed), device_of(self.network)
+        statistics = tuple(torch.zeros(self.draws, 2, layer.num_features, device=device) for layer in self._layers())
 
         def recorded(draw: int, number: int, inputs: Tensor) -> Tensor:
             variance, mean = torch.var_mean(inputs, [0, *range(2, inputs.ndim)], correction=0)
             statistics[number][draw] = torch.stack([mean, variance])
             return statistics[number][draw]
 
-        random, device = np.random.default_rng(self.seed), device_of(self.network)
-        with full_precision(device):
-            self._inner(pool[[0, 1]].images.to(device))  # a check of its outputs may take a pass, which must not count
-            for draw in range(self.draws):
-                batch = pool[random.choice(len(pool), self.batch_size, replace=False)].images
-                self._normalised(batch.to(device), partial(recorded, draw))
-        self.statistics = statistics
+        self._inner(pool[[0, 1]].images.to(device))  # a check of its outputs may take a pass, which must not count
+        for draw in range(self.draws):
+            batch = pool[random.choice(len(pool), self.batch_size, replace=False)].images
+            self._normalised(batch.to(device), partial(recorded, draw))
+        self.statistics = tuple(each.cpu() for each in statistics)
         return self
 
     def prepare(self, images: ImageSet) -> None:
@@ -86,8 +85,10 @@ class MonteCarloBatchNorm(Predictor):
         if not self.statistics:
             raise InputError("MonteCarloBatchNorm must be fitted on training images before it predicts.")
 
+        statistics = [upload(each, images.device) for each in self.statistics]
+
         def stored(draw: int, number: int, _: Tensor) -> Tensor:
-            return self.statistics[number][draw]
+            return statistics[number][draw]
 
         return torch.cat([self._normalised(images, partial(stored, draw)) for draw in range(self.draws)], 1)
 

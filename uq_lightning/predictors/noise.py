@@ -6,13 +6,15 @@ from torch import Tensor, nn
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
-from uq_lightning.runtime import derive_seed
+from uq_lightning.runtime import derive_seed, upload
 from uq_lightning.settings import Positive, Seed, checked, storable
 
 
 @storable
 class NoiseAverage(Predictor):
-    """Draw s adds one noise image, shared by all images and fixed by `seed`. It carries no certificate by itself.
+    """Draw s adds one noise image, shared by all images and fixed by `seed` and the kind of device.
+
+    It carries no certificate by itself.
 
     Example:
         ```python
@@ -33,11 +35,13 @@ class NoiseAverage(Predictor):
 
     def forward(self, images: Tensor) -> Tensor:
         def noise(draw: int) -> Tensor:
-            return torch.randn(images.shape[1:], generator=torch.Generator().manual_seed(derive_seed(self.seed, draw)))
+            generator = torch.Generator(images.device).manual_seed(derive_seed(self.seed, draw))
+            return torch.randn(images.shape[1:], generator=generator, device=images.device)
 
         def noisy(chosen: Tensor, draws: Tensor) -> Tensor:
             needed, rows = draws.unique(return_inverse=True)
-            return chosen + self.sigma * torch.stack(list(map(noise, needed.tolist()))).to(chosen)[rows]
+            noises = torch.stack(list(map(noise, needed.tolist()))).to(chosen)
+            return chosen + self.sigma * noises[upload(rows, images.device)]
 
         with from_pixels(images):
             return self._transformed(images, self.draws, noisy)

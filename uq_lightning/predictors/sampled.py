@@ -12,15 +12,15 @@ from uq_lightning.errors import InputError
 from uq_lightning.nn.features import head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
 from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor
-from uq_lightning.runtime import derive_seed, evaluating
+from uq_lightning.predictors.base import Draws, Predictor, running
+from uq_lightning.runtime import derive_seed
 from uq_lightning.settings import Seed, checked, storable
 
 _CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
 class _SampledNetwork(Predictor, ABC):
-    """Draw s is one network, shared by all images and fixed by `seed`.
+    """Draw s is one network, shared by all images and fixed by `seed` and the kind of device.
 
     With `last_layer`, only the last linear layer is sampled, and all the draws cost little more than one pass.
     """
@@ -60,7 +60,8 @@ class _SampledNetwork(Predictor, ABC):
 
         def sampled(draw: int, number: int, layer: nn.Module, _: object, output: Tensor) -> Tensor:
             reached.add(number)
-            return self._sample(layer, output, torch.Generator().manual_seed(derive_seed(self.seed, draw, number)))
+            generator = torch.Generator(output.device).manual_seed(derive_seed(self.seed, draw, number))
+            return self._sample(layer, output, generator)
 
         for draw in range(self.draws):
             with ExitStack() as hooks:
@@ -78,7 +79,7 @@ class _SampledNetwork(Predictor, ABC):
             whole = self._inner(images)
 
         def again() -> Tensor:
-            with evaluating(head), torch.set_grad_enabled(torch.is_grad_enabled() and images.requires_grad):
+            with running(head, images):
                 return self.task.link(self.task.outputs(head(inputs[0]), len(images)))[:, None]
 
         if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
@@ -111,7 +112,8 @@ class MonteCarloDropout(_SampledNetwork):
         shape, rate = output.shape[1:], float(layer.p)  # type: ignore[arg-type]
         if isinstance(layer, _CHANNELWISE):
             shape = torch.Size([shape[0], *[1] * (len(shape) - 1)])
-        return output * ((torch.rand(shape, generator=generator) >= rate) / (1 - rate)).to(output)
+        kept = torch.rand(shape, generator=generator, device=output.device) >= rate
+        return output * (kept / (1 - rate)).to(output)
 
 
 @storable
@@ -135,4 +137,5 @@ class Variational(_SampledNetwork):
         return isinstance(layer, Posterior)
 
     def _sample(self, layer: nn.Module, output: Tensor, generator: torch.Generator) -> Tensor:
-        return output + layer.std * torch.randn(output.shape, generator=generator).to(output)  # type: ignore[operator]
+        noise = torch.randn(output.shape, generator=generator, device=output.device)
+        return output + layer.std * noise.to(output)  # type: ignore[operator]

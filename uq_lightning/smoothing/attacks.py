@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.nn.outputs import require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.runtime import evaluating
+from uq_lightning.runtime import evaluating, upload
 
 
 def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:
@@ -35,9 +35,10 @@ def ascend(
     logits: Callable[[Tensor], Tensor], images: Tensor, classes: Tensor, radius: float | Tensor, steps: int
 ) -> Tensor:
     """Projected gradient ascent on the cross-entropy, in normalised steps that could cross the ball."""
-    limit, attacked = _each(torch.as_tensor(radius).to(images).expand(len(images)), images), images
+    radii = upload(torch.as_tensor(radius), images.device, images.dtype).expand(len(images))
+    limit, attacked = _each(radii, images), images
     for _ in range(steps):
-        direction, _ = _probe(logits, attacked, classes)
+        direction, _ = steepest(logits, attacked, classes)
         change = attacked + 2 * limit / steps * direction - images
         attacked = (images + change * (limit / _each(_norm(change), images).clamp(min=1e-12)).clamp(max=1)).clamp(0, 1)
     return attacked.detach()
@@ -79,7 +80,7 @@ def ddn_distance(network: nn.Module, images: Tensor, classes: Tensor, steps: int
     attacked, change = images, torch.zeros_like(images)
     with _attacking(network, images):
         for step in range(steps):
-            direction, fooled = _probe(lambda points: as_logits(network, points), attacked, classes)
+            direction, fooled = steepest(lambda points: as_logits(network, points), attacked, classes)
             nearer = fooled & (_norm(attacked - images) < best)
             best = torch.where(nearer, _norm(attacked - images), best)
             change = torch.where(_each(nearer, images), attacked - images, change)
@@ -107,7 +108,7 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors / _each(_norm(vectors), vectors).clamp(min=torch.finfo(vectors.dtype).tiny)
 
 
-def _probe(logits: Callable[[Tensor], Tensor], points: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+def steepest(logits: Callable[[Tensor], Tensor], points: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """The unit direction in which the cross-entropy rises fastest, and whether the class has changed already."""
     # Lightning validates in inference mode, whose tensors must be copied before they can have gradients.
     with torch.inference_mode(False), torch.enable_grad():

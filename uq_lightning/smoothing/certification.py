@@ -2,6 +2,7 @@
 
 That classifier names the class that the network gives most often under Gaussian noise of width σ. For top-k it names
 the k classes that are most often among the network's top k. Nothing here is a claim about the network's own one pass.
+The network runs in its weights' own precision, without autocast or TF32, and a certificate is about that network.
 """
 
 import warnings
@@ -20,7 +21,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
 from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.runtime import derive_seed, evaluating, passes_per_batch
+from uq_lightning.runtime import derive_seed, evaluating, full_precision, out_of_autocast, passes_per_batch
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
 
 ABSTAIN = -1
@@ -187,8 +188,8 @@ class _NoisyVotes:
     def count(self, draws: int) -> np.ndarray:
         """How often each class is among the top ones. Only one batch of draws exists at a time."""
         size = passes_per_batch(self.image.shape, self.image.device)
-        votes = self.image.new_zeros(1, dtype=torch.int64)
-        with evaluating(self.network), from_pixels():
+        votes, has_nan = self.image.new_zeros(1, dtype=torch.int64), self.image.new_zeros((), dtype=torch.bool)
+        with evaluating(self.network), full_precision(self.image.device), from_pixels():
             for start in range(0, draws, size):
                 noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
                 logits = as_logits(
@@ -196,8 +197,7 @@ class _NoisyVotes:
                 )
                 if logits.shape[1] <= self.top:
                     raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
-                if logits.isnan().any():
-                    raise InputError("The network's output is NaN on a noisy image, so nothing can be certified.")
+                has_nan |= logits.isnan().any()
                 if not self.is_checked and not isinstance(self.network, Predictor):
                     self.is_checked = True
                     if gives_probabilities(self.network, self.image[None], logits):
@@ -205,7 +205,10 @@ class _NoisyVotes:
                             require_logits(self.network, self.image[None])
                         warnings.warn(_PROBABILITIES, stacklevel=2)
                 winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
-                votes = votes + winners.bincount(minlength=logits.shape[1])
+                # As `bincount`, which would wait for the device.
+                votes = votes + winners.new_zeros(logits.shape[1]).index_add_(0, winners, torch.ones_like(winners))
+        if has_nan:
+            raise InputError("The network's output is NaN on a noisy image, so nothing can be certified.")
         return votes.cpu().numpy()
 
 
@@ -220,5 +223,6 @@ def _voters(
         warnings.warn(
             "These images go above 1, so σ and the radii are in their units, and not in pixels'.", stacklevel=2
         )
+    images = out_of_autocast(images, network)
     for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
         yield _NoisyVotes(network, image, sigma, top, derive_seed(seed, position))

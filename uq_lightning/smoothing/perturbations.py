@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.nn.outputs import logits_of
+from uq_lightning.predictors.base import as_logits
 from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Count, Fraction, Positive, settings, storable
-from uq_lightning.smoothing.attacks import ascend, pgd
+from uq_lightning.smoothing.attacks import ascend, steepest
 from uq_lightning.tasks.multiclass import log_probabilities
 
 # (network, images, labels, fraction of training done) -> (images, labels)
@@ -56,7 +58,9 @@ class Adversarial:
     warmup: Fraction = 0.1
 
     def __call__(self, network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        return pgd(network, images, labels, _grown(self.radius, self.warmup, progress), self.steps), labels
+        radius = _grown(self.radius, self.warmup, progress)
+        with evaluating(network), from_pixels(images):
+            return ascend(partial(as_logits, network), images, labels, radius, self.steps), labels
 
 
 @storable
@@ -108,11 +112,9 @@ class FastGradientSign:
     step: Positive = 0.01
 
     def __call__(self, network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        points = images.detach().requires_grad_()
         with evaluating(network):
-            loss = F.cross_entropy(logits_of(network, points).float(), labels, reduction="sum")
-            (gradient,) = torch.autograd.grad(loss, points)
-        return torch.cat([images, (images + self.step * gradient.sign()).clamp(0, 1)]), labels.repeat(2)
+            direction, _ = steepest(partial(logits_of, network), images, labels)
+        return torch.cat([images, (images + self.step * direction.sign()).clamp(0, 1)]), labels.repeat(2)
 
 
 def _grown(radius: float, warmup: float, progress: float) -> float:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch import distributed
+from torch import distributed, nn
 
 from uq_lightning.errors import InputError, listing
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
@@ -20,6 +20,8 @@ from uq_lightning.settings import settings
 from uq_lightning.stopping import on_stop, stop
 
 log = logging.getLogger(__name__)
+
+_MOST_STEPS_TO_AGREE = 50
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -118,7 +120,11 @@ class SaveLast(Callback):
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         stepped, self.step = trainer.global_step > self.step, trainer.global_step
         # A checkpoint made just before a validation would resume just after it.
-        if not stepped or (self.step * trainer.accumulate_grad_batches) % trainer.val_check_batch == 0:
+        if not stepped or validates_next(trainer):
+            return
+        # Processes agree through their devices, and on a GPU that is a wait.
+        waits = trainer.world_size > 1 and module.device.type != "cpu"
+        if waits and self.step % min(trainer.log_every_n_steps, _MOST_STEPS_TO_AGREE):
             return
         self._save_if(trainer, time.monotonic() - self.saved_at > 60 * self.minutes)
 
@@ -133,12 +139,14 @@ class SaveLast(Callback):
         is_late = time.monotonic() > self.deadline
         is_over = trainer.should_stop or trainer.global_step == trainer.max_steps
         stopping = self.received or (signal.SIGTERM if is_late and not is_over else 0)
-        flags = torch.tensor([due, int(stopping)], dtype=torch.int32, device=trainer.strategy.root_device)
+        flags = [int(due), int(stopping)]
         if distributed.is_initialized():
-            distributed.all_reduce(flags, distributed.ReduceOp.MAX)
-        due, received = flags.tolist()
-        if due or received:
-            if not all(weight.isfinite().all() for weight in trainer.lightning_module.parameters()):
+            shared = torch.tensor(flags, dtype=torch.int32, device=trainer.strategy.root_device)
+            distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+            flags = shared.tolist()
+        received = flags[1]
+        if any(flags):
+            if _has_nan(trainer.lightning_module):
                 raise InputError(f"Step {trainer.global_step} made the weights NaN. Any earlier checkpoint is kept.")
             trainer.save_checkpoint(self.path, weights_only=False)
             self.saved_at = time.monotonic()
@@ -146,3 +154,14 @@ class SaveLast(Callback):
             name = "trainer.max_time" if is_late and not self.received else signal.Signals(received).name
             log.warning("Stopped by %s and saved at step %d. The same command resumes.", name, trainer.global_step)
             stop(received)
+
+
+def validates_next(trainer: Any) -> bool:
+    """Whether a validation follows the step that has just ended."""
+    return (trainer.global_step * trainer.accumulate_grad_batches) % trainer.val_check_batch == 0
+
+
+def _has_nan(module: nn.Module) -> bool:
+    """A buffer may be infinite by design, as an attention mask is."""
+    found = [~each.isfinite().all() for each in module.parameters()] + [each.isnan().any() for each in module.buffers()]
+    return bool(torch.stack(found).any())

@@ -29,7 +29,8 @@ class SplitsModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         each = self.trainer.accumulate_grad_batches
         total, start = self.trainer.max_steps * each, self.trainer.global_step * each
-        return loader(self.train, Batches(self.sampler, self.train, self.seed, total, start, *rank_and_world()))
+        batches = Batches(self.sampler, self.train, self.seed, total, start, *rank_and_world())
+        return loader(self.train, batches, self.trainer.strategy.root_device)
 
     def val_dataloader(self) -> DataLoader[Batch]:
         batches = shard(self.val, self.trainer.strategy.root_device, *rank_and_world())
@@ -37,7 +38,7 @@ class SplitsModule(LightningDataModule):
             # Lightning takes the first batches, and files often come sorted by class.
             order = np.random.default_rng(0).permutation(len(self.val))
             batches = [order[positions] for positions in batches]
-        return loader(self.val, batches)
+        return loader(self.val, batches, self.trainer.strategy.root_device)
 
     def state_dict(self) -> dict[str, str]:
         return {"digest": self.digest}

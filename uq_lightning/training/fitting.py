@@ -14,6 +14,7 @@ from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.callbacks.pictures import ChartFolder
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.findings import Findings
+from uq_lightning.nn.weights import set_weights
 from uq_lightning.runtime import from_first_process
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
 from uq_lightning.training.data import SplitsModule
@@ -99,7 +100,7 @@ class Fitting:
         learning = Learning(best["figures"] | run, training_curves(module.history, self.monitor.metric))
         learning.section.warnings += module.concerns(best["figures"])
         if best["weights"]:
-            module.network.load_state_dict(best["weights"])
+            set_weights(module.network, best["weights"])
             extreme = "highest" if self.monitor.highest else "lowest"
             learning.notes.append(
                 f"The weights are those of step {best['step']:,}, which had the {extreme} {self.monitor.metric}."

@@ -1,4 +1,4 @@
-"""What Lightning's common logger interface lacks: tables, and starting and ending a W&B run."""
+"""What Lightning's common logger interface lacks: tables, starting and ending a W&B run, and surviving a failure."""
 
 import logging
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
+from uq_lightning.callbacks.loggers import forgiving, has_failed, with_plain_keys
 from uq_lightning.callbacks.pictures import ChartFolder, log_pictures
 from uq_lightning.errors import InputError
 from uq_lightning.report.charts import picture
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 __all__ = ["Logger", "WeightsAndBiases", "log_results", "logging_run"]
 
 _UNCERTAIN = 32  # rows of the table
+_SENDING = ("log_hyperparams", "log_metrics", "log_graph", "save", "after_save_checkpoint", "finalize")
 
 
 class WeightsAndBiases(WandbLogger):
@@ -41,13 +43,32 @@ class WeightsAndBiases(WandbLogger):
         try:
             online = not self._offline and wandb.setup().settings.mode == "online"
             if online and not wandb.login(prompt=False, verify=False):
-                folder = Path(str(self.save_dir), "wandb")
-                log.warning("No W&B login, so the run stays in %s. `wandb login`, then `wandb sync`, sends it.", folder)
-                self._offline = True
-            self._wandb_init |= {"mode": "offline"} if self._offline else {}
-            self.experiment  # noqa: B018 - starts the run
+                self._stay_offline("No W&B login", "`wandb login`, then `wandb sync`, sends it.")
+            try:
+                self._begin()
+            except wandb.errors.CommError as error:  # as on a compute node without internet
+                self._stay_offline(f"W&B's server did not take the run ({error})", "`wandb sync` sends it later.")
+                wandb.teardown()
+                self._begin()
         except wandb.Error as error:
             raise InputError(f"W&B did not start. Run `wandb login`, or set logger.offline=true. ({error})") from error
+
+    def _stay_offline(self, cause: str, remedy: str) -> None:
+        log.warning("%s, so the run stays in %s. %s", cause, Path(str(self.save_dir), "wandb"), remedy)
+        self._offline = True
+
+    def _begin(self) -> None:
+        self._wandb_init |= {"mode": "offline"} if self._offline else {}
+        self.experiment  # noqa: B018 - starts the run
+
+    def finish(self, exit_code: int) -> None:
+        import wandb
+
+        with forgiving(self):
+            self.experiment.finish(exit_code=exit_code)
+        if has_failed(self):
+            with forgiving(self):
+                wandb.teardown()  # so that a sweep's next job starts a new process for W&B
 
     def log_results(self, results: Results, model_file: Path, step: int) -> None:
         import wandb
@@ -69,23 +90,31 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
     step = int(results.metrics["run/steps"] or 0)
     if logger:
         figures = {key: value for key, value in results.metrics.items() if value is not None}
-        logger.log_metrics({key: value for key, value in figures.items() if not key.startswith("val/")}, step)
+        final = {key: value for key, value in figures.items() if not key.startswith("val/")}
+        logger.log_metrics(with_plain_keys(final, [logger]), step)
     for section in results.sections:
         key = "train/curve_{}" if section.title == "Training" else "test/{}"
         log_pictures([ChartFolder(folder), logger], section, key, step)
     if isinstance(logger, WeightsAndBiases):
-        logger.log_results(results, folder / "model.pt", step)
+        with forgiving(logger):
+            logger.log_results(results, folder / "model.pt", step)
 
 
 @contextmanager
 def logging_run(logger: Logger | None, run_id: str, config: dict[str, Any]) -> Iterator[None]:
-    """Log the config, and close the logger afterwards: a W&B run left open would swallow a sweep's next job."""
+    """Log the config, and close the logger afterwards: a W&B run left open would swallow a sweep's next job.
+
+    From here on, a failure of the logger is a warning. A scheduler's SIGTERM ends W&B's own process before the
+    checkpoint is written.
+    """
     if logger is None or rank_and_world()[0] > 0:
         yield
         return
     status = "failed"
     if isinstance(logger, WeightsAndBiases):
         logger.start(run_id)
+    for name in _SENDING:  # Lightning calls these, and has no place to catch what they raise
+        setattr(logger, name, forgiving(logger)(getattr(logger, name)))
     try:
         logger.log_hyperparams(config)
         yield
@@ -93,4 +122,4 @@ def logging_run(logger: Logger | None, run_id: str, config: dict[str, Any]) -> I
     finally:
         logger.finalize(status)
         if isinstance(logger, WeightsAndBiases):
-            logger.experiment.finish(exit_code=int(status != "success"))
+            logger.finish(exit_code=int(status != "success"))

@@ -22,10 +22,12 @@ from uq_lightning.models.base import Model
 from uq_lightning.runtime import reseed
 from uq_lightning.tasks import task_of
 from uq_lightning.training.schedules import Schedule
+from uq_lightning.training.synced_norms import mend_sync_batchnorm
 
 Optimizer = Callable[..., torch.optim.Optimizer]
 
 ADAMW = partial(torch.optim.AdamW, lr=1e-3, weight_decay=0.01)
+_MOST_UNREAD = 1000
 
 
 class TrainingModule(LightningModule, ABC):
@@ -46,6 +48,7 @@ class TrainingModule(LightningModule, ABC):
         self.validations = 0
         self._sums: dict[str, float] = {}
         self._summed = 0
+        self._unread: list[tuple[int, dict[str, Tensor]]] = []  # steps, and their values that are still on the device
         self._is_checked = False
         self._loaders: dict[int, tuple[Loader, Recording]] = {}
         self._figures: dict[str, float] = {}
@@ -105,8 +108,11 @@ class TrainingModule(LightningModule, ABC):
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.schedule(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
+    def setup(self, stage: str) -> None:
+        mend_sync_batchnorm(self.trainer)
+
     def on_train_start(self) -> None:
-        self._is_checked = False
+        self._is_checked, self._unread = False, []
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         batch = self.read(batch)
@@ -118,15 +124,31 @@ class TrainingModule(LightningModule, ABC):
             reseed(self.device, self.seed, self.global_step, part, self.global_rank)
         with from_pixels():  # as `check` has seen to; every step would wait for the device
             values = self.losses(batch)
-        if not values["loss"].isfinite():
-            raise InputError(
-                f"The loss became {values['loss'].item()} at step {self.global_step + 1}. Any checkpoint written "
-                "before that is kept. Try a lower optimizer.lr, or trainer.precision=32-true."
-            )
-        for name, value in values.items():
-            self.tally(name, value.item())
+        self._unread.append((self.global_step + 1, {name: value.detach() for name, value in values.items()}))
         self._summed += 1
+        if self.device.type == "cpu" or len(self._unread) >= _MOST_UNREAD:
+            self._read_losses()
         return values["loss"]
+
+    def _read_losses(self) -> None:
+        """Tally the steps' values, and stop on a NaN.
+
+        Reading from a GPU waits for it and leaves it idle, so this is put off until something is logged, validated or
+        saved. A CPU has nothing to wait for.
+        """
+        unread, self._unread = self._unread, []
+        if not unread:
+            return
+        numbers = iter(torch.stack([each.reshape(()) for _, values in unread for each in values.values()]).tolist())
+        for step, values in unread:
+            row = {name: next(numbers) for name in values}
+            if not math.isfinite(row["loss"]):
+                raise InputError(
+                    f"The loss became {row['loss']} at step {step}. Any checkpoint written before that is kept. Try a "
+                    "lower optimizer.lr, or trainer.precision=32-true."
+                )
+            for name, value in row.items():
+                self.tally(name, value)
 
     def tally(self, name: str, value: float) -> None:
         """Count one batch's value towards the next mean that is logged as `train/<name>`."""
@@ -137,6 +159,7 @@ class TrainingModule(LightningModule, ABC):
         has_stepped = self._summed % trainer.accumulate_grad_batches == 0
         is_due = trainer.log_every_n_steps and self.global_step % trainer.log_every_n_steps == 0
         if self._summed and (trainer.is_last_batch or (has_stepped and (is_due or self.progress == 1))):
+            self._read_losses()
             row = {f"train/{name}": total / self._summed for name, total in self._sums.items()}
             row["train/learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
             self._sums, self._summed = {}, 0
@@ -145,7 +168,11 @@ class TrainingModule(LightningModule, ABC):
             for logger in self.loggers:  # Lightning would log it a step early, and only at its own interval
                 logger.log_metrics(row, self.global_step)
 
+    def on_train_end(self) -> None:
+        self._read_losses()
+
     def on_validation_start(self) -> None:
+        self._read_losses()
         self._loaders, self._figures, self._earlier = {}, {}, dict(self.trainer.callback_metrics)
         if distributed.is_initialized():
             # Each process has updated its own normalisation statistics since DDP last made them equal.
@@ -197,6 +224,7 @@ class TrainingModule(LightningModule, ABC):
         return set(self.validation_figures(recording.trial(shared=False)))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._read_losses()
         checkpoint["logs"] = [self.history, self.validations, self._sums, self._summed]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.evaluations.findings import Findings, Lines, Series
 from uq_lightning.runtime import progress
+from uq_lightning.training.checkpoints import validates_next
 
 _SHOWN = ("val/accuracy", "val/nll", "val/ece", "val/function_evaluations")
 
@@ -27,10 +28,12 @@ class Progress(Callback):
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self.since = self.since or time.perf_counter()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
+        if trainer.global_step % trainer.log_every_n_steps == 0 or validates_next(trainer):
+            # Reading the loss waits for the device, so the time is that of finished steps.
+            self.bar.set_postfix_str(f"loss {float(outputs['loss']):.3f}", refresh=False)
         now = time.perf_counter()
         self.seconds, self.since = self.seconds + now - self.since, now
-        self.bar.set_postfix_str(f"loss {float(outputs['loss']):.3f}", refresh=False)
         self.bar.update(trainer.global_step - self.bar.n)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:

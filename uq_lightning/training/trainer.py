@@ -1,6 +1,7 @@
 """Lightning's Trainer, set up for step-based training in processes that are already running."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,9 @@ from torch import nn
 
 from uq_lightning.errors import InputError, listing
 from uq_lightning.hardware import choose_precision
-from uq_lightning.nn.batch_renorm import BatchRenorm
 from uq_lightning.runtime import rank_and_world
 from uq_lightning.training.checkpoints import AtomicCheckpointIO
+from uq_lightning.training.synced_norms import SyncedNorms, require_syncable
 
 _FIXED = {
     "max_epochs": -1,
@@ -79,12 +80,19 @@ def make_trainer(
             raise InputError(f"trainer.{name} must be a whole number, {least} or more, not {options[name]!r}.")
     if not (isinstance(interval, int | float) and interval > 0 and (isinstance(interval, int) or interval <= 1)):
         raise InputError(f"trainer.val_check_interval must be a number of steps or a fraction, not {interval!r}.")
-    if options.get("sync_batchnorm") and any(isinstance(layer, BatchRenorm) for layer in network.modules()):
-        raise InputError("trainer.sync_batchnorm would replace the BatchRenorm layers. Set network.batch_renorm=false.")
+    synced = [SyncedNorms()] if options.get("sync_batchnorm") else []
+    if synced:
+        require_syncable(network)
+        if device.type == "cpu" and rank_and_world()[1] > 1:
+            raise InputError("trainer.sync_batchnorm needs GPUs: PyTorch does not have it for CPUs.")
     interval = min(interval, steps) if isinstance(interval, int) else math.ceil(interval * steps - 1e-9)
+    world = rank_and_world()[1]
+    # The launcher may present each process as a node of its own.
+    devices = min(world, int(os.environ.get("LOCAL_WORLD_SIZE", world // options["num_nodes"])))
     derived = {
         "accelerator": device.type,
-        "devices": rank_and_world()[1] // options["num_nodes"],
+        "devices": devices,
+        "num_nodes": world // devices,
         "precision": choose_precision(options["precision"], device),
         "val_check_interval": max(interval, 1) * options["accumulate_grad_batches"],
         "callbacks": [_ValidateLastStep(), *callbacks],
@@ -92,10 +100,10 @@ def make_trainer(
         "max_time": None,
         "default_root_dir": folder,
         # Named, or Lightning would infer the ranks from any Slurm allocation that the command happens to run in.
-        "plugins": [AtomicCheckpointIO(), LightningEnvironment()],
+        "plugins": [AtomicCheckpointIO(), LightningEnvironment(), *synced],
     }
     arguments: dict[str, Any] = {
-        "strategy": "ddp" if rank_and_world()[1] > 1 else "auto",
+        "strategy": "ddp" if world > 1 else "auto",
         **options,
         **_FIXED,
         **derived,

@@ -2,7 +2,7 @@
 defaults: [submitit_slurm, _self_]
 nodes: ${trainer.num_nodes}
 tasks_per_node: ${trainer.devices}
-gpus_per_node: ${gpus:${trainer.accelerator},${trainer.devices}}
+gpus_per_node: ${gpus:${trainer.accelerator},${trainer.devices},${.gpus_per_task}}
 cpus_per_task: 4
 timeout_min: 240
 signal_delay_s: 300  # before the time limit; enough to finish a step or a validation, and to save

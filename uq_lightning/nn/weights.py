@@ -1,0 +1,13 @@
+"""Giving a network its weights."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+
+def set_weights(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """`load_state_dict` for a plain mapping, which lacks the layers' version numbers that MNASNet insists on."""
+    state = network.state_dict()  # it carries them as an attribute
+    state.clear()
+    state.update(weights)
+    network.load_state_dict(state)
