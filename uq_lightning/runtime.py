@@ -56,8 +56,9 @@ def full_precision(device: torch.device) -> Iterator[None]:
     torch has two sets of switches for the latter, and reading the older set fails while they disagree. Other code
     reads either, so both are set.
     """
-    cuda, cudnn, mkldnn = (getattr(torch.backends, name) for name in ("cuda", "cudnn", "mkldnn"))
-    switches = (cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
     with ExitStack() as restoring:
         for switch in switches:
             restoring.callback(_set_precision, switch, switch.fp32_precision)

@@ -131,15 +131,14 @@ def variational(plain):
     return plain
 
 
+POOL = torch.rand(9, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 PREDICTORS = {
     "augmentation": partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation()),
     "dropout": uq.predictors.MonteCarloDropout,
     "variational": uq.predictors.Variational,
     "last layer": partial(uq.predictors.Variational, last_layer=True),
     "noise": partial(uq.predictors.NoiseAverage, sigma=0.1),
-    "batch norm": lambda plain, draws: uq.predictors.MonteCarloBatchNorm(plain, draws, 4).fit(
-        torch.eye(8).expand(9, 3, 8, 8) * torch.arange(9.0).view(9, 1, 1, 1) / 9
-    ),
+    "batch norm": lambda plain, draws: uq.predictors.MonteCarloBatchNorm(plain, draws, 4).fit(POOL),
     "ensemble": lambda plain, draws: uq.predictors.Ensemble([plain, copy.deepcopy(plain)]),
 }
 

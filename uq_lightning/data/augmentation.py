@@ -1,7 +1,12 @@
-"""The augmentation of Ayhan and Berens (2018), as one resampling and one colour matrix for each image."""
+"""The augmentation of Ayhan and Berens (2018), as one resampling and one colour matrix for each image.
+
+Each image's few numbers are worked out in NumPy. As tensors they would be a hundred tiny operations, each of which
+costs torch several times as much, and a GPU a launch. Only what touches the pixels runs on their device.
+"""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -70,65 +75,75 @@ class Augmentation:
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.is_floating_point():
             raise InputError(f"Expected float images [B, 3 or 1, H, W], got {images.dtype} {list(images.shape)}.")
         pixels = images.to(torch.promote_types(images.dtype, torch.float32))
-        crop, colour, motion = upload(uniforms, pixels.device, pixels.dtype).split((5, 4, 5), dim=1)
+        numbers = uniforms.detach().to("cpu", pixels.dtype).numpy()
+        low, high = self._box(numbers[:, :5])
+        across, down = self._source_positions(numbers[:, 9:], *images.shape[2:])
+        centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
         with full_precision(images.device):
-            low, high = self._box(crop)
-            matrix, offset = self._colour(colour, _mean_within(pixels, low, high))
-            across, down = self._source_positions(motion, *images.shape[2:])
-            centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
-            grid = (half * across + centre) + half * down
+            matrix, offset = self._colour(numbers[:, 5:9], _mean_within(pixels, low, high))
+            grid = _sent(half * across + centre, pixels) + _sent(half * down, pixels)
             moved = F.grid_sample(pixels, grid.movedim(1, -1), padding_mode="border", align_corners=False)
             coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp_(0, 1)
             # A weight of 0 or 1, since a boolean mask takes longer.
-            outside = (across + down).abs_().amax(1, keepdim=True).gt_(1)
+            outside = (_sent(across, pixels) + _sent(down, pixels)).abs_().amax(1, keepdim=True).gt_(1)
             return coloured.lerp_(coloured.new_full((), self.fill), outside).to(images.dtype)
 
-    def _box(self, uniforms: Tensor) -> tuple[Tensor, Tensor]:
+    def _box(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The crop's corners (x, y), where the image spans −1 to 1."""
         margins = 2 * self.crop_margin * uniforms[:, 1:] * (uniforms[:, :1] < self.crop)
         return margins[:, :2] - 1, 1 - margins[:, 2:]
 
-    def _colour(self, uniforms: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+    def _colour(self, uniforms: np.ndarray, mean: Tensor) -> tuple[Tensor, Tensor]:
         """The matrix `[B, C, C]` and offset `[B, C, 1]` of the four colour steps, given the crop's mean `[B, C, 1]`."""
         brightness, hue, saturation, contrast = uniforms.T[..., None, None]
-        matrix = torch.ones_like(hue)
+        matrix = mean.new_ones(hue.shape)
         if mean.shape[1] == 3:
-            identity = torch.eye(3, dtype=mean.dtype, device=mean.device)
-            cross = (identity.roll(1, 0) - identity.roll(-1, 0)) / math.sqrt(3)
-            angle = 2 * math.pi * self.hue * (2 * hue - 1)
-            rotation = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
+            identity, luma = np.eye(3, dtype=hue.dtype), np.array(_LUMA, hue.dtype)
+            cross = (identity[[2, 0, 1]] - identity[[1, 2, 0]]) / math.sqrt(3)
+            cos, sin = _cos_and_sin(2 * math.pi * self.hue * (2 * hue - 1))
+            rotation = cos * identity + sin * cross + (1 - cos) / 3
             saturation = _between(self.saturation, saturation)
-            luma = upload(torch.tensor(_LUMA, dtype=mean.dtype), mean.device)
-            matrix = (saturation * identity + (1 - saturation) * luma) @ rotation
+            matrix = _sent(saturation * identity + (1 - saturation) * luma, mean) @ _sent(rotation, mean)
         # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
         contrast = _between(self.contrast, contrast)
-        return contrast * matrix, (1 - contrast) * (matrix @ mean) + self.brightness * (2 * brightness - 1)
+        kept, lost, added = _sent(np.stack([contrast, 1 - contrast, self.brightness * (2 * brightness - 1)]), mean)
+        return kept * matrix, lost * (matrix @ mean) + added
 
-    def _source_positions(self, uniforms: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+    def _source_positions(self, uniforms: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Where in the crop each output pixel comes from, as (x, y): the sum of `[B, 2, 1, W]` and `[B, 2, H, 1]`."""
         flip_x, flip_y, angle, shift_x, shift_y = uniforms.T[..., None, None]
         x = _centres(width, uniforms) - 2 * self.shift * (2 * shift_x - 1)
         y = _centres(height, uniforms)[:, None] - 2 * self.shift * (2 * shift_y - 1)
-        angle = math.radians(self.rotation) * (2 * angle - 1)
-        cos, sin, aspect = angle.cos(), angle.sin(), height / width
-        sign_x, sign_y = 1 - 2 * (flip_x < self.horizontal_flip), 1 - 2 * (flip_y < self.vertical_flip)
-        across = torch.stack([sign_x * cos * x, sign_y * sin / aspect * x], 1)
-        return across, torch.stack([-sign_x * sin * aspect * y, sign_y * cos * y], 1)
+        (cos, sin), aspect = _cos_and_sin(math.radians(self.rotation) * (2 * angle - 1)), height / width
+        sign_x = 1 - 2 * (flip_x < self.horizontal_flip).astype(uniforms.dtype)
+        sign_y = 1 - 2 * (flip_y < self.vertical_flip).astype(uniforms.dtype)
+        across = np.stack([sign_x * cos * x, sign_y * sin / aspect * x], 1)
+        return across, np.stack([-sign_x * sin * aspect * y, sign_y * cos * y], 1)
 
 
-def _between(limits: tuple[float, float], uniform: Tensor) -> Tensor:
+def _sent(values: np.ndarray, like: Tensor) -> Tensor:
+    return upload(torch.from_numpy(values), like.device)
+
+
+def _cos_and_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By torch, whose rounding differs from NumPy's, so that a seed goes on giving the same run."""
+    return torch.from_numpy(angles).cos().numpy(), torch.from_numpy(angles).sin().numpy()
+
+
+def _between(limits: tuple[float, float], uniform: np.ndarray) -> np.ndarray:
     return limits[0] + (limits[1] - limits[0]) * uniform
 
 
-def _centres(count: int, like: Tensor) -> Tensor:
-    return (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1) / count - 1
+def _centres(count: int, like: np.ndarray) -> np.ndarray:
+    return (2 * np.arange(count, dtype=like.dtype) + 1) / count - 1
 
 
-def _mean_within(images: Tensor, low: Tensor, high: Tensor) -> Tensor:
+def _mean_within(images: Tensor, low: np.ndarray, high: np.ndarray) -> Tensor:
     """Each channel's mean `[B, C, 1]` over a box, with edge pixels weighted by how much of them is inside."""
     weights = []
     for axis, count in enumerate((images.shape[3], images.shape[2])):
-        centres = _centres(count, images)
-        inside = (centres + 1 / count).minimum(high[:, axis, None]) - (centres - 1 / count).maximum(low[:, axis, None])
-        weights.append(F.normalize(inside.clamp(min=0), p=1, dim=1))
+        centres = _centres(count, low)
+        starts, ends = np.maximum(centres - 1 / count, low[:, [axis]]), np.minimum(centres + 1 / count, high[:, [axis]])
+        inside = _sent(np.maximum(ends - starts, 0), images)
+        weights.append(inside / torch.linalg.vector_norm(inside, 1, 1, keepdim=True))
     return (weights[1][:, None, None] @ images).squeeze(2) @ weights[0][..., None]
