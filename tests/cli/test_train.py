@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import filelock
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics as sklearn
-from support import PLAIN, QUICK, clinic, metrics, predictions, run, save_image
+from support import BARE, PLAIN, QUICK, clinic, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 
@@ -169,3 +170,20 @@ def test_training_on_a_gpu(tmp_path, precision):
         == 0
     )
     assert metrics(tmp_path)["test/accuracy"] > 0.6
+
+
+def test_mnasnet_trains_resumes_and_opens(tmp_path, monkeypatch):
+    job = ("uq-train", *BARE[:1], *BARE[3:], "network=torchvision", "network.name=mnasnet0_5", "batch_size=4")
+    job += ("network.pretrained=false", "calibration=none", "referral=none", f"output_dir={tmp_path}")
+    with monkeypatch.context() as patch:
+        patch.setattr(uq.training.ClassifierModule, "on_train_batch_start", lambda *_: signal.raise_signal(15))
+        assert run(*job) == 143
+    assert run(*job) == 0
+    assert uq.load(tmp_path).predict(torch.rand(2, 1, 8, 8)).probs.shape == (2, 10)
+
+
+def test_a_logger_that_fails_costs_nothing_but_its_own_record(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("lightning.pytorch.loggers.CSVLogger.save", lambda _: 1 / 0)
+    assert run("uq-train", *BARE, f"output_dir={tmp_path}") == 0
+    assert capsys.readouterr().err.count("CSVLogger failed") == 1
+    assert metrics(tmp_path)["run/steps"] == 4

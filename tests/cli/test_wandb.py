@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 import wandb
 from support import BARE, QUICK, metrics, run
@@ -78,4 +79,41 @@ def test_without_a_login_the_run_is_kept_offline(tmp_path, monkeypatch, capsys):
     finally:
         wandb.teardown()
     assert "No W&B login" in capsys.readouterr().err
+    assert read(*records(tmp_path))["summary"]["val/nll"] == metrics(tmp_path)["val/nll"]
+
+
+def kill_its_process():
+    """As a scheduler's SIGTERM does, which goes to every process of a job."""
+    (service,) = [child for child in psutil.Process().children() if "wandb-core" in child.name()]
+    service.terminate()
+    service.wait(30)
+
+
+def test_a_stop_that_also_ends_wandb_still_saves_and_without_one_the_run_ends(tmp_path, monkeypatch, capsys):
+    job = ("uq-train", *BARE, "callbacks=[calibration]", "logger=wandb", f"output_dir={tmp_path}")
+    wandb.teardown()
+    with monkeypatch.context() as patch:
+        stop = lambda *_: (kill_its_process(), signal.raise_signal(signal.SIGTERM))  # noqa: E731
+        patch.setattr(ClassifierModule, "on_validation_epoch_start", stop)
+        assert run(*job) == 143
+    assert (tmp_path / "checkpoints" / "last.ckpt").exists()
+    monkeypatch.setattr(ClassifierModule, "on_validation_epoch_start", lambda *_: kill_its_process())
+    assert run(*job) == 0
+    output = capsys.readouterr()
+    assert "Resuming at step 2" in output.out
+    assert output.err.count("WeightsAndBiases failed") == 2
+    assert metrics(tmp_path)["run/steps"] == 4
+
+
+def test_a_server_that_does_not_answer_leaves_the_run_offline(tmp_path, monkeypatch, capsys):
+    begin = wandb.init
+
+    def init(**options):
+        if options.get("mode") != "offline":
+            raise wandb.errors.CommError("timed out")
+        return begin(**options)
+
+    monkeypatch.setattr(wandb, "init", init)
+    assert run("uq-train", *BARE, "logger=wandb", f"output_dir={tmp_path}") == 0
+    assert "timed out" in capsys.readouterr().err
     assert read(*records(tmp_path))["summary"]["val/nll"] == metrics(tmp_path)["val/nll"]

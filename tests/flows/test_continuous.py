@@ -1,7 +1,9 @@
 import math
+from functools import partial
 
 import pytest
 import torch
+import torchdiffeq
 from torch import nn
 
 from uq_lightning import InputError
@@ -151,3 +153,24 @@ def test_a_flat_density_costs_the_bit_depth(levels):
 
 def test_five_bits_are_the_top_five():
     assert torch.equal(Dequantisation(32).quantise(torch.arange(256) / 255).long(), torch.arange(256) >> 3)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("times", [(0, 1), (1, 0)])
+@pytest.mark.parametrize(("method", "step"), [("euler", 0.125), ("midpoint", 0.5), ("rk4", 0.25), ("rk4", 0.3)])
+def test_fixed_steps_and_their_gradients_are_torchdiffeqs(method, step, times, adjoint):
+    layer, start = nn.Linear(3, 3).double(), (torch.randn(4, 3).double().requires_grad_(), torch.zeros(4).double())
+    parameters = list(layer.parameters())
+
+    def rates(time, state):
+        velocity = (layer(state[0]) * (1 + time)).tanh()
+        return velocity, velocity.square().sum(1)
+
+    def outcome(paths):
+        loss = paths[0][-1].sin().sum() + paths[1][-1].square().sum()
+        return paths, torch.autograd.grad(loss, [start[0], *parameters])
+
+    odeint = partial(torchdiffeq.odeint_adjoint, adjoint_params=parameters) if adjoint else torchdiffeq.odeint
+    theirs = odeint(rates, start, torch.tensor(times).double(), method=method, options={"step_size": step})
+    ours = Solver(method, step, adjoint=adjoint)(rates, start, times, parameters, Meter())
+    torch.testing.assert_close(outcome(ours), outcome(theirs), atol=1e-12, rtol=0)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from uq_lightning.smoothing import Adversarial, Noise, SmoothAdv, ddn_distance, pgd, pgd_distance
+from uq_lightning.smoothing import Adversarial, FastGradientSign, Noise, SmoothAdv, ddn_distance, pgd, pgd_distance
 
 
 def linear(scale=1.0):
@@ -58,3 +58,12 @@ def test_training_perturbations():
             assert torch.equal(labels[-20:], classes)
     for perturbation in (Noise(0.3), SmoothAdv(0.3, 1e-7)):
         assert (perturbation(network, images, classes, 0.5)[0] - images).std() == pytest.approx(0.3, rel=0.15)
+
+
+def test_fgsm_moves_an_image_of_which_a_half_precision_network_is_sure():
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 2))
+    network[1].weight.data = torch.tensor([[1.0, -1, 1, -1], [0, 0, 0, 0]])
+    network[1].bias.data = torch.tensor([30.0, 0])
+    with torch.autocast("cpu", torch.float16):
+        shown, _ = FastGradientSign(0.1)(network, torch.full((1, 1, 2, 2), 0.5), torch.tensor([0]), 0.5)
+    assert shown[1].flatten().tolist() == pytest.approx([0.4, 0.6, 0.4, 0.6])

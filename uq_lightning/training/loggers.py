@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +66,10 @@ class WeightsAndBiases(WandbLogger):
 
         with forgiving(self):
             self.experiment.finish(exit_code=exit_code)
-        if has_failed(self):
-            with forgiving(self):
-                wandb.teardown()  # so that a sweep's next job starts a new process for W&B
+        if has_failed(self):  # a sweep's next job must get a new run, and a new process for W&B
+            wandb.run = None
+            with forgiving(self), suppress(SystemExit):  # it passes on that process's exit status
+                wandb.teardown()
 
     def log_results(self, results: Results, model_file: Path, step: int) -> None:
         import wandb
