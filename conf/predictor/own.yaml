@@ -1,4 +1,6 @@
+# @package _global_
 # The checkpoint's own. A setting that is not null changes it.
-draws: null
-uncertainty: null
-seed: null
+predictor:
+  draws: null
+  uncertainty: null
+  seed: null

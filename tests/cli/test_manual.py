@@ -24,7 +24,7 @@ def cut(value, key=""):
         return [4] if key in ("widths", "hidden", "severities") else list(map(cut, value))
     if key == "name" and str(value).startswith(("resnet", "vit_")):
         return "test_resnet"
-    if key in MOST:
+    if key in MOST and (value or key != "draws"):  # no draws means the checkpoint's own
         return min(value or MOST[key], MOST[key])
     return {"pretrained": False, "val_check_interval": 1.0}.get(key, value)
 
@@ -52,6 +52,7 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
     for command in (train, evaluate):
         monkeypatch.setattr(command, "resolve", partial(cut_down, command.resolve))
     clinic(tmp_path / "deepdrid", 15)
+    shutil.copytree("deepdrid", "deepdrid-512")
     for folder, labels in (("FOLDER", "labels.csv"), ("NEW_FOLDER", "new_labels.csv")):
         shutil.copytree("deepdrid/images", folder)
         shutil.copy("deepdrid/labels.csv", labels)

@@ -71,6 +71,7 @@ def test_slurms_warning_saves_and_requeues(tmp_path, monkeypatch, number, requeu
     for name, value in {"JOB_ID": "42", "ARRAY_JOB_ID": "42", "ARRAY_TASK_ID": "3"}.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setattr("uq_lightning.cli.slurm.subprocess", asked := mock.Mock())
+    monkeypatch.setattr("uq_lightning.cli.slurm.shutil.which", lambda _: None)  # so no grace time is asked about
     interrupt(monkeypatch, 3, lambda _: signal.raise_signal(number))
     assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 128 + number
     assert torch.load(tmp_path / "checkpoints" / "last.ckpt")["global_step"] == 3

@@ -1,8 +1,10 @@
 """Per-image values, computed batch by batch on each process and gathered once."""
 
 import math
+import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -39,8 +41,20 @@ def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.
 
 
 def _linger(_: int) -> None:
-    """A scheduler signals the workers too. They must outlive it for long enough that training can save."""
-    on_stop(lambda number: signal.alarm(120) if number == signal.SIGTERM else None)
+    """A scheduler signals the workers too. They must outlive it for long enough that training can save.
+
+    The same signal from a worker's own process means that it is exiting, and waits for the worker to go.
+    """
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+            signal.alarm(120)
+        os._exit(0)
+
+    if sys.platform == "linux":
+        on_stop(lambda _: None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=wait, daemon=True).start()
 
 
 def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: int = LARGEST_BATCH) -> list[np.ndarray]:

@@ -1,8 +1,8 @@
 """Continuous normalising flows (Grathwohl et al. 2019), regularised as by Finlay et al. (2020)."""
 
-from uq_lightning.flows.architectures import MLP, Multiscale
+from uq_lightning.flows.architectures import MLP, Multiscale, ResidualMLP, UNet
 from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Solver
 
-__all__ = ["MLP", "ContinuousFlow", "Dequantisation", "Multiscale", "Solver"]
+__all__ = ["MLP", "ContinuousFlow", "Dequantisation", "Multiscale", "ResidualMLP", "Solver", "UNet"]

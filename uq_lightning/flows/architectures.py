@@ -3,12 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
 
 from uq_lightning.errors import InputError
 from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.dynamics import ConvolutionalDynamics, DenseDynamics
+from uq_lightning.flows.gated import ResidualDynamics, UNetDynamics
 from uq_lightning.flows.stack import Stack
-from uq_lightning.settings import Count, settings, storable
+from uq_lightning.settings import Count, Fraction, settings, storable
 
 
 class FlowArchitecture(ABC):
@@ -68,6 +72,52 @@ class Multiscale(FlowArchitecture):
             scales.append((blocks(channels), blocks(4 * channels)))
             channels, sides = 2 * channels, [side // 2 for side in sides]
         return Stack(shape, scales, blocks(channels))
+
+
+@storable
+@settings
+class ResidualMLP(FlowArchitecture):
+    """One gated field of `depth` residual layers on standardised points, for vectors and very small images.
+
+    `dropout` acts in flow matching, and never inside an ODE solve.
+
+    Example:
+        ```python
+        flow = uq.flows.ResidualMLP(width=32).build((1, 8, 8))
+        ```
+    """
+
+    width: Count = 256
+    depth: Count = 3
+    dropout: Fraction = 0.1
+
+    def build(self, shape: tuple[int, ...]) -> Stack:
+        field = ResidualDynamics(math.prod(shape), self.width, self.depth, self.dropout)
+        return Stack(shape, [], [ContinuousFlow(field)], standardise=True)
+
+
+@storable
+@settings
+class UNet(FlowArchitecture):
+    """One gated field on standardised images: `depth` residual blocks at each width, on the way down and up.
+
+    Example:
+        ```python
+        flow = uq.flows.UNet(widths=(8, 16)).build((1, 8, 8))
+        ```
+    """
+
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (16, 32, 64)
+    depth: Count = 1
+
+    def build(self, shape: tuple[int, ...]) -> Stack:
+        multiple = 2 ** (len(self.widths) - 1)
+        if len(shape) != 3 or any(side % multiple for side in shape[1:]):
+            raise InputError(
+                f"A U-Net of {len(self.widths)} widths needs images whose sides are multiples of {multiple}, and these "
+                f"are {list(shape)}. Change preprocessing.size or network.widths, or use network=flow_residual."
+            )
+        return Stack(shape, [], [ContinuousFlow(UNetDynamics(shape[0], self.widths, self.depth))], standardise=True)
 
 
 def _halves(sides: Sequence[int]) -> bool:

@@ -39,5 +39,6 @@ def _ending_in_zero(layers: list[nn.Module]) -> nn.ModuleList:
 def _run(layers: nn.ModuleList, time: Tensor, features: Tensor) -> Tensor:
     for depth, layer in enumerate(layers):
         features = F.softplus(features) if depth else features
-        features = layer(torch.cat([features, time.to(features).expand_as(features[:, :1])], 1))
+        times = time.to(features).reshape(-1, *[1] * (features.ndim - 1))  # one, or one for each point
+        features = layer(torch.cat([features, times.expand_as(features[:, :1])], 1))
     return features

@@ -26,7 +26,7 @@ from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.stochastic import Randomised
 from uq_lightning.settings import settings
-from uq_lightning.training.flow import FlowModule, Likelihood
+from uq_lightning.training.flow import FlowTraining, Likelihood
 from uq_lightning.training.heat import HeatModule
 
 _NEEDS_TRAINING = {
@@ -68,7 +68,7 @@ class Start:
     def model(self, method: partial[Any], catalogue: Catalogue) -> Model[Any]:
         """One of the kind that `method` trains."""
         maker: Any = method.func
-        if isinstance(maker, type) and issubclass(maker, FlowModule):
+        if isinstance(maker, type) and issubclass(maker, FlowTraining):
             return self._flow(method.keywords.get("likelihood", Likelihood()), catalogue)
         if self.files:
             if method.keywords.get("weights"):

@@ -60,11 +60,15 @@ class Flow(Model[Densities]):
             return torch.where(uniform(like) < 0.5, -1, 1).to(like)
 
         with full_precision(images.device):
-            points, volume = self.pixels(images, uniform(images)) if self.pixels else (images, 0)
+            points, volume = self.points(images, uniform)
             exact = self.exact if exact is None else exact
             moved = self.network(points, solver or self.solver, None if exact else probe, meter)
         bits = -(log_density(moved) + volume) / (images[0].numel() * math.log(2))
         return {"bits_per_dim": bits, "kinetic_energy": moved.kinetic, "jacobian_norm": moved.jacobian}
+
+    def points(self, images: Tensor, uniform: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor | float]:
+        """The real numbers that the network is given, and what their change of variables adds to the log-density."""
+        return self.pixels(images, uniform(images)) if self.pixels else (images, 0.0)
 
     def measure(self, batch: Batch, solver: Solver | None = None) -> dict[str, Tensor]:
         """An image's own pixels seed its noise, so that it scores the same alone as in a folder."""

@@ -12,7 +12,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.runtime import evaluating
 from uq_lightning.tasks import task_of
 
-_GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # networks that were suspected once, and cleared
+_GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device
 
 
 def logits_of(network: nn.Module, images: Tensor) -> Tensor:
@@ -34,20 +34,24 @@ def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | No
 
     Logits can look like probabilities by chance, so a suspect network is tried on noise before it is accused.
     """
+    if network in _GIVE_LOGITS:
+        return False
     if outputs is None:
         with evaluating(network), torch.no_grad():
             outputs = logits_of(network, images[:2].clone())
-    if network in _GIVE_LOGITS or not ((outputs >= 0) & (outputs <= 1)).all():
-        return False
+    if ((outputs >= 0) & (outputs <= 1)).all() and _gives_probabilities_on_noise(network, images, outputs):
+        return True
+    _GIVE_LOGITS.add(network)
+    return False
+
+
+def _gives_probabilities_on_noise(network: nn.Module, images: Tensor, outputs: Tensor) -> bool:
     noise = torch.rand(8, *images.shape[1:], generator=torch.Generator().manual_seed(0)).to(images)
     with evaluating(network), torch.no_grad(), _LastSigmoid() as sigmoid:
         given = network(noise)
     if sigmoid.result is not None and torch.equal(sigmoid.result.flatten().to(given), given.flatten()):
         return True
-    if given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs):
-        return True
-    _GIVE_LOGITS.add(network)
-    return False
+    return given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs)
 
 
 def _sum_to_one(rows: Tensor) -> bool:

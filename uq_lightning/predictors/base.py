@@ -51,7 +51,6 @@ class Predictor(nn.Module):
         self.network = network
         self.uncertainty = uncertainty
         self.task = task_of(network)
-        self._checked: set[int] = set()  # the networks that gave logits; each check waits for the device
 
     def pool(self, draws: Tensor) -> Tensor:
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
@@ -77,9 +76,7 @@ class Predictor(nn.Module):
         network = self.network if part is None else part
         images = out_of_autocast(images, network)
         with running(network, images):
-            draws = as_draws(network, images, network(images), check=id(network) not in self._checked)
-        self._checked.add(id(network))
-        return draws
+            return as_draws(network, images, network(images))
 
 
 @contextmanager
@@ -90,14 +87,13 @@ def running(network: nn.Module, images: Tensor) -> Iterator[None]:
         yield
 
 
-def as_draws(network: nn.Module, images: Tensor, given: object, *, check: bool = True) -> Tensor:
+def as_draws(network: nn.Module, images: Tensor, given: object) -> Tensor:
     """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
     if isinstance(given, Tensor) and given.ndim == 3 and any(isinstance(part, Predictor) for part in network.modules()):
         return given
     task = task_of(network)
     outputs = task.outputs(given, len(images))
-    if check:
-        require_logits(network, images, outputs)
+    require_logits(network, images, outputs)
     return task.link(outputs)[:, None]
 
 

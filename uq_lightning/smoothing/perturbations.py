@@ -7,12 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.nn.outputs import logits_of
-from uq_lightning.predictors.base import as_logits
 from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Count, Fraction, Positive, settings, storable
-from uq_lightning.smoothing.attacks import ascend, steepest
+from uq_lightning.smoothing.attacks import ascend, pgd, steepest
 from uq_lightning.tasks.multiclass import log_probabilities
 
 # (network, images, labels, fraction of training done) -> (images, labels)
@@ -58,9 +56,7 @@ class Adversarial:
     warmup: Fraction = 0.1
 
     def __call__(self, network: nn.Module, images: Tensor, labels: Tensor, progress: float) -> tuple[Tensor, Tensor]:
-        radius = _grown(self.radius, self.warmup, progress)
-        with evaluating(network), from_pixels(images):
-            return ascend(partial(as_logits, network), images, labels, radius, self.steps), labels
+        return pgd(network, images, labels, _grown(self.radius, self.warmup, progress), self.steps), labels
 
 
 @storable

@@ -4,6 +4,7 @@ from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.models.refit import Refit
 from uq_lightning.training.classifier import ClassifierModule
 from uq_lightning.training.flow import FlowModule
+from uq_lightning.training.flow_matching import FlowMatchingModule
 from uq_lightning.training.heat import HeatModule
 from uq_lightning.training.loggers import WeightsAndBiases
 from uq_lightning.training.schedules import Cosine, StepDecay
@@ -14,6 +15,7 @@ RefitModule, Validate = Refit, Evaluate
 __all__ = [
     "ClassifierModule",
     "Cosine",
+    "FlowMatchingModule",
     "FlowModule",
     "HeatModule",
     "RefitModule",

@@ -22,7 +22,7 @@ from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import Stack
 from uq_lightning.models.flow import Flow
-from uq_lightning.runtime import full_precision
+from uq_lightning.runtime import full_precision, seeded
 from uq_lightning.settings import NonNegative, settings, storable
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import Optimizer, TrainingModule
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 LARGEST_GAP = 0.02  # bits/dim between the training solver and the accurate one
 
-_ADAM = partial(torch.optim.Adam, lr=1e-3)
+ADAM = partial(torch.optim.Adam, lr=1e-3)
 
 Divergence = Literal["hutchinson", "exact"]
 
@@ -48,45 +48,23 @@ class Likelihood:
     divergence: Divergence = "hutchinson"
 
 
-class FlowModule(TrainingModule):
-    """Bits/dim + `kinetic` × kinetic energy + `jacobian` × Jacobian norm (Finlay et al. 2020).
-
-    With both at zero this is FFJORD (Grathwohl et al. 2019). It logs `val/bits_per_dim` and `val/solver_gap`.
-
-    Args:
-        model: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
-            `Flow`. `flow=` is the same argument. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
-        solver: The one that trains. `likelihood` has the one behind the figures.
-
-    Example:
-        ```python
-        module = uq.training.FlowModule(uq.flows.MLP(hidden=(16,)).build(shape=(2,)))
-        lightning.Trainer(max_epochs=1).fit(module, torch.utils.data.DataLoader(torch.randn(32, 2), batch_size=16))
-        points = module.model.sample(4)
-        ```
-    """
+class FlowTraining(TrainingModule):
+    """A module whose model is a flow, which is validated by the accurate solver."""
 
     model: Flow
 
-    @remembered("flow")
     def __init__(
         self,
         model: nn.Module,
-        optimizer: Optimizer = _ADAM,
-        schedule: Schedule = Cosine(),  # noqa: B008 - frozen
-        solver: Solver = Solver("rk4"),  # noqa: B008 - frozen
-        likelihood: Likelihood = Likelihood(),  # noqa: B008 - frozen
-        kinetic: NonNegative = 0.01,
-        jacobian: NonNegative = 0.01,
-        divergence: Divergence = "hutchinson",
-        augmentation: Callable[[Tensor], Tensor] | None = None,
-        seed: int | None = None,
+        optimizer: Optimizer,
+        schedule: Schedule,
+        likelihood: Likelihood,
+        augmentation: Callable[[Tensor], Tensor] | None,
+        seed: int | None,
     ) -> None:
         model = model if isinstance(model, Flow) else Flow(_as_stack(model), AsGiven(), None)
         super().__init__(model, optimizer, schedule, seed)
-        self.solver, self.exact, self.augmentation = solver, divergence == "exact", augmentation
-        self.likelihood = likelihood
-        self.weights = {"kinetic_energy": kinetic, "jacobian_norm": jacobian}
+        self.likelihood, self.augmentation = likelihood, augmentation
         if (pixels := model.pixels) and pixels != Dequantisation(likelihood.levels or pixels.levels, likelihood.alpha):
             raise InputError(
                 f"The checkpoint was trained with model.likelihood.levels={pixels.levels} and "
@@ -117,6 +95,9 @@ class FlowModule(TrainingModule):
 
     def check(self, batch: Batch, steps: int) -> None:
         require_pixels(batch.images)
+        if standardisation := self.model.network.standardisation:
+            with seeded(batch.images.device, 0):
+                standardisation.fit_once(self.model.points(batch.images, torch.rand_like)[0])
 
     def forward(self, images: Tensor) -> Tensor:
         """Each image's bits/dim `[B]`, from the accurate solver."""
@@ -126,6 +107,58 @@ class FlowModule(TrainingModule):
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return self(self.read(batch).images)
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        require_pixels(batch.images)
+        return self.model.measure(batch)
+
+    def validation_figures(self, trial: Trial[Flow]) -> dict[str, float]:
+        return {key: value for key, value in Density()(trial).flat("val/").items() if value is not None}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["shape"] = list(self.model.network.shape)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self._take_shape(tuple(checkpoint.get("shape", ())))
+
+
+class FlowModule(FlowTraining):
+    """Bits/dim + `kinetic` × kinetic energy + `jacobian` × Jacobian norm (Finlay et al. 2020).
+
+    With both at zero this is FFJORD (Grathwohl et al. 2019). It logs `val/bits_per_dim` and `val/solver_gap`.
+
+    Args:
+        model: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
+            `Flow`. `flow=` is the same argument. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
+        solver: The one that trains. `likelihood` has the one behind the figures.
+
+    Example:
+        ```python
+        module = uq.training.FlowModule(uq.flows.MLP(hidden=(16,)).build(shape=(2,)))
+        lightning.Trainer(max_epochs=1).fit(module, torch.utils.data.DataLoader(torch.randn(32, 2), batch_size=16))
+        points = module.model.sample(4)
+        ```
+    """
+
+    @remembered("flow")
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: Optimizer = ADAM,
+        schedule: Schedule = Cosine(),  # noqa: B008 - frozen
+        solver: Solver = Solver("rk4"),  # noqa: B008 - frozen
+        likelihood: Likelihood = Likelihood(),  # noqa: B008 - frozen
+        kinetic: NonNegative = 0.01,
+        jacobian: NonNegative = 0.01,
+        divergence: Divergence = "hutchinson",
+        augmentation: Callable[[Tensor], Tensor] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(model, optimizer, schedule, likelihood, augmentation, seed)
+        self.solver, self.exact = solver, divergence == "exact"
+        self.weights = {"kinetic_energy": kinetic, "jacobian_norm": jacobian}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         self._meter = Meter()
@@ -145,15 +178,13 @@ class FlowModule(TrainingModule):
         self._meter.evaluations = 0
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        require_pixels(batch.images)
         # With the same noise and probes, so that the solver is all that differs.
-        return self.model.measure(batch) | {"coarse": self.model.measure(batch, self.solver)["bits_per_dim"]}
+        return super().measure(batch) | {"coarse": self.model.measure(batch, self.solver)["bits_per_dim"]}
 
     def validation_figures(self, trial: Trial[Flow]) -> dict[str, float]:
         scores = dict(trial.predictions.scores)
         coarse = scores.pop("coarse")
-        found = Density()(replace(trial, known=replace(trial.predictions, scores=scores)))
-        figures = {key: value for key, value in found.flat("val/").items() if value is not None}
+        figures = super().validation_figures(replace(trial, known=replace(trial.predictions, scores=scores)))
         figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(coarse.mean())
         for concern in self.concerns(figures):
             log.warning("Warning at step %d: %s", self.global_step, concern)
@@ -166,14 +197,6 @@ class FlowModule(TrainingModule):
             "its error. Reported figures are the accurate solver's. Lower solver.step, or raise the penalties."
         )
         return [text] if gap > LARGEST_GAP else []
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["shape"] = list(self.model.network.shape)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._take_shape(tuple(checkpoint.get("shape", ())))
 
 
 def _as_stack(flow: nn.Module) -> Stack:

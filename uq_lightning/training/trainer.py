@@ -17,7 +17,7 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.hardware import choose_precision
 from uq_lightning.runtime import rank_and_world
 from uq_lightning.training.checkpoints import AtomicCheckpointIO
-from uq_lightning.training.synced_norms import SyncedNorms, require_syncable
+from uq_lightning.training.synced_norms import require_syncable
 
 _FIXED = {
     "max_epochs": -1,
@@ -80,8 +80,7 @@ def make_trainer(
             raise InputError(f"trainer.{name} must be a whole number, {least} or more, not {options[name]!r}.")
     if not (isinstance(interval, int | float) and interval > 0 and (isinstance(interval, int) or interval <= 1)):
         raise InputError(f"trainer.val_check_interval must be a number of steps or a fraction, not {interval!r}.")
-    synced = [SyncedNorms()] if options.get("sync_batchnorm") else []
-    if synced:
+    if options.get("sync_batchnorm"):
         require_syncable(network)
         if device.type == "cpu" and rank_and_world()[1] > 1:
             raise InputError("trainer.sync_batchnorm needs GPUs: PyTorch does not have it for CPUs.")
@@ -100,7 +99,7 @@ def make_trainer(
         "max_time": None,
         "default_root_dir": folder,
         # Named, or Lightning would infer the ranks from any Slurm allocation that the command happens to run in.
-        "plugins": [AtomicCheckpointIO(), LightningEnvironment(), *synced],
+        "plugins": [AtomicCheckpointIO(), LightningEnvironment()],
     }
     arguments: dict[str, Any] = {
         "strategy": "ddp" if world > 1 else "auto",

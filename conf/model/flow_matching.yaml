@@ -1,0 +1,32 @@
+# @package _global_
+defaults:
+  - override /network: flow_unet
+  - override /preprocessing: cifar10
+  - override /augmentation: none
+  - override /optimizer: adam
+  - override /predictor: one_pass
+  - override /calibration: novelty
+  - override /referral: false_alarms
+  - override /callbacks: [samples]
+  - override /evaluations: [density, samples]
+
+model:
+  _target_: uq_lightning.training.FlowMatchingModule
+  _partial_: true
+  optimizer: ${optimizer}
+  schedule: ${schedule}
+  augmentation: ${augmentation}
+  power: 2.0  # the times are uniform numbers to this power, so more lie near the data
+  # What is reported, as opposed to what is trained on.
+  likelihood:
+    _target_: uq_lightning.training.flow.Likelihood
+    levels: null  # of grey; null is the data's own, and 32 is 5 bits
+    alpha: 0.05  # of the logit transform
+    divergence: hutchinson
+    solver:
+      _target_: uq_lightning.flows.Solver
+      method: dopri5
+      tolerance: 1.0e-5
+      max_steps: 1000
+monitor:
+  metric: val/bits_per_dim
