@@ -107,6 +107,13 @@ class Predictions(Rows):
         return bool(self.scores["draws"].max() > 1)
 
     @property
+    def radius(self) -> np.ndarray | None:
+        """From a Lipschitz network: no shorter ℓ₂ change alters its class. It is 0 where a step has chosen another."""
+        if "radius" not in self.scores:
+            return None
+        return np.where(self.predicted == self.one_pass.argmax(1), self.scores["radius"], 0)
+
+    @property
     def deciding(self) -> np.ndarray:
         """The log-probabilities that rank and decide. A table's have many ties, and may depend on the other images."""
         return self.log_probs if self.before_table is None else self.before_table

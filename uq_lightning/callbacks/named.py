@@ -69,11 +69,13 @@ class TestTimeAugmentation(Evaluate):
 
 
 class CertifiedAccuracy(Evaluate):
-    """Logs `val/certified_accuracy@r` for each of `radii`, and `val/abstention_rate` (Cohen et al. 2019).
+    """Logs `val/certified_accuracy@r` for each of `radii`, in pixel units.
 
-    The certificate is about the majority vote of the network under Gaussian noise of width `sigma`, in pixel units.
-    An image takes up to `draws` passes, so set `max_images` or `every_n_validations`. The other arguments are those of
-    `uq.evaluations.CertifiedAccuracy`, and `options` those of `Evaluate`.
+    Without `sigma` the network must be a Lipschitz one, whose one pass certifies its own prediction. With it, the
+    certificate is about the majority vote of any network under Gaussian noise of that width (Cohen et al. 2019), and
+    `val/abstention_rate` is logged too. An image then takes up to `draws` passes, 1,000 by default, so set `max_images`
+    or `every_n_validations`. The other arguments are those of `uq.evaluations.CertifiedAccuracy`, and `options` those
+    of `Evaluate`.
 
     Example:
         ```python
@@ -83,15 +85,17 @@ class CertifiedAccuracy(Evaluate):
 
     def __init__(
         self,
-        sigma: float,
+        sigma: float | None = None,
         radii: Sequence[float] = (),
-        draws: int = 1000,
+        draws: int | None = None,
         alpha: float = 0.001,
         staged: bool = True,
         top: int = 1,
         seed: int = 0,
         **options: Any,
     ) -> None:
+        if draws is None:
+            draws = 1000 if sigma else evaluations.CertifiedAccuracy().draws
         certified = evaluations.CertifiedAccuracy(
             sigma=sigma, radii=tuple(radii), draws=draws, alpha=alpha, staged=staged, top=top, seed=seed
         )

@@ -1,5 +1,6 @@
-"""Certified accuracy of the noise-averaged classifier."""
+"""Certified accuracy: of a Lipschitz network's one pass, or of any network's average under noise."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,9 @@ import torch
 from torch import Tensor
 
 from uq_lightning.data.image_set import Batch
+from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.radius import one_pass_certificates
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
@@ -21,10 +24,11 @@ from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws
 class CertifiedAccuracy:
     """The share of images whose label is certified at each radius. Without labels, of those with any certificate.
 
-    The certificates are those of Cohen, Rosenfeld and Kolter (2019).
+    Without `sigma`, the certificates are a Lipschitz network's own radii, which need no draws. With it, they are those
+    of Cohen, Rosenfeld and Kolter (2019); a Lipschitz network then gives both, the second as `smoothed_*`.
 
     Attributes:
-        radii: In ℓ₂, on pixels in [0, 1]. By default 0, σ and 2σ.
+        radii: In ℓ₂, on pixels in [0, 1]. By default 0, σ and 2σ, or without σ, 0, 0.25 and 0.5.
         draws: The most for one image.
         staged: Stop drawing once an image's place among `radii` is settled. Turn it off to get the radii themselves.
         top: Certify that the label stays among this many classes.
@@ -39,7 +43,7 @@ class CertifiedAccuracy:
         ```
     """
 
-    sigma: Positive
+    sigma: Positive | None = None
     radii: tuple[NonNegative, ...] = ()
     draws: Draws = 100_000
     alpha: OpenFraction = 0.001
@@ -48,19 +52,51 @@ class CertifiedAccuracy:
     max_images: Count | None = None
     seed: Seed = 0
 
+    def __post_init__(self) -> None:
+        usual = {"draws": 100_000, "alpha": 0.001, "staged": True, "top": 1, "seed": 0}
+        if self.sigma is None and (idle := [name for name, value in usual.items() if getattr(self, name) != value]):
+            raise InputError(f"Without sigma nothing is drawn, so {listing(idle)} would do nothing.")
+
+    @property
+    def needs_images(self) -> bool:
+        return self.sigma is not None
+
+    @property
+    def _sigma(self) -> float:
+        return self.sigma or 0.25
+
     @property
     def _grid(self) -> list[float]:
-        return sorted(set(self.radii or (0, self.sigma, 2 * self.sigma)))
+        return sorted(set(self.radii or (0, self._sigma, 2 * self._sigma)))
 
     @property
     def ceiling(self) -> float:
-        """The largest radius that the draws can certify."""
+        """The largest radius that can be certified."""
+        if self.sigma is None:
+            return math.inf
         return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
 
+    def check_model(self, model: Classifier) -> None:
+        if self.sigma is None and not model.gives_radius:
+            raise InputError(
+                "Certified accuracy needs a sigma, or else one pass of a Lipschitz network on pixels in [0, 1]. If a "
+                "module of yours holds one, name it: network=lambda module: module.model."
+            )
+
     def __call__(self, trial: Trial[Classifier]) -> Findings:
+        self.check_model(trial.model)
+        trial = trial.limited(self.max_images)
+        if self.sigma is None:
+            return one_pass_certificates(trial, self._grid)
         # Without a label to single one class out, any of the top ones may count, so they must hold together.
         strict = self if trial.images.labels is not None else replace(self, alpha=self.alpha / self.top)
-        return strict._findings(trial.limited(self.max_images))
+        smoothed = strict._findings(trial)
+        if not trial.model.gives_radius:
+            return smoothed
+        found = one_pass_certificates(trial, self._grid)
+        found.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
+        found.notes += [f"Under noise: {note}" for note in smoothed.notes]
+        return replace(found, warnings=smoothed.warnings, scores=smoothed.scores)
 
     def _findings(self, trial: Trial[Classifier]) -> Findings:
         values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
@@ -89,10 +125,10 @@ class CertifiedAccuracy:
         if self.staged:
             labels = None if trial.images.labels is None else batch.labels.tolist()
             classes, radii, passes = certify_staged(
-                network, batch.images, self.sigma, self._grid, positions=positions, labels=labels, **given
+                network, batch.images, self._sigma, self._grid, positions=positions, labels=labels, **given
             )
         else:
-            classes, radii = certify(network, batch.images, self.sigma, positions=positions, **given)
+            classes, radii = certify(network, batch.images, self._sigma, positions=positions, **given)
             passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
@@ -114,8 +150,8 @@ class CertifiedAccuracy:
                 f"No radius asked for is below {self.ceiling:.3g}, the most that the draws can certify."
             )
             return
-        shown = min(reached, key=lambda radius: abs(radius - self.sigma))
-        detail = f"For the network's majority vote under noise of σ = {self.sigma:g}, not for its one pass."
+        shown = min(reached, key=lambda radius: abs(radius - self._sigma))
+        detail = f"For the network's majority vote under noise of σ = {self._sigma:g}, not for its one pass."
         found.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
         curves = [Series("Ceiling of these draws", (self.ceiling,) * 2, (0, 1), "guide")]
         if not self.staged:
@@ -133,7 +169,7 @@ class CertifiedAccuracy:
         draws = f"up to {self.draws:,} draws, in stages" if self.staged else f"{self.draws:,} draws"
         return (
             f"The guarantee is about the noise-averaged classifier: {vote}, in {precision}, when Gaussian noise of "
-            f"σ = {self.sigma:g} is added to the preprocessed image's pixels in [0, 1]. It is not about the "
+            f"σ = {self._sigma:g} is added to the preprocessed image's pixels in [0, 1]. It is not about the "
             f"predictions in predictions.csv. Each certificate is wrong with probability at most α = {self.alpha:g}. "
             f"{images:,} images were certified, each with {draws}."
         )

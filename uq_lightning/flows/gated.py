@@ -29,7 +29,8 @@ class GatedDynamics(nn.Module):
     def forward(self, time: Tensor, z: Tensor) -> Tensor:
         time = time.to(z).reshape(-1, 1)
         # The logarithm gives the early times, when the fine detail is lost, as much of the clock as the late ones.
-        angles = (time + 0.01).log() * torch.linspace(0.25, 2, _FREQUENCIES, device=z.device, dtype=z.dtype)
+        # It must be defined below 0 too, where an adaptive solver's last step may land.
+        angles = (time**2 + 1e-4).log() / 2 * torch.linspace(0.25, 2, _FREQUENCIES, device=z.device, dtype=z.dtype)
         clock = self.clock(torch.cat([angles.sin(), angles.cos()], 1))
         time = time.view(-1, *[1] * (z.ndim - 1))
         left = 1 - time

@@ -127,7 +127,7 @@ class Attempt:
         if isinstance(model, Classifier) and job.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
         method = job.model(model=model.train(), seed=job.seed)
-        finished = job.start.with_predictor(model, job.predictor, trains=job.trains)
+        finished = job.start.with_predictor(method.model, job.predictor, trains=job.trains)
         finished.require_inference(job.inference, self.steps)
         finished.require_suitable((*self.steps, *job.chosen_evaluations.values()))
         for step in self.steps:

@@ -24,6 +24,7 @@ from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import Kind, load_for_command
 from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
+from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
 from uq_lightning.settings import settings
 from uq_lightning.training.flow import FlowTraining, Likelihood
@@ -74,7 +75,8 @@ class Start:
             if method.keywords.get("weights"):
                 raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
             model = self._of_kind(Classifier).bare()
-            self._require_same("network", self.network, model.architectures[0])
+            if not method.keywords.get("student"):
+                self._require_same("network", self.network, model.architectures[0])
             model.classes = self._classes_of(model)
             return model
         if not isinstance(self.network, Architecture) or self.preprocessing is None:
@@ -146,8 +148,9 @@ class Start:
             name = key.partition(".")[2].partition(".")[0]
             ours, theirs = (getattr(each, name, each) if name else each for each in (asked, own))
             if ours != theirs:
+                teach = ", or teach it with model=heat_lipschitz" if isinstance(asked, LipschitzArchitecture) else ""
                 raise InputError(
-                    f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out."
+                    f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out{teach}."
                 )
 
     def _classes_of(self, model: Classifier) -> Classes:

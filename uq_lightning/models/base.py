@@ -159,15 +159,18 @@ class Model(nn.Module, ABC, Generic[Record]):
     def from_parts(cls, parts: dict[str, Any], preprocessing: Preprocessing) -> Self: ...
 
     def require_suitable(self, parts: Iterable[object]) -> None:
-        """Refuse Evaluations and post-hoc steps that are for another `kind` of model, or whose `check` refuses it.
+        """Refuse Evaluations and post-hoc steps that are for another `kind` of model, or that refuse this one.
 
-        One that names no kind is a classifier's, and one whose kind is None suits any.
+        A part's `check` is given the images' shape, and its `check_model` the model. One that names no kind is
+        a classifier's, and one whose kind is None suits any.
         """
         for part in parts:
             if getattr(part, "kind", "classifier") not in (self.kind, None):
                 raise InputError(f"{type(part).__name__} cannot be used with a {self.kind}.")
             if self.preprocessing.shape and (check := getattr(part, "check", None)):
                 check(self.preprocessing.shape)
+            if check := getattr(part, "check_model", None):
+                check(self)
 
     def suited_to(self, images: ImageSet, values: Values | None, *, shared: bool) -> Self:
         """The model with whatever it could not know before it saw these images, and its `values` if it has run."""

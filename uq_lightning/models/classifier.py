@@ -26,6 +26,7 @@ from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.features import as_features, features, head_inputs
 from uq_lightning.nn.folding import Compiled
+from uq_lightning.nn.lipschitz import lipschitz_in, verified_in
 from uq_lightning.nn.own import Given
 from uq_lightning.nn.stochastic import Randomised, Randomness
 from uq_lightning.posthoc.familiarity import FeatureDistance
@@ -123,6 +124,11 @@ class Classifier(Model[Predictions]):
     def familiarity(self) -> FeatureDistance | None:
         return next((step for step in self.posthoc if isinstance(step, FeatureDistance)), None)
 
+    @property
+    def gives_radius(self) -> bool:
+        """Whether its predictions are one pass of a Lipschitz network, and so come with a certified radius."""
+        return lipschitz_in(self.network) is not None and type(self.predictor) is OnePass
+
     def rehearse(self, train: ImageSet, inference: Inference, steps: Iterable[Step[Predictions]]) -> None:
         for layer in self._layers():  # made afresh, so nothing is kept
             if hasattr(layer, "draws"):
@@ -135,6 +141,8 @@ class Classifier(Model[Predictions]):
 
     def randomise(self, randomness: Randomness) -> None:
         """Add dropout or variational weights to the network, for training."""
+        if lipschitz_in(self.network):
+            raise InputError("Dropout or variational weights would void a Lipschitz network's radius.")
         self.architectures = [Randomised(each, randomness) for each in self.architectures]
         for member in self.members:
             randomness.add_to(member)
@@ -186,12 +194,26 @@ class Classifier(Model[Predictions]):
 
     def require_inference(self, inference: Inference, steps: Iterable[Step[Predictions]]) -> None:
         layers = self._layers()
+        if any(map(lipschitz_in, self.members)):
+            self._require_radius(inference)
         if inference.adaptive and not (isinstance(layers[-1], TestTimeAugmentation) and _decide(steps)):
             raise InputError("inference.adaptive needs test-time augmentation, and a referral rule or prediction sets.")
         if inference.adaptive and any(isinstance(step, ScreeningRule) for step in steps):
             raise InputError("inference.adaptive settles one image at a time, and cannot settle a patient's decision.")
         if (inference.compile or "16" in inference.precision) and not all(layer.calls_only for layer in layers):
             raise InputError("This predictor samples the network's layers, so it runs in float32 and uncompiled.")
+
+    def _require_radius(self, inference: Inference) -> None:
+        if not self.gives_radius:
+            cause = "an ensemble" if len(self.members) > 1 else type(self.predictor).__name__
+            raise InputError(
+                f"A Lipschitz network's radius is about its one pass, and {cause} would void it. Use one network, with "
+                "predictor=one_pass, as model=lipschitz does."
+            )
+        if inference != Inference():
+            raise InputError(
+                "A Lipschitz network's radius is verified in float32, so leave out the inference settings."
+            )
 
     def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
         other = copy.copy(super().accelerated(inference))
@@ -212,6 +234,8 @@ class Classifier(Model[Predictions]):
     def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
         """`outputs` are the network's own for this batch, if it has run already."""
         network = self.deployment.network
+        if verified := verified_in(network):  # outputs from elsewhere may have been rounded to half precision
+            network, outputs = verified, None
         predictor, first = self.wrap(network), _first_network(network)
         is_plain = type(predictor) is OnePass
         if is_plain and outputs is not None:
@@ -223,6 +247,8 @@ class Classifier(Model[Predictions]):
             plain = (predictor if is_plain else OnePass(first))(batch.images)
         if is_plain:
             values = self.measure_draws(plain)
+            if verified:
+                values["radius"] = verified.radius(batch.images, plain[:, 0])
         elif self.deployment.adaptive and _decide(self.posthoc) and isinstance(predictor, TestTimeAugmentation):
             values = draw_until_settled(predictor, batch.images, partial(self._decisions, predictor), self._onsets)
         else:
@@ -274,6 +300,8 @@ class Classifier(Model[Predictions]):
             "uncertainty": record.uncertainty,
             "refer": 0 if record.refer is None else record.refer.astype(int),
         }
+        if record.radius is not None:
+            columns["radius"] = np.floor(record.radius * 1e5) / 1e5  # so that writing it cannot round it up
         if record.unfamiliar is not None or record.screening is not None or "unreadable" in record.reasons:
             columns["reason"] = record.reasons
         if record.columns is not None and "patient" in record.columns:
@@ -289,7 +317,7 @@ class Classifier(Model[Predictions]):
 
     def scores(self, record: Predictions) -> dict[str, np.ndarray]:
         drawn = [name for name in record.scores if record.sampled or not re.fullmatch(_OF_SEVERAL_DRAWS, name)]
-        scores = {name: record.score(name) for name in ("margin", "entropy", *drawn)}
+        scores = {name: record.score(name) for name in ("margin", "entropy", *drawn) if name != "radius"}
         if self.classes.ordered:
             scores["median_grade"] = np.array(self.classes.names)[self.classes.median(record.probs)]
         if record.screening is not None and "has_disease" in record.screening:

@@ -9,6 +9,7 @@ from uq_lightning.data.gathering import LARGEST_BATCH
 from uq_lightning.errors import InputError
 from uq_lightning.hardware import has_bfloat16
 from uq_lightning.nn.folding import Compiled, HalfPrecision, fold_norms
+from uq_lightning.nn.lipschitz import lipschitz_in
 from uq_lightning.runtime import device_of, full_precision, passes_per_batch
 from uq_lightning.settings import settings
 
@@ -34,6 +35,8 @@ class Inference:
 
     def prepare(self, network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
         """A copy for images of `shape`, with its norm layers folded."""
+        if lipschitz := lipschitz_in(network):
+            return lipschitz.verified()
         device, fast = device_of(network), fold_norms(network, shape)
         if (precision := self.precision_on(device)) != "float32":
             fast = HalfPrecision(fast, getattr(torch, precision))

@@ -10,6 +10,7 @@ from uq_lightning.nn.batch_renorm import (
     set_renorm_limits,
 )
 from uq_lightning.nn.features import features
+from uq_lightning.nn.lipschitz import LipschitzConvNet, LipschitzDense
 from uq_lightning.nn.own import Normalised
 from uq_lightning.nn.stochastic import Dropout, GaussianWeights, prior_penalty
 
@@ -20,6 +21,8 @@ __all__ = [
     "BatchRenorm2d",
     "Dropout",
     "GaussianWeights",
+    "LipschitzConvNet",
+    "LipschitzDense",
     "Network",
     "Normalised",
     "PaperResNet50",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning import posthoc
-from uq_lightning.evaluations import Familiarity, Screening
+from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
@@ -25,8 +25,10 @@ from uq_lightning.runtime import rank_and_world
 
 
 def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:
-    """A rule that decides on patients is never left unmeasured, and its figures open the report."""
-    chosen, steps = list(evaluations), {type(step) for step in model.posthoc}
+    """A rule or a radius is never left unmeasured, and a rule's figures open the report."""
+    chosen, steps = list(evaluations), {kind for step in model.posthoc for kind in type(step).__mro__}
+    if getattr(model, "gives_radius", False) and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
+        chosen.append(CertifiedAccuracy())
     if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):
         chosen.insert(0, Screening())
     if posthoc.FeatureDistance in steps and not any(isinstance(each, Familiarity) for each in chosen):

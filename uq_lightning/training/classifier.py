@@ -1,6 +1,7 @@
 """Supervised training of a classifier."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from uq_lightning.nn.stochastic import Randomness, prior_penalty
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Fraction
+from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.smoothing.perturbations import Perturbation
 from uq_lightning.tasks import task_of
 from uq_lightning.training.arguments import remembered
@@ -61,6 +63,7 @@ class ClassifierModule(ClassifierTraining):
         augmentation: From a batch to a batch, on the device.
         perturbation: Noise or an attack, for robust training.
         randomness: Dropout or variational weights to add to the network.
+        margin: For a Lipschitz network, the loss that takes the place of plain cross-entropy.
 
     Example:
         ```python
@@ -82,12 +85,16 @@ class ClassifierModule(ClassifierTraining):
         label_smoothing: Fraction = 0.0,
         seed: int | None = None,
         randomness: Randomness | None = None,
+        margin: MarginLoss | None = None,
     ) -> None:
         classifier = model if isinstance(model, Classifier) else Classifier.around(model)
         if randomness:
             classifier.randomise(randomness)
         super().__init__(classifier.bare(), optimizer, schedule, seed)
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
+        self.margin = margin
+        if margin:
+            margin.require_suitable(self.network)
 
     def check(self, batch: Batch, steps: int) -> None:
         if (batch.labels < 0).any():
@@ -109,7 +116,8 @@ class ClassifierModule(ClassifierTraining):
         if self.perturbation:
             images, labels = self.perturbation(self.network, images, labels, self.progress)
         logits = logits_of(self.network, images)
-        loss = task_of(self.network).loss(logits, labels, self.label_smoothing)
+        criterion = partial(self.margin, self.network) if self.margin else task_of(self.network).loss
+        loss = criterion(logits, labels, self.label_smoothing)
         if torch.is_tensor(penalty := prior_penalty(self.network)):
             loss = loss + 1 / self._training_images() * penalty
         return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.image_set import Batch
@@ -11,9 +12,12 @@ from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.nn.outputs import require_logits
+from uq_lightning.nn.architectures import Architecture
+from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.predictors.base import OnePass
+from uq_lightning.runtime import evaluating
 from uq_lightning.smoothing.heat import HeatLoss
+from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.classifier import ClassifierTraining
 from uq_lightning.training.module import ADAMW, Optimizer
@@ -31,7 +35,9 @@ class HeatModule(ClassifierTraining):
     Args:
         model: A trained network on pixels in [0, 1]; `teacher=` is the same argument. It is left as it is, and the
             student is the module's `network`. A `Classifier` is itself the student, and a copy of it teaches.
-        loss: By default the teacher's probabilities, on images under noise of σ = 0.25.
+        loss: By default the teacher's probabilities, on images under noise of σ = 0.25. With a `MarginLoss`, a
+            Lipschitz student learns to hold the teacher's class within a radius, which its one pass then certifies.
+        student: Another network to teach, in place of a copy of the teacher; or for a `Classifier`, an architecture.
 
     Example:
         ```python
@@ -48,30 +54,44 @@ class HeatModule(ClassifierTraining):
         model: nn.Module,
         optimizer: Optimizer = ADAMW,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
-        loss: HeatLoss = _NOISY_DIVERGENCE,
+        loss: HeatLoss | MarginLoss = _NOISY_DIVERGENCE,
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
+        student: nn.Module | Architecture | None = None,
     ) -> None:
-        model = (
-            model.bare() if isinstance(model, Classifier) else Classifier.around(copy.deepcopy(model).requires_grad_())
-        )
+        teacher = model.network if isinstance(model, Classifier) else model
+        stages = loss.steps if isinstance(loss, HeatLoss) else 1
         # Each implicit step is a problem of its own, and gets the whole schedule.
-        super().__init__(model, optimizer, partial(_repeated, schedule, loss.steps), seed)
-        self.loss, self.augmentation = loss, augmentation
-        self.teacher = copy.deepcopy(model.network).requires_grad_(False)
+        super().__init__(_student(model, student), optimizer, partial(_repeated, schedule, stages), seed)
+        self.loss, self.stages, self.augmentation = loss, stages, augmentation
+        self.teacher = copy.deepcopy(teacher).requires_grad_(False)
+        if isinstance(loss, MarginLoss):
+            loss.require_suitable(self.network)
+        if student is not None and stages > 1:
+            raise InputError(
+                "Each implicit step is taught by the last, so several need a copy of the teacher as student."
+            )
 
     def check(self, batch: Batch, steps: int) -> None:
-        if 0 < steps < self.loss.steps:
-            raise InputError(f"{self.loss.steps} implicit steps need a trainer.max_steps of at least as many.")
+        if 0 < steps < self.stages:
+            raise InputError(f"{self.stages} implicit steps need a trainer.max_steps of at least as many.")
         require_pixels(batch.images)
         require_logits(self.teacher, batch.images)
+        with evaluating(self), torch.no_grad():
+            ours, theirs = (logits_of(each, batch.images[:2].clone()).shape[1] for each in (self.network, self.teacher))
+        if ours != theirs:
+            raise InputError(f"The student has {ours} classes, and the teacher {theirs}.")
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        now, before = (step * self.loss.steps // self.total_steps for step in (self.global_step, self.global_step - 1))
-        if now != before:
+        now, before = (step * self.stages // self.total_steps for step in (self.global_step, self.global_step - 1))
+        if now != before and self.stages > 1:
             self.teacher.load_state_dict(self.network.state_dict())
         images = self.augmentation(batch.images) if self.augmentation else batch.images
-        return self.loss(self.network, self.teacher, images)
+        if isinstance(self.loss, HeatLoss):
+            return self.loss(self.network, self.teacher, images)
+        with evaluating(self.teacher), torch.no_grad():
+            classes = logits_of(self.teacher, images.clone()).argmax(1)
+        return {"loss": self.loss(self.network, logits_of(self.network, images), classes)}
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return super().measure(batch) | {"teacher_class": OnePass(self.teacher)(batch.images)[:, 0].argmax(1)}
@@ -80,6 +100,20 @@ class HeatModule(ClassifierTraining):
         record = trial.predictions
         agreement = float((record.scores["teacher_class"] == record.predicted).mean())
         return super().validation_figures(trial) | {"val/teacher_agreement": agreement}
+
+
+def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Classifier:
+    if isinstance(student, nn.Module):
+        return Classifier.around(student, model.classes if isinstance(model, Classifier) else None)
+    if not isinstance(model, Classifier):
+        if student is not None:
+            raise InputError("For a plain teacher, give the student as a network: architecture.build(classes, shape).")
+        return Classifier.around(copy.deepcopy(model).requires_grad_())
+    if student is None:
+        return model.bare()
+    taught = Classifier(student, model.classes, model.preprocessing)
+    taught.provenance = model.provenance
+    return taught
 
 
 def _repeated(schedule: Schedule, times: int, step: int, steps: int) -> float:

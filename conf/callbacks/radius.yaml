@@ -1,0 +1,3 @@
+certified:
+  _target_: uq_lightning.callbacks.CertifiedAccuracy
+  radii: ${radii}

@@ -1,0 +1,6 @@
+# @package _global_
+# For a Lipschitz network, whose predictions come with their radius.
+evaluations:
+  certified:
+    _target_: uq_lightning.evaluations.CertifiedAccuracy
+    radii: ${radii}

@@ -1,0 +1,15 @@
+# @package _global_
+defaults:
+  - override /network: lipschitz_dense
+  - override /preprocessing: digits
+  - override /augmentation: none
+  - override /data: digits
+  - override /model: lipschitz
+
+radii: [0, 0.25, 0.5]
+batch_size: 128
+optimizer:
+  lr: 3.0e-3
+trainer:
+  max_steps: 2000
+  val_check_interval: 0.25

@@ -1,0 +1,22 @@
+# @package _global_
+# The model of checkpoint= teaches a Lipschitz student, which the network group describes. No label is read.
+defaults:
+  - override /network: lipschitz_conv
+  - override /optimizer: adam
+  - override /predictor: one_pass
+  - override /callbacks: [calibration, radius]
+  - override /evaluations: [discrimination, onsets, radius, calibration, referral, sets, examples]
+
+model:
+  _target_: uq_lightning.training.HeatModule
+  _partial_: true
+  optimizer: ${optimizer}
+  schedule: ${schedule}
+  augmentation: ${augmentation}
+  student: ${network}
+  loss:
+    _target_: uq_lightning.smoothing.MarginLoss
+    radius: 0.5  # that is trained for; a larger one trades accuracy for robustness
+    sharpness: 4.0
+monitor:
+  metric: null  # figures on clean images would pick the least robust weights

@@ -1,0 +1,2 @@
+_target_: uq_lightning.nn.LipschitzDense
+hidden: [128, 128, 128, 128]

@@ -1,0 +1,41 @@
+"""Certified accuracy from the radius that comes with each prediction of a Lipschitz network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.models.classifier import Classifier
+
+_STATEMENT = (
+    "Each radius is about the very prediction in predictions.csv: no change of the preprocessed image's pixels in "
+    "[0, 1] that is shorter in ℓ₂ alters its class. Nothing is sampled, so there is no α. The network's bound was "
+    "verified from its weights in double precision, with room for rounding. The radius does not say that the class is "
+    "right, and does not hold the confidence, a referral, a set or a screening decision in place."
+)
+
+
+def one_pass_certificates(trial: Trial[Classifier], grid: Sequence[float]) -> Findings:
+    record, found = trial.predictions, Findings("Certified robustness", notes=[_STATEMENT])
+    assert record.radius is not None
+    radii, key, title = record.radius, "certified_share", "Images certified"
+    if record.labels is not None:
+        radii, key, title = np.where(record.errors, 0, radii), "certified_accuracy", "Certified accuracy"
+    shares = {radius: trial.proportion((radii > 0) & (radii >= radius)) for radius in grid}
+    for radius, share in shares.items():
+        found.add(f"{key}@{radius:g}", share, f"{title} at radius {radius:g}")
+    found.add("certified_radius_median", trial.estimate(np.median, radii), "Radius, median, with mistakes as 0")
+    found.add("certified_radius_mean", trial.estimate(mean, radii), "Radius, mean, with mistakes as 0")
+    shown = next((radius for radius in grid if radius > 0), 0)
+    detail = "For the very prediction that was made, with no chance of error."
+    found.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
+    steps = np.linspace(0, 1.02 * max(*grid, np.quantile(radii, 0.95), 0.01), 200)
+    curves = [
+        Series("", steps, 1 - np.searchsorted(np.sort(radii), steps, side="right") / len(radii), colour=0),
+        Series("", list(shares), [share.value or 0 for share in shares.values()], "points", 0),
+    ]
+    found.charts["certified"] = Lines(
+        title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, curves
+    )
+    return found

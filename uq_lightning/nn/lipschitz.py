@@ -1,0 +1,197 @@
+"""Networks whose one pass certifies its own prediction (Tsuzuku et al. 2018; Leino et al. 2021)."""
+
+import copy
+import math
+from itertools import pairwise
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.nn.architectures import Architecture, Network, Shape
+from uq_lightning.nn.orthogonal import ChannelsLast, Fold, Orthogonal, Patches, Shift
+from uq_lightning.nn.own import Normalised
+from uq_lightning.runtime import full_precision
+from uq_lightning.settings import Count, settings, storable
+
+_ROUNDING = 2.0**-19  # of a layer's output, for each unit of its length: 32 times single precision's last place
+_MOST_INPUTS = 2**16  # of one dense layer
+_WITHOUT_WEIGHTS = (ChannelsLast, Fold, Patches, Shift, nn.Flatten)
+
+
+class LipschitzNetwork(Network):
+    """Orthogonal layers, and then a free linear head. Make one with `LipschitzDense` or `LipschitzConvNet`."""
+
+    body: nn.Sequential
+
+    def __init__(self, layers: list[nn.Module], shape: Shape) -> None:
+        super().__init__(nn.Sequential(*layers), std=(1.0,))
+        self.shape = shape
+        self._verified: tuple[list[Tensor], Verified] | None = None
+
+    @property
+    def head(self) -> nn.Linear:
+        return self.body[-1]  # type: ignore[return-value]
+
+    def verified(self) -> "Verified":
+        """The network as it is now, with its bound. That is worked out again only once a weight has changed."""
+        now = list(self.state_dict().values())
+        if self._verified is None or not all(map(_is_same, now, self._verified[0])):
+            with torch.inference_mode(False), torch.no_grad():
+                self._verified = [each.clone() for each in now], Verified(self)
+        return self._verified[1]
+
+
+def _is_same(first: Tensor, second: Tensor) -> bool:
+    return (first.device, first.dtype) == (second.device, second.dtype) and first.equal(second)
+
+
+class Verified(Network):
+    """A frozen copy with plain linear layers. Nothing is assumed of them: each one's norm is its SVD's, in float64.
+
+    Attributes:
+        bound: No change of the pixels moves the features by more than this many times its own ℓ₂ length.
+    """
+
+    distances: Tensor
+
+    def __init__(self, source: LipschitzNetwork) -> None:
+        if source.head.weight.dtype not in (torch.float32, torch.float64):
+            raise InputError(
+                "Half precision would round a Lipschitz network's radius away. Keep its weights in float32."
+            )
+        super().__init__(nn.Sequential(*map(_frozen, source.body)))
+        self.mean, self.std = source.mean.clone(), source.std.clone()
+        values = source.head.weight.new_zeros(1, *source.shape)
+        # No layer's output is longer than `growth` × (the normalised image's length + `offsets`).
+        product, self.growth, self.offsets, self.depth = 1.0, 1.0, 0.0, 1
+        with full_precision(values.device):
+            for layer in self.body[:-1]:
+                values = layer(values)
+                if isinstance(layer, nn.Linear):
+                    norm = torch.linalg.matrix_norm(layer.weight.double(), 2).item()
+                    product, self.growth, self.depth = product * norm, self.growth * max(norm, 1), self.depth + 1
+                    self.offsets += layer.bias.expand_as(values).double().norm().item()
+        self.bound = product / self.std.abs().min().item()
+        rows = self.body[-1].weight.double()
+        self.register_buffer("distances", torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist"))
+        self.longest_row = rows.norm(dim=1).max().item()
+        self.requires_grad_(False).eval()
+
+    def radius(self, images: Tensor, logits: Tensor) -> Tensor:
+        """`[B]`: min over j of (z_y − z_j − room) / (`bound` ‖w_y − w_j‖), for the class y with the highest logit.
+
+        `logits` are this network's for `images`, or their log-probabilities. The room covers the rounding of both
+        logits, for this image and for one within the radius.
+        """
+        best, chosen = logits.double().max(1, keepdim=True)
+        gaps, slopes = best - logits, self.bound * self.distances[chosen[:, 0]]
+        length = ((images - self.mean) / self.std).flatten(1).norm(dim=1, keepdim=True).double()
+        sizes = self.depth * self.longest_row * self.growth * (length + self.offsets)
+        room = 4 * _ROUNDING * (sizes + self.body[-1].bias.abs().max() + 1)
+        # The share that is taken off covers the changed image's greater length.
+        radii = (gaps - room).clamp(min=0) / (slopes + 2 * _ROUNDING * self.depth * self.longest_row * self.bound)
+        return radii.scatter(1, chosen, math.inf).amin(1)
+
+
+def _frozen(layer: nn.Module) -> nn.Module:
+    if (
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or type(layer) not in (Orthogonal, nn.Linear, *_WITHOUT_WEIGHTS)
+    ):
+        raise InputError(
+            f"A Lipschitz network's {type(layer).__name__} has been replaced or given a hook, as dropout and "
+            "variational weights do. That would void its radius."
+        )
+    if not isinstance(layer, Orthogonal):
+        return copy.deepcopy(layer)
+    plain = nn.Linear(*reversed(layer.free.shape), device="meta")
+    plain.weight, plain.bias = nn.Parameter(layer.matrix()), nn.Parameter(layer.bias.clone())
+    return plain
+
+
+def lipschitz_in(network: nn.Module) -> LipschitzNetwork | None:
+    """The network, if it is a Lipschitz network that is given the pixels as they are."""
+    if isinstance(network, Normalised) and network.mean is None:
+        network = network.network
+    return network if isinstance(network, LipschitzNetwork) else None
+
+
+def verified_in(network: nn.Module) -> Verified | None:
+    """What certifies this network's one pass, if anything does."""
+    if isinstance(network, Verified):
+        return network
+    return lipschitz.verified() if (lipschitz := lipschitz_in(network)) else None
+
+
+class LipschitzArchitecture(Architecture):
+    hidden: tuple[int, ...]
+
+    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> LipschitzNetwork:
+        return self._create(classes, shape, fetch)
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> LipschitzNetwork:
+        layers, size = self._convolutions(shape)
+        if size > _MOST_INPUTS:
+            raise InputError(
+                f"The first dense layer would have {size:,} inputs, and at most {_MOST_INPUTS:,} are taken. Lower "
+                "preprocessing.size, or use network=lipschitz_conv with more network.widths."
+            )
+        layers.append(nn.Flatten())
+        for inputs, outputs in pairwise((size, *self.hidden)):
+            layers += [Orthogonal(inputs, outputs), Fold()]
+        return LipschitzNetwork([*layers, nn.Linear((size, *self.hidden)[-1], classes)], shape)
+
+    def _convolutions(self, shape: Shape) -> tuple[list[nn.Module], int]:
+        """The layers before the dense ones, and the number of values that they give for an image."""
+        return [], math.prod(shape)
+
+
+@storable
+@settings
+class LipschitzDense(LipschitzArchitecture):
+    """Orthogonal dense layers, for very small images. With none, the radius is the exact distance to another class.
+
+    Example:
+        ```python
+        network = uq.nn.LipschitzDense(hidden=(16, 16)).build(classes=3, shape=(1, 8, 8))
+        images, frozen = torch.rand(4, 1, 8, 8), network.verified()
+        radii = frozen.radius(images, frozen(images))
+        ```
+    """
+
+    hidden: tuple[Count, ...] = (128, 128, 128, 128)
+
+
+@storable
+@settings
+class LipschitzConvNet(LipschitzArchitecture):
+    """For each width, a stage that halves the side and has `depth` orthogonal convolutions; then dense layers.
+
+    A stage's first convolution is 2 × 2 with stride 2, and the others reach one position in each direction.
+
+    Example:
+        ```python
+        network = uq.nn.LipschitzConvNet(widths=(8, 16), hidden=(16,)).build(classes=3, shape=(3, 8, 8))
+        assert network.verified().bound < 1.001
+        ```
+    """
+
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (16, 48)
+    depth: Count = 2
+    hidden: tuple[Count, ...] = (256, 256)
+
+    def _convolutions(self, shape: Shape) -> tuple[list[nn.Module], int]:
+        if len(shape) != 3:
+            raise InputError("A convolutional network needs images. For vectors, use network=lipschitz_dense.")
+        channels, *sides = shape
+        layers: list[nn.Module] = [ChannelsLast()]
+        for width in self.widths:
+            layers += [Patches(), Orthogonal(4 * channels, width), Fold()]
+            for _ in range(self.depth - 1):
+                layers += [Shift(), Orthogonal(width, width), Fold()]
+            channels, sides = width, [-(-side // 2) for side in sides]
+        return layers, channels * math.prod(sides)
