@@ -1,3 +1,3 @@
 _target_: uq_lightning.flows.UNet
-widths: [16, 32, 64]  # each at half the side of the one before
+widths: [16, 48, 96]  # each at half the side of the one before
 depth: 1

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import callback
 import images
+import on_device
 import prediction
 import torch
 import training
@@ -25,6 +26,8 @@ GROUPS = {
     "heat": training.heat,
     "flow": training.flow,
     "jpeg": images.decoding,
+    "input": images.input_path,
+    "busy": on_device.busy,
     "start": prediction.cold_start,
 }
 

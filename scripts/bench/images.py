@@ -1,5 +1,6 @@
 """Augmenting and decoding."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import uq_lightning as uq
+from uq_lightning.data.gathering import loader
+from uq_lightning.data.image_set import ImageSet
 
 BILINEAR = v2.InterpolationMode.BILINEAR
 
@@ -53,7 +56,8 @@ def augmentation(bench):
     for side, count, target in ((32, 256, 10), (512, 8, 3)):
         images = torch.rand(count, 3, side, side, device=bench.device)
         check_augmentation(0.8 * images)
-        each = partial(lambda recipe, batch: torch.stack(list(map(recipe, batch))), torchvision_recipe(side), images)
+        whole = (255 * images).byte()  # torchvision is fastest on bytes
+        each = partial(lambda recipe, batch: torch.stack(list(map(recipe, batch))), torchvision_recipe(side), whole)
         peers = {"torchvision v2": (each, target), "kornia": (partial(kornia_recipe(side), images), 3)}
         yield Contest(f"Augmenting {count} images of {side} px", partial(uq.data.Augmentation(), images), peers, 15)
 
@@ -75,8 +79,10 @@ def decoding(bench):
     def ours(side):
         return np.stack([uq.data.Resize(side).read(path).transpose(1, 2, 0) for path in paths])
 
-    def whole(side):
+    def pillow(side, draft):
         def one(picture):
+            if draft:
+                picture.draft("RGB", (side, side))
             (width, height), short = picture.size, min(picture.size)
             box = ((width - short) / 2, (height - short) / 2, (width + short) / 2, (height + short) / 2)
             return picture.resize((side, side), Image.Resampling.BICUBIC, box)
@@ -84,6 +90,48 @@ def decoding(bench):
         return np.stack([one(Image.open(path)) for path in paths])
 
     for side in (224, 512):
-        assert np.abs(ours(side).astype(int) - whole(side)).mean() < 1
-        peers = {"Pillow's full decode": (partial(whole, side), 3)}
+        assert np.abs(ours(side).astype(int) - pillow(side, draft=False)).mean() < 1
+        peers = {
+            "Pillow's full decode": (partial(pillow, side, False), 3),
+            "Pillow's draft": (partial(pillow, side, True), 0.8),
+        }
         yield Contest(f"Reading {len(paths)} camera JPEGs to {side} px", partial(ours, side), peers)
+
+
+def input_path(bench):
+    """From files to batches of floats, in one process and on one thread, as a loader's worker runs."""
+    camera = bench.photographs or photographs(bench.folder / "camera", 4, (4288, 2848))
+    cases = {
+        "cached images of 224 px": (photographs(bench.folder / "cached", 256, (224, 224)), bench.folder / "cache"),
+        "camera JPEGs, uncached": (camera, None),
+    }
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    for title, (folder, cache) in cases.items():
+        yield _reading(title, folder, cache)
+    torch.set_num_threads(threads)
+
+
+def _reading(title, folder, cache):
+    images, rates = ImageSet.of(uq.data.Unlabelled(folder).read(), uq.data.Resize(224), None, cache), []
+    batches = np.array_split(np.arange(len(images)), max(1, len(images) // 64))
+    recipe = v2.Compose([v2.Resize(224), v2.CenterCrop(224), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+
+    def ours():
+        began = time.perf_counter()
+        assert sum(len(batch.images) for batch in loader(images, batches, torch.device("cpu"))) == len(images)
+        rates.append(len(images) / (time.perf_counter() - began))
+
+    def opened(path):
+        picture = Image.open(path)
+        picture.draft("RGB", (224, 224))
+        return picture
+
+    def theirs():
+        for positions in batches:
+            torch.stack([recipe(opened(path)) for path in images.items[positions]])
+
+    def note():
+        return f"{np.median(rates):,.0f} images a second on one core."
+
+    return Contest(f"Loading {len(images)} {title}", ours, {"torchvision, on JPEGs": (theirs, 1)}, note=note)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from contest import Contest
 from images import photographs, torchvision_recipe
+from on_device import bare_passes
 from scipy import stats
 
 import uq_lightning as uq
@@ -16,7 +17,6 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models import Classifier
-from uq_lightning.runtime import full_precision, passes_per_batch
 
 DRAWS = 128
 RADII = (0, 0.25, 0.5, 0.75)  # the paper's grid, up to the ceiling at σ = 0.25
@@ -31,12 +31,14 @@ def draws(bench):
     model = Classifier(uq.nn.Timm("resnet50.a1_in1k"), classes, uq.data.Resize(224)).to(device).eval()
     model = model.bare(partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=DRAWS))
     images, recipe = torch.rand(1 if on_cpu else 16, 3, 224, 224, device=device), torchvision_recipe(224)
-    plain = copy.deepcopy(model.network.body).to(memory_format=torch.contiguous_format)
+    plain = copy.deepcopy(model.network.body)  # in the channels-last format, which is its fastest
     size = 8 if on_cpu else DRAWS  # a CPU takes twice as long over all draws in one batch
 
     class InParts(torch.nn.Sequential):
         def forward(self, views):
-            return torch.cat(list(map(super().forward, views.split(size))))
+            return torch.cat(
+                list(map(super().forward, views.contiguous(memory_format=torch.channels_last).split(size)))
+            )
 
     wrapper, expected = Zero(InParts(plain), num_tta=DRAWS, filter_views=1.0).eval(), model.predict(images).probs
 
@@ -47,31 +49,22 @@ def draws(bench):
     @torch.no_grad()
     def loop():
         for image in images:
-            views = torch.stack([recipe(image) for _ in range(DRAWS)]).split(size)
-            torch.cat([plain(part).softmax(1) for part in views]).median(0)
+            views = torch.stack([recipe(image) for _ in range(DRAWS)])
+            InParts(plain)(views).softmax(1).median(0)
 
     @torch.no_grad()
     def wrapped():
         for views in torch.utils.data.DataLoader(TTADataset(Augmented(images), DRAWS), DRAWS):
             wrapper(views)
 
-    ready = torch.rand(len(images) * DRAWS, 3, 224, 224, device=device).split(passes_per_batch((224, 224), device))
-
-    @torch.no_grad()
-    def bare(network):
-        with full_precision(device):
-            for part in ready:
-                network(part)
-
     for title, inference in (("by default", uq.Inference()), ("compiled", uq.Inference("auto", compile=True))):
         fast = model.accelerated(inference)
         precision = fast.deployment.precision
         np.testing.assert_allclose(fast.predict(images).probs, expected, atol=1e-4 if precision == "float32" else 0.02)
-        peers = {
-            "The same network on ready tensors": (partial(bare, fast.deployment.network), 0.9),
-            "A float32 loop with torchvision": (loop, 2),
-            "torch-uncertainty": (wrapped, 2),
-        }
+        bare = bare_passes(fast.deployment.network, (3, 224, 224), len(images) * DRAWS, device)
+        peers = {"The same network on ready tensors": (bare, 0.9)}
+        if not inference.compile:  # they could be compiled and put in half precision as well as ours
+            peers |= {"A loop with torchvision": (loop, 1), "torch-uncertainty": (wrapped, 1)}
         work = f"{DRAWS} draws of ResNet50, {title}, {precision}"
         yield Contest(work, partial(fast.predict, images), peers, 3, warm_up=not on_cpu)
 

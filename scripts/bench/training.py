@@ -52,10 +52,10 @@ def command(bench):
         "the digits' network": (500, 64, "experiment=digits"),
     }
     for name, (steps, size, *settings) in recipes.items():
-        yield _against_a_loop(bench, name, steps, size, settings)
+        yield against_a_loop(bench, name, steps, size, settings)
 
 
-def _against_a_loop(bench, name, steps, size, settings):
+def against_a_loop(bench, name, steps, size, settings, rounds=3):
     runs = []
 
     def ours():
@@ -69,7 +69,7 @@ def _against_a_loop(bench, name, steps, size, settings):
         step = plain_step(model.network, torch.rand(size, *model.preprocessing.shape, device=bench.device))
         return Seconds(timed(lambda: [step() for _ in range(steps)], bench.device))
 
-    return Contest(f"{steps} steps of uq-train, {name}", ours, {"A bare loop": (theirs, 0.9)}, 3, warm_up=False)
+    return Contest(f"{steps} steps of uq-train, {name}", ours, {"A bare loop": (theirs, 0.9)}, rounds, warm_up=False)
 
 
 def heat(bench):
@@ -95,7 +95,7 @@ def flow(bench):
     held, train = digits[torch.randperm(len(digits))].tensor_split([256])
 
     def seconds_to_target(network, loss, bits):
-        """Only the steps are timed. Every side is judged by dopri5, and the last stretch is interpolated."""
+        """Only the steps are timed. Every side is judged by dopri5 at 1e-5, and the last stretch is interpolated."""
         step = stepper(network, lambda: loss(train[torch.randint(len(train), (128,))]), 5e-3)
         seconds, before = 0.0, math.inf
         for _ in range(200):
@@ -116,17 +116,26 @@ def flow(bench):
 
         return seconds_to_target(model, loss, lambda images: model(images)["bits_per_dim"].mean())
 
-    def theirs():
-        model = zuko.flows.CNF(64, exact=False, atol=1e-5, rtol=1e-5, hidden_features=(256, 256)).to(bench.device)
+    def theirs(tolerance):
+        trained, judged = (
+            zuko.flows.CNF(64, exact=False, atol=each, rtol=each, hidden_features=(256, 256)).to(bench.device)
+            for each in (tolerance, 1e-5)
+        )
 
-        def bits(images):
+        def bits(model, images):
             points, volume = pixels(images, torch.rand_like(images))
             return -(model().log_prob(points.flatten(1)) + volume).mean() / (64 * math.log(2))
 
-        return seconds_to_target(model, bits, bits)
+        def judge(images):
+            judged.load_state_dict(trained.state_dict())
+            return bits(judged, images)
 
+        return seconds_to_target(trained, partial(bits, trained), judge)
+
+    # Ours trains on a coarse grid, so the adaptive rivals train at loose tolerances.
     peers = {
-        "FFJORD: dopri5, adjoint": (partial(ours, Solver("dopri5", adjoint=True), 0), 2.8),
-        "zuko's CNF": (theirs, 1),
+        "FFJORD: dopri5 at 0.01, direct gradients": (partial(ours, Solver("dopri5", tolerance=1e-2), 0), 1),
+        "zuko's CNF at 0.001": (partial(theirs, 1e-3), 1),
+        "zuko's CNF at 0.01": (partial(theirs, 1e-2), 1),
     }
     yield Contest(f"A regularised flow to {BITS} bits/dim", partial(ours, Solver("rk4"), 0.01), peers, 2, False)

@@ -1,6 +1,8 @@
 """Every uncertainty method on CIFAR-10, under corruption types that no fit has seen.
 
-Usage: python scripts/studies/shift.py FOLDER CIFAR10_FOLDER
+Usage: python scripts/studies/shift.py FOLDER CIFAR10_FOLDER [calibrations]
+
+With the last word, the ways of drawing are left out.
 """
 
 import sys
@@ -106,6 +108,12 @@ def regressed(outputs, features):
     return lambda rows, _: TemperatureScaling(np.exp(line.predict([described(rows)])[0])).apply(rows).numpy()
 
 
+def one_for_all(outputs):
+    """The simplest rival of a temperature that follows the input: one, fitted on all the fitting sets together."""
+    step = TemperatureScaling().fit(*map(np.concatenate, zip(*(outputs[key] for key in FITTING), strict=True)))
+    return lambda rows, _: step.apply(rows).numpy()
+
+
 def oracle(rows, labels):
     return TemperatureScaling().fit(rows, labels).apply(rows).numpy()
 
@@ -138,9 +146,15 @@ def milliseconds(predictor):
     return 1000 * min(timeit.repeat(lambda: predictor(images), number=1, repeat=5)) / len(images)
 
 
-def main(folder, root):
+def main(folder, root, only_calibrations):
     study, keys = Study(folder, root), LEVELS + FITTING + CLEAN + SHIFTED
     plain = [study.outputs(f"plain{seed}", study.model(seed=seed), keys) for seed in SEEDS]
+    if not only_calibrations:
+        ways_of_drawing(study, keys, plain)
+    ways_of_calibrating(plain)
+
+
+def ways_of_drawing(study, keys, plain):
     pooled = {
         key: (logsumexp([each[key][0] for each in plain], 0, 1 / len(plain)), plain[0][key][1]) for key in plain[0]
     }
@@ -168,9 +182,12 @@ def main(folder, root):
     print("Accuracy: clean / shifted. Each calibration: clean ECE / shifted ECE / shifted NLL.\n")
     print_table(rows)
 
+
+def ways_of_calibrating(plain):
     fits = [
         calibrations(each)
         | {
+            "One temperature on all the fitting corruptions": one_for_all(each),
             "Temperature from mean confidence": regressed(each, 1),
             "The same, and the predicted classes' entropy": regressed(each, 2),
             "Temperature fitted on each input's labels": oracle,
@@ -194,4 +211,4 @@ def main(folder, root):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:] == ["calibrations"])

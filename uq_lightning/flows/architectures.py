@@ -107,7 +107,7 @@ class UNet(FlowArchitecture):
         ```
     """
 
-    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (16, 32, 64)
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (16, 48, 96)
     depth: Count = 1
 
     def build(self, shape: tuple[int, ...]) -> Stack:

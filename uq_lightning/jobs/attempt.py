@@ -172,7 +172,9 @@ class Attempt:
         job, catalogue = self.job, self.bench.catalogue
         # Leaving each training patient out in turn gives the rules several times the patients that a split would.
         self.leaves_out = bool(job.split.folds) and isinstance(self.learner, Probing) and self.learner.from_features
-        self.leaves_out = self.leaves_out and not any(step.fitted_corruptions for step in self.steps)
+        self.leaves_out = self.leaves_out and all(
+            getattr(step, "leaves_out", not step.fitted_corruptions) for step in self.steps
+        )
         assigned, notes = job.split.assign(catalogue.rows, hold_out=not self.leaves_out)
         if self.leaves_out:
             if idle := [key for key in ("split.val", "split.calibration") if key in job.given]:
@@ -186,12 +188,13 @@ class Attempt:
         splits = Splits.dividing(self.bench.surveyed, catalogue, assigned, notes, self.model.classes)
         if job.split.folds and isinstance(self.learner, Probing) and not self.leaves_out and self.steps:
             splits.notes.append(
-                "With draws, a calibration under shift, an inference setting or trained blocks, a probe's rules rest "
-                "on the calibration split alone, and not on all training patients. split.val makes it larger."
+                "With draws, a calibration under shift, familiarity=flow, an inference setting or trained blocks, a "
+                "probe's rules rest on the calibration split alone, and not on all training patients. split.val makes "
+                "it larger."
             )
-        earlier = {type(step) for step in job.start.earlier.posthoc} if job.start.files else set()
+        earlier = job.start.earlier.posthoc if job.start.files else ()
         for kind, group in {ScreeningRule: "screening", FeatureDistance: "familiarity"}.items():
-            if kind in earlier and not getattr(job, group) and group not in job.given:
+            if any(isinstance(step, kind) for step in earlier) and not getattr(job, group) and group not in job.given:
                 splits.warnings.append(
                     f"The checkpoint has a {group} rule, and the new model has none. Name it: {group}=."
                 )

@@ -97,6 +97,10 @@ class Probing(Learner):
         if not self.from_features or self._left_out is None:
             super().refer_to_training(model, check, splits)
             return
+        if not check.leaves_out:
+            check.refer_to(self._standardised(self._features(splits, "train")[self._left_out.rows]))
+            check.refer_to_exposure(splits.exposure["train"])
+            return
         left_out, groups = self._left_out, splits.images["train"].groups
         # The check is given the features as the head has standardised them.
         centre, scale = torch.zeros_like(left_out.spectrum.centre), torch.ones_like(left_out.spectrum.scale)

@@ -29,8 +29,9 @@ class Orthogonal(nn.Module):
             products = rows @ rows.T
             # The ridge keeps the factor defined when rows come to depend on each other, and can only shrink the result.
             ridge = 1e-5 * products.detach().diagonal().mean()
-            factor, _ = torch.linalg.cholesky_ex(products + ridge * torch.eye(len(rows), device=rows.device))
-            rows = torch.linalg.solve_triangular(factor, rows, upper=False)
+            identity = torch.eye(len(rows), device=rows.device, dtype=rows.dtype)
+            factor, _ = torch.linalg.cholesky_ex(products + ridge * identity)
+            rows = torch.linalg.solve_triangular(factor, identity, upper=False) @ rows
         return (rows.T if is_tall else rows).contiguous()
 
     def forward(self, values: Tensor) -> Tensor:
@@ -42,8 +43,8 @@ class Fold(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         count = values.shape[-1]
-        slopes = torch.where(torch.arange(count, device=values.device) < count // 2, -1.0, 1.0).to(values.dtype)
-        return F.prelu(values.reshape(-1, count), slopes).view(values.shape)
+        floors = torch.where(torch.arange(count, device=values.device) < count // 2, -1.0, 1.0).to(values.dtype)
+        return values * values.detach().maximum(floors).sign_()  # much faster to train than `abs` on a slice
 
 
 class ChannelsLast(nn.Module):

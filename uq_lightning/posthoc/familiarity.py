@@ -44,6 +44,7 @@ class FeatureDistance(Step[Predictions]):
     split = "calibration"
     writes = "unfamiliar"
     needs_labels = False
+    leaves_out = True  # whether `refer_to_all_but_each` gives its distances
 
     @checked
     def __init__(
@@ -96,14 +97,21 @@ class FeatureDistance(Step[Predictions]):
 
     def distance(self, features: Tensor, exposure: Tensor | None = None) -> Tensor:
         """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
+        along, beside = self._whitened(features)
+        distance = ((self._squares(along) + beside) / features.shape[1]).sqrt()
+        return distance if exposure is None else distance * self.stretch(exposure)
+
+    def _whitened(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The coordinates along the principal directions, the widest last; and the squares where no image varies."""
         if not self.reference:
             raise InputError("FeatureDistance must be given the training images' features before it is used.")
         centre, scale, directions, variances = (each.to(features.device) for each in self.reference)
         rows = (features.float() - centre) / scale
         along = rows @ directions.T
-        beside = (rows - along @ directions).square().sum(1)  # where no training image varies
-        distance = (((along.square() / variances).sum(1) + beside / self.shrinkage) / rows.shape[1]).sqrt()
-        return distance if exposure is None else distance * self.stretch(exposure)
+        return along / variances.sqrt(), (rows - along @ directions).square().sum(1) / self.shrinkage
+
+    def _squares(self, along: Tensor) -> Tensor:
+        return along.square().sum(1)
 
     def fit(self, distance: Array, groups: Array | None = None) -> Self:
         """On the distances of held-out images. With too few patients for `rate`, the threshold is the farthest."""

@@ -1,0 +1,93 @@
+"""The familiarity check, with a flow in the place of the Gaussian along the features' main directions."""
+
+import math
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from uq_lightning.flows.architectures import ResidualMLP
+from uq_lightning.flows.matching import matching_loss
+from uq_lightning.flows.solver import Solver
+from uq_lightning.flows.stack import Stack, log_density
+from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.runtime import full_precision, seeded
+from uq_lightning.settings import Count, OpenFraction, checked, storable
+
+_CPU = torch.device("cpu")
+_NETWORK = ResidualMLP(width=128, depth=2)
+_SOLVER = Solver("rk4", step=0.1)  # with fixed steps, no image's result depends on the others
+_BATCH = 256
+
+
+@storable
+class FeatureFlow(FeatureDistance):
+    """As `FeatureDistance`, whose squares along the first `components` principal directions become −2 log p of a flow.
+
+    The flow is trained by flow matching for `steps` steps, on the CPU. The threshold and its promise are the same.
+
+    Example:
+        ```python
+        features = torch.randn(100, 4)
+        check = uq.flows.FeatureFlow(steps=20).refer_to(features)
+        assert check.distance(features + 5).min() > check.distance(features).max()
+        ```
+    """
+
+    leaves_out = False
+
+    @checked
+    def __init__(
+        self,
+        rate: OpenFraction = 0.02,
+        shrinkage: OpenFraction = 0.1,
+        components: Annotated[int, Field(gt=0, le=256)] = 32,
+        steps: Count = 2000,
+        reference: tuple[Tensor, ...] = (),
+        threshold: float | None = None,
+        patients: int = 0,
+        exposures: tuple[tuple[float, ...], ...] = (),
+        weights: dict[str, Tensor] | None = None,
+        lowest: float = 0.0,
+    ) -> None:
+        super().__init__(rate, shrinkage, reference, threshold, patients, exposures)
+        self.components, self.steps, self.weights, self.lowest = components, steps, weights, lowest
+
+    def refer_to(self, features: Tensor) -> Self:
+        super().refer_to(features)
+        self.weights, self.lowest = None, 0.0
+        with seeded(_CPU, 0), torch.inference_mode(False), torch.enable_grad(), full_precision(_CPU):
+            points = self._whitened(features.cpu())[0][:, -self.components :].clone()
+            # The noise that shrinks the Gaussian's covariance also keeps the flow from learning the images by heart.
+            blur = (self.shrinkage / self.reference[3][-self.components :]).sqrt()
+            flow = self._flow(points.shape[1]).train()
+            optimizer = torch.optim.Adam(flow.parameters(), 3e-3)
+            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
+            for _ in range(self.steps):
+                batch = points[torch.randint(len(points), (_BATCH,))]
+                optimizer.zero_grad()
+                matching_loss(flow, batch + blur * torch.randn_like(batch), power=1.0).backward()
+                optimizer.step()
+                schedule.step()
+            self.weights = dict(flow.state_dict())
+            # So that the distance, which an image's lighting may stretch, starts at 0.
+            self.lowest = self._surprise(points[:: math.ceil(len(points) / _BATCH)]).min().item()
+        return self
+
+    def _squares(self, along: Tensor) -> Tensor:
+        surprise = (self._surprise(along[:, -self.components :]) - self.lowest).clamp(min=0)
+        return super()._squares(along[:, : -self.components]) + surprise
+
+    def _surprise(self, points: Tensor) -> Tensor:
+        """−2 log p, with the exact divergence."""
+        with torch.inference_mode(False), torch.no_grad(), full_precision(points.device):
+            flow = self._flow(points.shape[1]).to(points.device)
+            return torch.cat([-2 * log_density(flow(part.clone(), _SOLVER, None)) for part in points.split(_BATCH)])
+
+    def _flow(self, size: int) -> Stack:
+        with seeded(_CPU, 0):
+            flow = _NETWORK.build((size,))
+        if self.weights:
+            flow.load_state_dict(self.weights)
+        return flow.eval()
