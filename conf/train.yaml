@@ -24,6 +24,7 @@ defaults:
   - logger: csv
   - data: digits
   - model: classifier  # it may pick other options for the groups above
+  - task: multiclass  # so may this
   # An experiment picks whole options, and sets only keys that all of a group's options have. A user can then swap any.
   - experiment: null
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 
 from uq_lightning.errors import InputError, UndefinedError, listing
-from uq_lightning.records import Rows
+from uq_lightning.records import Rows, reasons_of
 from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 Score = Literal["iqr", "mutual_information", "entropy", "margin"]
@@ -121,11 +121,7 @@ class Predictions(Rows):
     @property
     def reasons(self) -> np.ndarray:
         """Why each image is referred: `unreadable`, `unfamiliar` or `uncertain`; or else empty."""
-        reasons = np.full(len(self), "", object)
-        for reason, mask in (("uncertain", self.refer), ("unfamiliar", self.unfamiliar), ("unreadable", self.blank)):
-            if mask is not None:
-                reasons[mask] = reason
-        return reasons
+        return reasons_of(self)
 
     def patients(self) -> pd.DataFrame:
         """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""

@@ -1,13 +1,16 @@
 # @package _global_
 defaults:
-  - override /network: flow_residual
+  - override /network: flow_unet_small
   - override /preprocessing: digits
   - override /data: digits
   - override /model: flow_matching
 
-batch_size: 128
+batch_size: 32
 optimizer:
-  lr: 3.0e-3
+  lr: 5.0e-3
+model:
+  likelihood:
+    alpha: 1.0e-3
 trainer:
-  max_steps: 4000
-  val_check_interval: 0.2
+  max_steps: 3000
+  val_check_interval: 0.5

@@ -1,6 +1,8 @@
 """Heat smoothing beside the talk's baselines, at σ = 0.25, with an ablation of its loss.
 
-Usage: python scripts/studies/smoothing.py FOLDER FASHION_MNIST_FOLDER
+Usage: python scripts/studies/smoothing.py FOLDER FASHION_MNIST_FOLDER [MODEL...]
+
+Models that are named are run alone. Name a student's teacher too.
 """
 
 import sys
@@ -57,14 +59,16 @@ STUDENTS = {
     "One epoch, the talk's loss": ("Undefended", (*GENTLE, "model=heat_talk")),
     "1.5 epochs": ("Undefended", COOLER),
     "Heat-smoothed": ("Undefended", ()),
+    "Finetuned with noise and labels": ("Undefended", ("model=classifier", "perturbation=noise")),
 }
 
 
-def main(folder, root):
+def main(folder, root, only):
     runs = {name: folder / f"run{number}" for number, name in enumerate(BASELINES | STUDENTS)}
     jobs = {name: (*FROM_SCRATCH, *settings) for name, settings in BASELINES.items()}
     for name, (teacher, settings) in STUDENTS.items():
         jobs[name] = (f"checkpoint={runs[teacher] / 'model.pt'}", *SMOOTH, *settings)
+    jobs = {name: settings for name, settings in jobs.items() if name in only or not only}
     rows = []
     for name, settings in jobs.items():
         last = dict(setting.split("=", 1) for setting in (*COMMON, f"data.root={root}", *settings))
@@ -83,7 +87,8 @@ def main(folder, root):
             }
         )
     print_table(rows)
-    print_table([{"Model": name} | radii(runs[name]) for name in jobs if name.startswith("Adversarially")])
+    if robust := [name for name in jobs if name.startswith("Adversarially")]:
+        print_table([{"Model": name} | radii(runs[name]) for name in robust])
 
 
 def radii(run):
@@ -102,4 +107,4 @@ def milliseconds(run):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -16,10 +16,11 @@ def main(folder):
     network = ("network.widths=[8]", "network.depth=1", "network.hidden=64", "perturbation=noise", "predictor=one_pass")
     figures("uq-train", folder / "model", "experiment=digits", *network, "callbacks=[]", "trainer.max_steps=1000")
     rows = []
-    for name, staged in {"Fixed": False, "Staged": True}.items():
+    certifiers = {"Fixed": (False, 100_000), "Staged": (True, 100_000), "Fixed, equal passes": (False, 13_600)}
+    for name, (staged, draws) in certifiers.items():
         settings = (
             "evaluations=certified",
-            "evaluations.certified.draws=100000",
+            f"evaluations.certified.draws={draws}",
             f"evaluations.certified.staged={staged}",
         )
         grid = ("sigma=0.25", f"radii=[{','.join(map(str, RADII))}]", "repeat=false")

@@ -27,7 +27,9 @@ def test_a_gate_with_a_constant_estimate_is_that_gaussian():
     flow = gaussian_flow(mean, spread)
     flow.standardisation.fit_once(torch.tensor([[1.0, -4.0], [5.0, 4.0]]))
     flow.standardisation.fit_once(points)  # changes nothing
-    truth = torch.distributions.Normal(torch.tensor([3.0, 0]) + torch.tensor([2, 4]) * mean, torch.tensor([2, 4]) * spread)
+    truth = torch.distributions.Normal(
+        torch.tensor([3.0, 0]) + torch.tensor([2, 4]) * mean, torch.tensor([2, 4]) * spread
+    )
     points = truth.sample((9,))
     with torch.no_grad():
         moved = flow(points, ACCURATE, None)
@@ -40,7 +42,7 @@ def test_the_loss_at_its_minimum_is_the_closed_form():
     mean, spread = torch.tensor([1.0, -2.0]), torch.tensor([0.5, 2.0])
     points = mean + spread * torch.randn(100_000, 2)
     least = matching_loss(gaussian_flow(mean, spread), points, power=1).item()
-    assert least == pytest.approx(spread.mean() * math.pi / 2, rel=0.015)
+    assert least == pytest.approx(spread.mean().item() * math.pi / 2, rel=0.015)
     assert matching_loss(gaussian_flow(mean, 2 * spread), points, power=1) > 1.1 * least
 
 
@@ -56,7 +58,13 @@ def test_a_field_in_training_is_one_function_of_each_point(architecture):
 
 def test_matching_then_finetuning_by_likelihood(tmp_path, capsys):
     common = ("callbacks=[]", "evaluations=[density]", "trainer.val_check_interval=1.0")
-    small = ("experiment=digits_flow_matching", "network.width=32", "network.depth=1", "trainer.max_steps=200")
+    small = (
+        "experiment=digits_flow_matching",
+        "network=flow_residual",
+        "network.width=32",
+        "network.depth=1",
+        "trainer.max_steps=200",
+    )
     assert run("uq-train", *small, *common, "optimizer.lr=1e-2", f"output_dir={tmp_path}/a") == 0
     assert 1.8 < (bits := metrics(tmp_path / "a")["test/bits_per_dim"]) < 2.7
     assert uq.load(tmp_path / "a").sample(2).shape == (2, 1, 8, 8)
@@ -68,10 +76,13 @@ def test_matching_then_finetuning_by_likelihood(tmp_path, capsys):
 
 
 def test_a_flow_on_features_sees_the_gap_between_two_clusters():
-    features = torch.randn(1000, 3) / 4 + torch.tensor([3.0, 3.0, 0]) * (torch.rand(1000, 1).round() * 2 - 1)
-    between, check = torch.randn(50, 3) / 4, FeatureFlow(components=1, steps=300).refer_to(features[200:])
+    features = torch.randn(1000, 3) / 4 + 3 * (torch.rand(1000, 1).round() * 2 - 1)
+    between, check = (
+        torch.randn(50, 3) / 4,
+        FeatureFlow(shrinkage=0.01, components=1, steps=300).refer_to(features[200:]),
+    )
     check = rebuild(describe(check.fit(check.distance(features[:200]))))
     assert check.apply(check.distance(between)).mean() > 0.6
-    plain = uq.posthoc.FeatureDistance().refer_to(features[200:])
+    plain = uq.posthoc.FeatureDistance(shrinkage=0.01).refer_to(features[200:])
     assert plain.fit(plain.distance(features[:200])).apply(plain.distance(between)).mean() < 0.1
     np.testing.assert_allclose(check.distance(between[:1]), check.distance(between)[:1], rtol=1e-4)

@@ -34,9 +34,7 @@ def test_a_linear_networks_radius_is_the_exact_distance():
     radii = network.verified().radius(images, logits)
     for image, own, radius in zip(images, logits, radii, strict=True):
         best = int(own.argmax())
-        distance, other = min(
-            ((own[best] - own[j]) / (rows[best] - rows[j]).norm(), j) for j in range(4) if j != best
-        )
+        distance, other = min(((own[best] - own[j]) / (rows[best] - rows[j]).norm(), j) for j in range(4) if j != best)
         assert distance - 1e-4 < radius < distance
         step = torch.nn.functional.normalize(rows[other] - rows[best], dim=0).view(SHAPE)
         assert network(torch.stack([image + radius * step, image + (radius + 2e-4) * step])).argmax(1).tolist() == [

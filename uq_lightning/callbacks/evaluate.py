@@ -23,12 +23,13 @@ from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier, Wrapper
+from uq_lightning.models.kinds import around
+from uq_lightning.models.supervised import Supervised, Wrapper
 from uq_lightning.nn.own import Calling, Normalised, Statistic
 from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import Count, checked
-from uq_lightning.tasks import task_of
+from uq_lightning.tasks import Task, task_of
 
 _SANITY_IMAGES = 2  # enough to find a mistake, where an image may take thousands of passes
 
@@ -49,6 +50,7 @@ class Evaluate(Callback):
         mean: With `std`, how the loader has normalised pixels in [0, 1].
         network: From the module to what maps images to logits, where its `forward` does not.
         unpack: From a batch to its images and labels, where it is no pair, nor a dict with the usual keys.
+        task: `uq.tasks.Multilabel()` or `Regression()`, where neither module nor network has that attribute.
         log_images: Also send pictures of the data, or a flow's samples, to the loggers. They may show patients.
 
     Example:
@@ -72,11 +74,13 @@ class Evaluate(Callback):
         network: Callable[[Any], Callable[[Tensor], Tensor]] | None = None,
         unpack: Unpack | None = None,
         log_images: bool = False,
+        task: Task | None = None,
     ) -> None:
         self.evaluations, self.predictor, self.prefix = evaluations, predictor, prefix
         self.every_n_validations, self.max_images = every_n_validations, max_images
         self.mean, self.std, self.network, self.unpack, self.log_images = mean, std, network, unpack, log_images
         Normalised(nn.Identity(), mean, std)  # refuses a bad pair now
+        self.task = task
         self._validations = 0
         self._keys: set[str] = set()
         self._round: _Round | None = None
@@ -138,7 +142,7 @@ class Evaluate(Callback):
         self._round = None
 
     def _with_predictor(self, model: Model[Any]) -> Model[Any]:
-        if isinstance(model, Classifier):
+        if isinstance(model, Supervised):
             return model.bare(self.predictor) if self.predictor else model.bare()
         if self.predictor:
             raise InputError(f"A {model.kind} takes no predictor.")
@@ -155,7 +159,10 @@ class _Round:
             own = None
         self.is_ours = own is not None
         self.network = _network_of(module, callback.network) if own is None else own.network
-        self.normalised = Normalised(self.network, callback.mean, callback.std)
+        carrier = self.network if isinstance(getattr(self.network, "task", None), Task) else module
+        self.normalised = Normalised(self.network, callback.mean, callback.std, callback.task or task_of(carrier))
+        if own is not None and self.normalised.task != task_of(self.network):
+            raise InputError("This module takes its task from its network's attribute `task`. Set that instead.")
         self.model = callback._with_predictor(_on_pixels(own, self.normalised))
         self.model.require_suitable(callback.evaluations)
 
@@ -163,10 +170,10 @@ class _Round:
         if trainer.sanity_checking and (needs_images or callback.predictor):
             self.max_images = _SANITY_IMAGES
         # A sample is known only at the end. What is costly for each image waits until then.
-        is_cheap = isinstance(self.model, Classifier) and not callback.predictor
+        is_cheap = isinstance(self.model, Supervised) and not callback.predictor
         self.measures_batches = not needs_images and (is_cheap or not self.max_images)
         self.takes_outputs = self.measures_batches and is_cheap
-        self.listener = Listener(self.network) if isinstance(self.model, Classifier) else None
+        self.listener = Listener(self.network) if isinstance(self.model, Supervised) else None
         if not self.measures_batches and isinstance(trainer.strategy, _SHARDED):
             raise InputError(
                 f"{type(callback).__name__} runs the network on each process alone, which "
@@ -183,7 +190,7 @@ class _Round:
         with seeded(self.module.device, 0):
             if self.is_ours and not self.callback.unpack:
                 given = self.module.read(given)  # type: ignore[operator]
-            batch = loader.read(given, task_of(self.network), self.callback.unpack)
+            batch = loader.read(given, self.normalised.task, self.callback.unpack)
         self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
         if self.listener:
             self.listener.start(self.batch.images)
@@ -192,7 +199,7 @@ class _Round:
         with seeded(self.module.device, 0):
             outputs = self._heard()
             pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
-            if self.takes_outputs and isinstance(self.model, Classifier):
+            if self.takes_outputs and isinstance(self.model, Supervised):
                 self.recording.add(pixels, measured(partial(self.model.measure, outputs=outputs), pixels))
             elif self.measures_batches:
                 self.recording.measure(pixels)
@@ -257,8 +264,8 @@ def _callbacks(trainer: Trainer) -> list[Callback]:
 def _on_pixels(own: Model[Any] | None, normalised: Normalised) -> Model[Any]:
     """A model of single-precision pixels in [0, 1]: the module's own, if it has one that takes those."""
     as_it_is = normalised.mean is None and next(normalised.parameters(), torch.empty(0)).dtype == torch.float32
-    if own is None or (isinstance(own, Classifier) and not as_it_is):
-        return Classifier.around(normalised, own.classes if own else None)
+    if own is None or (isinstance(own, Supervised) and not as_it_is):
+        return around(normalised, own.classes if own else None)
     if normalised.mean is not None:
         raise InputError(f"A {own.kind} takes its data as it is, so leave out mean= and std=.")
     return own

@@ -64,8 +64,9 @@ def predict(composed: DictConfig) -> None:
     images = ImageSet.of(catalogue, model.preprocessing, None)
     images = replace(images, tolerant=True, workers=choose_workers(config["workers"], device))
     for step in model.posthoc:
-        if isinstance(step, ScreeningRule):
-            step.check_eyes(images)
+        for rule in getattr(step, "copies", {"": step}).values():
+            if isinstance(rule, ScreeningRule):
+                rule.check_eyes(images)
     with model_file(Path(str(config["checkpoint"]))).open("rb") as file:
         identity = f"{hashlib.file_digest(file, 'sha256').hexdigest()} {config['inference']}"
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from uq_lightning.data.corruptions import SimpleCorruptions, StandardCorruptions
 from uq_lightning.data.folders import Folder, Unlabelled
 from uq_lightning.data.fundus import Fundus
 from uq_lightning.data.preprocessing import Resize
-from uq_lightning.data.public import CIFAR10, MNIST, Digits
+from uq_lightning.data.public import CIFAR10, MNIST, DigitFindings, Digits
 from uq_lightning.data.samplers import BalancedThenStratified, Shuffled
 from uq_lightning.data.splits import Splitting
 from uq_lightning.data.table import Table
@@ -18,6 +18,7 @@ __all__ = [
     "Augmentation",
     "BalancedThenStratified",
     "Classes",
+    "DigitFindings",
     "Digits",
     "Folder",
     "Fundus",

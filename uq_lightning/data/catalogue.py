@@ -18,6 +18,7 @@ from uq_lightning.errors import InputError, listing
 
 ROLES = ("id", "item", "label", "patient", "split")
 
+STRATUM = " stratum"  # where labels are no classes, what the splits keep in proportion. No header begins with a space.
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "public"), "val"),
@@ -58,6 +59,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self) -> Catalogue: ...
+
+    def read_cells(self) -> Catalogue:
+        """As `read`, with labels that are not taken for classes. Several cells of one image are a JSON object."""
+        return self.read()
 
 
 def split_in(name: str) -> str | None:

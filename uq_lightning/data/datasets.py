@@ -1,6 +1,7 @@
 """A user's torch `Dataset` as the source of a run's images."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,9 @@ class OwnDataset(Source):
     def read(self) -> Catalogue:
         return GivenDataset(self.recipe.build(Dataset)).read()
 
+    def read_cells(self) -> Catalogue:
+        return GivenDataset(self.recipe.build(Dataset)).read_cells()
+
 
 @dataclass(frozen=True)
 class GivenDataset(Source):
@@ -44,13 +48,19 @@ class GivenDataset(Source):
     dataset: Any
 
     def read(self) -> Catalogue:
+        return self._read(lambda label: str(int(Multiclass().targets(label[None]))))
+
+    def read_cells(self) -> Catalogue:
+        return self._read(_as_cells)
+
+    def _read(self, as_text: Callable[[Tensor], str]) -> Catalogue:
         if isinstance(self.dataset, IterableDataset) or not hasattr(self.dataset, "__len__") or not len(self.dataset):
             raise InputError("The Dataset must have items, a length and an index, so that it can be split.")
         self._require_steady()
         found = []
         with progress("Reading labels", len(self.dataset)) as bar:
             for position in range(len(self.dataset)):
-                found.append(_known_of(self.dataset[position]) | {"id": str(position), "item": position})
+                found.append(_known_of(self.dataset[position], as_text) | {"id": str(position), "item": position})
                 bar.update()
         rows, notes = pd.DataFrame(found).fillna(""), []
         if "split" in rows:
@@ -96,16 +106,20 @@ def listed_classes(dataset: object) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def _known_of(item: Any) -> dict[str, str]:
+def _as_cells(label: Tensor) -> str:
+    if label.numel() == 1:
+        return repr(float(label))
+    return json.dumps({str(number): f"{value:g}" for number, value in enumerate(label.float().nan_to_num(-1).tolist())})
+
+
+def _known_of(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:
     known = {}
     for name, value in item.items() if isinstance(item, Mapping) else ():
         if np.isscalar(value) or (isinstance(value, Tensor) and value.ndim == 0):
             known[str(name)] = str(value.item() if isinstance(value, Tensor) else value)
     label = unpack(item)[1]
     if label is not None:
-        known["label"] = (
-            label if isinstance(label, str) else str(int(Multiclass().targets(torch.as_tensor(label)[None])))
-        )
+        known["label"] = label if isinstance(label, str) else as_text(torch.as_tensor(np.asarray(label)))
     return known
 
 

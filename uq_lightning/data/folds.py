@@ -3,11 +3,23 @@
 import numpy as np
 import pandas as pd
 
+from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.data.classes import class_key
 from uq_lightning.data.eyes import column_named
 from uq_lightning.errors import InputError, listing
 
 _HEADERS = ("fold", "kfold", "cv_fold")
+
+
+def strata_of(rows: pd.DataFrame) -> np.ndarray:
+    """What splits keep in proportion. Classes go by name, so that no split depends on a model or its order of them."""
+    if STRATUM in rows:
+        return rows[STRATUM].to_numpy()
+    return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
+
+
+def manner_of(rows: pd.DataFrame) -> str:
+    return "label" if STRATUM in rows else "class"
 
 
 def folds_of(
@@ -19,15 +31,16 @@ def folds_of(
         raise InputError(f"split.fold_column: the data has no column {named!r}.")
     if header is not None:
         return _given(rows, patients, header, count), f"The {count} folds are those of the column {header!r}."
-    labels = rows["label"].map(class_key) if "label" in rows else np.zeros(len(rows))
-    strata = pd.Series(pd.factorize(labels, sort=True)[0]).groupby(patients.to_numpy()).max()
+    strata = pd.Series(strata_of(rows)).groupby(patients.to_numpy()).max()
     if len(strata) < 2 * count:
         raise InputError(f"{len(strata)} patients are too few for split.folds={count}.")
     # Dealt out in turn, from the shuffled patients sorted by class.
     order = np.lexsort((np.random.default_rng([seed, count]).random(len(strata)), strata.to_numpy()))
     dealt = pd.Series((np.arange(len(strata)) % count).astype(str), strata.index[order])
     unit = "patients" if "patient" in rows else "images"
-    note = f"The {len(strata):,} {unit} were dealt into {count} folds at random, by class (split.seed={seed})."
+    note = (
+        f"The {len(strata):,} {unit} were dealt into {count} folds at random, by {manner_of(rows)} (split.seed={seed})."
+    )
     return patients.map(dealt).to_numpy(object), note
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from uq_lightning.data.blank import exposure, is_blank
-from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.catalogue import STRATUM, Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.pictures import open_picture, upright_rgb
 from uq_lightning.data.preprocessing import Preprocessing
@@ -26,12 +26,13 @@ from uq_lightning.errors import InputError, UndefinedError, listing
 from uq_lightning.hardware import own_cores
 from uq_lightning.records import selected
 from uq_lightning.runtime import progress, upload
+from uq_lightning.tasks import Multilabel, Regression
 
 log = logging.getLogger(__name__)
 
 
 class Batch(NamedTuple):
-    """Images in [0, 1], their classes (−1 where unknown), and their positions in the set."""
+    """Images in [0, 1], their labels (the whole number −1 where unknown), and their positions in the set."""
 
     images: Tensor
     labels: Tensor
@@ -67,7 +68,11 @@ class ImageSet(Dataset[Batch]):
 
     @classmethod
     def of(
-        cls, catalogue: Catalogue, preprocessing: Preprocessing, classes: Classes | None, cache: Path | None = None
+        cls,
+        catalogue: Catalogue,
+        preprocessing: Preprocessing,
+        classes: Classes | Multilabel | Regression | None,
+        cache: Path | None = None,
     ) -> Self:
         """The catalogue's images, with their labels if it has any and `classes` is given."""
         rows = catalogue.rows
@@ -75,7 +80,7 @@ class ImageSet(Dataset[Batch]):
         read = reader_for(catalogue, preprocessing, cache)
         groups = pd.factorize(patients(rows), sort=True)[0]
         items, ids = rows["item"].to_numpy(), rows["id"].to_numpy()
-        columns = rows.drop(columns=["id", "item", "label"], errors="ignore").reset_index(drop=True)
+        columns = rows.drop(columns=["id", "item", "label", STRATUM], errors="ignore").reset_index(drop=True)
         return cls(read, items, ids, labels, groups, preprocessing.shape, columns=columns)
 
     @classmethod
@@ -88,6 +93,11 @@ class ImageSet(Dataset[Batch]):
     def numbered(cls, read: Callable[[Any], np.ndarray], items: np.ndarray, shape: tuple[int, ...]) -> Self:
         """Independent images without labels, each named by its item."""
         return cls(read, items, items.astype(str), None, np.arange(len(items)), shape)
+
+    @property
+    def known(self) -> dict[str, Any]:
+        """What a record keeps of each image."""
+        return {"ids": self.ids, "labels": self.labels, "groups": self.groups, "columns": self.columns}
 
     def __len__(self) -> int:
         return len(self.items)
@@ -158,6 +168,11 @@ class ImageSet(Dataset[Batch]):
         picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255
+
+
+def are_unknown(labels: Tensor | np.ndarray) -> bool:
+    """Whether these stand in for the labels of images that have none. A regression's −1 is a float."""
+    return labels.ndim == 1 and "int" in str(labels.dtype) and bool((labels == -1).all())
 
 
 def sampled(total: int, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The table in a label file, as spreadsheets and the public sets save it."""
 
 import csv
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class LabelFile:
     Attributes:
         files_named: The images that a cell's text can name, which tells a sheet of labels from a legend.
         sheet: The sheets to read. By default, the visible ones that hold labels.
+        one_hot: Whether several label columns name one class. If not, their cells are kept, as a JSON object.
     """
 
     path: Path
@@ -33,6 +35,7 @@ class LabelFile:
     sheet: str | tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    one_hot: bool = True
 
     def read(self) -> pd.DataFrame:
         """The text in every column that has a header, indexed by file or sheet and by row number."""
@@ -62,7 +65,9 @@ class LabelFile:
         if not found:
             raise self._no_header(text_rows(self.path, self.encoding))
         header, rows = max(found, key=lambda each: len(each[0].cells))  # one cell is a header under any separator
-        return header, {str(self.path): table_below(str(self.path), header, well_split(self.path, header, rows))}
+        return header, {
+            str(self.path): table_below(str(self.path), header, well_split(self.path, header, rows), self.one_hot)
+        }
 
     def _from_workbook(self) -> tuple[Header, dict[str, pd.DataFrame]]:
         sheets, chosen = read_sheets(self.path), as_tuple(self.sheet)
@@ -103,7 +108,10 @@ class LabelFile:
                 earlier = (headers[name] for name in tables if self._continues(sheet, headers[name], tables[name]))
                 header, rows = next(earlier, None), sheet.rows()
             if header is not None:
-                headers[sheet.name], tables[sheet.name] = header, table_below(self._place(sheet.name), header, rows)
+                headers[sheet.name], tables[sheet.name] = (
+                    header,
+                    table_below(self._place(sheet.name), header, rows, self.one_hot),
+                )
         return headers, tables
 
     def _continues(self, sheet: Sheet, header: Header, table: pd.DataFrame) -> bool:
@@ -152,7 +160,7 @@ class LabelFile:
         )
 
 
-def table_below(place: str, header: Header, rows: Rows) -> pd.DataFrame:
+def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) -> pd.DataFrame:
     columns, kept = header.columns(), {}
     used = [position for positions in header.roles.values() for position in positions]
     for line, row in rows:
@@ -168,7 +176,8 @@ def table_below(place: str, header: Header, rows: Rows) -> pd.DataFrame:
             kept[line] = [cells[position] for position in columns.values()]
     table = pd.DataFrame(list(kept.values()), index=list(kept), columns=list(columns), dtype=object)
     if len(marks := header.roles.get("label", [])) > 1:
-        table["label"] = _one_hot(place, table[[name for name, position in columns.items() if position in marks]])
+        own = table[[name for name, position in columns.items() if position in marks]]
+        table["label"] = _one_hot(place, own) if one_hot else list(map(json.dumps, own.to_dict("records")))
     return table
 
 

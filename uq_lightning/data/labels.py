@@ -56,7 +56,7 @@ def refuse_non_classes(names: Collection[str], images: int) -> None:
     if len(names) > max(MANY_CLASSES, images / 2) and all(map(_NUMBER.fullmatch, names)) and not listed:
         raise InputError(
             f"The labels are {len(names)} different numbers for {images} images: measurements, and not classes. "
-            "Set data.label_column or, if they are classes, list them in classes.names."
+            "Add task=regression, or set data.label_column or, if they are classes, list them in classes.names."
         )
 
 
@@ -73,7 +73,7 @@ def label_warnings(labels: pd.Series) -> list[str]:
     if joined := [name for name in words if "|" in name or _joins(name, names)]:
         warnings.append(
             f"Labels such as {joined[0]!r} join several findings. Each combination counts as a class of its own, "
-            f"{len(names)} in all, so no figure is about one finding."
+            f"{len(names)} in all, so no figure is about one finding. task=multilabel gives those."
         )
     elif len(names) > MANY_CLASSES and (len(names) > len(labels) / 4 or fractions):
         warnings.append(f"The labels make {len(names)} classes of {len(labels)} images. Are they measurements or ids?")

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,20 @@ class Digits(Source):
         positions = np.arange(len(digits.target))
         rows = pd.DataFrame({"id": positions.astype(str), "item": positions, "label": digits.target.astype(str)})
         return Catalogue(rows, digits.images.astype(np.uint8)[:, None], levels=17)
+
+
+@storable
+@settings
+class DigitFindings(Source):
+    """The same digits, each labelled with which of `even`, `large` (5 or more) and `loop` (0, 6, 8, 9) it is or has."""
+
+    def read(self) -> Catalogue:
+        catalogue, findings = Digits().read(), {"even": "02468", "large": "56789", "loop": "0689"}
+        labels = [
+            "|".join(name for name, digits in findings.items() if digit in digits) or "No Finding"
+            for digit in catalogue.rows["label"]
+        ]
+        return replace(catalogue, rows=catalogue.rows.assign(label=labels))
 
 
 @storable

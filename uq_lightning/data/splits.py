@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from uq_lightning.data.classes import class_key
-from uq_lightning.data.folds import folds_of
+from uq_lightning.data.folds import folds_of, manner_of, strata_of
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
 
@@ -90,10 +90,8 @@ class Splitting:
         if "train" not in splits:
             raise InputError(f"No image is in the training split; the data has only {listing(sorted(set(splits)))}.")
         unit = "patients" if "patient" in rows else "images"
-        # By name, so that the splits do not depend on the model or on the order of its classes.
-        labels = rows["label"].map(class_key).to_numpy() if "label" in rows else np.zeros(len(rows))
-        table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": pd.factorize(labels, sort=True)[0]})
-        manner = ", stratified by class" if "label" in rows else ""
+        table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": strata_of(rows)})
+        manner = f", stratified by {manner_of(rows)}" if "label" in rows else ""
         parents: dict[str, str] = {"test": self.test_from, "val": "train", "calibration": "val"}
         wanted = [name for name in parents if (not self.folds if name == "test" else hold_out)]
         missing = sorted((name for name in wanted if name not in splits), key=lambda name: parents[name] == "val")

@@ -1,5 +1,6 @@
 """A folder of images with a label file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -29,7 +30,7 @@ class Table(Source):
     """Images anywhere under `images`, and one label file or several. Columns that are not named are recognised.
 
     Attributes:
-        label_column: One header, or those of one-hot columns, which then name the classes.
+        label_column: One header, or those of one-hot columns, which then name the classes; or one for each finding.
         patient_pattern: A regular expression that finds the patient in an image's path under `images`.
         encoding: Of label files that are text.
         sheet: Of label files that are workbooks. By default, the visible sheets that hold labels.
@@ -63,10 +64,17 @@ class Table(Source):
         return self.labels if isinstance(self.labels, tuple) else (self.labels,)
 
     def read(self) -> Catalogue:
+        catalogue = self._read(one_hot=True)
+        return replace(catalogue, warnings=catalogue.warnings + label_warnings(catalogue.rows["label"]))
+
+    def read_cells(self) -> Catalogue:
+        return self._read(one_hot=False)
+
+    def _read(self, one_hot: bool) -> Catalogue:
         notes: list[str] = []
         warnings: list[str] = []
         index = ImageIndex(self.images, lambda: find_images(self.images, warnings))
-        rows = pd.concat([self._file(number, index, notes, warnings) for number in range(len(self._paths))])
+        rows = pd.concat([self._file(number, index, notes, warnings, one_hot) for number in range(len(self._paths))])
         rows = rows.fillna({name: "" for name in rows if name not in ROLES})
         if ungraded := int((rows["label"] == "").sum()):
             notes.append(f"Rows left out for having no label: {ungraded}.")
@@ -80,9 +88,11 @@ class Table(Source):
             warnings += grouping_warnings(rows)
         if unused := len(index.found) - len(rows):
             notes.append(f"Images in the folder that have no label, and are not used: {unused}.")
-        return Catalogue(rows.reset_index(drop=True), notes=notes, warnings=warnings + label_warnings(rows["label"]))
+        return Catalogue(rows.reset_index(drop=True), notes=notes, warnings=warnings)
 
-    def _file(self, number: int, index: ImageIndex, notes: list[str], warnings: list[str]) -> pd.DataFrame:
+    def _file(
+        self, number: int, index: ImageIndex, notes: list[str], warnings: list[str], one_hot: bool
+    ) -> pd.DataFrame:
         named = {"image": self.image_column, "label": self.label_column}
         if not self.patient_pattern:
             named["patient"] = self.patient_column
@@ -97,6 +107,7 @@ class Table(Source):
             self.sheet,
             notes,
             warnings,
+            one_hot,
         ).read()
         rows["id"] = [prefix + name if name else "" for name in rows["id"]]
         return rows.assign(split=self.splits[number]) if self.splits else rows

@@ -1,7 +1,12 @@
 """Whether confidence means what it says."""
 
+from typing import Any
+
 import numpy as np
 
+import uq_lightning.evaluations.multilabel as multilabel
+import uq_lightning.evaluations.regression as regression
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial, mean
@@ -16,7 +21,7 @@ _FOR_THE_MEAN = 200  # of those, which keeps `ece_floor` comparable with that of
 
 @storable
 @settings
-class Calibration:
+class Calibration(ByTask):
     """ECE, NLL, Brier score and the reliability diagram."""
 
     bins: Count = 15
@@ -24,7 +29,13 @@ class Calibration:
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return multilabel.calibration(trial, self.bins, self.binning)
+
+    def of_regression(self, trial: Trial[Any]) -> Findings:
+        return regression.calibration(trial)
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record = trial.predictions
         labels, correct, found = record.known_labels, ~record.errors, Findings("Calibration")
         table = reliability(record.confidence, correct, self.bins, self.binning)

@@ -17,6 +17,8 @@ SCORE_NAMES = {
     "margin": "margin",
     "doubt": "1 − confidence",
     "distance": "distance of features",
+    "deviation": "standard deviation",
+    "spread": "variance between draws",
     "novelty": "novelty",
     "bits_per_dim": "bits/dim",
 }

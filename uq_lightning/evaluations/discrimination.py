@@ -1,7 +1,12 @@
 """How often the model is right, and which classes it confuses."""
 
+from typing import Any
+
 import numpy as np
 
+import uq_lightning.evaluations.multilabel as multilabel
+import uq_lightning.evaluations.regression as regression
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix, Metric
 from uq_lightning.evaluations.trial import Trial
@@ -13,7 +18,7 @@ from uq_lightning.settings import settings, storable
 
 @storable
 @settings
-class Discrimination:
+class Discrimination(ByTask):
     """Accuracy, top-5 accuracy for many classes, and kappa for grades; by class, for up to `max_classes` of them.
 
     Example:
@@ -29,7 +34,13 @@ class Discrimination:
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return multilabel.discrimination(trial)
+
+    def of_regression(self, trial: Trial[Any]) -> Findings:
+        return regression.accuracy(trial)
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record = trial.predictions
         classes, labels, method = trial.model.classes, record.known_labels, method_name(record)
         found = Findings("Accuracy")

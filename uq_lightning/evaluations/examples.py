@@ -1,11 +1,14 @@
 """The images behind the figures."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Gallery
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
@@ -17,7 +20,7 @@ from uq_lightning.settings import Count, settings, storable
 
 @storable
 @settings
-class Examples:
+class Examples(ByTask):
     """The most and least certain images and the confident mistakes, `count` of each; or those of a screening rule.
 
     Attributes:
@@ -32,7 +35,27 @@ class Examples:
     count: Count = 8
     maps: bool = True
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return self._extremes(trial)
+
+    def of_regression(self, trial: Trial[Any]) -> Findings:
+        return self._extremes(trial)
+
+    def _extremes(self, trial: Trial[Any]) -> Findings:
+        """The most and least certain images, with their rows of `predictions.csv`."""
+        record, found = trial.predictions, Findings("Images")
+        order = np.argsort(record.uncertainty, kind="stable")
+        for title, chosen in {"Most certain": order[: self.count], "Least certain": order[::-1][: self.count]}.items():
+            table = trial.model.table(record.select(chosen)).set_index("id").filter(regex="^(label|p_|pred|uncert)")
+            texts = [
+                [name, *(f"{key} {value:.3g}" for key, value in row.dropna().items())]
+                for name, row in table.astype(float).iterrows()
+            ]
+            photographs = [trial.images.photograph(row) for row in chosen]
+            found.galleries.append(Gallery(title, "By uncertainty.", trial.pixels(chosen), texts, photographs))
+        return found
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record, found = trial.predictions, Findings("Images")
         rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
         for title, caption, ranked in _by_screening(record) if rule else _by_uncertainty(record):

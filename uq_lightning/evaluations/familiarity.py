@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
@@ -17,6 +18,7 @@ class Familiarity:
     max_classes: int = 20
 
     needs_images = False
+    kind = ByTask.kind
 
     def __call__(self, trial: Trial[Classifier]) -> Findings:
         record, found, classes = trial.predictions, Findings("Familiarity"), trial.model.classes
@@ -31,7 +33,7 @@ class Familiarity:
         found.headlines.append(
             Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
         )
-        if record.labels is not None and len(classes) <= self.max_classes:
+        if record.labels is not None and classes and len(classes) <= self.max_classes:
             for position, (name, shown) in enumerate(zip(classes.names, classes.shown, strict=True)):
                 share = trial.proportion(record.unfamiliar, record.labels == position)
                 found.add(f"class_{name}/unfamiliar", share, shown, "Images flagged", "Class")

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, random_referral, referral_series, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
@@ -24,7 +25,7 @@ def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) 
 
 @storable
 @settings
-class Onsets:
+class Onsets(ByTask):
     """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them.
 
     Example:
@@ -38,7 +39,7 @@ class Onsets:
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         found = Findings("Disease by onset")
         curves = [DIAGONAL]
         record = trial.predictions

@@ -10,7 +10,7 @@ from torch import nn
 
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, gather, measured
-from uq_lightning.data.image_set import Batch, ImageSet, sampled
+from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
 from uq_lightning.data.kept import KeptImages, not_kept, priority
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
@@ -61,7 +61,7 @@ class Recording:
         known = {
             "index": batch.positions,
             "label": batch.labels,
-            "holder": torch.full_like(batch.labels, rank_and_world()[0]),
+            "holder": torch.full_like(batch.positions, rank_and_world()[0]),
         }
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
 
@@ -74,7 +74,7 @@ class Recording:
         labels, holders = values.pop("label"), values.pop("holder")
         if self.source is None:
             images = ImageSet.numbered(self._kept or not_kept, values["index"], self._shape)
-            images = replace(images, labels=None if (labels == -1).all() else labels)
+            images = replace(images, labels=None if are_unknown(labels) else labels)
             images = replace(images, holders=holders if shared and self._kept else None)
         else:
             images = self.source.subset(values["index"])

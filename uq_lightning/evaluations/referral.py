@@ -1,10 +1,14 @@
 """Whether uncertainty finds the mistakes, and what referring by it buys."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+import uq_lightning.evaluations.multilabel as multilabel
+import uq_lightning.evaluations.regression as regression
 from uq_lightning.errors import UndefinedError
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, random_referral, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
@@ -14,6 +18,14 @@ from uq_lightning.metrics.referral import area_under_risk_coverage, retained_err
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import margin_uncertainty, probabilities
 from uq_lightning.settings import settings, storable
+
+_OF_A_FINDING = {
+    "referred": "Referred",
+    "error": "Error at a probability of 0.5",
+    "error_kept": "Error among those kept",
+    "aurc": "Risk-coverage area",
+    "aurc_one_pass": "The same for one pass",
+}
 
 
 def error_ratio(uncertainty: np.ndarray, errors: np.ndarray) -> float:
@@ -29,12 +41,18 @@ def aurc_gain(uncertainty: np.ndarray, errors: np.ndarray, *baseline: np.ndarray
 
 @storable
 @settings
-class Referral:
+class Referral(ByTask):
     """The referral curve beside its baselines, the uncertainty of right and wrong predictions, and the fitted rule."""
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return multilabel.for_each_finding(self.of_classifier, trial, _OF_A_FINDING)
+
+    def of_regression(self, trial: Trial[Any]) -> Findings:
+        return regression.referral(trial)
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record = trial.predictions
         found = Findings("Referral")
         if record.refer is not None:

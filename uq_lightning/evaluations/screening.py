@@ -1,9 +1,12 @@
 """What a screening rule does, by image and by patient."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+import uq_lightning.evaluations.multilabel as multilabel
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.findings import Counts, Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial
@@ -14,6 +17,11 @@ from uq_lightning.models.classifier import Classifier
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.settings import settings, storable
 
+_OF_A_FINDING = {
+    f"{unit}/{name}": f"{title}, by {shown}"
+    for unit, shown in (("screening", "image"), ("patient", "patient"))
+    for name, title in {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}.items()
+} | {f"patient/{name}_at_prevalence": f"{name.upper()} at the prevalence given" for name in ("ppv", "npv")}
 _MEANINGS = (
     "Sensitivity is the share of those with disease who are called positive, and specificity the share of those "
     "without who are not. PPV is the share of positives who have the disease, and NPV the share of the others who do "
@@ -24,7 +32,7 @@ _MEANINGS = (
 
 @storable
 @settings
-class Screening:
+class Screening(ByTask):
     """For a model with a screening rule: the 2 × 2 table, sensitivity, specificity and predictive values.
 
     Such a model's report has it whether or not it is named.
@@ -32,7 +40,10 @@ class Screening:
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return multilabel.for_each_finding(self.of_classifier, trial, _OF_A_FINDING)
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record, found = trial.predictions, Findings("Screening")
         rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
         if record.screening is None or rule is None:

@@ -1,7 +1,12 @@
 """Coverage and size of prediction sets."""
 
+from typing import Any
+
 import numpy as np
 
+import uq_lightning.evaluations.multilabel as multilabel
+import uq_lightning.evaluations.regression as regression
+from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.patients import counts_differ, patient_weights
@@ -11,14 +16,20 @@ from uq_lightning.settings import settings, storable
 
 @storable
 @settings
-class Sets:
+class Sets(ByTask):
     """For a model with conformal sets; by class, for up to `max_classes` of them."""
 
     max_classes: int = 20
 
     needs_images = False
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def of_multilabel(self, trial: Trial[Any]) -> Findings:
+        return multilabel.sets(trial)
+
+    def of_regression(self, trial: Trial[Any]) -> Findings:
+        return regression.intervals(trial)
+
+    def of_classifier(self, trial: Trial[Classifier]) -> Findings:
         record = trial.predictions
         found, names = Findings("Prediction sets"), trial.model.classes.names
         if record.sets is None:

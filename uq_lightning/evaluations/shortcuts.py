@@ -11,6 +11,7 @@ from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.calibration import expected_calibration_error
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.supervised import Supervised
 
 COMPARED = 200  # images that are predicted in float32 too
 
@@ -19,6 +20,8 @@ def shortcuts(trial: Trial[Any]) -> Findings:
     """Empty unless the model is a classifier with adaptive draws or in half precision."""
     found, model = Findings("Faster prediction"), trial.model
     if not isinstance(model, Classifier):
+        if isinstance(model, Supervised) and model.deployment.precision != "float32":
+            found.notes.append(f"The network ran in {model.deployment.precision}.")
         return found
     if model.deployment.adaptive:
         draws = trial.estimate(mean, trial.predictions.scores["draws"], format=".1f")

@@ -1,8 +1,6 @@
 """The main figures for each value of a column: by site, by sex, by image quality."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from uq_lightning.data.eyes import column_named
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
-from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, evaluate
 
 MOST_GROUPS = 100
 FEW_PATIENTS = 20
@@ -37,12 +35,12 @@ def groups_of(columns: pd.DataFrame | None, name: str) -> dict[str, np.ndarray]:
 
 def main_figures(trial: Trial[Any], evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
     """By key, the title and value of each main figure that needs only the record."""
-    hasty = _Deferring(trial.model, trial.images, trial.resamples, trial.predictions, trial.shared)
+    hasty = Deferring.of(trial)
     figures = {}
     for evaluation in evaluations:
         if not need_images([evaluation]):
             for key, title, metric in evaluate(evaluation, hasty).main_figures():
-                figures[key] = title, hasty.pending[id(metric)]() if id(metric) in hasty.pending else metric
+                figures[key] = title, hasty.completed(metric)
     return figures
 
 
@@ -66,18 +64,3 @@ def subgroups(trial: Trial[Any], evaluations: Sequence[Evaluation], name: str) -
     if small:
         found.notes.append(f"These have fewer than {FEW_PATIENTS} patients, and say little: {listing(small)}.")
     return found
-
-
-@dataclass(frozen=True)
-class _Deferring(Trial[Any]):
-    """Leaves out the resampling, which takes nearly all of the time, until it is known which figures are wanted."""
-
-    pending: dict[int, Callable[[], Metric]] = field(default_factory=dict)
-    _alive: list[Metric] = field(default_factory=list)  # so that no id is used twice
-
-    def estimate(self, *arguments: Any, **options: Any) -> Metric:
-        without: dict[str, Any] = options | {"interval": False}
-        metric = super().estimate(*arguments, **without)
-        self.pending[id(metric)] = partial(super().estimate, *arguments, **options)
-        self._alive.append(metric)
-        return metric

@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet, sampled
-from uq_lightning.densities import Densities
 from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.intervals import interval_of, proportion_interval
 from uq_lightning.models.base import Model
 from uq_lightning.posthoc.step import Record
-from uq_lightning.predictions import Predictions
+from uq_lightning.records import Rows
 from uq_lightning.runtime import device_of
 
 Tested = TypeVar("Tested", bound=Model[Any], covariant=True)
@@ -35,7 +34,7 @@ class Trial(Generic[Tested]):
     model: Tested
     images: ImageSet
     resamples: int = 1000
-    known: Predictions | Densities | None = None
+    known: Rows | None = None
     shared: bool = True
 
     @property
@@ -43,7 +42,7 @@ class Trial(Generic[Tested]):
         return cast(Record, self._record)
 
     @cached_property
-    def _record(self) -> Predictions | Densities:
+    def _record(self) -> Rows:
         return self.model.predict(self.images, shared=self.shared) if self.known is None else self.known
 
     def limited(self, max_images: int | None) -> Self:
@@ -51,7 +50,9 @@ class Trial(Generic[Tested]):
         if max_images is None or max_images >= len(self.images):
             return self
         rows = sampled(len(self.images), max_images)
-        return replace(self, images=self.images.subset(rows), known=self.known and self.known.select(rows))
+        return replace(
+            self, images=self.images.subset(rows), known=None if self.known is None else self.known.select(rows)
+        )
 
     def select(self, rows: np.ndarray) -> Self:
         """The same trial on a subgroup, with the predictions that its images got among all."""
@@ -101,6 +102,27 @@ class Trial(Generic[Tested]):
         hits, groups, weights = hits[among], self.images.groups[among], None if weights is None else weights[among]
         interval = proportion_interval(hits, groups, weights) if self.resamples else None
         return Metric(float(np.average(hits, weights=weights)), interval, format=".1%")
+
+
+@dataclass(frozen=True)
+class Deferring(Trial[Any]):
+    """Leaves out the resampling, which takes nearly all of the time, until it is known which figures are wanted."""
+
+    _pending: dict[int, tuple[Metric, Callable[[], Metric]]] = field(default_factory=dict)  # alive, so no id recurs
+
+    @classmethod
+    def of(cls, trial: Trial[Any]) -> Self:
+        return cls(trial.model, trial.images, trial.resamples, trial.predictions, trial.shared)
+
+    def estimate(self, *arguments: Any, **options: Any) -> Metric:
+        without: dict[str, Any] = options | {"interval": False}
+        metric = super().estimate(*arguments, **without)
+        self._pending[id(metric)] = metric, partial(super().estimate, *arguments, **options)
+        return metric
+
+    def completed(self, metric: Metric) -> Metric:
+        """The same figure with its interval."""
+        return self._pending[id(metric)][1]() if id(metric) in self._pending else metric
 
 
 Evaluation = Callable[[Trial[Any]], Findings]

@@ -25,11 +25,12 @@ from uq_lightning.jobs.run_folder import RunFolder
 from uq_lightning.jobs.splits import Splits, Surveyed
 from uq_lightning.jobs.starting import is_given
 from uq_lightning.models.base import Model, digest
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import require_storable, save
+from uq_lightning.models.supervised import Supervised
+from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.predictors.base import OnePass
@@ -72,16 +73,16 @@ class Workbench:
         """The data, and whether it is the checkpoint's own in the splits that it had."""
         job = self.job
         sets_splits = is_given(job.given, "split")
-        if not job.data:
+        if not job.source:
             if sets_splits:
                 raise InputError(
                     "The checkpoint's own images keep the splits that they had, so split.* would do nothing. To divide "
                     "images afresh, name them with data=."
                 )
             return job.start.earlier.provenance.catalogue(), True
-        catalogue = job.data.read()
+        catalogue = job.source.read()
         is_refit = job.start.files and not (sets_splits or job.split.folds or job.trains)
-        if is_refit and (own := job.start.earlier.provenance.found_again(job.data, catalogue)):
+        if is_refit and (own := job.start.earlier.provenance.found_again(job.source, catalogue)):
             return own, True
         return catalogue, False
 
@@ -117,6 +118,7 @@ class Attempt:
         self.held_out: dict[str, Rows] = {}
         self.learner = self._learner()
         self.splits = self._splits()
+        self.learner.model.before_learning(self.splits.images)
         self._record_provenance()
         self.learner.rehearse(self.splits)
         self._rehearse_the_rest()
@@ -124,16 +126,16 @@ class Attempt:
     def _learner(self) -> Learner:
         job, model = self.job, self.model
         reseed(job.device, job.seed)
-        if isinstance(model, Classifier) and job.trains and len(model.members) > 1:
+        if isinstance(model, Supervised) and job.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
         method = job.model(model=model.train(), seed=job.seed)
         finished = job.start.with_predictor(method.model, job.predictor, trains=job.trains)
         finished.require_inference(job.inference, self.steps)
-        finished.require_suitable((*self.steps, *job.chosen_evaluations.values()))
+        finished.require_suitable((*finished.adapted(self.steps), *job.chosen_evaluations.values()))
         for step in self.steps:
             if isinstance(step, ScreeningRule) and finished.classes:
                 step.for_classes(finished.classes)
-        require_storable(finished, self.steps, job.data if is_storable(job.data) else None)
+        require_storable(finished, self.steps, job.source if is_storable(job.data) else None)
         if not isinstance(method, Refit | ProbeSettings):
             return self._by_gradient(method)
         if not job.trains:
@@ -149,12 +151,16 @@ class Attempt:
             method.body.train_only_last(method.blocks)
             then = self._by_gradient(method.finetuning(model=model, seed=job.seed))
         is_plain = (
-            isinstance(finished, Classifier) and type(finished.predictor) is OnePass and job.inference == Inference()
+            isinstance(finished, Supervised) and type(finished.predictor) is OnePass and job.inference == Inference()
         )
         return Probing(method, self.bench.features, then, from_features=is_plain)
 
     def _by_gradient(self, module: Any) -> ByGradient:
         job = self.job
+        if job.monitor.metric and snapshots_in(module.network):
+            raise InputError(
+                "SWAG's snapshots span the end of training, so no earlier step may be kept: monitor.metric=null."
+            )
         callbacks = [callback for callback in job.callbacks.values() if callback]
         fitting = Fitting(
             module,
@@ -209,7 +215,7 @@ class Attempt:
         trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
         if job.data:
             splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else job.split
-            earlier = replace(earlier, source=job.data if is_storable(job.data) else None, splitting=splitting)
+            earlier = replace(earlier, source=job.source if is_storable(job.data) else None, splitting=splitting)
         self.learner.model.provenance = replace(
             earlier,
             test_digest=digest(np.sort(self.splits.images["test"].ids)),

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.labelled import for_task
 from uq_lightning.data.prediction_file import read_predictions
 from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.errors import InputError, listing
@@ -22,6 +23,7 @@ from uq_lightning.report.evaluating import OF_A_RECORD
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import rank_and_world
 from uq_lightning.settings import rebuild, settings
+from uq_lightning.tasks import task_of
 
 
 @settings
@@ -83,9 +85,10 @@ class EvaluationJob:
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        catalogue = self.data.read() if self.data else model.provenance.catalogue()
-        if self.data:
-            catalogue = model.provenance.found_again(self.data, catalogue) or catalogue
+        source = self.data and for_task(self.data, task_of(model))
+        catalogue = source.read() if source else model.provenance.catalogue()
+        if source:
+            catalogue = model.provenance.found_again(source, catalogue) or catalogue
         catalogue = self._given(catalogue)
         surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
         trial = Trial(model, surveyed.images)

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.labelled import for_task
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
@@ -17,12 +18,13 @@ from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.hardware import choose_device
 from uq_lightning.jobs.starting import OwnPredictor, Start
-from uq_lightning.models.classifier import Wrapper
 from uq_lightning.models.ensembles import model_files
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.supervised import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
 from uq_lightning.settings import Seed, settings
+from uq_lightning.tasks import Task
 from uq_lightning.training.checkpoints import Monitor
 from uq_lightning.training.fitting import Callback
 from uq_lightning.training.loggers import Logger
@@ -47,6 +49,7 @@ class Job:
     cache: Path | None
     workers: Annotated[int, Field(ge=0)] | None
     data: Source | None
+    task: Task | None
     split: Splitting
     classes: Classes
     preprocessing: Preprocessing | None
@@ -69,7 +72,12 @@ class Job:
     @cached_property
     def start(self) -> Start:
         files = model_files([self.checkpoint] if isinstance(self.checkpoint, Path) else self.checkpoint or ())
-        return Start(files, self.network, self.classes, self.preprocessing, self.given)
+        return Start(files, self.network, self.classes, self.preprocessing, self.given, self.task)
+
+    @cached_property
+    def source(self) -> Source | None:
+        """The data, with its labels read as the task needs them."""
+        return self.data and for_task(self.data, self.start.task)
 
     @cached_property
     def device(self) -> torch.device:

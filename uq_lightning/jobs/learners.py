@@ -13,8 +13,8 @@ from uq_lightning.errors import InputError
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.jobs.splits import Splits
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.refit import Refit
+from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.runtime import device_of
@@ -43,7 +43,7 @@ class Learner(ABC):
         """What the finished model says of a split, before any post-hoc step."""
         return model.unrevised(splits.images[name], shared=True)
 
-    def refer_to_training(self, model: Classifier, check: FeatureDistance, splits: Splits) -> None:
+    def refer_to_training(self, model: Supervised[Any], check: FeatureDistance, splits: Splits) -> None:
         """Show a familiarity check the images that are to count as familiar."""
         network = model.first_network
         images = self._familiar(splits).sample(MOST_REFERENCE_IMAGES)

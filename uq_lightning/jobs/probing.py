@@ -15,12 +15,13 @@ from uq_lightning.errors import InputError
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.jobs.learners import Learner
 from uq_lightning.jobs.splits import Splits
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import LeftOut, fit_head
+from uq_lightning.models.supervised import Supervised
+from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
+from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.familiarity import FeatureDistance
-from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Positive, checked
 from uq_lightning.training.fitting import Learning
 
@@ -38,7 +39,7 @@ class ProbeSettings:
     @checked
     def __init__(
         self,
-        model: Classifier,
+        model: Supervised,
         seed: int = 0,
         penalty: Positive | None = None,
         blocks: Annotated[int, Field(ge=0)] = 0,
@@ -53,7 +54,7 @@ class ProbeSettings:
 class Probing(Learner):
     """Fits the head. With `then`, that learner goes on from there."""
 
-    model: Classifier
+    model: Supervised[Any]
 
     def __init__(self, probe: ProbeSettings, store: FeatureStore, then: Learner | None, *, from_features: bool) -> None:
         self.model, self.head, self.penalty, self.store, self.then = (
@@ -64,7 +65,7 @@ class Probing(Learner):
             then,
         )
         if then:
-            self.model = cast(Classifier, then.model)
+            self.model = cast(Supervised[Any], then.model)
         self.from_features = from_features and then is None
         self._left_out: LeftOut | None = None
         self._distances: np.ndarray | None = None
@@ -78,22 +79,23 @@ class Probing(Learner):
     def learn(self, splits: Splits) -> Learning:
         train, began = splits.images["train"], time.perf_counter()
         assert train.labels is not None
-        self._left_out = fit_head(self.head, self._features(splits, "train"), train.labels, train.groups, self.penalty)
-        kind = "ridge regression on the grade" if self.head.linear.out_features == 1 else "ridge regression"
+        features, network = self._features(splits, "train"), cast(Network, self.model.network)
+        self._left_out = fit_head(self.head, features, train.labels, train.groups, self.penalty, network)
+        kind = "ridge regression on the grade" if isinstance(self.head.link, CutPoints) else "ridge regression"
         note = (
             f"The head is {kind}, on {self.store.size:,} features of the frozen backbone. Its penalty of "
             f"{self._left_out.penalty:.3g} and its probabilities were fitted on patients left out one at a time."
         )
         run = {"run/steps": 0, "run/best_step": None, "run/training_seconds": time.perf_counter() - began}
-        logits, labels = self._left_out.logits, torch.from_numpy(train.labels[self._left_out.rows])
-        run["val/nll"] = self.model.task.loss(logits, labels).item()
-        run["val/accuracy"] = (logits.argmax(1) == labels).double().mean().item()
+        rows = self._left_out.rows
+        record = _record(self.model, train.subset(rows), self._left_out.logits, None, splits.blank["train"][rows])
+        run |= {f"val/{key}": value for key, value in self.model.figures(record).items()}
         learning = self.then.learn(splits) if self.then else Learning(run, Findings("Training"))
         learning.metrics["run/penalty"] = self._left_out.penalty
         learning.notes.insert(0, note)
         return learning
 
-    def refer_to_training(self, model: Classifier, check: FeatureDistance, splits: Splits) -> None:
+    def refer_to_training(self, model: Supervised[Any], check: FeatureDistance, splits: Splits) -> None:
         if not self.from_features or self._left_out is None:
             super().refer_to_training(model, check, splits)
             return
@@ -110,7 +112,7 @@ class Probing(Learner):
         stretch = check.refer_to_exposure(exposure).stretch(torch.from_numpy(exposure[left_out.rows]))
         self._distances = distances * stretch.numpy()
 
-    def record(self, model: Any, splits: Splits, name: str) -> Predictions:
+    def record(self, model: Any, splits: Splits, name: str) -> Any:
         """A split that is empty has the training patients in its place, each as if left out."""
         if not self.from_features or self._left_out is None:
             return super().record(model, splits, name)
@@ -120,7 +122,7 @@ class Probing(Learner):
             return _record(model, images, self._left_out.logits, self._distances, blank)
         features = self._features(splits, name)
         with torch.no_grad():
-            logits = self.head(features.to(self.head.centre))
+            logits = model.network.units(self.head(features.to(self.head.centre)))
         check, exposure = model.familiarity, torch.from_numpy(splits.exposure[name])
         distances = check and check.distance(self._standardised(features), exposure).numpy()
         return _record(model, splits.images[name], logits, distances, splits.blank[name])
@@ -134,8 +136,8 @@ class Probing(Learner):
 
 
 def _record(
-    model: Classifier, images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray
-) -> Predictions:
+    model: Supervised[Any], images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray
+) -> Any:
     values = {
         name: value.cpu().numpy() for name, value in model.measure_draws(model.task.link(logits)[:, None]).items()
     }

@@ -10,7 +10,7 @@ import numpy as np
 from uq_lightning.jobs.learners import Learner
 from uq_lightning.jobs.splits import Splits
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.supervised import Supervised
 from uq_lightning.posthoc.step import Step
 from uq_lightning.records import Rows
 
@@ -23,8 +23,8 @@ def fit_rules(model: Model[Any], steps: Sequence[Step[Any]], splits: Splits, lea
     """Fit each step on its split. Gives the held-out splits' records, as the steps leave them."""
     if steps:
         log.info("Fitting calibration and decision rules on held-out images.")
-    model.posthoc = tuple(steps)
-    if isinstance(model, Classifier) and model.familiarity:
+    model.posthoc = model.adapted(steps)
+    if isinstance(model, Supervised) and model.familiarity:
         learner.refer_to_training(model, model.familiarity, splits)
     raw = {name: learner.record(model, splits, name) for name in HELD_OUT}
     model.fit_steps(raw, splits.images)

@@ -27,7 +27,7 @@ class Surveyed:
     @classmethod
     def of(cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int) -> Self:
         """The first process reads them, which fills the cache, while the others wait."""
-        images = replace(ImageSet.of(catalogue, model.preprocessing, model.classes, cache), workers=workers)
+        images = replace(ImageSet.of(catalogue, model.preprocessing, model.labelling, cache), workers=workers)
         return cls(images, *from_first_process(images.survey))
 
 

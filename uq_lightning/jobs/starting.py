@@ -1,6 +1,6 @@
 """The model that a job starts from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,16 +17,19 @@ from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.jobs.probing import ProbeSettings
 from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier, Wrapper
+from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.ensembles import ensemble
 from uq_lightning.models.flow import Flow
+from uq_lightning.models.kinds import SUPERVISED
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import Kind, load_for_command
+from uq_lightning.models.supervised import Supervised, Wrapper
 from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
 from uq_lightning.settings import settings
+from uq_lightning.tasks import Multiclass, Multilabel, Task, task_of
 from uq_lightning.training.flow import FlowTraining, Likelihood
 from uq_lightning.training.heat import HeatModule
 
@@ -60,24 +63,47 @@ class Start:
     classes: Classes
     preprocessing: Preprocessing | None
     given: tuple[str, ...]
+    asked_task: Task | None = None
 
     @cached_property
     def earlier(self) -> Model[Any]:
         """The model of the files, with its own predictor and provenance."""
         return load_for_command(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
 
+    @cached_property
+    def task(self) -> Task:
+        """A checkpoint's own, which may be told afresh how to read a label file."""
+        own, asked = task_of(self.earlier) if self.files else None, self.asked_task
+        if own is None or asked is None:
+            return own or asked or Multiclass()
+        if own.kind != asked.kind:
+            raise InputError(f"The checkpoint holds a {self.earlier.kind} model, so its task cannot be {asked.kind}.")
+        changes = {
+            key.split(".")[1]: getattr(asked, key.split(".")[1]) for key in self.given if key.startswith("task.")
+        }
+        if "names" in changes and changes["names"] != getattr(own, "names", ()):
+            raise InputError("The checkpoint brings its own task.names. Leave that setting out.")
+        return replace(own, **changes)  # type: ignore[type-var]
+
     def model(self, method: partial[Any], catalogue: Catalogue) -> Model[Any]:
         """One of the kind that `method` trains."""
         maker: Any = method.func
-        if isinstance(maker, type) and issubclass(maker, FlowTraining):
+        is_flow = isinstance(maker, type) and issubclass(maker, FlowTraining)
+        is_for_classes = is_given(self.given, "classes") or method.keywords.get("weights")
+        if self.task.kind != "classifier" and (is_flow or is_for_classes):
+            raise InputError("A flow, classes.* and model.weights have no meaning for this task. Leave them out.")
+        if is_flow:
             return self._flow(method.keywords.get("likelihood", Likelihood()), catalogue)
         if self.files:
             if method.keywords.get("weights"):
                 raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
-            model = self._of_kind(Classifier).bare()
+            model = self._of_kind(Supervised).bare()  # type: ignore[type-abstract]
             if not method.keywords.get("student"):
                 self._require_same("network", self.network, model.architectures[0])
-            model.classes = self._classes_of(model)
+            if isinstance(model, Classifier):
+                model.classes = self._classes_of(model)
+            else:
+                model.task = self.task
             return model
         if not isinstance(self.network, Architecture) or self.preprocessing is None:
             raise InputError("A flow's network needs model=flow.")
@@ -96,7 +122,7 @@ class Start:
         if advice := next(
             (text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None
         ):
-            if not (order := self.network.pretrained_classes()):
+            if self.task.kind != "classifier" or not (order := self.network.pretrained_classes()):
                 raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
             if len(self.classes) not in (0, len(order)):
                 raise InputError(
@@ -104,9 +130,19 @@ class Start:
                 )
         elif "label" not in catalogue.rows and not self.classes:
             raise InputError("These images have no labels. Use data=table or data=folder.")
-        return Classifier(
-            self.network, self.classes.found_in(catalogue.rows.get("label", ()), order), self.preprocessing
-        )
+        return self._new(self.network, self.preprocessing, catalogue, order)
+
+    def _new(
+        self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue, order: Sequence[str] | None
+    ) -> Supervised[Any]:
+        task = self.task
+        if task.kind == "classifier":
+            return Classifier(network, self.classes.found_in(catalogue.rows.get("label", ()), order), preprocessing)
+        if "label" not in catalogue.rows:
+            raise InputError("These images have no labels. Use data=table.")
+        if isinstance(task, Multilabel):
+            task = replace(task, names=tuple(order or ()))
+        return SUPERVISED[task.kind](network, task, preprocessing)
 
     def _flow(self, likelihood: Likelihood, catalogue: Catalogue) -> Flow:
         if self.files:
@@ -119,17 +155,19 @@ class Start:
         pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
         return Flow(self.network, self.preprocessing, pixels)
 
-    def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Classifier:
+    def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Supervised[Any]:
         if isinstance(network, Timm):
             if network.batch_renorm and "network.batch_renorm" in self.given:
                 raise InputError("A probe's backbone is frozen, so network.batch_renorm would do nothing.")
             network = Backbone(network.name, network.pretrained)
         if not isinstance(network, Backbone):
             raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
-        classes = self.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes)
-        if classes.ordered and (np.diff(classes.grades) < 0).any():
+        if self.task.kind != "classifier" and network.ordinal:
+            raise InputError("An ordinal head is for grades, which are classes. Leave out network.ordinal.")
+        is_ordinal = self.task.kind == "classifier" and (network.ordinal or self.classes.ordered)
+        model = self._new(replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
+        if model.classes and model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
             raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
-        model = Classifier(replace(network, ordinal=network.ordinal or classes.ordered), classes, preprocessing)
         if network.weights:
             load_backbone(model.network, network.weights)
         return model
@@ -137,7 +175,9 @@ class Start:
     def _of_kind(self, kind: type[Kind]) -> Kind:
         model = self.earlier
         if not isinstance(model, kind):
-            raise InputError(f"{self.files[0]} holds a {model.kind}, and a {kind.kind} is needed here.")
+            raise InputError(
+                f"{self.files[0]} holds a {model.kind}, and a {getattr(kind, 'kind', 'classifier')} is needed here."
+            )
         self._require_same("preprocessing", self.preprocessing, model.preprocessing)
         return model
 
@@ -167,10 +207,12 @@ class Start:
         self, model: Model[Any], predictor: OwnPredictor | Wrapper | None, *, trains: bool
     ) -> Model[Any]:
         """The model with the predictor that it is to have once it has learnt."""
-        if not isinstance(model, Classifier):
+        if not isinstance(model, Supervised):
             return model
+        if "predictor.uncertainty" in self.given and not model.has_rankings:
+            raise InputError("A regressor's uncertainty is its standard deviation. Leave out predictor.uncertainty.")
         earlier = self.earlier if self.files else model
-        assert isinstance(earlier, Classifier)
+        assert isinstance(earlier, Supervised)
         if predictor is None or isinstance(predictor, OwnPredictor):
             if self.files and trains:  # it may hold statistics of the old weights
                 raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")

@@ -27,6 +27,13 @@ from uq_lightning.models.inputs import Images, image_set
 from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.runtime import device_of
 
+_CALLED = {
+    "classifier": "a classifier.",
+    "flow": "a flow.",
+    "multilabel": "a multi-label model. task=multilabel chooses the steps that suit one.",
+    "regression": "a regressor. task=regression chooses the steps that suit one.",
+}
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -129,6 +136,18 @@ class Model(nn.Module, ABC, Generic[Record]):
         """Every score that should be high for an image that the model does not know."""
 
     @property
+    def labelling(self) -> Any:
+        """What `encode`s the text of its labels: its classes or its task. None if it reads none."""
+        return None
+
+    def adapted(self, steps: Iterable[Step[Any]]) -> tuple[Step[Any], ...]:
+        """The post-hoc steps in the form in which this kind of model fits them."""
+        return tuple(steps)
+
+    def before_learning(self, splits: Mapping[str, ImageSet]) -> None:
+        """Refuse labels that it could not learn from, and take from them what training needs."""
+
+    @property
     def members(self) -> list[nn.Module]:
         """The networks whose weights a model file holds: several for an ensemble."""
         return [self.network]
@@ -165,8 +184,9 @@ class Model(nn.Module, ABC, Generic[Record]):
         a classifier's, and one whose kind is None suits any.
         """
         for part in parts:
-            if getattr(part, "kind", "classifier") not in (self.kind, None):
-                raise InputError(f"{type(part).__name__} cannot be used with a {self.kind}.")
+            kind = getattr(part, "kind", "classifier") or self.kind
+            if self.kind not in ((kind,) if isinstance(kind, str) else kind):
+                raise InputError(f"{type(part).__name__} cannot be used with {_CALLED[self.kind]}")
             if self.preprocessing.shape and (check := getattr(part, "check", None)):
                 check(self.preprocessing.shape)
             if check := getattr(part, "check_model", None):
@@ -220,7 +240,7 @@ class Model(nn.Module, ABC, Generic[Record]):
 
     def refit(self, steps: tuple[Step[Record], ...], splits: Mapping[str, ImageSet]) -> None:
         """Replace the post-hoc steps, fitting each on its split as the earlier steps leave it."""
-        self.posthoc = steps
+        self.posthoc = self.adapted(steps)
         names = sorted({step.split for step in steps})
         self.fit_steps({name: self.unrevised(splits[name], shared=True) for name in names}, splits)
 

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from uq_lightning.errors import InputError, listing
 from uq_lightning.files import sweep_jobs
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.kinds import like
 from uq_lightning.models.storage import load_kind
+from uq_lightning.models.supervised import Supervised
 
 
 def model_files(paths: Sequence[Path]) -> list[Path]:
@@ -25,21 +27,21 @@ def model_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def ensemble(files: Sequence[Path]) -> Classifier:
+def ensemble(files: Sequence[Path]) -> Supervised[Any]:
     """The members' networks under the first one's predictor, without post-hoc steps."""
-    models = [load_kind(file, Classifier) for file in files]
+    models = [load_kind(file, Supervised) for file in files]  # type: ignore[type-abstract]
     first, origins = models[0], [model.provenance for model in models]
     for file, model in zip(files, models, strict=True):
-        for part in ("classes", "preprocessing"):
+        for part, name in {"labelling": "classes", "preprocessing": "preprocessing"}.items():
             if getattr(model, part) != getattr(first, part):
-                raise InputError(f"An ensemble's members must have the same {part}: {file} differs from {files[0]}.")
+                raise InputError(f"An ensemble's members must have the same {name}: {file} differs from {files[0]}.")
     members = [member for model in models for member in model.members]
     if len({b"".join(weight.detach().numpy().tobytes() for weight in each.parameters()) for each in members}) < len(
         members
     ):
         raise InputError("Two of the ensemble's members have the same weights. Train each with its own seed.")
     architectures = [each for model in models for each in model.architectures]
-    joined = Classifier(architectures, first.classes, first.preprocessing, fetch=False)
+    joined = like(first, architectures, fetch=False)
     for own, member in zip(joined.members, members, strict=True):
         own.load_state_dict(member.state_dict())
     joined.wrap = first.wrap

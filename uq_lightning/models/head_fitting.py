@@ -1,16 +1,21 @@
 """Fitting a probe's head in closed form, and what it would say of each patient had it not seen them."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.spectrum import Spectrum
+from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head
+from uq_lightning.nn.units import Units
 from uq_lightning.posthoc.temperature import TemperatureScaling
+from uq_lightning.tasks import task_of
 
 PENALTIES = tuple(10 ** (power / 4) for power in range(-16, 9))  # times the number of features
 MOST_LEFT_OUT = 10_000  # images; more would tell nothing new about one penalty and a few cut points
@@ -30,48 +35,125 @@ class LeftOut:
     projected: Tensor
 
 
-def fit_head(head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarray, penalty: float | None) -> LeftOut:
-    """Ridge regression on the grade, or on each class's indicator, and then a link from its scores to probabilities.
+class Ridge:
+    """Ridge regression on one matrix of features, with the scores that patients get when they are left out."""
+
+    def __init__(self, features: Tensor, groups: np.ndarray) -> None:
+        self.features, self.spectrum, self.rows = features, Spectrum.of(features), _whole_patients(groups)
+        self.projected, self.groups = self.spectrum.projected(features[self.rows]), groups[self.rows]
+
+    def fit(self, targets: Tensor, penalty: float | None, *, apart: bool = False) -> "Fit":
+        """On `targets` `[N, T]`. Unless it is given, the penalty is the best for all of them, or `apart` for each."""
+        offset, size = targets.mean(0, dtype=torch.float64), self.features.shape[1]
+        correlated = self.spectrum.correlated_with(self.features, targets)  # they are centred, so the offset drops out
+        wanted = targets[self.rows].double()
+
+        def weights(share: float) -> Tensor:
+            return correlated / (self.spectrum.values + share * size)[:, None]
+
+        def left_out(share: float) -> Tensor:
+            residuals = wanted - offset - self.projected @ weights(share)
+            for members, hat in self.spectrum.leverages(self.projected, self.groups, share * size):
+                residuals[members] = torch.linalg.solve(torch.eye(members.shape[1]) - hat, residuals[members])
+            return wanted - residuals
+
+        shares = torch.full_like(offset, penalty or 0)
+        if penalty is None:
+            errors = torch.stack([(left_out(share) - wanted).square().mean(0) for share in PENALTIES])
+            shares[:] = offset.new_tensor(PENALTIES)[(errors if apart else errors.mean(1, keepdim=True)).argmin(0)]
+        found, scores = torch.empty_like(correlated), torch.empty_like(wanted)
+        for share in shares.unique().tolist():
+            own = shares == share
+            found[:, own], scores[:, own] = weights(share)[:, own], left_out(share)[:, own]
+        return Fit(found.T @ self.spectrum.directions, offset, scores, shares.median().item())
+
+
+class Fit(NamedTuple):
+    """`weights` `[T, D]` and `offset` `[T]` on the standardised features, and the left-out `scores` `[rows, T]`."""
+
+    weights: Tensor
+    offset: Tensor
+    scores: Tensor
+    penalty: float
+
+    def scaled(self, slope: Tensor | float, shift: Tensor | float = 0.0) -> "Fit":
+        slope = torch.as_tensor(slope, dtype=torch.float64).expand_as(self.offset)
+        return Fit(
+            slope[:, None] * self.weights, slope * self.offset + shift, slope * self.scores + shift, self.penalty
+        )
+
+
+def fit_head(
+    head: Head,
+    features: Tensor,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    penalty: float | None,
+    network: Network | None = None,
+) -> LeftOut:
+    """Ridge regression on the labels, and then a link from its scores to the outputs of the `network`'s task.
 
     The penalty, unless it is given, and the link are fitted on the scores that each patient gets when left out. The
     scores of patients that the regression has seen are far too good for either.
     """
     if len(np.unique(groups)) < 3 or len(np.unique(labels)) < 2:
         raise InputError("A probe needs three training patients or more, and two classes among them.")
-    spectrum, classes = Spectrum.of(features), torch.from_numpy(labels)
-    is_ordinal = isinstance(head.link, CutPoints)
-    targets = (
-        classes[:, None].float()
-        if is_ordinal
-        else torch.zeros(len(labels), head.linear.out_features).scatter_(1, classes[:, None], 1)
-    )
-    offset = targets.mean(0, dtype=torch.float64)
-    correlated = spectrum.correlated_with(features, targets)  # the features are centred, so the offset drops out
-    rows = _whole_patients(groups)
-    projected, wanted = spectrum.projected(features[rows]), targets[rows].double()
-
-    def weights(share: float) -> Tensor:
-        return correlated / (spectrum.values + share * features.shape[1])[:, None]
-
-    def left_out(share: float) -> Tensor:
-        residuals = wanted - offset - projected @ weights(share)
-        for members, hat in spectrum.leverages(projected, groups[rows], share * features.shape[1]):
-            residuals[members] = torch.linalg.solve(torch.eye(members.shape[1]) - hat, residuals[members])
-        return wanted - residuals
-
-    if penalty is None:
-        penalty = min(PENALTIES, key=lambda share: (left_out(share) - wanted).square().mean().item())
-    scores = left_out(penalty)
-    if isinstance(head.link, CutPoints):
-        slope = _fit_cut_points(head.link, scores, classes[rows])
-    else:
-        slope = _sharpness(scores, labels[rows])
+    ridge, targets = Ridge(features, groups), torch.from_numpy(labels)
+    kind, units = (task_of(network).kind, network.units) if network else ("classifier", nn.Identity())
+    if isinstance(units, Units):
+        targets = (targets - units.centre.item()) / units.scale.item()
+    fit = _WAYS[kind](head, ridge, targets, penalty)
     with torch.no_grad():
-        head.centre.copy_(spectrum.centre)
-        head.scale.copy_(spectrum.scale)
-        head.linear.weight.copy_(slope * weights(penalty).T @ spectrum.directions)
-        head.linear.bias.copy_(slope * offset)
-        return LeftOut(rows, head.link((slope * scores).to(head.centre)).cpu(), penalty, spectrum, projected)
+        head.centre.copy_(ridge.spectrum.centre)
+        head.scale.copy_(ridge.spectrum.scale)
+        head.linear.weight.copy_(fit.weights)
+        head.linear.bias.copy_(fit.offset)
+        outputs = units(head.link(fit.scores.to(head.centre))).cpu()
+    return LeftOut(ridge.rows, outputs, fit.penalty, ridge.spectrum, ridge.projected)
+
+
+def _of_classes(head: Head, ridge: Ridge, classes: Tensor, penalty: float | None) -> Fit:
+    """On the grade, or on each class's indicator."""
+    if isinstance(head.link, CutPoints):
+        fit = ridge.fit(classes[:, None].float(), penalty)
+        return fit.scaled(_fit_cut_points(head.link, fit.scores, classes[ridge.rows]))
+    fit = ridge.fit(torch.zeros(len(classes), head.linear.out_features).scatter_(1, classes[:, None], 1), penalty)
+    return fit.scaled(_sharpness(fit.scores, classes[ridge.rows].numpy()))
+
+
+def _of_findings(head: Head, ridge: Ridge, labels: Tensor, penalty: float | None) -> Fit:
+    """A masked label is given its finding's mean, which pulls neither way, and is left out of the logistic link."""
+    known = labels >= 0
+    fit = ridge.fit(torch.where(known, labels, (labels == 1).sum(0) / known.sum(0)), penalty, apart=True)
+    links = []
+    for scores, own in zip(fit.scores.T, labels[ridge.rows].T, strict=True):
+        cut = CutPoints(2)
+        links.append((_fit_cut_points(cut, scores[own >= 0, None], own[own >= 0]), -cut.spacing.item()))
+    return fit.scaled(*torch.tensor(links).T)
+
+
+def _of_numbers(head: Head, ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
+    """The log-variance is a second regression, on the sizes of the residuals of patients who were left out."""
+    mean = ridge.fit(numbers[:, None], penalty)
+    squares = (numbers[ridge.rows] - mean.scores[:, 0]).square()
+    logs = (squares + 0.1 * squares.mean() + 1e-12).log()
+    sizes = logs.mean().repeat(len(numbers))  # where there are too many images for each to have been left out
+    sizes[ridge.rows] = logs
+    size = ridge.fit(sizes[:, None], penalty)
+    scores = size.scores[:, 0]
+
+    def shift(slope: float) -> float:
+        return ((squares + 1e-12).log() - slope * scores).logsumexp(0).item() - math.log(len(squares))
+
+    # With the best shift for each slope, this is the Gaussian NLL but for a constant.
+    slope = min(np.linspace(0, 3, 61).tolist(), key=lambda slope: shift(slope) + slope * scores.mean().item())
+    size = size.scaled(slope, shift(slope))
+    parts = zip(mean[:3], size[:3], (0, 0, 1), strict=True)
+    weights, offset, both = (torch.cat([first, second], along) for first, second, along in parts)
+    return Fit(weights, offset, both, mean.penalty)
+
+
+_WAYS = {"classifier": _of_classes, "multilabel": _of_findings, "regression": _of_numbers}
 
 
 def _whole_patients(groups: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from uq_lightning.nn.folding import Compiled, HalfPrecision, fold_norms
 from uq_lightning.nn.lipschitz import lipschitz_in
 from uq_lightning.runtime import device_of, full_precision, passes_per_batch
 from uq_lightning.settings import settings
+from uq_lightning.tasks import task_of
 
 
 @settings
@@ -48,6 +49,7 @@ class Inference:
             except RuntimeError as error:
                 cause = str(error).strip().splitlines()[0]
                 raise InputError(f"torch.compile failed. Set inference.compile=false. ({cause})") from error
+        fast.task = task_of(network)  # type: ignore[assignment]
         return fast.eval()
 
 

@@ -9,20 +9,28 @@ import pandas as pd
 import torch
 
 from uq_lightning.densities import Densities
+from uq_lightning.detections import Detections
 from uq_lightning.errors import InputError
+from uq_lightning.estimates import Estimates
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
 from uq_lightning.predictions import Predictions
+from uq_lightning.records import Rows
 
-_KINDS: dict[str, Any] = {"classifier": Predictions, "flow": Densities}
+_KINDS: dict[str, Any] = {
+    "classifier": Predictions,
+    "flow": Densities,
+    "multilabel": Detections,
+    "regression": Estimates,
+}
 
 
-def save_record(record: Predictions | Densities, path: Path) -> None:
-    kind = "classifier" if isinstance(record, Predictions) else "flow"
+def save_record(record: Rows, path: Path) -> None:
+    kind = next(name for name, each in _KINDS.items() if isinstance(record, each))
     values = {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
     write_tensors({"format_version": FORMAT_VERSION, "record": kind, "fields": values}, path)
 
 
-def load_record(path: Path) -> Predictions | Densities:
+def load_record(path: Path) -> Rows:
     content = read_tensors(path)
     if not is_ours(content, path) or content.get("record") not in _KINDS:
         raise InputError(f"{path} is not a record of uq-lightning.")

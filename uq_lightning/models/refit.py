@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from uq_lightning.errors import InputError, listing
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.importing import load_weights, set_normalisation
+from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.architectures import Network
 from uq_lightning.settings import Positive, checked
 
@@ -23,7 +23,7 @@ class Refit:
     @checked
     def __init__(
         self,
-        model: Classifier,
+        model: Supervised,
         seed: int = 0,
         weights: Path | None = None,
         mean: tuple[float, ...] | None = None,

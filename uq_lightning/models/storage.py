@@ -11,13 +11,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-import uq_lightning.data.datasets  # noqa: F401 - makes its classes known to `rebuild`
 from uq_lightning.errors import InputError, listing
 from uq_lightning.files import replacing
 from uq_lightning.imports import import_named
 from uq_lightning.models.base import Model, Provenance
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.flow import Flow
+from uq_lightning.models.kinds import SUPERVISED
 from uq_lightning.nn.weights import set_weights
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import describe, rebuild
@@ -28,7 +27,7 @@ FORMAT_VERSION = 1
 _NETWORK = "model.network."  # in a module's state dict
 
 Kind = TypeVar("Kind", bound=Model[Any])
-_KINDS: dict[str, type[Model[Any]]] = {kind.kind: kind for kind in (Classifier, Flow)}
+_KINDS: dict[str, type[Model[Any]]] = {**SUPERVISED, Flow.kind: Flow}
 
 
 def save(model: Model[Any], path: Path) -> None:
@@ -165,7 +164,7 @@ def state_dict_in(content: Any) -> dict[str, Tensor] | None:
 def load_kind(path: Path, kind: type[Kind]) -> Kind:
     model = load_for_command(path)
     if not isinstance(model, kind):
-        raise InputError(f"{path} holds a {model.kind}, and a {kind.kind} is needed here.")
+        raise InputError(f"{path} holds a {model.kind}, and a {getattr(kind, 'kind', 'classifier')} is needed here.")
     return model
 
 

@@ -12,6 +12,7 @@ from uq_lightning.nn.batch_renorm import (
 from uq_lightning.nn.features import features
 from uq_lightning.nn.lipschitz import LipschitzConvNet, LipschitzDense
 from uq_lightning.nn.own import Normalised
+from uq_lightning.nn.snapshots import WeightSnapshots
 from uq_lightning.nn.stochastic import Dropout, GaussianWeights, prior_penalty
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "SmallConvNet",
     "Timm",
     "Torchvision",
+    "WeightSnapshots",
     "convert_batch_renorm",
     "features",
     "prior_penalty",

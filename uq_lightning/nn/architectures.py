@@ -38,9 +38,10 @@ class Network(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
         self.body = body
+        self.units: nn.Module = nn.Identity()  # a regressor puts its own here
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.body(self.normalised(images))
+        return self.units(self.body(self.normalised(images)))
 
     def normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

@@ -39,6 +39,11 @@ def head_of(network: nn.Module) -> nn.Module:
     return layers[-1]
 
 
+def after_head(network: nn.Module) -> nn.Sequential:
+    """What this package's networks do to their head's output: cut it into grades, or give it its units."""
+    return nn.Sequential(*(layer for layer in network.modules() if getattr(layer, "follows_head", False)))
+
+
 @contextmanager
 def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
     """A list of what each call gives the head inside the block, so that features need no pass of their own.

@@ -31,6 +31,8 @@ class Head(nn.Module):
 class CutPoints(nn.Module):
     """A score `[B, 1]` to the grades' log-probabilities. It learns the first cut and the logarithms of the gaps."""
 
+    follows_head = True
+
     def __init__(self, grades: int) -> None:
         super().__init__()
         self.spacing = nn.Parameter(torch.zeros(grades - 1))

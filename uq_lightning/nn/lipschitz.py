@@ -55,6 +55,7 @@ class Verified(Network):
         bound: No change of the pixels moves the features by more than this many times its own ℓ₂ length.
     """
 
+    body: nn.Sequential
     distances: Tensor
 
     def __init__(self, source: LipschitzNetwork) -> None:
@@ -75,7 +76,7 @@ class Verified(Network):
                     product, self.growth, self.depth = product * norm, self.growth * max(norm, 1), self.depth + 1
                     self.offsets += layer.bias.expand_as(values).double().norm().item()
         self.bound = product / self.std.abs().min().item()
-        rows = self.body[-1].weight.double()
+        rows = self.body[-1].get_parameter("weight").double()
         self.register_buffer("distances", torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist"))
         self.longest_row = rows.norm(dim=1).max().item()
         self.requires_grad_(False).eval()
@@ -90,7 +91,7 @@ class Verified(Network):
         gaps, slopes = best - logits, self.bound * self.distances[chosen[:, 0]]
         length = ((images - self.mean) / self.std).flatten(1).norm(dim=1, keepdim=True).double()
         sizes = self.depth * self.longest_row * self.growth * (length + self.offsets)
-        room = 4 * _ROUNDING * (sizes + self.body[-1].bias.abs().max() + 1)
+        room = 4 * _ROUNDING * (sizes + self.body[-1].get_parameter("bias").abs().max() + 1)
         # The share that is taken off covers the changed image's greater length.
         radii = (gaps - room).clamp(min=0) / (slopes + 2 * _ROUNDING * self.depth * self.longest_row * self.bound)
         return radii.scatter(1, chosen, math.inf).amin(1)
@@ -108,7 +109,7 @@ def _frozen(layer: nn.Module) -> nn.Module:
         )
     if not isinstance(layer, Orthogonal):
         return copy.deepcopy(layer)
-    plain = nn.Linear(*reversed(layer.free.shape), device="meta")
+    plain = nn.Linear(layer.free.shape[1], len(layer.free), device="meta")
     plain.weight, plain.bias = nn.Parameter(layer.matrix()), nn.Parameter(layer.bias.clone())
     return plain
 

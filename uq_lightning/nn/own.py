@@ -11,6 +11,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.imports import Recipe
 from uq_lightning.nn.architectures import Architecture, Network, Shape
 from uq_lightning.settings import settings, storable
+from uq_lightning.tasks import Task, task_of
 
 Statistic = float | Sequence[float] | Tensor
 
@@ -28,11 +29,13 @@ class Normalised(nn.Module):
         ```
     """
 
-    def __init__(self, network: nn.Module, mean: Statistic | None = None, std: Statistic | None = None) -> None:
+    def __init__(
+        self, network: nn.Module, mean: Statistic | None = None, std: Statistic | None = None, task: Task | None = None
+    ) -> None:
         super().__init__()
         if (mean is None) != (std is None):
             raise InputError("Give both mean and std, or neither.")
-        self.network = network
+        self.network, self.task = network, task or task_of(network)
         self.mean, self.std = (
             None if each is None else torch.as_tensor(each, dtype=torch.float64).view(-1, 1, 1) for each in (mean, std)
         )
@@ -74,6 +77,7 @@ class Calling(nn.Module):
     def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module) -> None:
         super().__init__()
         self.function, self.owner, self.training = function, owner, owner.training
+        self.task = task_of(owner)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.function(images)
@@ -108,4 +112,4 @@ class OwnNetwork(Architecture):
 
 class _AsItIs(Network):
     def forward(self, images: Tensor) -> Tensor:
-        return self.body(((images - self.mean) / self.std).contiguous())
+        return self.units(self.body(((images - self.mean) / self.std).contiguous()))

@@ -2,10 +2,12 @@
 
 from uq_lightning.posthoc.binning import Binning
 from uq_lightning.posthoc.conformal import ConformalSets
+from uq_lightning.posthoc.each_finding import FindingSets
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.novelty import FlagByFalseAlarms, Novelty
 from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate
+from uq_lightning.posthoc.regression import ConformalIntervals, VarianceScaling
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.shift import ShiftCalibration
 from uq_lightning.posthoc.shift_temperature import ShiftTemperature
@@ -14,8 +16,10 @@ from uq_lightning.posthoc.temperature import TemperatureScaling
 
 __all__ = [
     "Binning",
+    "ConformalIntervals",
     "ConformalSets",
     "FeatureDistance",
+    "FindingSets",
     "FlagByFalseAlarms",
     "Novelty",
     "OperatingPoint",
@@ -26,4 +30,5 @@ __all__ = [
     "ShiftTemperature",
     "Step",
     "TemperatureScaling",
+    "VarianceScaling",
 ]

@@ -44,6 +44,7 @@ class FeatureDistance(Step[Predictions]):
     split = "calibration"
     writes = "unfamiliar"
     needs_labels = False
+    kind = ("classifier", "multilabel", "regression")
     leaves_out = True  # whether `refer_to_all_but_each` gives its distances
 
     @checked

@@ -19,6 +19,7 @@ class _Threshold(Step[Predictions]):
 
     split = "calibration"
     writes = "refer"
+    for_each_finding = True
     threshold: float | None
 
     def apply(self, uncertainty: Array) -> np.ndarray:
@@ -43,6 +44,7 @@ class ReferByRate(_Threshold):
     """
 
     needs_labels = False
+    kind = ("classifier", "regression")
 
     @checked
     def __init__(self, rate: Fraction = 0.2, threshold: float | None = None, achieved: float | None = None) -> None:

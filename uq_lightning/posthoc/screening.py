@@ -46,6 +46,7 @@ class ScreeningRule(Step[Predictions]):
     """
 
     split = "calibration"
+    for_each_finding = True
 
     @checked
     def __init__(

@@ -12,9 +12,10 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.densities import Densities
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Predictions
+from uq_lightning.records import LabelledRows
 from uq_lightning.tasks.multiclass import log_probabilities
 
-Record = TypeVar("Record", bound=Predictions | Densities)
+Record = TypeVar("Record", bound=Predictions | Densities | LabelledRows)
 
 
 class Step(Generic[Record]):
@@ -27,7 +28,8 @@ class Step(Generic[Record]):
     Attributes:
         split: Where it is fitted. `val` also picks the checkpoint, so a guarantee needs `calibration`.
         writes: `log_probs` for a calibration, `refer` or `sets` for a decision, or the name of a new score.
-        kind: Of the models that it suits.
+        kind: Of the models that it suits, or several.
+        for_each_finding: Whether a multi-label model may fit a copy of it for each finding.
         needs_labels: Whether fitting reads the labels.
 
     Example:
@@ -45,7 +47,8 @@ class Step(Generic[Record]):
 
     split: ClassVar[Literal["val", "calibration"]]
     writes: ClassVar[str] = ""
-    kind: ClassVar[str] = "classifier"
+    kind: ClassVar[str | tuple[str, ...]] = "classifier"
+    for_each_finding: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
 
     fit: Callable[..., Any]

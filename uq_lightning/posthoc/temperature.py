@@ -31,6 +31,7 @@ class TemperatureScaling(Step[Predictions]):
 
     split = "val"
     writes = "log_probs"
+    for_each_finding = True
 
     @checked
     def __init__(self, temperature: Positive = 1.0, unbounded: bool = False) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from uq_lightning.errors import InputError
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Predictor
+from uq_lightning.tasks import task_of
 
 
 class Ensemble(Predictor):
@@ -28,6 +29,9 @@ class Ensemble(Predictor):
         super().__init__(nn.ModuleList(members), uncertainty)
         if len(self.network) < 2:
             raise InputError("An ensemble needs two members or more.")
+        self.task = task_of(self.network[0])
+        if len({task_of(member).kind for member in self}) > 1:
+            raise InputError("An ensemble's members must have the same task.")
 
     def __iter__(self) -> Iterator[nn.Module]:
         return iter(self.network)

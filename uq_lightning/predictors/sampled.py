@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.errors import InputError
-from uq_lightning.nn.features import head_of, weighted_layers
+from uq_lightning.nn.features import after_head, head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor, running
@@ -74,19 +74,31 @@ class _SampledNetwork(Predictor, ABC):
 
     def _head(self, images: Tensor) -> Callable[[], Tensor]:
         """Run the network once, and give a function that runs its last layer again."""
-        head, inputs = head_of(self.network), []
-        with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
-            whole = self._inner(images)
+        head, features = head_of(self.network), last_layer_inputs(self, images)
 
         def again() -> Tensor:
             with running(head, images):
-                return self.task.link(self.task.outputs(head(inputs[0]), len(images)))[:, None]
+                return from_head(self, head(features))[:, None]
 
-        if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
-            alone = again()
-            if alone.shape == whole.shape and torch.allclose(alone, whole, atol=1e-3, equal_nan=True):
-                return again
-        raise InputError("last_layer needs a network whose logits are the output of its last linear layer.")
+        return again
+
+
+def last_layer_inputs(predictor: Predictor, images: Tensor) -> Tensor:
+    """`[B, D]` from one pass of what it wraps, whose outputs must follow from its last linear layer's."""
+    head, inputs = head_of(predictor.network), []
+    with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
+        whole = predictor._inner(images)[:, 0]
+    if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
+        with running(head, images):
+            alone = from_head(predictor, head(inputs[0]))
+        if alone.shape == whole.shape and torch.allclose(alone, whole, atol=1e-3, equal_nan=True):
+            return inputs[0]
+    raise InputError("Sampling the last layer needs a network whose logits are the output of its last linear layer.")
+
+
+def from_head(predictor: Predictor, given: Tensor) -> Tensor:
+    """A draw `[B, C]`, from what the network's last linear layer gave."""
+    return predictor.task.link(predictor.task.outputs(after_head(predictor.network)(given), len(given)))
 
 
 @storable

@@ -24,13 +24,13 @@ from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.files import require_no_run
 from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.inputs import require_preprocessed
+from uq_lightning.models.kinds import around
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import device_of, progress, seeded
-from uq_lightning.tasks import task_of
+from uq_lightning.tasks import Task, task_of
 
 OF_A_RECORD: tuple[Evaluation, ...] = (Discrimination(), Onsets(), Calibration(), Referral(), Sets())
 
@@ -46,6 +46,7 @@ def evaluate(
     mean: Statistic | None = None,
     std: Statistic | None = None,
     unpack: Unpack | None = None,
+    task: Task | None = None,
 ) -> dict[str, float | None]:
     """The figures of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
 
@@ -59,6 +60,7 @@ def evaluate(
         patients: One for each item of the Dataset. Intervals then take a patient's images as one unit.
         mean: With `std`, how the data has normalised pixels in [0, 1].
         unpack: From a batch to its images and labels, where they are not in the usual places.
+        task: `uq.tasks.Multilabel()` or `Regression()`, for a network that has no such attribute of its own.
 
     Example:
         ```python
@@ -70,18 +72,18 @@ def evaluate(
     """
     if output_dir is not None:
         require_no_run(Path(output_dir))
-    if (inner := getattr(network, "evaluated_model", None)) and inner.kind != "classifier":
+    if (inner := getattr(network, "evaluated_model", None)) and inner.kind == "flow":
         network = inner  # a FlowModule's outputs would pass for one logit
-    normalised, device = Normalised(network, mean, std), device_of(network)
+    normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = _model(network, normalised, classes)
     loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
     loading.require_classes(model.classes.names if model.classes else ())
-    usual: Sequence[Evaluation] = OF_A_RECORD if model.kind == "classifier" else [Density()]
+    usual: Sequence[Evaluation] = OF_A_RECORD if model.kind != "flow" else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
     model.require_suitable(chosen)
 
     def as_pixels(given: Any) -> Batch:
-        batch = as_batch(given, task_of(network), unpack if model.kind == "classifier" else unpack or without_labels)
+        batch = as_batch(given, task_of(model), unpack if model.kind != "flow" else unpack or without_labels)
         if isinstance(network, Model):
             require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
@@ -112,7 +114,7 @@ def evaluate(
             warnings.warn(_NOT_PIXELS, stacklevel=2)
         elif loading.can_read_again:
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
-            if evaluations is None and output_dir is not None and model.kind == "classifier" and _is_picture(images):
+            if evaluations is None and output_dir is not None and model.kind != "flow" and _is_picture(images):
                 chosen.append(Examples())
         results = Results.of(replace(trial.on(images), resamples=1000), chosen, np.array([*prints.values()]), notes)
     if output_dir is not None:
@@ -132,12 +134,16 @@ def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | 
             "A Predictor or a loaded model takes pixels in [0, 1], so leave the normalisation out of the data. A "
             "Predictor's network can do it: uq.nn.Normalised(network, mean, std)."
         )
+    if isinstance(network, Model | Predictor) and normalised.task != task_of(network):
+        raise InputError("A Predictor or a loaded model has its network's own task. Leave out task=.")
+    if classes is not None and normalised.task.kind != "classifier":
+        raise InputError("classes= is for a classifier. Findings are named by uq.tasks.Multilabel(names).")
     if isinstance(network, Model):
         if classes is not None:
             raise InputError("A loaded model has its own classes. Leave out classes=.")
         return network
     named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
-    return Classifier.around(network if isinstance(network, Predictor) else normalised, named)
+    return around(network if isinstance(network, Predictor) else normalised, named)
 
 
 def _with_patients(images: ImageSet, patients: Sequence[object], loading: Loading) -> ImageSet:

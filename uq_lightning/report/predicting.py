@@ -81,7 +81,10 @@ def patient_rows(record: Predictions, images: ImageSet) -> pd.DataFrame:
     """`patients.csv`. A patient with an image that could not be read is never negative."""
     has_names = images.columns is not None and "patient" in images.columns
     names = pd.Series(images.columns["patient"].to_numpy() if images.columns is not None and has_names else images.ids)
-    table = pd.DataFrame({"patient": names.unique()}).merge(record.patients(), how="left")
+    decided, table = record.patients(), pd.DataFrame({"patient": names.unique()})
+    if "finding" in decided:  # a row for each patient and finding
+        table = table.merge(decided[["finding"]].drop_duplicates(), how="cross")
+    table = table.merge(decided, how="left")[decided.columns]
     incomplete = table["patient"].isin(names[~pd.Index(images.ids).isin(record.ids)])
     table.loc[incomplete, "reason"] = "unreadable"
     table.loc[incomplete & (table["decision"] != "positive"), "decision"] = "review"

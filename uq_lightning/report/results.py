@@ -26,7 +26,10 @@ from uq_lightning.runtime import rank_and_world
 
 def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:
     """A rule or a radius is never left unmeasured, and a rule's figures open the report."""
-    chosen, steps = list(evaluations), {kind for step in model.posthoc for kind in type(step).__mro__}
+    chosen, steps = (
+        list(evaluations),
+        {kind for step in model.posthoc for kind in type(getattr(step, "step", step)).__mro__},
+    )
     if getattr(model, "gives_radius", False) and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
         chosen.append(CertifiedAccuracy())
     if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):

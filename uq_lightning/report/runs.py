@@ -91,7 +91,7 @@ class Run:
         if not path.exists() or self._labelled.empty:
             return ()
         header = pd.read_csv(path, nrows=0).columns
-        names = [column[2:] for column in header if column.startswith("p_")]
+        names = [column[2:] for column in header if column.startswith("p_") and "prediction" in header]
         # Beside the column `positive`, `p_positive` is a screening rule's score, unless a class has that name too.
         if "positive" in header and len(names) > 2 and not (self._labelled == "positive").any(axis=None):
             names = [name for name in names if name != "positive"]

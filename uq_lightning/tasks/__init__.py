@@ -3,9 +3,11 @@
 from torch import nn
 
 from uq_lightning.tasks.multiclass import Multiclass
+from uq_lightning.tasks.multilabel import Multilabel
+from uq_lightning.tasks.regression import Regression
 from uq_lightning.tasks.task import Task
 
-__all__ = ["Multiclass", "Task"]
+__all__ = ["Multiclass", "Multilabel", "Regression", "Task"]
 
 
 def task_of(network: nn.Module) -> Task:

@@ -28,6 +28,8 @@ class Multiclass(Task):
         ```
     """
 
+    kind = "classifier"
+
     def targets(self, labels: Tensor) -> Tensor:
         if labels.ndim == 2 and labels.shape[1] == 1:
             labels = labels[:, 0]
@@ -36,9 +38,16 @@ class Multiclass(Task):
         if labels.ndim != 1 or (labels.is_floating_point() and (labels % 1 != 0).any()):
             raise InputError(
                 f"A label must be one class, as a whole number or one-hot. These are {labels.dtype} "
-                f"{list(labels.shape)}, and begin {labels.flatten()[:4].tolist()}."
+                f"{list(labels.shape)}, and begin {labels.flatten()[:4].tolist()}. "
+                "For findings or numbers, see uq.tasks."
             )
         return labels.long()
+
+    def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:
+        if not 0 <= labels.min() <= labels.max() < size:  # on a GPU, the loss would fail without saying why
+            raise InputError(
+                f"The labels run from {labels.min()} to {labels.max()}, and the network's classes from 0 to {size - 1}."
+            )
 
     def outputs(self, given: object, count: int) -> Tensor:
         if not isinstance(given, Tensor):
@@ -57,12 +66,21 @@ class Multiclass(Task):
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
 
+    def batch_figures(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
+        return {"accuracy": (outputs.argmax(1) == targets).float().mean()}
+
+    def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
+        return probabilities(outputs), probabilities(outputs)
+
     def link(self, outputs: Tensor) -> Tensor:
         return log_probabilities(outputs)
 
     def mean(self, draws: Tensor) -> Tensor:
         """The logarithm of the mean probability."""
         return draws.logsumexp(1) - math.log(draws.shape[1])
+
+    def plain(self, pooled: Tensor) -> Tensor:
+        return pooled.exp()
 
     def median(self, draws: Tensor) -> Tensor:
         """The logarithm of each class's median probability, renormalised, since medians do not sum to 1."""

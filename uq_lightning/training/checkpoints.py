@@ -37,8 +37,8 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return content
 
 
-_HIGHER = r"accuracy|auc|kappa|sensitivity|specificity|agreement"
-_LOWER = r"[/_](nll|ece|brier|bits_per_dim|aurc)$"
+_HIGHER = r"accuracy|auc|kappa|sensitivity|specificity|agreement|average_precision"
+_LOWER = r"[/_](nll|mae|rmse|ece|brier|bits_per_dim|aurc)$"
 
 
 @settings

@@ -9,20 +9,21 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from uq_lightning.data.augmentation import Augmentation
-from uq_lightning.data.image_set import Batch
+from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.metrics.calibration import negative_log_likelihood
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.kinds import around
+from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
 from uq_lightning.nn.outputs import logits_of, require_logits
+from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.runtime import evaluating
 from uq_lightning.settings import Fraction
 from uq_lightning.smoothing.margin import MarginLoss
-from uq_lightning.smoothing.perturbations import Perturbation
+from uq_lightning.smoothing.perturbations import Noise, Perturbation
 from uq_lightning.tasks import task_of
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
@@ -32,29 +33,28 @@ from uq_lightning.training.schedules import Cosine, Schedule
 class ClassifierTraining(TrainingModule):
     """A module whose model is a classifier, which is validated in one pass."""
 
-    model: Classifier
+    model: Supervised[Any]
 
     def forward(self, images: Tensor) -> Tensor:
         """The network's outputs."""
         return self.network(images)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        """Probabilities `[B, C]`."""
+        """Probabilities `[B, C]`; or for a regressor, each image's mean and variance."""
         predictor = OnePass(self.network)
-        return predictor.pool(predictor(self.read(batch).images)).exp()
+        return predictor.task.plain(predictor.pool(predictor(self.read(batch).images)))
 
-    def validation_figures(self, trial: Trial[Classifier]) -> dict[str, float]:
+    def validation_figures(self, trial: Trial[Any]) -> dict[str, float]:
         record = trial.predictions
-        if record.labels is None:
-            return {}
-        nll = negative_log_likelihood(record.log_probs, record.labels)
-        return {"val/accuracy": float(1 - record.errors.mean()), "val/nll": nll}
+        figures = {} if record.labels is None else trial.model.figures(record)
+        return {f"val/{key}": value for key, value in figures.items()}
 
 
 class ClassifierModule(ClassifierTraining):
     """Cross-entropy on augmented images, with any BatchRenorm layers' limits on Ayhan and Berens' (2018) schedule.
 
-    It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`.
+    It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`. A network whose attribute `task` is
+    `uq.tasks.Multilabel()` or `Regression()` is trained on that task's loss; a regressor also logs `val/mae`.
 
     Args:
         model: Any network from images to logits, or a `Classifier`. `network=` is the same argument.
@@ -87,17 +87,19 @@ class ClassifierModule(ClassifierTraining):
         randomness: Randomness | None = None,
         margin: MarginLoss | None = None,
     ) -> None:
-        classifier = model if isinstance(model, Classifier) else Classifier.around(model)
+        classifier = model if isinstance(model, Supervised) else around(model)
         if randomness:
             classifier.randomise(randomness)
         super().__init__(classifier.bare(), optimizer, schedule, seed)
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
+        if not isinstance(perturbation, Noise | None) and self.model.kind != "classifier":
+            raise InputError("An attack changes an image's one class, so this task takes no perturbation but noise.")
         self.margin = margin
         if margin:
             margin.require_suitable(self.network)
 
     def check(self, batch: Batch, steps: int) -> None:
-        if (batch.labels < 0).any():
+        if are_unknown(batch.labels):
             raise InputError("These images have no labels. In a command, use data=table or data=folder.")
         if len(batch.images) < 2 and any(isinstance(layer, _BatchNorm) for layer in self.network.modules()):
             raise InputError("Normalisation layers need two images or more in a batch. Raise batch_size.")
@@ -106,8 +108,9 @@ class ClassifierModule(ClassifierTraining):
         require_logits(self.network, batch.images)
         with evaluating(self.network), torch.no_grad():
             count = logits_of(self.network, batch.images[:2].clone()).shape[1]
-        if batch.labels.max() >= count:  # on a GPU, the loss would fail without saying why
-            raise InputError(f"The labels run up to {batch.labels.max()}, and the network's classes to {count - 1}.")
+        task_of(self.network).require_labels(batch.labels, count)
+        if snapshots := snapshots_in(self.network):
+            snapshots.require_steps(steps)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         set_renorm_limits(self.network, *renorm_limits(self.progress))
@@ -120,7 +123,12 @@ class ClassifierModule(ClassifierTraining):
         loss = criterion(logits, labels, self.label_smoothing)
         if torch.is_tensor(penalty := prior_penalty(self.network)):
             loss = loss + 1 / self._training_images() * penalty
-        return {"loss": loss, "accuracy": (logits.argmax(1) == labels).float().mean()}
+        return {"loss": loss} | task_of(self.network).batch_figures(logits, labels)
+
+    def on_train_batch_end(self, *given: Any) -> None:
+        if snapshots := snapshots_in(self.network):
+            snapshots.take_if_due(self.network, self.global_step, self.total_steps)
+        super().on_train_batch_end(*given)
 
     def _training_images(self) -> int:
         try:

@@ -18,6 +18,7 @@ from uq_lightning.predictors.base import OnePass
 from uq_lightning.runtime import evaluating
 from uq_lightning.smoothing.heat import HeatLoss
 from uq_lightning.smoothing.margin import MarginLoss
+from uq_lightning.tasks import task_of
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.classifier import ClassifierTraining
 from uq_lightning.training.module import ADAMW, Optimizer
@@ -59,6 +60,8 @@ class HeatModule(ClassifierTraining):
         seed: int | None = None,
         student: nn.Module | Architecture | None = None,
     ) -> None:
+        if task_of(model).kind != "classifier":
+            raise InputError("Smoothing holds one class in place for each image, so its teacher must be a classifier.")
         teacher = model.network if isinstance(model, Classifier) else model
         stages = loss.steps if isinstance(loss, HeatLoss) else 1
         # Each implicit step is a problem of its own, and gets the whole schedule.

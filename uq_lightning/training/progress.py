@@ -11,7 +11,7 @@ from uq_lightning.evaluations.findings import Findings, Lines, Series
 from uq_lightning.runtime import progress
 from uq_lightning.training.checkpoints import validates_next
 
-_SHOWN = ("val/accuracy", "val/nll", "val/ece", "val/function_evaluations")
+_SHOWN = ("val/accuracy", "val/mae", "val/nll", "val/ece", "val/function_evaluations")
 
 
 class Progress(Callback):

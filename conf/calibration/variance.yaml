@@ -1,0 +1,1 @@
+_target_: uq_lightning.posthoc.VarianceScaling

@@ -1,0 +1,2 @@
+defaults: [flow_unet, _self_]
+widths: [16, 32]

@@ -1,0 +1,2 @@
+_target_: uq_lightning.posthoc.ConformalIntervals
+coverage: 0.9

@@ -1,0 +1,3 @@
+# @package _global_
+# One class for each image.
+task: null

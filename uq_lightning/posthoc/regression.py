@@ -1,0 +1,105 @@
+"""Calibrating a regressor's variance, and intervals that scale with it."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from uq_lightning.errors import InputError
+from uq_lightning.estimates import Estimates
+from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
+from uq_lightning.posthoc.step import Step
+from uq_lightning.settings import OpenFraction, Positive, checked, storable
+
+
+@storable
+class VarianceScaling(Step[Estimates]):
+    """Multiplies every variance by the likeliest factor, the mean of residual² / variance (Levi et al. 2022).
+
+    Example:
+        ```python
+        assert uq.posthoc.VarianceScaling().fit(residuals=[2.0, -2.0], variance=[1.0, 1.0]).factor == 4
+        ```
+    """
+
+    split = "val"
+    kind = "regression"
+
+    @checked
+    def __init__(self, factor: Positive = 1.0) -> None:
+        self.factor = factor
+
+    def fit(self, residuals: Array, variance: Array) -> Self:
+        errors, variances = as_columns(residuals=residuals, variance=variance)
+        self.factor = float(np.mean(errors**2 / variances)) or 1.0
+        return self
+
+    def apply(self, variance: Array) -> np.ndarray:
+        return self.factor * as_array(variance, "variance")
+
+    def revise(self, predictions: Estimates) -> Estimates:
+        return replace(predictions, noise=self.apply(predictions.noise), spread=self.apply(predictions.spread))
+
+    def calibrated(self, log_probs: Tensor) -> Tensor:
+        return log_probs + log_probs.new_tensor([0, math.log(self.factor)])
+
+    def explain(self) -> str:
+        return f"Variances are multiplied by {self.factor:.3g}, which was fitted on the validation split."
+
+    def fitted(self) -> dict[str, float]:
+        return {"variance_factor": self.factor}
+
+
+@storable
+class ConformalIntervals(Step[Estimates]):
+    """Prediction ± q standard deviations, which holds the label with probability at least `coverage`.
+
+    That is for a random image of a new patient. q is the ⌈(n + 1) coverage⌉-th smallest of n patients' residuals, in
+    standard deviations (Papadopoulos et al. 2008).
+
+    Example:
+        ```python
+        step = uq.posthoc.ConformalIntervals(coverage=0.9).fit(residuals=np.arange(1, 20), uncertainty=np.ones(19))
+        assert step.apply(prediction=[100], uncertainty=[0.5]).tolist() == [[91, 109]]
+        ```
+    """
+
+    split = "calibration"
+    writes = "intervals"
+    kind = "regression"
+
+    @checked
+    def __init__(self, coverage: OpenFraction = 0.9, reach: float | None = None) -> None:
+        self.coverage, self.reach = coverage, reach
+
+    def fit(self, residuals: Array, uncertainty: Array, groups: Array | None = None) -> Self:
+        errors, deviations = as_columns(residuals=residuals, uncertainty=uncertainty)
+        members = np.arange(len(errors)) if groups is None else as_columns(groups=groups, residuals=residuals)[0]
+        self.reach = conformal_quantile(np.abs(errors / deviations)[one_of_each(members)], self.coverage)
+        return self
+
+    def apply(self, prediction: Array, uncertainty: Array) -> np.ndarray:
+        """The lower and upper ends `[N, 2]`."""
+        if self.reach is None:
+            raise InputError("ConformalIntervals must be fitted before it is applied.")
+        centres, deviations = as_columns(prediction=prediction, uncertainty=uncertainty)
+        return centres[:, None] + self.reach * deviations[:, None] * [-1, 1]
+
+    def explain(self) -> str:
+        return (
+            f"An interval reaches {self.reach:.3g} standard deviations each way. It holds the label with probability "
+            f"at least {self.coverage:.1%}, on average over calibration splits, for one image each of patients like "
+            "those of the calibration split. That does not hold under a shift, nor for each value of the label."
+        )
+
+    def fitted(self) -> dict[str, float]:
+        return {"interval_coverage": self.coverage}
+
+    def warning(self) -> str | None:
+        if self.reach != math.inf:
+            return None
+        needed = math.ceil(self.coverage / (1 - self.coverage) - 1e-9)
+        return f"Every interval is infinite: a coverage of {self.coverage:.1%} takes {needed} calibration patients."

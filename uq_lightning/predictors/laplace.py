@@ -1,0 +1,149 @@
+"""A Gaussian around a trained network's last layer (MacKay 1992; Daxberger et al. 2021)."""
+
+import math
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from uq_lightning.data.gathering import loader, shard
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.errors import InputError
+from uq_lightning.nn.features import after_head, head_of
+from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Draws, Predictor, running
+from uq_lightning.predictors.sampled import from_head, last_layer_inputs
+from uq_lightning.runtime import derive_seed, device_of, progress, upload
+from uq_lightning.settings import Count, Positive, Seed, checked, storable
+
+MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
+
+
+@storable
+class LastLayerLaplace(Predictor):
+    """Draw s is one last layer from N(W, (G ⊗ A + δ I)⁻¹), and all draws cost little more than one pass.
+
+    A is the sum of φ φᵀ over the training images' features, with a 1 for the bias, and G the mean of their Fisher
+    information about the layer's outputs. `fit` records the `statistics`: both factors' eigenvalues and vectors, and δ.
+
+    Args:
+        prior_precision: δ. By default, the one that maximises the marginal likelihood.
+        max_images: Of more training images than this, a fixed sample stands for all.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        predictor = uq.predictors.LastLayerLaplace(network, draws=5).fit(torch.rand(32, 3, 8, 8))
+        assert predictor(torch.rand(4, 3, 8, 8)).shape == (4, 5, 3)
+        ```
+    """
+
+    @checked
+    def __init__(
+        self,
+        network: nn.Module,
+        draws: Draws = 100,
+        prior_precision: Positive | None = None,
+        max_images: Count = 20_000,
+        uncertainty: Score = "margin",
+        seed: Seed = 0,
+        statistics: tuple[Tensor, ...] = (),
+    ) -> None:
+        super().__init__(network, uncertainty)
+        self.draws, self.prior_precision, self.max_images = draws, prior_precision, max_images
+        self.seed, self.statistics = seed, statistics
+        if isinstance(network, Predictor):
+            raise InputError("Laplace must wrap a plain network, not an ensemble or another predictor.")
+        if max(self._weights().shape) > MOST_UNITS:
+            raise InputError(f"Laplace takes a last layer of up to {MOST_UNITS:,} inputs and outputs.")
+
+    def _weights(self) -> Tensor:
+        """`[outputs, inputs]`, with any bias as one more input."""
+        head: nn.Linear = head_of(self.network)  # type: ignore[assignment]
+        weight = head.weight.detach().flatten(1)
+        return weight if head.bias is None else torch.cat([weight, head.bias.detach()[:, None]], 1)
+
+    def _inputs(self, images: Tensor) -> Tensor:
+        features = last_layer_inputs(self, images)
+        return features if head_of(self.network).bias is None else F.pad(features, (0, 1), value=1)
+
+    def fit(self, images: Tensor | ImageSet) -> Self:
+        """On the images that the network was trained on."""
+        whole = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
+        pool, device, weights = whole.sample(self.max_images), device_of(self.network), self._weights()
+        information, scatter = (torch.zeros(size, size, dtype=torch.float64) for size in weights.shape)
+        with progress("Fitting Laplace", len(pool)) as bar:
+            for batch in loader(pool, shard(pool, device, 0, 1), device):
+                batch = batch.to(device)
+                inputs = self._inputs(batch.images)
+                with running(self.network, batch.images):
+                    labels = None if pool.labels is None else batch.labels
+                    information += self._information(inputs @ weights.T, labels).cpu()
+                scatter += (inputs.double().T @ inputs.double()).cpu()
+                bar.update(len(inputs))
+        (gains, outward), (spreads, inward) = (
+            torch.linalg.eigh(each / len(pool)) for each in (information, scatter * len(whole))
+        )
+        gains, spreads = gains.clamp(min=0), spreads.clamp(min=0)
+        prior = self.prior_precision or _best_prior(gains.outer(spreads).flatten(), weights.square().sum().item())
+        self.statistics = tuple(
+            each.to(weights.dtype) for each in (gains, outward, spreads, inward, gains.new_tensor(prior))
+        )
+        return self
+
+    def _information(self, given: Tensor, labels: Tensor | None) -> Tensor:
+        """The sum over a batch of the Fisher information about what the last layer gave."""
+
+        def outputs(rows: Tensor) -> Tensor:
+            return self.task.outputs(after_head(self.network)(rows), len(rows))
+
+        diagonal, vector = (each.double() for each in self.task.curvature(outputs(given), labels))
+        if diagonal.shape == given.shape and not after_head(self.network):
+            return diagonal.sum(0).diag() - vector.T @ vector
+        with torch.inference_mode(False):
+            slopes = torch.autograd.functional.jacobian(lambda rows: outputs(rows).sum(0), given.clone()).double()
+        along = torch.einsum("cbo,bc->bo", slopes, vector)
+        return torch.einsum("cbo,bc,cbp->op", slopes, diagonal, slopes) - along.T @ along
+
+    def prepare(self, images: ImageSet) -> None:
+        if not self.statistics:
+            self.fit(images)
+
+    def _posterior(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+        """Both factors' eigenvectors, and the variances `[outputs, inputs]` along their products."""
+        if not self.statistics:
+            raise InputError("LastLayerLaplace must be fitted on training images before it predicts.")
+        gains, outward, spreads, inward, prior = (upload(each, device) for each in self.statistics)
+        return outward, inward, 1 / (gains.outer(spreads) + prior)
+
+    def covariance(self, images: Tensor) -> Tensor:
+        """`[B, C, C]`: of the last layer's outputs, over all possible draws."""
+        outward, inward, variances = self._posterior(images.device)
+        with running(self.network, images):
+            return outward * ((self._inputs(images) @ inward).square() @ variances.T)[:, None] @ outward.T
+
+    def forward(self, images: Tensor) -> Tensor:
+        outward, inward, variances = self._posterior(images.device)
+        inputs, draws = self._inputs(images), []
+        with running(self.network, images):
+            centre, turned, spreads = inputs @ self._weights().T, inputs @ inward, variances.sqrt()
+            for draw in range(self.draws):
+                generator = torch.Generator(images.device).manual_seed(derive_seed(self.seed, draw))
+                change = spreads * torch.randn(spreads.shape, generator=generator, device=images.device)
+                draws.append(from_head(self, centre + turned @ change.T @ outward.T))
+        return torch.stack(draws, 1)
+
+
+def _best_prior(curvatures: Tensor, squares: float) -> float:
+    """The δ that maximises −δ ‖W‖² − Σ log(1 + λ / δ): where δ ‖W‖² = Σ λ / (λ + δ)."""
+    from scipy.optimize import brentq
+
+    def excess(log_prior: float) -> float:
+        return math.exp(log_prior) * squares - (curvatures / (curvatures + math.exp(log_prior))).sum().item()
+
+    low, high = np.log([1e-12, 1e12])
+    if excess(low) >= 0 or excess(high) <= 0:  # no curvature, or no weights: the draws must not wander
+        return math.exp(high)
+    return math.exp(brentq(excess, low, high))
