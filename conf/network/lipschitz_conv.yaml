@@ -1,4 +1,4 @@
 _target_: uq_lightning.nn.LipschitzConvNet
-widths: [16, 48]  # each at half the side of the one before
+widths: [6]  # each at half the side of the one before
 depth: 2  # convolutions at each width
-hidden: [256, 256]
+hidden: [256, 256, 256]

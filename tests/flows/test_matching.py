@@ -81,8 +81,8 @@ def test_a_flow_on_features_sees_the_gap_between_two_clusters():
         torch.randn(50, 3) / 4,
         FeatureFlow(shrinkage=0.01, components=1, steps=300).refer_to(features[200:]),
     )
-    check = rebuild(describe(check.fit(check.distance(features[:200]))))
-    assert check.apply(check.distance(between)).mean() > 0.6
-    plain = uq.posthoc.FeatureDistance(shrinkage=0.01).refer_to(features[200:])
-    assert plain.fit(plain.distance(features[:200])).apply(plain.distance(between)).mean() < 0.1
+    check, plain = rebuild(describe(check)), uq.posthoc.FeatureDistance(shrinkage=0.01).refer_to(features[200:])
+    mixed, is_between = torch.cat([features[:200], between]), np.arange(250) >= 200
+    areas = [uq.metrics.area_under_roc(each.distance(mixed), is_between) for each in (plain, check)]
+    assert areas[0] < 0.5 < 0.8 < areas[1]
     np.testing.assert_allclose(check.distance(between[:1]), check.distance(between)[:1], rtol=1e-4)

@@ -6,6 +6,7 @@ import pytest
 from support import save_image
 
 import uq_lightning as uq
+from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.labelled import Labelled
 from uq_lightning.tasks import Multilabel, Regression
 
@@ -77,10 +78,10 @@ def test_numbers(tmp_path, cells, decimal, expected):
 
 
 def test_splits_and_folds_keep_a_rare_finding_in_proportion():
-    class Rare(uq.data.Source):
+    class Rare(Source):
         def read(self):
             labels = ["common|rare" if n % 40 == 0 else "common" if n % 2 else "none" for n in range(400)]
-            return uq.data.Catalogue(pd.DataFrame({"id": list(map(str, range(400))), "label": labels}))
+            return Catalogue(pd.DataFrame({"id": list(map(str, range(400))), "label": labels}))
 
     rows = Labelled(Rare(), Multilabel()).read().rows
     rare = rows["label"].to_numpy() == "1 1"

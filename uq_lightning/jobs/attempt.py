@@ -128,7 +128,7 @@ class Attempt:
         reseed(job.device, job.seed)
         if isinstance(model, Supervised) and job.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        method = job.model(model=model.train(), seed=job.seed)
+        method = job.start.settled(job.model)(model=model.train(), seed=job.seed)
         finished = job.start.with_predictor(method.model, job.predictor, trains=job.trains)
         finished.require_inference(job.inference, self.steps)
         finished.require_suitable((*finished.adapted(self.steps), *job.chosen_evaluations.values()))

@@ -144,6 +144,13 @@ class Start:
             task = replace(task, names=tuple(order or ()))
         return SUPERVISED[task.kind](network, task, preprocessing)
 
+    def settled(self, method: partial[Any]) -> partial[Any]:
+        """A checkpoint's flow keeps its own logit transform, unless the user names one."""
+        pixels = getattr(self.earlier, "pixels", None) if self.files else None
+        if pixels and "likelihood" in method.keywords and "model.likelihood.alpha" not in self.given:
+            return partial(method, likelihood=replace(method.keywords["likelihood"], alpha=pixels.alpha))
+        return method
+
     def _flow(self, likelihood: Likelihood, catalogue: Catalogue) -> Flow:
         if self.files:
             flow = self._of_kind(Flow).bare()

@@ -181,9 +181,9 @@ class LipschitzConvNet(LipschitzArchitecture):
         ```
     """
 
-    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (16, 48)
+    widths: Annotated[tuple[Count, ...], Field(min_length=1)] = (6,)
     depth: Count = 2
-    hidden: tuple[Count, ...] = (256, 256)
+    hidden: tuple[Count, ...] = (256, 256, 256)
 
     def _convolutions(self, shape: Shape) -> tuple[list[nn.Module], int]:
         if len(shape) != 3:
