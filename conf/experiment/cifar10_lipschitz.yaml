@@ -1,5 +1,5 @@
 # @package _global_
-# Certified at 36/255, in about an hour of one CPU core.
+# Certified at 36/255, in about half an hour of one CPU core.
 defaults:
   - override /network: lipschitz_conv_wide
   - override /preprocessing: cifar10
@@ -18,4 +18,4 @@ model:
 optimizer:
   lr: 3.0e-3
 trainer:
-  max_steps: 8000
+  max_steps: 4000

@@ -9,7 +9,7 @@ defaults:
 radii: [0, 0.25, 0.5]
 batch_size: 128
 optimizer:
-  lr: 3.0e-3
+  lr: 5.0e-3
 trainer:
-  max_steps: 2000
+  max_steps: 1600
   val_check_interval: 0.25
