@@ -9,6 +9,9 @@ from typing import BinaryIO
 
 from uq_lightning.errors import InputError
 
+# What a spreadsheet would run as a formula. A plain negative number is harmless, and may be a class.
+FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
+
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:

@@ -18,7 +18,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     shutil.unpack_archive(next(source.glob("dist/*.whl")), site, "zip")
 
     def files(folder):
-        return {path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".html")}
+        return {
+            path.relative_to(folder) for path in folder.rglob("*") if path.suffix in (".py", ".yaml", ".html", ".md")
+        }
 
     assert files(site / "uq_lightning") == files(root / "uq_lightning") | {"conf" / p for p in files(root / "conf")}
     program = f"import uq_lightning.cli.train as t; assert t.__file__.startswith({str(site)!r}); t.main()"

@@ -5,6 +5,7 @@ costs torch several times as much, and a GPU a launch. Only what touches the pix
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -75,39 +76,39 @@ class Augmentation:
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.is_floating_point():
             raise InputError(f"Expected float images [B, 3 or 1, H, W], got {images.dtype} {list(images.shape)}.")
         pixels = images.to(torch.promote_types(images.dtype, torch.float32))
-        numbers = uniforms.detach().to("cpu", pixels.dtype).numpy()
-        low, high = self._box(numbers[:, :5])
-        across, down = self._source_positions(numbers[:, 9:], *images.shape[2:])
-        centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
+        plan = self.plan(uniforms.detach().to("cpu", pixels.dtype).numpy(), images.shape[1:])
         with full_precision(images.device):
-            matrix, offset = self._colour(numbers[:, 5:9], _mean_within(pixels, low, high))
-            grid = _sent(half * across + centre, pixels) + _sent(half * down, pixels)
-            moved = F.grid_sample(pixels, grid.movedim(1, -1), padding_mode="border", align_corners=False)
-            coloured = torch.baddbmm(offset, matrix, moved.flatten(2)).view(moved.shape).clamp_(0, 1)
-            # A weight of 0 or 1, since a boolean mask takes longer.
-            outside = (_sent(across, pixels) + _sent(down, pixels)).abs_().amax(1, keepdim=True).gt_(1)
-            return coloured.lerp_(coloured.new_full((), self.fill), outside).to(images.dtype)
+            return transformed(pixels, [upload(torch.from_numpy(part), images.device) for part in plan], self.fill).to(
+                images.dtype
+            )
+
+    def plan(self, numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+        """What `transformed` needs for images of `shape`: small arrays, each with a row for each row of `numbers`."""
+        channels, height, width = shape
+        low, high = self._box(numbers[:, :5])
+        across, down = self._source_positions(numbers[:, 9:], height, width)
+        centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
+        inside = [_inside(low[:, [axis]], high[:, [axis]], count) for axis, count in enumerate((width, height))]
+        return [across, down, half * across + centre, half * down, *inside, *self._colour(numbers[:, 5:9], channels)]
 
     def _box(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The crop's corners (x, y), where the image spans −1 to 1."""
         margins = 2 * self.crop_margin * uniforms[:, 1:] * (uniforms[:, :1] < self.crop)
         return margins[:, :2] - 1, 1 - margins[:, 2:]
 
-    def _colour(self, uniforms: np.ndarray, mean: Tensor) -> tuple[Tensor, Tensor]:
-        """The matrix `[B, C, C]` and offset `[B, C, 1]` of the four colour steps, given the crop's mean `[B, C, 1]`."""
+    def _colour(self, uniforms: np.ndarray, channels: int) -> list[np.ndarray]:
+        """The matrices `[B, C, C]` of saturation and hue; and contrast, 1 − contrast and brightness."""
         brightness, hue, saturation, contrast = uniforms.T[..., None, None]
-        matrix = mean.new_ones(hue.shape)
-        if mean.shape[1] == 3:
+        saturating = rotation = np.ones_like(hue)
+        if channels == 3:
             identity, luma = np.eye(3, dtype=hue.dtype), np.array(_LUMA, hue.dtype)
             cross = (identity[[2, 0, 1]] - identity[[1, 2, 0]]) / math.sqrt(3)
             cos, sin = _cos_and_sin(2 * math.pi * self.hue * (2 * hue - 1))
             rotation = cos * identity + sin * cross + (1 - cos) / 3
             saturation = _between(self.saturation, saturation)
-            matrix = _sent(saturation * identity + (1 - saturation) * luma, mean) @ _sent(rotation, mean)
-        # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
+            saturating = saturation * identity + (1 - saturation) * luma
         contrast = _between(self.contrast, contrast)
-        kept, lost, added = _sent(np.stack([contrast, 1 - contrast, self.brightness * (2 * brightness - 1)]), mean)
-        return kept * matrix, lost * (matrix @ mean) + added
+        return [saturating, rotation, np.stack([contrast, 1 - contrast, self.brightness * (2 * brightness - 1)], 1)]
 
     def _source_positions(self, uniforms: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Where in the crop each output pixel comes from, as (x, y): the sum of `[B, 2, 1, W]` and `[B, 2, H, 1]`."""
@@ -121,8 +122,19 @@ class Augmentation:
         return across, np.stack([-sign_x * sin * aspect * y, sign_y * cos * y], 1)
 
 
-def _sent(values: np.ndarray, like: Tensor) -> Tensor:
-    return upload(torch.from_numpy(values), like.device)
+def transformed(images: Tensor, plan: Sequence[Tensor], fill: float) -> Tensor:
+    """The part of an augmentation that touches the pixels."""
+    across, down, source_across, source_down, columns, rows, saturating, rotation, levels = plan
+    columns, rows = (each / torch.linalg.vector_norm(each, 1, 1, keepdim=True) for each in (columns, rows))
+    mean = (rows[:, None, None] @ images).squeeze(2) @ columns[..., None]  # of each channel, over the crop
+    matrix, (kept, lost, added) = saturating @ rotation, levels.unbind(1)
+    grid = (source_across + source_down).movedim(1, -1)
+    moved = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
+    coloured = torch.baddbmm(lost * (matrix @ mean) + added, kept * matrix, moved.flatten(2)).view(moved.shape)
+    # A weight of 0 or 1, since a boolean mask takes longer.
+    outside = (across + down).abs_().amax(1, keepdim=True).gt_(1)
+    return coloured.clamp_(0, 1).lerp_(coloured.new_full((), fill), outside)
 
 
 def _cos_and_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,12 +150,7 @@ def _centres(count: int, like: np.ndarray) -> np.ndarray:
     return (2 * np.arange(count, dtype=like.dtype) + 1) / count - 1
 
 
-def _mean_within(images: Tensor, low: np.ndarray, high: np.ndarray) -> Tensor:
-    """Each channel's mean `[B, C, 1]` over a box, with edge pixels weighted by how much of them is inside."""
-    weights = []
-    for axis, count in enumerate((images.shape[3], images.shape[2])):
-        centres = _centres(count, low)
-        starts, ends = np.maximum(centres - 1 / count, low[:, [axis]]), np.minimum(centres + 1 / count, high[:, [axis]])
-        inside = _sent(np.maximum(ends - starts, 0), images)
-        weights.append(inside / torch.linalg.vector_norm(inside, 1, 1, keepdim=True))
-    return (weights[1][:, None, None] @ images).squeeze(2) @ weights[0][..., None]
+def _inside(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:
+    """`[B, count]`: how much of each pixel along one axis lies between `low` and `high`."""
+    centres = _centres(count, low)
+    return np.maximum(np.minimum(centres + 1 / count, high) - np.maximum(centres - 1 / count, low), 0)

@@ -14,8 +14,12 @@ def is_blank(images: np.ndarray | Tensor) -> np.ndarray:
     pixels = images if isinstance(images, Tensor) else torch.tensor(images)
     if pixels.ndim != 4:  # vectors
         return np.zeros(len(pixels), bool)
-    lowest, highest = pixels.amin((2, 3)), pixels.amax((2, 3))
-    return ((highest - lowest < FLAT).all(1) | (highest < DARK).all(1)).cpu().numpy()
+    return blank_mask(pixels).cpu().numpy()
+
+
+def blank_mask(images: Tensor) -> Tensor:
+    lowest, highest = images.amin((2, 3)), images.amax((2, 3))
+    return ((highest - lowest).amax(1) < FLAT) | (highest.amax(1) < DARK)
 
 
 def exposure(images: np.ndarray | Tensor) -> Tensor:

@@ -1,31 +1,16 @@
 """Class names, their order, and what the order means."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
 from uq_lightning.data.labels import composed, refuse_non_classes
+from uq_lightning.data.names import WHOLE_NUMBER, class_key, tidy
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
 MOST_CLASSES = 50_000
-
-_WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
-_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # as NumPy's `savetxt` writes a grade
-
-
-def tidy(label: str) -> str:
-    """A label without padding, and a whole number such as `2.0` as `2`."""
-    label = str(float(label)) if _SCIENTIFIC.fullmatch(label.strip()) else label
-    number = _WHOLE_NUMBER.fullmatch(label.strip())
-    return str(int(number[1])) if number else " ".join(label.split())
-
-
-def class_key(label: str) -> str:
-    """Equal for labels that name one class."""
-    return tidy(label).casefold()
 
 
 @storable
@@ -123,4 +108,4 @@ class Classes:
 
 
 def _numbers(names: Sequence[str]) -> bool:
-    return all(_WHOLE_NUMBER.fullmatch(name) for name in names)
+    return all(WHOLE_NUMBER.fullmatch(name) for name in names)

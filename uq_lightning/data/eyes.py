@@ -3,15 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.classes import class_key
-from uq_lightning.data.headers import bare
+from uq_lightning.data.names import EYE_HEADERS, SIDES, bare, class_key
 from uq_lightning.errors import InputError, listing
-
-_HEADERS = ("eye", "laterality", "side")
-_SIDES = {
-    **dict.fromkeys(("left", "l", "os", "le", "lefteye"), "left"),
-    **dict.fromkeys(("right", "r", "od", "re", "righteye"), "right"),
-}
 
 
 def column_named(columns: pd.DataFrame | None, *names: str) -> str | None:
@@ -23,7 +16,7 @@ def column_named(columns: pd.DataFrame | None, *names: str) -> str | None:
 
 
 def eye_column(columns: pd.DataFrame | None, named: str | None = None) -> str | None:
-    return column_named(columns, *([named] if named else []), *_HEADERS)
+    return column_named(columns, *([named] if named else []), *EYE_HEADERS)
 
 
 def eyes_of(ids: np.ndarray, columns: pd.DataFrame | None, named: str | None = None) -> np.ndarray | None:
@@ -35,4 +28,4 @@ def eyes_of(ids: np.ndarray, columns: pd.DataFrame | None, named: str | None = N
     texts = columns[header].astype(str)
     if (texts == "").any():
         raise InputError(f"The column {header!r} does not say which eye these show: {listing(ids[texts == ''])}.")
-    return np.array([_SIDES.get(bare(text), class_key(text)) for text in texts])
+    return np.array([SIDES.get(bare(text), class_key(text)) for text in texts])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, find_images, split_in
+from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, split_in
+from uq_lightning.data.image_files import find_images
 from uq_lightning.data.label_file import LabelFile
 from uq_lightning.data.labels import label_warnings, unified
 from uq_lightning.data.matching import ImageIndex, refuse_rows

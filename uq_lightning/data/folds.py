@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.catalogue import STRATUM
-from uq_lightning.data.classes import class_key
 from uq_lightning.data.eyes import column_named
+from uq_lightning.data.names import class_key
 from uq_lightning.errors import InputError, listing
 
 _HEADERS = ("fold", "kfold", "cv_fold")

@@ -1,32 +1,15 @@
 """Which of a table's columns has which role."""
 
-import re
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from uq_lightning.data.catalogue import ROLES
+from uq_lightning.data.names import HEADERS, bare
 from uq_lightning.errors import InputError, listing
 
 # The roles to look for, each with its own header, or None for the usual ones. A one-hot label has several.
 Named = Mapping[str, str | tuple[str, ...] | None]
 
-TAGS = ("", "id", "no", "nr", "num", "number", "code")
-
-# Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
-_HEADERS = {
-    "image": (
-        {"image", "imagename", "imageid", "imagefile", "imagepath", "img", "idcode", "file", "filename", "filepath"},
-        {"path", "id", "name"},
-        {"imageindex"},
-    ),
-    "label": (
-        {"label", "grade", "level", "diagnosis", "class", "retinopathygrade", "drgrade", "adjudicateddrgrade"},
-        {"target", "dx", "findinglabels"},
-    ),
-    "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in TAGS}, {"pid", "mrn"}),
-    "split": ({"split", "usage", "subset", "partition"}, {"set"}),
-}
 _ISIC_2020 = {"imagename", "patientid", "diagnosis", "target"}  # its diagnosis is mostly "unknown"
 _HAM10000 = {"lesionid", "imageid", "dx"}  # it names no patients, and has several images of a lesion
 
@@ -71,7 +54,7 @@ class Header:
 
     def rival_labels(self) -> list[str]:
         """The other headers by which a label column is recognised."""
-        usual, chosen = set().union(*_HEADERS["label"]), self.roles.get("label", [])
+        usual, chosen = set().union(*HEADERS["label"]), self.roles.get("label", [])
         return [cell for position, cell in enumerate(self.cells) if bare(cell) in usual and position not in chosen]
 
     def __str__(self) -> str:
@@ -91,15 +74,11 @@ def as_tuple(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else names
 
 
-def bare(header: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header)).casefold()
-
-
 def _positions(names: list[str], role: str, named: Named) -> list[int]:
     if named[role]:
         groups = [{bare(name) for name in as_tuple(named[role])}]
     else:
-        groups = list(_HEADERS[role])
+        groups = list(HEADERS[role])
         if role == "label" and _ISIC_2020.issubset(names):
             groups[0] = groups[0] - {"diagnosis"}
         if role == "patient" and _HAM10000.issubset(names):

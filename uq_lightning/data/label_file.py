@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.data.classes import tidy
 from uq_lightning.data.headers import Header, Named, as_tuple, needed
+from uq_lightning.data.names import tidy
 from uq_lightning.data.sheets import UNCALCULATED, Rows, Sheet, is_workbook, read_sheets, text_rows
 from uq_lightning.errors import InputError, listing
 

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.catalogue import STRATUM, Catalogue, Source
-from uq_lightning.data.classes import class_key, tidy
-from uq_lightning.data.headers import bare
-from uq_lightning.data.labels import is_failed_formula, is_placeholder
+from uq_lightning.data.labels import is_placeholder
+from uq_lightning.data.names import bare, class_key, is_failed_formula, tidy
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 from uq_lightning.tasks import Multilabel, Regression, Task

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from uq_lightning.data.names import is_failed_formula
 from uq_lightning.errors import InputError, listing
 
 MANY_CLASSES = 20
@@ -14,14 +15,6 @@ MANY_CLASSES = 20
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _GRADE = re.compile(r"(?:grade|stage|level|class|[a-z]) ?\d", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|inf|[-‐-―−_.…?]+", re.IGNORECASE)  # noqa: RUF001
-_FAILED = re.compile(r"nan|<na>|#n/a|#{3,}|#[¡¿]?[\w/. ]+[!?]|(?:err|fehler|fout|ошибка):\s?5\d\d", re.IGNORECASE)
-# "Not available" has no closing mark in most languages: #NV, #N/D, #YOK. A colour is not one.
-_NOT_AVAILABLE = re.compile(r"#(?![A-F]{3,8}$)[^\W\d_](?:[/_. ]?[^\W\d_])+")
-
-
-def is_failed_formula(text: str) -> bool:
-    """Whether this is what a spreadsheet in any language, or pandas, writes where it has no value."""
-    return bool(_FAILED.fullmatch(text) or (text.isupper() and _NOT_AVAILABLE.fullmatch(text)))
 
 
 def is_placeholder(text: str) -> bool:

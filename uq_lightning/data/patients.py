@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from uq_lightning.data.catalogue import ROLES
-from uq_lightning.data.classes import class_key
-from uq_lightning.data.headers import TAGS, bare
-from uq_lightning.data.labels import is_failed_formula, is_placeholder, unified
+from uq_lightning.data.labels import is_placeholder, unified
 from uq_lightning.data.matching import refuse_rows
+from uq_lightning.data.names import TAGS, bare, class_key, is_failed_formula
 from uq_lightning.errors import InputError, listing
 
 FROM_NAMES = "Patients were read from the names: 10_left and 10_right are one patient."

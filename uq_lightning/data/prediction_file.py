@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue
-from uq_lightning.data.classes import Classes, class_key, tidy
+from uq_lightning.data.classes import Classes
 from uq_lightning.data.headers import Header
 from uq_lightning.data.label_file import HEADER_WITHIN, table_below, well_split
 from uq_lightning.data.matching import refuse_rows
+from uq_lightning.data.names import class_key, tidy
 from uq_lightning.data.patients import patients_in_column
 from uq_lightning.data.sheets import Rows, is_workbook, read_sheets, text_rows
 from uq_lightning.errors import InputError, listing

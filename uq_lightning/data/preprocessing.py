@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from uq_lightning.data.pictures import open_picture, upright_rgb
-from uq_lightning.errors import InputError
+from uq_lightning.data.squares import as_square, read_square, resized
 from uq_lightning.settings import settings, storable
 
 Side = Annotated[int, Field(gt=0, le=4096)]
@@ -32,19 +31,11 @@ class Preprocessing(ABC):
         return self.channels, self.size, self.size
 
     def __call__(self, picture: Image.Image) -> np.ndarray:
-        square = self._square(upright_rgb(picture, self.bits))
-        return np.ascontiguousarray(np.atleast_3d(square).transpose(2, 0, 1))
+        return as_square(picture, self._square, self.bits)
 
     def read(self, path: Path) -> np.ndarray:
         """Decode and preprocess a file."""
-        try:
-            picture = open_picture(path, self._least_side, self.bits)
-        except Exception as error:  # a damaged file can fail in any part of any decoder
-            raise InputError(f"{path}: {' '.join(str(error).split())[:300] or 'it is damaged'}") from error
-        try:
-            return self(picture)
-        except (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError) as error:
-            raise InputError(f"{path}: {error}") from error
+        return read_square(path, self._square, self._least_side, self.bits)
 
     @property
     def _least_side(self) -> int:
@@ -72,9 +63,4 @@ class Resize(Preprocessing):
         return round(1.25 * self.size / self.keep)
 
     def _square(self, picture: Image.Image) -> np.ndarray:
-        width, height = picture.size
-        across, down = (width, height) if self.stretch else (min(width, height),) * 2
-        left, top = (width - self.keep * across) / 2, (height - self.keep * down) / 2
-        box = (left, top, width - left, height - top)
-        picture = picture.convert("L") if self.channels == 1 else picture
-        return np.array(picture.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
+        return resized(picture, self.size, self.channels, self.keep, self.stretch)

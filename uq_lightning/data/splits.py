@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from uq_lightning.data.classes import class_key
 from uq_lightning.data.folds import folds_of, manner_of, strata_of
+from uq_lightning.data.names import class_key
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
 

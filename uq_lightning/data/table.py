@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.data.catalogue import ROLES, SPLIT_NAMES, Catalogue, Source, find_images, split_in
-from uq_lightning.data.classes import class_key
+from uq_lightning.data.catalogue import ROLES, SPLIT_NAMES, Catalogue, Source, split_in
+from uq_lightning.data.image_files import find_images
 from uq_lightning.data.label_file import LabelFile
 from uq_lightning.data.labels import label_warnings, unified
 from uq_lightning.data.matching import ImageIndex, refuse_rows
+from uq_lightning.data.names import class_key
 from uq_lightning.data.patients import (
     FROM_NAMES,
     PATIENT_FOLDER,

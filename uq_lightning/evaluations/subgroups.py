@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.classes import class_key, tidy
 from uq_lightning.data.eyes import column_named
+from uq_lightning.data.names import class_key, tidy
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images

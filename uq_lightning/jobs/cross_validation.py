@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.data.classes import class_key
 from uq_lightning.data.eyes import eye_column
+from uq_lightning.data.names import class_key
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.classes import Classes, class_key
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.names import class_key
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError, listing
 from uq_lightning.flows.architectures import FlowArchitecture

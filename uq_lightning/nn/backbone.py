@@ -1,5 +1,6 @@
 """A pretrained timm network as a source of features, under a linear head."""
 
+import numpy as np
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -86,9 +87,9 @@ class Trunk(nn.Module):
         last, grids = self.timm.forward_intermediates(images, indices=self.stages, norm=True)
         maps = []
         for grid in grids:
-            mask = _disc(*grid.shape[2:]) if self.disc else torch.ones(grid.shape[2:], dtype=torch.bool)
+            mask = _disc(*grid.shape[2:]) if self.disc else np.ones(grid.shape[2:], bool)
             patches = grid.flatten(2).transpose(1, 2)
-            maps.append((patches[:, mask.flatten()] if self.disc else patches, mask))
+            maps.append((patches[:, np.flatnonzero(mask).tolist()] if self.disc else patches, torch.tensor(mask)))
         return self.timm.forward_head(last, pre_logits=True), maps
 
     def pooled(self, own: Tensor, patches: list[Tensor]) -> Tensor:
@@ -148,14 +149,14 @@ class _KeepDisc(nn.Module):
 
     def __init__(self, prefix: int, grid: tuple[int, int]) -> None:
         super().__init__()
-        self.mask = _disc(*grid)
+        self.mask = torch.tensor(_disc(*grid))
         self.kept = torch.cat([torch.arange(prefix), prefix + self.mask.flatten().nonzero()[:, 0]])
 
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens[:, self.kept]
 
 
-def _disc(height: int, width: int) -> Tensor:
+def _disc(height: int, width: int) -> np.ndarray:
     """The cells whose centre lies in the inscribed circle."""
-    down, across = ((torch.arange(count) + 0.5) / count * 2 - 1 for count in (height, width))
-    return torch.hypot(down[:, None], across) <= 1
+    down, across = ((np.arange(count) + 0.5) / count * 2 - 1 for count in (height, width))
+    return np.hypot(down[:, None], across) <= 1

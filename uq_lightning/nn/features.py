@@ -69,7 +69,7 @@ def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
 
 def as_features(inputs: list[Tensor], count: int) -> Tensor:
     """The features of one pass over `count` images, from its `head_inputs`."""
-    if not inputs or len(inputs[0]) != count or inputs[0].ndim not in (2, 4):
+    if not inputs or inputs[0].shape[:1] != (count,) or inputs[0].ndim not in (2, 4):
         raise InputError(
             "The last linear layer or convolution that this network lists is not its head: it does not run last, on "
             "one vector or map for each image. Define the head last."

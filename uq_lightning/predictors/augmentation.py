@@ -54,9 +54,13 @@ class TestTimeAugmentation(Predictor):
         other.draws = draws
         return other
 
+    def uniforms(self, draws: int) -> Tensor:
+        """The numbers from which an `Augmentation` makes the first so many draws."""
+        return torch.from_numpy(np.random.default_rng(self.seed).random((draws, Augmentation.UNIFORMS)))
+
     def between(self, images: Tensor, start: int, stop: int) -> Tensor:
         """The draws from number `start` up to `stop`."""
-        uniforms = torch.from_numpy(np.random.default_rng(self.seed).random((stop, Augmentation.UNIFORMS)))
+        uniforms = self.uniforms(stop)
 
         def augmented(chosen: Tensor, draws: Tensor) -> Tensor:
             if isinstance(self.augment, Augmentation):

@@ -6,17 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.files import replacing
-
-# What a spreadsheet would run as a formula. A plain negative number is harmless, and may be a class.
-_FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
+from uq_lightning.files import FORMULA, replacing
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write UTF-8. Text that starts like a formula gets an apostrophe in front."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: texts[name].astype(object).replace(_FORMULA, "'", regex=True) for name in texts})
-    headers = [re.sub(_FORMULA, "'", str(name)) for name in table]  # a label file's own may be among them
+    safe = table.assign(**{name: texts[name].astype(object).replace(FORMULA, "'", regex=True) for name in texts})
+    headers = [re.sub(FORMULA, "'", str(name)) for name in table]  # a label file's own may be among them
     # Python quotes a carriage return only if lines end with one. Unquoted, it would start a row.
     returns = any("\r" in str(text) for text in chain(headers, *(texts[name] for name in texts)))
     with replacing(path) as file:

@@ -57,7 +57,7 @@ class Multiclass(Task):
             )
         if given.ndim <= 2 and given.numel() == count and given.shape[:1] in ((), (count,)):
             return F.pad(given.reshape(count, 1), (1, 0))
-        if given.ndim != 2 or len(given) != count:
+        if given.ndim != 2 or given.shape[0] != count:
             raise InputError(
                 f"A network must give logits [B, C], and for B = {count} images this one gives {list(given.shape)}."
             )

@@ -1,0 +1,120 @@
+"""An export decides as its model does, in an environment without PyTorch."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import clinic, run, save_image
+
+import uq_lightning as uq
+from uq_lightning.export import rules
+from uq_lightning.export.people import People, from_table
+
+QUICK = ("callbacks=[]", "evaluations=[]", "trainer.val_check_interval=1.0", "trainer.max_steps=20")
+SMALL = (*QUICK, "network.widths=[4]", "network.depth=1", "network.hidden=16")
+
+
+def without_torch(site, *arguments):
+    """Python with these four packages and no other."""
+    site.mkdir(exist_ok=True)
+    for name in ("numpy", "onnxruntime", "PIL", "scipy", "numpy.libs", "pillow.libs", "scipy.libs"):
+        if not (site / name).is_symlink():
+            (site / name).symlink_to(Path(np.__file__).parents[1] / name)
+    command = [sys.executable, "-S", *map(str, arguments)]
+    return subprocess.run(command, env={"PYTHONPATH": str(site)}, capture_output=True, text=True, check=False)
+
+
+def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
+    data, labels = clinic(tmp_path, 30), pd.read_csv(tmp_path / "labels.csv")
+    labels.assign(eye=["L", "right"] * 30).to_csv(tmp_path / "labels.csv", index=False)
+    probe = ("experiment=fundus_screening", "network.name=test_resnet", "network.pretrained=false", "split.folds=2")
+    probe += ("preprocessing.size=32", "screening.sensitivity=0.8", "referral=rate", "sets=raps", "evaluations=[]")
+    assert run("uq-train", *probe, *data, f"output_dir={tmp_path}/run") == 0
+    assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/export") == 0
+    assert "of 30 patients: no probability" in capsys.readouterr().out
+    for path in filter(Path.is_file, (tmp_path / "export").rglob("*")):
+        assert not any(text.encode() in path.read_bytes() for text in (str(tmp_path), sys.prefix, "12a.png")), path
+    assert "| sensitivity, by patient |" in (tmp_path / "export" / "MODEL_CARD.md").read_text(encoding="utf-8")
+
+    (tmp_path / "images" / "0a.png").write_text("no picture")
+    save_image(tmp_path / "images" / "1a.png", np.random.default_rng(0).integers(0, 200, (72, 96, 3)))
+    (tmp_path / "images" / "2a.png").rename(tmp_path / "images" / "=2a.png")
+    (tmp_path / "labels.csv").write_text((tmp_path / "labels.csv").read_text().replace("\n2a,", "\n=2a,"))
+    given = (f"input={tmp_path}/images", f"table={tmp_path}/labels.csv", f"output_dir={tmp_path}/own")
+    assert run("uq-predict", f"checkpoint={tmp_path}/run", *given) == 0
+    assert without_torch(tmp_path / "site", "-c", "import torch").returncode == 1
+    arguments = (tmp_path / "images", tmp_path / "out.csv", "--table", tmp_path / "labels.csv")
+    done = without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", *arguments)
+    assert done.returncode == 0, done.stderr
+    for ours, theirs in {"out_patients.csv": "patients.csv", "out.csv": "predictions.csv"}.items():
+        found = pd.read_csv(tmp_path / ours)
+        pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / "own" / theirs), check_like=True, atol=2e-4)
+    assert set(found["reason"].dropna()) == {"uncertain", "unfamiliar", "unreadable"}
+    assert "'=2a.png" in set(found["id"])
+
+
+def test_an_ensemble_with_augmentation_and_a_check_that_can_fail(tmp_path, capsys, monkeypatch):
+    findings = ("experiment=digits_multilabel", *SMALL, "predictor.draws=4")
+    assert run("uq-train", "-m", *findings, "seed=0,1", f"output_dir={tmp_path}/sweep") == 0
+    refit = ("model=refit", f"checkpoint={tmp_path}/sweep", "sets=findings", "screening=sensitivity", "evaluations=[]")
+    assert run("uq-train", *refit, f"output_dir={tmp_path}/run") == 0
+    assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/export") == 0
+    assert "64 held-out images" in capsys.readouterr().out
+
+    def hotter(model):
+        description = rules.described(model)
+        description["rules"]["findings"]["even"]["temperature"] *= 1.01
+        return description
+
+    monkeypatch.setattr("uq_lightning.export.folder.described", hotter)
+    monkeypatch.setattr(
+        "uq_lightning.export.folder.write_graph", lambda _, path: path.symlink_to(tmp_path / "export" / "model.onnx")
+    )
+    assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/wrong") == 2
+    assert "p_even by" in capsys.readouterr().err
+    assert not list((tmp_path / "wrong").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("settings", "column"),
+    [
+        (("experiment=digits_regression", *SMALL, "predictor.draws=3"), "upper"),
+        (("experiment=digits_lipschitz", *QUICK, "network=lipschitz_conv", "network.hidden=[16]"), "radius"),
+    ],
+)
+def test_a_number_and_a_radius(tmp_path, settings, column):
+    assert run("uq-train", *settings, f"output_dir={tmp_path}/run") == 0
+    assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/export") == 0
+    save_image(tmp_path / "one.png", 15 * uq.data.Digits().read().pixels[0, 0])
+    without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", tmp_path / "one.png", tmp_path / "out.csv")
+    model = uq.load(tmp_path / "run")
+    expected = model.table(model.predict(tmp_path / "one.png"))[column][0]
+    assert 0 < pd.read_csv(tmp_path / "out.csv")[column][0] == pytest.approx(expected, abs=1e-4)
+    assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.kind
+
+
+def test_what_cannot_be_exported_is_named(digits_run):
+    model = uq.load(digits_run)
+    with pytest.raises(uq.InputError, match="predictor NoiseAverage cannot"):
+        rules.described(model.bare(lambda network: uq.predictors.NoiseAverage(network, 0.1)))
+    model.posthoc = (uq.posthoc.Binning(),)
+    with pytest.raises(uq.InputError, match="step Binning cannot"):
+        rules.described(model)
+    with pytest.raises(uq.InputError, match="A flow cannot"):
+        rules.described(uq.load(Path(__file__).parents[1] / "formats" / "1" / "flow.pt"))
+
+
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    path, ids = tmp_path / "table.csv", ["x/A.png", "b.jpg"]
+    path.write_text(
+        "\ufeffClinic list;;\r\nImage ID;Patient ID;Eye\r\n;;\r\na;007;OS\r\nB.JPG;7;Right\r\n", encoding="utf-8"
+    )
+    assert from_table(path, ids, None) == People(["007", "007"], ["left", "right"])
+    with pytest.raises(uq.InputError, match="one row for c"):
+        from_table(path, [*ids, "c.png"], None)
+    with pytest.raises(uq.InputError, match="names several images"):
+        from_table(path, [*ids, "y/a.png"], None)

@@ -1,0 +1,52 @@
+"""When two spellings in a table mean the same, and which headers are recognised. An export has a copy of this."""
+
+import re
+import unicodedata
+
+TAGS = ("", "id", "no", "nr", "num", "number", "code")
+
+# Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
+HEADERS = {
+    "image": (
+        {"image", "imagename", "imageid", "imagefile", "imagepath", "img", "idcode", "file", "filename", "filepath"},
+        {"path", "id", "name"},
+        {"imageindex"},
+    ),
+    "label": (
+        {"label", "grade", "level", "diagnosis", "class", "retinopathygrade", "drgrade", "adjudicateddrgrade"},
+        {"target", "dx", "findinglabels"},
+    ),
+    "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in TAGS}, {"pid", "mrn"}),
+    "split": ({"split", "usage", "subset", "partition"}, {"set"}),
+}
+EYE_HEADERS = ("eye", "laterality", "side")
+SIDES = {
+    **dict.fromkeys(("left", "l", "os", "le", "lefteye"), "left"),
+    **dict.fromkeys(("right", "r", "od", "re", "righteye"), "right"),
+}
+WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # as NumPy's `savetxt` writes a grade
+_FAILED = re.compile(r"nan|<na>|#n/a|#{3,}|#[¡¿]?[\w/. ]+[!?]|(?:err|fehler|fout|ошибка):\s?5\d\d", re.IGNORECASE)
+# "Not available" has no closing mark in most languages: #NV, #N/D, #YOK. A colour is not one.
+_NOT_AVAILABLE = re.compile(r"#(?![A-F]{3,8}$)[^\W\d_](?:[/_. ]?[^\W\d_])+")
+
+
+def bare(header: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header)).casefold()
+
+
+def tidy(label: str) -> str:
+    """A label without padding, and a whole number such as `2.0` as `2`."""
+    label = str(float(label)) if _SCIENTIFIC.fullmatch(label.strip()) else label
+    number = WHOLE_NUMBER.fullmatch(label.strip())
+    return str(int(number[1])) if number else " ".join(label.split())
+
+
+def class_key(label: str) -> str:
+    """Equal for labels that name one class."""
+    return tidy(label).casefold()
+
+
+def is_failed_formula(text: str) -> bool:
+    """Whether this is what a spreadsheet in any language, or pandas, writes where it has no value."""
+    return bool(_FAILED.fullmatch(text) or (text.isupper() and _NOT_AVAILABLE.fullmatch(text)))

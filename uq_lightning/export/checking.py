@@ -1,0 +1,88 @@
+"""Holding an export against the model that it was made from."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from uq_lightning.data.eyes import eyes_of
+from uq_lightning.data.folders import Unlabelled
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.readers import FileReader
+from uq_lightning.errors import InputError, listing
+from uq_lightning.export.exported import Exported
+from uq_lightning.export.people import People
+from uq_lightning.models.base import Model
+from uq_lightning.report.predicting import image_rows, patient_rows
+
+TOLERANCE = 1e-4  # of a probability; of a regressor's number, as a share of the largest
+
+
+def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[ImageSet, str]:
+    """About `count` images of whole patients, and what to call them."""
+    catalogue, origin = None, model.provenance
+    if given:
+        catalogue, called = Unlabelled(given).read(patients_from_names=True), "images that were given"
+    elif origin.source:
+        with suppress(InputError):
+            catalogue, called = origin.source.read(), "images of its own data (it has no test split at hand)"
+            own = origin.catalogue()
+            catalogue, called = replace(own, rows=own.rows[own.rows["split"] == "test"]), "held-out images"
+    if catalogue is None:
+        noise = torch.rand(min(count, 8), *model.preprocessing.shape, generator=torch.Generator().manual_seed(0))
+        return ImageSet.in_memory(
+            noise
+        ), "images of noise, as its data is not at hand (give real ones with input=FOLDER)"
+    images = ImageSet.of(catalogue, model.preprocessing, None)
+    order = np.random.default_rng(0).permutation(images.groups.max() + 1)
+    patients = order[: 1 + np.searchsorted(np.bincount(images.groups)[order].cumsum(), count)]
+    return replace(images.subset(np.isin(images.groups, patients)), tolerant=True), called
+
+
+def check(model: Model[Any], folder: Path, images: ImageSet, called: str) -> str:
+    """What was found, in a sentence. An export that differs is refused."""
+    record, exported, columns = model.accelerated().predict(images), Exported(folder), images.columns
+    read = exported.read if isinstance(images.read, FileReader) else images.read
+    patients = columns["patient"].tolist() if columns is not None and "patient" in columns else None
+    decides = getattr(record, "screening", None) is not None
+    eyes = eyes_of(images.ids, columns, exported.model["eye_column"]) if decides else None
+    people = People(patients, None if eyes is None else eyes.tolist())
+    rows, decided = exported.predict(images.ids.tolist(), lambda position: read(images.items[position]), people)
+    largest = _difference(image_rows(model, record, images), pd.DataFrame(rows))
+    whose = ""
+    if decides:
+        expected, keys = (
+            patient_rows(record, images),
+            ["finding", "patient"] if "finding" in decided[0] else ["patient"],
+        )
+        _difference(*(table.sort_values(keys, ignore_index=True) for table in (expected, pd.DataFrame(decided))))
+        whose = f" of {expected['patient'].nunique():,} patients"
+    return (
+        f"Checked against the model on {len(images):,} {called}{whose}: no probability or estimate differs by more "
+        f"than {largest:.1e}, and every decision is the same."
+    )
+
+
+def _difference(expected: pd.DataFrame, found: pd.DataFrame) -> float:
+    largest, wrong = 0.0, []
+    for name in expected:
+        ours, theirs = found[name], expected[name]
+        if pd.api.types.is_float_dtype(theirs):
+            mine, others = (each.to_numpy(float, na_value=np.nan) for each in (ours, theirs))
+            differ = ~((mine == others) | (np.isnan(mine) & np.isnan(others)))
+            scale = np.abs(others[np.isfinite(others)]).max(initial=1)
+            gap = float(np.abs(mine[differ] - others[differ]).max(initial=0) / scale)
+            # A score may add up the differences of many probabilities.
+            if name != "uncertainty":
+                largest = max(largest, gap)
+            if not gap <= TOLERANCE * (10 if name == "uncertainty" else 1):
+                wrong.append(f"{name} by {gap:.1e}")
+        elif count := int((ours.astype(object).fillna("") != theirs.astype(object).fillna("")).sum()):
+            wrong.append(f"{name} in {count} of {len(ours)} rows")
+    if wrong:
+        raise InputError(f"The export differs from the model, so it was not written: {listing(wrong)}.")
+    return largest

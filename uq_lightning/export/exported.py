@@ -1,0 +1,99 @@
+"""An exported model: its graph, its preprocessing and its rules."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from uq_lightning.data.squares import SQUARES, read_square
+from uq_lightning.errors import InputError
+from uq_lightning.export.decisions import Columns, decide
+from uq_lightning.export.people import People, patient_rows
+
+Rows = list[dict[str, Any]]
+
+
+class Exported:
+    def __init__(self, folder: Path) -> None:
+        self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores too
+        self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+        self.at_once = max(1, min(256, 2**17 // self.model["shape"][-1] ** 2))
+
+    def read(self, path: str) -> np.ndarray:
+        """A file's preprocessed pixels `[channels, H, W]` in [0, 1]."""
+        given = self.model["preprocessing"]
+        square = SQUARES[given["kind"]]
+        pixels = read_square(
+            Path(path), lambda picture: square(picture, **given["settings"]), given["least_side"], given["bits"]
+        )
+        return pixels.astype(np.float32) / 255
+
+    def predict(self, ids: list[str], read: Callable[[int], np.ndarray], people: People) -> tuple[Rows, Rows]:
+        """The rows of `predictions.csv` and of any `patients.csv`. `read` gives the pixels at a position."""
+        rows: Rows = [{"id": name, "refer": True, "reason": "unreadable"} for name in ids]
+        for start in range(0, len(ids), self.at_once):
+            images = {}
+            for position in range(start, min(start + self.at_once, len(ids))):
+                try:
+                    images[position] = read(position)
+                except InputError as error:
+                    print(f"Unreadable, so it has no prediction: {error}", file=sys.stderr)
+            columns = self._columns(np.stack(list(images.values()))) if images else {}
+            for position, values in zip(images, zip(*columns.values(), strict=True), strict=True):
+                rows[position] = {"id": ids[position]} | dict(zip(columns, values, strict=True))
+        if all(len(row) == 3 for row in rows):
+            raise InputError("None of the images could be read.")
+        for row, patient in zip(rows, people.patients or (), strict=False):
+            row["patient"] = patient
+        unfamiliar = sum(row["reason"] == "unfamiliar" for row in rows)
+        if unfamiliar >= max(5, 4 * self.model["rules"].get("unfamiliar_rate", 1) * len(rows)):
+            print(f"Warning: {unfamiliar} images are unfamiliar. Is this another camera or site?", file=sys.stderr)
+        return rows, self._patients(rows, people)
+
+    def _run(self, images: np.ndarray, draws: np.ndarray) -> Columns:
+        inputs = {"images": images, "draws": draws} if self.model["draws"] else {"images": images}
+        names = [output.name for output in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(None, inputs), strict=True))
+
+    def _columns(self, images: np.ndarray) -> Columns:
+        count, rules = self.model["draws"], self.model["rules"]
+        plain = self._run(images, np.zeros(len(images), np.int64))
+        draws = plain["outputs"][:, None]
+        if count:
+            passes = np.arange(len(images) * count)
+            parts = np.split(passes, range(self.at_once, len(passes), self.at_once))
+            outputs = np.concatenate([self._run(images[part // count], 1 + part % count)["outputs"] for part in parts])
+            draws = outputs.reshape(len(images), count, *outputs.shape[1:])
+        if np.isnan(draws).any():
+            raise InputError("The network's output is NaN.")
+        columns = decide(self.model, draws)
+        unfamiliar = plain["distance"] > rules["familiarity"] if "familiarity" in rules else np.zeros(len(images), bool)
+        causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}
+        reasons = np.select(list(causes.values()), list(causes), "").astype(object)
+        columns |= {"refer": reasons != "", "reason": reasons}
+        return columns | ({"radius": np.floor(plain["radius"] * 1e5) / 1e5} if "radius" in plain else {})
+
+    def _patients(self, rows: Rows, people: People) -> Rows:
+        rules, decided, warnings = self.model["rules"], [], set()
+        for finding, own in {None: rules, **rules.get("findings", {})}.items():
+            if "screening" in own:
+                scores = np.array([row.get(f"p_{finding or 'positive'}", np.nan) for row in rows])
+                reasons = np.array([_reason(row, finding) for row in rows], object)
+                ids = [row["id"] for row in rows]
+                patients, warning = patient_rows(own["screening"]["thresholds"], scores, reasons, ids, people)
+                decided += [row | {"finding": finding} for row in patients] if finding else patients
+                warnings.add(warning)
+        for warning in filter(None, warnings):
+            print(f"Warning: {warning}", file=sys.stderr)
+        return decided
+
+
+def _reason(row: dict[str, Any], finding: str | None) -> str:
+    """Doubt about another finding does not count against this one."""
+    return "" if finding and row["reason"] == "uncertain" and not row[f"refer_{finding}"] else row["reason"]

@@ -1,0 +1,78 @@
+"""`model.onnx`: all that touches the pixels after preprocessing."""
+
+import logging
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.data.augmentation import transformed
+from uq_lightning.data.blank import blank_mask, exposure
+from uq_lightning.errors import InputError
+from uq_lightning.models.supervised import Supervised
+from uq_lightning.nn.features import as_features, head_inputs
+from uq_lightning.nn.lipschitz import Verified
+from uq_lightning.predictors import Ensemble, TestTimeAugmentation
+
+_MOST_BYTES = 2**31 - 2**26  # of one ONNX file
+
+
+class Graph(nn.Module):
+    """`outputs` are `[B, members, C]`. With test-time augmentation, `draws` `[B]` picks each image's; 0 is none."""
+
+    def __init__(self, model: Supervised[Any]) -> None:
+        super().__init__()
+        network, predictor = model.accelerated().deployment.network, model.predictor
+        self.members = nn.ModuleList(network if isinstance(network, Ensemble) else [network])
+        self.task, self.familiarity, self.fill = model.task, model.familiarity, 0.0
+        self.plan: list[Tensor] = []
+        if isinstance(predictor, TestTimeAugmentation):
+            augment: Any = predictor.augment
+            plan = augment.plan(predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape)
+            self.plan, self.fill = list(map(torch.from_numpy, plan)), augment.fill
+
+    def forward(self, images: Tensor, draws: Tensor | None = None) -> dict[str, Tensor]:
+        seen, first = images, self.members[0]
+        if draws is not None:
+            moved = transformed(images, [part[(draws - 1).clamp(min=0)] for part in self.plan], self.fill)
+            seen = torch.where(draws.view(-1, 1, 1, 1) > 0, moved, images)
+        with ExitStack() as hooks:
+            inputs = hooks.enter_context(head_inputs(first)) if self.familiarity else []
+            outputs = [self.task.outputs(member(seen), images.shape[0]) for member in self.members]
+        found = {"outputs": torch.stack(outputs, 1), "blank": blank_mask(images)}
+        if self.familiarity:
+            found["distance"] = self.familiarity.distance(as_features(inputs, images.shape[0]), exposure(images))
+        if isinstance(first, Verified):
+            found["radius"] = first.radius(images, outputs[0])
+        return found
+
+
+def write_graph(model: Supervised[Any], path: Path) -> None:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    graph = Graph(model).eval()
+    given = {"images": torch.rand(3, *model.preprocessing.shape, generator=torch.Generator().manual_seed(0))}
+    if graph.plan:
+        given["draws"] = torch.tensor([0, 1, 1])
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                graph,
+                tuple(given.values()),
+                input_names=list(given),
+                output_names=list(graph(**given)),
+                dynamic_shapes=[{0: "batch"}] * len(given),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"The network {type(model.architectures[0]).__name__} cannot be exported to ONNX: {cause}"
+        ) from error
+    ClearMetadataAndDocStringPass()(program.model)  # which holds the paths of the source files
+    size = sum(each.const_value.nbytes for each in program.model.graph.initializers.values())
+    program.save(path, external_data=size > _MOST_BYTES)
