@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import callback
+import exported
 import images
 import on_device
 import prediction
@@ -28,6 +29,8 @@ GROUPS = {
     "jpeg": images.decoding,
     "input": images.input_path,
     "busy": on_device.busy,
+    "export": exported.beside_uq_predict,
+    "radius": prediction.radius,
     "start": prediction.cold_start,
 }
 

@@ -109,6 +109,15 @@ def certificates(bench):
     yield Contest(f"Certifying {len(test)} digits", ours, {"The published algorithm": (theirs, 8)}, 2, False, note)
 
 
+def radius(bench):
+    architecture, classes = uq.nn.LipschitzConvNet(), uq.data.Classes(tuple("0123456789"))
+    frozen = Classifier(architecture, classes, uq.data.Resize(28, 1)).network.to(bench.device).verified()
+    batches = torch.rand(20, 256, 1, 28, 28, device=bench.device)
+    peers = {"Its plain pass": (lambda: list(map(frozen, batches)), 1 / 1.2)}
+    work = "A Lipschitz network's pass and radius, 5,120 images"
+    yield Contest(work, lambda: [frozen.radius(images, frozen(images)) for images in batches], peers, 15)
+
+
 def cold_start(bench):
     folder = photographs(bench.folder / "small", 20, (256, 256))
     recipes = {

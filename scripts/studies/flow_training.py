@@ -37,7 +37,7 @@ def objectives(folder):
 def penalties(folder):
     """Training takes four RK4 steps. The evaluations are those that dopri5 then needs."""
     rows = []
-    for weight in (0, 0.01, 0.1):
+    for weight in (0, 0.01):
         settings = ("experiment=toy_flow", "data.name=rings", "trainer.max_steps=3000", "monitor.metric=null")
         run = folder / f"penalty{weight}"
         found = figures("uq-train", run, *settings, f"model.kinetic={weight}", f"model.jacobian={weight}", *COMMON)

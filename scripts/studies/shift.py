@@ -1,8 +1,8 @@
 """Every uncertainty method on CIFAR-10, under corruption types that no fit has seen.
 
-Usage: python scripts/studies/shift.py FOLDER CIFAR10_FOLDER [calibrations]
+Usage: python scripts/studies/shift.py FOLDER CIFAR10_FOLDER [WAY_OF_DRAWING...]
 
-With the last word, the ways of drawing are left out.
+Ways of drawing that are named are run alone, beside one pass and the ensemble.
 """
 
 import sys
@@ -38,6 +38,8 @@ SAMPLED = {
     "Variational": ("variational", Variational),
     "Last-layer dropout": ("last_layer_dropout", partial(MonteCarloDropout, last_layer=True)),
     "Last-layer variational": ("last_layer_variational", partial(Variational, last_layer=True)),
+    "Last-layer Laplace": ("none", uq.predictors.LastLayerLaplace),
+    "SWAG": ("swag", uq.predictors.SWAG),
 }
 LEVELS = [("val", "clean", 0), *(("val", "mixed", severity) for severity in SEVERITIES)]
 FITTING = [("val", "unchanged", 0), *(("val", name, severity) for name in FAMILY.fitting for severity in SEVERITIES)]
@@ -55,7 +57,10 @@ class Study:
 
     def _model(self, randomness="none", seed=0):
         run = self.folder / f"{randomness}{seed}"
-        figures("uq-train", run, *TRAINING, f"data.root={self.root}", f"randomness={randomness}", f"seed={seed}")
+        level = ["schedule=level"] if randomness == "swag" else []
+        figures(
+            "uq-train", run, *TRAINING, *level, f"data.root={self.root}", f"randomness={randomness}", f"seed={seed}"
+        )
         return uq.load(run)
 
     def chosen(self, split, name, severity):
@@ -146,15 +151,14 @@ def milliseconds(predictor):
     return 1000 * min(timeit.repeat(lambda: predictor(images), number=1, repeat=5)) / len(images)
 
 
-def main(folder, root, only_calibrations):
+def main(folder, root, only):
     study, keys = Study(folder, root), LEVELS + FITTING + CLEAN + SHIFTED
     plain = [study.outputs(f"plain{seed}", study.model(seed=seed), keys) for seed in SEEDS]
-    if not only_calibrations:
-        ways_of_drawing(study, keys, plain)
+    ways_of_drawing(study, keys, plain, only or SAMPLED)
     ways_of_calibrating(plain)
 
 
-def ways_of_drawing(study, keys, plain):
+def ways_of_drawing(study, keys, plain, names):
     pooled = {
         key: (logsumexp([each[key][0] for each in plain], 0, 1 / len(plain)), plain[0][key][1]) for key in plain[0]
     }
@@ -162,7 +166,8 @@ def ways_of_drawing(study, keys, plain):
         "One pass": (OnePass(study.model().network), plain[0]),
         "Ensemble of 5": (uq.predictors.Ensemble(study.model(seed=seed).network for seed in SEEDS), pooled),
     }
-    for name, (randomness, wrap) in SAMPLED.items():
+    for name in names:
+        randomness, wrap = SAMPLED[name]
         model = study.model(randomness).bare(partial(wrap, draws=DRAWS))
         model.prepare(study.splits["train"])
         methods[name] = model.predictor, study.outputs(name, model, keys)
@@ -211,4 +216,4 @@ def ways_of_calibrating(plain):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:] == ["calibrations"])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -1,9 +1,9 @@
 """A pretrained timm network as a source of features, under a linear head."""
 
-import numpy as np
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn

@@ -1,0 +1,21 @@
+"""An export beside `uq-predict`."""
+
+import subprocess
+import sys
+from functools import partial
+
+from contest import Contest
+from images import photographs
+
+
+def beside_uq_predict(bench):
+    folder, export = photographs(bench.folder / "exported", 300, (256, 256)), bench.folder / "export"
+    data = ("data=folder", f"data.images={folder}", "predictor=one_pass", "trainer.max_steps=0")
+    run, _ = bench.train(*data)
+    bench.run("uq-export", f"checkpoint={run}", f"output_dir={export}")  # which checks it against the model
+    for title, images, target in (("one image, cold", folder / "a" / "0.jpg", 3), ("300 images", folder, 1)):
+        command = [sys.executable, export / "predict.py", images, bench.folder / "out.csv"]
+        ours = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
+        given = (f"checkpoint={run}", f"input={images}", f"output_dir={bench.folder}/predicted", "accelerator=cpu")
+        peers = {"uq-predict": (partial(bench.run, "uq-predict", *given), target)}
+        yield Contest(f"An exported ResNet18 on {title}", ours, peers, 3, warm_up=False)
