@@ -28,13 +28,15 @@ nav:
   - Methods:
       - probe.md
       - classifier.md
+      - tasks.md
       - cross-validation.md
       - sampling.md
       - shift.md
       - sets.md
+      - lipschitz.md
       - smoothing.md
       - flows.md
-  - fundus.md
+  - export.md
   - running.md
   - speed.md
   - formats.md
@@ -42,4 +44,12 @@ nav:
   - own-code.md
   - library.md
   - extending.md
+  - Benchmarks:
+      - benchmarks/fundus.md
+      - benchmarks/tasks.md
+      - benchmarks/shift.md
+      - benchmarks/robustness.md
+      - benchmarks/flows.md
+      - benchmarks/intervals.md
+      - benchmarks/speed.md
   - api.md

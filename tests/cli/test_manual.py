@@ -45,7 +45,7 @@ def blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page", list(filter(blocks, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])), ids=lambda page: page.name
+    "page", list(filter(blocks, [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])), ids=lambda page: page.name
 )
 def test_a_page(page, digits_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

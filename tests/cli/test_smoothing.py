@@ -133,6 +133,8 @@ def test_the_imagenet_recipe_on_a_small_folder(tmp_path):
     assert model.classes.names[281] == "n02123045"
     assert 0 < (model.network.body.fc.weight - head).abs().max() < 1e-3
     found = metrics(tmp_path / "run")
-    assert found["test/certified_accuracy@0.125"] == 0
+    assert 200 >= found["test/certified_passes"] - 100 >= 100  # after the draws that choose the classes
+    assert found["test/certified_radius_ceiling"] == uq.evaluations.CertifiedAccuracy(0.25, draws=200, top=5).ceiling
+    assert "test/certified_accuracy@0.125_high" in found  # this radius is below the ceiling, and is measured
     assert found["test/certified_accuracy@0.25"] is None  # past the ceiling of so few draws
     assert "Certified top-5 accuracy" in (tmp_path / "run" / "report.html").read_text()

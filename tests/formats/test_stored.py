@@ -1,6 +1,7 @@
 """What earlier releases wrote. A folder here is never written again: a new format gets a new one."""
 
 import inspect
+import io
 import json
 import shutil
 from pathlib import Path
@@ -12,7 +13,6 @@ from sklearn.datasets import load_digits
 from support import metrics, run
 
 import uq_lightning as uq
-from uq_lightning import evaluations
 from uq_lightning.settings import _STORABLE
 
 FIRST = Path(__file__).parent / "1"
@@ -30,7 +30,21 @@ def test_a_model_predicts_as_it_did(kind):
 def test_every_stored_class_still_takes_its_arguments():
     for name, arguments in json.loads((FIRST / "classes.json").read_text()).items():
         inspect.signature(_STORABLE[name]).bind(**dict.fromkeys(arguments))
-    assert evaluations.Sets is _STORABLE["Sets"]
+
+
+def test_the_stored_evaluations_are_run_again(tmp_path):
+    assert run("uq-eval", f"checkpoint={FIRST / 'classifier.pt'}", f"output_dir={tmp_path}") == 0
+    table = pd.read_csv(tmp_path / "predictions.csv", dtype=str)
+    covered = [label in str(names).split(" | ") for label, names in zip(table["label"], table["set"], strict=True)]
+    assert metrics(tmp_path)["test/set_coverage"] == sum(covered) / 359
+
+
+@pytest.mark.parametrize("path", sorted(FIRST.with_name("1-kinds").glob("*.pt")), ids=lambda path: path.stem)
+def test_each_further_kind_of_model_predicts_as_it_did(path):
+    model = uq.load(path)
+    table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))
+    stored = pd.read_csv(path.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), stored, False, atol=1e-3)
 
 
 def test_an_unfinished_run_resumes_and_a_newer_one_is_refused(tmp_path, capsys):
