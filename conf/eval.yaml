@@ -11,6 +11,10 @@ predictions: null  # in its place: a table of any model's output, with a label c
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
+task:  # how to read the labels of data=, for findings or numbers; null is as in training
+  uncertain: null
+  empty: null
+  decimal: null
 by: []  # columns of the label file, for each value of which the main figures are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 

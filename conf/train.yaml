@@ -10,6 +10,7 @@ defaults:
   - optimizer: adamw
   - schedule: cosine
   - solver: null
+  - margin: null
   - predictor: augmentation
   - corruptions: simple
   - calibration: temperature

@@ -11,10 +11,8 @@ radii: [0, 0.1412, 0.2824]
 batch_size: 256
 split:
   val: 0.04
-model:
-  margin:
-    radius: 0.2
-    sharpness: 8.0
+margin:
+  radius: 0.2
 optimizer:
   lr: 3.0e-3
 trainer:

@@ -3,6 +3,7 @@
 defaults:
   - override /network: lipschitz_conv
   - override /optimizer: adam
+  - override /margin: default
   - override /predictor: one_pass
   - override /callbacks: [calibration, radius]
   - override /evaluations: [discrimination, onsets, radius, calibration, referral, sets, examples]
@@ -14,9 +15,6 @@ model:
   schedule: ${schedule}
   augmentation: ${augmentation}
   label_smoothing: 0.0
-  margin:
-    _target_: uq_lightning.smoothing.MarginLoss
-    radius: 0.5  # that is trained for; a larger one trades accuracy for robustness
-    sharpness: 4.0
+  margin: ${margin}
 monitor:
   metric: null  # figures on clean images would pick the least robust weights

@@ -55,6 +55,7 @@ SHORT = ("trainer.max_steps=8", "trainer.log_every_n_steps=4", "trainer.val_chec
 SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8")
 FLOW = ("experiment=digits_flow", "network.hidden=[8]", "model.likelihood.solver.tolerance=0.01")
 HEAT = ("experiment=digits_heat", "checkpoint={teacher}")
+SWAG = ("randomness=swag", "randomness.count=2", "predictor=swag", "predictor.draws=2", "predictor.batches=1")
 RECIPES = {
     "classifier": PLAIN,
     **{name: (*PLAIN, f"perturbation={name}") for name in ("noise", "adversarial", "smoothadv", "fgsm")},
@@ -63,6 +64,10 @@ RECIPES = {
     "heat": HEAT,
     "heat with a penalty": (*HEAT, "model.loss.factor=0.25", "model.loss.steps=2"),
     "flow": FLOW,
+    "flow matching": ("experiment=digits_flow_matching", "network.widths=[2,2]", FLOW[-1]),
+    "lipschitz": ("experiment=digits_lipschitz", "network=lipschitz_conv", "network.hidden=[8]"),
+    "findings": ("experiment=digits_multilabel", *PLAIN[1:3], "predictor=laplace", "predictor.draws=2"),
+    "numbers": ("experiment=digits_regression", *PLAIN[1:3], *SWAG),
     "flow with the adjoint": (*FLOW, "solver=rk4_adjoint"),
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import clinic, metrics, run
+from support import clinic, finish, metrics, run, start
 
 import uq_lightning as uq
 
@@ -50,9 +50,10 @@ def test_a_regressor_with_swag_then_laplace(tmp_path):
     assert 0 < metrics(tmp_path / "b")["test/draws_variance"] < metrics(tmp_path / "b")["test/noise_variance"]
 
 
-def test_findings_with_every_rule(tmp_path):
+def test_findings_with_every_rule_on_two_processes(tmp_path):
     rules = ("screening=sensitivity", "familiarity=distance", "evaluations=[calibration,sets]")
-    assert run("uq-train", "experiment=digits_multilabel", *SMALL, *rules, f"output_dir={tmp_path}/a") == 0
+    two = ("trainer.devices=2", "batch_size=32", f"output_dir={tmp_path}/a")
+    finish(start("uq-train", "experiment=digits_multilabel", *SMALL, *rules, *two))
     rows, found = table(tmp_path / "a"), metrics(tmp_path / "a")
     for name in ("even", "large", "loop"):
         ill = rows[f"label_{name}"] == 1

@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import PLAIN, metrics, run
 
+import uq_lightning as uq
 from uq_lightning.training import ClassifierModule
 
 SHORT = (*PLAIN, "callbacks=[calibration]")
@@ -104,3 +105,16 @@ def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(whole, tmp_path, monkeyp
     assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 0
     assert "Resuming at step 15\n" in capsys.readouterr().out
     same_run(tmp_path, whole)
+
+
+def test_swag_has_the_same_snapshots_after_resuming(tmp_path, monkeypatch):
+    swag = (*SHORT, "randomness=swag", "randomness.count=4", "predictor=one_pass")
+    assert run("uq-train", *swag, f"output_dir={tmp_path}/whole") == 0
+    with monkeypatch.context() as patch:
+        interrupt(patch, 24, lambda _: signal.raise_signal(signal.SIGTERM))
+        assert run("uq-train", *swag, f"output_dir={tmp_path}/parts") == 143
+    assert torch.load(tmp_path / "parts" / "checkpoints" / "last.ckpt")["global_step"] == 24  # a snapshot's step
+    assert run("uq-train", *swag, f"output_dir={tmp_path}/parts") == 0
+    whole, parts = (uq.load(tmp_path / name).network.snapshots.rows for name in ("whole", "parts"))
+    assert whole.abs().sum(1).all()
+    assert torch.equal(whole, parts)

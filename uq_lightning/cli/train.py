@@ -47,8 +47,8 @@ def train(composed: DictConfig) -> float | None:
         and any(key.startswith("augmentation") for key in given)
     ):
         raise InputError("Nothing is trained here, so an augmentation takes effect only with predictor=augmentation.")
-    for group in ("perturbation", "randomness", "solver"):
-        if config.get(group) and group not in config["model"]:
+    for group in ("perturbation", "randomness", "solver", "margin"):
+        if config.get(group) and group not in config["model"] and config[group] not in config["model"].values():
             raise InputError(f"This model takes no {group}, so the setting would do nothing.")
     if not config["augmentation"] and (draws_augment or "augmentation" in config.get("callbacks", ())):
         raise InputError(

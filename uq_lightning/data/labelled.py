@@ -107,7 +107,7 @@ def _from_columns(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
     spelt = {bare(name): name for name in rows[0]}
     table = pd.DataFrame([{spelt.get(bare(name), name): cell for name, cell in row.items()} for row in rows])
     onsets = {bare(name): onset for name, onset in task.onsets.items()}
-    if idle := [name for name in task.onsets if bare(name) not in spelt]:
+    if idle := [name for name in task.onsets if bare(name) not in {*spelt, *map(bare, task.names)}]:
         raise InputError(f"task.onsets names {listing(idle)}, which is not in data.label_column.")
 
     def mark(name: str, cell: str) -> int:
@@ -134,7 +134,8 @@ def _from_columns(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
 
 
 def _from_names(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
-    if task.onsets or task.empty or task.uncertain != "mask":
+    # A trained model has names, and may have learnt from another kind of file.
+    if not task.names and (task.onsets or task.empty or task.uncertain != "mask"):
         raise InputError("task.uncertain, task.empty and task.onsets are for a column for each finding.")
     # A name may hold a comma where bars or semicolons join the names.
     separator = next((each for each in "|;" if cells.str.contains(each, regex=False).any()), ",")

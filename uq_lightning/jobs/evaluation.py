@@ -39,6 +39,7 @@ class EvaluationJob:
     data: Source | None
     rows: Literal["test", "val", "calibration", "train", "all"]
     repeat: bool
+    task: dict[str, str | None]
     by: str | tuple[str, ...]
     evaluations: dict[str, Evaluation | None]
     inference: Inference
@@ -53,10 +54,14 @@ class EvaluationJob:
             results.write(self.output_dir)
         return results
 
+    @property
+    def _reading(self) -> dict[str, str]:
+        return {name: value for name, value in self.task.items() if value is not None}
+
     def _of_table(self, path: Path) -> Results:
-        if self.data or self.inference != Inference():
+        if self.data or self._reading or self.inference != Inference():
             raise InputError(
-                "predictions= is evaluated as it is, so data= and the inference settings would do nothing."
+                "predictions= is evaluated as it is, so data=, task.* and the inference settings would do nothing."
             )
         if path.resolve() in {(self.output_dir / name).resolve() for name in ("predictions.csv", "scores.csv")}:
             raise InputError(f"{path} would be replaced by the results. Choose another output_dir.")
@@ -85,7 +90,10 @@ class EvaluationJob:
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        source = self.data and for_task(self.data, task_of(model))
+        task: Any = task_of(model)
+        if idle := [f"task.{name}" for name in self._reading if not (self.data and hasattr(task, name))]:
+            raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
+        source = self.data and for_task(self.data, replace(task, **self._reading) if self._reading else task)
         catalogue = source.read() if source else model.provenance.catalogue()
         if source:
             catalogue = model.provenance.found_again(source, catalogue) or catalogue

@@ -15,7 +15,9 @@ from uq_lightning.report.paired import Paired
 from uq_lightning.report.runs import Run
 
 # Keys into which other settings are copied, and which would show each difference twice.
-_COPIES = r"posthoc$|model\.(optimizer|schedule|augmentation|perturbation|randomness|solver)\b|sampler\.batch_size"
+_COPIES = (
+    r"posthoc$|model\.(optimizer|schedule|augmentation|perturbation|randomness|solver|margin)\b|sampler\.batch_size"
+)
 _MAIN = (
     r"val/(accuracy|mae|nll|bits_per_dim)|test/(accuracy|auc|mae|auc_onset\d+|ece|nll|aurc|certified_accuracy@[\d.]+"
     r"|bits_per_dim|set_size|shift/ece)|run/training_seconds"

@@ -25,8 +25,8 @@ class MarginLoss:
         ```
     """
 
-    radius: NonNegative = 0.5
-    sharpness: Positive = 4.0
+    radius: NonNegative = 0.45
+    sharpness: Positive = 8.0
 
     def __call__(self, network: nn.Module, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         rows = self.require_suitable(network).head.weight

@@ -94,7 +94,7 @@ class ClassifierModule(ClassifierTraining):
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
         if not isinstance(perturbation, Noise | None) and self.model.kind != "classifier":
             raise InputError("An attack changes an image's one class, so this task takes no perturbation but noise.")
-        self.margin = margin
+        self.margin, self._has_snapshots = margin, snapshots_in(self.network) is not None
         if margin:
             margin.require_suitable(self.network)
 
@@ -125,10 +125,17 @@ class ClassifierModule(ClassifierTraining):
             loss = loss + 1 / self._training_images() * penalty
         return {"loss": loss} | task_of(self.network).batch_figures(logits, labels)
 
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        self._take_snapshot()  # callbacks save before `on_train_batch_end`, so a resumed run may still lack this one
+
     def on_train_batch_end(self, *given: Any) -> None:
-        if snapshots := snapshots_in(self.network):
-            snapshots.take_if_due(self.network, self.global_step, self.total_steps)
+        self._take_snapshot()
         super().on_train_batch_end(*given)
+
+    def _take_snapshot(self) -> None:
+        if self._has_snapshots and (snapshots := snapshots_in(self.network)):
+            snapshots.take_if_due(self.network, self.global_step, self.total_steps)
 
     def _training_images(self) -> int:
         try:

@@ -14,6 +14,7 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.outputs import logits_of, require_logits
+from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.runtime import evaluating
 from uq_lightning.smoothing.heat import HeatLoss
@@ -70,6 +71,8 @@ class HeatModule(ClassifierTraining):
         self.teacher = copy.deepcopy(teacher).requires_grad_(False)
         if isinstance(loss, MarginLoss):
             loss.require_suitable(self.network)
+        if snapshots := snapshots_in(self.network):
+            snapshots.taken.zero_()  # they are the teacher's
         if student is not None and stages > 1:
             raise InputError(
                 "Each implicit step is taught by the last, so several need a copy of the teacher as student."
