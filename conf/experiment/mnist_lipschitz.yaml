@@ -11,6 +11,8 @@ radii: [0, 0.125, 0.25, 0.375, 0.5]
 batch_size: 256
 split:
   val: 0.04
+margin:
+  radius: 0.35
 optimizer:
   lr: 3.0e-3
 trainer:
