@@ -25,7 +25,8 @@ def cell(value: Any) -> str:
 
 
 def write(rows: Rows, path: Path) -> None:
-    names, text = list(max(rows, key=len)), io.StringIO()
+    fullest = max(rows, key=len)  # an unreadable image has few columns
+    names, text = list(fullest), io.StringIO()
     csv.writer(text).writerows(map(cell, line) for line in (names, *(map(row.get, names) for row in rows)))
     write_text(path, text.getvalue())
     print(f"Wrote {path}")
