@@ -31,6 +31,12 @@ def _seeded():
     torch.manual_seed(0)
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that one worker is not left to run them alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("simulated", "cli", "training"))
+    items.sort(key=lambda item: item.path.name not in ("test_simulated.py", "test_scripts.py", "test_processes.py"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -1,4 +1,4 @@
-"""The README's example under Lightning's own launcher and padded sampler. Each process runs this file."""
+"""The manual's example under Lightning's own launcher and padded sampler. Each process runs this file."""
 
 import re
 import subprocess
@@ -16,10 +16,10 @@ import uq_lightning as uq
 ROOT = Path(__file__).parents[2]
 
 
-def readme(devices):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.S)
-    (code,) = (block for block in blocks if "uq.callbacks" in block)
-    names = {"__name__": "readme"}
+def manual(devices):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "lightning.md").read_text(encoding="utf-8"), re.S)
+    (code,) = (block for block in blocks if "class Stock" in block)
+    names = {"__name__": "manual"}
     exec(code.replace("devices=1", f"devices={devices}, accelerator='cpu'"), names)
     return names
 
@@ -49,15 +49,15 @@ def two(tmp_path_factory):
     return first
 
 
-def test_the_readme_on_two_processes_gives_the_figures_of_one(two, tmp_path, monkeypatch):
+def test_the_manuals_example_on_two_processes_gives_the_figures_of_one(two, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = readme(1)
+    names = manual(1)
     assert {"val/ece", "val/tta_aurc", "val/certified_accuracy@0.25"} <= set(names["trainer"].callback_metrics)
     assert len(names["val"].dataset) % 2
     module = names["Stock"]()
     module.load_state_dict(two["weights"])
     # A matrix product may round otherwise in a batch of another size.
-    assert two["figures"]["readme"] == pytest.approx(validated(module, names["val"], *names["callbacks"][:3]), rel=1e-5)
+    assert two["figures"]["manual"] == pytest.approx(validated(module, names["val"], *names["callbacks"][:3]), rel=1e-5)
 
 
 def test_so_do_samples_several_loaders_and_iterable_data(two):
@@ -66,8 +66,8 @@ def test_so_do_samples_several_loaders_and_iterable_data(two):
 
 
 if __name__ == "__main__":
-    fit = readme(2)["trainer"]
-    figures = {"readme": {key: value.item() for key, value in fit.callback_metrics.items()}}
+    fit = manual(2)["trainer"]
+    figures = {"manual": {key: value.item() for key, value in fit.callback_metrics.items()}}
     figures |= other_cases(fit.global_rank, 2)
     torch.save({"figures": figures, "weights": fit.lightning_module.state_dict()}, f"{fit.global_rank}.pt")
     fit.strategy.barrier()

@@ -27,7 +27,12 @@ def trial(labels=LABELS):
     scores = {"iqr": IQR, "draws": np.full(8, 4), "onset1_median": MEDIANS, "onset1_iqr": IQR[::-1]}
     scores["onset1_one_pass"] = 0.2 + 0.7 * (LABELS > 0)
     record = Predictions(log_probs, images.ids, labels, images.groups, perfect, scores, "iqr", IQR > 0.65)
-    return Trial(SimpleNamespace(classes=Classes(("0", "1", "2"), True, (1,)), posthoc=()), images, 200, record)
+    return Trial(
+        SimpleNamespace(kind="classifier", classes=Classes(("0", "1", "2"), True, (1,)), posthoc=()),
+        images,
+        200,
+        record,
+    )
 
 
 @pytest.mark.parametrize(

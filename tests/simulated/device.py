@@ -123,9 +123,10 @@ def _perform(operation, *args, **kwargs):
     is_copy = operation.overloadpacket is aten.copy_
     leaves = torch.device(kwargs.get("device") or DEVICE).type == "cpu" or (is_copy and bool(_on_cpu(args[0])))
     if _WATCHERS and (kind := _traffic(operation, args, kwargs, leaves)):
-        ours = [frame for frame in traceback.extract_stack() if "/uq_lightning/" in frame.filename]
+        lines = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(None))
+        place = next((line for line in lines if "/uq_lightning/" in line), "elsewhere")
         size = sum(each.numel() for each in _on_cpu(args))
-        _WATCHERS[-1].append((kind, size, f"{ours[-1].filename}:{ours[-1].lineno}" if ours else "elsewhere"))
+        _WATCHERS[-1].append((kind, size, place))
     plain, options = tree_map_only(_Held, lambda held: held.inner, (args, kwargs))
     result = operation(*plain, **options | ({"device": "cpu"} if "device" in options else {}))
     if is_copy:

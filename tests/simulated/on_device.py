@@ -52,8 +52,8 @@ def test_the_stand_in_refuses_mixed_devices_and_sees_each_wait():
 
 
 SHORT = ("trainer.max_steps=8", "trainer.log_every_n_steps=4", "trainer.val_check_interval=1.0")
-SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8")
-FLOW = ("experiment=digits_flow", "network.hidden=[8]", "model.likelihood.solver.tolerance=0.01")
+SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8", "split.test=0.05", "split.val=0.1")
+FLOW = ("experiment=digits_flow", "network.hidden=[8]", "model.likelihood.solver.method=euler")
 HEAT = ("experiment=digits_heat", "checkpoint={teacher}")
 SWAG = ("randomness=swag", "randomness.count=2", "predictor=swag", "predictor.draws=2", "predictor.batches=1")
 RECIPES = {
@@ -63,7 +63,7 @@ RECIPES = {
     "dropout": (*PLAIN, "randomness=dropout", "predictor=dropout", "predictor.draws=2"),
     "heat": HEAT,
     "heat with a penalty": (*HEAT, "model.loss.factor=0.25", "model.loss.steps=2"),
-    "flow": FLOW,
+    "flow": (*FLOW[:2], "model.likelihood.solver.tolerance=0.1"),
     "flow matching": ("experiment=digits_flow_matching", "network.widths=[2,2]", FLOW[-1]),
     "lipschitz": ("experiment=digits_lipschitz", "network=lipschitz_conv", "network.hidden=[8]"),
     "findings": ("experiment=digits_multilabel", *PLAIN[1:3], "predictor=laplace", "predictor.draws=2"),
@@ -91,7 +91,8 @@ def test_no_step_of_uq_train_waits_for_the_device_unless_it_logs(recipe, teacher
     with traffic() as events:
         monkeypatch.setattr(TrainingModule, "on_train_batch_start", lambda *_: starts.append(len(events)))
         settings = [each.format(teacher=teacher) for each in RECIPES[recipe]]
-        assert run("uq-train", *settings, *SHORT, f"output_dir={tmp_path}") == 0
+        short = SHORT[:-2] if "heat" in recipe else SHORT  # a student keeps its teacher's splits
+        assert run("uq-train", *settings, *short, f"output_dir={tmp_path}") == 0
     steps = {number + 1: waits(events[starts[number] : starts[number + 1]]) for number in range(7)}
     assert [steps[number] for number in (2, 3, 5, 6, 7)] == [[]] * 5
     assert steps[4]
@@ -203,7 +204,7 @@ def test_the_other_steps_are_fitted_on_the_device(teacher, tmp_path, settings, k
 
 def test_the_probe_and_a_flows_samples(tmp_path):
     tiny = ("network.name=test_vit", "network.pretrained=false", "preprocessing.size=32", "split.folds=2")
-    data = clinic(tmp_path)
+    data = (*clinic(tmp_path), "evaluations=[few_examples]", "evaluations.examples.count=1")
     assert run("uq-train", "experiment=fundus_screening", *tiny, *data, f"output_dir={tmp_path}/run") == 0
     assert metrics(tmp_path / "run")["test/patient/count"] == 30
     flow = uq.models.Flow(uq.flows.MLP((8,)), uq.data.Resize(4, 1), uq.flows.Dequantisation())

@@ -173,7 +173,7 @@ def test_a_velocity_field_of_ones_own_gives_its_density(precision):
         (FlowModule(small_flow()), loader(POINTS), r"takes \[3, 4, 6\]"),
         (FlowModule(small_flow()).bfloat16(), loader(), "single precision"),
         (ClassifierModule(network()), loader(IMAGES), "no labels"),
-        (ClassifierModule(network()), loader(IMAGES, LABELS + 1), "labels run up to 3"),
+        (ClassifierModule(network()), loader(IMAGES, LABELS + 1), "to 3, and the network's classes"),
     ],
 )
 def test_what_cannot_be_learnt_from_is_refused(module, data, message):
