@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
+from PIL import Image
 from support import QUICK, run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -31,10 +33,21 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _blank_charts(request, monkeypatch):
+    """Laying charts out takes half the time of a tiny run. They are still built, and shared runs get real ones."""
+
+    def save(figure, file, **_):
+        Image.new("RGB", (1, 1)).save(file, "png")
+
+    if not request.node.get_closest_marker("charts") and request.path.parent.name not in ("report", "callbacks"):
+        monkeypatch.setattr(Figure, "savefig", save)
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that one worker is not left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("simulated", "cli", "training"))
-    items.sort(key=lambda item: item.path.name not in ("test_simulated.py", "test_scripts.py", "test_processes.py"))
+    items.sort(key=lambda item: item.path.parent.name not in ("simulated", "scripts", "cli", "training"))
+    items.sort(key=lambda item: item.path.name not in ("test_simulated.py", "test_try_gpu.py", "test_processes.py"))
 
 
 def pytest_runtest_setup(item):

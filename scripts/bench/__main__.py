@@ -4,6 +4,7 @@ import argparse
 import json
 import platform
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import callback
@@ -40,6 +41,7 @@ def main():
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
+    parser.add_argument("--quick", action="store_true", help="tiny work and one round, to see that it runs")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
     given = parser.parse_args()
     reuse_freed_memory()  # as the commands do, for every side that runs in this process
@@ -47,11 +49,11 @@ def main():
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(given.device, Path(folder), given.photographs)
+        bench = Bench(given.device, Path(folder), given.photographs, given.quick)
         for group in given.only:
             torch.manual_seed(0)
             for contest in GROUPS[group](bench):
-                rows = measure(contest, given.device)
+                rows = measure(bench.sized(contest, replace(contest, rounds=1, warm_up=False)), given.device)
                 print(*map(line, rows), sep="\n", flush=True)
                 result["rows"] += rows
                 given.json.parent.mkdir(parents=True, exist_ok=True)

@@ -31,7 +31,7 @@ class Stock(lightning.LightningModule):
 def calibration(bench):
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", "(?s).*(does not have many workers|LeafSpec)")
-    count, module = 128 if bench.device.type == "cpu" else 2048, Stock()
+    count, module = bench.sized(128 if bench.device.type == "cpu" else 2048, 2), Stock()
     images, labels = torch.rand(count, 3, 224, 224), torch.randint(10, (count,))
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(images, labels), 32)
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import torch
 
+TINY = ("network.name=test_resnet", "network.pretrained=false", "preprocessing.size=32")  # for --quick
+
 
 class Seconds(float):
     """Returned by work that times itself, to leave out its set-up."""
@@ -33,6 +35,10 @@ class Bench:
     device: torch.device
     folder: Path
     photographs: Path | None
+    is_quick: bool
+
+    def sized(self, full, quick):
+        return quick if self.is_quick else full
 
     def run(self, command, *settings):
         subprocess.run([Path(sys.executable).with_name(command), *settings], check=True, stdout=subprocess.DEVNULL)

@@ -4,16 +4,17 @@ import subprocess
 import sys
 from functools import partial
 
-from contest import Contest
+from contest import TINY, Contest
 from images import photographs
 
 
 def beside_uq_predict(bench):
-    folder, export = photographs(bench.folder / "exported", 300, (256, 256)), bench.folder / "export"
+    count, export = bench.sized(300, 20), bench.folder / "export"
+    folder = photographs(bench.folder / "exported", count, (256, 256))
     data = ("data=folder", f"data.images={folder}", "predictor=one_pass", "trainer.max_steps=0")
-    run, _ = bench.train(*data)
+    run, _ = bench.train(*data, *bench.sized((), TINY))
     bench.run("uq-export", f"checkpoint={run}", f"output_dir={export}")  # which checks it against the model
-    for title, images, target in (("one image, cold", folder / "a" / "0.jpg", 3), ("300 images", folder, 1)):
+    for title, images, target in (("one image, cold", folder / "a" / "0.jpg", 3), (f"{count} images", folder, 1)):
         command = [sys.executable, export / "predict.py", images, bench.folder / "out.csv"]
         ours = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
         given = (f"checkpoint={run}", f"input={images}", f"output_dir={bench.folder}/predicted", "accelerator=cpu")

@@ -73,8 +73,12 @@ def photographs(folder, count, size):
     return folder
 
 
+def from_a_camera(bench):
+    return bench.photographs or photographs(bench.folder / "camera", bench.sized(4, 1), (4288, 2848))
+
+
 def decoding(bench):
-    paths = sorted((bench.photographs or photographs(bench.folder / "camera", 4, (4288, 2848))).rglob("*.jpg"))
+    paths = sorted(from_a_camera(bench).rglob("*.jpg"))
 
     def ours(side):
         return np.stack([uq.data.Resize(side).read(path).transpose(1, 2, 0) for path in paths])
@@ -100,10 +104,10 @@ def decoding(bench):
 
 def input_path(bench):
     """From files to batches of floats, in one process and on one thread, as a loader's worker runs."""
-    camera = bench.photographs or photographs(bench.folder / "camera", 4, (4288, 2848))
+    small = photographs(bench.folder / "cached", bench.sized(256, 4), (224, 224))
     cases = {
-        "cached images of 224 px": (photographs(bench.folder / "cached", 256, (224, 224)), bench.folder / "cache"),
-        "camera JPEGs, uncached": (camera, None),
+        "cached images of 224 px": (small, bench.folder / "cache"),
+        "camera JPEGs, uncached": (from_a_camera(bench), None),
     }
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

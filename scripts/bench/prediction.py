@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from contest import Contest
+from contest import TINY, Contest
 from images import photographs, torchvision_recipe
 from on_device import bare_passes
 from scipy import stats
@@ -28,7 +28,8 @@ def draws(bench):
 
     device, on_cpu = bench.device, bench.device.type == "cpu"
     classes = uq.data.Classes(tuple("01234"))
-    model = Classifier(uq.nn.Timm("resnet50.a1_in1k"), classes, uq.data.Resize(224)).to(device).eval()
+    architecture = bench.sized(uq.nn.Timm("resnet50.a1_in1k"), uq.nn.Timm("test_resnet", pretrained=False))
+    model = Classifier(architecture, classes, uq.data.Resize(224)).to(device).eval()
     model = model.bare(partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=DRAWS))
     images, recipe = torch.rand(1 if on_cpu else 16, 3, 224, 224, device=device), torchvision_recipe(224)
     plain = copy.deepcopy(model.network.body)  # in the channels-last format, which is its fastest
@@ -57,7 +58,8 @@ def draws(bench):
         for views in torch.utils.data.DataLoader(TTADataset(Augmented(images), DRAWS), DRAWS):
             wrapper(views)
 
-    for title, inference in (("by default", uq.Inference()), ("compiled", uq.Inference("auto", compile=True))):
+    ways = [("by default", uq.Inference()), ("compiled", uq.Inference("auto", compile=True))]
+    for title, inference in bench.sized(ways, ways[:1]):
         fast = model.accelerated(inference)
         precision = fast.deployment.precision
         np.testing.assert_allclose(fast.predict(images).probs, expected, atol=1e-4 if precision == "float32" else 0.02)
@@ -85,12 +87,12 @@ def published_radius(network, image, label, sigma=0.25, count=100_000, alpha=0.0
 
 def certificates(bench):
     network = ("network.widths=[8]", "network.depth=1", "network.hidden=64", "perturbation=noise")
-    run, _ = bench.train("experiment=digits", *network, "predictor=one_pass", "trainer.max_steps=1000")
+    steps = bench.sized(1000, 30)
+    run, _ = bench.train("experiment=digits", *network, "predictor=one_pass", f"trainer.max_steps={steps}")
     model, found = uq.load(run, bench.device), {}
     catalogue = model.provenance.catalogue()
-    test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(
-        catalogue.rows["split"].to_numpy() == "test"
-    )
+    is_test = catalogue.rows["split"].to_numpy() == "test"
+    test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(is_test).sample(bench.sized(None, 1))
     images = test[range(len(test))].images.to(bench.device)
 
     def ours():
@@ -112,7 +114,7 @@ def certificates(bench):
 def radius(bench):
     architecture, classes = uq.nn.LipschitzConvNet(), uq.data.Classes(tuple("0123456789"))
     frozen = Classifier(architecture, classes, uq.data.Resize(28, 1)).network.to(bench.device).verified()
-    batches = torch.rand(20, 256, 1, 28, 28, device=bench.device)
+    batches = torch.rand(20, bench.sized(256, 1), 1, 28, 28, device=bench.device)
     peers = {"Its plain pass": (lambda: list(map(frozen, batches)), 1 / 1.2)}
     work = "A Lipschitz network's pass and radius, 5,120 images"
     yield Contest(work, lambda: [frozen.radius(images, frozen(images)) for images in batches], peers, 15)
@@ -120,11 +122,12 @@ def radius(bench):
 
 def cold_start(bench):
     folder = photographs(bench.folder / "small", 20, (256, 256))
+    resnet = ("data=folder", f"data.images={folder}", "calibration=none", "referral=none", *bench.sized((), TINY))
     recipes = {
-        "the digits' network": ("experiment=digits",),
-        "32 draws of ResNet18": ("data=folder", f"data.images={folder}", "calibration=none", "referral=none"),
+        "the digits' network": ("experiment=digits", *bench.sized((), ["network.widths=[4]"])),
+        "32 draws of ResNet18": resnet,
     }
-    imports = partial(subprocess.run, [sys.executable, "-c", "import torch, torchvision"], check=True)
+    imports = partial(subprocess.run, [sys.executable, "-c", bench.sized("import torch, torchvision", "")], check=True)
     for name, settings in recipes.items():
         run, _ = bench.train(*settings, "trainer.max_steps=0")
         image, output = folder / "a" / "0.jpg", bench.folder / "predicted"

@@ -5,7 +5,7 @@ import math
 from functools import partial
 
 import torch
-from contest import Contest, Seconds, timed
+from contest import TINY, Contest, Seconds, timed
 from images import photographs
 from torch.nn import functional as F
 
@@ -13,8 +13,6 @@ import uq_lightning as uq
 from uq_lightning.flows import MLP, Dequantisation, Solver
 from uq_lightning.models import Flow
 from uq_lightning.smoothing.heat import squared_gradient
-
-BITS = 2.4  # per dimension on held-out digits: just past a full-covariance Gaussian
 
 
 def stepper(network, loss, lr=1e-4):
@@ -34,8 +32,10 @@ def plain_step(network, images):
 
 
 def batch_renorm(bench):
-    images = torch.rand(16, 3, 224, 224, device=bench.device)
-    plain = uq.nn.Timm("resnet50", pretrained=False).build(5, (3, 224, 224)).to(bench.device)
+    images = torch.rand(bench.sized((16, 3, 224, 224), (4, 3, 64, 64)), device=bench.device)
+    plain = (
+        uq.nn.Timm(bench.sized("resnet50", "test_resnet"), pretrained=False).build(5, images.shape[1:]).to(bench.device)
+    )
     renormed = uq.nn.convert_batch_renorm(copy.deepcopy(plain))
     uq.nn.set_renorm_limits(renormed, 1, 0)  # where it is BatchNorm
     torch.testing.assert_close(renormed(images[:4]), plain(images[:4]), atol=1e-3, rtol=0)
@@ -48,11 +48,11 @@ def command(bench):
     folder = photographs(bench.folder / "train", 64, (256, 256))
     steps = 30 if bench.device.type == "cpu" else 500
     recipes = {
-        "ResNet18 at 224 px": (steps, 16, "data=folder", f"data.images={folder}"),
+        "ResNet18 at 224 px": (steps, 16, "data=folder", f"data.images={folder}", *bench.sized((), TINY)),
         "the digits' network": (500, 64, "experiment=digits"),
     }
     for name, (steps, size, *settings) in recipes.items():
-        yield against_a_loop(bench, name, steps, size, settings)
+        yield against_a_loop(bench, name, bench.sized(steps, 2), size, settings)
 
 
 def against_a_loop(bench, name, steps, size, settings, rounds=3):
@@ -73,8 +73,13 @@ def against_a_loop(bench, name, steps, size, settings, rounds=3):
 
 
 def heat(bench):
-    images = torch.rand(32, 3, 32, 32, device=bench.device)
-    teacher = uq.nn.SmallConvNet((32, 64, 128), batch_renorm=False).build(10, (3, 32, 32)).to(bench.device).eval()
+    images = torch.rand(bench.sized(32, 4), 3, 32, 32, device=bench.device)
+    teacher = (
+        uq.nn.SmallConvNet(bench.sized((32, 64, 128), (8,)), batch_renorm=False)
+        .build(10, (3, 32, 32))
+        .to(bench.device)
+        .eval()
+    )
     exact, probed = (squared_gradient(teacher, images[:4], count, 1e-3)[1].mean() for count in (None, 50))
     torch.testing.assert_close(probed, exact, atol=0, rtol=0.2)
 
@@ -90,6 +95,7 @@ def heat(bench):
 def flow(bench):
     import zuko
 
+    goal = bench.sized(2.4, 4.0)  # bits/dim on held-out digits: just past a full-covariance Gaussian
     pixels = Dequantisation(17, 0.05)
     digits = torch.from_numpy(uq.data.Digits().read().pixels / 16).float().to(bench.device)
     held, train = digits[torch.randperm(len(digits))].tensor_split([256])
@@ -102,10 +108,10 @@ def flow(bench):
             spent = timed(lambda: [step() for _ in range(10)], bench.device)
             with torch.no_grad():
                 now = bits(held).item()
-            if now <= BITS:
-                return Seconds(seconds + spent * (1 - (BITS - now) / (before - now)))
+            if now <= goal:
+                return Seconds(seconds + spent * (1 - (goal - now) / (before - now)))
             seconds, before = seconds + spent, now
-        raise AssertionError(f"{BITS} bits/dim was not reached")
+        raise AssertionError(f"{goal} bits/dim was not reached")
 
     def ours(solver, weight):
         model = Flow(MLP((256, 256)), uq.data.Resize(8, 1), pixels).to(bench.device)
@@ -138,4 +144,4 @@ def flow(bench):
         "zuko's CNF at 0.001": (partial(theirs, 1e-3), 1),
         "zuko's CNF at 0.01": (partial(theirs, 1e-2), 1),
     }
-    yield Contest(f"A regularised flow to {BITS} bits/dim", partial(ours, Solver("rk4"), 0.01), peers, 2, False)
+    yield Contest(f"A regularised flow to {goal} bits/dim", partial(ours, Solver("rk4"), 0.01), peers, 2, False)

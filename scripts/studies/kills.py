@@ -19,6 +19,7 @@ from runs import figures, print_table
 
 COMMON = ("trainer.accelerator=cpu", "trainer.max_steps=120", "trainer.val_check_interval=6", "callbacks=[]")
 COMMON += ("evaluations=[]", "predictor=one_pass")
+KILLS = {("Classifier", 1): 4, ("Classifier", 2): 3, ("Heat", 1): 3, ("Heat", 2): 3, ("Flow", 1): 4, ("Flow", 2): 3}
 
 
 def modules(folder):
@@ -53,24 +54,18 @@ def kill(run, settings, delay):
 
 
 def main(folder):
-    rows, moments, counts = [], random.Random(0), iter([4, 3, 3, 3, 4, 3])
-    for name, settings in modules(folder).items():
-        for devices in (1, 2):
-            job, whole = (*COMMON, *settings, f"trainer.devices={devices}"), folder / f"{name}-{devices}"
-            expected, killed = figures("uq-train", whole, *job), whole.with_name(f"{whole.name}-killed")
-            count = next(counts)
-            delays = [moments.uniform(0, expected["run/training_seconds"] / count) for _ in range(count - 1)]
-            steps, cut = zip(
-                *(kill(killed, job, delay) for delay in moments.sample([*delays, None], count)), strict=True
-            )
-            found = figures("uq-train", killed, *job)
-            weights = (torch.load(run / "model.pt")["weights"] for run in (whole, killed))
-            torch.testing.assert_close(*weights, atol=0, rtol=0)
-            assert found | {"run/training_seconds": 0} == expected | {"run/training_seconds": 0}
-            resumed = ", ".join(step for each in steps for step in each)
-            rows.append(
-                {"Run": whole.name, "Kills": count, "While saving": sum(cut), "Killed after resuming at": resumed}
-            )
+    rows, moments = [], random.Random(0)
+    for (name, devices), count in KILLS.items():
+        job, whole = (*COMMON, *modules(folder)[name], f"trainer.devices={devices}"), folder / f"{name}-{devices}"
+        expected, killed = figures("uq-train", whole, *job), whole.with_name(f"{whole.name}-killed")
+        delays = [moments.uniform(0, expected["run/training_seconds"] / count) for _ in range(count - 1)]
+        steps, cut = zip(*(kill(killed, job, delay) for delay in moments.sample([*delays, None], count)), strict=True)
+        found = figures("uq-train", killed, *job)
+        weights = (torch.load(run / "model.pt")["weights"] for run in (whole, killed))
+        torch.testing.assert_close(*weights, atol=0, rtol=0)
+        assert found | {"run/training_seconds": 0} == expected | {"run/training_seconds": 0}
+        resumed = ", ".join(step for each in steps for step in each)
+        rows.append({"Run": whole.name, "Kills": count, "While saving": sum(cut), "Killed after resuming at": resumed})
     print_table(rows)
 
 

@@ -18,8 +18,12 @@ from uq_lightning.metrics.calibration import calibrated_errors, reliability
 from uq_lightning.metrics.intervals import auc_interval, bootstrap_interval, difference_interval
 from uq_lightning.posthoc import FlagByFalseAlarms, ShiftTemperature
 
-PATIENTS = 60
+PATIENTS, MOST_REPEATS = 60, 4000
 RANDOM = np.random.default_rng(0)
+
+
+def repeats(count):
+    return range(min(count, MOST_REPEATS))
 
 
 def alike(groups, correlation, *shape):
@@ -62,7 +66,7 @@ def auc():
     for kind, share, truth in product(
         ("four images", "one image", "uneven", "wide", "hidden"), (0.4, 0.08), (0.65, 0.85, 0.95, 0.99)
     ):
-        samples = [sample for _ in range(2000) if (sample := scored(kind, share, truth))[1].any()]
+        samples = [sample for _ in repeats(2000) if (sample := scored(kind, share, truth))[1].any()]
         covered, width = coverage((auc_interval(*columns, groups=groups) for *columns, groups in samples), truth)
         row = {"Patients": kind, "Diseased": share, "AUC": truth, "Covered": covered, "Width": width}
         percentiles = "", ""
@@ -96,7 +100,7 @@ def two_models(count, share, same):
 
 def differences():
     for count, share, same in ((60, 0.4, 0.8), (60, 0.4, 1), (60, 0.08, 0.8), (400, 0.4, 0.8)):
-        truths, samples = two_models(100_000, share, same)[0], [two_models(count, share, same) for _ in range(1000)]
+        truths, samples = two_models(100_000, share, same)[0], [two_models(count, share, same) for _ in repeats(1000)]
         yield {"Patients": count, "Diseased": share, "Noise in common": same} | {
             name: coverage((difference_interval(each[name], groups) for each, groups in samples), truth.value)[0]
             for name, truth in truths.items()
@@ -106,7 +110,7 @@ def differences():
 def ece():
     for images, correlation in ((4, 0), (4, 0.5), (4, 0.8), (4, 1), (None, 0.8)):
         passed = []
-        for _ in range(1000):
+        for _ in repeats(1000):
             groups = patients(images)
             confidence = 0.3 + 0.7 * expit(1 + 1.5 * alike(groups, 0.7))
             correct = ndtr(alike(groups, correlation)) < confidence
@@ -121,7 +125,7 @@ def ece():
 def false_alarms():
     for count in (5, 20, 60):
         groups, rates = patients(8, count), []
-        for _ in range(4000):
+        for _ in repeats(4000):
             novelty = alike(groups, 0.9)
             rates.append([ndtr(-FlagByFalseAlarms(0.05).fit(novelty, each).threshold) for each in (groups, None)])
         yield {"Calibration patients": count} | both("False alarms", rates)
@@ -133,7 +137,7 @@ def shift():
 
     for images, correlation in ((1, 0), (8, 0), (8, 0.5), (8, 0.9)):
         groups, raised, noticed = patients(images), [], []
-        for _ in range(200):
+        for _ in repeats(200):
             sets = [logits(groups, correlation, signal) for signal in (2, 1.4, 0.8)]
             steps = [ShiftTemperature().fit(sets, groups % 3, each) for each in (groups, None)]
             for signal, distances in ((2, raised), (0.8, noticed)):
@@ -151,8 +155,13 @@ def both(title, outcomes):
     return {title: f"{by_patient:.1%}", "With images as independent": f"{by_image:.1%}"}
 
 
-if __name__ == "__main__":
+def main(*names):
+    global RANDOM
     studies = {study.__name__: study for study in (auc, differences, ece, false_alarms, shift)}
-    for name in sys.argv[1:] or studies:
+    for name in names or studies:
         RANDOM = np.random.default_rng(0)  # so that a table is the same alone as among the others
         print_table(list(studies[name]()))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

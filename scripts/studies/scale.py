@@ -37,15 +37,15 @@ def cost(command, *settings):
 def main(folder):
     rows = []
     for count, draws, classes in CASES:
-        run, given, output = folder / f"{draws}-{classes}", images(folder / str(count), count), folder / "output"
+        run, given = folder / f"{draws}-{classes}", images(folder / str(count), count)
         names = f"classes.names=[{','.join(map(str, range(classes)))}]"
         figures("uq-train", run, *MODEL, names, f"predictor.draws={draws}")
-        common = (f"checkpoint={run}", f"output_dir={output}")
+        evaluated, predicted = ((f"checkpoint={run}", f"output_dir={run}-{count}-{end}") for end in "ab")
         rows.append(
             {
                 "Images × draws × classes": f"{count:,} × {draws:,} × {classes:,}",
-                "`uq-eval`": cost("uq-eval", *common, "data=folder", f"data.images={given}", "cache=null"),
-                "`uq-predict`": cost("uq-predict", *common, f"input={given}"),
+                "`uq-eval`": cost("uq-eval", *evaluated, "data=folder", f"data.images={given}", "cache=null"),
+                "`uq-predict`": cost("uq-predict", *predicted, f"input={given}"),
             }
         )
         print(rows[-1], file=sys.stderr)

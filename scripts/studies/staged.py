@@ -16,7 +16,7 @@ def main(folder):
     network = ("network.widths=[8]", "network.depth=1", "network.hidden=64", "perturbation=noise", "predictor=one_pass")
     figures("uq-train", folder / "model", "experiment=digits", *network, "callbacks=[]", "trainer.max_steps=1000")
     rows = []
-    certifiers = {"Fixed": (False, 100_000), "Staged": (True, 100_000), "Fixed, equal passes": (False, 13_600)}
+    certifiers = {"Fixed": (False, 100_000), "Staged": (True, 100_000), "Fixed at equal passes": (False, 13_600)}
     for name, (staged, draws) in certifiers.items():
         settings = (
             "evaluations=certified",

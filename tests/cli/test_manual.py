@@ -3,54 +3,53 @@
 import re
 import shlex
 import shutil
-from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
-from support import clinic, run
-
-from uq_lightning.cli import evaluate, train
+from shortened import shorten
+from support import clinic, metrics, predictions, run
 
 ROOT = Path(__file__).parents[2]
-MOST = {"max_images": 2, "count": 2, "size": 32, "max_classes": 0, "draws": 2}
-
-
-def cut(value, key=""):
-    if isinstance(value, dict):
-        return {name: cut(each, name) for name, each in value.items()}
-    if isinstance(value, list):
-        return [4] if key in ("widths", "hidden", "severities") else list(map(cut, value))
-    if key == "name" and str(value).startswith(("resnet", "vit_")):
-        return "test_resnet"
-    if key in MOST and (value or key != "draws"):  # no draws means the checkpoint's own
-        return min(value or MOST[key], MOST[key])
-    return {"pretrained": False, "val_check_interval": 1.0}.get(key, value)
-
-
-def cut_down(resolve, composed):
-    config = cut(resolve(composed))
-    if config["trainer"].get("max_steps"):
-        config["trainer"]["max_steps"] = 2
-    # The usual evaluations are the slowest part of so small a run, and have tests of their own.
-    usual = ("calibration", "referral", "examples", "onsets", "augmentation", "discrimination")
-    for group in {"callbacks", "evaluations"} & set(config):
-        config[group] = {name: each for name, each in config[group].items() if name not in usual}
-    return config
 
 
 def blocks(page):
     return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
-@pytest.mark.parametrize(
-    "page", list(filter(blocks, [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))])), ids=lambda page: page.name
-)
+def check_results(folder):
+    """A classifier's figures are worked out again from the table beside them."""
+    table = predictions(folder)
+    assert len(table)
+    if not {"prediction", "confidence"} <= set(table):
+        return
+    table = table[table["prediction"].notna()]
+    np.testing.assert_allclose(table.filter(regex="^p_(?!positive$)").sum(axis=1), 1, atol=1e-3)
+    if (folder / "metrics.json").exists() and "test/accuracy" in (found := metrics(folder)):
+        assert found["test/accuracy"] == pytest.approx((table["prediction"] == table["label"]).mean())
+
+
+def check_the_readmes_screening():
+    found, tested = metrics(Path("RUN")), pd.read_csv("RUN/patients.csv")
+    assert found["test/patient/count"] == len(tested) == 15
+    assert {"test/accuracy", "test/ece", "test/aurc"} <= set(found)
+    assert "<img" in Path("RUN/report.html").read_text(encoding="utf-8")
+    (written,) = Path("outputs").glob("*/patients.csv")
+    decided = pd.read_csv(written)
+    assert sorted(decided["patient"]) == list(range(15))
+    assert set(decided["decision"]) <= {"positive", "negative", "review"}
+
+
+PAGES = [pytest.param(ROOT / "README.md", marks=pytest.mark.charts), *filter(blocks, sorted(ROOT.glob("docs/**/*.md")))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, digits_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for command in (train, evaluate):
-        monkeypatch.setattr(command, "resolve", partial(cut_down, command.resolve))
+    shorten(monkeypatch, keeps_figures=page.name == "README.md")
     clinic(tmp_path / "deepdrid", 15)
     shutil.copytree("deepdrid", "deepdrid-512")
     for folder, labels in (("FOLDER", "labels.csv"), ("NEW_FOLDER", "new_labels.csv")):
@@ -70,3 +69,7 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
             if "hydra/launcher=slurm" in words:  # scripts/try_slurm runs it; here its settings are checked
                 words = [*(word for word in words if word not in ("-m", "seed=0,1,2")), "--cfg", "all"]
             assert run(*(re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words)) == 0, words
+    for path in Path().rglob("predictions.csv"):
+        check_results(path.parent)
+    if page.name == "README.md":
+        check_the_readmes_screening()

@@ -17,6 +17,7 @@ def table(folder, name="predictions.csv"):
     return pd.read_csv(folder / name)
 
 
+@pytest.mark.charts
 def test_a_regressor_with_swag_then_laplace(tmp_path):
     swag = (
         "randomness=swag",
@@ -77,6 +78,7 @@ def test_findings_with_every_rule_on_two_processes(tmp_path):
         ),
     ],
 )
+@pytest.mark.charts
 def test_a_probe_with_folds_and_subgroups_then_new_images(tmp_path, settings, key, column):
     data, labels = clinic(tmp_path, 20), pd.read_csv(tmp_path / "labels.csv")
     sizes = [f"{1000 + 100 * grade},5" for grade in labels["grade"]]

@@ -1,0 +1,153 @@
+"""Each study runs to its tables, on tiny work."""
+
+import struct
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from shortened import MOST, shorten
+from support import BARE, clinic, run, save_image
+
+from uq_lightning.evaluations.trial import Trial
+
+STUDIES = Path(__file__).parents[2] / "scripts" / "studies"
+pytestmark = pytest.mark.usefixtures("_commands_in_this_process")
+
+
+@pytest.fixture
+def study(monkeypatch):
+    """Imports one, and replaces some of its constants."""
+    monkeypatch.syspath_prepend(STUDIES)
+
+    def imported(name, **constants):
+        module = import_module(name)
+        for constant, value in constants.items():
+            monkeypatch.setattr(module, constant, value)
+        return module
+
+    return imported
+
+
+@pytest.fixture
+def rows(capfd):
+    """Gives the cells of the printed tables' rows, by their first."""
+
+    def read():
+        lines = [line for line in capfd.readouterr().out.splitlines() if line.startswith("| ")]
+        return {first: rest for first, *rest in (line[2:-2].split(" | ") for line in lines)}
+
+    return read
+
+
+@pytest.fixture
+def mnist(tmp_path):
+    (tmp_path / "mnist").mkdir()
+    for split in ("train", "t10k"):
+        pixels, labels = np.random.default_rng(0).integers(0, 256, (100, 28, 28)), np.arange(100) % 10
+        for name, array in (("images-idx3", pixels), ("labels-idx1", labels)):
+            header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+            (tmp_path / "mnist" / f"{split}-{name}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
+    return tmp_path / "mnist"
+
+
+@pytest.fixture
+def cifar(tmp_path):
+    random = np.random.default_rng(0)
+    for split in ("train", "test"):
+        for number in range(130 if split == "train" else 50):
+            path = tmp_path / "cifar" / split / str(number % 10) / f"{number}.png"
+            save_image(path, random.integers(0, 256, (32, 32, 3)))
+    return tmp_path / "cifar"
+
+
+def test_every_study_is_named_here():
+    source = Path(__file__).read_text(encoding="utf-8")
+    assert {path.stem for path in STUDIES.glob("*.py") if f'study("{path.stem}"' not in source} == {"runs"}
+
+
+def test_draws_adaptive_draws_and_referral(study, rows, tmp_path):
+    settings = ("randomness=dropout", "predictor=augmentation", "predictor.draws=2", "split.test=0.02")
+    assert run("uq-train", *BARE, *settings, f"output_dir={tmp_path}") == 0
+    few = partial(Trial, resamples=10)
+    study("draws", COUNTS=(4,), Trial=few).main(tmp_path / "model.pt")
+    assert {"One pass", "4"} <= set(rows())
+    study("adaptive").main(tmp_path)
+    assert rows()["128"][0] == "129.0"
+    study("referral", DRAWS=2, Trial=few, KINDS={"Crop": ("crop", "crop_margin")}).main(tmp_path)
+    assert {"MC dropout", "Crop alone"} <= set(rows())
+
+
+def test_the_studies_of_a_screening_model(study, rows, cifar, tmp_path, monkeypatch):
+    shorten(monkeypatch, keeps_figures=False)
+    settings = ("experiment=fundus_screening", *clinic(tmp_path), "split.folds=2", "evaluations=[]")
+    assert run("uq-train", *settings, f"output_dir={tmp_path / 'run'}") == 0
+    study("familiarity").main(tmp_path / "run", tmp_path / "images", cifar, 2)
+    assert rows()["Not of the fundus"][3] == "100%"
+    study("screening_draws").main(tmp_path / "run", 2)
+    assert "The disease, by margin" in rows()
+
+
+def test_the_ways_to_train_a_flow(study, rows, digits_run, tmp_path, monkeypatch):
+    shorten(monkeypatch, keeps_figures=False)
+    training = study("flow_training")
+    monkeypatch.setattr(training, "COMMON", (*training.COMMON, "model.likelihood.solver.method=euler"))
+    training.objectives(tmp_path)
+    assert "The same, then likelihood" in rows()
+    training.penalties(tmp_path)
+    assert {"0", "0.01"} <= set(rows())
+    study("flow_quality", UNFAMILIAR=4).main(tmp_path / "0", {})
+    assert "Its own, upside down" in rows()
+    study("flow_samples").main(tmp_path / "0", digits_run, tmp_path / "samples.png", 4)
+    assert {"Samples", "Test images"} <= set(rows())
+
+
+def test_the_flows_solvers(study, rows, tmp_path):
+    speed = study("flow_speed")
+    common = (*speed.COMMON, "trainer.max_steps=2", "trainer.val_check_interval=0.5", "trainer.log_every_n_steps=1")
+    common += ("network.hidden=[4]", "evaluations=[density]", "model.likelihood.solver.method=euler")
+    study("flow_speed", COMMON=common, VARIANTS=dict(list(speed.VARIANTS.items())[::6])).main(tmp_path, [0])
+    assert rows()["FFJORD: dopri5, adjoint"][-1] == "1.0"
+
+
+def test_the_flow_on_features(study, rows, mnist, cifar):
+    study("feature_flow", COUNT=20).main(mnist, cifar, 2)
+    assert all(0 <= float(area) <= 1 for area in rows()["Far: the other folder"])
+
+
+def test_smoothing_and_the_certifiers(study, rows, mnist, tmp_path, monkeypatch):
+    shorten(monkeypatch, keeps_figures=True)
+    monkeypatch.setitem(MOST, "draws", 500)
+    names = ["Adversarially trained", "Adversarially trained, then smoothed"]
+    study("smoothing").main(tmp_path, mnist, names)
+    assert set(names) <= set(rows())
+    monkeypatch.setitem(MOST, "draws", 100)
+    study("staged", RADII=(0, 0.25)).main(tmp_path)
+    assert {"Fixed", "Staged"} <= set(rows())
+
+
+def test_calibration_under_shift(study, rows, cifar, tmp_path, monkeypatch):
+    shorten(monkeypatch, keeps_figures=False)
+    shift = study("shift", SEEDS=range(2), DRAWS=2)
+    study("shift", TRAINING=(*shift.TRAINING, "split.val=0.9"))
+    study("shift", FITTING=shift.FITTING[:3], SHIFTED=shift.SHIFTED[:1]).main(tmp_path, cifar, ["Last-layer Laplace"])
+    assert {"Last-layer Laplace", "One temperature on all the fitting corruptions"} <= set(rows())
+
+
+def test_simulated_patients(study, rows):
+    study("patients", MOST_REPEATS=3).main()
+    assert {"four images", "400", "2 or 8", "Calibration patients", "8"} <= set(rows())
+
+
+def test_scale(study, rows, tmp_path):
+    study("scale", CASES=[(20, 2, 10)]).main(tmp_path)
+    assert all(cell.endswith(" GB") for cell in rows()["20 × 2 × 10"])
+
+
+def test_kills(study, rows, tmp_path):
+    kills = study("kills", KILLS={("Classifier", 1): 1})
+    study("kills", COMMON=(*kills.COMMON, "network.widths=[4]", "trainer.max_steps=18", "network.hidden=8")).main(
+        tmp_path
+    )
+    assert rows()["Classifier-1"][0] == "1"
