@@ -32,9 +32,10 @@ def test_nihs_joined_names(tmp_path):
     ("uncertain", "empty", "expected"),
     [("mask", "negative", [[1, -1], [0, 0], [0, 0]]), ("positive", "mask", [[1, 1], [0, -1], [-1, -1]])],
 )
-def test_chexperts_columns(tmp_path, uncertain, empty, expected):
+@pytest.mark.parametrize("minus", "-−")
+def test_chexperts_columns(tmp_path, uncertain, empty, expected, minus):
     names = ("patient01/study1/view1.png", "patient01/study2/view1.png", "patient02/study1/view1.png")
-    text = "Path,Sex,Edema,Pleural Effusion\n{},F,1.0,-1.0\n{},F,0.0,\n{},M,,\n".format(*names)
+    text = "Path,Sex,Edema,Pleural Effusion\n{},F,1.0,-1.0\n{},F,0.0,\n{},M,,\n".format(*names).replace("-", minus)
     settings = {"names": names, "label_column": ("edema", "Pleural_Effusion")}
     catalogue, labels = read(tmp_path, text, Multilabel(uncertain=uncertain, empty=empty), **settings)
     assert (catalogue.classes, labels) == (("Edema", "Pleural Effusion"), expected)

@@ -111,7 +111,7 @@ def _from_columns(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
         raise InputError(f"task.onsets names {listing(idle)}, which is not in data.label_column.")
 
     def mark(name: str, cell: str) -> int:
-        key = class_key(cell)
+        key = class_key(cell.replace("−", "-"))
         if key == "" and task.empty is None:
             raise InputError(
                 f"The column {name!r} has empty cells. Say what they stand for: task.empty=negative, as where a "

@@ -17,9 +17,10 @@ from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.subgroups import main_figures
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
-from uq_lightning.jobs.attempt import Attempt, Workbench
+from uq_lightning.jobs.attempt import Attempt
 from uq_lightning.jobs.job import Job
 from uq_lightning.jobs.run_folder import RunFolder
+from uq_lightning.jobs.workbench import Workbench
 from uq_lightning.models.base import Model, digest
 from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.storage import load, save

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from uq_lightning.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
+from uq_lightning.models.importing import faults, needed_keys, prefixes_of
 from uq_lightning.models.storage import state_dict_in
 from uq_lightning.nn.weights import set_weights
 
@@ -19,20 +20,15 @@ def load_backbone(network: nn.Module, path: Path) -> None:
     """The file's keys may share a prefix. timm's own filter renames them, and resizes a transformer's positions."""
     backbone: Any = network.get_submodule("body.trunk.timm")
     state, own = _state(path), backbone.state_dict()
-    needed = [key for key in own if not key.endswith("num_batches_tracked")]
-    anchor = next(key for key in needed if key.endswith(".weight"))
-    prefixes = [key.removesuffix(anchor) for key in state if key == anchor or key.endswith(f".{anchor}")]
+    needed = needed_keys(own)
+    prefixes = prefixes_of(next(key for key in needed if key.endswith(".weight")), state)
     if len(prefixes) > 1:
         raise InputError(f"{path} holds several networks: {listing(prefixes)}. Save the one that you mean.")
     prefix = prefixes[0] if prefixes else ""
     state = _as_timm_has_it({key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}, backbone)
-    faults = {
-        "lacks": [key for key in needed if key not in state],
-        "also has": [key for key in state if key not in own and not re.match(_NOT_THE_BACKBONE, key)],
-        "has another shape for": [key for key in needed if key in state and state[key].shape != own[key].shape],
-    }
-    if found := [f"{fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
-        raise InputError(f"{path} is not of this backbone: it {'; it '.join(found)}. Check network.name.")
+    state = {key: each for key, each in state.items() if key in own or not re.match(_NOT_THE_BACKBONE, key)}
+    if found := faults(state, own):
+        raise InputError(f"{path} is not of this backbone: {found}. Check network.name.")
     set_weights(backbone, own | {key: state[key] for key in needed})
 
 

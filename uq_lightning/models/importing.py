@@ -1,7 +1,7 @@
 """Bringing in weights that were trained elsewhere."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,8 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
             f"{path} holds no state dict{f' under a usual name, only: {listing(entries)}' if entries else ''}. "
             "Save network.state_dict(), and not the network. A model.pt of uq-lightning is given with checkpoint=."
         )
-    needed = [key for key in own if not key.endswith("num_batches_tracked")]  # old files have none
-    prefixes = [key.removesuffix(needed[0]) for key in state if key == needed[0] or key.endswith(f".{needed[0]}")]
+    needed = needed_keys(own)
+    prefixes = prefixes_of(needed[0], state)
     whole = [prefix for prefix in prefixes if all(prefix + key in state for key in needed)]
     if part and part not in entries:
         if f"{part.rstrip('.')}." not in whole:
@@ -43,18 +43,31 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
         raise InputError(f"{path} holds several such networks: {listing(whole)}. Save the one that you mean.")
     prefix = min(whole or prefixes or [""], key=len)
     given: dict[str, Tensor] = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-    faults = {
+    if found := faults(given, own):
+        raise InputError(f"{path} is not of this network: {found}. Check network.name and classes.names.")
+    set_weights(network.body, own | given)
+    others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
+    return others + [key for key in state if not key.startswith(prefix)]
+
+
+def needed_keys(own: Mapping[str, Tensor]) -> list[str]:
+    return [key for key in own if not key.endswith("num_batches_tracked")]  # old files have none
+
+
+def prefixes_of(name: str, state: Mapping[str, Tensor]) -> list[str]:
+    """Those under which a state dict has this key."""
+    return [key.removesuffix(name) for key in state if key == name or key.endswith(f".{name}")]
+
+
+def faults(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str:
+    """Why a state dict does not fit a network's own, in words; empty if it does."""
+    needed = needed_keys(own)
+    found = {
         "lacks": [key for key in needed if key not in given],
         "also has": [key for key in given if key not in own],
         "has another shape for": [key for key in needed if key in given and given[key].shape != own[key].shape],
     }
-    if found := [f"{fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
-        raise InputError(
-            f"{path} is not of this network: it {'; it '.join(found)}. Check network.name and classes.names."
-        )
-    set_weights(network.body, own | given)
-    others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
-    return others + [key for key in state if not key.startswith(prefix)]
+    return "; ".join(f"it {fault} {listing(keys, 3)}" for fault, keys in found.items() if keys)
 
 
 def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_key: str) -> bool:

@@ -115,9 +115,6 @@ class Run:
         except (AttributeError, ValueError) as error:
             raise InputError(f"{path} is damaged.") from error
 
-    def tested_on(self) -> frozenset[str]:
-        return frozenset(self._labelled.index)
-
     @cached_property
     def _labelled(self) -> pd.DataFrame:
         return self.table("predictions.csv", "id", lambda column: column in ("label", "prediction"))

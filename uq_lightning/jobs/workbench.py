@@ -1,0 +1,63 @@
+"""What the folds and the final model of a run have in common."""
+
+import copy
+import time
+from functools import cached_property
+from typing import Any
+
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.errors import InputError
+from uq_lightning.hardware import choose_workers
+from uq_lightning.jobs.job import Job
+from uq_lightning.jobs.run_folder import RunFolder
+from uq_lightning.jobs.splits import Surveyed
+from uq_lightning.jobs.starting import is_given
+from uq_lightning.models.base import Model
+from uq_lightning.models.feature_store import FeatureStore
+from uq_lightning.runtime import reseed
+
+
+class Workbench:
+    """What all the models of a run share: the data, read once, the weights that they start from, and any features."""
+
+    def __init__(self, job: Job, folder: RunFolder) -> None:
+        if not (job.data or job.start.files):
+            raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
+        self.job, self.folder, self.began = job, folder, time.monotonic()
+        self.catalogue, self.keeps_splits = self._catalogue()
+        reseed(job.device, job.seed)
+        self.initial = job.start.model(job.model, self.catalogue)
+
+    def _catalogue(self) -> tuple[Catalogue, bool]:
+        """The data, and whether it is the checkpoint's own in the splits that it had."""
+        job = self.job
+        sets_splits = is_given(job.given, "split")
+        if not job.source:
+            if sets_splits:
+                raise InputError(
+                    "The checkpoint's own images keep the splits that they had, so split.* would do nothing. To divide "
+                    "images afresh, name them with data=."
+                )
+            return job.start.earlier.provenance.catalogue(), True
+        catalogue = job.source.read()
+        is_refit = job.start.files and not (sets_splits or job.split.folds or job.trains)
+        if is_refit and (own := job.start.earlier.provenance.found_again(job.source, catalogue)):
+            return own, True
+        return catalogue, False
+
+    def fresh_model(self) -> Model[Any]:
+        """A probe's frozen trunk may be a gigabyte, and is shared."""
+        trunk = getattr(getattr(self.initial.network, "body", None), "trunk", None)
+        return copy.deepcopy(self.initial, {} if trunk is None or self.job.trains else {id(trunk): trunk})
+
+    @cached_property
+    def surveyed(self) -> Surveyed:
+        job = self.job
+        return Surveyed.of(self.catalogue, self.initial, job.cache, choose_workers(job.workers, job.device))
+
+    @cached_property
+    def features(self) -> FeatureStore:
+        network: Any = self.initial.network.to(self.job.device)
+        return FeatureStore(
+            network, self.job.cache or self.folder.checkpoint.parent, getattr(self.job.sampler, "batch_size", 32)
+        )
