@@ -9,7 +9,8 @@ defaults:
 radii: [0, 0.25, 0.5]
 batch_size: 128
 margin:
-  radius: 0.5
+  radius: 0.6
+  sharpness: 4.0
 optimizer:
   lr: 5.0e-3
 trainer:
