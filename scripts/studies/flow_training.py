@@ -4,6 +4,7 @@ Usage: python scripts/studies/flow_training.py FOLDER objectives|penalties
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +14,11 @@ COMMON = ("callbacks=[]", "evaluations=[density]")
 MATCHING = ("experiment=digits_flow_matching",)
 MLP = ("network=flow_mlp_wide", "model.likelihood.alpha=0.05", "batch_size=128", "trainer.val_check_interval=0.2")
 UNET = ("network=flow_unet_small", "model.likelihood.alpha=1e-3", "batch_size=16", "trainer.val_check_interval=1.0")
+
+HARD = {
+    "Rings": ("experiment=toy_flow", "data.name=rings"),
+    "Digits": ("experiment=digits_flow", "model.likelihood.alpha=1e-6", "trainer.val_check_interval=0.2"),
+}
 
 
 def objectives(folder):
@@ -37,13 +43,14 @@ def objectives(folder):
 def penalties(folder):
     """Training takes four RK4 steps. The evaluations are those that dopri5 then needs."""
     rows = []
-    for weight in (0, 0.01):
-        settings = ("experiment=toy_flow", "data.name=rings", "trainer.max_steps=3000", "monitor.metric=null")
-        run = folder / f"penalty{weight}"
+    for density, weight in product(HARD, (0, 0.01)):
+        settings = (*HARD[density], "trainer.max_steps=3000", "monitor.metric=null")
+        run = folder / f"{density}{weight}"
         found = figures("uq-train", run, *settings, f"model.kinetic={weight}", f"model.jacobian={weight}", *COMMON)
         logged = pd.concat(map(pd.read_csv, sorted(run.glob("logs/*/metrics.csv")))).dropna(subset="val/solver_gap")
         rows.append(
             {
+                "Density": density,
                 "Both penalties": weight,
                 "Test bits/dim": f"{found['test/bits_per_dim']:.3f}",
                 "Evaluations": ", ".join(map("{:.0f}".format, logged["val/function_evaluations"])),

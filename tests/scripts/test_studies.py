@@ -96,7 +96,7 @@ def test_the_ways_to_train_a_flow(study, rows, digits_run, tmp_path, monkeypatch
     training.objectives(tmp_path)
     assert "The same, then likelihood" in rows()
     training.penalties(tmp_path)
-    assert {"0", "0.01"} <= set(rows())
+    assert {"Rings", "Digits"} <= set(rows())
     study("flow_quality", UNFAMILIAR=4).main(tmp_path / "0", {})
     assert "Its own, upside down" in rows()
     study("flow_samples").main(tmp_path / "0", digits_run, tmp_path / "samples.png", 4)

@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
+from uq_lightning.metrics.intervals import auc_interval, mean_auc_interval
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors import SWAG, LastLayerLaplace
 from uq_lightning.tasks import Multilabel, Regression
@@ -63,6 +64,26 @@ def test_the_figures_of_findings_agree_with_scikit_learn():
         assert [found[f"test/{name}{key}"] for name in ("a/", "b/", "c/", "")] == pytest.approx(
             [*values, np.mean(values)]
         )
+
+
+def test_the_mean_of_one_finding_twice_has_that_findings_interval():
+    random, groups = np.random.default_rng(0), np.arange(80) // 2
+    labels = random.integers(-1, 2, 80)
+    scores, known = labels + random.normal(size=80), labels >= 0
+    twice = mean_auc_interval(np.c_[scores, scores], np.c_[labels, labels], groups)
+    assert twice == pytest.approx(auc_interval(scores[known], labels[known], groups=groups[known]))
+
+
+@pytest.mark.parametrize("auc", [0.8, 0.98])
+def test_the_mean_aucs_interval_covers_the_truth(auc):
+    random, groups, intervals = np.random.default_rng(0), np.arange(120) // 2, []
+    for _ in range(200):
+        labels = random.permuted(np.arange(60)[:, None] < [6, 12, 30], axis=0)[groups]
+        noise = (random.normal(size=(60, 1))[groups] + random.normal(size=(120, 3))) / np.sqrt(2)
+        intervals.append(mean_auc_interval(noise + np.sqrt(2) * stats.norm.ppf(auc) * labels, 1 * labels, groups))
+    low, high = np.transpose(intervals)
+    assert ((low <= auc) & (auc <= high)).mean() >= 0.93
+    assert (high - low).mean() < 0.25
 
 
 def test_the_figures_of_numbers_agree_with_scikit_learn():

@@ -12,6 +12,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric,
 from uq_lightning.evaluations.trial import Deferring, Trial, mean
 from uq_lightning.metrics.calibration import Binning, calibrated_errors, log_losses, reliability
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
+from uq_lightning.metrics.intervals import mean_auc_interval
 from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.multilabel import MultilabelClassifier
@@ -76,18 +77,25 @@ def discrimination(trial: Trial[MultilabelClassifier]) -> Findings:
     if not defined:
         return found
     labels, row = record.known_labels[:, defined], "Mean over findings"
-    for key, (column, statistic) in statistics.items():
-        metric = trial.estimate(partial(_mean_of, statistic), record.log_odds[:, defined], labels)
-        found.add(key, metric, row, column, "Finding")
+    log_odds = record.log_odds[:, defined]
+    found.add("auc", _mean_auc(trial, log_odds, labels), row, "AUC", "Finding")
+    precision = trial.estimate(partial(_mean_of, average_precision), log_odds, labels)
+    found.add("average_precision", precision, row, "Average precision", "Finding")
     if record.sampled:
-        metric = trial.estimate(partial(_mean_of, area_under_roc), record.one_pass[:, defined], labels)
-        found.add("auc_one_pass", metric, row, "AUC in one pass", "Finding")
+        found.add(
+            "auc_one_pass", _mean_auc(trial, record.one_pass[:, defined], labels), row, "AUC in one pass", "Finding"
+        )
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
     found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
     found.charts["roc"] = Lines(
         "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
     )
     return found
+
+
+def _mean_auc(trial: Trial[MultilabelClassifier], scores: np.ndarray, labels: np.ndarray) -> Metric:
+    interval = mean_auc_interval(scores, labels, trial.images.groups) if trial.resamples else None
+    return Metric(_mean_of(area_under_roc, scores, labels), interval)
 
 
 def _mean_of(statistic: Callable[..., float], scores: np.ndarray, labels: np.ndarray) -> float:

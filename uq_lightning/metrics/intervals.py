@@ -102,6 +102,34 @@ def auc_interval(
     return float(max(centre - half, 0)), float(min(centre + half, 1))
 
 
+def mean_auc_interval(scores: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Of the mean AUC over the findings `[N, K]`, where a label of −1 is masked.
+
+    The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
+    an AUC of 1 shows no correlation, and is taken to move with all the others.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        labels = np.arange(80).reshape(40, 2) // 40
+        assert intervals.mean_auc_interval(1.0 * labels, labels, np.arange(40))[0] < 0.9
+        ```
+    """
+    members, figures, influences = members_of(groups), [], []
+    for own, truth in zip(scores.T, labels.T, strict=True):
+        known = truth >= 0
+        auc = of_auc(own[known], truth[known])
+        figures.append((auc.value, *auc_interval(own[known], truth[known], groups=groups[known])))
+        influences.append(np.bincount(members[known], auc.influence, members.max() + 1))
+    values, *ends = np.transpose(figures)
+    lengths = np.linalg.norm(influences, axis=1)
+    directions = np.array(influences) / lengths.clip(min=1e-12)[:, None]
+    correlations = np.where(np.minimum.outer(lengths, lengths) < 1e-12, 1, directions @ directions.T).clip(min=0)
+    below, above = (np.sqrt(gaps @ correlations @ gaps) / len(values) for gaps in np.abs(ends - values))
+    return float(values.mean() - below), float(values.mean() + above)
+
+
 def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[float, float] | None:
     """Student's 95% interval for the difference of two models' figures on the same patients.
 

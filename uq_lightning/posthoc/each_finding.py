@@ -79,12 +79,13 @@ class FindingSets(Step[Detections]):
 
     That is for a random image with a finding, of a new patient who has one. A set holds the findings whose log-odds
     reach the highest threshold at which (Σ of n patients' mean shares missed + 1) / (n + 1) ≤ `missed`: the conformal
-    risk control of Angelopoulos et al. (2024). One rare finding may be missed more often.
+    risk control of Angelopoulos et al. (2024). One rare finding may be missed more often. A finding that is
+    likelier than not is always in the set, so a very good model misses fewer than it may.
 
     Example:
         ```python
         labels = np.random.default_rng(0).integers(2, size=(200, 3))
-        log_odds = 2 * labels + np.random.default_rng(1).normal(size=(200, 3))
+        log_odds = 2 * labels - 1 + np.random.default_rng(1).normal(size=(200, 3))
         sets = uq.posthoc.FindingSets(missed=0.1).fit(log_odds, labels).apply(log_odds)
         assert 0.85 < sets[labels == 1].mean() < 0.95
         ```
@@ -109,7 +110,7 @@ class FindingSets(Step[Detections]):
         order = scores.argsort()
         lost_below = shares[order].cumsum() - shares[order]
         allowed = scores[order][lost_below + 1 <= self.missed * (len(images) + 1) + 1e-9]
-        self.threshold, self.patients = float(allowed.max(initial=-math.inf)), len(images)
+        self.threshold, self.patients = min(float(allowed.max(initial=-math.inf)), 0.0), len(images)
         return self
 
     def apply(self, log_odds: np.ndarray) -> np.ndarray:
