@@ -28,7 +28,7 @@ def test_intervals_and_sets_hold_by_patient_over_repeats():
         hard = random.random(count) < 0.2
         groups = np.arange(count).repeat(np.where(hard, 2, 8))
         labels = (random.random((len(groups), 4)) < [0.5, 0.3, 0.1, 0.05]).astype(int)
-        log_odds = np.where(hard[groups, None], 0.5, 3) * labels + random.normal(size=labels.shape)
+        log_odds = np.where(hard[groups, None], 0.5, 3) * labels - 2 + random.normal(size=labels.shape)
         return groups, random.normal(size=len(groups)) * np.where(hard[groups], 4, 1), labels, log_odds
 
     def by_patient(values, groups):
@@ -45,6 +45,11 @@ def test_intervals_and_sets_hold_by_patient_over_repeats():
     assert np.mean(coverages) == pytest.approx(0.9, abs=0.01)
     assert 0.07 < np.mean(missed) < 0.1
     assert uq.posthoc.FindingSets(0.1).fit(np.zeros((8, 1)), np.ones((8, 1))).warning()
+
+
+def test_a_set_holds_every_finding_that_is_likelier_than_not():
+    sets = uq.posthoc.FindingSets(0.1).fit(np.linspace(5, 9, 100)[:, None], np.ones((100, 1)))
+    assert sets.apply(np.array([[0.1, -0.1]])).tolist() == [[True, False]]
 
 
 def test_the_figures_of_findings_agree_with_scikit_learn():

@@ -18,6 +18,7 @@ from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.multilabel import MultilabelClassifier
 
 _MOST_CURVES = 10
+_LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
 
 
 def _each(trial: Trial[MultilabelClassifier]) -> Iterator[tuple[str, Trial[Classifier]]]:
@@ -82,9 +83,8 @@ def discrimination(trial: Trial[MultilabelClassifier]) -> Findings:
     precision = trial.estimate(partial(_mean_of, average_precision), log_odds, labels)
     found.add("average_precision", precision, row, "Average precision", "Finding")
     if record.sampled:
-        found.add(
-            "auc_one_pass", _mean_auc(trial, record.one_pass[:, defined], labels), row, "AUC in one pass", "Finding"
-        )
+        one_pass = _mean_auc(trial, record.one_pass[:, defined], labels)
+        found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
     found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
     found.charts["roc"] = Lines(
@@ -121,7 +121,8 @@ def calibration(trial: Trial[MultilabelClassifier], bins: int, binning: Binning)
         for key, metric in figures.items():
             found.add(f"{name}/{key}", metric, name, columns[key], "Finding")
         if colour < _MOST_CURVES:
-            curves.append(Series(name, table.confidence, table.accuracy, colour=colour))
+            shown = table.count >= _LEAST_IN_A_BIN
+            curves.append(Series(name, table.confidence[shown], table.accuracy[shown], colour=colour))
     _add_means(found, trial, columns)
     if "ece" in found.cells:
         detail = (
@@ -130,7 +131,7 @@ def calibration(trial: Trial[MultilabelClassifier], bins: int, binning: Binning)
         found.headlines.append(Headline("Calibration error (ECE)", found.cells["ece"].metric, detail))
     found.charts["reliability"] = Lines(
         "Reliability diagram",
-        "Below the diagonal, a finding is rarer than said.",
+        f"Below the diagonal, a finding is rarer than said. Bins of under {_LEAST_IN_A_BIN} images are not drawn.",
         "Probability",
         "Share with it",
         curves,

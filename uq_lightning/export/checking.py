@@ -34,9 +34,8 @@ def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[Image
             catalogue, called = replace(own, rows=own.rows[own.rows["split"] == "test"]), "held-out images"
     if catalogue is None:
         noise = torch.rand(min(count, 8), *model.preprocessing.shape, generator=torch.Generator().manual_seed(0))
-        return ImageSet.in_memory(
-            noise
-        ), "images of noise, as its data is not at hand (give real ones with input=FOLDER)"
+        called = "images of noise, as its data is not at hand (give real ones with input=FOLDER)"
+        return ImageSet.in_memory(noise), called
     images = ImageSet.of(catalogue, model.preprocessing, None)
     order = np.random.default_rng(0).permutation(images.groups.max() + 1)
     patients = order[: 1 + np.searchsorted(np.bincount(images.groups)[order].cumsum(), count)]
@@ -60,10 +59,10 @@ def check(model: Model[Any], folder: Path, images: ImageSet, called: str) -> str
             ["finding", "patient"] if "finding" in decided[0] else ["patient"],
         )
         _difference(*(table.sort_values(keys, ignore_index=True) for table in (expected, pd.DataFrame(decided))))
-        whose = f" of {expected['patient'].nunique():,} patients"
+        whose = f", also for their {expected['patient'].nunique():,} patients"
     return (
-        f"Checked against the model on {len(images):,} {called}{whose}: no probability or estimate differs by more "
-        f"than {largest:.1e}, and every decision is the same."
+        f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "
+        f"than {largest:.1e}, and every decision is the same{whose}."
     )
 
 
