@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Splitting
+from uq_lightning.jobs.cross_validation import _new_warnings
 
 ROWS = pd.DataFrame({"id": map(str, range(200)), "patient": [str(n // 2) for n in range(200)]})
 ROWS["label"] = np.where(np.arange(200) < 20, "rare", "common")
@@ -35,3 +38,8 @@ def test_a_users_own_folds_are_honoured_or_refused():
     ]:
         with pytest.raises(InputError, match=message):
             splitting.folds_of(rows)
+
+
+def test_the_folds_warnings_are_given_once():
+    folds = [SimpleNamespace(name=name, warnings=[f"Only {name} patients.", f"Just {name} ill."]) for name in "123"]
+    assert _new_warnings(folds, ["Only 40 patients."]) == ["Fold 1: Just 1 ill. Likewise in fold 2, 3."]

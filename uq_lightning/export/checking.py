@@ -59,7 +59,7 @@ def check(model: Model[Any], folder: Path, images: ImageSet, called: str) -> str
             ["finding", "patient"] if "finding" in decided[0] else ["patient"],
         )
         _difference(*(table.sort_values(keys, ignore_index=True) for table in (expected, pd.DataFrame(decided))))
-        whose = f", also for their {expected['patient'].nunique():,} patients"
+        whose = ", also for each patient"
     return (
         f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "
         f"than {largest:.1e}, and every decision is the same{whose}."

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -151,10 +152,27 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
     }
     results.folds = folds[np.sort(places)]
     warnings = results.sections[-1].warnings
-    warnings += [f"Fold {fold.name}: {text}" for fold in done for text in fold.warnings if text not in warnings]
+    warnings += _new_warnings(done, warnings)
     if seen := results.metrics["test/seen_images"]:
         warnings.append(f"{seen:,} images are identical to ones in another fold, so the figures flatter the model.")
     return results
+
+
+def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
+    """Those of the folds that are not known already but for their numbers. Each is given once, as its first fold's."""
+
+    def kind(text: str) -> str:
+        return re.sub(r"\d[\d.,]*", "", text)
+
+    found: dict[str, list[tuple[str, str]]] = {}
+    for fold in folds:
+        for text in fold.warnings:
+            if kind(text) not in map(kind, known):
+                found.setdefault(kind(text), []).append((fold.name, text))
+    return [
+        f"Fold {name}: {text}" + (f" Likewise in fold {listing([each for each, _ in others])}." if others else "")
+        for (name, text), *others in found.values()
+    ]
 
 
 def _spread(trial: Trial[Any], evaluations: list[Evaluation], names: list[str]) -> Findings:
