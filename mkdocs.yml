@@ -46,6 +46,7 @@ nav:
   - extending.md
   - Benchmarks:
       - benchmarks/fundus.md
+      - benchmarks/cifar10.md
       - benchmarks/tasks.md
       - benchmarks/shift.md
       - benchmarks/robustness.md
