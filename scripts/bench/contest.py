@@ -35,7 +35,7 @@ class Bench:
     device: torch.device
     folder: Path
     photographs: Path | None
-    is_quick: bool
+    is_quick: bool = False
 
     def sized(self, full, quick):
         return quick if self.is_quick else full
