@@ -72,6 +72,11 @@ def save_image(path, pixels):
     Image.fromarray(np.asarray(pixels, dtype=np.uint8)).save(path)
 
 
+def idx(array):
+    """The content of one of MNIST's files."""
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
+
+
 def retina(width=96, height=72, x=50, y=36, radius=40, colour=(170, 90, 40)):
     """A plain disc on black, which the frame clips at the top and bottom."""
     rows, columns = np.mgrid[:height, :width] + 0.5

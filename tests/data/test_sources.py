@@ -3,7 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import save_image
+from support import idx, save_image
 from torchvision import datasets
 
 from uq_lightning import InputError
@@ -54,7 +54,7 @@ def test_mnist(tmp_path, through_torchvision):
     folder.mkdir(parents=True, exist_ok=True)
     for prefix in ("train", "t10k"):
         for name, array in (("images-idx3", pixels), ("labels-idx1", np.uint8([7, 0, 9]))):
-            content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+            content = idx(array)
             path = folder / f"{prefix}-{name}-ubyte{'' if through_torchvision else '.gz'}"
             path.write_bytes(content if through_torchvision else gzip.compress(content))
     _, batch = everything(MNIST(tmp_path, download=False), Resize(28, 1))

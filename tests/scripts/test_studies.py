@@ -1,6 +1,5 @@
 """Each study runs to its tables, on tiny work."""
 
-import struct
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from shortened import MOST, shorten
-from support import BARE, clinic, run, save_image
+from support import BARE, clinic, idx, run, save_image
 
 from uq_lightning.evaluations.trial import Trial
 
@@ -47,8 +46,7 @@ def mnist(tmp_path):
     for split in ("train", "t10k"):
         pixels, labels = np.random.default_rng(0).integers(0, 256, (100, 28, 28)), np.arange(100) % 10
         for name, array in (("images-idx3", pixels), ("labels-idx1", labels)):
-            header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
-            (tmp_path / "mnist" / f"{split}-{name}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
+            (tmp_path / "mnist" / f"{split}-{name}-ubyte").write_bytes(idx(array))
     return tmp_path / "mnist"
 
 

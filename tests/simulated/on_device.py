@@ -52,8 +52,10 @@ def test_the_stand_in_refuses_mixed_devices_and_sees_each_wait():
 
 
 SHORT = ("trainer.max_steps=8", "trainer.log_every_n_steps=4", "trainer.val_check_interval=1.0")
-SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8", "split.test=0.05", "split.val=0.1")
-FLOW = ("experiment=digits_flow", "network.hidden=[8]", "model.likelihood.solver.method=euler")
+SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8")
+SMALL_SPLITS = ("split.test=0.05", "split.val=0.1")
+FLOW = ("experiment=digits_flow", "network.hidden=[8]")
+EULER = "model.likelihood.solver.method=euler"
 HEAT = ("experiment=digits_heat", "checkpoint={teacher}")
 SWAG = ("randomness=swag", "randomness.count=2", "predictor=swag", "predictor.draws=2", "predictor.batches=1")
 RECIPES = {
@@ -63,12 +65,12 @@ RECIPES = {
     "dropout": (*PLAIN, "randomness=dropout", "predictor=dropout", "predictor.draws=2"),
     "heat": HEAT,
     "heat with a penalty": (*HEAT, "model.loss.factor=0.25", "model.loss.steps=2"),
-    "flow": (*FLOW[:2], "model.likelihood.solver.tolerance=0.1"),
-    "flow matching": ("experiment=digits_flow_matching", "network.widths=[2,2]", FLOW[-1]),
+    "flow": (*FLOW, "model.likelihood.solver.tolerance=0.1"),
+    "flow matching": ("experiment=digits_flow_matching", "network.widths=[2,2]", EULER),
     "lipschitz": ("experiment=digits_lipschitz", "network=lipschitz_conv", "network.hidden=[8]"),
     "findings": ("experiment=digits_multilabel", *PLAIN[1:3], "predictor=laplace", "predictor.draws=2"),
     "numbers": ("experiment=digits_regression", *PLAIN[1:3], *SWAG),
-    "flow with the adjoint": (*FLOW, "solver=rk4_adjoint"),
+    "flow with the adjoint": (*FLOW, EULER, "solver=rk4_adjoint"),
 }
 
 
@@ -91,8 +93,8 @@ def test_no_step_of_uq_train_waits_for_the_device_unless_it_logs(recipe, teacher
     with traffic() as events:
         monkeypatch.setattr(TrainingModule, "on_train_batch_start", lambda *_: starts.append(len(events)))
         settings = [each.format(teacher=teacher) for each in RECIPES[recipe]]
-        short = SHORT[:-2] if "heat" in recipe else SHORT  # a student keeps its teacher's splits
-        assert run("uq-train", *settings, *short, f"output_dir={tmp_path}") == 0
+        splits = () if "heat" in recipe else SMALL_SPLITS  # a student keeps its teacher's splits
+        assert run("uq-train", *settings, *SHORT, *splits, f"output_dir={tmp_path}") == 0
     steps = {number + 1: waits(events[starts[number] : starts[number + 1]]) for number in range(7)}
     assert [steps[number] for number in (2, 3, 5, 6, 7)] == [[]] * 5
     assert steps[4]

@@ -90,7 +90,10 @@ def auc_interval(
         assert 0.7 < low < 0.8 and high == 1
         ```
     """
-    auc = of_auc(scores, positive, weights)
+    return _around_auc(of_auc(scores, positive, weights), groups)
+
+
+def _around_auc(auc: Linearised, groups: np.ndarray) -> tuple[float, float]:
     patients = auc.patients(groups)
     variance = auc.variances(groups).sum() + auc.surprise / patients**2
     trials = max((auc.value * (1 - auc.value) + 0.5 / patients) / variance, patients)
@@ -120,7 +123,7 @@ def mean_auc_interval(scores: np.ndarray, labels: np.ndarray, groups: np.ndarray
     for own, truth in zip(scores.T, labels.T, strict=True):
         known = truth >= 0
         auc = of_auc(own[known], truth[known])
-        figures.append((auc.value, *auc_interval(own[known], truth[known], groups=groups[known])))
+        figures.append((auc.value, *_around_auc(auc, groups[known])))
         influences.append(np.bincount(members[known], auc.influence, members.max() + 1))
     values, *ends = np.transpose(figures)
     lengths = np.linalg.norm(influences, axis=1)
