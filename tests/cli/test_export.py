@@ -35,7 +35,9 @@ def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
     probe += ("preprocessing.size=32", "screening.sensitivity=0.8", "referral=rate", "sets=raps", "evaluations=[]")
     assert run("uq-train", *probe, *data, f"output_dir={tmp_path}/run") == 0
     assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/export") == 0
-    assert "the same, also for each patient" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "on 60 images" in printed  # all those of the 30 patients
+    assert "the same, also for each patient" in printed
     for path in filter(Path.is_file, (tmp_path / "export").rglob("*")):
         assert not any(text.encode() in path.read_bytes() for text in (str(tmp_path), sys.prefix, "12a.png")), path
     assert "| sensitivity, by patient |" in (tmp_path / "export" / "MODEL_CARD.md").read_text(encoding="utf-8")

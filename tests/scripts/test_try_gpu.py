@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
@@ -15,5 +13,5 @@ def test_the_trial_of_a_gpu_runs_on_a_cpu(tmp_path):
     steps = json.loads((tmp_path / "found.json").read_text())["steps"]
     assert {name: step for name, step in steps.items() if not step["passed"]} == {}
     assert done.returncode == 0
-    assert steps["gloo, processes: 1"]["val/nll"] == pytest.approx(steps["gloo, processes: 1"]["the CPU's"], abs=1e-4)
+    assert steps["gloo, processes: 1"]["val/nll"] == steps["gloo, processes: 1"]["the CPU's"]
     assert len(steps["benchmark"]["rows"]) == 4
