@@ -1,6 +1,6 @@
 """Whether intervals and limits hold when a patient's images are alike, by simulation.
 
-    python scripts/studies/patients.py [auc] [differences] [ece] [false_alarms] [shift]
+    python scripts/studies/patients.py [auc] [precision] [differences] [ece] [false_alarms] [shift]
 
 Each table sets the product's method beside one that takes images as independent, or beside a percentile bootstrap.
 """
@@ -15,7 +15,8 @@ from scipy.special import expit, ndtr, ndtri
 from uq_lightning.evaluations.calibration import REPEATS
 from uq_lightning.metrics import area_under_roc, influence
 from uq_lightning.metrics.calibration import calibrated_errors, reliability
-from uq_lightning.metrics.intervals import auc_interval, bootstrap_interval, difference_interval
+from uq_lightning.metrics.discrimination import average_precision
+from uq_lightning.metrics.intervals import bootstrap_interval, difference_interval, interval_of
 from uq_lightning.posthoc import FlagByFalseAlarms, ShiftTemperature
 
 PATIENTS, MOST_REPEATS = 60, 4000
@@ -43,16 +44,16 @@ def diseased(groups, share):
     return positive
 
 
-def scored(kind, share, auc):
+def scored(kind, share, auc, count=PATIENTS):
     """Scores whose true AUC is `auc`, their labels and their patients."""
-    groups = patients({"one image": 1, "uneven": None}.get(kind, 4))
+    groups = patients({"one image": 1, "uneven": None}.get(kind, 4), count)
     positive, noise = diseased(groups, share), alike(groups, 0.6)
     if kind == "uneven":  # and a patient's images may differ in label
         positive = np.where(RANDOM.random(len(groups)) < 0.3, RANDOM.random(len(groups)) < share, positive)
     if kind == "wide":  # the diseased vary twice as much
         return np.where(positive, 2 * noise + np.sqrt(5) * ndtri(auc), noise), positive, groups
     if kind == "hidden":  # disease is either plain or invisible
-        return noise + 20 * (positive & (RANDOM.random(PATIENTS) > 2 * (1 - auc))[groups]), positive, groups
+        return noise + 20 * (positive & (RANDOM.random(count) > 2 * (1 - auc))[groups]), positive, groups
     return noise + np.sqrt(2) * ndtri(auc) * positive, positive, groups
 
 
@@ -63,15 +64,27 @@ def coverage(intervals, truth):
 
 
 def auc():
-    for kind, share, truth in product(
+    return ranking(area_under_roc, lambda kind, share, area: area)
+
+
+def precision():
+    def among_many(*case):
+        return average_precision(*scored(*case, count=50 * MOST_REPEATS)[:2])
+
+    return ranking(average_precision, among_many)
+
+
+def ranking(statistic, truth_of):
+    for kind, share, area in product(
         ("four images", "one image", "uneven", "wide", "hidden"), (0.4, 0.08), (0.65, 0.85, 0.95, 0.99)
     ):
-        samples = [sample for _ in repeats(2000) if (sample := scored(kind, share, truth))[1].any()]
-        covered, width = coverage((auc_interval(*columns, groups=groups) for *columns, groups in samples), truth)
-        row = {"Patients": kind, "Diseased": share, "AUC": truth, "Covered": covered, "Width": width}
+        truth = truth_of(kind, share, area)
+        samples = [sample for _ in repeats(2000) if (sample := scored(kind, share, area))[1].any()]
+        covered, width = coverage((interval_of(statistic, columns, groups, 0) for *columns, groups in samples), truth)
+        row = {"Patients": kind, "Diseased": share, "AUC": area, "Covered": covered, "Width": width}
         percentiles = "", ""
-        if (kind, truth) == ("four images", 0.85):
-            resampled = (bootstrap_interval(area_under_roc, columns, groups, 300) for *columns, groups in samples[:500])
+        if kind == "four images" and area in (0.85, 0.99):
+            resampled = (bootstrap_interval(statistic, columns, groups, 300) for *columns, groups in samples[:500])
             percentiles = coverage(resampled, truth)
         yield row | dict(zip(("Percentiles covered", "Their width"), percentiles, strict=True))
 
@@ -157,7 +170,7 @@ def both(title, outcomes):
 
 def main(*names):
     global RANDOM
-    studies = {study.__name__: study for study in (auc, differences, ece, false_alarms, shift)}
+    studies = {study.__name__: study for study in (auc, precision, differences, ece, false_alarms, shift)}
     for name in names or studies:
         RANDOM = np.random.default_rng(0)  # so that a table is the same alone as among the others
         print_table(list(studies[name]()))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import cohen_kappa_score, roc_auc_score
+from sklearn.metrics import average_precision_score, cohen_kappa_score, roc_auc_score
 
 from uq_lightning.metrics import area_under_risk_coverage, influence
 
@@ -17,6 +17,11 @@ ERRORS = RANDOM.random(1000) < DOUBT / 2
     ("linearise", "figure", "columns"),
     [
         (influence.of_auc, lambda scores, truth: roc_auc_score(truth, scores), (SCORES.round(), GRADES > 2)),
+        (
+            influence.of_average_precision,
+            lambda scores, truth: average_precision_score(truth, scores),
+            (SCORES.round(1), GRADES > 1),
+        ),
         (
             influence.of_kappa,
             lambda *grades: cohen_kappa_score(*grades, weights="quadratic"),

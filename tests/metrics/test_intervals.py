@@ -3,11 +3,13 @@ import pytest
 from scipy.stats import binomtest, norm, ttest_rel
 
 from uq_lightning.metrics import area_under_roc
+from uq_lightning.metrics.discrimination import average_precision
 from uq_lightning.metrics.influence import of_mean, of_proportion
 from uq_lightning.metrics.intervals import (
     auc_interval,
     bootstrap_interval,
     difference_interval,
+    interval_of,
     proportion_interval,
     proportion_lower_bound,
     proportion_upper_bound,
@@ -75,12 +77,25 @@ def test_an_aucs_interval_covers_at_sixty_patients(diseased, auc, hidden):
     assert np.mean(covered) >= 0.94
 
 
-def test_with_many_patients_an_aucs_interval_is_as_wide_as_the_bootstraps():
+@pytest.mark.parametrize(("diseased", "auc"), [(24, 0.85), (24, 0.99), (5, 0.99)])
+def test_an_average_precisions_interval_covers_at_sixty_patients(diseased, auc):
+    random, groups, signal = np.random.default_rng(0), np.arange(60).repeat(4), np.sqrt(2) * norm.ppf(auc)
+    positive, share = groups < diseased, diseased / 60
+    # The precision at each quantile of the diseased images' scores.
+    recall = (np.arange(10_000) + 0.5) / 10_000
+    truth = np.mean(share * recall / (share * recall + (1 - share) * norm.sf(signal + norm.isf(recall))))
+    samples = ((alike(random, groups, 0.6) + signal * positive, positive) for _ in range(400))
+    low, high = np.transpose([interval_of(average_precision, columns, groups, 1000) for columns in samples])
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.94
+
+
+@pytest.mark.parametrize(("statistic", "within"), [(area_under_roc, 0.004), (average_precision, 0.008)])
+def test_with_many_patients_a_rankings_interval_is_as_wide_as_the_bootstraps(statistic, within):
     random, groups = np.random.default_rng(0), np.arange(600).repeat(3)
     positive = alike(random, groups, 0.7) > 0.5
     columns = (alike(random, groups, 0.6) + positive).round(1), positive
-    closed = auc_interval(*columns, groups=groups)
-    assert closed == pytest.approx(bootstrap_interval(area_under_roc, columns, groups, 1000), abs=0.004)
+    closed = interval_of(statistic, columns, groups, 1000)
+    assert closed == pytest.approx(bootstrap_interval(statistic, columns, groups, 1000), abs=within)
 
 
 @pytest.mark.parametrize("diseased", [1, 5, 30])

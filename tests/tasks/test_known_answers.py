@@ -12,7 +12,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
-from uq_lightning.metrics.intervals import auc_interval, mean_auc_interval
+from uq_lightning.metrics.discrimination import area_under_roc, average_precision
+from uq_lightning.metrics.intervals import interval_of, mean_interval
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors import SWAG, LastLayerLaplace
 from uq_lightning.tasks import Multilabel, Regression
@@ -71,24 +72,31 @@ def test_the_figures_of_findings_agree_with_scikit_learn():
         )
 
 
-def test_the_mean_of_one_finding_twice_has_that_findings_interval():
+@pytest.mark.parametrize("statistic", [area_under_roc, average_precision])
+def test_the_mean_of_one_finding_twice_has_that_findings_interval(statistic):
     random, groups = np.random.default_rng(0), np.arange(80) // 2
     labels = random.integers(-1, 2, 80)
     scores, known = labels + random.normal(size=80), labels >= 0
-    twice = mean_auc_interval(np.c_[scores, scores], np.c_[labels, labels], groups)
-    assert twice == pytest.approx(auc_interval(scores[known], labels[known], groups=groups[known]))
+    twice = mean_interval(statistic, np.c_[scores, scores], np.c_[labels, labels], groups)
+    assert twice == pytest.approx(interval_of(statistic, (scores[known], labels[known]), groups[known], 1000))
 
 
 @pytest.mark.parametrize("auc", [0.8, 0.98])
-def test_the_mean_aucs_interval_covers_the_truth(auc):
-    random, groups, intervals = np.random.default_rng(0), np.arange(120) // 2, []
-    for _ in range(200):
-        labels = random.permuted(np.arange(60)[:, None] < [6, 12, 30], axis=0)[groups]
-        noise = (random.normal(size=(60, 1))[groups] + random.normal(size=(120, 3))) / np.sqrt(2)
-        intervals.append(mean_auc_interval(noise + np.sqrt(2) * stats.norm.ppf(auc) * labels, 1 * labels, groups))
-    low, high = np.transpose(intervals)
-    assert ((low <= auc) & (auc <= high)).mean() >= 0.93
-    assert (high - low).mean() < 0.25
+@pytest.mark.parametrize(("statistic", "width"), [(area_under_roc, 0.25), (average_precision, 0.4)])
+def test_the_interval_of_a_mean_over_findings_covers_the_truth(auc, statistic, width):
+    random = np.random.default_rng(0)
+
+    def patients(count):
+        groups = np.arange(count).repeat(2)
+        labels = random.permuted(np.arange(count)[:, None] < count * np.array([0.1, 0.2, 0.5]), axis=0)[groups]
+        noise = (random.normal(size=(count, 1))[groups] + random.normal(size=labels.shape)) / np.sqrt(2)
+        return noise + np.sqrt(2) * stats.norm.ppf(auc) * labels, 1 * labels, groups
+
+    scores, labels, _ = patients(50_000)
+    truth = np.mean([*map(statistic, scores.T, labels.T)])
+    low, high = np.transpose([mean_interval(statistic, *patients(60)) for _ in range(200)])
+    assert ((low <= truth) & (truth <= high)).mean() >= 0.93
+    assert (high - low).mean() < width
 
 
 def test_the_figures_of_numbers_agree_with_scikit_learn():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric,
 from uq_lightning.evaluations.trial import Deferring, Trial, mean
 from uq_lightning.metrics.calibration import Binning, calibrated_errors, log_losses, reliability
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
-from uq_lightning.metrics.intervals import mean_auc_interval
+from uq_lightning.metrics.intervals import mean_interval
 from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.multilabel import MultilabelClassifier
@@ -78,12 +77,10 @@ def discrimination(trial: Trial[MultilabelClassifier]) -> Findings:
     if not defined:
         return found
     labels, row = record.known_labels[:, defined], "Mean over findings"
-    log_odds = record.log_odds[:, defined]
-    found.add("auc", _mean_auc(trial, log_odds, labels), row, "AUC", "Finding")
-    precision = trial.estimate(partial(_mean_of, average_precision), log_odds, labels)
-    found.add("average_precision", precision, row, "Average precision", "Finding")
+    for key, (column, statistic) in statistics.items():
+        found.add(key, _mean_of(statistic, trial, record.log_odds[:, defined], labels), row, column, "Finding")
     if record.sampled:
-        one_pass = _mean_auc(trial, record.one_pass[:, defined], labels)
+        one_pass = _mean_of(area_under_roc, trial, record.one_pass[:, defined], labels)
         found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
     found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
@@ -93,15 +90,10 @@ def discrimination(trial: Trial[MultilabelClassifier]) -> Findings:
     return found
 
 
-def _mean_auc(trial: Trial[MultilabelClassifier], scores: np.ndarray, labels: np.ndarray) -> Metric:
-    interval = mean_auc_interval(scores, labels, trial.images.groups) if trial.resamples else None
-    return Metric(_mean_of(area_under_roc, scores, labels), interval)
-
-
-def _mean_of(statistic: Callable[..., float], scores: np.ndarray, labels: np.ndarray) -> float:
-    return float(
-        np.mean([statistic(own[truth >= 0], truth[truth >= 0]) for own, truth in zip(scores.T, labels.T, strict=True)])
-    )
+def _mean_of(statistic: Callable[..., float], trial: Trial[Any], scores: np.ndarray, labels: np.ndarray) -> Metric:
+    values = [statistic(own[truth >= 0], truth[truth >= 0]) for own, truth in zip(scores.T, labels.T, strict=True)]
+    interval = mean_interval(statistic, scores, labels, trial.images.groups) if trial.resamples else None
+    return Metric(float(np.mean(values)), interval)
 
 
 def calibration(trial: Trial[MultilabelClassifier], bins: int, binning: Binning) -> Findings:

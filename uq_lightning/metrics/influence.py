@@ -1,6 +1,6 @@
 """Figures with each image's influence on them (Hampel 1974), from which intervals follow without resampling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from uq_lightning.errors import UndefinedError
 from uq_lightning.metrics.arrays import as_columns
-from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
+from uq_lightning.metrics.discrimination import area_under_roc, average_precision, quadratic_kappa
 from uq_lightning.metrics.patients import effective_patients, members_of
 
 
@@ -115,6 +115,39 @@ def of_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None 
     positives_below, negatives_below = (masses.cumsum(1) - masses / 2)[:, ranks]
     influence = shares[0] * (negatives_below - value) + shares[1] * (1 - positives_below - value)
     return Linearised(value, influence, shares, surprise=1 / 3)
+
+
+def of_average_precision(scores: np.ndarray, positive: np.ndarray) -> Linearised:
+    """Average precision. A positive adds its own precision, and any image moves that of the positives below it.
+
+    Its surprise is a patient with the finding who is ranked last, and so loses the whole of their share.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        assert influence.of_average_precision(np.array([0.1, 0.6, 0.5]), np.array([0, 0, 1])).value == 0.5
+        ```
+    """
+    value = average_precision(scores, positive)
+    values, truth = as_columns(scores=scores, positive=positive)
+    ranks, present = members_of(-values), truth != 0
+    positives, called = np.bincount(ranks, present), np.bincount(ranks).cumsum()
+    precision = positives.cumsum() / called
+
+    def from_image_down(each: np.ndarray) -> np.ndarray:
+        return (positives * each / called)[::-1].cumsum()[::-1][ranks]
+
+    moves = np.where(present, precision[ranks] - value + from_image_down(1 - precision), -from_image_down(precision))
+    shares = np.stack([present / present.sum(), ~present / (~present).sum()])
+    return Linearised(value, moves / present.sum(), shares, surprise=1.0)
+
+
+# The figures of how scores rank two classes.
+OF_A_RANKING: dict[Callable[..., float], Callable[..., Linearised]] = {
+    area_under_roc: of_auc,
+    average_precision: of_average_precision,
+}
 
 
 def of_kappa(predicted: np.ndarray, labels: np.ndarray) -> Linearised:

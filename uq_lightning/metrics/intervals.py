@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from uq_lightning.errors import UndefinedError
-from uq_lightning.metrics.discrimination import area_under_roc
-from uq_lightning.metrics.influence import Linearised, of_auc
+from uq_lightning.metrics.influence import OF_A_RANKING, Linearised, of_auc
 from uq_lightning.metrics.patients import members_of
 
 
@@ -90,41 +89,44 @@ def auc_interval(
         assert 0.7 < low < 0.8 and high == 1
         ```
     """
-    return _around_auc(of_auc(scores, positive, weights), groups)
+    return _around(of_auc(scores, positive, weights), groups)
 
 
-def _around_auc(auc: Linearised, groups: np.ndarray) -> tuple[float, float]:
-    patients = auc.patients(groups)
-    variance = auc.variances(groups).sum() + auc.surprise / patients**2
-    trials = max((auc.value * (1 - auc.value) + 0.5 / patients) / variance, patients)
+def _around(figure: Linearised, groups: np.ndarray) -> tuple[float, float]:
+    """Of a ranking's figure, which lies between 0 and 1."""
+    patients = figure.patients(groups)
+    variance = figure.variances(groups).sum() + figure.surprise / patients**2
+    trials = max((figure.value * (1 - figure.value) + 0.5 / patients) / variance, patients)
     # The variance is itself an estimate. With very few patients, the least number of trials allows for that already.
-    reach = stdtrit(max(len(np.unique(groups[auc.shares.any(0)])) - 1, 30), 0.975)
+    reach = stdtrit(max(len(np.unique(groups[figure.shares.any(0)])) - 1, 30), 0.975)
     padded = trials + reach**2
-    centre = (auc.value * trials + reach**2 / 2) / padded
+    centre = (figure.value * trials + reach**2 / 2) / padded
     half = reach * np.sqrt(centre * (1 - centre) / padded)
     return float(max(centre - half, 0)), float(min(centre + half, 1))
 
 
-def mean_auc_interval(scores: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """Of the mean AUC over the findings `[N, K]`, where a label of −1 is masked.
+def mean_interval(
+    statistic: Callable[..., float], scores: np.ndarray, labels: np.ndarray, groups: np.ndarray
+) -> tuple[float, float]:
+    """Of the mean of `area_under_roc` or `average_precision` over the findings `[N, K]`. A label of −1 is masked.
 
     The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
-    an AUC of 1 shows no correlation, and is taken to move with all the others.
+    a figure of 1 shows no correlation, and is taken to move with all the others.
 
     Example:
         ```python
         from uq_lightning.metrics import intervals
 
         labels = np.arange(80).reshape(40, 2) // 40
-        assert intervals.mean_auc_interval(1.0 * labels, labels, np.arange(40))[0] < 0.9
+        assert intervals.mean_interval(uq.metrics.area_under_roc, 1.0 * labels, labels, np.arange(40))[0] < 0.9
         ```
     """
     members, figures, influences = members_of(groups), [], []
     for own, truth in zip(scores.T, labels.T, strict=True):
         known = truth >= 0
-        auc = of_auc(own[known], truth[known])
-        figures.append((auc.value, *_around_auc(auc, groups[known])))
-        influences.append(np.bincount(members[known], auc.influence, members.max() + 1))
+        figure = OF_A_RANKING[statistic](own[known], truth[known])
+        figures.append((figure.value, *_around(figure, groups[known])))
+        influences.append(np.bincount(members[known], figure.influence, members.max() + 1))
     values, *ends = np.transpose(figures)
     lengths = np.linalg.norm(influences, axis=1)
     directions = np.array(influences) / lengths.clip(min=1e-12)[:, None]
@@ -192,7 +194,7 @@ def bootstrap_interval(
 def interval_of(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% interval of `statistic(*columns)`: in closed form for `area_under_roc`, and else by the bootstrap.
+    """The 95% interval of `statistic(*columns)`: as `auc_interval` for a ranking's figure, and else the bootstrap's.
 
     Example:
         ```python
@@ -202,6 +204,6 @@ def interval_of(
         assert intervals.interval_of(uq.metrics.area_under_roc, columns, np.arange(40), 1000)[0] < 0.9
         ```
     """
-    if statistic is area_under_roc:
-        return auc_interval(*columns, groups=groups)
+    if statistic in OF_A_RANKING:
+        return _around(OF_A_RANKING[statistic](*columns), groups)
     return bootstrap_interval(statistic, columns, groups, resamples)
