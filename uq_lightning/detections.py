@@ -67,10 +67,16 @@ class Detections(LabelledRows):
         """The rows of `patients.csv`: one for each patient and finding."""
         if self.screening is None:
             raise InputError("A decision for each patient needs a model with a screening rule: screening=sensitivity.")
-        return pd.concat(
-            [self.finding(number).patients().assign(finding=name) for number, name in enumerate(self.names)],
-            ignore_index=True,
-        )
+        return pd.concat(map(self._patients_of, range(len(self.names))), ignore_index=True)
+
+    def _patients_of(self, number: int) -> pd.DataFrame:
+        """`has_disease` is empty for a patient whose every label is masked."""
+        record = self.finding(number)
+        table = record.patients().assign(finding=self.names[number])
+        if record.labels is not None:
+            labelled = record.select(record.labels >= 0).patients()["patient"]
+            table["has_disease"] = table["has_disease"].astype("Int64").where(table["patient"].isin(labelled))
+        return table
 
 
 def _two_classes(log_odds: np.ndarray) -> np.ndarray:

@@ -1,9 +1,11 @@
 """The tasks' mathematics, and Laplace and SWAG, against closed forms and scikit-learn."""
 
 import copy
+from dataclasses import replace
 
 import lightning
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
@@ -12,9 +14,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
+from uq_lightning.detections import Detections
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
 from uq_lightning.metrics.intervals import interval_of, mean_interval
 from uq_lightning.nn.snapshots import snapshots_in
+from uq_lightning.posthoc.each_finding import EachFinding
 from uq_lightning.predictors import SWAG, LastLayerLaplace
 from uq_lightning.tasks import Multilabel, Regression
 
@@ -199,3 +203,12 @@ def test_the_callbacks_in_ones_own_trainer(task, labels, key):
     assert [found["val/nll"], found[f"val/tta_{key}"]] == pytest.approx([expected["test/nll"], expected[f"test/{key}"]])
     with pytest.raises(uq.InputError, match="CertifiedAccuracy cannot be used"):
         lightning.Trainer(callbacks=[uq.callbacks.CertifiedAccuracy(0.25, task=task)], **QUIET).validate(module, loader)
+
+
+def test_a_patient_whose_labels_are_all_masked_is_not_said_to_be_healthy():
+    labels, patients = np.array([[-1, -1, -1, 1, -1, 0], [-1] * 6]).T, np.arange(6) // 2
+    known = {"ids": np.arange(6).astype(str), "groups": patients, "columns": pd.DataFrame({"patient": patients})}
+    record = Detections(names=("a", "b"), log_odds=1.0 * labels, one_pass=1.0 * labels, labels=labels, **known)
+    step = EachFinding(uq.posthoc.ScreeningRule(sensitivity=0.5))
+    step.learn(replace(record, labels=labels.clip(0)))
+    assert step.revise(record).patients()["has_disease"].fillna(-1).tolist() == [-1, 1, 0, -1, -1, -1]

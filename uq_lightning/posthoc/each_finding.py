@@ -42,7 +42,7 @@ class EachFinding(Step[Detections]):
             step.learn(record.select(record.known_labels >= 0) if step.needs_labels else record)
 
     def revise(self, predictions: Detections) -> Detections:
-        # A masked label counts as absent in a table's `has_disease`. No figure reads those rows.
+        # A masked label counts as absent in a table's `has_disease`. No figure or file takes that from it.
         labels = None if predictions.labels is None else predictions.labels.clip(min=0)
         plain = replace(predictions, labels=labels)
         each = [step.revise(plain.finding(number)) for number, step in enumerate(self.copies.values())]
