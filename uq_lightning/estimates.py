@@ -40,4 +40,8 @@ class Estimates(LabelledRows):
 
     @property
     def log_losses(self) -> np.ndarray:
-        return (self.residuals**2 / self.variance + np.log(2 * np.pi * self.variance)) / 2
+        return gaussian_log_losses(self.residuals, self.variance)
+
+
+def gaussian_log_losses(residuals: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return (residuals**2 / variance + np.log(2 * np.pi * variance)) / 2

@@ -4,7 +4,7 @@ from scipy.stats import binomtest, norm, ttest_rel
 
 from uq_lightning.metrics import area_under_roc
 from uq_lightning.metrics.discrimination import average_precision
-from uq_lightning.metrics.influence import of_mean, of_proportion
+from uq_lightning.metrics.influence import mean_over_findings, of_auc, of_mean, of_proportion
 from uq_lightning.metrics.intervals import (
     auc_interval,
     bootstrap_interval,
@@ -124,6 +124,20 @@ def test_a_paired_difference_covers_when_few_patients_differ(gain):
         low, high = difference_interval(of_proportion(luck < 0.7 + gain) - of_proportion(luck < 0.7), groups)
         covered.append(low <= gain <= high)
     assert np.mean(covered) >= 0.94
+
+
+def test_a_paired_difference_of_mean_aucs_covers():
+    random, groups, intervals = np.random.default_rng(0), np.arange(60).repeat(2), []
+    for _ in range(300):
+        labels = [random.permutation(60)[groups] < diseased for diseased in (6, 12, 30)]
+        common, means = alike(random, groups, 0.6), []
+        for auc in (0.8, 0.9):
+            scores = [(common + alike(random, groups, 0.6)) / 2 + norm.ppf(auc) * each for each in labels]
+            means.append(mean_over_findings([*map(of_auc, scores, labels)]))
+        intervals.append(difference_interval(means[1] - means[0], groups))
+    low, high = np.transpose(intervals)
+    assert np.mean((low <= 0.1) & (high >= 0.1)) >= 0.94
+    assert np.mean(high - low) < 0.22
 
 
 def test_a_paired_difference_of_means_is_students():

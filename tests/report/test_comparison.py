@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from scipy.special import softmax
 from scipy.stats import ttest_rel
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from support import metrics, run
 
+import uq_lightning as uq
 from uq_lightning.data import Classes
 from uq_lightning.data.prediction_file import read_predictions
 from uq_lightning.errors import InputError
@@ -154,3 +156,44 @@ def test_the_differences_are_those_of_the_runs_own_figures(tmp_path, capsys, mon
     interval = "{low:+.4f} to {high:+.4f}".format(**found.loc["test/brier"])
     assert interval in capsys.readouterr().out
     assert interval in (tmp_path / "out" / "comparison.html").read_text()
+
+
+def evaluated(folder, task, outputs, labels):
+    """The figures of a network that gives these outputs, which are also written to `folder`."""
+    data = torch.utils.data.TensorDataset(torch.tensor(outputs).float()[:, None, None], torch.tensor(labels))
+    with pytest.warns(UserWarning, match="not in"):
+        return uq.evaluate(torch.nn.Flatten(), data, folder, task=task, patients=PATIENTS)
+
+
+def test_findings_are_paired_where_their_labels_are_not_masked(tmp_path):
+    random, task = np.random.default_rng(0), uq.tasks.Multilabel(("a", "b", "never"))
+    labels = random.integers(-1, 2, (240, 3)) * [1, 1, 0]
+    noise = random.normal(size=(2, 240, 3))
+    first, second = (evaluated(tmp_path / str(each), task, each * labels + noise[each], labels) for each in (0, 1))
+    found, keys = paired(tmp_path / "0", tmp_path / "1").dropna(), ("test/a/auc", "test/b/auc", "test/auc")
+    assert found["difference"].to_dict() == pytest.approx({key: second[key] - first[key] for key in keys})
+    assert found.eval("0 < low < difference < high and patients == 80").all()
+
+    labels[0, 0] = 1 - labels[0, 0].clip(0)
+    evaluated(tmp_path / "2", task, noise[0], labels)
+    comparison = Comparison(find_runs([tmp_path / "0", tmp_path / "2"]))
+    assert "Group 2 has other labels" in comparison.warnings()[-1]
+    assert {each.key for each in comparison.paired.differences} == {"test/b/auc", "test/never/auc"}
+
+
+def test_numbers_are_paired(tmp_path):
+    random, errors, figures = np.random.default_rng(0), [], []
+    labels = random.normal(size=80)
+    for number, spread in enumerate((1, 0.5)):
+        errors.append(spread * random.normal(size=80))
+        outputs = np.c_[labels + errors[-1], np.full(80, -number)][PATIENTS]
+        figures.append(evaluated(tmp_path / str(number), uq.tasks.Regression(), outputs, labels[PATIENTS]))
+        rows = pd.read_csv(path := tmp_path / str(number) / "predictions.csv")
+        write_csv(rows.assign(lower=rows["prediction"] - spread, upper=rows["prediction"] + 1), path)
+        covered = (errors[-1] >= -1) & (errors[-1] <= spread)
+        figures[-1] |= {"test/interval_width": spread + 1, "test/interval_coverage": covered.mean()}
+    found, keys = paired(tmp_path / "0", tmp_path / "1"), ("mae", "nll", "interval_coverage", "interval_width")
+    expected = {f"test/{key}": figures[1][f"test/{key}"] - figures[0][f"test/{key}"] for key in keys}
+    assert found["difference"].to_dict() == pytest.approx(expected)
+    interval = ttest_rel(*np.abs(errors[::-1])).confidence_interval()
+    assert [*found.loc["test/mae", ["low", "high"]]] == pytest.approx(tuple(interval), abs=0.005)

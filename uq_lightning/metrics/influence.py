@@ -59,6 +59,24 @@ class Linearised:
         return min(effective_patients(groups, each) for each in self.shares)
 
 
+def mean_over_findings(figures: Sequence[Linearised]) -> Linearised:
+    """It rests on the samples of every finding, so it is worth no more patients than the rarest one has.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import influence
+
+        each = [influence.of_auc(np.arange(4), present) for present in ([0, 0, 1, 1], [0, 1, 0, 1])]
+        assert influence.mean_over_findings(each).value == (1 + 0.75) / 2
+        ```
+    """
+    # A surprise weighs less among the many images of a common finding than among the rarest one's.
+    sizes = np.array([each.patients(np.arange(len(each.influence))) for each in figures])
+    surprise = figures[0].surprise * np.square(sizes.min() / sizes / len(figures)).sum()
+    shares = np.concatenate([each.shares for each in figures])
+    return replace(Linearised.mean(figures), shares=shares, surprise=float(surprise))
+
+
 def of_mean(values: np.ndarray) -> Linearised:
     """The mean of a value `[N]` for each image, such as its loss.
 

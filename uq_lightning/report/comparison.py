@@ -45,7 +45,7 @@ class Comparison:
 
     @cached_property
     def paired(self) -> Paired:
-        return Paired.of({name: runs for name, runs in self._tested.items() if runs[0].classes})
+        return Paired.of({name: runs for name, runs in self._tested.items() if not runs[0].labels.empty})
 
     @cached_property
     def _tested(self) -> dict[str, list[Run]]:

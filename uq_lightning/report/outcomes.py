@@ -1,17 +1,27 @@
-"""A classifier's main figures, worked out again from its folder so that each image's part in them is known."""
+"""A model's main figures, worked out again from its folder so that each image's part in them is known."""
 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.data.classes import Classes
 from uq_lightning.errors import InputError, UndefinedError
+from uq_lightning.estimates import gaussian_log_losses
 from uq_lightning.metrics.calibration import log_losses, squared_errors
-from uq_lightning.metrics.influence import Linearised, of_auc, of_kappa, of_mean, of_proportion, of_risk_coverage
+from uq_lightning.metrics.influence import (
+    Linearised,
+    mean_over_findings,
+    of_auc,
+    of_kappa,
+    of_mean,
+    of_proportion,
+    of_risk_coverage,
+)
 from uq_lightning.report.runs import Run
 
 _ONSET = r"onset(-?\d+)_median"
@@ -42,19 +52,24 @@ def figures_of(run: Run) -> dict[str, Figure]:
 
 def _figures_of(run: Run) -> dict[str, Figure]:
     rows = run.table("predictions.csv", "id", lambda _: True)
-    if not run.classes or not {"label", "prediction", "uncertainty"} <= set(rows):
+    if run.findings:
+        return _keyed(_of_findings(run.findings, rows), rows.get("patient"))
+    if not {"label", "prediction", "uncertainty"} <= set(rows):
         return {}
+    if not run.classes:
+        return _keyed(_of_numbers(rows), rows.get("patient"))
     scores = run.table("scores.csv", "id", partial(re.fullmatch, f"{_ONSET}|has_disease")).reindex(rows.index)
-    patients = rows["patient"].to_numpy() if "patient" in rows else None
-    by_image = [*_of_classes(run, rows, scores), *_of_screening("screening", rows.join(scores))]
-    found = {key: Figure(truth, patients, _attempt(measure)) for key, truth, measure in by_image}
+    by_image = chain(_of_classes(run, rows, scores), _of_screening("screening", rows.join(scores)))
     decisions = run.table("patients.csv", "patient", lambda _: True)
-    for key, truth, measure in _of_screening("patient", decisions):
-        found[key] = Figure(truth, decisions.index.to_numpy(), _attempt(measure))
-    return {f"test/{key}": figure for key, figure in found.items()}
+    return _keyed(by_image, rows.get("patient")) | _keyed(_of_screening("patient", decisions), decisions.index)
 
 
 _Measures = Iterator[tuple[str, pd.Series, Callable[[], Linearised]]]
+
+
+def _keyed(measures: _Measures, patients: pd.Series | pd.Index | None) -> dict[str, Figure]:
+    names = None if patients is None else patients.to_numpy()
+    return {f"test/{key}": Figure(truth, names, _attempt(measure)) for key, truth, measure in measures}
 
 
 def _of_classes(run: Run, rows: pd.DataFrame, scores: pd.DataFrame) -> _Measures:
@@ -83,6 +98,27 @@ def _of_classes(run: Run, rows: pd.DataFrame, scores: pd.DataFrame) -> _Measures
     yield "nll", truth, lambda: of_mean(log_losses(log_probs, labels))
     yield "brier", truth, lambda: of_mean(squared_errors(probs, labels))
     yield "aurc", truth, partial(_complete, of_risk_coverage, rows["uncertainty"], predicted != labels)
+
+
+def _of_findings(names: tuple[str, ...], rows: pd.DataFrame) -> _Measures:
+    labels, measures = rows[[f"label_{name}" for name in names]], []
+    for name, (_, truth) in zip(names, labels.items(), strict=True):
+        measure = partial(_complete, of_auc, rows[f"p_{name}"], truth == 1, truth.notna())  # masked ones weigh nothing
+        yield f"{name}/auc", truth, measure
+        if truth.nunique() == 2:
+            measures.append(measure)
+    if measures:
+        yield "auc", pd.util.hash_pandas_object(labels), lambda: mean_over_findings([each() for each in measures])
+
+
+def _of_numbers(rows: pd.DataFrame) -> _Measures:
+    truth = rows["label"].astype(float)
+    residuals = (truth - rows["prediction"].astype(float)).to_numpy()
+    yield "mae", truth, partial(of_mean, np.abs(residuals))
+    yield "nll", truth, partial(of_mean, gaussian_log_losses(residuals, rows["uncertainty"].to_numpy(float) ** 2))
+    if "lower" in rows:
+        yield "interval_coverage", truth, partial(of_proportion, truth.between(rows["lower"], rows["upper"]).to_numpy())
+        yield "interval_width", truth, partial(of_mean, (rows["upper"] - rows["lower"]).to_numpy())
 
 
 def _of_screening(unit: str, rows: pd.DataFrame) -> _Measures:

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -98,12 +99,23 @@ class Run:
         return tuple(names)
 
     @cached_property
+    def findings(self) -> tuple[str, ...]:
+        """Empty for a model that is not a multi-label one."""
+        return tuple(column.removeprefix("label_") for column in self.labels if column != "label")
+
+    @cached_property
+    def labels(self) -> pd.DataFrame:
+        """By image: the column `label`, or one for each finding, or none."""
+        return self._labelled.drop(columns="prediction", errors="ignore")
+
+    @cached_property
     def test(self) -> dict[str, str]:
         """What the figures are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
         rows = self._labelled if self.metrics else pd.DataFrame()
         if not len(rows):
             return {}
-        parts = {"test images": rows.index, "classes": self.classes, "labels": rows.get("label", ())}
+        labels = self.labels.to_numpy().tolist()
+        parts = {"test images": rows.index, "classes": self.classes or self.findings, "labels": labels}
         return {name: hashlib.sha256(ascii(list(part)).encode()).hexdigest() for name, part in parts.items()}
 
     @cached_property
@@ -117,7 +129,7 @@ class Run:
 
     @cached_property
     def _labelled(self) -> pd.DataFrame:
-        return self.table("predictions.csv", "id", lambda column: column in ("label", "prediction"))
+        return self.table("predictions.csv", "id", partial(re.fullmatch, r"(?s)label(_.+)?|prediction"))
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:
