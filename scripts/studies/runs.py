@@ -1,6 +1,7 @@
 """What the studies share: running the real commands, and printing tables."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,14 @@ def figures(command, folder, *settings):
     place = (f"output_dir={folder.parent}", f"hydra.sweep.subdir={folder.name}")
     subprocess.run([Path(sys.executable).with_name(command), "-m", *settings, *place], check=True, stdout=sys.stderr)
     return json.loads((folder / "metrics.json").read_text())
+
+
+def cost(command, *settings):
+    """Run a command, and give its processor time and peak memory."""
+    job = subprocess.Popen([Path(sys.executable).with_name(command), *settings], stdout=sys.stderr)
+    _, status, usage = os.wait4(job.pid, 0)
+    assert status == 0
+    return f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def own_split(model, name):

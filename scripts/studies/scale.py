@@ -3,14 +3,12 @@
 Usage: python scripts/studies/scale.py FOLDER
 """
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from runs import figures, print_table
+from runs import cost, figures, print_table
 
 CASES = [(5000, 8, 10), (50_000, 8, 10), (500, 128, 1000), (500, 1024, 1000), (50_000, 128, 1000)]
 # A tiny untrained network, so that everything around it is what is measured.
@@ -25,13 +23,6 @@ def images(folder, count):
             (folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels).save(folder / str(number % 10) / f"{number}.png")
     return folder
-
-
-def cost(command, *settings):
-    job = subprocess.Popen([Path(sys.executable).with_name(command), *settings], stdout=sys.stderr)
-    _, status, usage = os.wait4(job.pid, 0)
-    assert status == 0
-    return f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
 def main(folder):

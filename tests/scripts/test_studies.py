@@ -143,6 +143,12 @@ def test_scale(study, rows, tmp_path):
     assert all(cell.endswith(" GB") for cell in rows()["20 × 2 × 10"])
 
 
+def test_the_scale_of_a_probe(study, rows, tmp_path):
+    recipe = (*study("probe_scale").RECIPE, "network.name=test_resnet", "split.folds=2", "evaluations=[]")
+    study("probe_scale", RECIPE=recipe, COUNTS=(80,)).main(tmp_path)
+    assert rows()["80"][0].endswith(" GB")
+
+
 def test_kills(study, rows, tmp_path):
     kills = study("kills", KILLS={("Classifier", 1): 1})
     study("kills", COMMON=(*kills.COMMON, "network.widths=[4]", "trainer.max_steps=18", "network.hidden=8")).main(
