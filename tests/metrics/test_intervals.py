@@ -6,13 +6,13 @@ from uq_lightning.metrics import area_under_roc
 from uq_lightning.metrics.discrimination import average_precision
 from uq_lightning.metrics.influence import mean_over_findings, of_auc, of_mean, of_proportion
 from uq_lightning.metrics.intervals import (
-    auc_interval,
     bootstrap_interval,
     difference_interval,
     interval_of,
     proportion_interval,
     proportion_lower_bound,
     proportion_upper_bound,
+    ranking_interval,
 )
 from uq_lightning.metrics.patients import patient_weights
 
@@ -72,7 +72,7 @@ def test_an_aucs_interval_covers_at_sixty_patients(diseased, auc, hidden):
     for _ in range(800):
         signal = 20 * (random.random(60) > 2 * (1 - auc))[groups] if hidden else np.sqrt(2) * norm.ppf(auc)
         positive = groups < diseased
-        low, high = auc_interval(alike(random, groups, 0.6) + signal * positive, positive, groups=groups)
+        low, high = ranking_interval(of_auc(alike(random, groups, 0.6) + signal * positive, positive), groups)
         covered.append(low <= auc <= high)
     assert np.mean(covered) >= 0.94
 
@@ -103,7 +103,7 @@ def test_an_auc_of_one_is_as_unsure_as_its_patients_are_few(diseased):
     # At an AUC of θ, a model may see a share 2θ − 1 of patients and take the rest for healthy. At the very worst it
     # sees a share θ, and ranks the rest below all the healthy.
     groups = np.arange(60).repeat(4)
-    low, high = auc_interval(-groups, groups < diseased, groups=groups)
+    low, high = ranking_interval(of_auc(-groups, groups < diseased), groups)
     assert high == 1
     assert max(2 * low - 1, 0) ** diseased < 0.025
     assert low > 0.025 ** (1 / diseased) - 0.03
@@ -112,8 +112,8 @@ def test_an_auc_of_one_is_as_unsure_as_its_patients_are_few(diseased):
 def test_images_without_weight_do_not_count_in_an_aucs_interval():
     random, groups = np.random.default_rng(0), np.arange(80).repeat(2)
     scores, positive, kept = random.normal(size=160) + (groups < 30), groups < 30, random.random(160) < 0.5
-    alone = auc_interval(scores[kept], positive[kept], groups=groups[kept])
-    assert auc_interval(scores, positive, kept, groups=groups) == pytest.approx(alone)
+    alone = ranking_interval(of_auc(scores[kept], positive[kept]), groups[kept])
+    assert ranking_interval(of_auc(scores, positive, kept), groups) == pytest.approx(alone)
 
 
 @pytest.mark.parametrize("gain", [0.05, 0.2])

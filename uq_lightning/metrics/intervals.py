@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from uq_lightning.errors import UndefinedError
-from uq_lightning.metrics.influence import OF_A_RANKING, Linearised, of_auc
+from uq_lightning.metrics.influence import OF_A_RANKING, Linearised
 from uq_lightning.metrics.patients import members_of
 
 
@@ -71,29 +71,23 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarra
     return low, high
 
 
-def auc_interval(
-    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None, *, groups: np.ndarray
-) -> tuple[float, float]:
-    """The AUC's 95% interval: Agresti and Coull's (1998), on as many trials as Obuchowski's (1997) variance is worth.
+def ranking_interval(figure: Linearised, groups: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of an AUC or an average precision.
 
-    A sample that lacks the hard patients has both a high AUC and a low variance, so a bootstrap flatters it. Here one
-    imagined patient of the rarer class scores like the other class. An AUC of 1 is then worth 1.5 trials for each
-    patient of that class, and no AUC is worth less than one (Birnbaum and Klose 1957).
+    It is Agresti and Coull's (1998), on as many trials as the variance by patient is worth (Obuchowski 1997). A sample
+    that lacks the hard patients has both a high figure and a low variance, so a bootstrap flatters it. Here one
+    imagined patient is ranked wrongly, as the figure's `surprise` says. An AUC of 1 is then worth 1.5 trials for each
+    patient of the rarer class, and no AUC is worth less than one (Birnbaum and Klose 1957).
 
     Example:
         ```python
-        from uq_lightning.metrics import intervals
+        from uq_lightning.metrics import influence, intervals
 
         positive, patients = np.arange(40) < 20, np.arange(40) // 2
-        low, high = intervals.auc_interval(1.0 * positive, positive, groups=patients)
+        low, high = intervals.ranking_interval(influence.of_auc(1.0 * positive, positive), patients)
         assert 0.7 < low < 0.8 and high == 1
         ```
     """
-    return _around(of_auc(scores, positive, weights), groups)
-
-
-def _around(figure: Linearised, groups: np.ndarray) -> tuple[float, float]:
-    """Of a ranking's figure, which lies between 0 and 1."""
     patients = figure.patients(groups)
     variance = figure.variances(groups).sum() + figure.surprise / patients**2
     trials = max((figure.value * (1 - figure.value) + 0.5 / patients) / variance, patients)
@@ -125,7 +119,7 @@ def mean_interval(
     for own, truth in zip(scores.T, labels.T, strict=True):
         known = truth >= 0
         figure = OF_A_RANKING[statistic](own[known], truth[known])
-        figures.append((figure.value, *_around(figure, groups[known])))
+        figures.append((figure.value, *ranking_interval(figure, groups[known])))
         influences.append(np.bincount(members[known], figure.influence, members.max() + 1))
     values, *ends = np.transpose(figures)
     lengths = np.linalg.norm(influences, axis=1)
@@ -194,7 +188,7 @@ def bootstrap_interval(
 def interval_of(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% interval of `statistic(*columns)`: as `auc_interval` for a ranking's figure, and else the bootstrap's.
+    """The 95% interval of `statistic(*columns)`: `ranking_interval` for a ranking's figure, and else the bootstrap's.
 
     Example:
         ```python
@@ -205,5 +199,5 @@ def interval_of(
         ```
     """
     if statistic in OF_A_RANKING:
-        return _around(OF_A_RANKING[statistic](*columns), groups)
+        return ranking_interval(OF_A_RANKING[statistic](*columns), groups)
     return bootstrap_interval(statistic, columns, groups, resamples)
