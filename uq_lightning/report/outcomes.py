@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -103,7 +103,8 @@ def _of_classes(run: Run, rows: pd.DataFrame, scores: pd.DataFrame) -> _Measures
 def _of_findings(names: tuple[str, ...], rows: pd.DataFrame) -> _Measures:
     labels, measures = rows[[f"label_{name}" for name in names]], []
     for name, (_, truth) in zip(names, labels.items(), strict=True):
-        measure = partial(_complete, of_auc, rows[f"p_{name}"], truth == 1, truth.notna())  # masked ones weigh nothing
+        # Masked labels weigh nothing. The figure is kept, since the mean needs it again.
+        measure = cache(partial(_complete, of_auc, rows[f"p_{name}"], truth == 1, truth.notna()))
         yield f"{name}/auc", truth, measure
         if truth.nunique() == 2:
             measures.append(measure)
