@@ -3,7 +3,7 @@ defaults:
   - _self_
   - network: timm
   - preprocessing: resize
-  - augmentation: photographs
+  - augmentation: gentle
   - perturbation: none
   - randomness: none
   - sampler: shuffled
