@@ -2,6 +2,7 @@
 # Smooth the model of experiment=cifar10, given as checkpoint=RUN/model.pt, for three epochs.
 defaults:
   - override /network: medium
+  - override /preprocessing: centre_square
   - override /augmentation: cifar10
   - override /data: cifar10
   - override /model: heat

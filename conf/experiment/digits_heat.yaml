@@ -2,6 +2,7 @@
 # Smooth the model of experiment=digits, given as checkpoint=RUN/model.pt.
 defaults:
   - override /network: small
+  - override /preprocessing: centre_square
   - override /augmentation: digits
   - override /data: digits
   - override /model: heat

@@ -4,6 +4,7 @@
 defaults:
   - override /network: resnet50
   - override /preprocessing: imagenet
+  - override /augmentation: photographs
   - override /callbacks: [calibration, certified_top5]
   - override /evaluations: [discrimination, certified_top5, attacks, calibration, referral, sets, examples]
   - override /data: folder

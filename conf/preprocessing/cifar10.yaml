@@ -1,3 +1,3 @@
-defaults: [resize, _self_]
+defaults: [centre_square, _self_]
 size: 32
 channels: 3

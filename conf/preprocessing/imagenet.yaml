@@ -1,2 +1,2 @@
-defaults: [resize, _self_]
+defaults: [centre_square, _self_]
 keep: 0.95  # as timm evaluates its ResNet50

@@ -1,2 +1,2 @@
-defaults: [resize, _self_]
+defaults: [centre_square, _self_]
 size: 64

@@ -1,6 +1,7 @@
+# The whole picture, squeezed into a square.
 _target_: uq_lightning.data.Resize
 size: 224
 channels: 3
-keep: 1.0  # the centre square's share of the shorter side
-stretch: false  # keep the whole picture instead, and distort it
+keep: null  # take only the centre square, of this share of the shorter side
+stretch: null  # squeeze a wide picture, and do not cut it to a square; null is true unless keep is set
 bits: null  # how many of a 16-bit file's bits are in use, such as 12

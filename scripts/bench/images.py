@@ -59,7 +59,9 @@ def augmentation(bench):
         whole = (255 * images).byte()  # torchvision is fastest on bytes
         each = partial(lambda recipe, batch: torch.stack(list(map(recipe, batch))), torchvision_recipe(side), whole)
         peers = {"torchvision v2": (each, target), "kornia": (partial(kornia_recipe(side), images), 3)}
-        yield Contest(f"Augmenting {count} images of {side} px", partial(uq.data.Augmentation(), images), peers, 15)
+        yield Contest(
+            f"Augmenting {count} images of {side} px", partial(uq.data.Augmentation.fundus_paper(), images), peers, 15
+        )
 
 
 def photographs(folder, count, size):
@@ -81,7 +83,7 @@ def decoding(bench):
     paths = sorted(from_a_camera(bench).rglob("*.jpg"))
 
     def ours(side):
-        return np.stack([uq.data.Resize(side).read(path).transpose(1, 2, 0) for path in paths])
+        return np.stack([uq.data.Resize(side, keep=1).read(path).transpose(1, 2, 0) for path in paths])
 
     def pillow(side, draft):
         def one(picture):
@@ -117,7 +119,7 @@ def input_path(bench):
 
 
 def _reading(title, folder, cache):
-    images, rates = ImageSet.of(uq.data.Unlabelled(folder).read(), uq.data.Resize(224), None, cache), []
+    images, rates = ImageSet.of(uq.data.Unlabelled(folder).read(), uq.data.Resize(224, keep=1), None, cache), []
     batches = np.array_split(np.arange(len(images)), max(1, len(images) // 64))
     recipe = v2.Compose([v2.Resize(224), v2.CenterCrop(224), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
 

@@ -37,7 +37,7 @@ def busy(bench):
     yield against_a_loop(bench, name, steps, size, ("data=folder", "network.pretrained=false", *settings), rounds=1)
 
     model = Classifier(uq.nn.Timm(name, pretrained=False), uq.data.Classes(tuple("01234")), uq.data.Resize(side))
-    wrap = partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=128)
+    wrap = partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation.fundus_paper(), draws=128)
     model = model.to(device).eval().bare(wrap).accelerated()
     network, images = model.deployment.network, torch.rand(1 if small else 16, *shape, device=device)
     peers = {"The same network on ready tensors": (bare_passes(network, shape, 128 * len(images), device), 0.9)}

@@ -30,7 +30,9 @@ def draws(bench):
     classes = uq.data.Classes(tuple("01234"))
     architecture = bench.sized(uq.nn.Timm("resnet50.a1_in1k"), uq.nn.Timm("test_resnet", pretrained=False))
     model = Classifier(architecture, classes, uq.data.Resize(224)).to(device).eval()
-    model = model.bare(partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation(), draws=DRAWS))
+    model = model.bare(
+        partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation.fundus_paper(), draws=DRAWS)
+    )
     images, recipe = torch.rand(1 if on_cpu else 16, 3, 224, 224, device=device), torchvision_recipe(224)
     plain = copy.deepcopy(model.network.body)  # in the channels-last format, which is its fastest
     size = 8 if on_cpu else DRAWS  # a CPU takes twice as long over all draws in one batch

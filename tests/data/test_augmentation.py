@@ -50,7 +50,7 @@ def test_rotation_of_a_wide_image_keeps_angles():
 
 
 def test_each_image_gets_its_own_transformation_within_range():
-    augmented = Augmentation()(torch.rand(1, 3, 16, 16).expand(32, -1, -1, -1))
+    augmented = Augmentation.fundus_paper()(torch.rand(1, 3, 16, 16).expand(32, -1, -1, -1))
     assert len(augmented.flatten(1).unique(dim=0)) == 32
     assert augmented.min() >= 0
     assert augmented.max() <= 1
@@ -59,4 +59,5 @@ def test_each_image_gets_its_own_transformation_within_range():
 @pytest.mark.gpu
 def test_the_gpu_agrees_with_the_cpu():
     images, uniforms = torch.rand(4, 3, 32, 32), torch.rand(4, 14)
-    close(Augmentation().transform(images.cuda(), uniforms).cpu(), Augmentation().transform(images, uniforms), 1e-3)
+    augment = Augmentation.fundus_paper()
+    close(augment.transform(images.cuda(), uniforms).cpu(), augment.transform(images, uniforms), 1e-3)

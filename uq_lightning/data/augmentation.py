@@ -1,4 +1,4 @@
-"""The augmentation of Ayhan and Berens (2018), as one resampling and one colour matrix for each image.
+"""Augmentation by the steps of Ayhan and Berens (2018), as one resampling and one colour matrix for each image.
 
 Each image's few numbers are worked out in NumPy. As tensors they would be a hundred tiny operations, each of which
 costs torch several times as much, and a GPU a launch. Only what touches the pixels runs on their device.
@@ -6,6 +6,7 @@ costs torch several times as much, and a GPU a launch. Only what touches the pix
 
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,7 +27,9 @@ class Augmentation:
     """Batch to batch, on the batch's device, each image with its own random transformation.
 
     In order: a crop resized back, brightness, hue, saturation, contrast, clipping to [0, 1], flips, rotation and
-    shift. The defaults are Ayhan and Berens' (2018) recipe for fundus photographs.
+    shift. The defaults keep the label and the whole picture: no pixel moves, since a side, an angle or an edge may be
+    the label, and the lighting changes only slightly, since a colour may be. Turn on what your labels allow.
+    `Augmentation.fundus_paper()` is Ayhan and Berens' (2018) recipe for fundus photographs.
 
     Attributes:
         crop: Probability of a crop.
@@ -43,20 +46,20 @@ class Augmentation:
 
     Example:
         ```python
-        augment = uq.data.Augmentation(rotation=15, vertical_flip=0, hue=0.05)
+        augment = uq.data.Augmentation(horizontal_flip=0.5, rotation=15, hue=0.05)
         assert augment(torch.rand(4, 3, 8, 12)).shape == (4, 3, 8, 12)
         ```
     """
 
-    crop: Fraction = 0.5
-    crop_margin: Fraction = 1 / 3
-    brightness: NonNegative = 0.5
-    hue: Fraction = 0.5
-    saturation: tuple[NonNegative, NonNegative] = (0.0, 3.0)
-    contrast: tuple[NonNegative, NonNegative] = (0.0, 3.0)
-    horizontal_flip: Fraction = 0.5
-    vertical_flip: Fraction = 0.5
-    rotation: NonNegative = 180.0
+    crop: Fraction = 0.0
+    crop_margin: Fraction = 0.15
+    brightness: NonNegative = 0.02
+    hue: Fraction = 0.0
+    saturation: tuple[NonNegative, NonNegative] = (0.95, 1.05)
+    contrast: tuple[NonNegative, NonNegative] = (0.9, 1.1)
+    horizontal_flip: Fraction = 0.0
+    vertical_flip: Fraction = 0.0
+    rotation: NonNegative = 0.0
     shift: Fraction = 0.0
     fill: Fraction = 0.0
 
@@ -65,6 +68,21 @@ class Augmentation:
     def __post_init__(self) -> None:
         if self.crop_margin >= 0.5:
             raise InputError(f"crop_margin must be below 0.5, or a crop could be empty; it is {self.crop_margin}.")
+
+    @classmethod
+    def fundus_paper(cls) -> Self:
+        """Ayhan and Berens' (2018) recipe, for a network trained with it: deep crops, and any turn, flip or colour."""
+        return cls(
+            crop=0.5,
+            crop_margin=1 / 3,
+            brightness=0.5,
+            hue=0.5,
+            saturation=(0.0, 3.0),
+            contrast=(0.0, 3.0),
+            horizontal_flip=0.5,
+            vertical_flip=0.5,
+            rotation=180.0,
+        )
 
     def __call__(self, images: Tensor) -> Tensor:
         """Augment `[B, 3 or 1, H, W]` in [0, 1], drawing from torch's global random stream."""

@@ -1,6 +1,8 @@
 """From an image file to the square of pixels that a network sees."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -37,6 +39,10 @@ class Preprocessing(ABC):
         """Decode and preprocess a file."""
         return read_square(path, self._square, self._least_side, self.bits)
 
+    def leaves_alone(self, shape: Sequence[int]) -> bool:
+        """Whether pixels of this shape would come out as they went in, so that they need no rounding to 8 bits."""
+        return False
+
     @property
     def _least_side(self) -> int:
         """What a picture may be reduced to first. By default there is room for a crop."""
@@ -50,17 +56,31 @@ class Preprocessing(ABC):
 @storable
 @settings
 class Resize(Preprocessing):
-    """Resize the centre square, of `keep` times the shorter side; or with `stretch`, the whole picture."""
+    """Resize the whole picture to a square; or with `keep`, only its centre square.
+
+    Attributes:
+        keep: The centre square's share of the shorter side: 0.875 for "resize to 256, crop to 224".
+        stretch: Whether `keep` is a share of each side, so that a wide picture is squeezed and not cut to a square.
+            By default it is true unless `keep` is given.
+    """
 
     size: Side = 224
     channels: Literal[1, 3] = 3
-    keep: Annotated[float, Field(gt=0, le=1)] = 1.0
-    stretch: bool = False
+    keep: Annotated[float, Field(gt=0, le=1)] | None = None
+    stretch: bool | None = field(default=None, compare=False)
     bits: Bits | None = None
+
+    def __post_init__(self) -> None:
+        # Settled here, so that model files, exports and the cache hold what is done and not what was left unsaid.
+        object.__setattr__(self, "stretch", self.keep is None if self.stretch is None else self.stretch)
+        object.__setattr__(self, "keep", self.keep or 1.0)
+
+    def leaves_alone(self, shape: Sequence[int]) -> bool:
+        return type(self) is Resize and tuple(shape) == self.shape and self.keep == 1 and self.bits is None
 
     @property
     def _least_side(self) -> int:
-        return round(1.25 * self.size / self.keep)
+        return round(1.25 * self.size / (self.keep or 1.0))
 
     def _square(self, picture: Image.Image) -> np.ndarray:
-        return resized(picture, self.size, self.channels, self.keep, self.stretch)
+        return resized(picture, self.size, self.channels, self.keep or 1.0, bool(self.stretch))
