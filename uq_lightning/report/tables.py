@@ -1,12 +1,14 @@
 """CSV files that are safe to open in a spreadsheet."""
 
 import re
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from uq_lightning.files import FORMULA, replacing
+from uq_lightning.posthoc.screening import ScreeningRule
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -32,3 +34,20 @@ def remove_stale_patients(folder: Path) -> None:
     path = folder / "patients.csv"
     if path.is_file() and path.read_bytes().startswith(b"patient,p_positive,decision,"):
         path.unlink()
+
+
+def patients_file(folder: Path, steps: Iterable[object]) -> list[str]:
+    """`patients.csv`, for `Outputs`, if these post-hoc steps write one, or others' decisions would lie beside theirs.
+
+    A user's own file of that name is in the way only of a model that decides for patients.
+    """
+    path = folder / "patients.csv"
+    header = path.read_bytes().partition(b"\n")[0].split(b",") if path.is_file() else []
+    is_stale = b"p_positive" in header and b"decision" in header
+    decides = any(isinstance(getattr(step, "step", step), ScreeningRule) for step in steps)
+    return [path.name] if decides or is_stale else []
+
+
+def report_files(folder: Path, steps: Iterable[object]) -> list[str]:
+    """What `Results.write` writes. `metrics.json` comes last: it marks the folder as finished."""
+    return ["predictions.csv", *patients_file(folder, steps), "scores.csv", "curves.csv", "report.html", "metrics.json"]
