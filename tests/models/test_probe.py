@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import uq_lightning as uq
+from uq_lightning.models import head_fitting
 from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.head_fitting import fit_head
 from uq_lightning.nn.heads import CutPoints, Head
@@ -28,6 +29,32 @@ def test_the_head_is_ridge_regression_and_leaves_whole_patients_out(size):
     for own in (groups == 0, groups == 16):
         without = Ridge(0.5 * size).fit(rows[~own], targets[~own]).predict(rows[own])
         assert left_out.logits[own].numpy() / slope == pytest.approx(without, abs=1e-4)
+
+
+@pytest.mark.parametrize(("size", "penalty", "most"), [(6, 0.5, 60), (90, 0.5, 60), (6, None, 60), (90, None, 40)])
+def test_each_finding_is_fitted_on_its_unmasked_rows_alone(size, penalty, most, monkeypatch):
+    monkeypatch.setattr(head_fitting, "MOST_LEFT_OUT", most)
+    monkeypatch.setattr(head_fitting, "PENALTIES", (0.01, 0.3, 10.0))
+    features, groups = 3 * torch.randn(60, size) + 5, np.arange(60) % 11
+    labels = (features[:, :4] + torch.randn(60, 4) * torch.tensor([0, 9, 1, 1]) > 5).long()
+    known = torch.rand(60, 1) < torch.tensor([0.75, 0.75, 0.4, 1])
+    ridge = head_fitting.Ridge(features, groups)
+    fit = ridge.fit_each(labels.where(known, -1), known, penalty)
+    rows = ridge.spectrum.standardised(features).numpy()
+
+    def refitted(truth, among, share):
+        return Ridge(share * size).fit(rows[among], truth[among]).predict(rows)
+
+    for number, (truth, mask) in enumerate(zip(labels.T.numpy(), known.T.numpy(), strict=True)):
+        left_out = {}
+        for share in [penalty] if penalty else head_fitting.PENALTIES:
+            each = np.array([refitted(truth, mask & (groups != group), share) for group in range(11)])
+            left_out[share] = each[groups, np.arange(60)][ridge.rows]
+        errors = {share: ((each - truth[ridge.rows])[mask[ridge.rows]] ** 2).mean() for share, each in left_out.items()}
+        best = min(errors, key=errors.get)
+        assert fit.scores[:, number].numpy() == pytest.approx(left_out[best], abs=1e-6)
+        scores = rows @ fit.weights[number].numpy() + fit.offset[number].item()
+        assert scores == pytest.approx(refitted(truth, mask, best), abs=1e-6)
 
 
 def test_noise_that_a_patients_images_share_gives_no_confidence():

@@ -1,6 +1,7 @@
 """Fitting a probe's head in closed form, and what it would say of each patient had it not seen them."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from uq_lightning.tasks import task_of
 
 PENALTIES = tuple(10 ** (power / 4) for power in range(-16, 9))  # times the number of features
 MOST_LEFT_OUT = 10_000  # images; more would tell nothing new about one penalty and a few cut points
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -42,30 +44,93 @@ class Ridge:
         self.features, self.spectrum, self.rows = features, Spectrum.of(features), _whole_patients(groups)
         self.projected, self.groups = self.spectrum.projected(features[self.rows]), groups[self.rows]
 
-    def fit(self, targets: Tensor, penalty: float | None, *, apart: bool = False) -> "Fit":
-        """On `targets` `[N, T]`. Unless it is given, the penalty is the best for all of them, or `apart` for each."""
-        offset, size = targets.mean(0, dtype=torch.float64), self.features.shape[1]
+    def fit(self, targets: Tensor, penalty: float | None) -> "Fit":
+        """On `targets` `[N, T]`. Unless it is given, the penalty is the best for all of them."""
+        offset = targets.mean(0, dtype=torch.float64)
         correlated = self.spectrum.correlated_with(self.features, targets)  # they are centred, so the offset drops out
-        wanted = targets[self.rows].double()
+        wanted, known = targets[self.rows] - offset, torch.ones(len(self.rows), dtype=torch.bool)
+        weights, scores, shares = self._solve(self.spectrum, self.projected, correlated, wanted, known, penalty)
+        return Fit(weights.T @ self.spectrum.directions, offset, scores + offset, shares[0].item())
+
+    def fit_each(self, targets: Tensor, known: Tensor, penalty: float | None) -> "Fit":
+        """Each of `targets` `[N, T]` on the rows where it is `known`, with a penalty of its own.
+
+        Targets that are known on the same rows share one decomposition, and only one is held at a time.
+        """
+        offset = (targets * known).sum(0, dtype=torch.float64) / known.sum(0)
+        centred = (targets - offset) * known
+        correlated = self.spectrum.correlated_with(self.features, centred)
+        weights, scores, shares = torch.empty_like(correlated), centred[self.rows], torch.empty_like(offset)
+        alike = defaultdict(list)
+        for column, mask in enumerate(known.T):
+            alike[mask.numpy().tobytes()].append(column)
+        for own in alike.values():
+            mask = known[:, own[0]]
+            part = None if mask.all() else self._spectrum_of(mask)
+            found, left_out, shares[own] = self._solve(
+                part or self.spectrum,
+                part.projected(self.projected) if part else self.projected,
+                part.directions @ correlated[:, own] if part else correlated[:, own],
+                scores[:, own],
+                mask[self.rows],
+                penalty,
+                apart=True,
+            )
+            weights[:, own], scores[:, own] = part.directions.T @ found if part else found, left_out + offset[own]
+            if part:
+                offset[own] -= part.centre @ weights[:, own]
+        return Fit(weights.T @ self.spectrum.directions, offset, scores, shares.median().item())
+
+    def _spectrum_of(self, mask: Tensor) -> Spectrum:
+        """That of some rows about their own mean, in the coordinates of `projected`.
+
+        There the sum over all rows is 0 and their scatter is diagonal, so only the smaller side of the mask is read.
+        """
+        count, values = int(mask.sum()), self.spectrum.values
+        is_most = 2 * count > len(mask)
+        total, scatter = torch.zeros_like(values), torch.diag(values * is_most)
+        sign = -1 if is_most else 1
+        for rows in (mask ^ is_most).nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            part = self.spectrum.projected(self.features[rows])
+            total.add_(part.sum(0), alpha=sign)
+            scatter.addmm_(part.T, part, alpha=sign)
+        own, directions = torch.linalg.eigh(scatter.addr_(total, total, alpha=-1 / count))
+        return Spectrum(total / count, torch.ones_like(values), directions.T, own.clamp(min=0), count)
+
+    def _solve(
+        self,
+        spectrum: Spectrum,
+        projected: Tensor,
+        correlated: Tensor,
+        wanted: Tensor,
+        known: Tensor,
+        penalty: float | None,
+        *,
+        apart: bool = False,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For centred targets: the weights along the spectrum's directions, the left-out scores, and the penalties."""
+        size = self.features.shape[1]
 
         def weights(share: float) -> Tensor:
-            return correlated / (self.spectrum.values + share * size)[:, None]
+            return correlated / (spectrum.values + share * size)[:, None]
 
         def left_out(share: float) -> Tensor:
-            residuals = wanted - offset - self.projected @ weights(share)
-            for members, hat in self.spectrum.leverages(self.projected, self.groups, share * size):
-                residuals[members] = torch.linalg.solve(torch.eye(members.shape[1]) - hat, residuals[members])
+            residuals = wanted - projected @ weights(share)
+            for members, hat in spectrum.leverages(projected, self.groups, share * size):
+                # A masked row moves no score, and its own is moved by its patient's other rows.
+                moved = torch.eye(members.shape[1]) - hat * known[members][:, None]
+                residuals[members] = torch.linalg.solve(moved, residuals[members])
             return wanted - residuals
 
-        shares = torch.full_like(offset, penalty or 0)
+        shares = torch.full_like(wanted[0], penalty or 0)
         if penalty is None:
-            errors = torch.stack([(left_out(share) - wanted).square().mean(0) for share in PENALTIES])
-            shares[:] = offset.new_tensor(PENALTIES)[(errors if apart else errors.mean(1, keepdim=True)).argmin(0)]
+            errors = torch.stack([(left_out(share) - wanted)[known].square().mean(0) for share in PENALTIES])
+            shares[:] = shares.new_tensor(PENALTIES)[(errors if apart else errors.mean(1, keepdim=True)).argmin(0)]
         found, scores = torch.empty_like(correlated), torch.empty_like(wanted)
         for share in shares.unique().tolist():
             own = shares == share
             found[:, own], scores[:, own] = weights(share)[:, own], left_out(share)[:, own]
-        return Fit(found.T @ self.spectrum.directions, offset, scores, shares.median().item())
+        return found, scores, shares
 
 
 class Fit(NamedTuple):
@@ -122,9 +187,15 @@ def _of_classes(head: Head, ridge: Ridge, classes: Tensor, penalty: float | None
 
 
 def _of_findings(head: Head, ridge: Ridge, labels: Tensor, penalty: float | None) -> Fit:
-    """A masked label is given its finding's mean, which pulls neither way, and is left out of the logistic link."""
+    """Each on the images where it is not masked, and then its logistic link."""
     known = labels >= 0
-    fit = ridge.fit(torch.where(known, labels, (labels == 1).sum(0) / known.sum(0)), penalty, apart=True)
+    for number, own in enumerate(known[ridge.rows].T.numpy(), 1):
+        if len(np.unique(ridge.groups[own])) < 3:
+            raise InputError(
+                f"A probe needs three training patients or more for each finding, and finding {number} is masked for "
+                "nearly all. Leave it out of data.label_column or task.names, or see task.empty and task.uncertain."
+            )
+    fit = ridge.fit_each(labels, known, penalty)
     links = []
     for scores, own in zip(fit.scores.T, labels[ridge.rows].T, strict=True):
         cut = CutPoints(2)
