@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from uq_lightning.errors import listing
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Deferring, Trial, mean
@@ -84,10 +85,26 @@ def discrimination(trial: Trial[MultilabelClassifier]) -> Findings:
         found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
     found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
+    found.warnings += _no_better_than_chance(found, [record.names[number] for number in defined])
     found.charts["roc"] = Lines(
         "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
     )
     return found
+
+
+def _no_better_than_chance(found: Findings, names: list[str]) -> list[str]:
+    """A good mean can hide a finding that the model has not learnt."""
+
+    def fails(auc: Metric) -> bool:
+        return (auc.interval[0] if auc.interval else auc.value or 0) <= 0.5
+
+    overall, each = found.cells["auc"].metric, {name: found.cells[f"{name}/auc"].metric for name in names}
+    failed = [f"{name} ({auc})" for name, auc in each.items() if fails(auc)]
+    if fails(overall):
+        return [f"The model is not shown to beat chance: its mean AUC is {overall.in_full}, and guessing scores 0.5."]
+    if failed:
+        return [f"The model is not shown to beat chance, an AUC of 0.5, for {listing(failed, 20)}."]
+    return []
 
 
 def _mean_of(statistic: Callable[..., float], trial: Trial[Any], scores: np.ndarray, labels: np.ndarray) -> Metric:

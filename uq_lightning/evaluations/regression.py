@@ -9,6 +9,8 @@ from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.curves import DIAGONAL, random_referral, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.influence import of_mean
+from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 from uq_lightning.models.regressor import Regressor
@@ -25,6 +27,41 @@ def _about_the_median(labels: np.ndarray) -> float:
     return mean(np.abs(labels - np.median(labels)))
 
 
+def _gain(trial: Trial[Regressor], constant: np.ndarray, model: np.ndarray) -> Metric:
+    """How much lower the model's mean loss is than a constant's on the same images, with its interval by patient."""
+    if not np.isfinite(model).all():
+        return Metric(None, reason="it is not finite")
+    gain = of_mean(constant - model)
+    return Metric(
+        gain.value, difference_interval(gain, trial.images.groups) if trial.resamples else None, format=_FORMAT
+    )
+
+
+def _is_shown(gain: Metric) -> bool:
+    return gain.interval is not None and gain.interval[0] > 0
+
+
+def _against_a_constant(trial: Trial[Regressor], found: Findings) -> None:
+    """No constant does better on these labels than their own median, so a model that is constant can never pass.
+
+    One from the training labels would be beaten by any luckier constant. One that leaves each patient out moves away
+    from that patient's label, and so flatters the model.
+    """
+    labels, residuals = trial.predictions.known_labels, trial.predictions.residuals
+    gain = _gain(trial, np.abs(labels - np.median(labels)), np.abs(residuals))
+    found.add("mae_gain", gain, "How much lower the model's error is than the median's")
+    if _is_shown(gain) or (not trial.resamples and (gain.value or 0) > 0):
+        return
+    verdict = "is no better than" if (gain.value or 0) <= 0 else "is not shown to be better than"
+    warning = (
+        f"The model {verdict} a constant: its mean absolute error is {found.cells['mae'].metric}, and always answering "
+        f"{np.median(labels):{_FORMAT}} scores {found.cells['mae_constant'].metric}. The gain is {gain.in_full}."
+    )
+    if _is_shown(_gain(trial, (labels - labels.mean()) ** 2, residuals**2)):
+        warning += " By the squared error, which weighs large misses more, it does beat every constant."
+    found.warnings.append(warning)
+
+
 def accuracy(trial: Trial[Regressor]) -> Findings:
     record, found, estimate = trial.predictions, Findings("Accuracy"), partial(trial.estimate, format=_FORMAT)
     labels, residuals = record.known_labels, record.residuals
@@ -37,6 +74,7 @@ def accuracy(trial: Trial[Regressor]) -> Findings:
     found.headlines.append(
         Headline("Mean absolute error", error, f"Always answering the median would score {constant}.")
     )
+    _against_a_constant(trial, found)
     found.main.append("rmse")
     rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
     series = [Series("", ends, ends, "guide"), Series("", labels[rows], record.prediction[rows], "dots", 0)]
