@@ -45,7 +45,7 @@ class Classes:
         if not names:
             labels = list(labels)
             names = list({composed(class_key(label)): tidy(label) for label in sorted(set(labels))}.values())
-            refuse_non_classes(names, len(labels))
+            refuse_non_classes(names, labels)
             if _numbers(names):
                 names.sort(key=int)
             elif self.ordered:

@@ -2,18 +2,28 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from uq_lightning.data.names import is_failed_formula
+from uq_lightning.data.finding_names import joined_among
+from uq_lightning.data.names import WHOLE_NUMBER, is_failed_formula, tidy
 from uq_lightning.errors import InputError, listing
 
 MANY_CLASSES = 20
 
 _NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _GRADE = re.compile(r"(?:grade|stage|level|class|[a-z]) ?\d", re.IGNORECASE)
+_MEASURED = re.compile(
+    rf"[<>≤≥~]? ?{_NUMBER.pattern} ?(?:[%°]|[^\W\d_]{{1,6}}(?:/[^\W_]{{1,3}})?[²³]?)?", re.IGNORECASE
+)
+_SEVERITY = re.compile(r"mild|moderate|severe|benign|malignant|positive|negative|(?:ab)?normal|yes|no", re.IGNORECASE)
+_UNGRADED = re.compile(
+    r"(?:un|non|not)[ _-]?(?:grade?able|graded|readable|assessable|evaluable|labell?ed|available)", re.IGNORECASE
+)
+_UNSURE = re.compile(r"unknown|unk|unclear|uncertain|unsure|missing|pending|tbd|[ux]", re.IGNORECASE)
+_CODES = {"9", "99", "999", "9999", "255", "-9", "-99", "-999", "-9999"}  # for no value, beside a short scale
 _PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|inf|[-‐-―−_.…?]+", re.IGNORECASE)  # noqa: RUF001
 
 
@@ -35,50 +45,68 @@ def unified(labels: pd.Series) -> pd.Series:
     return labels.map(lambda label: composed(label) if len(spellings[composed(label).casefold()]) > 1 else label)
 
 
-def refuse_non_classes(names: Collection[str], images: int) -> None:
-    """Refuse missing values and measurements among the distinct labels of so many images."""
-    missing = list(filter(is_failed_formula, names))
-    if any(_NUMBER.fullmatch(name) or _GRADE.fullmatch(name) for name in names):
-        missing += _placeholders(names)
-    if missing:
+def refuse_non_classes(names: Collection[str], labels: Sequence[str]) -> None:
+    """Refuse missing values, measurements and joined findings among `names`, the distinct ones of the `labels`."""
+    if missing := _missing_values(names):
         raise InputError(
             f"The label {listing(missing)} looks like a missing value. Empty those cells to skip their images, "
             "or, if it is a class, list all the classes in classes.names."
         )
-    listed = len(names) == images and all(map(str.isdigit, names))  # a caller's list of classes, and no column
-    if len(names) > max(MANY_CLASSES, images / 2) and all(map(_NUMBER.fullmatch, names)) and not listed:
+    if _are_measurements(names, labels):
         raise InputError(
-            f"The labels are {len(names)} different numbers for {images} images: measurements, and not classes. "
+            f"The labels are {len(names)} different numbers for {len(labels)} images: measurements, and not classes. "
             "Add task=regression, or set data.label_column or, if they are classes, list them in classes.names."
+        )
+    if joined := joined_among(names):
+        raise InputError(
+            f"Labels such as {joined[0]!r} join several findings. Add task=multilabel or, if each combination is a "
+            "class of its own, list them in classes.names."
         )
 
 
 def label_warnings(labels: pd.Series) -> list[str]:
-    """Doubts about labels that could still be meant as classes."""
-    names = set({label.casefold(): label for label in sorted(set(labels))}.values())
+    """A doubt about labels that could well be meant as classes."""
+    count = labels.str.casefold().nunique()
+    if count > max(MANY_CLASSES, len(labels) / 4):
+        return [f"The labels make {count} classes of {len(labels)} images. Are they ids?"]
+    return []
+
+
+def _missing_values(names: Collection[str]) -> list[str]:
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    words = sorted(set(names) - set(numbers))
-    fractions = any(re.search(r"[.,]\d*[1-9]", number) for number in numbers)
-    odd = words if len(words) <= 2 <= len(numbers) else _placeholders(words)
-    warnings = []
-    if odd:
-        warnings.append(f"The label {listing(odd)} counts as a class. If it stands for no label, empty those cells.")
-    if joined := [name for name in words if "|" in name or _joins(name, names)]:
-        warnings.append(
-            f"Labels such as {joined[0]!r} join several findings. Each combination counts as a class of its own, "
-            f"{len(names)} in all, so no figure is about one finding. task=multilabel gives those."
-        )
-    elif len(names) > MANY_CLASSES and (len(names) > len(labels) / 4 or fractions):
-        warnings.append(f"The labels make {len(names)} classes of {len(labels)} images. Are they measurements or ids?")
-    return warnings
-
-
-def _placeholders(names: Collection[str]) -> list[str]:
     if any("+" in name for name in names):  # then a dash is the negative result
         names = [name for name in names if name not in ("-", "−", "–")]
-    return list(filter(is_placeholder, names))
+    missing = [name for name in names if is_failed_formula(name) or is_placeholder(name)]
+    if not any(_NUMBER.fullmatch(name) or _GRADE.fullmatch(name) for name in names):
+        # North America or sodium among other codes, and inferior among other words
+        are_codes = all(len(name) == 2 and name.isalpha() for name in names)
+        missing = [name for name in missing if not are_codes and name.casefold() != "inf"]
+    words = [name for name in names if not re.search(r"\d", name)]
+    if len(words) <= 2 <= len(numbers):
+        missing += words
+    is_of_quality = any(re.fullmatch(r"(?i)grade?able|readable|good|usable|adequate", name) for name in names)
+    if len(names) > 2 and not is_of_quality:
+        missing += filter(_UNGRADED.fullmatch, words)
+    if sum(bool(_GRADE.fullmatch(name) or _SEVERITY.match(name)) for name in names) >= 2:
+        missing += filter(_UNSURE.fullmatch, words)
+    scale = sorted(int(name) for name in names if name.isdecimal() and len(name) < 3 and name not in _CODES)
+    if 2 <= len(scale) <= 6 and scale[-1] <= len(scale) == len(set(numbers) - _CODES - {"-1"}):
+        missing += [name for name in numbers if name in _CODES or (name == "-1" and scale[-1] > 1)]
+    return list(dict.fromkeys(missing))
 
 
-def _joins(name: str, names: Collection[str]) -> bool:
-    parts = re.split(r"\s*[,;+&/]\s*", name)
-    return len(parts) > 1 and all(part in names for part in parts)
+def _are_measurements(names: Collection[str], labels: Sequence[str]) -> bool:
+    if not all(map(_MEASURED.fullmatch, names)):
+        return False
+    if any(re.search(r"[.,]\d*[1-9]", name) for name in names):
+        return len(names) > min(MANY_CLASSES, max(5, len(labels) / 2))
+    if len(names) <= MANY_CLASSES:
+        return False
+    if not all(map(WHOLE_NUMBER.fullmatch, names)):  # they have a unit, or are codes such as 1a and 2b
+        return len({re.sub(r"[\W\d]", "", name) for name in names}) == 1
+    if len(names) == len(labels) and all(map(str.isdigit, names)):  # a caller's list of classes, and no column
+        return False
+    if set(map(int, names)) <= set(range(len(names) + 1)):  # as classes are numbered
+        return len(names) > len(labels) / 2
+    # Ages thin out towards their ends, and a class of so few images could not be split.
+    return len(names) > len(labels) / 4 or min(Counter(map(tidy, labels)).values()) < 3

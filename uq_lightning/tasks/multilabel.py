@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 from uq_lightning.tasks.task import Task, middle_pair
 
@@ -27,12 +27,14 @@ class Multilabel(Task):
         uncertain: What a label file's −1 stands for. A masked label takes no part in training, fitting or any figure.
         empty: What its empty cell stands for. It must be given if there are any.
         onsets: For a column of grades, the lowest that counts as the finding.
+        separator: What joins the names in one cell, or `space`. It must be given where the column leaves a doubt.
     """
 
     names: tuple[str, ...] = ()
     uncertain: Policy = "mask"
     empty: Policy | None = None
     onsets: dict[str, float] = field(default_factory=dict)
+    separator: str | None = None
 
     kind = "multilabel"
 
@@ -42,7 +44,13 @@ class Multilabel(Task):
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         """From each image's marks, in the order of `names` and with spaces between."""
-        return np.array([label.split() for label in labels], dtype=np.int64)
+        marks = np.array([label.split() for label in labels], dtype=np.int64)
+        if self.names and marks.size and marks.shape[1] != self.size:
+            raise InputError(
+                f"The labels are read as {marks.shape[1]} findings, and the model has {self.size}: "
+                f"{listing(self.names)}. Name the data again with data=, which reads it by these names."
+            )
+        return marks
 
     def targets(self, labels: Tensor) -> Tensor:
         labels = labels[:, None] if labels.ndim == 1 else labels

@@ -1,0 +1,249 @@
+"""The findings that a cell names: as a list, or joined by a mark or by spaces."""
+
+import ast
+import json
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+from uq_lightning.errors import InputError
+
+NO_FINDING = frozenset(("nofinding", "nofindings", "none", "normal"))
+
+_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—―−", "-") | {"’": "'"})  # noqa: RUF001
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<![^\W_])\.(?=\d)")
+_HYPHEN = re.compile(r"(?<=[^\W_])(?:[-']|[\s_]+-[\s_]+|-[\s_]+(?=[^\W_]+$))(?=[^\W_])")
+_NUMBER = re.compile(r"[+-]?\d+(?:\.\d*)?|true|false", re.IGNORECASE)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LIST = re.compile(
+    r"(?:(?:frozenset|set|array|tensor)\((?=[\[{]))?(?:[\[{]|(?P<round>(?:c|set|frozenset)?\())"
+    rf"(?P<items>(?:{_QUOTED}|[^()\[\]{{}}]|\([^()]*\))*+)"
+    r"(?(round)\)|[\]}](?:(?:, dtype=[^()]*)?\))?)"
+)
+_NUMPY_SCALAR = re.compile(rf"\bnp\.\w+\(({_QUOTED}|[^()]*)\)")
+_OTHER_JOINS = {",": ",", ";": ";", "/": "/", "+": r"\+(?=\s*\w)", "&": "&", " and ": " and "}
+
+
+def name_key(name: str) -> str:
+    """Equal for `Pleural_Effusion` and `pleural effusion`. It keeps what tells `HER2+` from `HER2-`, or 1.5 from 15."""
+    text = unicodedata.normalize("NFC", name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
+    text = re.sub(r"^'(.*)'$", r"\1", re.sub(r"[()\[\]{}]", " ", text).strip())
+    pieces = (
+        re.sub(r'[\s_.,:;/"\u200b-\u200f\ufeff]', "", _HYPHEN.sub("", each)) for each in _BETWEEN_DIGITS.split(text)
+    )
+    marks = [*(mark.replace(",", ".") for mark in _BETWEEN_DIGITS.findall(text)), ""]
+    return "".join(piece + mark for piece, mark in zip(pieces, marks, strict=True))
+
+
+def findings_in(
+    cells: Collection[str], separator: str | None = None, known: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """The names in each of a column's distinct cells. A name that is `known` is never taken apart."""
+    keys = set(map(name_key, known))
+    found, texts = {}, {}
+    for cell in cells:
+        items = _items(cell)
+        if isinstance(items, list):
+            found[cell] = items
+        else:
+            texts[cell] = items
+    parts = _split(set(texts.values()), separator, keys)
+    found |= {cell: parts[text] for cell, text in texts.items()}
+    _refuse_other_numbers(found, is_told=bool(separator) or any(map(_is_list, cells)), known=keys)
+    return found
+
+
+def _is_list(cell: str) -> bool:
+    """Whether it is in brackets from end to end, as Python, NumPy, JSON, R and SQL write a list, set or tuple."""
+    return bool(_LIST.fullmatch(_plain(cell)))
+
+
+def _plain(cell: str) -> str:
+    return _NUMPY_SCALAR.sub(r"\1", " ".join(cell.split()))
+
+
+def joined_among(names: Collection[str]) -> list[str]:
+    """Those of a column's distinct labels that show it to hold findings, and not one class for each image."""
+    if joined := [name for name in names if "|" in name or (_is_list(name) and re.search(r"""['", ]|^..$""", name))]:
+        return joined
+    if joined := next(filter(None, (_joined_by(mark, names) for mark in _OTHER_JOINS)), None):
+        return joined
+    by_spaces = _at_spaces(names, set()) or {}
+    return [name for name, parts in by_spaces.items() if len(parts) > 1]
+
+
+def _items(cell: str) -> list[str] | str:
+    """The items of a list that quotes them, or else the text that is still to be split."""
+    text = _plain(cell)
+    unclear = InputError(
+        f"The label {cell!r} is not a plain list of names. Write it as ['a', 'b'] or as a|b, or give each finding a "
+        "column: 'data.label_column=[a,b]'."
+    )
+    if not (match := _LIST.fullmatch(text)):
+        if re.match(r"""[\[({] ?['"\[({]|\[[^\]]*$""", text):
+            raise unclear
+        return text
+    inner = match["items"].strip()
+    if not re.search(r"""(?:^|[,; ])['"]""", inner):
+        return inner if inner.strip(", ") else []
+    # Not by `literal_eval` as a whole, which reads NumPy's ['a' 'b'] as ['ab'].
+    if not re.fullmatch(rf"(?:(?:{_QUOTED}|[\w.+-]++)[,; ]*+)*+", inner):
+        raise unclear
+    try:
+        return [item for each in re.findall(rf"{_QUOTED}|[\w.+-]+", inner) if (item := _unquoted(each).strip())]
+    except (ValueError, SyntaxError) as error:
+        raise unclear from error
+
+
+def _unquoted(item: str) -> str:
+    return str({'"': json.loads, "'": ast.literal_eval}.get(item[0], str)(item))
+
+
+def _split(texts: set[str], separator: str | None, known: set[str]) -> dict[str, list[str]]:
+    if separator == "space" or (separator or "").isspace():
+        return {text: _longest_first(text.split(), known | NO_FINDING) for text in texts}
+    if separator:
+        return {text: _parts(text, re.escape(separator)) for text in texts}
+    # A name may hold a comma where bars or semicolons join the names.
+    mark = next((each for each in "|;," if any(_parts(text, re.escape(each)) != [text] for text in texts)), None)
+    if mark:
+        found = {text: _parts(text, re.escape(mark)) for text in texts}
+        found |= {text: [text] for text, parts in found.items() if _is_one_known_name(text, parts, known)}
+    elif (by_spaces := _at_spaces(texts, known)) is not None:
+        found = by_spaces
+    else:
+        found = {text: [text] for text in texts}
+    names = {name for parts in found.values() for name in parts}
+    for other in _OTHER_JOINS:
+        if joined := [name for name in _joined_by(other, names | known) if name_key(name) not in known]:
+            raise _ambiguous(joined[0], other)
+    if not mark and by_spaces is None:
+        raise _ambiguous(max(sorted(texts), key=lambda text: text.count(" ")), "space")
+    return found
+
+
+def _is_one_known_name(text: str, parts: list[str], known: set[str]) -> bool:
+    return name_key(text) in known and not any(name_key(part) in known for part in parts)
+
+
+def _ambiguous(text: str, separator: str) -> InputError:
+    setting = "task.separator=space" if separator == "space" else f"\"task.separator='{separator}'\""
+    return InputError(
+        f"The label {text!r} could be one finding or several. To split it, set {setting}"
+        + (", and list any names of several words in task.names" if separator == "space" else "")
+        + ". To keep it whole, set \"task.separator='|'\"."
+    )
+
+
+def _parts(text: str, pattern: str) -> list[str]:
+    """Split, but not within parentheses."""
+    return [part.strip() for part in re.split(rf"(?:{pattern})(?![^()]*\))", text) if part.strip()]
+
+
+def _joined_by(mark: str, names: Collection[str]) -> list[str]:
+    """The names whose parts at this mark are all names too, or in a comma's case are all in other combinations."""
+    split = {name: parts for name in sorted(names) if len(parts := _parts(name, _OTHER_JOINS[mark])) > 1}
+    alone = {name.casefold() for name in names} if split else set()
+    counts = Counter(part for parts in split.values() for part in set(map(str.casefold, parts)))
+    decimals = {name for name in split if re.fullmatch(r"[+-]?\d+,\d+", name)}
+    joined = [
+        name
+        for name, parts in split.items()
+        if all(part.casefold() in alone or (mark in ",;" and counts[part.casefold()] > 1) for part in parts)
+    ]
+    is_decimal = any(not alone.issuperset(split[name]) for name in decimals)
+    return [name for name in joined if not (is_decimal and name in decimals)]
+
+
+def _at_spaces(texts: Collection[str], known: set[str]) -> dict[str, list[str]] | None:
+    """Each text's names, if the column as a whole shows whether its spaces join names or lie within them."""
+    words = {text: text.split() for text in sorted(texts)}
+    if all(_NUMBER.fullmatch(word) for text in words if name_key(text) not in NO_FINDING for word in words[text]):
+        return {text: _longest_first(each, NO_FINDING) for text, each in words.items()}
+    # From short to long, a text is either made of earlier names, or is a name itself.
+    names, found, new = set(known | NO_FINDING), {}, []
+    for text in sorted(words, key=lambda text: len(words[text])):
+        found[text] = _longest_first(words[text], names)
+        if not all(name_key(part) in names - NO_FINDING for part in found[text]):
+            found[text] = [text]
+            if name_key(text) not in names:
+                names.add(name_key(text))
+                new.append(words[text])
+    spaces_join = any(len(parts) > 1 for parts in found.values())
+    if _are_names(new, known, spaces_join=spaces_join):
+        return found
+    several = [each for text, each in words.items() if name_key(text) not in NO_FINDING]
+    if _are_tags(several):
+        return {text: _longest_first(each, known | NO_FINDING) for text, each in words.items()}
+    return None
+
+
+def _longest_first(words: list[str], names: Collection[str]) -> list[str]:
+    """The words, with each run of them that is one of the names put together."""
+    parts, start = [], 0
+    while start < len(words):
+        ends = range(min(len(words), start + 8), start + 1, -1)
+        end = next((end for end in ends if name_key(" ".join(words[start:end])) in names), start + 1)
+        parts.append(" ".join(words[start:end]))
+        start = end
+    return parts
+
+
+def _are_names(phrases: list[list[str]], known: set[str], *, spaces_join: bool) -> bool:
+    """Whether they share no word, or are capitalised like `Pleural Effusion` and `Pleural Thickening`."""
+    bags = [frozenset(map(name_key, each)) for each in phrases]
+    holders = defaultdict(set)
+    for number, bag in enumerate([*bags, *({key} for key in known)]):
+        for word in bag:
+            holders[word].add(number)
+    long = [number for number, each in enumerate(phrases) if len(each) > 1]
+    if not spaces_join and all(len(holders[word]) == 1 for number in long for word in bags[number]):
+        return True
+    alone = known | {word for bag in bags if len(bag) == 1 for word in bag}
+    return len(long) <= len(holders) and all(
+        re.match(r"[^\W\d_]{2}", phrases[number][0])
+        and phrases[number][0][0].isupper()
+        and not re.search(r"[+-]$|_", phrases[number][0])
+        and not bags[number] & alone
+        and len(set.intersection(*(holders[word] for word in bags[number]))) == 1  # no other has all its words
+        for number in long
+    )
+
+
+def _are_tags(texts: list[list[str]]) -> bool:
+    """Whether words are combined freely, as in `clear primary water`, and not as the words of a name are."""
+    combinations = {tuple(map(name_key, each)) for each in texts}
+    before, after, uses = defaultdict(set), defaultdict(set), Counter[str]()
+    for each in combinations:
+        for earlier, word, later in zip(("", *each), each, (*each[1:], ""), strict=False):
+            before[word].add(earlier)
+            after[word].add(later)
+            uses[word] += 1
+    lengths = {len(each) for each in combinations} - {1}
+    if len(combinations) <= len(uses) or len(lengths) < 2:
+        return False
+    if any("_" in word for each in texts if len(each) > 1 for word in each):  # then that is what joins a name's words
+        return True
+    # A word that always has the same neighbour, as `effusion` has `pleural`, is a part of a name.
+    neighbours = (side[word] for side in (before, after) for word in uses if uses[word] > 1)
+    return all(len(each) > 1 or each == {""} for each in neighbours)
+
+
+def _refuse_other_numbers(found: dict[str, list[str]], *, is_told: bool, known: set[str]) -> None:
+    """Numbers name findings, unless each image has just one, or a mark for every finding as in [0, 1, 0]."""
+    rows = list(found.values())
+    names = {name for row in rows for name in row}
+    if not names or not all(map(_NUMBER.fullmatch, names)):
+        return
+    advice = (
+        "task=multilabel takes names that are joined by |, or a column for each finding: 'data.label_column=[a,b]'."
+    )
+    lengths = set(map(len, rows))
+    if lengths == {1} and not is_told and not known.issuperset(map(name_key, names)):
+        raise InputError(
+            f"{advice} These labels are single numbers. If each names a finding, set task.separator=space."
+        )
+    are_marks = all(re.fullmatch(r"(?:-?1|0)(?:\.0*)?|true|false", name.casefold()) for name in names)
+    if len(lengths) == 1 and lengths != {1} and (are_marks or any(len(set(row)) < len(row) for row in rows)):
+        raise InputError(f"{advice} A label such as {min(found)!r} has a value for every finding, and names none.")
