@@ -8,9 +8,9 @@ import uq_lightning as uq
 from uq_lightning.data.prediction_file import read_predictions
 
 
-def read(folder, text, **classes):
+def read(folder, text, label_column=None, **classes):
     (folder / "table.csv").write_text(text, encoding="utf-8")
-    _, found, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes))
+    _, found, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes), label_column)
     return found.names, record
 
 
@@ -46,11 +46,36 @@ def test_the_record_keeps_the_other_columns(tmp_path):
         ("id,label,p_a,p_b\nx,a,1,0\nx,a,1,0\n", "would count twice"),
         ("label,a,b\na,1,0\n", "p_<class>"),
         ("label,p_a,p_b\n", "no row"),
+        ("class,target,p_a,p_b\na,b,1,0\n", "'class', 'target' could be the label. Set label_column="),
+        ("Label,Grade,p_a,p_b\na,b,1,0\n", "Set label_column="),
+        ("class,y_true,p_a,p_b\na,b,1,0\n", "Set label_column="),
+        ("truth,p_a,p_b\na,1,0\n", "with label_column="),
+        ("label,p_a,P_a\na,1,0\n", "several columns p_a"),
+        ("label,refer,Refer,p_a,p_b\na,0,1,1,0\n", "several columns refer"),
+        ("label,patient,subject,p_a,p_b\na,0,1,1,0\n", "Rename or remove"),
     ],
 )
 def test_a_bad_table_is_refused(tmp_path, text, message):
     with pytest.raises(uq.InputError, match=message):
         read(tmp_path, text)
+
+
+def test_the_column_of_labels_can_be_named(tmp_path):
+    text = "class,target,p_a,p_b\na,b,.9,.1\nb,a,.4,.6\n"
+    assert read(tmp_path, text, "Target")[1].labels.tolist() == [1, 0]
+    assert read(tmp_path, text, "class")[1].labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("columns", ["P_No_DR,P_DR", "p No DR,P  DR", "p_ no dr, P _DR"])
+def test_headers_in_any_case_and_spacing(tmp_path, columns):
+    text = f"ID,Patient ID,LABEL, Refer ,Uncertainty,{columns}\nx,7,no dr,Yes,0.3,1,0\ny,7,DR,0,0.1,0.4,0.6\n"
+    _, record = read(tmp_path, text)
+    assert (record.labels.tolist(), record.groups.tolist(), record.refer.tolist()) == ([0, 1], [0, 0], [True, False])
+    assert record.uncertainty.tolist() == [0.3, 0.1]
+
+
+def test_prediction_sets_are_no_splits(tmp_path):
+    assert read(tmp_path, "label,set,set_size,p_a,p_b\nb,a | b,2,0.5,0.5\n")[1].labels.tolist() == [1]
 
 
 def test_a_runs_own_table_gives_its_figures_again(digits_run, tmp_path):
