@@ -22,13 +22,13 @@ LEDGER = ".uq-written"  # a line of JSON for each time that results were written
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place once the block ends well. Until then any earlier file stays whole."""
     # Beside the target, because a rename is atomic only within one filesystem.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
             yield file
             if durable:
                 file.flush()

@@ -4,17 +4,17 @@ import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from uq_lightning.data.cache import Cache
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError
-from uq_lightning.files import replacing
 from uq_lightning.settings import describe
 
 log = logging.getLogger(__name__)
@@ -34,21 +34,21 @@ class FileReader:
         return self._pixels(Path(item)).astype(np.float32) / 255
 
     def _pixels(self, path: Path) -> np.ndarray:
-        if self.cache is None:
+        if self._entries is None:
             return self.preprocessing.read(path)
         key = (_CACHE_VERSION, self._digest(path), describe(self.preprocessing))
         name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
-        entry = self.cache / name[:2] / f"{name}.npy"
-        try:
-            return np.load(entry)
-        except (OSError, EOFError, ValueError):  # absent, or cut short by a power failure
+        if (pixels := self._entries.read(name)) is None:
             pixels = self.preprocessing.read(path)
-        try:
-            with replacing(entry, durable=False) as file:
-                np.save(file, pixels)
-        except OSError:
-            _warn_once(self.cache)
+            try:
+                self._entries.write(name, pixels)
+            except OSError:
+                _warn_once(self.cache)
         return pixels
+
+    @cached_property
+    def _entries(self) -> Cache | None:
+        return self.cache and Cache(self.cache)
 
     def _digest(self, path: Path) -> bytes:
         """Of the file's bytes, once in a run: files from an archive share their times, and often their size."""
@@ -94,6 +94,5 @@ def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path |
         if (shape := catalogue.pixels.shape[1:]) != preprocessing.shape:
             raise InputError(f"The data has shape {list(shape)}, and the model takes {list(preprocessing.shape)}.")
         return catalogue.pixels.__getitem__
-    channels, side, _ = catalogue.pixels.shape[1:]
-    unchanged = preprocessing == Resize(side, channels) and preprocessing.shape == catalogue.pixels.shape[1:]
+    unchanged = preprocessing.leaves_alone(catalogue.pixels.shape[1:])
     return ArrayReader(catalogue.pixels, catalogue.levels, None if unchanged else preprocessing)

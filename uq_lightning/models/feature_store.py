@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from uq_lightning.data.cache import Cache
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.files import replacing
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.runtime import device_of, evaluating, from_first_process, progress, rank_and_world
@@ -34,7 +33,7 @@ class FeatureStore:
         digest = hashlib.sha256(ascii((self.trunk, self.trunk.stages, self.trunk.statistics, self.trunk.disc)).encode())
         for tensor in (network.mean, network.std, *self.trunk.state_dict().values()):
             digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
-        self.folder = folder / "features" / digest.hexdigest()[:32]
+        self.cache = Cache(folder, f"features/{digest.hexdigest()[:32]}")
         self.batch_size = batch_size
         self._unwritten: dict[int, np.ndarray] = {}
 
@@ -47,18 +46,17 @@ class FeatureStore:
                 matrix[rows] = self._compute(images.subset(rows), fingerprints[rows], bar)
         return torch.from_numpy(matrix)
 
-    def _path(self, key: int) -> Path:
-        name = f"{key:014x}"
-        return self.folder / name[:2] / f"{name}.npy"
+    def _read(self, key: int) -> np.ndarray | None:
+        return self._unwritten[key] if key in self._unwritten else self.cache.read(f"{key:014x}")
 
     def _stored(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The matrix, and the rows of it that are still to be computed."""
         matrix, missing = np.empty((len(keys), self.size), np.float32), []
         for row, key in enumerate(keys.tolist()):
-            try:
-                matrix[row] = self._unwritten[key] if key in self._unwritten else np.load(self._path(key))
-            except (OSError, EOFError, ValueError):  # absent, or cut short by a power failure
+            if (features := self._read(key)) is None:
                 missing.append(row)
+            else:
+                matrix[row] = features
         return matrix, np.array(missing, int)
 
     def _compute(self, images: ImageSet, keys: np.ndarray, bar: tqdm) -> np.ndarray:
@@ -72,15 +70,13 @@ class FeatureStore:
 
         found = collect(measure, images, device_of(self.network), "", shared=True, most=self.batch_size)["features"]
         for key, row in zip(keys.tolist(), found, strict=True):
-            # Each node may have a cache of its own. Unlike Path's, this `exists` takes a forbidden folder calmly.
-            if rank_and_world()[0] == 0 and not os.path.exists(self._path(key)):  # noqa: PTH110
+            if rank_and_world()[0] == 0 and self._read(key) is None:  # each node may have a cache of its own
                 self._write(key, row)
         return found
 
     def _write(self, key: int, row: np.ndarray) -> None:
         try:
-            with replacing(self._path(key), durable=False) as file:
-                np.save(file, row)
+            self.cache.write(f"{key:014x}", row)
         except OSError as error:
             if not self._unwritten:
                 log.warning("Features are not kept for the next run. Move the cache with cache=FOLDER. %s", error)

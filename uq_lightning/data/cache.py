@@ -1,0 +1,69 @@
+"""Arrays kept between runs: images' pixels and their features. They are their owner's alone, and checked when read."""
+
+import io
+import re
+import stat
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from uq_lightning.files import replacing
+
+_ENTRY = r"\.?[0-9a-f]{14,32}\.npy(\..*)?"
+
+
+class Cache:
+    """Each entry is a `.npy` file under `folder`, which ends with a checksum of its content and its name.
+
+    Args:
+        part: A subfolder, such as that of one backbone's features.
+    """
+
+    def __init__(self, folder: Path, part: str = "") -> None:
+        self.folder, self.part = folder, part
+        _close_to_others(folder)
+
+    def read(self, key: str) -> np.ndarray | None:
+        """None if the entry is absent, damaged, or another's under this name."""
+        name = self._name(key)
+        with suppress(OSError, EOFError, ValueError):
+            content = (self.folder / name).read_bytes()
+            if content[-4:] == _checksum(name, content[:-4]):
+                return np.load(io.BytesIO(content))
+        return None
+
+    def write(self, key: str, array: np.ndarray) -> None:
+        name, buffer = self._name(key), io.BytesIO()
+        np.save(buffer, array)
+        for parent in reversed(Path(name).parents):
+            (self.folder / parent).mkdir(0o700, parents=True, exist_ok=True)
+        with replacing(self.folder / name, durable=False, private=True) as file:
+            file.write(buffer.getvalue() + _checksum(name, buffer.getvalue()))
+
+    def _name(self, key: str) -> str:
+        return Path(self.part, key[:2], f"{key}.npy").as_posix()
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(name.encode())).to_bytes(4)
+
+
+def _close_to_others(folder: Path) -> None:
+    """A folder that the user names may hold other things, so only its subfolders of entries are closed."""
+    found: list[Path] = []
+    with suppress(OSError):
+        found += [*folder.glob("[0-9a-f]" * 2), *folder.glob("features/" + "[0-9a-f]" * 32)]
+    is_default = folder == platformdirs.user_cache_path("uq-lightning")
+    for path in [folder] * is_default + found:
+        with suppress(OSError):  # absent, or another user's
+            mode = path.stat().st_mode
+            if mode & 0o077 and (path == folder or _holds_only_entries(path)):
+                path.chmod(stat.S_IMODE(mode) & ~0o077)
+
+
+def _holds_only_entries(folder: Path) -> bool:
+    names = [path.name for path in folder.rglob("*") if not path.is_dir() and path.name != ".DS_Store"]
+    return bool(names) and all(re.fullmatch(_ENTRY, name) for name in names)
