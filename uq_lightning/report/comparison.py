@@ -1,5 +1,6 @@
 """Several runs side by side. Runs that differ only in their seed, and were tested alike, form a group."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
 from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired
+from uq_lightning.report.private import is_private
 from uq_lightning.report.runs import Run
 
 # Keys into which other settings are copied, and which would show each difference twice.
@@ -58,7 +60,8 @@ class Comparison:
         keys = dict.fromkeys(key for settings in known.values() for key in settings)
         keys = dict.fromkeys(key for key in keys if len({str(each.get(key)) for each in known.values()}) > 1)
         shown = [key for key in keys if key != "seed" and not re.match(_COPIES, key)] or set(keys) - {"seed"}
-        return {name: {key: _text(known.get(name, {}).get(key)) for key in shown} for name in self.groups}
+        texts = {key: _texts(key, [known.get(name, {}).get(key) for name in self.groups]) for key in shown}
+        return {name: {key: texts[key][number] for key in shown} for number, name in enumerate(self.groups)}
 
     @cached_property
     def figures(self) -> dict[str, pd.DataFrame]:
@@ -96,7 +99,7 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         found = []
-        if unfinished := [run.folder for run in self.runs if not run.metrics]:
+        if unfinished := [self._name(run) for run in self.runs if not run.metrics]:
             found.append(f"Unfinished, and left out of the figures: {listing(unfinished, 50)}.")
         if unlike := self._unlike():
             found.append(
@@ -141,12 +144,17 @@ class Comparison:
     def _about(self) -> dict[str, dict[str, str]]:
         return {
             name: {
-                "runs": listing((run.folder for run in runs), 3),
+                "runs": listing(map(self._name, runs), 3),
                 "finished": f"{sum(bool(run.metrics) for run in runs)} of {len(runs)}",
                 **self.differences[name],
             }
             for name, runs in self.groups.items()
         }
+
+    def _name(self, run: Run) -> str:
+        """Its folder, without the part that all share, which may be that of the data."""
+        shared = os.path.commonpath([each.folder.resolve().parent for each in self.runs])
+        return str(run.folder.resolve().relative_to(shared))
 
     def _cell(self, name: str, key: str) -> str:
         if key not in self.figures.get(name, ()):
@@ -165,5 +173,10 @@ def _recipe(run: Run) -> str:
     return repr([pair for pair in settings if pair[0] != "seed"])
 
 
-def _text(value: object) -> str:
-    return "" if value is None else str(value).removeprefix("uq_lightning.")
+def _texts(key: str, values: list[object]) -> list[str]:
+    """A comparison is passed around, so paths are numbered and not shown."""
+    paths = [*dict.fromkeys(str(value) for value in values if is_private(key, value))]
+    return [
+        f"withheld {paths.index(text) + 1}" if text in paths else text.removeprefix("uq_lightning.")
+        for text in ("" if value is None else str(value) for value in values)
+    ]

@@ -1,6 +1,7 @@
 """What Lightning's common logger interface lacks: tables, starting and ending a W&B run, and surviving a failure."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from uq_lightning.callbacks.loggers import forgiving, has_failed, with_plain_key
 from uq_lightning.callbacks.pictures import ChartFolder, log_pictures
 from uq_lightning.errors import InputError
 from uq_lightning.report.charts import picture
+from uq_lightning.report.private import without_paths
 from uq_lightning.report.results import Results
 from uq_lightning.runtime import rank_and_world
 
@@ -20,11 +22,23 @@ log = logging.getLogger(__name__)
 __all__ = ["Logger", "WeightsAndBiases", "log_results", "logging_run"]
 
 _UNCERTAIN = 32  # rows of the table
+_WORDS = ("label", "prediction", "set", "reason")  # its only columns of text: any other may name someone
 _SENDING = ("log_hyperparams", "log_metrics", "log_graph", "save", "after_save_checkpoint", "finalize")
+
+# By itself W&B sends what is printed, the command line, the host, the working folder and its git repository.
+_UNTOLD = {
+    "console": "off",
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+    "disable_git": True,
+    "save_code": False,
+    "host": "",
+}
 
 
 class WeightsAndBiases(WandbLogger):
-    """One W&B run for a job, however often it is resumed.
+    """One W&B run for a job, however often it is resumed. It is told nothing that names a patient, an image or a path.
 
     Args:
         images: Upload pictures of the data, and a flow's samples, which can copy them. They may show patients.
@@ -33,6 +47,8 @@ class WeightsAndBiases(WandbLogger):
     """
 
     def __init__(self, images: bool = False, model: bool = False, **options: Any) -> None:
+        if isinstance(settings := options.get("settings") or {}, dict):
+            options["settings"] = _UNTOLD | settings
         super().__init__(**options)
         self.images, self.model = images, model
 
@@ -78,6 +94,9 @@ class WeightsAndBiases(WandbLogger):
         table = trial.model.table(trial.predictions)
         score = next(name for name in ("uncertainty", "novelty", "bits_per_dim") if name in table)
         table = table.nlargest(_UNCERTAIN, score).filter(regex="^(?!p_)")
+        names = {"id", "patient", *table.select_dtypes(exclude=["number", "bool"])} - {*_WORDS}
+        table = table.drop(columns=[*names], errors="ignore")
+        table.insert(0, "row", table.index + 1)  # of predictions.csv, which stays in the run's folder
         if self.images and len(trial.images.shape) == 3:
             pixels = trial.images[table.index.to_numpy()].images.numpy()
             table.insert(0, "image", [wandb.Image(picture(image)) for image in pixels])
@@ -91,7 +110,8 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
     step = int(results.metrics["run/steps"] or 0)
     if logger:
         figures = {key: value for key, value in results.metrics.items() if value is not None}
-        final = {key: value for key, value in figures.items() if not key.startswith("val/")}
+        withheld = ("val/", *(_of_one_patient(figures) if isinstance(logger, WandbLogger) else ()))
+        final = {key: value for key, value in figures.items() if not key.startswith(withheld)}
         logger.log_metrics(with_plain_keys(final, [logger]), step)
     for section in results.sections:
         key = "train/curve_{}" if section.title == "Training" else "test/{}"
@@ -99,6 +119,12 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
     if isinstance(logger, WeightsAndBiases):
         with forgiving(logger):
             logger.log_results(results, folder / "model.pt", step)
+
+
+def _of_one_patient(figures: dict[str, float]) -> list[str]:
+    """How the keys of subgroups begin, for each column of `by` of which some value singles out a patient."""
+    alone = [key for key, value in figures.items() if re.fullmatch(r"(?s)test/by/.*/patients", key) and value == 1]
+    return [key.partition("=")[0] + "=" for key in alone]
 
 
 @contextmanager
@@ -117,7 +143,7 @@ def logging_run(logger: Logger | None, run_id: str, config: dict[str, Any]) -> I
     for name in _SENDING:  # Lightning calls these, and has no place to catch what they raise
         setattr(logger, name, forgiving(logger)(getattr(logger, name)))
     try:
-        logger.log_hyperparams(config)
+        logger.log_hyperparams(without_paths(config) if isinstance(logger, WandbLogger) else config)
         yield
         status = "success"
     finally:
