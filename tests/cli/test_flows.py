@@ -52,7 +52,7 @@ def test_prediction_flags_an_unfamiliar_image(flow_run, tmp_path):
 def test_sampling(flow_run, tmp_path, capsys):
     def drawn(name, *settings):
         assert run("uq-sample", f"checkpoint={flow_run}/model.pt", *settings, f"output_dir={tmp_path / name}") == 0
-        return np.stack([np.asarray(Image.open(path), float) for path in sorted((tmp_path / name).iterdir())])
+        return np.stack([np.asarray(Image.open(path), float) for path in sorted((tmp_path / name).glob("*.png"))])
 
     many = drawn("many", "count=70")
     assert many.shape == (70, 8, 8)
@@ -62,7 +62,7 @@ def test_sampling(flow_run, tmp_path, capsys):
     assert not np.array_equal(drawn("other", "count=2", "seed=1"), many[:2])
     assert drawn("cold", "count=3", "temperature=0").std(0).max() == 0
     assert run("uq-sample", f"checkpoint={flow_run}/model.pt", f"output_dir={tmp_path}/few") == 2
-    assert "already holds samples" in capsys.readouterr().err
+    assert "not the same settings" in capsys.readouterr().err
 
 
 def test_the_wrong_kind_of_model_is_refused(flow_run, digits_run, tmp_path, capsys):

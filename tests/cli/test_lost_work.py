@@ -153,7 +153,8 @@ def test_a_stopped_prediction_resumes_and_refers_blank_pictures(digits_run, tmp_
     assert [run(*command, f"output_dir={tmp_path}/parts") for _ in range(2)] == [130, 0]
     assert sizes == [512, 88, 88]
     assert predictions(tmp_path / "parts").equals(predictions(tmp_path / "whole"))
-    assert sorted(path.name for path in (tmp_path / "parts").iterdir()) == ["predictions.csv", "scores.csv"]
+    assert sorted(path.name for path in (tmp_path / "parts").glob("[!.]*")) == ["predictions.csv", "scores.csv"]
+    assert not (tmp_path / "parts" / ".unfinished").exists()
 
 
 def test_a_workers_error_has_no_traceback(tmp_path, monkeypatch, capsys):

@@ -21,7 +21,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
     config = resolve(composed)
     if not folders:
         raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
-    from uq_lightning.files import write_text
+    from uq_lightning.files import Outputs, digest_of, write_text
     from uq_lightning.report.comparison import Comparison
     from uq_lightning.report.page import page
     from uq_lightning.report.runs import find_runs
@@ -29,10 +29,13 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
 
     keys, folder = config["metrics"], Path(str(config["output_dir"]))
     comparison = Comparison(find_runs(folders), keys if isinstance(keys, list) else [keys])
+    runs = sorted(digest_of([run.metrics, run.folder / "config.yaml"]) for run in comparison.runs)
+    outputs = Outputs(folder, ["comparison.csv", "differences.csv", "comparison.html"], runs=runs)
     subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."
-    write_text(folder / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
-    write_csv(comparison.table(), folder / "comparison.csv")
-    write_csv(comparison.paired.table(), folder / "differences.csv")
+    with outputs.writing() as draft:
+        write_text(draft / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
+        write_csv(comparison.table(), draft / "comparison.csv")
+        write_csv(comparison.paired.table(), draft / "differences.csv")
     print(comparison.summary().to_string())
     if paired := comparison.paired.summary():
         print(f"\n{paired}")

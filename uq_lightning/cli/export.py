@@ -35,5 +35,5 @@ def export(composed: DictConfig) -> None:
     )
     metrics = json.loads(path.with_name("metrics.json").read_bytes()) if is_in_its_run else {}
     images = None if config["input"] is None else Path(str(config["input"]))
-    checked = folder.export(model, metrics, output, images, config["count"])
+    checked = folder.export(model, path, metrics, output, images, config["count"])
     log.info("%s\n\nExport: %s\nRun it: python %s FOLDER OUT.csv", checked, output, output / "predict.py")

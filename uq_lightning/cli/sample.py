@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from uq_lightning.cli.command import messages, resolve, run_command
 from uq_lightning.errors import InputError
+from uq_lightning.files import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -23,32 +24,32 @@ def sample(composed: DictConfig) -> None:
     folder, count = Path(str(config["output_dir"])), config["count"]
     if type(count) is not int or not 1 <= count <= MOST:
         raise InputError(f"count must be a whole number from 1 to {MOST:,}, not {count!r}.")
-    if any(folder.glob("sample*")):
-        raise InputError(f"{folder} already holds samples. Choose another output_dir.")
     import pandas as pd
 
-    from uq_lightning.files import replacing
     from uq_lightning.hardware import choose_device
     from uq_lightning.imports import import_named
     from uq_lightning.models.flow import Flow
-    from uq_lightning.models.storage import load_kind
+    from uq_lightning.models.storage import load_kind, model_file
     from uq_lightning.report.charts import picture
     from uq_lightning.report.tables import write_csv
     from uq_lightning.runtime import progress
 
+    checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])
-    model = load_kind(Path(str(config["checkpoint"])), Flow).to(choose_device(config["accelerator"]))
+    model = load_kind(checkpoint, Flow).to(choose_device(config["accelerator"]))
+    # All that are there, since the samples of two commands must not mix.
+    names = sorted(path.name for pattern in ("sample_[0-9]*.png", "samples.csv") for path in folder.glob(pattern))
+    outputs = Outputs(folder, names, model=model_file(checkpoint), settings=given | {"count": count})
     vectors = []
-    with progress("Sampling", count) as bar:
+    with outputs.writing() as draft, progress("Sampling", count) as bar:
         for start in range(0, count, 64):
-            size, given = min(64, count - start), {key: config[key] for key in ("temperature", "seed")}
+            size = min(64, count - start)
             for number, drawn in enumerate(model.sample(size, **given, start=start).cpu().numpy(), start):
                 if model.pixels:
-                    with replacing(folder / f"sample_{number:06}.png", durable=False) as file:
-                        picture(drawn).save(file, "png")
+                    picture(drawn).save(draft / f"sample_{number:06}.png")
                 else:
                     vectors.append(drawn)
             bar.update(size)
-    if vectors:
-        write_csv(pd.DataFrame(vectors).add_prefix("x"), folder / "samples.csv")
+        if vectors:
+            write_csv(pd.DataFrame(vectors).add_prefix("x"), draft / "samples.csv")
     log.info("Wrote %d samples to %s", count, folder)

@@ -67,7 +67,7 @@ def train(composed: DictConfig) -> float | None:
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
     else:
-        folder.require_unfinished()
+        folder.require_free()
         shared, saved = ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices), folder.saved_at()
         try:
             launch(partial(_work, config, shared), config["trainer"])

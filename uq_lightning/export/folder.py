@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from uq_lightning.export.card import card
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
 from uq_lightning.export.rules import described
-from uq_lightning.files import write_text
+from uq_lightning.files import Outputs, write_text
 
 # The package's own files, none of which imports PyTorch. They go into `support/`, so an export reads images as it does.
 _COPIED = (
@@ -26,17 +25,23 @@ _OPTIONAL = """\
 # pydicom python-gdcm     DICOM
 # pillow-heif             HEIC
 """
+_NAMES = ("model.onnx", "model.json", "requirements.txt", "MODEL_CARD.md", "predict.py")
 
 
-def export(model: Any, metrics: dict[str, Any], folder: Path, images: Path | None, count: int) -> str:
-    """Gives the result of the check, which is on about `count` of `images`, or else of the model's own test split."""
-    if folder.exists() and any(folder.iterdir()):
+def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images: Path | None, count: int) -> str:
+    """Gives the result of the check, which is on about `count` of `images`, or else of the model's own test split.
+
+    Args:
+        file: The one from which `model` was loaded.
+    """
+    # The folder will be handed to others, so nothing else may lie in it.
+    if any(path.name not in (*_NAMES, "support") for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} is not empty. Choose another output_dir.")
+    support = [f"support/{Path(module).name}.py" for module in ("__init__", *_COPIED)]
+    outputs = Outputs(folder, [*support, *_NAMES], model=file)
     description = described(model)
     held_out, called = images_for(model, images, count)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished") as name:
-        draft = Path(name)
+    with outputs.writing() as draft:
         write_graph(model, draft / "model.onnx")
         write_text(draft / "model.json", json.dumps(description, indent=1) + "\n")
         checked = check(model, draft, held_out, called)
@@ -56,8 +61,6 @@ def export(model: Any, metrics: dict[str, Any], folder: Path, images: Path | Non
             f"# The versions that it was checked with, on Python 3.11 or later.\n{pins}{_OPTIONAL}",
         )
         write_text(draft / "MODEL_CARD.md", card(model, description, metrics, checked))
-        for path in draft.iterdir():
-            path.rename(folder / path.name)
     return checked
 
 

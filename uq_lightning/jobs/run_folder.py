@@ -1,11 +1,12 @@
 """A training run's folder: who may write to it, and whether the run is new, unfinished or finished."""
 
 import json
+import os
 import platform
 import re
 import subprocess
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -18,10 +19,12 @@ import yaml
 
 import uq_lightning
 from uq_lightning.errors import InputError, listing
-from uq_lightning.files import write_text
+from uq_lightning.files import LEDGER, Outputs, write_text
+from uq_lightning.jobs.rules import HELD_OUT
 from uq_lightning.report.runs import changed_settings, deciding, read_settings
+from uq_lightning.report.tables import report_files
 
-_RESULTS = ("model.pt", "metrics.json", "predictions.csv", "scores.csv", "report.html", "checkpoints/last.ckpt")
+DEFAULTS = 2  # the edition of the default settings, which a run keeps from its beginning
 # What may change when a run resumes. Where training uses one of the shared keys, a copy of it is under `model`.
 _AFTER_TRAINING = (
     r"(posthoc|calibration|referral|sets|familiarity|screening|predictor|evaluations|inference|by|corruptions|radii"
@@ -61,10 +64,7 @@ class RunFolder:
 
     def finished(self) -> bool:
         """Whether this very run has finished here. A folder that holds anything else of worth is refused."""
-        if not (self.path / "config.yaml").exists():
-            others = [name for name in _RESULTS if (self.path / name).exists()]
-            if others:
-                raise InputError(f"{self.path} already holds {listing(others)}. Choose another output_dir.")
+        if not self._is_begun():
             return False
         theirs, ours = read_settings(self.path), deciding(self.config)
         changed, has_results = changed_settings(theirs, ours), (self.path / "metrics.json").exists()
@@ -85,8 +85,49 @@ class RunFolder:
                 f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir."
             )
 
+    def require_free(self, steps: Iterable[object] = ()) -> None:
+        """Refuse a finished run, and any file in the results' way that is not this run's own."""
+        self.require_unfinished()
+        if not self.is_fold:
+            self.outputs(steps)
+
+    def outputs(self, steps: Iterable[object], **inputs: object) -> Outputs:
+        """The results of a model with these post-hoc steps."""
+        charts = (*self.path.glob("charts/test/**/*.png"), *self.path.glob("charts/train/curve_*.png"))
+        names = ["model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
+        names += [path.relative_to(self.path).as_posix() for path in charts]
+        names += ["patients.csv"] if self.config.get("screening") else []
+        names += report_files(self.path, steps)
+        if self.began_earlier() and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
+            # Earlier releases kept no ledger, and wrote model.pt first of their results.
+            since = (self.path / "model.pt").stat().st_mtime_ns
+            own = [name for name in names if (path := self.path / name).exists() and path.stat().st_mtime_ns >= since]
+            Outputs(self.path, (), command="uq-train", images=self._environment().get("data")).record(self.path, own)
+        return Outputs(self.path, names, command="uq-train", **inputs)
+
+    def began_earlier(self) -> bool:
+        """Whether a run is here that an earlier release began."""
+        return self._is_begun() and self._environment().get("defaults", 1) < DEFAULTS
+
+    def _is_begun(self) -> bool:
+        """A config.yaml is a run's only beside its environment.json, which is written first."""
+        own = ("environment.json", "config.yaml", "checkpoints/last.ckpt")
+        found = [name for name in own if os.path.lexists(self.path / name)]
+        if not self._environment().get("run_id"):
+            found += [f"charts/{path.name}" for path in self.path.glob("charts/val")]
+        elif "config.yaml" in found or found == ["environment.json"]:
+            return "config.yaml" in found
+        if found:
+            raise InputError(f"{self.path} already holds {listing(found)}. Choose another output_dir.")
+        return False
+
+    def _environment(self) -> dict[str, Any]:
+        with suppress(OSError, TypeError, ValueError):
+            return dict(json.loads((self.path / "environment.json").read_bytes()))
+        return {}
+
     @contextmanager
-    def claimed(self, circumstances: dict[str, Any]) -> Iterator[str]:
+    def claimed(self, circumstances: dict[str, Any], steps: Iterable[object] = ()) -> Iterator[str]:
         """Hold the folder against other jobs, record the config and the environment, and give the run's id."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -94,18 +135,21 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"Another job is running in {self.path}.") from None
         with lock:
-            self.require_unfinished()
+            self.require_free(steps)
             (self.path / "metrics.json").unlink(missing_ok=True)  # a fold's, under another rule
             for partial in (*self.path.glob(".*.partial"), *self.checkpoint.parent.glob(".*.partial")):
                 partial.unlink()  # left by a job that was killed while it wrote
-            written = {key: value for key, value in self.config.items() if key != "given"}
-            write_text(self.path / "config.yaml", yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
             versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
-            record = self.path / "environment.json"
-            earlier = json.loads(record.read_bytes()) if record.exists() else {}
-            run_id = earlier.get("run_id") or uuid.uuid4().hex[:16]
-            environment = {"run_id": run_id, "commit": _commit(), "versions": versions, **circumstances}
-            write_text(record, json.dumps(environment, indent=2) + "\n")
+            run_id = self._environment().get("run_id") or uuid.uuid4().hex[:16]
+            defaults = self._environment().get("defaults", 1) if self._is_begun() else DEFAULTS
+            environment = {"run_id": run_id, "defaults": defaults, "commit": _commit(), "versions": versions}
+            write_text(self.path / "environment.json", json.dumps(environment | circumstances, indent=2) + "\n")
+            file, written = (
+                self.path / "config.yaml",
+                {key: value for key, value in self.config.items() if key != "given"},
+            )
+            if not file.exists() or yaml.safe_load(file.read_bytes()) != written:  # it may have a user's remarks
+                write_text(file, yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
             yield run_id
 
 
