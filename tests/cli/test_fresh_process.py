@@ -1,0 +1,60 @@
+"""The other tests call the commands in a process that has imported everything, which a user's has not."""
+
+import pkgutil
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from support import save_image
+
+import uq_lightning as uq
+from uq_lightning.settings import _STORABLE
+
+FORMATS = Path(__file__).parents[1] / "formats"
+FINDING = """
+import sys
+from uq_lightning.settings import stored_class
+for module, name in (word.split(":") for word in sys.argv[1:]):
+    assert stored_class(name).__module__ == module
+    assert "lightning" not in sys.modules or module.startswith("uq_lightning.training"), name
+"""
+# Each command gets a copy of a process that has imported the slow libraries, and nothing of this package.
+FORKING = """
+import os, shlex, sys, pandas, torch, torchvision, torch._dynamo
+from importlib.metadata import entry_points
+for line in sys.argv[1:]:
+    if not os.fork():
+        sys.argv = shlex.split(line)
+        entry_points(group="console_scripts")[sys.argv[0]].load()()
+        assert sys.argv[0] != "uq-predict" or "lightning" not in sys.modules
+        os._exit(0)
+    assert os.wait()[1] == 0, line
+"""
+
+
+def test_every_stored_class_is_found_with_nothing_imported():
+    for module in pkgutil.walk_packages(uq.__path__, "uq_lightning."):
+        import_module(module.name)
+    names = sorted(
+        (f"{kind.__module__}:{name}" for name, kind in _STORABLE.items()), key=lambda name: ".training." in name
+    )
+    assert "uq_lightning.data.labelled:Labelled" in names
+    subprocess.run([sys.executable, "-c", FINDING, *names], check=True)
+
+
+def test_each_command_opens_a_model_with_nothing_imported(tmp_path):
+    """`uq-train` is in `test_installed`, and `uq-dashboard` opens no model."""
+    save_image(tmp_path / "a.png", np.arange(64).reshape(8, 8))
+    kinds = FORMATS / "1-kinds"
+    lines = {
+        "predicted/predictions.csv": f"uq-predict 'checkpoint={kinds}/regression.pt' input=a.png",
+        "exported/model.onnx": f"uq-export 'checkpoint={kinds}/multilabel.pt' count=2",
+        "tested/metrics.json": f"uq-eval 'checkpoint={kinds}/multilabel.pt' repeat=false",
+        "sampled": f"uq-sample 'checkpoint={FORMATS}/1/flow.pt' count=1",
+        "compared": "uq-compare tested",
+    }
+    commands = [f"{line} output_dir={Path(written).parts[0]}" for written, line in lines.items()]
+    subprocess.run([sys.executable, "-c", FORKING, *commands], cwd=tmp_path, check=True)
+    assert [written for written in lines if not (tmp_path / written).exists()] == []
