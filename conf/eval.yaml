@@ -8,6 +8,7 @@ defaults:
 
 checkpoint: ???
 predictions: null  # in its place: a table of any model's output, with a label column and a p_<class> column for each class
+label_column: null  # of predictions=: the header of the true labels, where several could be or none is recognised
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
@@ -15,6 +16,7 @@ task:  # how to read the labels of data=, for findings or numbers; null is as in
   uncertain: null
   empty: null
   decimal: null
+  separator: null
 by: []  # columns of the label file, for each value of which the main figures are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 

@@ -48,6 +48,7 @@ split:
   folds: null  # cross-validate by patient, in place of one test split
   fold: null  # run this fold alone, as one job of a sweep
   fold_column: null  # the label file's own folds; null recognises a column called fold
+  stratum: auto  # which of a patient's labels is balanced: rarest, highest (auto for grades) or mean (auto for numbers)
 
 classes:
   _target_: uq_lightning.data.Classes

@@ -1,7 +1,7 @@
 # @package _global_
 defaults:
   - override /network: flow_unet
-  - override /preprocessing: cifar10
+  - override /preprocessing: thumbnail
   - override /augmentation: none
   - override /optimizer: adam
   - override /predictor: one_pass

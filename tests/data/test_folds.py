@@ -6,6 +6,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Splitting
+from uq_lightning.data.folds import patients_strata
 from uq_lightning.jobs.cross_validation import _new_warnings
 
 ROWS = pd.DataFrame({"id": map(str, range(200)), "patient": [str(n // 2) for n in range(200)]})
@@ -43,3 +44,24 @@ def test_a_users_own_folds_are_honoured_or_refused():
 def test_the_folds_warnings_are_given_once():
     folds = [SimpleNamespace(name=name, warnings=[f"Only {name} patients.", f"Just {name} ill."]) for name in "123"]
     assert _new_warnings(folds, ["Only 40 patients."]) == ["Fold 1: Just 1 ill. Likewise in fold 2, 3."]
+
+
+@pytest.mark.parametrize("rare", ["glaucoma", "uveitis"])
+def test_a_rare_class_is_balanced_whatever_its_name(rare):
+    labels = [rare if row < 20 and row % 2 else "normal" for row in range(200)]
+    rows = pd.DataFrame({"id": range(200), "label": labels, "patient": np.arange(200) // 2}).astype(str)
+    for seed in range(5):
+        folds, splits = Splitting(folds=5, seed=seed).folds_of(rows)[0], Splitting(seed=seed).assign(rows)[0]
+        assert pd.Series(folds[rows["label"] == rare]).value_counts().tolist() == [2] * 5
+        assert (splits[rows["label"] == rare] == "test").sum() == 2
+
+
+def test_patients_with_one_image_are_divided_alike_under_every_rule():
+    rows = pd.DataFrame({"id": range(90), "label": np.arange(90) ** 2 % 7}).astype(str)
+    divided = {tuple(Splitting(stratum=rule).assign(rows)[0]) for rule in ("rarest", "highest", "mean")}
+    assert len(divided) == 1
+
+
+@pytest.mark.parametrize(("rule", "expected"), [("rarest", [0, 1, 2]), ("highest", [2, 2, 2]), ("mean", [1, 1.5, 2])])
+def test_a_patients_stratum(rule, expected):
+    assert patients_strata(np.array([0, 2, 1, 2, 2]), np.array(list("aabbc")), rule).tolist() == expected

@@ -3,17 +3,19 @@
 import inspect
 import io
 import json
+import lzma
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from formats.clinic import write_clinic
 from sklearn.datasets import load_digits
 from support import metrics, run
 
 import uq_lightning as uq
-from uq_lightning.settings import _STORABLE
+from uq_lightning.settings import stored_class
 
 FIRST = Path(__file__).parent / "1"
 
@@ -29,7 +31,7 @@ def test_a_model_predicts_as_it_did(kind):
 
 def test_every_stored_class_still_takes_its_arguments():
     for name, arguments in json.loads((FIRST / "classes.json").read_text()).items():
-        inspect.signature(_STORABLE[name]).bind(**dict.fromkeys(arguments))
+        inspect.signature(stored_class(name)).bind(**dict.fromkeys(arguments))
 
 
 def test_the_stored_evaluations_are_run_again(tmp_path):
@@ -45,6 +47,35 @@ def test_each_further_kind_of_model_predicts_as_it_did(path):
     table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))
     stored = pd.read_csv(path.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), stored, False, atol=1e-3)
+
+
+@pytest.fixture
+def probes(tmp_path, monkeypatch):
+    """The working directory, with the stored probes and their data, which they name by relative paths."""
+    monkeypatch.chdir(tmp_path)
+    write_clinic(Path("clinic"))
+    for path in FIRST.with_name("1-probes").glob("*.xz"):
+        Path(path.stem).write_bytes(lzma.decompress(path.read_bytes()))
+
+
+@pytest.mark.parametrize("name", ["screening", "multilabel", "split"])
+def test_a_probe_predicts_as_it_did(probes, name):
+    model = uq.load(f"{name}.pt")
+    table = model.table(model.predict([f"clinic/images/{number:02}.png" for number in range(6)]))
+    stored = pd.read_csv(FIRST.with_name("1-probes") / f"{name}.csv")
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(table.to_csv(index=False)))[stored.columns], stored, False, atol=1e-3
+    )
+
+
+def test_a_refit_of_format_1_finds_its_splits_and_writes_a_clean_file(probes):
+    """Its splits went by the class that sorts last, where a new run's go by the rarest."""
+    assert run("uq-train", "model=refit", "checkpoint=split.pt", "evaluations=[]", "output_dir=new") == 0
+    old, new = uq.load("split.pt").provenance, uq.load("new").provenance
+    assert (new.test_digest, new.count, metrics(Path("new"))["test/images"]) == (old.test_digest, 44, 12)
+    for private in (b"clinic", old.trained[:1].tobytes()):
+        assert private in Path("split.pt").read_bytes()
+        assert private not in Path("new/model.pt").read_bytes()
 
 
 def test_an_unfinished_run_resumes_and_a_newer_one_is_refused(tmp_path, capsys):

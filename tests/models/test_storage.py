@@ -1,5 +1,8 @@
+import shutil
+
 import pytest
 import torch
+from support import run
 
 import uq_lightning as uq
 from uq_lightning.models import save
@@ -58,3 +61,26 @@ def test_truncated_and_foreign_files(digits_run, tmp_path):
         uq.load(tmp_path)
     with pytest.raises(uq.InputError, match="not a model file"):
         uq.load(digits_run / "checkpoints" / "last.ckpt")
+
+
+def test_what_is_private_stays_in_the_run_and_belongs_to_one_model(digits_run, tmp_path):
+    own = uq.load(digits_run)
+    assert own.provenance.trained[:1].tobytes() not in (digits_run / "model.pt").read_bytes()
+    own.grouping = {"column": "case_id", "folders": True}
+    save(own.bare(), tmp_path / "model.pt")
+    shutil.copy(digits_run / "provenance.pt", tmp_path)
+    other = uq.load(tmp_path)
+    assert (other.grouping, other.provenance.source, len(other.provenance.seen)) == (own.grouping, None, 0)
+    assert other.provenance.count == len(own.provenance.trained) > 1000
+    shutil.copy(digits_run / "model.pt", tmp_path / "renamed.pt")
+    assert uq.load(tmp_path / "renamed.pt").provenance.seen.tolist() == own.provenance.seen.tolist()
+    (tmp_path / "provenance.pt").write_bytes(b"damaged")
+    assert not uq.load(tmp_path / "renamed.pt").provenance.is_whole
+
+
+def test_a_model_file_alone_says_what_it_cannot_know(digits_run, tmp_path, capsys):
+    command = ("uq-eval", f"checkpoint={shutil.copy(digits_run / 'model.pt', tmp_path)}", f"output_dir={tmp_path}/out")
+    assert run(*command) == 2
+    assert "provenance.pt" in capsys.readouterr().err
+    assert run(*command, "data=digits", "repeat=false") == 0
+    assert "not known whether any of these images trained" in capsys.readouterr().out

@@ -1,5 +1,7 @@
 """Dividing patients between the folds of a cross-validation."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -10,6 +12,8 @@ from uq_lightning.errors import InputError, listing
 
 _HEADERS = ("fold", "kfold", "cv_fold")
 
+Stratum = Literal["auto", "rarest", "highest", "mean"]
+
 
 def strata_of(rows: pd.DataFrame) -> np.ndarray:
     """What splits keep in proportion. Classes go by name, so that no split depends on a model or its order of them."""
@@ -18,12 +22,21 @@ def strata_of(rows: pd.DataFrame) -> np.ndarray:
     return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
 
 
+def patients_strata(strata: np.ndarray, patients: np.ndarray, rule: Stratum) -> pd.Series:
+    """One stratum for each patient, from their images'. The patients are in the order of their names."""
+    if rule in ("highest", "mean"):
+        return pd.Series(strata).groupby(patients).agg("max" if rule == "highest" else "mean")
+    pairs = pd.DataFrame({"patient": patients, "stratum": strata}).drop_duplicates()
+    pairs["patients"] = pairs.groupby("stratum")["patient"].transform("size")
+    return pairs.sort_values(["patients", "stratum"], ascending=[False, True]).groupby("patient")["stratum"].last()
+
+
 def manner_of(rows: pd.DataFrame) -> str:
     return "label" if STRATUM in rows else "class"
 
 
 def folds_of(
-    rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int
+    rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int, rule: Stratum
 ) -> tuple[np.ndarray, str]:
     """The name of each row's fold, and a sentence that says where they came from."""
     header = column_named(rows, *([named] if named else _HEADERS))
@@ -31,7 +44,7 @@ def folds_of(
         raise InputError(f"split.fold_column: the data has no column {named!r}.")
     if header is not None:
         return _given(rows, patients, header, count), f"The {count} folds are those of the column {header!r}."
-    strata = pd.Series(strata_of(rows)).groupby(patients.to_numpy()).max()
+    strata = patients_strata(strata_of(rows), patients.to_numpy(), rule)
     if len(strata) < 2 * count:
         raise InputError(f"{len(strata)} patients are too few for split.folds={count}.")
     # Dealt out in turn, from the shuffled patients sorted by class.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from uq_lightning.data.folds import folds_of, manner_of, strata_of
+from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of
 from uq_lightning.data.names import class_key
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
@@ -44,6 +44,8 @@ class Splitting:
         folds: Cross-validate over all patients but those of a given test split, which are left for the final model.
         fold: The one that is the test split. Without it, all folds are for training.
         fold_column: The label file's header for its own folds, if that is not `fold`.
+        stratum: What is balanced where a patient's labels differ: the `rarest` of them, the `highest` or their `mean`.
+            For `auto`, a run takes the highest of grades and the mean of numbers, and else the rarest.
     """
 
     test: OpenFraction = 0.2
@@ -54,6 +56,7 @@ class Splitting:
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     fold: str | None = None
     fold_column: str | None = None
+    stratum: Stratum = "auto"
 
     def __post_init__(self) -> None:
         if not self.folds and (self.fold is not None or self.fold_column):
@@ -67,7 +70,9 @@ class Splitting:
             rows["split"] if "split" in rows else pd.Series("train", rows.index),
         )
         used = (given != "test").to_numpy()
-        folds[used], note = folds_of(rows[used], patients(rows[used]), self.folds or 0, self.fold_column, self.seed)
+        folds[used], note = folds_of(
+            rows[used], patients(rows[used]), self.folds or 0, self.fold_column, self.seed, self.stratum
+        )
         notes = [note]
         if given[used].nunique() > 1:
             notes.append(f"The data's {' and '.join(sorted(set(given[used])))} splits were pooled for the folds.")
@@ -97,7 +102,8 @@ class Splitting:
         missing = sorted((name for name in wanted if name not in splits), key=lambda name: parents[name] == "val")
         for turn, name in enumerate(missing):
             parent, later = parents[name], [parents[other] for other in missing[turn + 1 :]]
-            strata = table[splits == parent].groupby("patient")["label"].max()
+            among = table[splits == parent]
+            strata = patients_strata(among["label"].to_numpy(), among["patient"].to_numpy(), self.stratum)
             if len(strata) < 2:
                 raise InputError(f"There are too few {unit} to set a {name} split apart from the {parent} split.")
             # Each side keeps a patient for itself and one for every split that is still to be carved from it.

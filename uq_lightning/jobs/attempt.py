@@ -23,7 +23,7 @@ from uq_lightning.jobs.workbench import Workbench
 from uq_lightning.models.base import digest
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import require_storable, save
+from uq_lightning.models.storage import require_storable, save_in_run
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.posthoc.familiarity import FeatureDistance
@@ -130,7 +130,7 @@ class Attempt:
         self.leaves_out = self.leaves_out and all(
             getattr(step, "leaves_out", not step.fitted_corruptions) for step in self.steps
         )
-        assigned, notes = job.split.assign(catalogue.rows, hold_out=not self.leaves_out)
+        assigned, notes = self.bench.splitting.assign(catalogue.rows, hold_out=not self.leaves_out)
         if self.leaves_out:
             if idle := [key for key in ("split.val", "split.calibration") if key in job.given]:
                 raise InputError(
@@ -163,13 +163,14 @@ class Attempt:
         job, earlier, prints = self.job, self.model.provenance, self.splits.fingerprints
         trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
         if job.data:
-            splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else job.split
+            splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else self.bench.splitting
             earlier = replace(earlier, source=job.source if is_storable(job.data) else None, splitting=splitting)
         self.learner.model.provenance = replace(
             earlier,
             test_digest=digest(np.sort(self.splits.images["test"].ids)),
             evaluations={name: describe(each) for name, each in job.chosen_evaluations.items() if is_storable(each)},
             trained=trained,
+            count=max(earlier.count, len(trained)),
             seen=np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
         )
 
@@ -200,7 +201,7 @@ class Attempt:
         precision = choose_precision(job.trainer["precision"], job.device)
         circumstances = {"device": job.device.type, "processes": processes, "precision": precision}
         circumstances["data"] = self.splits.digest  # by which `uq-compare` knows runs that learnt from other labels
-        return self.folder.claimed(circumstances) if rank == 0 else nullcontext("")
+        return self.folder.claimed(circumstances, self.steps) if rank == 0 else nullcontext("")
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -240,9 +241,9 @@ class Attempt:
         results.sections.insert(-1, self.learning.section)
         results.metrics |= self.learning.metrics
         if rank_and_world()[0] == 0:
-            path = self.folder.path
-            save(self.model, path / "model.pt")
-            for name in HELD_OUT:
-                write_csv(self.model.table(self.held_out[name]), path / f"{name}_predictions.csv")
-            log_results(self.job.logger, results, path)
-            results.write(path)
+            with self.folder.outputs(self.steps, images=self.splits.digest).writing() as draft:
+                save_in_run(self.model, draft)
+                for name in HELD_OUT:
+                    write_csv(self.model.table(self.held_out[name]), draft / f"{name}_predictions.csv")
+                log_results(self.job.logger, results, draft)
+                results.write(draft)

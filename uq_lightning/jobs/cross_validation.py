@@ -24,7 +24,7 @@ from uq_lightning.jobs.run_folder import RunFolder
 from uq_lightning.jobs.workbench import Workbench
 from uq_lightning.models.base import Model, digest
 from uq_lightning.models.record_file import load_record, save_record
-from uq_lightning.models.storage import load, save
+from uq_lightning.models.storage import load, read_tensors, save_in_run
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.runtime import from_first_process, rank_and_world
 from uq_lightning.training.loggers import logging_run
@@ -52,7 +52,7 @@ def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
     """
     job = make_job(folder.config)
     bench = Workbench(job, folder)
-    folds, _ = job.split.folds_of(bench.catalogue.rows)
+    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
     names = sorted(set(folds) - {""}, key=lambda name: (len(name), name))
     if job.split.fold is not None:
         if not job.trains:
@@ -77,7 +77,7 @@ def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, 
     folder = parent.of_fold(name)
     job, record_file = make_job(folder.config), folder.path / "record.pt"
     data, data_file = _data_digest(job, bench), folder.path / "data.sha256"
-    if job.trains and from_first_process(folder.finished):
+    if job.trains and from_first_process(lambda: _is_done(folder, job, bench, name)):
         if data_file.read_text(encoding="utf-8").strip() != data:
             raise InputError(
                 f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
@@ -94,7 +94,7 @@ def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, 
         record, model = attempt.tested().predictions, attempt.model
         seen = int(np.isin(attempt.splits.fingerprints["test"], model.provenance.seen).sum())
         if job.trains and rank_and_world()[0] == 0:
-            save(model, folder.path / "model.pt")
+            save_in_run(model, folder.path)
             save_record(record, record_file)
             write_text(data_file, data + "\n")
             summary = attempt.learning.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
@@ -103,12 +103,29 @@ def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, 
     return Fold(name, record, seen, warnings, model if keep_model else None)
 
 
+def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
+    """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint."""
+    if not folder.finished():
+        return False
+    try:
+        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(job, bench).encode()
+        own = bench.surveyed.images.ids[bench.splitting.folds_of(bench.catalogue.rows)[0] == name]
+        json.loads((folder.path / "metrics.json").read_bytes())
+        read_tensors(folder.path / "model.pt")
+        if has_other_data or set(load_record(folder.path / "record.pt").ids) == set(own):
+            return True  # other data is refused by the caller
+    except (OSError, ValueError):
+        pass
+    (folder.path / "metrics.json").unlink()
+    return False
+
+
 def _data_digest(job: Job, bench: Workbench) -> str:
     """Of all that a fold's predictions and decisions rest on."""
     images = bench.surveyed.images
     eyes = eye_column(images.columns, getattr(job.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
-    folds, _ = job.split.folds_of(bench.catalogue.rows)
+    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
     return digest(images.ids, bench.surveyed.fingerprints, images.labels, images.groups, sides, folds)
 
 

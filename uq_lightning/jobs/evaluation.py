@@ -9,20 +9,24 @@ from pydantic import Field
 
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.labelled import for_task
 from uq_lightning.data.prediction_file import read_predictions
 from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.recording import need_images, trial_of_record
 from uq_lightning.evaluations.trial import Evaluation, Trial
+from uq_lightning.files import Outputs
 from uq_lightning.hardware import choose_device, choose_workers
 from uq_lightning.jobs.splits import Surveyed
+from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Inference
-from uq_lightning.models.storage import load_for_command
+from uq_lightning.models.storage import load_for_command, model_file
 from uq_lightning.report.evaluating import OF_A_RECORD
 from uq_lightning.report.results import Results
+from uq_lightning.report.tables import report_files
 from uq_lightning.runtime import rank_and_world
-from uq_lightning.settings import rebuild, settings
+from uq_lightning.settings import describe, is_storable, rebuild, settings
 from uq_lightning.tasks import task_of
 
 
@@ -32,6 +36,7 @@ class EvaluationJob:
 
     checkpoint: Path | None
     predictions: Path | None
+    label_column: str | None
     classes: Classes
     output_dir: Path
     cache: Path | None
@@ -49,31 +54,44 @@ class EvaluationJob:
         """Every process of the job runs this."""
         if (self.checkpoint is None) == (self.predictions is None):
             raise InputError("Give either a model, as checkpoint=RUN, or a table of its output, as predictions=FILE.")
-        results = self._of_model(self.checkpoint) if self.checkpoint else self._of_table(cast(Path, self.predictions))
+        outputs, results = (
+            self._of_model(self.checkpoint) if self.checkpoint else self._of_table(cast(Path, self.predictions))
+        )
         if rank_and_world()[0] == 0:
-            results.write(self.output_dir)
+            with outputs.writing() as draft:
+                results.write(draft)
         return results
+
+    def _outputs(self, file: Path, model: Model[Any], images: ImageSet, evaluations: list[Evaluation]) -> Outputs:
+        named = [describe(each) if is_storable(each) else type(each).__name__ for each in evaluations]
+        columns = None if images.columns is None else images.columns.astype(str).to_numpy()
+        return Outputs(
+            self.output_dir,
+            report_files(self.output_dir, model.posthoc),
+            model=file,
+            settings=[named, self.by, self.inference, self.classes],
+            data=[images.ids, images.labels, images.groups, columns],
+        )
 
     @property
     def _reading(self) -> dict[str, str]:
         return {name: value for name, value in self.task.items() if value is not None}
 
-    def _of_table(self, path: Path) -> Results:
+    def _of_table(self, path: Path) -> tuple[Outputs, Results]:
         if self.data or self._reading or self.inference != Inference():
             raise InputError(
                 "predictions= is evaluated as it is, so data=, task.* and the inference settings would do nothing."
             )
-        if path.resolve() in {(self.output_dir / name).resolve() for name in ("predictions.csv", "scores.csv")}:
-            raise InputError(f"{path} would be replaced by the results. Choose another output_dir.")
         usual = {type(each).__name__.lower(): each for each in OF_A_RECORD if self.repeat}
         evaluations = [evaluation for evaluation in (usual | self.evaluations).values() if evaluation]
         if needy := [type(each).__name__ for each in evaluations if need_images([each])]:
             raise InputError(f"{listing(needy)} needs a model and its images, and predictions= has neither.")
-        catalogue, classes, record = read_predictions(path, self.classes)
+        catalogue, classes, record = read_predictions(path, self.classes, self.label_column)
         catalogue = self._given(catalogue)
         trial = trial_of_record(record.select(catalogue.rows.index.to_numpy()), classes)
         trial.model.require_suitable(evaluations)
-        return Results.of(
+        outputs = self._outputs(path, trial.model, trial.images, evaluations)
+        return outputs, Results.of(
             trial,
             evaluations,
             np.empty(0),
@@ -82,7 +100,9 @@ class EvaluationJob:
             self.by,
         )
 
-    def _of_model(self, checkpoint: Path) -> Results:
+    def _of_model(self, checkpoint: Path) -> tuple[Outputs, Results]:
+        if self.label_column is not None:
+            raise InputError("label_column is for predictions=. A label file's is data.label_column.")
         if self.classes != Classes():
             raise InputError("A model has its own classes. The classes settings are for predictions=.")
         device = choose_device(self.trainer["accelerator"])
@@ -99,8 +119,12 @@ class EvaluationJob:
             catalogue = model.provenance.found_again(source, catalogue) or catalogue
         catalogue = self._given(catalogue)
         surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
+        outputs = self._outputs(model_file(checkpoint), model, surveyed.images, evaluations)
+        outputs.depend_on(images=surveyed.fingerprints)
         trial = Trial(model, surveyed.images)
-        return Results.of(trial, evaluations, surveyed.fingerprints, catalogue.notes, catalogue.warnings, self.by)
+        return outputs, Results.of(
+            trial, evaluations, surveyed.fingerprints, catalogue.notes, catalogue.warnings, self.by
+        )
 
     def _given(self, catalogue: Catalogue) -> Catalogue:
         rows = catalogue.rows

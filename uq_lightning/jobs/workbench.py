@@ -2,10 +2,14 @@
 
 import copy
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.folds import Stratum
+from uq_lightning.data.names import class_key
+from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError
 from uq_lightning.hardware import choose_workers
 from uq_lightning.jobs.job import Job
@@ -44,6 +48,23 @@ class Workbench:
         if is_refit and (own := job.start.earlier.provenance.found_again(job.source, catalogue)):
             return own, True
         return catalogue, False
+
+    @cached_property
+    def splitting(self) -> Splitting:
+        """The job's, with `stratum=auto` settled."""
+        split = self.job.split
+        return replace(split, stratum=self._stratum()) if split.stratum == "auto" else split
+
+    def _stratum(self) -> Stratum:
+        earlier, classes = self.initial.provenance, self.initial.classes
+        if earlier.splitting and earlier.source == self.job.source:
+            return earlier.splitting.stratum  # so that the checkpoint's test patients stay out of training
+        if classes and classes.ordered:  # strata go by name, so the highest is the worst only if the names sort so
+            keys = [class_key(classes.names[place]) for place in classes.grades.argsort()]
+            return "highest" if keys == sorted(keys) else "rarest"
+        # An image's stratum is the higher, the rarer its rarest finding is.
+        rules: dict[str, Stratum] = {"multilabel": "highest", "regression": "mean"}
+        return rules.get(self.initial.kind, "rarest")
 
     def fresh_model(self) -> Model[Any]:
         """A probe's frozen trunk may be a gigabyte, and is shared."""

@@ -39,12 +39,16 @@ _CALLED = {
 class Provenance:
     """Where a model came from, so that a later evaluation can find its test split and avoid the other ones.
 
+    Only `evaluations`, `foreign` and `count` are in `model.pt`. The rest is private, and stays in the run's folder.
+
     Attributes:
         test_digest: A hash of the test split's ids.
         evaluations: The descriptions of those that it was tested with, by name, which `uq-eval` repeats.
         trained: The fingerprints of the images that trained or selected the weights.
         seen: Those, and the fingerprints of the images that post-hoc steps were fitted on.
         foreign: Whether the weights learnt their task elsewhere, from images that are not known.
+        count: How many images trained or selected the weights; a lower bound if it went on from a lone `model.pt`.
+        is_whole: False if a `model.pt` has left its run's folder, so that `trained` and `seen` lack its images.
     """
 
     source: Source | None = None
@@ -54,11 +58,14 @@ class Provenance:
     trained: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     foreign: bool = False
+    count: int = 0
+    is_whole: bool = True
 
     def catalogue(self) -> Catalogue:
         """The model's own data, with each row's split as it was in training."""
         if self.source is None or self.splitting is None:
-            raise InputError("This model does not know where its data is. Add data=table or data=folder.")
+            cause = "" if self.is_whole else ": that is in the provenance.pt of its run's folder, and not in model.pt"
+            raise InputError(f"This model does not know where its data is{cause}. Add data=table or data=folder.")
         try:
             catalogue = self.source.read()
         except InputError as error:
@@ -104,7 +111,11 @@ def digest(*columns: np.ndarray | None) -> str:
 
 
 class Model(nn.Module, ABC, Generic[Record]):
-    """A network, the preprocessing of its images, and the post-hoc steps that act on its record of predictions."""
+    """A network, the preprocessing of its images, and the post-hoc steps that act on its record of predictions.
+
+    Attributes:
+        grouping: How training told which images are one patient's.
+    """
 
     kind: ClassVar[str]
     classes: Classes | None = None
@@ -114,6 +125,7 @@ class Model(nn.Module, ABC, Generic[Record]):
         self.network, self.preprocessing = network, preprocessing
         self.posthoc: tuple[Step[Record], ...] = ()
         self.provenance = Provenance()
+        self.grouping: dict[str, str | bool] = {}
 
     @abstractmethod
     def measure(self, batch: Batch) -> dict[str, Tensor]:

@@ -45,13 +45,17 @@ def ensemble(files: Sequence[Path]) -> Supervised[Any]:
     for own, member in zip(joined.members, members, strict=True):
         own.load_state_dict(member.state_dict())
     joined.wrap = first.wrap
+    joined.grouping = next((dict(model.grouping) for model in models if model.grouping), {})
     # One member's test image may have trained another, unless all of them divided the data alike.
     alike = len({repr((origin.source, origin.splitting, origin.test_digest)) for origin in origins}) == 1
+    trained = np.unique(np.concatenate([origin.trained for origin in origins]))
     joined.provenance = replace(
         origins[0],
         source=origins[0].source if alike else None,
-        trained=np.unique(np.concatenate([origin.trained for origin in origins])),
+        trained=trained,
         seen=np.unique(np.concatenate([origin.seen for origin in origins])),
         foreign=any(origin.foreign for origin in origins),
+        count=max(len(trained), *(origin.count for origin in origins)),
+        is_whole=all(origin.is_whole for origin in origins),
     )
     return joined.eval()

@@ -32,7 +32,7 @@ class Refit:
     ) -> None:
         self.model = model
         self.warnings: list[str] = []
-        if not len(model.provenance.trained):
+        if not model.provenance.count:
             model.provenance = replace(model.provenance, foreign=True)
         if weights and isinstance(model.network, Network):
             if unused := load_weights(model.network, weights, part):

@@ -1,9 +1,14 @@
-"""`model.pt`: tensors and plain containers only, so that opening one runs no code."""
+"""`model.pt`: tensors and plain containers only, so that opening one runs no code.
 
+It is made to be shared. Paths, and a hash of each training image, are in `provenance.pt` beside it.
+"""
+
+import hashlib
 import io
 import logging
 import os
 import pickle
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,13 +22,15 @@ from uq_lightning.imports import import_named
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.flow import Flow
 from uq_lightning.models.kinds import SUPERVISED
+from uq_lightning.models.migration import migrated
 from uq_lightning.nn.weights import set_weights
 from uq_lightning.runtime import seeded
 from uq_lightning.settings import describe, rebuild
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+PROVENANCE = "provenance.pt"
 _NETWORK = "model.network."  # in a module's state dict
 
 Kind = TypeVar("Kind", bound=Model[Any])
@@ -31,13 +38,22 @@ _KINDS: dict[str, type[Model[Any]]] = {**SUPERVISED, Flow.kind: Flow}
 
 
 def save(model: Model[Any], path: Path) -> None:
-    """Write a file that needs no other."""
+    """Write a file that predicts without any other, and holds no path and no hash of an image."""
     write_tensors(_content(model, model.members), path)
+
+
+def save_in_run(model: Model[Any], folder: Path) -> None:
+    """Write `model.pt`, and what is private in a file that is valid for those very bytes."""
+    serialised = _serialised(_content(model, model.members))
+    tie = {"format_version": FORMAT_VERSION, "model_sha256": hashlib.sha256(serialised).hexdigest()}
+    write_tensors(tie | _private(model), folder / PROVENANCE)
+    with replacing(folder / "model.pt") as file:
+        file.write(serialised)
 
 
 def require_storable(model: Model[Any], *parts: object) -> None:
     """Refuse, before any training is spent on it, a model that could not be saved with these parts and opened again."""
-    content = _content(model, model.members)
+    content = _content(model, model.members) | {"private": _private(model)}
     try:
         rebuild([content["preprocessing"], content["network"], describe(parts)])
     except TypeError as error:
@@ -64,17 +80,50 @@ def _content(model: Model[Any], members: list[nn.Module]) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "weights": [{name: value.cpu() for name, value in state.items()} for state in weights],
         "posthoc": describe(model.posthoc),
-        "provenance": {
-            "source": describe(origin.source),
-            "splitting": describe(origin.splitting),
-            "test_digest": origin.test_digest,
-            "evaluations": origin.evaluations,
-            "trained": torch.from_numpy(origin.trained),
-            "seen": torch.from_numpy(origin.seen),
-            "foreign": origin.foreign,
-        },
+        "grouping": dict(model.grouping),
+        "provenance": {"evaluations": origin.evaluations, "foreign": origin.foreign, "count": origin.count},
     }
-    return content | outline(model)
+    parts = outline(model)
+    return content | parts | {"network": _without_paths(parts["network"])}
+
+
+def _without_paths(plain: Any) -> Any:
+    """A network's description. The file that a backbone started from is not needed to build it again."""
+    if isinstance(plain, list):
+        return list(map(_without_paths, plain))
+    if not isinstance(plain, dict):
+        return plain
+    if plain["kind"] == "Backbone" and plain["weights"]:
+        return plain | {"weights": None, "pretrained": False}
+    return {key: _without_paths(value) for key, value in plain.items()}
+
+
+def _private(model: Model[Any]) -> dict[str, Any]:
+    origin = model.provenance
+    return {
+        "network": model.parts()["network"],
+        "source": describe(origin.source),
+        "splitting": describe(origin.splitting),
+        "test_digest": origin.test_digest,
+        "trained": torch.from_numpy(origin.trained),
+        "seen": torch.from_numpy(origin.seen),
+        "is_whole": origin.is_whole,
+    }
+
+
+def _private_beside(path: Path) -> dict[str, Any] | None:
+    """The `provenance.pt` of this very model file. A model predicts without one, so a bad one is only passed over."""
+    beside = path.resolve().with_name(PROVENANCE)
+    if not beside.exists():
+        return None
+    try:
+        private = read_tensors(beside)
+    except (InputError, OSError) as error:
+        log.warning("Warning: %s The model is opened without it.", error)
+        return None
+    with path.open("rb") as file:
+        own = hashlib.file_digest(file, "sha256").hexdigest()
+    return private if isinstance(private, dict) and private.get("model_sha256") == own else None
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, imports: Sequence[str] = ()) -> Any:
@@ -95,7 +144,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, im
         raise InputError(f"{path} is a plain state dict. Bring it in with `uq-train model=refit model.weights=FILE`.")
     if not is_ours(content, path) or "kind" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
-    return _opened(content, path).to(device)
+    return _opened({"private": _private_beside(path)} | content, path).to(device)
 
 
 def load_for_command(path: Path) -> Model[Any]:
@@ -119,28 +168,37 @@ def model_file(path: Path) -> Path:
 
 def without_weights(model: Model[Any]) -> dict[str, Any]:
     """What a checkpoint needs besides its weights to stand for a model file."""
-    return _content(model, [])
+    return _content(model, []) | {"private": _private(model)}
 
 
 def _opened(content: dict[str, Any], path: Path) -> Model[Any]:
     try:
-        model = blank_model(content)
+        content = migrated(content)
+        private = content["private"]
+        model = blank_model(content | {"network": (private or content)["network"]})
         for member, weights in zip(model.members, content["weights"], strict=True):
             set_weights(member, weights)
         model.posthoc = tuple(rebuild(content["posthoc"]))
-        origin = content["provenance"]
-        model.provenance = Provenance(
-            rebuild(origin["source"]),
-            rebuild(origin["splitting"]),
-            origin["test_digest"],
-            dict(origin["evaluations"]),
-            origin["trained"].numpy(),
-            origin["seen"].numpy(),
-            origin["foreign"],
-        )
+        model.grouping = dict(content["grouping"])
+        model.provenance = _provenance(content["provenance"], private)
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} cannot be opened: {error}") from error
     return model.eval()
+
+
+def _provenance(shared: dict[str, Any], private: dict[str, Any] | None) -> Provenance:
+    known = {"evaluations": dict(shared["evaluations"]), "foreign": shared["foreign"], "count": shared["count"]}
+    if private is None:
+        return Provenance(**known, is_whole=False)
+    return Provenance(
+        rebuild(private["source"]),
+        rebuild(private["splitting"]),
+        private["test_digest"],
+        trained=private["trained"].numpy(),
+        seen=private["seen"].numpy(),
+        is_whole=private["is_whole"],
+        **known,
+    )
 
 
 def is_ours(content: Any, path: Path) -> bool:
@@ -169,10 +227,15 @@ def load_kind(path: Path, kind: type[Kind]) -> Kind:
 
 
 def write_tensors(content: dict[str, Any], path: Path) -> None:
+    serialised = _serialised(content)
+    with replacing(path) as file:
+        file.write(serialised)
+
+
+def _serialised(content: dict[str, Any]) -> memoryview:
     buffer = io.BytesIO()
     torch.save(content, buffer)  # on a file, it would report a full disk as a failed assertion
-    with replacing(path) as file:
-        file.write(buffer.getbuffer())
+    return buffer.getbuffer()
 
 
 def read_tensors(path: Path) -> Any:
@@ -180,6 +243,7 @@ def read_tensors(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"The file {path} does not exist.")
     try:
+        _check_crcs(path)
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise InputError(f"{path} was not opened: it is not a file of plain tensors, and could run code.") from error
@@ -187,3 +251,13 @@ def read_tensors(path: Path) -> Any:
         raise
     except Exception as error:  # a damaged file can fail in any part of the unpickler
         raise InputError(f"{path} is damaged, cut short, or not a PyTorch file.") from error
+
+
+def _check_crcs(path: Path) -> None:
+    """`torch.load` does not, and takes damaged bytes for weights. A file that was saved without them has zeros."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for member in (member for member in archive.infolist() if member.CRC):
+                with archive.open(member) as file:
+                    while file.read(2**22):  # it raises BadZipFile at the end
+                        pass

@@ -20,7 +20,7 @@ from uq_lightning.files import write_text
 from uq_lightning.models.base import Model
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
-from uq_lightning.report.tables import remove_stale_patients, write_csv
+from uq_lightning.report.tables import write_csv
 from uq_lightning.runtime import rank_and_world
 
 
@@ -81,6 +81,11 @@ class Results:
                 f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
                 "calibrated this model, so the figures flatter it."
             )
+        if not trial.model.provenance.is_whole:
+            method.warnings.append(
+                "It is not known whether any of these images trained this model, and would flatter it: that is in the "
+                "provenance.pt of the run that trained it, and model.pt was used without it."
+            )
         if trial.model.provenance.foreign:
             method.warnings.append(
                 "The weights were trained elsewhere. If on any of these images, the figures flatter them."
@@ -101,15 +106,13 @@ class Results:
         return cls(trial, [*sections, method], metrics)
 
     def write(self, folder: Path) -> None:
-        """`metrics.json` comes last: it marks the folder as finished."""
+        """Into the draft of an `Outputs` of `report_files`."""
         model, record, ids = self.trial.model, self.trial.predictions, self.trial.images.ids
         table = model.table(record)
         if self.folds is not None:
             table.insert(table.columns.get_loc("refer") + 1, "fold", self.folds)
         write_csv(table, folder / "predictions.csv")
-        if getattr(record, "screening", None) is None:
-            remove_stale_patients(folder)
-        else:
+        if getattr(record, "screening", None) is not None:
             write_csv(record.patients(), folder / "patients.csv")
         others = {
             name: list(map(values.get, ids)) for section in self.sections for name, values in section.scores.items()
@@ -128,7 +131,8 @@ class Results:
 
     def summary(self) -> str:
         """The top of the report, for a terminal."""
-        lines = [self.subject, *(textwrap.fill(text, 110) for section in self.sections for text in section.in_short)]
+        lines = [self.subject, *(f"Warning: {warning}" for section in self.sections for warning in section.warnings)]
+        lines += (textwrap.fill(text, 110) for section in self.sections for text in section.in_short)
         for section in opening(self.sections):
             lines += (f"  {title}: {metric.in_full}\n      {detail}" for title, metric, detail in section.headlines)
-        return "\n".join(lines + [f"Warning: {warning}" for section in self.sections for warning in section.warnings])
+        return "\n".join(lines)

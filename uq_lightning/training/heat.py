@@ -118,7 +118,7 @@ def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Clas
     if student is None:
         return model.bare()
     taught = Classifier(student, model.classes, model.preprocessing)
-    taught.provenance = model.provenance
+    taught.provenance, taught.grouping = model.provenance, model.grouping
     return taught
 
 
