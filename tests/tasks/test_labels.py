@@ -179,6 +179,7 @@ TAGS = ["clear", "haze", "primary", "water"]
         (["0 1", "1", "0"], {}, ["0|1", "1", "0"]),
         (["rust", "scab", "rust scab", "No Finding"], {}, ["rust", "scab", "rust|scab", ""]),
         ([" ".join(each) for count in (2, 3) for each in combinations(TAGS, count)], {}, "split"),
+        (["partly_cloudy primary", "clear primary water"], {}, "split"),
         (["ER+ PR-", "ER+", "PR-"], {}, "split"),
         (["Pleural Effusion", "Pleural Thickening", "Mass"], {}, "whole"),
         (["pleural effusion", "mass", "lung opacity"], {}, "whole"),
@@ -217,6 +218,7 @@ def test_spaces_join_findings_or_lie_within_their_names(cells, task, expected):
         (["[0, 1, 0]", "[1, 0, -1]"], "data.label_column"),
         (["0 2 2", "1 0 3"], "data.label_column"),
         (["['a', 'b'", "['a']"], "data.label_column"),
+        (["tags: ['a', 'b']"], "data.label_column"),
         (["[['a'], ['b']]"], "data.label_column"),
     ],
 )

@@ -81,7 +81,7 @@ def _items(cell: str) -> list[str] | str:
         "column: 'data.label_column=[a,b]'."
     )
     if not (match := _LIST.fullmatch(text)):
-        if re.match(r"""[\[({] ?['"\[({]|\[[^\]]*$""", text):
+        if re.search(r"""[\[{] ?['"]|^[\[({] ?['"\[({]|^\[[^\]]*$""", text):
             raise unclear
         return text
     inner = match["items"].strip()
@@ -213,6 +213,8 @@ def _are_names(phrases: list[list[str]], known: set[str], *, spaces_join: bool) 
 
 def _are_tags(texts: list[list[str]]) -> bool:
     """Whether words are combined freely, as in `clear primary water`, and not as the words of a name are."""
+    if any("_" in word and word.islower() for each in texts if len(each) > 1 for word in each):
+        return True  # as in `partly_cloudy primary`, where the underscore is what joins a name's words
     combinations = {tuple(map(name_key, each)) for each in texts}
     before, after, uses = defaultdict(set), defaultdict(set), Counter[str]()
     for each in combinations:
@@ -223,8 +225,6 @@ def _are_tags(texts: list[list[str]]) -> bool:
     lengths = {len(each) for each in combinations} - {1}
     if len(combinations) <= len(uses) or len(lengths) < 2:
         return False
-    if any("_" in word for each in texts if len(each) > 1 for word in each):  # then that is what joins a name's words
-        return True
     # A word that always has the same neighbour, as `effusion` has `pleural`, is a part of a name.
     neighbours = (side[word] for side in (before, after) for word in uses if uses[word] > 1)
     return all(len(each) > 1 or each == {""} for each in neighbours)
