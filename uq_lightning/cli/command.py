@@ -124,7 +124,10 @@ def explain(error: BaseException) -> str:
         r"(?s)^Caught \w+ in DataLoader worker.*\n[\w.]*Error: ", "", str(error)
     )  # torch adds the worker's traceback
     if unknown := re.match(r"Could not override '(.+?)'\.", text):
-        return f"There is no setting {unknown[1]}. --help lists the groups, and --cfg job shows every setting."
+        advice = "--help lists the groups, and --cfg job shows every setting."
+        if "." in unknown[1]:
+            advice += " A key of another option needs that too, as in screening=sensitivity screening.sensitivity=0.95."
+        return f"There is no setting {unknown[1]}. {advice}"
     return text.split("\nConfig search path")[0].split("\n    full_key")[0].strip().replace("\n\t", " ")
 
 

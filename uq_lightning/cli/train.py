@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.command import build, resolve, run_command, sweeping
-from uq_lightning.errors import InputError
+from uq_lightning.errors import InputError, listing
 from uq_lightning.stopping import Stopped
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,46 @@ def main() -> None:
 
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation figure for Hydra's sweepers."""
+    config = _settled(composed)
+    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
+    from uq_lightning.cli.launch import launch
+    from uq_lightning.jobs.run_folder import RunFolder
+
+    if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
+        _require_same_direction(config["monitor"], str(direction))
+    folder = RunFolder(Path(str(config["output_dir"])), config)
+    if kept := folder.earlier_defaults():
+        print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(kept, 20)}.")
+        for key, value in kept.items():  # before resolving, so that each copy of a setting follows it
+            OmegaConf.update(composed, key, value, merge=False)
+        config = _settled(composed)
+        folder = RunFolder(folder.path, config)
+    if sweeping() and folder.finished():
+        print(f"{folder.path} is finished already.")
+    else:
+        folder.require_free()
+        shared, saved = ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices), folder.saved_at()
+        try:
+            launch(partial(_work, config, shared), config["trainer"])
+        except Stopped as stop:
+            if stop.signal in (signal.SIGUSR1, signal.SIGUSR2):
+                slurm.requeue(progressed=folder.saved_at() != saved)
+            # Any other SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
+            if stop.signal == signal.SIGTERM and slurm.in_grace_time():
+                slurm.requeue(progressed=True)
+            if stop.signal == signal.SIGINT:
+                print(
+                    f"Interrupted. The same command with output_dir={folder.path} goes on from what is saved.",
+                    file=sys.stderr,
+                )
+            raise
+    if os.environ.get("RANK", "0") != "0" or config["split"].get("fold") is not None:
+        return None
+    return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+
+
+def _settled(composed: DictConfig) -> dict[str, Any]:
+    """The job's config as plain containers. Settings that would do nothing are refused."""
     config = resolve(composed)
     given = _given()
     if config["checkpoint"]:  # the model file's own are used, and one that the user gives is only checked against it
@@ -54,38 +94,12 @@ def train(composed: DictConfig) -> float | None:
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
         )
-    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
-    from uq_lightning.cli.launch import launch
-    from uq_lightning.jobs.run_folder import RunFolder, moved
+    config["given"] = given
+    if config["split"].get("fold") is not None and sweeping():  # its jobs are the parts of one run
+        from uq_lightning.jobs.run_folder import moved
 
-    if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
-        _require_same_direction(config["monitor"], str(direction))
-    config["given"], fold = given, config["split"].get("fold")
-    if fold is not None and sweeping():  # its jobs are the parts of one run
-        config = moved(config, HydraConfig.get().sweep.dir)
-    folder = RunFolder(Path(str(config["output_dir"])), config)
-    if sweeping() and folder.finished():
-        print(f"{folder.path} is finished already.")
-    else:
-        folder.require_free()
-        shared, saved = ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices), folder.saved_at()
-        try:
-            launch(partial(_work, config, shared), config["trainer"])
-        except Stopped as stop:
-            if stop.signal in (signal.SIGUSR1, signal.SIGUSR2):
-                slurm.requeue(progressed=folder.saved_at() != saved)
-            # Any other SIGTERM is a cancellation, or a preemption after which Slurm requeues the job itself.
-            if stop.signal == signal.SIGTERM and slurm.in_grace_time():
-                slurm.requeue(progressed=True)
-            if stop.signal == signal.SIGINT:
-                print(
-                    f"Interrupted. The same command with output_dir={folder.path} goes on from what is saved.",
-                    file=sys.stderr,
-                )
-            raise
-    if os.environ.get("RANK", "0") != "0" or fold is not None:
-        return None
-    return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+        return moved(config, HydraConfig.get().sweep.dir)
+    return config
 
 
 def _given() -> list[str]:

@@ -21,14 +21,14 @@ import uq_lightning
 from uq_lightning.errors import InputError, listing
 from uq_lightning.files import LEDGER, Outputs, write_text
 from uq_lightning.jobs.rules import HELD_OUT
-from uq_lightning.report.runs import changed_settings, deciding, read_settings
+from uq_lightning.report.earlier import DEFAULTS, kept_defaults
+from uq_lightning.report.runs import changed_settings, deciding, read_config, read_settings
 from uq_lightning.report.tables import report_files
 
-DEFAULTS = 2  # the edition of the default settings, which a run keeps from its beginning
 # What may change when a run resumes. Where training uses one of the shared keys, a copy of it is under `model`.
 _AFTER_TRAINING = (
     r"(posthoc|calibration|referral|sets|familiarity|screening|predictor|evaluations|inference|by|corruptions|radii"
-    r"|sigma|augmentation|classes\.titles|trainer\.(max_time|log_every_n_steps))\b"
+    r"|keep_seen|sigma|augmentation|classes\.titles|trainer\.(max_time|log_every_n_steps))\b"
 )
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
 
@@ -94,19 +94,26 @@ class RunFolder:
     def outputs(self, steps: Iterable[object], **inputs: object) -> Outputs:
         """The results of a model with these post-hoc steps."""
         charts = (*self.path.glob("charts/test/**/*.png"), *self.path.glob("charts/train/curve_*.png"))
-        names = ["model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
+        names = ["provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
         names += [path.relative_to(self.path).as_posix() for path in charts]
         names += ["patients.csv"] if self.config.get("screening") else []
         names += report_files(self.path, steps)
-        if self.began_earlier() and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
+        if self._began_earlier() and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
             # Earlier releases kept no ledger, and wrote model.pt first of their results.
             since = (self.path / "model.pt").stat().st_mtime_ns
             own = [name for name in names if (path := self.path / name).exists() and path.stat().st_mtime_ns >= since]
             Outputs(self.path, (), command="uq-train", images=self._environment().get("data")).record(self.path, own)
         return Outputs(self.path, names, command="uq-train", **inputs)
 
-    def began_earlier(self) -> bool:
-        """Whether a run is here that an earlier release began."""
+    def earlier_defaults(self) -> dict[str, Any]:
+        """By dotted key, the defaults to put back for work that an earlier release has saved here, or in a fold."""
+        for path in (self.path, *sorted(self.path.glob("folds/*/"))):
+            part = replace(self, path=path)
+            if part._began_earlier() and (part.saved_at() or (path / "metrics.json").exists()):
+                return kept_defaults(read_config(path), self.config, self.config["given"])
+        return {}
+
+    def _began_earlier(self) -> bool:
         return self._is_begun() and self._environment().get("defaults", 1) < DEFAULTS
 
     def _is_begun(self) -> bool:

@@ -20,6 +20,8 @@ from uq_lightning.report.runs import Run
 _COPIES = (
     r"posthoc$|model\.(optimizer|schedule|augmentation|perturbation|randomness|solver|margin)\b|sampler\.batch_size"
 )
+# These only choose the images of each split, which are compared themselves.
+_DIVIDING = ("split.stratum", "keep_seen", "data.independent")
 _MAIN = (
     r"val/(accuracy|mae|nll|bits_per_dim)|test/(accuracy|auc|mae|auc_onset\d+|ece|nll|aurc|certified_accuracy@[\d.]+"
     r"|bits_per_dim|set_size|shift/ece)|run/training_seconds"
@@ -170,7 +172,7 @@ class Comparison:
 
 def _recipe(run: Run) -> str:
     settings = sorted((run.settings or {"folder": run.folder}).items())
-    return repr([pair for pair in settings if pair[0] != "seed"])
+    return repr([pair for pair in settings if pair[0] not in ("seed", *_DIVIDING)])
 
 
 def _texts(key: str, values: list[object]) -> list[str]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,38 +15,30 @@ import yaml
 
 from uq_lightning.errors import InputError
 from uq_lightning.files import is_run, sweep_jobs
+from uq_lightning.report.earlier import meaning
 
 _FREE = ("output_dir", "cache", "workers", "logger", "imports", "given")
 
 
-# Settings that earlier releases did not write, with the values that stand for what those releases did.
-_ADDED = {"data.encoding": "utf-8", "preprocessing.normalise": True, "evaluations.examples.maps": True}
-_RENAMED = {"uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate"}
-
-
 def deciding(config: dict[str, Any]) -> dict[str, Any]:
-    """The settings that can change a run's result, by their dotted keys, alike for every release.
-
-    One that is null, empty or as `_ADDED` has it is left out, so that a new key does not make an old run another.
-    """
+    """The settings that can change a run's result, by their dotted keys, alike for every release."""
     free = (*_FREE, "network", "preprocessing") if config.get("checkpoint") else _FREE  # it brings its own
-    flat = pd.json_normalize({key: value for key, value in config.items() if key not in free}).iloc[0].to_dict()
-    return {
-        key: _RENAMED.get(value, value) if isinstance(value, str) else value
-        for key, value in flat.items()
-        if value not in (None, [], _ADDED.get(key))
-    }
+    return meaning({key: value for key, value in config.items() if key not in free})
 
 
 def changed_settings(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     return [key for key in sorted(first | second) if first.get(key) != second.get(key)]
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    with suppress(ValueError, yaml.YAMLError):
+        if isinstance(config := yaml.safe_load((folder / "config.yaml").read_bytes()), dict) and config:
+            return config
+    raise InputError(f"{folder} holds a config.yaml that is not a run's.")
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
-    try:
-        return deciding(yaml.safe_load((folder / "config.yaml").read_bytes()))
-    except (AttributeError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"{folder} holds a config.yaml that is not a run's.") from error
+    return deciding(read_config(folder))
 
 
 @dataclass(frozen=True)
