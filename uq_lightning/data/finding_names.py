@@ -67,7 +67,7 @@ def joined_among(names: Collection[str]) -> list[str]:
     """Those of a column's distinct labels that show it to hold findings, and not one class for each image."""
     if joined := [name for name in names if "|" in name or (_is_list(name) and re.search(r"""['", ]|^..$""", name))]:
         return joined
-    if joined := next(filter(None, (_joined_by(mark, names) for mark in _OTHER_JOINS)), None):
+    if joined := [name for mark in _OTHER_JOINS for name in _joined_by(mark, names)]:
         return joined
     by_spaces = _at_spaces(names, set()) or {}
     return [name for name, parts in by_spaces.items() if len(parts) > 1]
@@ -97,7 +97,9 @@ def _items(cell: str) -> list[str] | str:
 
 
 def _unquoted(item: str) -> str:
-    return str({'"': json.loads, "'": ast.literal_eval}.get(item[0], str)(item))
+    if item.startswith("'"):
+        return str(ast.literal_eval(item))
+    return str(json.loads(item)) if item.startswith('"') else item
 
 
 def _split(texts: set[str], separator: str | None, known: set[str]) -> dict[str, list[str]]:
