@@ -11,6 +11,7 @@ predictions: null  # in its place: a table of any model's output, with a label c
 label_column: null  # of predictions=: the header of the true labels, where several could be or none is recognised
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
+keep_seen: false  # also score images that the model has learnt from, and their patients' others
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
 task:  # how to read the labels of data=, for findings or numbers; null is as in training
   uncertain: null

@@ -16,7 +16,7 @@ defaults:
   - calibration: temperature
   - referral: rate
   - sets: none
-  - familiarity: none
+  - familiarity: distance  # unless the network has no features
   - screening: none
   - callbacks: [calibration, augmentation]
   - evaluations: [discrimination, onsets, calibration, referral, sets, examples]
@@ -34,6 +34,7 @@ batch_size: 32  # for each process
 sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
 radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing; see also model=refit
+keep_seen: false  # also test and calibrate on images that are identical to ones that the model learns from
 by: []  # columns of the label file, for each value of which the main figures are given too
 cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
 
@@ -83,7 +84,7 @@ hydra:
         uq-train experiment=digits output_dir=RUN seed=1 trainer.max_steps=1000 trainer.devices=2
         uq-train experiment=digits referral=error_bound referral.error=0.05 logger=wandb
         uq-train experiment=digits_heat checkpoint=RUN/model.pt    smooth a trained model, and certify it
-        uq-train model=refit checkpoint=RUN calibration=shift_many sets=threshold    new post-hoc steps, same weights
+        uq-train model=refit checkpoint=RUN calibration=shift_many sets=threshold    change those steps, keep the rest
         uq-train model=refit checkpoint=SWEEP                      an ensemble of its runs
         uq-train experiment=digits_flow                            a density model
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job

@@ -7,6 +7,7 @@ defaults:
   - override /predictor: one_pass
   - override /calibration: novelty
   - override /referral: false_alarms
+  - override /familiarity: none
   - override /callbacks: [samples]
   - override /evaluations: [density, samples]
 

@@ -1,5 +1,6 @@
 # @package _global_
-# Keep a trained classifier's weights, and fit its post-hoc steps again. Several checkpoints make an ensemble.
+# Keep a trained classifier's weights, and fit its post-hoc steps again: its own, but for the groups that are named.
+# Several checkpoints make an ensemble.
 defaults:
   - override /predictor: own
   - override /callbacks: []

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -31,6 +33,7 @@ def test_a_label_files_test_rows_or_all_of_them(digits_run, tmp_path, pictures, 
     assert predictions(tmp_path / "out")["confidence"].tolist() == pytest.approx(
         pictures["confidence"].tolist(), abs=0.02
     )
+    shutil.rmtree(tmp_path / "out")
     assert evaluate(digits_run, tmp_path, rows.assign(split=["train"] * 11 + ["test"])) == 0
     assert predictions(tmp_path / "out")["id"].tolist() == [rows["id"][11]]
     assert metrics(tmp_path / "out")["test/error_auc"] is None
@@ -40,11 +43,15 @@ def test_a_label_files_test_rows_or_all_of_them(digits_run, tmp_path, pictures, 
     assert "does not know the label 'eleven'" in capsys.readouterr().err
 
 
-def test_testing_on_seen_images_warns_and_changed_data_is_refused(tmp_path, capsys):
+def test_seen_images_are_not_tested_on_and_changed_data_is_refused(tmp_path, capsys):
     data, model = ("data=table", *clinic(tmp_path)), f"checkpoint={tmp_path}/run/model.pt"
     assert run("uq-train", *BARE, *data, "preprocessing.size=24", f"output_dir={tmp_path}/run") == 0
-    assert run("uq-eval", model, *data, f"output_dir={tmp_path}/out") == 0
-    assert "48 of these 60 images are identical" in capsys.readouterr().out
+    assert run("uq-eval", model, *data, "rows=all", f"output_dir={tmp_path}/out") == 0
+    assert "48 of the 60 test images are identical" in capsys.readouterr().out
+    assert predictions(tmp_path / "out").equals(predictions(tmp_path / "run"))
+    for setting, seen in {"rows=all keep_seen=true": 48, "rows=train": 38}.items():
+        assert run("uq-eval", model, *data, *setting.split(), f"output_dir={tmp_path}/{seen}") == 0
+        assert metrics(tmp_path / str(seen))["test/seen_images"] == seen
     clinic(tmp_path, 40)
     assert run("uq-eval", model, f"output_dir={tmp_path}/out") == 2
     assert "has changed since training" in capsys.readouterr().err

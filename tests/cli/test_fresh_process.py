@@ -1,5 +1,6 @@
 """The other tests call the commands in a process that has imported everything, which a user's has not."""
 
+import lzma
 import pkgutil
 import subprocess
 import sys
@@ -47,11 +48,12 @@ def test_every_stored_class_is_found_with_nothing_imported():
 def test_each_command_opens_a_model_with_nothing_imported(tmp_path):
     """`uq-train` is in `test_installed`, and `uq-dashboard` opens no model."""
     save_image(tmp_path / "a.png", np.arange(64).reshape(8, 8))
+    (tmp_path / "multilabel.pt").write_bytes(lzma.decompress((FORMATS / "1-probes" / "multilabel.pt.xz").read_bytes()))
     kinds = FORMATS / "1-kinds"
     lines = {
-        "predicted/predictions.csv": f"uq-predict 'checkpoint={kinds}/regression.pt' input=a.png",
-        "exported/model.onnx": f"uq-export 'checkpoint={kinds}/multilabel.pt' count=2",
-        "tested/metrics.json": f"uq-eval 'checkpoint={kinds}/multilabel.pt' repeat=false",
+        "predicted/predictions.csv": f"uq-predict 'checkpoint={kinds}/multilabel.pt' input=a.png",
+        "exported/model.onnx": "uq-export checkpoint=multilabel.pt count=2",
+        "tested/metrics.json": f"uq-eval 'checkpoint={kinds}/regression.pt' repeat=false",
         "sampled": f"uq-sample 'checkpoint={FORMATS}/1/flow.pt' count=1",
         "compared": "uq-compare tested",
     }

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 
-def write_clinic(folder: Path) -> None:
+def write_clinic(folder: Path, shade: int = 0) -> None:
     """Both eyes of 30 patients. Every third has glaucoma in one, which sorts before `normal`."""
     (folder / "images").mkdir(parents=True)
     rows = ["image,patient,eye,label,findings\n"]
@@ -16,7 +16,7 @@ def write_clinic(folder: Path) -> None:
         pixels = (
             60 + (down * (number + 3) + across * (number**2 % 17 + 1) + 29 * channel) % 97 + 60 * is_ill * (down < 8)
         )
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / "images" / f"{number:02}.png")
+        Image.fromarray((pixels + shade).astype(np.uint8)).save(folder / "images" / f"{number:02}.png")
         findings = "|".join(["cupping"] * is_ill + ["drusen"] * (number % 4 == 0)) or "No Finding"
         rows.append(f"{number:02},p{number // 2},{side},{'glaucoma' if is_ill else 'normal'},{findings}\n")
     (folder / "labels.csv").write_text("".join(rows))

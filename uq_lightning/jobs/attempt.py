@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.subgroups import groups_of
@@ -19,15 +21,17 @@ from uq_lightning.jobs.probing import ProbeSettings, Probing
 from uq_lightning.jobs.rules import HELD_OUT, fit_rules, leak_warnings
 from uq_lightning.jobs.run_folder import RunFolder
 from uq_lightning.jobs.splits import Splits
+from uq_lightning.jobs.starting import is_given
 from uq_lightning.jobs.workbench import Workbench
-from uq_lightning.models.base import digest
+from uq_lightning.models.base import Model, digest
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.refit import Refit
+from uq_lightning.models.seen import are_seen, unseen
 from uq_lightning.models.storage import require_storable, save_in_run
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.snapshots import snapshots_in
-from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.records import Rows
 from uq_lightning.report.results import Results
@@ -47,8 +51,15 @@ def run_once(job: Job, folder: RunFolder) -> Results:
     with attempt.running():
         attempt.learn()
         notes = [*attempt.notes, "Nothing was fitted or selected on the test split."]
-        prints = attempt.splits.fingerprints["test"]
-        results = Results.of(attempt.tested(), job.chosen_evaluations.values(), prints, notes, attempt.warnings, job.by)
+        results = Results.of(
+            attempt.tested(),
+            job.chosen_evaluations.values(),
+            attempt.splits.fingerprints["test"],
+            notes,
+            attempt.warnings,
+            job.by,
+            left_out=attempt.left_out,
+        )
         attempt.publish(results)
     return results
 
@@ -58,11 +69,13 @@ class Attempt:
 
     Attributes:
         model: The one that is learnt, and after `learn` the finished one.
+        left_out: How many test images are not scored, because the model learns from them or from their patients.
     """
 
     def __init__(self, job: Job, bench: Workbench, folder: RunFolder) -> None:
         self.job, self.bench, self.folder = job, bench, folder
-        self.model, self.steps = bench.fresh_model(), job.steps
+        self.model, self.left_out = bench.fresh_model(), 0
+        self.splitting, self.steps = replace(bench.splitting, fold=job.split.fold), self._steps()
         self.learning = Learning({})
         self.held_out: dict[str, Rows] = {}
         self.learner = self._learner()
@@ -71,6 +84,17 @@ class Attempt:
         self._record_provenance()
         self.learner.rehearse(self.splits)
         self._rehearse_the_rest()
+
+    def _steps(self) -> tuple[Step[Any], ...]:
+        """The job's, less a familiarity check that no one has asked for and that the network has no features for."""
+        job, model = self.job, self.model
+        others = tuple(step for step in job.steps if step is not job.familiarity)
+        if len(others) == len(job.steps) or is_given(job.given, "familiarity"):
+            return job.steps
+        shape = model.preprocessing.shape
+        return (
+            job.steps if isinstance(model, Supervised) and model.has_features(torch.full((2, *shape), 0.5)) else others
+        )
 
     def _learner(self) -> Learner:
         job, model = self.job, self.model
@@ -130,7 +154,7 @@ class Attempt:
         self.leaves_out = self.leaves_out and all(
             getattr(step, "leaves_out", not step.fitted_corruptions) for step in self.steps
         )
-        assigned, notes = self.bench.splitting.assign(catalogue.rows, hold_out=not self.leaves_out)
+        assigned, notes = self.splitting.assign(catalogue.rows, hold_out=not self.leaves_out)
         if self.leaves_out:
             if idle := [key for key in ("split.val", "split.calibration") if key in job.given]:
                 raise InputError(
@@ -140,38 +164,61 @@ class Attempt:
                 "Calibration and thresholds were fitted on the training patients, each predicted by a head that was "
                 "fitted without them. What a rule promises is then a close estimate, and no guarantee."
             )
+        self.test_digest = digest(np.sort(self.bench.surveyed.images.ids[assigned == "test"]))
+        warnings = [] if job.keep_seen else self._leave_out_seen(assigned)
         splits = Splits.dividing(self.bench.surveyed, catalogue, assigned, notes, self.model.classes)
+        splits.warnings.extend(warnings)
         if job.split.folds and isinstance(self.learner, Probing) and not self.leaves_out and self.steps:
             splits.notes.append(
                 "With draws, a calibration under shift, familiarity=flow, an inference setting or trained blocks, a "
                 "probe's rules rest on the calibration split alone, and not on all training patients. split.val makes "
                 "it larger."
             )
-        earlier = job.start.earlier.posthoc if job.start.files else ()
-        for kind, group in {ScreeningRule: "screening", FeatureDistance: "familiarity"}.items():
-            if any(isinstance(step, kind) for step in earlier) and not getattr(job, group) and group not in job.given:
-                splits.warnings.append(
-                    f"The checkpoint has a {group} rule, and the new model has none. Name it: {group}=."
-                )
         if splits.images["train"].labels is None:
+            if lost := [group for group, steps in job.kept.items() if any(step.needs_labels for step in steps)]:
+                raise InputError(
+                    f"The images have no labels, so the checkpoint's {listing(lost)} cannot be fitted again. Name "
+                    f"labelled ones, or go without: {' '.join(f'{group}=none' for group in lost)}."
+                )
             if needy := [type(step).__name__ for step in self.steps if step.needs_labels]:
                 splits.notes.append(f"The images have no labels, so the model goes without {listing(needy)}.")
             self.steps = tuple(step for step in self.steps if not step.needs_labels)
         return splits
 
+    def _leave_out_seen(self, assigned: np.ndarray) -> list[str]:
+        """Mark as unused the held-out patients who have an image that the model learns from. Says how many."""
+        surveyed, trained, said = self.bench.surveyed, self.model.provenance.trained, []
+        prints, groups, blank = surveyed.fingerprints, surveyed.images.groups, surveyed.blank
+        before = {"calibration": ("train", "val")} if self.steps else {}
+        if not self.job.split.folds or self.job.split.fold is not None:  # the final model of folds is not tested
+            before["test"] = ("train", "val", "calibration")
+        val = assigned == "val"
+        # A checkpoint's own validation split only selected its weights, and may go on to set its temperature.
+        if isinstance(self.learner, Unchanged) and not are_seen(prints[val], trained).all():
+            before = {"val": (), **before}
+        for name, earlier in before.items():
+            rows, known = np.flatnonzero(assigned == name), np.r_[trained, prints[np.isin(assigned, earlier)]]
+            kept, text = unseen(prints[rows], groups[rows], known, blank=blank[rows], split=name)
+            assigned[rows[~kept]] = "unused"
+            said += [text] if text else []
+            if name == "test":
+                self.left_out = int((~kept).sum())
+        return said
+
     def _record_provenance(self) -> None:
         job, earlier, prints = self.job, self.model.provenance, self.splits.fingerprints
-        trained = np.unique(np.r_[earlier.trained, prints["train"], prints["val"]])
+        learnt = np.r_[prints["train"], prints["val"]]
+        trained = earlier.trained if isinstance(self.learner, Unchanged) else np.unique(np.r_[earlier.trained, learnt])
         if job.data:
-            splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else self.bench.splitting
+            splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else self.splitting
             earlier = replace(earlier, source=job.source if is_storable(job.data) else None, splitting=splitting)
         self.learner.model.provenance = replace(
             earlier,
-            test_digest=digest(np.sort(self.splits.images["test"].ids)),
+            test_digest=self.test_digest,
             evaluations={name: describe(each) for name, each in job.chosen_evaluations.items() if is_storable(each)},
             trained=trained,
             count=max(earlier.count, len(trained)),
-            seen=np.unique(np.r_[earlier.seen, trained, prints["calibration"]]),
+            seen=np.unique(np.r_[trained, learnt, prints["calibration"]]),  # every step is fitted afresh
         )
 
     def _rehearse_the_rest(self) -> None:
@@ -213,11 +260,27 @@ class Attempt:
         job = self.job
         self.learning = self.learner.learn(self.splits)
         model = job.start.with_predictor(self.learner.model, job.predictor, trains=job.trains).to(job.device).eval()
-        model.prepare(self.splits.images["train"])
+        model.prepare(self._preparing(model))
         if not self.learner.from_features:
             model = model.accelerated(replace(job.inference, adaptive=False))
         self.held_out = fit_rules(model, self.steps, self.splits, self.learner)
         self.model = model.accelerated(job.inference) if job.inference.adaptive else model
+
+    def _preparing(self, model: Model[Any]) -> ImageSet:
+        """The images for a predictor's statistics. A refit's training split may be a sliver of other data."""
+        train, val = self.splits.images["train"], self.splits.images["val"]
+        if not (isinstance(self.learner, Unchanged) and isinstance(model, Supervised) and model.needs_training_images):
+            return train
+        is_own = np.isin(self.splits.fingerprints["train"], model.provenance.trained).all()
+        if self.bench.keeps_splits and is_own and 20 * len(train) > len(val):
+            return train
+        images, which = self.bench.training_images(), "that the weights learnt from"
+        if images is None:
+            everything = self.bench.surveyed.images
+            images = everything.subset(np.isin(everything.groups, np.r_[train.groups, val.groups]))
+            which = "of the training and validation splits, which stand in for those that the weights learnt from"
+        self.splits.notes.append(f"The predictor's statistics are of the {len(images):,} images {which}.")
+        return images
 
     def tested(self) -> Trial[Any]:
         log.info("Testing.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from uq_lightning.data.eyes import eye_column
 from uq_lightning.data.names import class_key
@@ -24,6 +25,7 @@ from uq_lightning.jobs.run_folder import RunFolder
 from uq_lightning.jobs.workbench import Workbench
 from uq_lightning.models.base import Model, digest
 from uq_lightning.models.record_file import load_record, save_record
+from uq_lightning.models.seen import are_seen
 from uq_lightning.models.storage import load, read_tensors, save_in_run
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.runtime import from_first_process, rank_and_world
@@ -92,7 +94,7 @@ def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, 
     with attempt.running() if job.trains else nullcontext():
         attempt.learn()
         record, model = attempt.tested().predictions, attempt.model
-        seen = int(np.isin(attempt.splits.fingerprints["test"], model.provenance.seen).sum())
+        seen = int(are_seen(attempt.splits.fingerprints["test"], model.provenance.seen, record.blank).sum())
         if job.trains and rank_and_world()[0] == 0:
             save_in_run(model, folder.path)
             save_record(record, record_file)
@@ -112,7 +114,7 @@ def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
         own = bench.surveyed.images.ids[bench.splitting.folds_of(bench.catalogue.rows)[0] == name]
         json.loads((folder.path / "metrics.json").read_bytes())
         read_tensors(folder.path / "model.pt")
-        if has_other_data or set(load_record(folder.path / "record.pt").ids) == set(own):
+        if has_other_data or set(load_record(folder.path / "record.pt").ids) <= set(own):
             return True  # other data is refused by the caller
     except (OSError, ValueError):
         pass
@@ -131,7 +133,9 @@ def _data_digest(job: Job, bench: Workbench) -> str:
 
 def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Results:
     everything = final.bench.surveyed.images
-    places = np.concatenate([np.flatnonzero(folds == fold.name) for fold in done])
+    of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
+    places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
+    left_out = int((folds != "").sum()) - len(places)
     record = type(done[0].record).joined([fold.record for fold in done])
     images = everything.subset(np.sort(places))
     assert images.columns is not None
@@ -139,7 +143,7 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
     trial = Trial(final.model, images, known=record.select(np.argsort(places))).on(images)
     first = done[0]
     assert first.model is not None
-    of_first: Trial[Any] = Trial(first.model, everything.subset(folds == first.name), known=first.record)
+    of_first: Trial[Any] = Trial(first.model, everything.subset(of_each[0]), known=first.record)
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
         """It has seen every image, so it may be tested on none."""
@@ -160,7 +164,14 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
         "way from all the folds: the figures estimate how it will do, and the settings below are its own.",
     ]
     results = Results.of(
-        trial, evaluations, np.empty(0), notes, final.warnings, job.by, redirect=without_the_final_model
+        trial,
+        evaluations,
+        np.empty(0),
+        notes,
+        final.warnings,
+        job.by,
+        redirect=without_the_final_model,
+        left_out=left_out,
     )
     results.sections.insert(-1, spread := _spread(trial, evaluations, [fold.name for fold in done]))
     results.metrics |= spread.flat("test/") | {
@@ -170,6 +181,11 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
     results.folds = folds[np.sort(places)]
     warnings = results.sections[-1].warnings
     warnings += _new_warnings(done, warnings)
+    if left_out:
+        warnings.append(
+            f"{left_out:,} images were left out of the figures: their patients have an image that is identical to one "
+            "that their fold's model learnt from."
+        )
     if seen := results.metrics["test/seen_images"]:
         warnings.append(f"{seen:,} images are identical to ones in another fold, so the figures flatter the model.")
     return results

@@ -21,6 +21,7 @@ from uq_lightning.hardware import choose_device, choose_workers
 from uq_lightning.jobs.splits import Surveyed
 from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.seen import unseen
 from uq_lightning.models.storage import load_for_command, model_file
 from uq_lightning.report.evaluating import OF_A_RECORD
 from uq_lightning.report.results import Results
@@ -43,6 +44,7 @@ class EvaluationJob:
     workers: Annotated[int, Field(ge=0)] | None
     data: Source | None
     rows: Literal["test", "val", "calibration", "train", "all"]
+    keep_seen: bool
     repeat: bool
     task: dict[str, str | None]
     by: str | tuple[str, ...]
@@ -78,9 +80,9 @@ class EvaluationJob:
         return {name: value for name, value in self.task.items() if value is not None}
 
     def _of_table(self, path: Path) -> tuple[Outputs, Results]:
-        if self.data or self._reading or self.inference != Inference():
+        if self.data or self._reading or self.keep_seen or self.inference != Inference():
             raise InputError(
-                "predictions= is evaluated as it is, so data=, task.* and the inference settings would do nothing."
+                "predictions= is evaluated as it is, so data=, task.*, keep_seen and inference.* would do nothing."
             )
         usual = {type(each).__name__.lower(): each for each in OF_A_RECORD if self.repeat}
         evaluations = [evaluation for evaluation in (usual | self.evaluations).values() if evaluation]
@@ -116,18 +118,25 @@ class EvaluationJob:
         source = self.data and for_task(self.data, replace(task, **self._reading) if self._reading else task)
         catalogue = source.read() if source else model.provenance.catalogue()
         if source:
-            catalogue = model.provenance.found_again(source, catalogue) or catalogue
+            catalogue = model.provenance.found_again(catalogue) or catalogue
         catalogue = self._given(catalogue)
         surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
-        outputs = self._outputs(model_file(checkpoint), model, surveyed.images, evaluations)
-        outputs.depend_on(images=surveyed.fingerprints)
-        trial = Trial(model, surveyed.images)
+        images, prints, warnings = surveyed.images, surveyed.fingerprints, list(catalogue.warnings)
+        if not self.keep_seen and self.rows in ("test", "all"):  # one who names another split means its images
+            kept, said = unseen(prints, images.groups, model.provenance.seen, blank=surveyed.blank)
+            if said:
+                images, prints, warnings = images.subset(kept), prints[kept], [said, *warnings]
+        outputs = self._outputs(model_file(checkpoint), model, images, evaluations)
+        outputs.depend_on(images=prints)
+        left_out = len(surveyed.images) - len(images)
         return outputs, Results.of(
-            trial, evaluations, surveyed.fingerprints, catalogue.notes, catalogue.warnings, self.by
+            Trial(model, images), evaluations, prints, catalogue.notes, warnings, self.by, left_out=left_out
         )
 
     def _given(self, catalogue: Catalogue) -> Catalogue:
         rows = catalogue.rows
+        if "split" not in rows and self.rows not in ("test", "all"):
+            raise InputError(f"The data has no splits, so rows={self.rows} would do nothing.")
         if "split" not in rows or self.rows == "all":
             return replace(catalogue, notes=["All of the data's images were used.", *catalogue.notes])
         require_separate_patients(rows)

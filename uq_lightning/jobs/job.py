@@ -17,9 +17,11 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.hardware import choose_device
-from uq_lightning.jobs.starting import OwnPredictor, Start
+from uq_lightning.jobs.kept_steps import GROUPS, group_of, kept_steps, merged
+from uq_lightning.jobs.starting import OwnPredictor, Start, is_given
 from uq_lightning.models.ensembles import model_files
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.refit import Refit
 from uq_lightning.models.supervised import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
@@ -51,6 +53,7 @@ class Job:
     data: Source | None
     task: Task | None
     split: Splitting
+    keep_seen: bool
     classes: Classes
     preprocessing: Preprocessing | None
     network: Architecture | FlowArchitecture | None
@@ -88,10 +91,29 @@ class Job:
         """Whether it takes gradient steps, and so has work that is worth saving as it goes."""
         return bool(self.trainer["max_steps"])
 
-    @property
+    @cached_property
+    def kept(self) -> dict[str, list[Step[Any]]]:
+        """The checkpoint's steps that stay, by group: all in a refit, and else those that only a user can choose."""
+        given = self.given
+        if self.model.func is not Refit:
+            given = (*given, "posthoc", "familiarity", *(["screening"] if self.screening else []))
+        return kept_steps(self.start.earlier_steps, given)
+
+    @cached_property
     def steps(self) -> tuple[Step[Any], ...]:
         """In the order in which they act: a patient's decision takes in all the others."""
-        return tuple(step for step in (*self.posthoc, self.familiarity, self.screening) if step)
+        listed = (*self.posthoc, self.familiarity, self.screening)
+        if self.model.func is not Refit or not self.start.earlier_steps:
+            return (*filter(None, listed), *self.kept.get("screening", ()))
+        is_listed = "posthoc" in self.given or len(listed) != len(GROUPS)
+        asked: dict[str, list[Step[Any]]] = {}
+        for place, step in enumerate(listed):
+            if step:
+                group = group_of(step) if is_listed else GROUPS[place]
+                # An experiment's steps fill the groups that the checkpoint lacks. The plain defaults do not.
+                if "experiment" in self.given or is_given(self.given, group) or (is_listed and step in self.posthoc):
+                    asked.setdefault(group, []).append(step)
+        return merged(self.kept, asked, self.given)
 
     @property
     def chosen_evaluations(self) -> dict[str, Evaluation]:

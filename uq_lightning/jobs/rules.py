@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from uq_lightning.jobs.learners import Learner
 from uq_lightning.jobs.splits import Splits
 from uq_lightning.models.base import Model
+from uq_lightning.models.seen import are_seen
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.posthoc.step import Step
 from uq_lightning.records import Rows
@@ -32,8 +31,9 @@ def fit_rules(model: Model[Any], steps: Sequence[Step[Any]], splits: Splits, lea
 
 
 def leak_warnings(model: Model[Any], splits: Splits) -> list[str]:
+    """For `keep_seen=true`."""
     calibration = splits.fingerprints["calibration"]
-    shared = np.isin(calibration, model.provenance.trained).sum()
+    shared = are_seen(calibration, model.provenance.trained, splits.blank["calibration"]).sum()
     if not (shared and model.posthoc):
         return []
     return [

@@ -29,6 +29,7 @@ from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
+from uq_lightning.posthoc.step import Step
 from uq_lightning.settings import settings
 from uq_lightning.tasks import Multiclass, Multilabel, Task, task_of
 from uq_lightning.training.flow import FlowTraining, Likelihood
@@ -70,6 +71,12 @@ class Start:
     def earlier(self) -> Model[Any]:
         """The model of the files, with its own predictor and provenance."""
         return load_for_command(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
+
+    @cached_property
+    def earlier_steps(self) -> list[tuple[Step[Any], ...]]:
+        """Those of each finished model. A `last.ckpt` was written before any was chosen."""
+        finished = [file for file in self.files if file.suffix != ".ckpt"]
+        return [(self.earlier if len(self.files) == 1 else load_for_command(file)).posthoc for file in finished]
 
     @cached_property
     def task(self) -> Task:

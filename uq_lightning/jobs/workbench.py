@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.folds import Stratum
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.names import class_key
 from uq_lightning.data.splits import Splitting
 from uq_lightning.errors import InputError
@@ -45,7 +48,7 @@ class Workbench:
             return job.start.earlier.provenance.catalogue(), True
         catalogue = job.source.read()
         is_refit = job.start.files and not (sets_splits or job.split.folds or job.trains)
-        if is_refit and (own := job.start.earlier.provenance.found_again(job.source, catalogue)):
+        if is_refit and (own := job.start.earlier.provenance.found_again(catalogue)):
             return own, True
         return catalogue, False
 
@@ -75,6 +78,18 @@ class Workbench:
     def surveyed(self) -> Surveyed:
         job = self.job
         return Surveyed.of(self.catalogue, self.initial, job.cache, choose_workers(job.workers, job.device))
+
+    def training_images(self) -> ImageSet | None:
+        """The images that the checkpoint's weights learnt from, if they are at hand."""
+        origin, job = self.initial.provenance, self.job
+        if origin.source is None or not len(origin.trained):
+            return None
+        try:
+            own = Surveyed.of(origin.source.read(), self.initial, job.cache, choose_workers(job.workers, job.device))
+        except InputError:
+            return None
+        found = np.isin(own.fingerprints, origin.trained)
+        return own.images.subset(found) if np.isin(origin.trained, own.fingerprints).mean() > 0.5 else None
 
     @cached_property
     def features(self) -> FeatureStore:

@@ -85,9 +85,9 @@ class Provenance:
             )
         return own
 
-    def found_again(self, source: Source, catalogue: Catalogue) -> Catalogue | None:
-        """If this is the model's own data in another place, its catalogue with the splits of training."""
-        if source == self.source or self.test_digest == digest(np.empty(0)):
+    def found_again(self, catalogue: Catalogue) -> Catalogue | None:
+        """If this is the model's own data, wherever it lies, its catalogue with the splits of training."""
+        if self.test_digest == digest(np.empty(0)):
             return None
         with suppress(InputError):
             if own := self._with_splits(catalogue):

@@ -37,6 +37,7 @@ from uq_lightning.tasks import Task, task_of
 Wrapper = Callable[[nn.Module], Predictor]
 
 MOST_VALUES = 2**25  # of one image: a median needs all of its draws at once
+MOST_FEATURES = 2**14  # past which the familiarity check takes gigabytes, and is made only if it is asked for
 
 
 class Supervised(Model[Record]):
@@ -157,6 +158,19 @@ class Supervised(Model[Record]):
         self.architectures = [Randomised(each, randomness) for each in self.architectures]
         for member in self.members:
             randomness.add_to(member)
+
+    @property
+    def needs_training_images(self) -> bool:
+        """Whether `prepare` has anything left to take from them."""
+        layers = (layer for layer in self._layers() if type(layer).prepare is not Predictor.prepare)
+        return any(not len(getattr(layer, "statistics", ())) for layer in layers)
+
+    def has_features(self, images: Tensor) -> bool:
+        """Whether the network's head takes a vector that a familiarity check could hold the correlations of."""
+        try:
+            return features(self.first_network, images.to(device_of(self))).shape[1] <= MOST_FEATURES
+        except InputError:
+            return False
 
     def prepare(self, train: ImageSet) -> None:
         layers = self._layers()

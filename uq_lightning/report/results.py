@@ -18,6 +18,7 @@ from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.files import write_text
 from uq_lightning.models.base import Model
+from uq_lightning.models.seen import are_seen
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
 from uq_lightning.report.tables import write_csv
@@ -56,6 +57,7 @@ class Results:
         warnings: Sequence[str] = (),
         by: str | Sequence[str] = (),
         redirect: Callable[[Evaluation], Evaluation] = lambda evaluation: evaluation,
+        left_out: int = 0,
     ) -> Self:
         """Run the Evaluations, and those of any screening rule or familiarity check.
 
@@ -64,6 +66,7 @@ class Results:
             notes: Where the images came from.
             by: Columns, for each value of which the main figures are given too.
             redirect: Gives what is run in an Evaluation's place.
+            left_out: How many images are not in the trial because the model has learnt from their patients.
         """
         by = [by] if isinstance(by, str) else by
         for name in by:
@@ -76,7 +79,8 @@ class Results:
             "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
             "named. They cover the choice of test images, not of training run, nor another camera or site."
         )
-        if seen := int(np.isin(fingerprints, trial.model.provenance.seen).sum()):
+        blank = trial.predictions.blank if len(fingerprints) == len(trial.images) else None
+        if seen := int(are_seen(fingerprints, trial.model.provenance.seen, blank).sum()):
             method.warnings.append(
                 f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
                 "calibrated this model, so the figures flatter it."
@@ -101,6 +105,7 @@ class Results:
         metrics |= {
             "test/images": len(trial.images),
             "test/seen_images": seen,
+            "test/left_out_images": left_out,
             "run/processes": rank_and_world()[1] if trial.shared else 1,
         }
         return cls(trial, [*sections, method], metrics)
