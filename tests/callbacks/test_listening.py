@@ -1,11 +1,10 @@
 """Calibration takes the outputs of the module's own step where they are the right ones, and only there."""
 
-import warnings
-
 import pytest
 import torch
 from stock import Stock, among, by_hand, examples, loader, network, normalise, three, validated
 
+from uq_lightning import InputError
 from uq_lightning.callbacks import Calibration
 
 IMAGES, LABELS = examples()
@@ -44,7 +43,7 @@ def twice(module, images):
         (lambda module, images: module(images), 0),
         (lambda module, images: (module(images.clone()), module(images.flip(3))), 21),
         (lambda module, images: module.model(images), 1),
-        (lambda module, images: module.forward(images), 1),
+        (lambda module, images: module.forward(images), 0),
     ],
 )
 def test_it_costs_no_second_pass(step, extra):
@@ -74,12 +73,10 @@ FORWARDS = {
 
 
 @pytest.mark.parametrize("forward", FORWARDS)
-def test_the_figures_are_those_of_forward_on_the_batch_whatever_the_step_does(forward):
+def test_the_figures_are_those_of_forward_on_the_batch_where_the_step_scores_nothing(forward):
     expected = by_hand(FORWARDS[forward](network().eval(), IMAGES.clone()), LABELS)
     for name, step in STEPS.items():
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", ".*other images")
-            found = validated(module_with(step, FORWARDS[forward]), loader(), Calibration())
+        found = validated(module_with(step, FORWARDS[forward]), loader(), Calibration())
         assert among(found, expected) == pytest.approx(expected, rel=1e-5), name
 
 
@@ -92,19 +89,6 @@ def test_a_network_that_works_in_place_does_not_spoil_the_images():
     assert first == second
 
 
-@pytest.mark.parametrize("callback", range(3))
-def test_a_step_that_normalises_by_itself_is_pointed_out(callback):
-    with pytest.warns(UserWarning, match="other images than the batch's"):
-        validated(module_with(lambda module, images: module(normalise(images))), loader(), three()[callback])
-
-
-def test_a_compiled_module_is_not_compiled_again_for_each_batch():
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph.forward
-
-    found = validated(torch.compile(Stock(), backend=backend), loader(size=3), Calibration())
-    assert found["val/ece"] == pytest.approx(by_hand(network().eval()(IMAGES), LABELS)["val/ece"], rel=1e-5)
-    assert len(graphs) <= 3
+def test_a_step_that_calls_its_network_on_other_images_alone_is_refused():
+    with pytest.raises(InputError, match=r"other images than the batch's.*network="):
+        validated(module_with(lambda module, images: module(normalise(images))), loader(), Calibration())

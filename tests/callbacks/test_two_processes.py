@@ -37,6 +37,18 @@ def other_cases(rank, devices):
     return {name: validated(*case, devices=devices) for name, case in cases.items()}
 
 
+def refusal():
+    """Only the second process finds a fault."""
+
+    class Uneven(Stock):
+        def validation_step(self, batch, batch_idx):
+            return torch.nn.functional.cross_entropy(self(batch[0]) * (1 + self.global_rank), batch[1])
+
+    with pytest.raises(uq.InputError) as caught:
+        validated(Uneven(), loader(), *three(), devices=2)
+    return str(caught.value)
+
+
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
@@ -65,9 +77,13 @@ def test_so_do_samples_several_loaders_and_iterable_data(two):
         assert two["figures"][name] == pytest.approx(figures, rel=1e-5, abs=1e-7), name
 
 
+def test_one_process_refuses_for_both(two):
+    assert "network=" in two["figures"]["refusal"]
+
+
 if __name__ == "__main__":
     fit = manual(2)["trainer"]
     figures = {"manual": {key: value.item() for key, value in fit.callback_metrics.items()}}
-    figures |= other_cases(fit.global_rank, 2)
+    figures |= other_cases(fit.global_rank, 2) | {"refusal": refusal()}
     torch.save({"figures": figures, "weights": fit.lightning_module.state_dict()}, f"{fit.global_rank}.pt")
     fit.strategy.barrier()

@@ -2,26 +2,27 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
-from torch import Tensor, nn
+from torch import distributed, nn
 
-from uq_lightning.callbacks.listening import Listener
-from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
+from uq_lightning.callbacks.listening import replaced
+from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_since
 from uq_lightning.callbacks.pictures import log_pictures
-from uq_lightning.data.batches import Unpack
+from uq_lightning.callbacks.tracing import untraced
+from uq_lightning.callbacks.watching import ADVICE, SHARDED, Watch, uncompiled
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import Recording, need_images
-from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.evaluations.trial import Trial, evaluate
 from uq_lightning.models.base import Model
 from uq_lightning.models.kinds import around
 from uq_lightning.models.supervised import Supervised, Wrapper
@@ -31,14 +32,19 @@ from uq_lightning.runtime import seeded
 from uq_lightning.settings import Count, checked
 from uq_lightning.tasks import Task, task_of
 
+# With a type for its result, LightningCLI would take an argument for a class that makes that type.
+Function = Callable[..., Any]
+
 _SANITY_IMAGES = 2  # enough to find a mistake, where an image may take thousands of passes
 
 
 class Evaluate(Callback):
     """Log each Evaluation's figures as `val/<prefix><key>` or `test/<prefix><key>`, and send its charts to the loggers.
 
-    It works on any LightningModule, and changes neither its weights, its mode nor the random streams. Under DDP every
-    image counts once, so the figures are those of one process. With several loaders, keys end in `/dataloader_idx_0`.
+    It works on any LightningModule, and changes neither its weights, its mode nor the random streams. It measures the
+    weights that the module's step validated, and refuses a step that scores something other than `forward`, unless
+    `network` is given. Under DDP every image counts once, so the figures are those of one process. With several
+    loaders, keys end in `/dataloader_idx_0`.
 
     Args:
         evaluations: What to measure.
@@ -48,7 +54,8 @@ class Evaluate(Callback):
         every_n_validations: During `fit`, run at every nth validation, and at one that ends training.
         max_images: Use a random sample of this size. It is the same at every validation, unless the loader shuffles.
         mean: With `std`, how the loader has normalised pixels in [0, 1].
-        network: From the module to what maps images to logits, where its `forward` does not.
+        network: What maps the batch's images to the logits that the step scores, where `forward` does not: a function
+            from the module to it, or the name of the module's part or method.
         unpack: From a batch to its images and labels, where it is no pair, nor a dict with the usual keys.
         task: `uq.tasks.Multilabel()` or `Regression()`, where neither module nor network has that attribute.
         log_images: Also send pictures of the data, or a flow's samples, to the loggers. They may show patients.
@@ -63,7 +70,7 @@ class Evaluate(Callback):
     @checked
     def __init__(
         self,
-        evaluations: Sequence[Evaluation],
+        evaluations: Sequence[Function],
         predictor: Wrapper | None = None,
         prefix: str = "",
         every_n_validations: Count = 1,
@@ -71,8 +78,8 @@ class Evaluate(Callback):
         *,
         mean: Statistic | None = None,
         std: Statistic | None = None,
-        network: Callable[[Any], Callable[[Tensor], Tensor]] | None = None,
-        unpack: Unpack | None = None,
+        network: Function | str | None = None,
+        unpack: Function | None = None,
         log_images: bool = False,
         task: Task | None = None,
     ) -> None:
@@ -121,7 +128,7 @@ class Evaluate(Callback):
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if self._round:
-            self._round.before_step(batch, dataloader_idx)
+            self._round.before_step(dataloader_idx)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         if self._round:
@@ -137,8 +144,8 @@ class Evaluate(Callback):
     on_test_epoch_end = on_validation_epoch_end
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._round and self._round.listener:
-            self._round.listener.stop()
+        if self._round:
+            self._round.abandon()
         self._round = None
 
     def _with_predictor(self, model: Model[Any]) -> Model[Any]:
@@ -149,84 +156,146 @@ class Evaluate(Callback):
         return model
 
 
+class _Measuring:
+    """One callback's work on one loader. It is set up at the first step, when every hook has prepared the module."""
+
+    def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule, number: int) -> None:
+        self.callback, self.module, self.loader = callback, module, Loader(trainer, number)
+        own: Model[Any] | None = None if callback.network else getattr(module, "evaluated_model", None)
+        self.is_ours = own is not None
+        network = _network_of(module, callback.network) if own is None else own.network
+        carrier = network if isinstance(getattr(network, "task", None), Task) else module
+        self.normalised = Normalised(network, callback.mean, callback.std, callback.task or task_of(carrier))
+        if own is not None and self.normalised.task != task_of(network):
+            raise InputError("This module takes its task from its network's attribute `task`. Set that instead.")
+        self.model = callback._with_predictor(_on_pixels(own, self.normalised))
+        self.model.require_suitable(callback.evaluations)
+
+        needs_images, max_images = need_images(callback.evaluations), callback.max_images
+        if trainer.sanity_checking and (needs_images or callback.predictor):
+            max_images = _SANITY_IMAGES
+        # A sample is known only at the end. What is costly for each image waits until then.
+        is_cheap = isinstance(self.model, Supervised) and not callback.predictor
+        self.is_deferred = needs_images or bool(max_images and not is_cheap)
+        self.takes_outputs = is_cheap and not self.is_deferred
+        if self.is_deferred and isinstance(trainer.strategy, SHARDED):
+            raise InputError(
+                f"{type(callback).__name__} runs the network on each process alone, which "
+                f"{type(trainer.strategy).__name__} does not allow. Use DDP, or uq.evaluate after training."
+            )
+        self.recording = Recording(self.model, self.loader.source, keep=self.is_deferred, max_images=max_images)
+        is_traced = not (self.is_ours and _has_our_step(module))
+        self.watch = Watch(
+            trainer,
+            network,
+            self.normalised.task if isinstance(self.model, Supervised) else None,
+            is_named=bool(callback.network) or not is_traced,
+            is_traced=is_traced,
+            is_deferred=self.is_deferred,
+        )
+
+    def read(self, given: object) -> None:
+        with seeded(self.module.device, 0):
+            if self.is_ours and not self.callback.unpack:
+                given = self.module.read(given)  # type: ignore[operator]
+            batch = self.loader.read(given, self.normalised.task, self.callback.unpack)
+        self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
+
+    def record(self) -> None:
+        with seeded(self.module.device, 0):
+            outputs = self.watch.outputs(self.batch.images)
+            pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
+            model = self.model
+            if self.is_deferred:
+                self.recording.add(pixels)
+            # A Lipschitz network's radius needs a pass of its own.
+            elif (
+                self.takes_outputs and outputs is not None and isinstance(model, Supervised) and not model.gives_radius
+            ):
+                with uncompiled():
+                    self.recording.add(pixels, measured(partial(model.measure, outputs=outputs), pixels))
+            else:
+                self.watch.confirm()
+                with self.watch.restored():
+                    self.recording.measure(pixels)
+
+    def findings(self) -> list[Findings]:
+        """Every process must call it."""
+        # Attacks and flows need gradients, which Lightning's inference mode would forbid.
+        with torch.inference_mode(False), torch.no_grad(), seeded(self.module.device, 0):
+            trial = self.recording.trial(shared=True)
+            return [evaluate(evaluation, trial) for evaluation in self.callback.evaluations]
+
+
 class _Round:
     """One callback's work during one validation or test."""
 
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule) -> None:
         self.callback, self.trainer, self.module = callback, trainer, module
-        own: Model[Any] | None = getattr(module, "evaluated_model", None)
-        if callback.network:
-            own = None
-        self.is_ours = own is not None
-        self.network = _network_of(module, callback.network) if own is None else own.network
-        carrier = self.network if isinstance(getattr(self.network, "task", None), Task) else module
-        self.normalised = Normalised(self.network, callback.mean, callback.std, callback.task or task_of(carrier))
-        if own is not None and self.normalised.task != task_of(self.network):
-            raise InputError("This module takes its task from its network's attribute `task`. Set that instead.")
-        self.model = callback._with_predictor(_on_pixels(own, self.normalised))
-        self.model.require_suitable(callback.evaluations)
-
-        needs_images, self.max_images = need_images(callback.evaluations), callback.max_images
-        if trainer.sanity_checking and (needs_images or callback.predictor):
-            self.max_images = _SANITY_IMAGES
-        # A sample is known only at the end. What is costly for each image waits until then.
-        is_cheap = isinstance(self.model, Supervised) and not callback.predictor
-        self.measures_batches = not needs_images and (is_cheap or not self.max_images)
-        self.takes_outputs = self.measures_batches and is_cheap
-        self.listener = Listener(self.network) if isinstance(self.model, Supervised) else None
-        if not self.measures_batches and isinstance(trainer.strategy, _SHARDED):
-            raise InputError(
-                f"{type(callback).__name__} runs the network on each process alone, which "
-                f"{type(trainer.strategy).__name__} does not allow. Use DDP, or uq.evaluate after training."
-            )
-        self.loaders: dict[int, tuple[Loader, Recording]] = {}
+        self.loaders: dict[int, _Measuring] = {}
         self.earlier = dict(trainer.callback_metrics)
+        self._step = "test_step" if trainer.testing else "validation_step"
+        self._refusal: InputError | None = None
 
-    def before_step(self, given: object, number: int) -> None:
-        if number not in self.loaders:
-            loader, keep = Loader(self.trainer, number), not self.measures_batches
-            self.loaders[number] = loader, Recording(self.model, loader.source, keep=keep, max_images=self.max_images)
-        loader, self.recording = self.loaders[number]
-        with seeded(self.module.device, 0):
-            if self.is_ours and not self.callback.unpack:
-                given = self.module.read(given)  # type: ignore[operator]
-            batch = loader.read(given, self.normalised.task, self.callback.unpack)
-        self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
-        if self.listener:
-            self.listener.start(self.batch.images)
+    def before_step(self, number: int) -> None:
+        """Wrap the step itself: other callbacks' batch hooks, and the module's, may run on either side of ours."""
+        self._number, step, once = number, getattr(self.trainer.strategy, self._step), ExitStack()
+
+        def watched(batch: object, *others: Any) -> Any:
+            once.close()
+            with untraced(), self._refusing_together():
+                if number not in self.loaders:
+                    self.loaders[number] = _Measuring(self.callback, self.trainer, self.module, number)
+                self.loaders[number].read(batch)
+            if self._refusal:
+                return step(batch, *others)
+            with self.loaders[number].watch.step(batch, self.loaders[number].batch.images):
+                return step(batch, *others)
+
+        if not self._refusal:
+            once.enter_context(replaced(self.trainer.strategy, self._step, watched))
 
     def after_step(self) -> None:
-        with seeded(self.module.device, 0):
-            outputs = self._heard()
-            pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
-            if self.takes_outputs and isinstance(self.model, Supervised):
-                self.recording.add(pixels, measured(partial(self.model.measure, outputs=outputs), pixels))
-            elif self.measures_batches:
-                self.recording.measure(pixels)
-            else:
-                self.recording.add(pixels)
+        if not self._refusal:
+            with self._refusing_together():
+                self.loaders[self._number].record()
 
-    def _heard(self) -> Tensor | None:
-        if not self.listener:
-            return None
-        with self.trainer.precision_plugin.forward_context():
-            outputs = self.listener.outputs(self.batch.images)
-        if not self.takes_outputs:  # one batch has shown whether the step treats its images as the callback will
-            self.listener = None
-        return outputs
+    def abandon(self) -> None:
+        if getattr(vars(self.trainer.strategy).get(self._step), "__module__", None) == __name__:
+            del vars(self.trainer.strategy)[self._step]
+
+    @contextmanager
+    def _refusing_together(self) -> Iterator[None]:
+        """A process that stopped alone would leave the others waiting, so its refusal waits for `_refuse`."""
+        try:
+            yield
+        except InputError as error:
+            if not distributed.is_initialized():
+                raise
+            self._refusal = self._refusal or error
+
+    def _refuse(self) -> None:
+        if distributed.is_initialized():
+            reasons: list[str | None] = [None] * distributed.get_world_size()
+            distributed.all_gather_object(reasons, self._refusal and str(self._refusal))
+            if any(reasons):
+                raise self._refusal or InputError(next(filter(None, reasons)))
 
     def log(self) -> None:
         figures: dict[str, float] = {}
-        for loader, recording in self.loaders.values():
-            # Attacks and flows need gradients, which Lightning's inference mode would forbid.
-            with closing(recording), torch.inference_mode(False), torch.no_grad(), seeded(self.module.device, 0):
-                trial = recording.trial(shared=True)
-                sections = [evaluate(evaluation, trial) for evaluation in self.callback.evaluations]
+        for each in self.loaders.values():
+            if each.is_deferred and not self._refusal:
+                with self._refusing_together():
+                    each.watch.confirm()
+        self._refuse()
+        for each in self.loaders.values():
+            with closing(each.recording), each.watch.restored():
+                sections = each.findings()
             for found in sections:
-                figures |= loader.keyed(found.flat(self.callback.prefix))
+                figures |= each.loader.keyed(found.flat(self.callback.prefix))
                 if self.trainer.is_global_zero and not self.trainer.sanity_checking:
-                    self._show(found, loader)
-        log_figures(self.module, self._not_taken(figures))
+                    self._show(found, each.loader)
+        log_before_module(self.module, self._not_taken(figures))
 
     def _show(self, found: Findings, loader: Loader) -> None:
         callback, trainer = self.callback, self.trainer
@@ -254,7 +323,10 @@ class _Round:
         return {key: value for key, value in figures.items() if key not in taken}
 
 
-_SHARDED = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
+def _has_our_step(module: LightningModule) -> bool:
+    """A subclass of one of this package's modules may validate in a way of its own."""
+    steps = (module.validation_step, module.test_step, getattr(module, "measure", None))
+    return all(getattr(step, "__module__", "").startswith("uq_lightning.") for step in steps)
 
 
 def _callbacks(trainer: Trainer) -> list[Callback]:
@@ -271,13 +343,15 @@ def _on_pixels(own: Model[Any] | None, normalised: Normalised) -> Model[Any]:
     return own
 
 
-def _network_of(module: LightningModule, find: Callable[[Any], Callable[[Tensor], Tensor]] | None) -> nn.Module:
+def _network_of(module: LightningModule, find: Function | str | None) -> nn.Module:
     if find is None and type(module).forward is LightningModule.forward:
-        raise InputError(
-            f"{type(module).__name__} has no forward. Say what maps its images to logits, as in "
-            "network=lambda module: module.model."
-        )
-    network = module if find is None else find(module)
+        raise InputError(f"{type(module).__name__} has no forward. {ADVICE}")
+    try:
+        network = module if find is None else (attrgetter(find) if isinstance(find, str) else find)(module)
+    except AttributeError as error:
+        raise InputError(f"network= names what {type(module).__name__} does not have: {error}") from error
+    if not callable(network):
+        raise InputError(f"network= must give a network or a function of images, not a {type(network).__name__}.")
     if isinstance(network, Predictor):  # its draws must pool in its own way
         return Calling(partial(as_logits, network), network)
     return network if isinstance(network, nn.Module) else Calling(network, module)

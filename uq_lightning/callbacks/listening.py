@@ -1,98 +1,126 @@
 """Taking a network's outputs from the module's own step, so that they cost no second pass."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.callbacks.tracing import untraced
 from uq_lightning.runtime import evaluating
+
+# Where `Module.__call__` looks first. Unlike a hook, what is put there runs outside the code of `Module.compile`.
+_CALL = "_compiled_call_impl"
+# Calls that are made from compiled code. Each new listener there would have it compiled again.
+_OUT_OF_REACH: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
 
 
 class _Call(NamedTuple):
     part: nn.Module
     on_images: bool  # whether it was given the images that are listened for, and nothing else
-    outputs: Tensor
+    outputs: "ref[Tensor]"
     copy: Tensor  # since the outputs may be changed in place afterwards
 
 
 class Listener:
-    """Hears the calls of a network and of its direct parts, since steps call `self(x)` or `self.model(x)`.
+    """Hears the calls of a network and of its direct parts: `self(x)`, `self.forward(x)` and `self.model(x)`.
 
     A call counts only if it was given the batch's images, in evaluation mode and with the network's own weights, and a
-    part's only if the network does nothing but pass its images to that part. Anything else is left to a pass of its
-    own.
+    part's only if the network does nothing but pass its images to that part.
+
+    Attributes:
+        missed: Whether the network was last called on other images alone.
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self.network = network
-        self._calls: list[_Call] = []
-        self._hooks = ExitStack()
+        self.network, self.missed = network, False
         self._stand_ins: list[nn.Module] | None = None
 
-    def start(self, images: Tensor) -> None:
+    @contextmanager
+    def hearing(self, images: Tensor) -> Iterator[list[_Call]]:
         """`images` must be a copy that the step cannot change."""
-        self._calls = self._hooks.enter_context(self._hearing(images))
+        calls: list[_Call] = []
+        network, weights = self.network, set(map(id, self.network.parameters()))
+        ways = [(part, _CALL, getattr(part, _CALL) or part._call_impl) for part in (network, *network.children())]
+        if not (network._forward_hooks or network._forward_pre_hooks or isinstance(network, torch.jit.ScriptModule)):
+            ways.append((network, "forward", network.forward))
+        with ExitStack() as stack:
+            for part, name, function in ways:
+                if name not in _OUT_OF_REACH.get(part, ()):
+                    ear = _Ear(part, function, images, weights, calls)
+                    stack.enter_context(replaced(part, name, ear.call))
+                    stack.callback(ear.leave, name)
+            yield calls
 
-    def stop(self) -> None:
-        self._hooks.close()
-
-    def outputs(self, images: Tensor) -> Tensor | None:
-        """What the network gave for these images since `start`, if it was heard to, and always the same."""
-        self.stop()
-        calls, self._calls = self._calls, []
+    def outputs(self, calls: list[_Call], images: Tensor) -> Tensor | None:
+        """What the network gave for these images, if it was heard to, and always the same."""
         whole = [call for call in calls if call.part is self.network]
         if calls and not whole:
             whole = [call for call in calls if call.part in self._parts_that_stand_in(images)]
         heard = [call.copy for call in whole if call.on_images]
-        if whole and not heard:
-            warnings.warn(
-                "The module's step calls its network on other images than the batch's, and the callbacks call it on "
-                "the batch's. If the step normalises them first, give the callbacks a function that does too, as in "
-                "network=lambda module: lambda images: module(normalise(images)).",
-                stacklevel=2,
-            )
+        self.missed = bool(whole) and not heard
         return heard[0] if heard and all(_same(heard[0], other) for other in heard[1:]) else None
 
     def _parts_that_stand_in(self, images: Tensor) -> list[nn.Module]:
         if self._stand_ins is None:
-            with evaluating(self.network), torch.no_grad(), self._hearing(images[:1]) as calls:
-                whole = self.network(images[:1].clone())
+            self._stand_ins = []
+            try:
+                with evaluating(self.network), torch.no_grad(), self.hearing(images[:1]) as calls:
+                    whole = self.network(images[:1].clone())
+            except Exception:  # it may take whole batches only; if it takes none, its next pass will say so
+                return []
             # The very tensor, and unchanged: equal values could be chance, as with an untrained network's.
-            passed = [call for call in calls if call.on_images and call.outputs is whole and _same(call.copy, whole)]
+            passed = [call for call in calls if call.on_images and call.outputs() is whole and _same(call.copy, whole)]
             self._stand_ins = [call.part for call in passed if call.part is not self.network]
         return self._stand_ins
 
-    def _parts(self) -> list[nn.Module]:
-        """TorchScript takes no hooks."""
-        parts = (self.network, *self.network.children())
-        return [part for part in parts if not isinstance(part, torch.jit.ScriptModule)]
 
-    @contextmanager
-    def _hearing(self, images: Tensor) -> Iterator[list[_Call]]:
-        calls: list[_Call] = []
-        on_images: dict[nn.Module, bool] = {}
-        weights = set(map(id, self.network.parameters()))
+class _Ear:
+    """Takes the place of one way to call a part, and notes the calls."""
 
-        def before(part: nn.Module, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-            # Judged now, since the call may change its input in place.
-            if len(arguments) == 1 and not keywords and isinstance(arguments[0], Tensor):
-                on_images[part] = _same(arguments[0], images)
+    def __init__(
+        self, part: nn.Module, function: Callable[..., Any], images: Tensor, weights: set[int], calls: list[_Call]
+    ) -> None:
+        self.part, self.function, self.images, self.weights, self.calls = part, function, images, weights, calls
+        self.was_compiled = False
 
-        def after(part: nn.Module, _: tuple[Any, ...], outputs: Any) -> None:
-            given = on_images.pop(part, None)
-            if given is None or not isinstance(outputs, Tensor) or outputs.ndim > 3:
-                return
-            if not any(layer.training for layer in part.modules()) and weights.issuperset(map(id, part.parameters())):
-                calls.append(_Call(part, given, outputs, outputs.detach().clone()))
+    def call(self, *arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling():
+            self.was_compiled = True
+            return self.function(*arguments, **keywords)
+        given = [*arguments, *keywords.values()]
+        if len(given) != 1 or not isinstance(given[0], Tensor):
+            return self.function(*arguments, **keywords)
+        with untraced():
+            on_images = _same(given[0], self.images)  # judged now, since the call may change its input in place
+        outputs = self.function(*arguments, **keywords)
+        with untraced():
+            if isinstance(outputs, Tensor) and outputs.ndim <= 3 and self._is_plain():
+                self.calls.append(_Call(self.part, on_images, ref(outputs), outputs.detach().clone()))
+        return outputs
 
-        with ExitStack() as hooks:
-            for part in self._parts():
-                hooks.enter_context(part.register_forward_pre_hook(before, with_kwargs=True, prepend=True))
-                hooks.enter_context(part.register_forward_hook(after))
-            yield calls
+    def _is_plain(self) -> bool:
+        is_training = any(layer.training for layer in self.part.modules())
+        return not is_training and self.weights.issuperset(map(id, self.part.parameters()))
+
+    def leave(self, name: str) -> None:
+        if self.was_compiled:
+            _OUT_OF_REACH.setdefault(self.part, set()).add(name)
+
+
+@contextmanager
+def replaced(owner: object, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """One object has another method inside the block."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+    try:
+        yield
+    finally:
+        attributes.pop(name, None)
+        attributes.update(before)
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

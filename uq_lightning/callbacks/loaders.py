@@ -47,6 +47,23 @@ def log_figures(module: LightningModule, figures: Mapping[str, float]) -> None:
         module.log(key, figure, reduce_fx="max", sync_dist=True, add_dataloader_idx=False)
 
 
+def log_before_module(module: LightningModule, figures: Mapping[str, float]) -> None:
+    """For a callback at the epoch's end, where the module has its turn next, and may log the same keys as its own.
+
+    Lightning refuses a key that is logged in two ways in one hook. Of two hooks, it keeps the later entry's value.
+    """
+    hook, results = module._current_fx_name, module.trainer._results
+    assert hook is not None
+    assert results is not None
+    module._current_fx_name = hook.replace("_end", "_start")
+    try:
+        log_figures(module, figures)
+    finally:
+        module._current_fx_name = hook
+    for entry in [f"{hook}.{key}" for key in figures if f"{hook}.{key}" in results]:  # from an earlier validation
+        results[entry] = results.pop(entry)
+
+
 def logged_since(trainer: Trainer, earlier: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """What is new since `earlier` was copied from `callback_metrics`, which keeps each last value, however old."""
     return {key: value for key, value in trainer.callback_metrics.items() if value is not earlier.get(key)}

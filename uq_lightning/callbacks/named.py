@@ -1,13 +1,13 @@
 """The usual callbacks, each named after what it logs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from uq_lightning import evaluations, predictors
-from uq_lightning.callbacks.evaluate import Evaluate
+from uq_lightning.callbacks.evaluate import Evaluate, Function
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.metrics.calibration import Binning
@@ -48,7 +48,7 @@ class TestTimeAugmentation(Evaluate):
 
     def __init__(
         self,
-        augment: Callable[[Tensor], Tensor],
+        augment: Function,
         draws: int = 16,
         uncertainty: Score = "iqr",
         seed: int = 0,

@@ -1,0 +1,175 @@
+"""Making sure that a callback measures the function and the weights that the module's step validated."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
+from torch import Tensor, nn
+
+from uq_lightning.callbacks.listening import Listener
+from uq_lightning.callbacks.scoring import Scored, tolerance
+from uq_lightning.callbacks.tracing import Trace, untraced
+from uq_lightning.callbacks.weights import Weights
+from uq_lightning.errors import InputError
+from uq_lightning.nn.own import Normalised
+from uq_lightning.predictors.base import as_draws
+from uq_lightning.runtime import evaluating, seeded
+from uq_lightning.tasks import Task
+
+SHARDED = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
+ADVICE = (
+    "Say what maps the batch's images to the logits that the step scores: a part, as in network=lambda module: "
+    "module.average, or a function, as in network=lambda module: lambda images: module(normalise(images)) / 2."
+)
+
+
+class Watch:
+    """Watches the steps of one loader. The first is traced, and shows what the step scores and with which weights.
+
+    Args:
+        task: None for a model that gives no logits, of which only the weights are watched.
+        is_named: Whether the user has said which network to measure, so that the step need not show it.
+        is_traced: False for this package's own steps, which swap no weights.
+        is_deferred: Whether the network runs again once the last step is over.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        network: nn.Module,
+        task: Task | None,
+        *,
+        is_named: bool,
+        is_traced: bool,
+        is_deferred: bool,
+    ) -> None:
+        self.trainer, self.network, self.task = trainer, network, task
+        self.is_named, self.is_traced, self.is_deferred = is_named, is_traced, is_deferred
+        self._listener = Listener(network) if task else None
+        self._calls: list[Any] = []
+        self._is_first = True
+        self._trace: Trace | None = None
+        self._weights: Weights | None = None
+        self._witness: tuple[Tensor, Tensor] | None = None  # the first batch, and the network's outputs for it
+
+    @contextmanager
+    def step(self, batch: object, images: Tensor) -> Iterator[None]:
+        """The step runs inside the block. `images` must be a copy that it cannot change."""
+        with ExitStack() as stack:
+            if self._listener:
+                self._calls = stack.enter_context(self._listener.hearing(images))
+            if self._is_first and self.is_traced:
+                with untraced():
+                    self._trace = Trace(batch, images, self._copy_weights)
+                stack.enter_context(uncompiled())
+                stack.enter_context(self._trace)
+            yield
+
+    def outputs(self, images: Tensor) -> Tensor | None:
+        """After each step: the network's outputs, if they are at hand. A step that scored others is refused."""
+        heard = None
+        if self._listener:
+            with uncompiled(), self.trainer.precision_plugin.forward_context():
+                heard = self._listener.outputs(self._calls, images)
+        is_first, self._is_first = self._is_first, False
+        return self._examine(images, heard) if is_first else heard
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """Inside the block the network has the weights that the step used, whatever has been swapped since."""
+        with uncompiled(), self._weights.restored() if self._weights else nullcontext():
+            yield
+
+    def confirm(self) -> None:
+        """Before the callback runs the network: a step or hook may switch more than weights, as by a flag."""
+        if not self._witness:
+            return
+        (images, heard), self._witness = self._witness, None
+        with self.restored():
+            again = self._pass(self.network, images)
+            # A network that draws at random never gives the same twice.
+            if not _are_close(again, heard) and _are_close(again, self._pass(self.network, images, seed=1)):
+                raise InputError(
+                    "The network gives other outputs outside the module's step than inside it, with the same weights, "
+                    "and the callback has to run it again. Give a function that sets it up as the step does, as in "
+                    "network=lambda module: module.averaged_logits."
+                )
+
+    def _copy_weights(self) -> None:
+        if not isinstance(self.trainer.strategy, SHARDED):
+            self._weights = Weights(self.network)
+
+    def _examine(self, images: Tensor, heard: Tensor | None) -> Tensor | None:
+        scored, self._trace = self._trace and Scored(self._trace), None
+        if not (scored and self._weights):
+            self._weights = None
+            if self.is_deferred:
+                self._copy_weights()
+        elif not self.is_deferred:
+            self._weights.forget_unchanged()
+        outputs = heard
+        if self.task and not self.is_named:
+            with self.restored():
+                outputs = self._require_scored(scored, images, heard, self.task)
+        if outputs is not None and self.is_traced and (self.is_deferred or heard is not None):
+            self._witness = images.clone(), outputs.clone()
+        if self.is_deferred:
+            self._listener = None
+            if self._weights:
+                self._weights.leave_device()
+        return outputs
+
+    def _require_scored(self, scored: Scored | None, images: Tensor, heard: Tensor | None, task: Task) -> Tensor:
+        """What the network gives for the images."""
+        name = type(self.trainer.lightning_module).__name__
+        step = f"{name}.{'test' if self.trainer.testing else 'validation'}_step"
+        if not scored and self._listener and self._listener.missed:
+            raise InputError(f"{step} calls its network on other images than the batch's. {ADVICE}")
+        try:
+            given = heard if heard is not None else self._pass(self.network, images)
+            draws = as_draws(Normalised(self.network, task=task), images, given)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            advice = self._advice(scored, images, task)
+            cause = str(error).rstrip(".")
+            raise InputError(f"{name}.forward gives no logits for the batch's images: {cause}. {advice}") from error
+        outputs = task.mean(draws) if given.ndim == 3 else task.outputs(given, len(images))
+        if scored and not scored.include(outputs, task):
+            raise InputError(
+                f"{step} scores other outputs than forward gives for the batch's images, so a callback's figures would "
+                f"be of another model. {self._advice(scored, images, task)} To measure forward all the same, give "
+                "network=lambda module: module."
+            )
+        return given
+
+    def _advice(self, scored: Scored | None, images: Tensor, task: Task) -> str:
+        for name, part in self.trainer.lightning_module.named_children():
+            if scored and list(part.parameters()):
+                with suppress(Exception):  # most parts do not take images
+                    if scored.include(task.outputs(self._pass(part, images), len(images)), task):
+                        return f"The step scores its part {name}, so give network=lambda module: module.{name}."
+        return ADVICE
+
+    def _pass(self, network: nn.Module, images: Tensor, seed: int = 0) -> Any:
+        """In the step's own precision."""
+        precision = self.trainer.precision_plugin.forward_context()
+        with evaluating(network), torch.no_grad(), seeded(images.device, seed), precision:
+            return Normalised(network)(images)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled code runs as it is written: it cannot be traced, and each new size of batch would compile it again."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def _are_close(first: Tensor, second: Tensor) -> bool:
+    if first.shape != second.shape:
+        return False
+    share = 4 * tolerance(first.dtype, second.dtype)
+    size = max(1.0, float(second.nan_to_num(0, 0, 0).abs().max()))
+    return first.float().allclose(second.float(), share, share * size, equal_nan=True)
