@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from uq_lightning.errors import InputError, listing
 from uq_lightning.nn.batch_renorm import convert_batch_renorm
+from uq_lightning.nn.patches import require_whole_patches
 from uq_lightning.nn.resnet import ResNet50, convolution
 from uq_lightning.nn.weights import set_weights
 from uq_lightning.settings import Count, Fraction, settings, storable
@@ -64,7 +65,11 @@ class Architecture(ABC):
     batch_renorm = False
 
     def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
-        """A network for images of `shape`. With `fetch` off, pretrained weights are neither read nor downloaded."""
+        """A network for images of `shape`.
+
+        Turn `fetch` off for a network whose weights exist already. Pretrained ones are then neither read nor
+        downloaded, and a size that is no multiple of its patches is taken, as it was in training.
+        """
         try:
             network = self._create(classes, shape, fetch)
         except OSError as error:
@@ -170,7 +175,16 @@ class Timm(Architecture):
         if self.pretrained and not (card and card.has_weights):
             raise InputError(f"timm has no pretrained weights for {self.name}. Set network.pretrained=false.")
         options: dict[str, Any] = {"img_size": shape[1]} if card and card.fixed_input_size else {}
-        body: Any = timm.create_model(self.name, self.pretrained and fetch, num_classes=classes, **options)
+        try:
+            body: Any = timm.create_model(self.name, self.pretrained and fetch, num_classes=classes, **options)
+        except AssertionError as error:
+            if not options:
+                raise
+            raise InputError(
+                f"{self.name} cannot take {shape[1]} px. It was made for preprocessing.size={card.input_size[-1]}."
+            ) from error
+        if fetch:
+            require_whole_patches(body, self.name, shape)
         return Network(body, body.pretrained_cfg["mean"], body.pretrained_cfg["std"])
 
 
@@ -205,6 +219,8 @@ class Torchvision(Architecture):
         if self.name == "vit_h_14":
             options["image_size"] = weights.meta["min_size"][0]
         body = models.get_model(self.name, num_classes=classes, **options)
+        if fetch:
+            require_whole_patches(body, self.name, shape)
         if self.pretrained and fetch:
             own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
             # DenseNet's files spell `norm1` as `norm.1`.

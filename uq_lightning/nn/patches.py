@@ -1,0 +1,65 @@
+"""A network that cuts an image into patches leaves out the rows and columns that do not fill one."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.errors import InputError
+from uq_lightning.runtime import evaluating
+
+
+class _Reached(Exception):
+    """Ends a pass at the layer that cuts the patches, with that layer's stride and the width of its input."""
+
+
+def require_whole_patches(network: nn.Module, name: str, shape: tuple[int, ...]) -> None:
+    (stride, cells), side = _first_cut(network, shape), shape[-1]
+    if cells % stride:
+        patch = stride * max(round(side / cells), 1)
+        nearest = [size for size in (side // patch * patch, (side // patch + 1) * patch) if size]
+        raise InputError(
+            f"{name} takes patches of {patch} px, so at {side} px it would not see the right and bottom edges. "
+            f"Set {' or '.join(f'preprocessing.size={size}' for size in nearest)}."
+        )
+
+
+def _first_cut(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The patches' stride, and the width that is cut. A network may first pad, resize or convolve its images."""
+    layers = [layer for name, layer in network.named_modules() if _cuts_patches(name, layer)]
+    if not layers:
+        return 1, shape[-1]
+
+    def stop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        raise _Reached(_stride(layer), inputs[0].shape[-1])
+
+    with ExitStack() as hooks, evaluating(network), torch.no_grad():
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(stop))
+        try:
+            network(next(network.parameters()).new_zeros(1, 3, *shape[1:]))
+        except _Reached as reached:
+            return reached.args[0], reached.args[1]
+        except (AssertionError, RuntimeError):  # it refuses this size itself, without naming a better one
+            if _takes_pixels(layers[0]):
+                return _stride(layers[0]), shape[-1]
+    return 1, shape[-1]
+
+
+def _cuts_patches(name: str, layer: Any) -> bool:
+    """Not what pools between stages or inside attention, where other paths carry the edge."""
+    if type(layer) not in (nn.Conv2d, nn.Unfold) or layer.padding not in (0, (0, 0)):  # a subclass may pad by itself
+        return False
+    if np.max(layer.kernel_size) % (stride := _stride(layer)):
+        return False
+    return stride > 1 if _takes_pixels(layer) else stride > 2 and "embed" in name
+
+
+def _stride(layer: Any) -> int:
+    return int(np.max(layer.stride))
+
+
+def _takes_pixels(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.in_channels == 3
