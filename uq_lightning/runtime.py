@@ -93,6 +93,12 @@ def upload(values: Tensor, device: torch.device, dtype: torch.dtype | None = Non
     return values.to(device, dtype, non_blocking=device.type not in ("cpu", "mps"))  # MPS would read it too late
 
 
+def normal_draw(shape: Sequence[int], device: torch.device, *keys: int) -> Tensor:
+    """Standard normal numbers that `keys` fix on any device. A GPU's own generator gives others than the CPU's."""
+    generator = torch.Generator().manual_seed(derive_seed(*keys))
+    return upload(torch.randn(shape, generator=generator, device="cpu"), device)
+
+
 def device_of(module: nn.Module) -> torch.device:
     """Where the module's weights are."""
     return next(module.parameters(), torch.empty(0)).device

@@ -16,6 +16,7 @@ aten = torch.ops.aten
 NAME = "standin"
 _WATCHERS = []
 _OWN_GENERATORS = {}
+_OTHER_STREAM = [False]
 
 _COPIES = {aten.copy_, aten._to_copy}
 _GATHERS = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -86,6 +87,19 @@ class _Generator(torch.Generator):
 
     def __init__(self, device="cpu"):
         pass
+
+    def manual_seed(self, seed):
+        return super().manual_seed(seed ^ (_OTHER_STREAM[0] and self._cdata in _OWN_GENERATORS))
+
+
+@contextmanager
+def own_random_numbers():
+    """Inside the block a seed gives other numbers than on the CPU, as it does on a GPU."""
+    _OTHER_STREAM[0] = True
+    try:
+        yield
+    finally:
+        _OTHER_STREAM[0] = False
 
 
 def _on_cpu(values):

@@ -10,13 +10,15 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from simulated.device import DEVICE, traffic, waits
+from simulated.device import DEVICE, own_random_numbers, traffic, waits
 from support import PLAIN, QUICK, clinic, metrics, predictions, run
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
 from uq_lightning import hardware
 from uq_lightning.errors import InputError
+from uq_lightning.nn.snapshots import snapshots_in
+from uq_lightning.settings import describe, rebuild
 
 hardware.choose_device = lambda accelerator="auto": DEVICE  # before any job has imported it
 
@@ -167,6 +169,41 @@ def test_a_predictor_stays_on_the_device_and_waits_no_more_for_more_draws(name, 
     assert counts[2] <= counts[1]
     if name in ("dropout", "variational", "last layer"):
         assert sum(size for _, size, _ in events) == 0
+
+
+def with_snapshots():
+    plain = network()
+    uq.nn.WeightSnapshots(count=3).add_to(plain)
+    snapshots = snapshots_in(plain)
+    snapshots.rows.data.normal_(0, 0.3)
+    snapshots.taken += 3
+    return plain
+
+
+@pytest.mark.parametrize("kind", [uq.predictors.SWAG, uq.predictors.LastLayerLaplace])
+def test_draws_suit_statistics_that_were_recorded_on_another_device(kind):
+    plain = with_snapshots()
+    fitted = kind(plain, draws=3).fit(POOL)
+    stored = describe(fitted, without="network")
+    with own_random_numbers():
+        found = rebuild(stored, network=copy.deepcopy(plain).to(DEVICE))(POOL.to(DEVICE))
+    torch.testing.assert_close(found.cpu(), fitted(POOL), atol=1e-4, rtol=0)
+
+
+def test_swag_records_the_same_statistics_on_any_device_and_keeps_those_of_a_devices_own_draws():
+    plain = with_snapshots()
+    moved, here = copy.deepcopy(plain).to(DEVICE), uq.predictors.SWAG(plain, draws=3).fit(POOL)
+    with own_random_numbers():
+        torch.testing.assert_close(uq.predictors.SWAG(moved, draws=3).fit(POOL).statistics, here.statistics)
+        own = uq.predictors.SWAG(moved, draws=3, statistics=here.statistics)(POOL.to(DEVICE))
+    assert (own.cpu() - here(POOL)).abs().max() > 0.01
+
+
+def test_noise_is_the_same_on_any_device():
+    plain = network()
+    with own_random_numbers():
+        found = uq.predictors.NoiseAverage(copy.deepcopy(plain).to(DEVICE), 0.5, 3)(POOL.to(DEVICE))
+    torch.testing.assert_close(found.cpu(), uq.predictors.NoiseAverage(plain, 0.5, 3)(POOL))
 
 
 def test_certifying_waits_no_more_for_more_draws(monkeypatch):

@@ -15,7 +15,7 @@ from uq_lightning.nn.features import after_head, head_of
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor, running
 from uq_lightning.predictors.sampled import from_head, last_layer_inputs
-from uq_lightning.runtime import derive_seed, device_of, progress, upload
+from uq_lightning.runtime import device_of, normal_draw, progress, upload
 from uq_lightning.settings import Count, Positive, Seed, checked, storable
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
@@ -130,8 +130,7 @@ class LastLayerLaplace(Predictor):
         with running(self.network, images):
             centre, turned, spreads = inputs @ self._weights().T, inputs @ inward, variances.sqrt()
             for draw in range(self.draws):
-                generator = torch.Generator(images.device).manual_seed(derive_seed(self.seed, draw))
-                change = spreads * torch.randn(spreads.shape, generator=generator, device=images.device)
+                change = spreads * normal_draw(spreads.shape, images.device, self.seed, draw)
                 draws.append(from_head(self, centre + turned @ change.T @ outward.T))
         return torch.stack(draws, 1)
 

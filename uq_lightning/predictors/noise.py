@@ -6,13 +6,13 @@ from torch import Tensor, nn
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
-from uq_lightning.runtime import derive_seed, upload
+from uq_lightning.runtime import normal_draw, upload
 from uq_lightning.settings import Positive, Seed, checked, storable
 
 
 @storable
 class NoiseAverage(Predictor):
-    """Draw s adds one noise image, shared by all images and fixed by `seed` and the kind of device.
+    """Draw s adds one noise image, shared by all images and fixed by `seed`.
 
     It carries no certificate by itself.
 
@@ -35,8 +35,7 @@ class NoiseAverage(Predictor):
 
     def forward(self, images: Tensor) -> Tensor:
         def noise(draw: int) -> Tensor:
-            generator = torch.Generator(images.device).manual_seed(derive_seed(self.seed, draw))
-            return torch.randn(images.shape[1:], generator=generator, device=images.device)
+            return normal_draw(images.shape[1:], images.device, self.seed, draw)
 
         def noisy(chosen: Tensor, draws: Tensor) -> Tensor:
             needed, rows = draws.unique(return_inverse=True)

@@ -27,6 +27,9 @@ class SWAG(Predictor):
     New weights need new norm statistics. `fit` records each draw's, as the `statistics` `[draws, 2, channels]` of
     each norm layer, from `batches` batches of training images. With `scale` 0, every draw is the averaged network.
 
+    Statistics suit only the draws that they were recorded for, so the random numbers are the CPU's on any device, and
+    `fit` notes that as `cpu_draws`. Statistics that come without it are taken to be of the present device's own draws.
+
     Example:
         ```python
         network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=2, shape=(3, 8, 8))
@@ -49,10 +52,12 @@ class SWAG(Predictor):
         uncertainty: Score = "margin",
         seed: Seed = 0,
         statistics: tuple[Tensor, ...] = (),
+        cpu_draws: bool = False,
     ) -> None:
         super().__init__(network, uncertainty)
         self.draws, self.scale, self.seed = draws, scale, seed
         self.batches, self.batch_size, self.statistics = batches, batch_size, statistics
+        self.cpu_draws = cpu_draws or not statistics
         if isinstance(network, Predictor) or snapshots_in(network) is None:
             raise InputError("SWAG needs one network that has snapshots. Train or finetune it with randomness=swag.")
 
@@ -62,8 +67,11 @@ class SWAG(Predictor):
 
     def weights(self, draw: int) -> dict[str, Tensor]:
         rows: Tensor = snapshots_in(self.network).rows.detach()  # type: ignore[union-attr]
-        generator = torch.Generator(rows.device).manual_seed(derive_seed(self.seed, draw))
-        each, together = (torch.randn(size, generator=generator, device=rows.device) for size in rows.shape[::-1])
+        source = torch.device("cpu") if self.cpu_draws else rows.device
+        generator = torch.Generator(source).manual_seed(derive_seed(self.seed, draw))
+        each, together = (
+            upload(torch.randn(size, generator=generator, device=source), rows.device) for size in rows.shape[::-1]
+        )
         deviations = rows - (mean := rows.mean(0))
         step = deviations.square().sum(0).sqrt() * each + together.to(rows) @ deviations
         drawn = mean + math.sqrt(self.scale / 2 / (len(rows) - 1)) * step
@@ -84,6 +92,7 @@ class SWAG(Predictor):
         """Record each draw's norm statistics on these training images."""
         pool = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
         norms, device = list(self._norms().values()), device_of(self.network)
+        self.cpu_draws = True
         if not norms:
             return self
         order = np.random.default_rng(self.seed).permutation(len(pool))[: self.batches * self.batch_size]
