@@ -79,6 +79,34 @@ def test_the_room_is_far_more_than_rounding_takes():
     assert 20 * error < lost[true > 0.01].min() <= lost.max() < 0.01
 
 
+@pytest.mark.parametrize("side", [4, 16, 256])
+def test_the_room_is_the_textbook_bound_on_a_sum_of_so_many_products(side):
+    """Equal terms round the same way each time, so one sum from left to right comes near that bound."""
+    network, images, count = uq.nn.LipschitzDense(()).build(2, (1, side, side)), torch.ones(1, 1, side, side), side**2
+    network.head.weight.data = torch.tensor([[0.7], [0.0]]).repeat(1, count) / side
+    network.head.bias.data.zero_()
+    terms = network.head.weight[0].detach().numpy() / 2
+    exact, in_order = terms.sum(dtype=np.float64), terms.cumsum()[-1]
+    radius = network.verified().radius(images, torch.tensor([[in_order, 0.0]])).item()
+    assert 0.7 * radius < exact - abs(in_order - exact)
+    assert in_order - 0.7 * radius == pytest.approx(3 * count * 2.0**-24 * exact, rel=0.02, abs=2e-5)
+
+
+def test_a_wide_layers_room_grows_covers_rounding_and_leaves_a_radius():
+    lost = []
+    for side in (8, 32, 100):
+        frozen = uq.nn.LipschitzDense((4,)).build(2, (1, side, side)).verified()
+        first, head = frozen.body[1], frozen.body[-1]
+        images = 0.5 + first.weight.sign()[:, None].view(4, 1, side, side) / side  # of one length, and no term cancels
+        features = (images.double() - 0.5).flatten(1) @ first.weight.double().T
+        exact = head.weight.double() @ Fold()(features).T + head.bias.double()[:, None]
+        slope = frozen.bound * frozen.distances[0, 1]
+        true, logits = (exact[0] - exact[1]).abs() / slope, frozen(images)
+        lost.append((true - frozen.radius(images, logits)).min())
+        assert 2 * (logits - exact.T).abs().sum(1).max() / slope < lost[-1] < 1e-3
+    assert lost == sorted(lost)
+
+
 def test_another_layer_is_refused():
     network = disturbed(uq.nn.LipschitzDense((8,)))
     network.body[2] = torch.nn.GELU()

@@ -5,9 +5,11 @@ import math
 from itertools import pairwise
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from uq_lightning.errors import InputError
 from uq_lightning.nn.architectures import Architecture, Network, Shape
@@ -16,7 +18,8 @@ from uq_lightning.nn.own import Normalised
 from uq_lightning.runtime import full_precision
 from uq_lightning.settings import Count, settings, storable
 
-_ROUNDING = 2.0**-19  # of a layer's output, for each unit of its length: 32 times single precision's last place
+_SOFTMAX = 2.0**-17  # far more than taking log-probabilities in float32 can move a small gap between two logits
+_BLOCK = 256  # inputs
 _MOST_INPUTS = 2**16  # of one dense layer
 _WITHOUT_WEIGHTS = (ChannelsLast, Fold, Patches, Shift, nn.Flatten)
 
@@ -57,6 +60,7 @@ class Verified(Network):
 
     body: nn.Sequential
     distances: Tensor
+    head_error: Tensor
 
     def __init__(self, source: LipschitzNetwork) -> None:
         if source.head.weight.dtype not in (torch.float32, torch.float64):
@@ -65,36 +69,68 @@ class Verified(Network):
             )
         super().__init__(nn.Sequential(*map(_frozen, source.body)))
         self.mean, self.std = source.mean.clone(), source.std.clone()
-        values = source.head.weight.new_zeros(1, *source.shape)
-        # No layer's output is longer than `growth` × (the normalised image's length + `offsets`).
-        product, self.growth, self.offsets, self.depth = 1.0, 1.0, 0.0, 1
+        values, unit = source.head.weight.new_zeros(1, *source.shape), torch.finfo(source.head.weight.dtype).eps / 2
+        # Each is a bound (a, b), which stands for a × the normalised image's length + b: on the length of a layer's
+        # computed output, and on its distance from the exact one. Only normalising and the linear layers round.
+        error = np.array([_gamma(2, unit), 0.0])
+        length, product = error + np.array([1.0, 0.0]), 1.0
         with full_precision(values.device):
             for layer in self.body[:-1]:
                 values = layer(values)
                 if isinstance(layer, nn.Linear):
-                    norm = torch.linalg.matrix_norm(layer.weight.double(), 2).item()
-                    product, self.growth, self.depth = product * norm, self.growth * max(norm, 1), self.depth + 1
-                    self.offsets += layer.bias.expand_as(values).double().norm().item()
-        self.bound = product / self.std.abs().min().item()
-        rows = self.body[-1].get_parameter("weight").double()
+                    weight = layer.weight.double()
+                    norm, unsigned = (torch.linalg.matrix_norm(each, 2).item() for each in (weight, weight.abs()))
+                    bias = np.array([0.0, layer.bias.expand_as(values).double().norm().item()])
+                    rounding = _gamma(_roundings(layer), unit) * (unsigned * length + bias)
+                    product, length, error = product * norm, norm * length + bias + rounding, norm * error + rounding
+        self.least_std = self.std.abs().min().item()
+        self.bound = product / self.least_std
+        head = self.body[-1]
+        rows, biases = head.get_parameter("weight").double(), head.get_parameter("bias").double()
         self.register_buffer("distances", torch.cdist(rows, rows, compute_mode="donot_use_mm_for_euclid_dist"))
-        self.longest_row = rows.norm(dim=1).max().item()
+        self.feature_error = error.tolist()
+        sizes = rows.norm(dim=1) * rows.new_tensor(length)[:, None]
+        sizes[1] += biases.abs()
+        self.register_buffer("head_error", _gamma(_roundings(head), unit) * sizes)
         self.requires_grad_(False).eval()
 
     def radius(self, images: Tensor, logits: Tensor) -> Tensor:
         """`[B]`: min over j of (z_y − z_j − room) / (`bound` ‖w_y − w_j‖), for the class y with the highest logit.
 
-        `logits` are this network's for `images`, or their log-probabilities. The room covers the rounding of both
-        logits, for this image and for one within the radius.
+        `logits` are this network's for `images`, or their log-probabilities. The room is the most that rounding can
+        move z_y − z_j, in any order of summation, for this image and again for one within the radius.
         """
         best, chosen = logits.double().max(1, keepdim=True)
-        gaps, slopes = best - logits, self.bound * self.distances[chosen[:, 0]]
-        length = ((images - self.mean) / self.std).flatten(1).norm(dim=1, keepdim=True).double()
-        sizes = self.depth * self.longest_row * self.growth * (length + self.offsets)
-        room = 4 * _ROUNDING * (sizes + self.body[-1].get_parameter("bias").abs().max() + 1)
-        # The share that is taken off covers the changed image's greater length.
-        radii = (gaps - room).clamp(min=0) / (slopes + 2 * _ROUNDING * self.depth * self.longest_row * self.bound)
+        gaps, distances = best - logits, self.distances[chosen[:, 0]]
+        per_length, fixed = (
+            features * distances + head + head[chosen]
+            for features, head in zip(self.feature_error, self.head_error, strict=True)
+        )
+        length = ((images.double() - self.mean) / self.std).flatten(1).square().sum(1, keepdim=True).sqrt()
+        room = 2 * (per_length * length + fixed) + _SOFTMAX * (1 + gaps / 8)
+        # The second slope covers the changed image's greater length.
+        slopes = self.bound * distances + per_length / self.least_std
+        radii = (gaps - room).clamp(min=0) / slopes.clamp(min=1e-30)
         return radii.scatter(1, chosen, math.inf).amin(1)
+
+
+class _InBlocks(nn.Linear):
+    """Sums its products a block at a time. One long sum could round by enough to take the whole radius."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        blocks = zip(values.split(_BLOCK, -1), self.weight.split(_BLOCK, 1), strict=True)
+        return torch.stack([F.linear(block, weight) for block, weight in blocks]).sum(0) + self.bias
+
+
+def _roundings(layer: nn.Module) -> int:
+    """The most that one term of a linear layer's output goes through: its product, and each sum that it is in."""
+    inputs = layer.get_parameter("weight").shape[1]
+    return _BLOCK + math.ceil(inputs / _BLOCK) if isinstance(layer, _InBlocks) else inputs + 1
+
+
+def _gamma(roundings: int, unit: float) -> float:
+    """A sum of products is within this share of the sum of their absolute values (Higham 2002, section 3.1)."""
+    return roundings * unit / (1 - roundings * unit)
 
 
 def _frozen(layer: nn.Module) -> nn.Module:
@@ -109,7 +145,8 @@ def _frozen(layer: nn.Module) -> nn.Module:
         )
     if not isinstance(layer, Orthogonal):
         return copy.deepcopy(layer)
-    plain = nn.Linear(layer.free.shape[1], len(layer.free), device="meta")
+    outputs, inputs = layer.free.shape
+    plain = (_InBlocks if inputs > _BLOCK else nn.Linear)(inputs, outputs, device="meta")
     plain.weight, plain.bias = nn.Parameter(layer.matrix()), nn.Parameter(layer.bias.clone())
     return plain
 
