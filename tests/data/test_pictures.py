@@ -51,7 +51,7 @@ def test_exif_rotation(tmp_path, suffix, orientation, stored):
     exif[0x0112] = orientation
     options = {"jpg": {"quality": 100}, "webp": {"lossless": True}}.get(suffix, {})
     Image.fromarray(stored(wide)).save(tmp_path / f"a.{suffix}", exif=exif, **options)
-    assert np.abs(read(tmp_path / f"a.{suffix}") - GREY).max() <= 2
+    assert np.abs(Resize(8, 1, keep=1).read(tmp_path / f"a.{suffix}").astype(int) - GREY).max() <= 2
 
 
 def test_a_preview_is_passed_over_and_a_stack_is_refused(tmp_path):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from uq_lightning.data.samples import require_few_pixels
+from uq_lightning.data.samples import DAMAGED, require_few_pixels, require_whole_numbers
 from uq_lightning.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,6 +68,9 @@ def _pixels(data: "Dataset") -> np.ndarray:
 
 
 def _shown(data: "Dataset", pixels: np.ndarray) -> np.ndarray:
+    require_whole_numbers(data.BitsStored, data.SamplesPerPixel, data.PixelRepresentation)
+    if pixels.shape[:2] != (data.Rows, data.Columns) or pixels.ndim != 2 + (data.SamplesPerPixel == 3):
+        raise InputError("it holds more pixels than its header says")
     count = 2**data.BitsStored
     if data.SamplesPerPixel == 3:  # pydicom has turned YBR into RGB
         return pixels.astype(np.float32) / (count - 1)
@@ -82,6 +85,8 @@ def _shown(data: "Dataset", pixels: np.ndarray) -> np.ndarray:
     # Each possible level is worked out once, and the pixels look theirs up.
     levels = np.arange(count) - data.PixelRepresentation * count // 2
     positions, values = pixels - levels[0], _rescaled(data, levels)
+    if positions.min() < 0 or positions.max() >= count:
+        raise InputError(f"its pixels do not fit the {data.BitsStored} bits that its header gives them")
     greys, padding = _windowed(data, values), np.zeros(count, bool)
     if greys is None:
         span = values[[0, -1]]
@@ -100,6 +105,7 @@ def _colours(data: "Dataset", pixels: np.ndarray) -> np.ndarray:
     from pydicom.pixels import apply_color_lut
 
     descriptor = data.RedPaletteColorLookupTableDescriptor
+    _require_descriptor(descriptor)
     if "RedPaletteColorLookupTableData" in data:
         tables = (data[f"{colour}PaletteColorLookupTableData"].value for colour in ("Red", "Green", "Blue"))
         colours = np.dstack([_looked_up(data, pixels, descriptor, table) for table in tables])
@@ -138,20 +144,35 @@ def _padding(data: "Dataset", levels: np.ndarray) -> np.ndarray:
     """The levels that stand for what is outside the picture."""
     ends = [_number(data, name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     # Scanners write a signed value as unsigned, and the other way round.
-    stored = np.array([int(end) for end in ends if end is not None]).astype("i2" if data.PixelRepresentation else "u2")
+    stored = np.array([int(end) % 2**16 for end in ends if end is not None]).astype(
+        "i2" if data.PixelRepresentation else "u2"
+    )
     return (levels >= stored.min()) & (levels <= stored.max()) if len(stored) else np.zeros(len(levels), bool)
 
 
 def _looked_up(data: "Dataset", values: np.ndarray, descriptor: list[int], table: bytes | list[int]) -> np.ndarray:
     """Not by pydicom, which ignores a palette's byte order, refuses 12 bits, and wraps round a long 8-bit table."""
+    _require_descriptor(descriptor)
     count, first = descriptor[0] or 2**16, descriptor[1]
     if isinstance(table, bytes):
-        entries = np.frombuffer(table, "<u2" if data.file_meta.TransferSyntaxUID.is_little_endian else ">u2")
+        order = "<u2" if data.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        entries = np.frombuffer(table, order, len(table) // 2)
     else:
-        entries = np.array(table, np.uint16, ndmin=1)
+        require_whole_numbers(*np.ravel(table))
+        entries = np.ravel(table).astype(np.uint16)
     if len(entries) == (count + 1) // 2 < count:  # two entries of 8 bits in each word
         entries = entries.astype("<u2").view(np.uint8)
-    return entries[(values.astype(np.int64) - first).clip(0, count - 1)]
+    places = (values.astype(np.int64) - first).clip(0, count - 1)
+    if count < 0 or places.max() >= len(entries):
+        raise InputError("its lookup table is cut short")
+    return entries[places]
+
+
+def _require_descriptor(descriptor: list[int]) -> None:
+    """A lookup table's length, its first value, and the bits of its entries."""
+    require_whole_numbers(*np.ravel(descriptor))
+    if np.size(descriptor) < 3 or not 0 < descriptor[2] <= 32:
+        raise InputError(DAMAGED)
 
 
 def _table(data: "Dataset", sequence: str) -> "Dataset | None":
@@ -162,7 +183,9 @@ def _table(data: "Dataset", sequence: str) -> "Dataset | None":
 
 
 def _items(data: "Dataset", sequence: str) -> list["Dataset"]:
-    return list(data.get(sequence) or ())
+    from pydicom import Sequence
+
+    return list(items) if isinstance(items := data.get(sequence), Sequence) else []
 
 
 def _number(data: "Dataset", name: str) -> float | None:
@@ -175,7 +198,7 @@ def _number(data: "Dataset", name: str) -> float | None:
     elif isinstance(element.value, bytes):
         value = element.value.split(b"\\")[0].replace(b",", b".").strip(b" \0")
     else:
-        value = np.ravel(element.value)[0]
+        value = next(iter(np.ravel(element.value)), None)
     try:
         return float(value) if np.isfinite(float(value)) else None
     except (TypeError, ValueError):

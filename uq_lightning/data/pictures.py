@@ -10,7 +10,15 @@ from PIL.ExifTags import Base as Tag
 
 from uq_lightning.data.dicom import is_dicom, read_dicom
 from uq_lightning.data.metadata import turn_of, without_metadata
-from uq_lightning.data.samples import MOST_PIXELS, NO_RANGE, SEVERAL_FRAMES, from_samples, require_few_pixels
+from uq_lightning.data.samples import (
+    DAMAGED,
+    MOST_PIXELS,
+    NO_RANGE,
+    SEVERAL_FRAMES,
+    brightened,
+    from_samples,
+    require_few_pixels,
+)
 from uq_lightning.data.tiff import TIFF_MARKS, read_tiff
 from uq_lightning.errors import InputError
 
@@ -122,11 +130,15 @@ def _deep_picture(picture: ImageFile.ImageFile, file: BinaryIO, bits: int | None
         if content[:2] not in (b"P5", b"P6"):
             raise InputError("preprocessing.bits does not apply to pixels written as text; save it as PNG")
         shape = picture.height, picture.width, len(picture.getbands())
+        if len(content) < picture.tile[0].offset + 2 * np.prod(shape):
+            raise InputError("it is cut short")
         return from_samples(
             np.frombuffer(content, ">u2", np.prod(shape), picture.tile[0].offset).reshape(shape), 16, bits
         )
     if picture.format == "JPEG2000":
-        signed, precision = divmod(content[content.index(b"\xff\x4f\xff\x51") + 42], 128)  # of the first channel
+        if not (header := re.search(rb"(?s)\xff\x4f\xff\x51.{38}(.)", content)):
+            raise InputError(DAMAGED)
+        signed, precision = divmod(ord(header[1]), 128)  # of the first channel
         if not signed and 8 <= precision < 16 and (picture.mode in ("LA", "RGB", "RGBA") or precision == 15):
             return from_samples(imagecodecs.jpeg2k_decode(content), precision + 1, bits)
     return None
@@ -158,7 +170,7 @@ def upright_rgb(picture: Image.Image, bits: int | None = None) -> Image.Image:
         picture = Image.alpha_composite(
             Image.new("RGBA", picture.size, "white" if _is_ink(picture) else "black"), picture
         )
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return brightened(picture if picture.mode == "RGB" else picture.convert("RGB"), bits)
 
 
 def _is_ink(picture: Image.Image) -> bool:

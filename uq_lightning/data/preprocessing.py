@@ -21,7 +21,8 @@ class Preprocessing(ABC):
     """A fixed function from a picture to `uint8` pixels `[channels, size, size]`, which model files store.
 
     Attributes:
-        bits: How many of a 16-bit file's bits are in use, so that with 12 it is 4,095 that is white.
+        bits: How many of a 16-bit file's bits are in use, so that with 12 it is 4,095 that is white. Fewer than
+            8 brighten 8-bit pictures too.
     """
 
     size: int
@@ -50,7 +51,7 @@ class Preprocessing(ABC):
 
     @abstractmethod
     def _square(self, picture: Image.Image) -> np.ndarray:
-        """An upright RGB picture to `[size, size]` or `[size, size, 3]`."""
+        """An upright RGB picture to `[size, size]` or `[size, size, 3]`. An `InputError` makes it unreadable."""
 
 
 @storable

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
+from uq_lightning.data.samples import require_few_pixels
 from uq_lightning.errors import InputError
 
 KEPT = 0.9  # of the radius; the rim beyond it holds lens artefacts
@@ -72,6 +73,7 @@ def _circle(lit: np.ndarray) -> tuple[float, float, float]:
 def _resample(picture: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
     """Resize a box that may reach outside the picture, where it is black."""
     left, top = math.floor(box[0]), math.floor(box[1])
+    require_few_pixels(math.ceil(box[2]) - left, math.ceil(box[3]) - top)
     padded = picture.crop((left, top, math.ceil(box[2]), math.ceil(box[3])))
     within = (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
     return padded.resize((size, size), Image.Resampling.BICUBIC, within)

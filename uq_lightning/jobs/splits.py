@@ -8,6 +8,7 @@ import numpy as np
 
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import SPLITS, Splitting
 from uq_lightning.errors import listing
@@ -29,6 +30,17 @@ class Surveyed:
         """The first process reads them, which fills the cache, while the others wait."""
         images = replace(ImageSet.of(catalogue, model.preprocessing, model.labelling, cache), workers=workers)
         return cls(images, *from_first_process(images.survey))
+
+    @classmethod
+    def to_learn_from(
+        cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int, max_blank: float, is_new: bool
+    ) -> Self:
+        """As `of`, but it refuses images that would give a useless model. Only a new model's bits can still be set."""
+        if is_new:
+            require_right_bits(ImageSet.of(catalogue, model.preprocessing, None))
+        surveyed = cls.of(catalogue, model, cache, workers)
+        require_few_blanks(surveyed.images, surveyed.blank, max_blank)
+        return surveyed
 
 
 @dataclass(frozen=True)
@@ -64,8 +76,7 @@ class Splits:
                 notes.append(f"The training split has no image of class {listing(absent)}.")
         if len(blank := surveyed.images.ids[surveyed.blank & (assigned != "test")]):
             warnings.append(
-                f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}. "
-                "If they have 12 bits in files of 16, set preprocessing.bits=12."
+                f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}."
             )
         fingerprints, blanks, exposure = (
             {name: values[mask] for name, mask in masks.items()}
