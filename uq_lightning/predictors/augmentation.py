@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class TestTimeAugmentation(Predictor):
     def __init__(
         self,
         network: nn.Module,
-        augment: Callable[[Tensor], Tensor],
+        augment: Callable[..., Any],  # LightningCLI would take a typed result for a class to make
         draws: Draws = 128,
         uncertainty: Score = "iqr",
         seed: Seed = 0,
