@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from uq_lightning.data.blank import exposure, is_blank
+from uq_lightning.data.blank import MEASURES, exposure, is_blank
 from uq_lightning.data.catalogue import STRATUM, Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.pictures import open_picture, upright_rgb
@@ -158,7 +158,8 @@ class ImageSet(Dataset[Batch]):
         if errors := [result for result in results if isinstance(result, InputError)]:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
         fingerprints, blank, exposures = ([result[part] for result in results] for part in range(3))
-        return np.array(fingerprints, np.int64), np.array(blank, bool), np.array(exposures, np.float32).reshape(-1, 2)
+        measures = np.array(exposures, np.float32).reshape(-1, len(MEASURES))
+        return np.array(fingerprints, np.int64), np.array(blank, bool), measures
 
     def photograph(self, position: int, side: int = 448) -> np.ndarray | None:
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""

@@ -11,14 +11,17 @@ from uq_lightning.flows.architectures import ResidualMLP
 from uq_lightning.flows.matching import matching_loss
 from uq_lightning.flows.solver import Solver
 from uq_lightning.flows.stack import Stack, log_density
-from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.metrics.arrays import Array
+from uq_lightning.posthoc.familiarity import FeatureDistance, patients_of
+from uq_lightning.posthoc.lighting import Limits
 from uq_lightning.runtime import full_precision, seeded
-from uq_lightning.settings import Count, OpenFraction, checked, storable
+from uq_lightning.settings import Count, OpenFraction, Positive, checked, storable
 
 _CPU = torch.device("cpu")
 _NETWORK = ResidualMLP(width=128, depth=2)
 _SOLVER = Solver("rk4", step=0.1)  # with fixed steps, no image's result depends on the others
 _BATCH = 256
+_NOISE = 10.0  # its variance, for one dimension and one patient
 
 
 @storable
@@ -26,6 +29,7 @@ class FeatureFlow(FeatureDistance):
     """As `FeatureDistance`, whose squares along the first `components` principal directions become −2 log p of a flow.
 
     The flow is trained by flow matching for `steps` steps, on the CPU. The threshold and its promise are the same.
+    Few patients allow fewer components, and leave the flow little to add to the Gaussian.
 
     Example:
         ```python
@@ -47,35 +51,44 @@ class FeatureFlow(FeatureDistance):
         reference: tuple[Tensor, ...] = (),
         threshold: float | None = None,
         patients: int = 0,
-        exposures: tuple[tuple[float, ...], ...] = (),
+        exposures: Limits = (),
         weights: dict[str, Tensor] | None = None,
         lowest: float = 0.0,
+        rest: Positive | None = None,
+        limits: Limits = (),
+        edge: Positive = 1.0,
     ) -> None:
-        super().__init__(rate, shrinkage, reference, threshold, patients, exposures)
+        super().__init__(rate, shrinkage, reference, threshold, patients, exposures, rest, limits, edge)
         self.components, self.steps, self.weights, self.lowest = components, steps, weights, lowest
 
-    def refer_to(self, features: Tensor) -> Self:
-        super().refer_to(features)
+    def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:
+        super().refer_to(features, groups)
         self.weights, self.lowest = None, 0.0
+        variances = self.reference[3][-self.components :]
+        if not len(variances):
+            return self
+        # Noise keeps the flow from learning the patients by heart, and so from telling who they were.
+        share = min(1.0, _NOISE * len(variances) / (patients_of(features, groups).max() + 1))
+        blur = (self.shrinkage / variances + share).sqrt()
         with seeded(_CPU, 0), torch.inference_mode(False), torch.enable_grad(), full_precision(_CPU):
-            points = self._whitened(features.cpu())[0][:, -self.components :].clone()
-            # The noise that shrinks the Gaussian's covariance also keeps the flow from learning the images by heart.
-            blur = (self.shrinkage / self.reference[3][-self.components :]).sqrt()
+            points = self._whitened(features.detach().cpu())[0][:, -self.components :].clone()
             flow = self._flow(points.shape[1]).train()
             optimizer = torch.optim.Adam(flow.parameters(), 3e-3)
             schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
             for _ in range(self.steps):
                 batch = points[torch.randint(len(points), (_BATCH,))]
                 optimizer.zero_grad()
-                matching_loss(flow, batch + blur * torch.randn_like(batch), power=1.0).backward()
+                matching_loss(flow, math.sqrt(1 - share) * batch + blur * torch.randn_like(batch), power=1.0).backward()
                 optimizer.step()
                 schedule.step()
             self.weights = dict(flow.state_dict())
-            # So that the distance, which an image's lighting may stretch, starts at 0.
-            self.lowest = self._surprise(points[:: math.ceil(len(points) / _BATCH)]).min().item()
+            # So that the distance starts at 0. Rounded, it is no image's own.
+            self.lowest = self._surprise(points[:: math.ceil(len(points) / _BATCH)]).min().floor().item()
         return self
 
     def _squares(self, along: Tensor) -> Tensor:
+        if not self.weights:
+            return super()._squares(along)
         surprise = (self._surprise(along[:, -self.components :]) - self.lowest).clamp(min=0)
         return super()._squares(along[:, : -self.components]) + surprise
 

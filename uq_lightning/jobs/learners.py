@@ -54,7 +54,7 @@ class Learner(ABC):
             "Taking features",
             shared=True,
         )
-        check.refer_to(torch.from_numpy(values["features"])).refer_to_exposure(values["exposure"])
+        check.refer_to(torch.from_numpy(values["features"]), images.groups).refer_to_exposure(values["exposure"])
 
     def _familiar(self, splits: Splits) -> ImageSet:
         return splits.images["train"]

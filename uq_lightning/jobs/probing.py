@@ -99,18 +99,13 @@ class Probing(Learner):
         if not self.from_features or self._left_out is None:
             super().refer_to_training(model, check, splits)
             return
-        if not check.leaves_out:
-            check.refer_to(self._standardised(self._features(splits, "train")[self._left_out.rows]))
-            check.refer_to_exposure(splits.exposure["train"])
-            return
-        left_out, groups = self._left_out, splits.images["train"].groups
-        # The check is given the features as the head has standardised them.
-        centre, scale = torch.zeros_like(left_out.spectrum.centre), torch.ones_like(left_out.spectrum.scale)
-        spectrum = replace(left_out.spectrum, centre=centre, scale=scale)
-        distances = check.refer_to_all_but_each(spectrum, left_out.projected, groups[left_out.rows])
-        exposure = splits.exposure["train"]
-        stretch = check.refer_to_exposure(exposure).stretch(torch.from_numpy(exposure[left_out.rows]))
-        self._distances = distances * stretch.numpy()
+        rows = self._left_out.rows
+        features = self._standardised(self._features(splits, "train")[rows])
+        groups, exposure = splits.images["train"].groups[rows], splits.exposure["train"][rows]
+        if check.leaves_out:
+            self._distances = check.refer_to_all_but_each(features, groups, exposure)
+        else:
+            check.refer_to(features, groups).refer_to_exposure(exposure)
 
     def record(self, model: Any, splits: Splits, name: str) -> Any:
         """A split that is empty has the training patients in its place, each as if left out."""

@@ -1,4 +1,4 @@
-"""The principal components of a matrix of features, from which ridge regression and Mahalanobis distances follow."""
+"""The principal components of a matrix of features, from which ridge regression follows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,18 @@ from uq_lightning.errors import InputError
 
 MOST_FEATURES = 16_384
 _ROWS_AT_ONCE = 4096  # so that only the features themselves, in single precision, grow with the images
+
+
+def centre_and_scale(features: Tensor) -> tuple[Tensor, Tensor]:
+    """What standardises each feature, in double precision."""
+    count, parts = len(features), features.split(_ROWS_AT_ONCE)
+    centre = torch.stack([part.double().sum(0) for part in parts]).sum(0) / count
+    spread = (torch.stack([(part - centre).square().sum(0) for part in parts]).sum(0) / count).sqrt()
+    # A feature that hardly varies must not have its rounding blown up. Nor may one that is mostly off, as after a
+    # ReLU, count for much in the one new patient who has it on.
+    lowest, typical = features.amin(0), spread.mean().item() or 1.0
+    is_sparse = torch.stack([(part == lowest).sum(0) for part in parts]).sum(0) > count / 2
+    return centre, torch.where(is_sparse, spread.clamp(min=typical), spread.clamp(min=1e-3 * typical))
 
 
 @dataclass(frozen=True)
@@ -30,21 +42,14 @@ class Spectrum:
         count, size = features.shape
         if size > MOST_FEATURES:
             raise InputError(f"The network has {size:,} features, and at most {MOST_FEATURES:,} are taken.")
-        parts = features.split(_ROWS_AT_ONCE)
-        centre = torch.stack([part.double().sum(0) for part in parts]).sum(0) / count
-        spread = (torch.stack([(part - centre).square().sum(0) for part in parts]).sum(0) / count).sqrt()
-        # A feature that hardly varies must not have its rounding blown up. Nor may one that is mostly off, as after a
-        # ReLU, count for much in the one new patient who has it on.
-        lowest, typical = features.amin(0), spread.mean().item() or 1.0
-        is_sparse = torch.stack([(part == lowest).sum(0) for part in parts]).sum(0) > count / 2
-        scale = torch.where(is_sparse, spread.clamp(min=typical), spread.clamp(min=1e-3 * typical))
+        centre, scale = centre_and_scale(features)
         if count < size:
             rows = (features - centre) / scale
             values, left = torch.linalg.eigh(rows @ rows.T)
             kept = values > 1e-10 * values[-1].clamp(min=1)
             return cls(centre, scale, (left[:, kept] / values[kept].sqrt()).T @ rows, values[kept], count)
         scatter = torch.zeros(size, size, dtype=torch.float64)
-        for part in parts:
+        for part in features.split(_ROWS_AT_ONCE):
             rows = (part - centre) / scale
             scatter.addmm_(rows.T, rows)
         values, right = torch.linalg.eigh(scatter)

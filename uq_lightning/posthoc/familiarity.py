@@ -11,24 +11,33 @@ from torch import Tensor
 
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
-from uq_lightning.metrics.spectrum import Spectrum
+from uq_lightning.posthoc.components import folds, private_components
+from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
 from uq_lightning.posthoc.ranks import conformal_quantile
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import OpenFraction, checked, storable
+from uq_lightning.settings import OpenFraction, Positive, checked, storable
 
-MOST_REFERENCE_IMAGES = 20_000
-_LEAST_STEP = 0.05  # where all training images are lit alike: 5% in brightness, or of the pixels at white
+MOST_REFERENCE_IMAGES = 10_000
 _SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before a whole input is called unfamiliar
+
+
+def patients_of(features: Tensor, groups: Array | None) -> np.ndarray:
+    """Each row's patient, as a number from 0."""
+    rows = np.arange(len(features))
+    return rows if groups is None else pd.factorize(as_columns(groups=groups, features=rows)[0])[0]
 
 
 @storable
 class FeatureDistance(Step[Predictions]):
     """Flags an image whose features lie far from those of the training images.
 
-    The distance is Mahalanobis', of the standardised features, with their correlations shrunk towards the identity.
-    Backbones are trained to overlook how an image is lit, so the distance of one that is darker or paler than nearly
-    all training images is stretched.
+    The distance is Mahalanobis', of the standardised features, with a variance for each leading principal component
+    and one for the `rest`, all shrunk towards 1. There is at most one component for ten training patients, and fewer
+    where the distance would tell who they were.
+
+    Backbones are trained to overlook light and colour, so these give a second distance, and the larger counts. At the
+    `limits` of the training images' light and colour it is the `edge`, which 1% of them pass by their features.
 
     The threshold is the ⌈(n + 1)(1 − rate)⌉-th smallest of n held-out patients' farthest images. A new patient like
     them then has any image flagged with probability at most `rate`. That is no promise to find a strange image.
@@ -55,61 +64,64 @@ class FeatureDistance(Step[Predictions]):
         reference: tuple[Tensor, ...] = (),
         threshold: float | None = None,
         patients: int = 0,
-        exposures: tuple[tuple[float, ...], ...] = (),
+        exposures: Limits = (),
+        rest: Positive | None = None,
+        limits: Limits = (),
+        edge: Positive = 1.0,
     ) -> None:
         self.rate, self.shrinkage, self.reference, self.exposures = rate, shrinkage, reference, exposures
         self.threshold, self.patients = threshold, patients
+        self.rest, self.limits, self.edge = rest, limits, edge
 
-    def refer_to(self, features: Tensor) -> Self:
-        """Take what is familiar from the training images' features `[N, D]`."""
-        self._take(Spectrum.of(features))
+    def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:
+        """Take what is familiar from the training images' features `[N, D]`. `groups` are their patients."""
+        self._take(features, patients_of(features, groups))
         return self
 
     def refer_to_exposure(self, exposure: np.ndarray) -> Self:
-        """Take the 1st, 5th, 95th and 99th percentiles of the training images' measures of light `[N, M]`."""
-        self.exposures = tuple(map(tuple, np.quantile(exposure, [0.01, 0.05, 0.95, 0.99], axis=0).tolist()))
+        """Take what is familiar from the training images' measures of light and colour `[N, M]`."""
+        self.exposures, self.limits = (), limits_of(exposure)
         return self
 
-    def stretch(self, exposure: Tensor) -> Tensor:
-        """`[B]`: 1 between the outer percentiles, and 1 more for each further step as long as that from the inner."""
-        if not self.exposures:
-            return exposure.new_ones(len(exposure))
-        lowest, low, high, highest = exposure.new_tensor(self.exposures)
-        below = (lowest - exposure) / (low - lowest).clamp(min=_LEAST_STEP)
-        above = (exposure - highest) / (highest - high).clamp(min=_LEAST_STEP)
-        return 1 + below.maximum(above).amax(1).clamp(min=0)
+    def refer_to_all_but_each(self, features: Tensor, groups: Array, exposure: np.ndarray | None = None) -> np.ndarray:
+        """As `refer_to` and `refer_to_exposure`. Gives each image's distance from a check that is fitted on four
+        fifths of the patients, without its own."""
+        patients = patients_of(features, groups)
+        distances = self._take(features, patients)
+        if exposure is not None:
+            self.refer_to_exposure(exposure)
+            for out in folds(patients):
+                odd = oddness(torch.from_numpy(exposure[out]), limits_of(exposure[~out]))
+                distances[out] = np.maximum(distances[out], self.edge * odd.numpy())
+        return distances
 
-    def refer_to_all_but_each(self, spectrum: Spectrum, projected: Tensor, groups: np.ndarray) -> np.ndarray:
-        """As `refer_to`, from the features' spectrum. Gives the distance of each `projected` row, which must make up
-        whole patients, from all the other patients."""
-        self._take(spectrum)
-        weight = (1 - self.shrinkage) / spectrum.count
-        squares = torch.zeros(len(groups), dtype=torch.float64)
-        for members, hat in spectrum.leverages(projected, groups, self.shrinkage / weight):
-            leverage = torch.linalg.solve(torch.eye(members.shape[1]) - hat, hat).diagonal(dim1=1, dim2=2)
-            squares[members] = (leverage - 1 / (spectrum.count - members.shape[1])) / weight
-        return (squares.clamp(min=0) / len(spectrum.centre)).sqrt().numpy()
-
-    def _take(self, spectrum: Spectrum) -> None:
-        variances = (1 - self.shrinkage) * spectrum.values / spectrum.count + self.shrinkage
-        self.reference = tuple(
-            each.float().contiguous() for each in (spectrum.centre, spectrum.scale, spectrum.directions, variances)
-        )
+    def _take(self, features: Tensor, patients: np.ndarray) -> np.ndarray:
+        if not len(features) or not features.isfinite().all():
+            raise InputError("The familiarity check needs training images, and features that are all finite.")
+        found, count, left_out = private_components(features.detach().float().cpu(), patients, self.shrinkage)
+        # These are copies: a view would take the components that are not kept into the model file with it.
+        self.reference = (found.centre, found.scale, found.directions[:count].flip(0), found.variances[:count].flip(0))
+        self.rest = found.rests[count].item()
+        self.edge = max(1.0, round(float(np.quantile(left_out, 0.99)), 2))
+        return left_out
 
     def distance(self, features: Tensor, exposure: Tensor | None = None) -> Tensor:
         """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
         along, beside = self._whitened(features)
         distance = ((self._squares(along) + beside) / features.shape[1]).sqrt()
-        return distance if exposure is None else distance * self.stretch(exposure)
+        if exposure is not None and self.limits:
+            return distance.maximum(self.edge * oddness(exposure, self.limits))
+        return distance * stretch(exposure, self.exposures) if exposure is not None and self.exposures else distance
 
     def _whitened(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The coordinates along the principal directions, the widest last; and the squares where no image varies."""
+        """The coordinates along the principal directions, the widest last; and the squares in all the others."""
         if not self.reference:
             raise InputError("FeatureDistance must be given the training images' features before it is used.")
         centre, scale, directions, variances = (each.to(features.device) for each in self.reference)
         rows = (features.float() - centre) / scale
         along = rows @ directions.T
-        return along / variances.sqrt(), (rows - along @ directions).square().sum(1) / self.shrinkage
+        rest = self.rest or self.shrinkage  # which is all that is left, where the directions span the training images
+        return along / variances.sqrt(), (rows - along @ directions).square().sum(1) / rest
 
     def _squares(self, along: Tensor) -> Tensor:
         return along.square().sum(1)
@@ -160,7 +172,7 @@ class FeatureDistance(Step[Predictions]):
     def explain(self) -> str:
         return (
             f"An image is unfamiliar, and is referred, when it lies more than {self.threshold:.3g} from the training "
-            f"images, in its features and its lighting. That was set on {self.patients:,} held-out patients, so that "
+            f"images, in its features, light and colour. That was set on {self.patients:,} held-out patients, so that "
             f"{self._expected:.1%} of patients like them have an image flagged. It is no grade of quality, and rare "
             "disease is flagged too."
         )
