@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from stock import Stock, among, by_hand, examples, loader, three, trainer, validated
+from stock import Stock, among, by_hand, examples, loader, network, three, trainer, validated
 from torch.nn import functional as F
 
 import uq_lightning as uq
@@ -48,6 +48,23 @@ def test_the_figures_are_the_same_and_nothing_is_compiled_again_at_each_validati
     with torch.compiler.set_stance("force_eager"):
         expected = by_hand(module.eval()(IMAGES), LABELS)
     assert among(fit.callback_metrics, expected) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("compiled", [in_place, inner])
+def test_calibration_takes_the_compiled_networks_outputs(compiled, monkeypatch):
+    monkeypatch.setattr(uq.nn.Normalised, "forward", lambda *_: pytest.fail("The callback has run the network."))
+    module = compiled(Scoring(), fullgraph=True, backend="eager")
+    expected = by_hand(network().eval()(IMAGES), LABELS)
+    found = validated(module, loader(IMAGES, LABELS), uq.callbacks.Calibration())
+    assert among(found, expected) == pytest.approx(expected, rel=1e-5)
+
+
+def test_our_module_takes_a_compiled_network():
+    compiled = torch.compile(network(), fullgraph=True, backend="eager")
+    found, expected = (
+        validated(uq.training.ClassifierModule(each), loader(), *three()) for each in (compiled, network())
+    )
+    assert found == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("compiled", [in_place, torch.compile, inner])

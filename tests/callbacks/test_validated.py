@@ -132,6 +132,15 @@ def test_the_loss_decides_where_the_accuracy_is_of_forward():
     assert_refuses(Scoring(score=score))
 
 
+def test_other_labels_are_refused_and_ignored_ones_are_not():
+    module = Scoring(score=lambda logits, labels: F.cross_entropy(logits, 2 - labels))
+    assert_refuses(module, "unpack=")
+    found = validated(module, loader(), Calibration(unpack=lambda batch: (batch[0], 2 - batch[1])))
+    assert found["val/nll"] == pytest.approx(by_hand(network().eval()(IMAGES), 2 - LABELS)["val/nll"])
+    ignoring = Scoring(score=lambda logits, labels: F.cross_entropy(logits, labels.masked_fill(labels == 0, -100)))
+    assert_measures(ignoring, network().eval()(IMAGES))
+
+
 def test_each_loader_is_watched():
     class Second(Stock):
         def validation_step(self, batch, batch_idx, dataloader_idx):

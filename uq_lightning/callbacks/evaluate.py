@@ -203,7 +203,7 @@ class _Measuring:
 
     def record(self) -> None:
         with seeded(self.module.device, 0):
-            outputs = self.watch.outputs(self.batch.images)
+            outputs = self.watch.outputs(self.batch)
             pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
             model = self.model
             if self.is_deferred:
@@ -276,8 +276,8 @@ class _Round:
 
     def _refuse(self) -> None:
         if distributed.is_initialized():
-            reasons: list[str | None] = [None] * distributed.get_world_size()
-            distributed.all_gather_object(reasons, self._refusal and str(self._refusal))
+            reasons = [""] * distributed.get_world_size()
+            distributed.all_gather_object(reasons, str(self._refusal or ""))
             if any(reasons):
                 raise self._refusal or InputError(next(filter(None, reasons)))
 

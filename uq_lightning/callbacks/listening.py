@@ -72,7 +72,8 @@ class Listener:
             except Exception:  # it may take whole batches only; if it takes none, its next pass will say so
                 return []
             # The very tensor, and unchanged: equal values could be chance, as with an untrained network's.
-            passed = [call for call in calls if call.on_images and call.outputs() is whole and _same(call.copy, whole)]
+            same = [call for call in calls if call.outputs() is whole]
+            passed = [call for call in same if call.on_images and _same(call.copy, whole)]
             self._stand_ins = [call.part for call in passed if call.part is not self.network]
         return self._stand_ins
 

@@ -44,8 +44,7 @@ class Scored:
 
         A loss or probabilities decide before anything else does, since a temperature changes no accuracy.
         """
-        dtypes = {node.value.dtype for node in self.nodes if node.value is not None}
-        reference = _Reference(outputs, task, tolerance(outputs.dtype, *dtypes))
+        reference = self._reference(outputs, task)
         read: dict[Node, _Reading] = {}
         for node in self.nodes:
             read[node] = reference.reading(node, [read[parent] for parent in node.parents])
@@ -60,6 +59,24 @@ class Scored:
         )
         return any(each.agrees for each in results)
 
+    def have_other_labels(self, outputs: Tensor, labels: Tensor, task: Task) -> bool:
+        """Whether every loss of these outputs had other classes for them. Soft and masked labels show nothing."""
+        if task.kind == "regression":
+            return False
+        reference, differences = self._reference(outputs, task), []
+        for node in self.compared:
+            if node.given is None or node.targets is None or node.targets.numel() != labels.numel():
+                continue
+            if reference.is_given(node.operation, node.given.float().cpu()):
+                theirs, ours = node.targets.flatten().cpu().double(), labels.flatten().cpu()
+                are_classes = (theirs % 1 == 0) & (theirs >= 0) & (theirs < max(2, outputs.shape[1])) & (ours >= 0)
+                differences.append(bool((theirs != ours)[are_classes].any()))
+        return bool(differences) and all(differences)
+
+    def _reference(self, outputs: Tensor, task: Task) -> "_Reference":
+        dtypes = {node.value.dtype for node in self.nodes if node.value is not None}
+        return _Reference(outputs, task, tolerance(outputs.dtype, *dtypes))
+
 
 class _Reference:
     """A network's outputs `[B, C]`, and the forms in which a step may hold them."""
@@ -73,7 +90,7 @@ class _Reference:
         is_linked = not node.is_layer and any(each.is_linked for each in parents)
         value = None if node.value is None else node.value.float().cpu()
         if node.given is not None:
-            agrees, is_linked = self._is_given(node.operation, node.given.float().cpu()), True
+            agrees, is_linked = self.is_given(node.operation, node.given.float().cpu()), True
         elif value is not None and (value.ndim or len(self.outputs) == 1) and self._are_outputs(value):
             agrees, is_linked = True, is_linked and any(each.descends for each in parents)
         elif value is not None and self.kind == "classifier" and _are_distributions(value):
@@ -86,7 +103,7 @@ class _Reference:
             agrees = follows and (is_linked or is_decided or is_summary or node.operation in _NEUTRAL)
         return _Reading(agrees, agrees or any(each.descends for each in parents), is_linked)
 
-    def _is_given(self, operation: str, given: Tensor) -> bool:
+    def is_given(self, operation: str, given: Tensor) -> bool:
         if operation == "binary_cross_entropy":
             return self._are_probabilities(given)
         if operation == "nll_loss" and self._are_probabilities(given.exp()):  # as of log(p + ε)

@@ -1,7 +1,7 @@
 """Following a batch's images through the operations of a module's step, up to where they meet the labels."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -30,6 +30,7 @@ class Node:
         is_layer: Whether its own operation is one.
         value: A copy, if it could be a batch's logits or probabilities.
         given: The same of what a softmax, sigmoid or loss was given.
+        targets: A copy of the labels that a loss was given.
     """
 
     operation: str = ""
@@ -39,6 +40,7 @@ class Node:
     is_float: bool = True
     value: Tensor | None = None
     given: Tensor | None = None
+    targets: Tensor | None = None
 
 
 class Trace(TorchFunctionMode):
@@ -103,6 +105,8 @@ class Trace(TorchFunctionMode):
             node.given = self._copy(torch.stack([inputs[0].flatten(), inputs[2].flatten().log()], 1))
         elif name in SOFTMAXES | SIGMOIDS | LOSSES:
             node.given = self._copy(inputs[0])
+        if name in LOSSES and node.given is not None:
+            node.targets = inputs[1].detach().clone()
         return node, has_labels or (name in LOSSES and len(parents) == 1)
 
     def _adopt(self, tensor: Tensor) -> None:
@@ -119,8 +123,8 @@ class Trace(TorchFunctionMode):
             self._exits += node.parents
         for result in results:
             if node:
-                own = {"is_float": result.is_floating_point(), "value": self._copy(result)}
-                self._known[result] = self._added(Node(**vars(node) | own))
+                own = replace(node, is_float=result.is_floating_point(), value=self._copy(result))
+                self._known[result] = self._added(own)
             elif has_labels:
                 self._known[result] = None
 

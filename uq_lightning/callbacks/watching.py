@@ -14,6 +14,7 @@ from uq_lightning.callbacks.listening import Listener
 from uq_lightning.callbacks.scoring import Scored, tolerance
 from uq_lightning.callbacks.tracing import Trace, untraced
 from uq_lightning.callbacks.weights import Weights
+from uq_lightning.data.image_set import Batch
 from uq_lightning.errors import InputError
 from uq_lightning.nn.own import Normalised
 from uq_lightning.predictors.base import as_draws
@@ -69,14 +70,14 @@ class Watch:
                 stack.enter_context(self._trace)
             yield
 
-    def outputs(self, images: Tensor) -> Tensor | None:
+    def outputs(self, batch: Batch) -> Tensor | None:
         """After each step: the network's outputs, if they are at hand. A step that scored others is refused."""
         heard = None
         if self._listener:
             with uncompiled(), self.trainer.precision_plugin.forward_context():
-                heard = self._listener.outputs(self._calls, images)
+                heard = self._listener.outputs(self._calls, batch.images)
         is_first, self._is_first = self._is_first, False
-        return self._examine(images, heard) if is_first else heard
+        return self._examine(batch, heard) if is_first else heard
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -103,8 +104,8 @@ class Watch:
         if not isinstance(self.trainer.strategy, SHARDED):
             self._weights = Weights(self.network)
 
-    def _examine(self, images: Tensor, heard: Tensor | None) -> Tensor | None:
-        scored, self._trace = self._trace and Scored(self._trace), None
+    def _examine(self, batch: Batch, heard: Tensor | None) -> Tensor | None:
+        scored, self._trace = Scored(self._trace) if self._trace else None, None
         if not (scored and self._weights):
             self._weights = None
             if self.is_deferred:
@@ -114,18 +115,18 @@ class Watch:
         outputs = heard
         if self.task and not self.is_named:
             with self.restored():
-                outputs = self._require_scored(scored, images, heard, self.task)
+                outputs = self._require_scored(scored, batch, heard, self.task)
         if outputs is not None and self.is_traced and (self.is_deferred or heard is not None):
-            self._witness = images.clone(), outputs.clone()
+            self._witness = batch.images.clone(), outputs.clone()
         if self.is_deferred:
             self._listener = None
             if self._weights:
                 self._weights.leave_device()
         return outputs
 
-    def _require_scored(self, scored: Scored | None, images: Tensor, heard: Tensor | None, task: Task) -> Tensor:
+    def _require_scored(self, scored: Scored | None, batch: Batch, heard: Tensor | None, task: Task) -> Tensor:
         """What the network gives for the images."""
-        name = type(self.trainer.lightning_module).__name__
+        name, images = type(self.trainer.lightning_module).__name__, batch.images
         step = f"{name}.{'test' if self.trainer.testing else 'validation'}_step"
         if not scored and self._listener and self._listener.missed:
             raise InputError(f"{step} calls its network on other images than the batch's. {ADVICE}")
@@ -144,6 +145,11 @@ class Watch:
                 f"{step} scores other outputs than forward gives for the batch's images, so a callback's figures would "
                 f"be of another model. {self._advice(scored, images, task)} To measure forward all the same, give "
                 "network=lambda module: module."
+            )
+        if scored and scored.have_other_labels(outputs, batch.labels, task):
+            raise InputError(
+                f"{step} scores other labels than the callback finds in the batch. Give it the step's, as in "
+                "unpack=lambda batch: (batch[0], batch[1] > 0)."
             )
         return given
 
