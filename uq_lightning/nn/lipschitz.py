@@ -19,7 +19,7 @@ from uq_lightning.runtime import full_precision
 from uq_lightning.settings import Count, settings, storable
 
 _SOFTMAX = 2.0**-17  # far more than taking log-probabilities in float32 can move a small gap between two logits
-_BLOCK = 256  # inputs
+_MOST_IN_ONE_SUM = 128  # of a hidden layer's inputs
 _MOST_INPUTS = 2**16  # of one dense layer
 _WITHOUT_WEIGHTS = (ChannelsLast, Fold, Patches, Shift, nn.Flatten)
 
@@ -117,15 +117,21 @@ class Verified(Network):
 class _InBlocks(nn.Linear):
     """Sums its products a block at a time. One long sum could round by enough to take the whole radius."""
 
+    @property
+    def block(self) -> int:
+        """The root gives the fewest roundings, but shorter blocks would be slow."""
+        return max(64, math.isqrt(self.in_features))
+
     def forward(self, values: Tensor) -> Tensor:
-        blocks = zip(values.split(_BLOCK, -1), self.weight.split(_BLOCK, 1), strict=True)
+        blocks = zip(values.split(self.block, -1), self.weight.split(self.block, 1), strict=True)
+        # Stacked, and not added in turn, which a runtime could fuse back into one long sum.
         return torch.stack([F.linear(block, weight) for block, weight in blocks]).sum(0) + self.bias
 
 
 def _roundings(layer: nn.Module) -> int:
     """The most that one term of a linear layer's output goes through: its product, and each sum that it is in."""
     inputs = layer.get_parameter("weight").shape[1]
-    return _BLOCK + math.ceil(inputs / _BLOCK) if isinstance(layer, _InBlocks) else inputs + 1
+    return layer.block + math.ceil(inputs / layer.block) if isinstance(layer, _InBlocks) else inputs + 1
 
 
 def _gamma(roundings: int, unit: float) -> float:
@@ -146,7 +152,7 @@ def _frozen(layer: nn.Module) -> nn.Module:
     if not isinstance(layer, Orthogonal):
         return copy.deepcopy(layer)
     outputs, inputs = layer.free.shape
-    plain = (_InBlocks if inputs > _BLOCK else nn.Linear)(inputs, outputs, device="meta")
+    plain = (_InBlocks if inputs > _MOST_IN_ONE_SUM else nn.Linear)(inputs, outputs, device="meta")
     plain.weight, plain.bias = nn.Parameter(layer.matrix()), nn.Parameter(layer.bias.clone())
     return plain
 
