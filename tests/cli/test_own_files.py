@@ -63,7 +63,7 @@ def test_a_network_that_gives_nan_gives_no_figure(digits_run, tmp_path, capsys):
     content = torch.load(digits_run / "model.pt")
     content["weights"][0]["std"][:] = torch.nan
     torch.save(content, tmp_path / "nan.pt")
-    assert run("uq-eval", f"checkpoint={tmp_path}/nan.pt", f"output_dir={tmp_path}/out") == 2
+    assert run("uq-eval", f"checkpoint={tmp_path}/nan.pt", "data=digits", f"output_dir={tmp_path}/out") == 2
     assert "output is NaN for the images" in capsys.readouterr().err
     assert not (tmp_path / "out" / "metrics.json").exists()
 
@@ -83,6 +83,15 @@ def foreign(tmp_path):
     torch.save({"epoch": 3, "state_dict": state}, tmp_path / "own.ckpt")
     settings = ("model=refit", f"model.weights={tmp_path}/own.ckpt", "network.name=resnet10t", "preprocessing.size=32")
     return network, ("uq-train", *settings, *labelled(tmp_path, "ab" * 12), f"output_dir={tmp_path}/run")
+
+
+def test_rival_weights_in_a_state_dict_need_a_choice(foreign, tmp_path, capsys):
+    network, command = foreign
+    torch.save(
+        {"state_dict": network.state_dict(), "state_dict_ema": dict(network.state_dict())}, tmp_path / "own.ckpt"
+    )
+    assert run(*command, "classes.names=[b,a]") == 2
+    assert "model.part=" in capsys.readouterr().err
 
 
 def test_a_plain_state_dict_predicts_as_it_did(foreign, tmp_path, capsys):

@@ -94,6 +94,17 @@ def test_copies_of_training_images_neither_calibrate_nor_test(tmp_path, split):
     assert found["test/images"] + found["test/left_out_images"] == (60 if "folds" in split else 12)
 
 
+def test_a_network_without_features_goes_without_the_check_unless_it_is_asked_for(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise uq.InputError("It has no features.")
+
+    monkeypatch.setattr("uq_lightning.models.supervised.features", refuse)
+    assert run("uq-train", *BARE, "familiarity=distance", f"output_dir={tmp_path}") == 2
+    assert "no features" in capsys.readouterr().err
+    assert run("uq-train", *BARE, f"output_dir={tmp_path}") == 0
+    assert uq.load(tmp_path).familiarity is None
+
+
 def test_pictures_of_something_else_are_referred_by_default(digits_run):
     images = torch.rand(20, 1, 8, 8).round()
     assert uq.load(digits_run).predict(images).unfamiliar.mean() >= 0.9

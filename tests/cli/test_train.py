@@ -19,7 +19,7 @@ CONF = Path(__file__).parents[2] / "conf"
 def test_the_run_folder(digits_run):
     table, figures = predictions(digits_run), metrics(digits_run)
     classes = [f"p_{digit}" for digit in range(10)]
-    assert list(table) == ["id", "label", "prediction", "confidence", "uncertainty", "refer", *classes]
+    assert list(table) == ["id", "label", "prediction", "confidence", "uncertainty", "refer", "reason", *classes]
     assert table[classes].sum(axis=1).to_numpy() == pytest.approx(1)
     assert figures["test/accuracy"] == pytest.approx((table["label"] == table["prediction"]).mean())
     assert figures["test/accuracy_low"] < figures["test/accuracy"] < figures["test/accuracy_high"]

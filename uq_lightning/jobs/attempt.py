@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
@@ -91,10 +90,7 @@ class Attempt:
         others = tuple(step for step in job.steps if step is not job.familiarity)
         if len(others) == len(job.steps) or is_given(job.given, "familiarity"):
             return job.steps
-        shape = model.preprocessing.shape
-        return (
-            job.steps if isinstance(model, Supervised) and model.has_features(torch.full((2, *shape), 0.5)) else others
-        )
+        return job.steps if isinstance(model, Supervised) and model.has_features else others
 
     def _learner(self) -> Learner:
         job, model = self.job, self.model

@@ -25,7 +25,7 @@ from uq_lightning.models.refit import Refit
 from uq_lightning.models.supervised import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
-from uq_lightning.settings import Seed, settings
+from uq_lightning.settings import Fraction, Seed, settings
 from uq_lightning.tasks import Task
 from uq_lightning.training.checkpoints import Monitor
 from uq_lightning.training.fitting import Callback
@@ -49,6 +49,7 @@ class Job:
     output_dir: Path
     checkpoint: Path | tuple[Path, ...] | None
     cache: Path | None
+    max_blank: Fraction
     workers: Annotated[int, Field(ge=0)] | None
     data: Source | None
     task: Task | None

@@ -77,7 +77,9 @@ class Workbench:
     @cached_property
     def surveyed(self) -> Surveyed:
         job = self.job
-        return Surveyed.of(self.catalogue, self.initial, job.cache, choose_workers(job.workers, job.device))
+        is_new = not (job.start.files or self.folder.checkpoint.exists())
+        workers = choose_workers(job.workers, job.device)
+        return Surveyed.to_learn_from(self.catalogue, self.initial, job.cache, workers, job.max_blank, is_new)
 
     def training_images(self) -> ImageSet | None:
         """The images that the checkpoint's weights learnt from, if they are at hand."""

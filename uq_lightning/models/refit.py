@@ -1,5 +1,6 @@
 """Keeping a trained classifier's weights, so that only its post-hoc steps are fitted."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from uq_lightning.models.importing import load_weights, set_normalisation
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.architectures import Network
 from uq_lightning.settings import Positive, checked
+
+_OF_TRAINING = "loss|criterion|metric|accuracy|optimi[sz]er"  # in the names of tensors that no prediction uses
 
 
 class Refit:
@@ -35,12 +38,16 @@ class Refit:
         if not model.provenance.count:
             model.provenance = replace(model.provenance, foreign=True)
         if weights and isinstance(model.network, Network):
-            if unused := load_weights(model.network, weights, part):
-                self.warnings.append(
-                    f"model.weights also holds {listing(unused)}, which was left out. If it is part of your "
-                    "prediction, this is another model, and model.part chooses it. A normalisation can "
-                    "be given as model.mean and model.std."
+            unused = load_weights(model.network, weights, part)
+            harmless = _OF_TRAINING + ("|mean|std" if mean and std else "")
+            if not part and (doubtful := [name for name in unused if not re.search(harmless, name.casefold())]):
+                raise InputError(
+                    f"model.weights also holds {listing(doubtful)}, which may be part of your prediction. Say which "
+                    "entry or prefix is the whole network, such as model.part=state_dict or model.part=state_dict_ema. "
+                    "A normalisation can be given as model.mean and model.std."
                 )
+            if unused:
+                self.warnings.append(f"model.weights also holds {listing(unused)}, which was left out.")
             set_normalisation(model.network, mean, std)
         elif mean or std or part:
             raise InputError("model.mean, model.std and model.part describe model.weights, which is not given.")

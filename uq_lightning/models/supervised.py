@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from uq_lightning.data.as_given import AsGiven
@@ -20,6 +21,7 @@ from uq_lightning.errors import InputError, listing
 from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
+from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.features import as_features, features, head_inputs
 from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.lipschitz import LipschitzArchitecture, lipschitz_in, verified_in
@@ -165,11 +167,15 @@ class Supervised(Model[Record]):
         layers = (layer for layer in self._layers() if type(layer).prepare is not Predictor.prepare)
         return any(not len(getattr(layer, "statistics", ())) for layer in layers)
 
-    def has_features(self, images: Tensor) -> bool:
-        """Whether the network's head takes a vector that a familiarity check could hold the correlations of."""
+    @property
+    def has_features(self) -> bool:
+        """Whether the network's head takes a vector, and one that is short enough for a familiarity check."""
+        if isinstance(self.architectures[0], Backbone):
+            return True
+        images = torch.full((2, *self.preprocessing.shape), 0.5, device=device_of(self))
         try:
-            return features(self.first_network, images.to(device_of(self))).shape[1] <= MOST_FEATURES
-        except InputError:
+            return features(self.first_network, images).shape[1] <= MOST_FEATURES
+        except (InputError, RuntimeError):  # a network that cannot run at all is refused later, in better words
             return False
 
     def prepare(self, train: ImageSet) -> None:
