@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import wandb
-from support import BARE, QUICK, metrics, run
+from support import BARE, QUICK, metrics, run, save_image
 from wandb_workspaces.workspaces import Workspace
 
 from uq_lightning.training import ClassifierModule
@@ -117,3 +119,18 @@ def test_a_server_that_does_not_answer_leaves_the_run_offline(tmp_path, monkeypa
     assert run("uq-train", *BARE, "logger=wandb", f"output_dir={tmp_path}") == 0
     assert "timed out" in capsys.readouterr().err
     assert read(*records(tmp_path))["summary"]["val/nll"] == metrics(tmp_path)["val/nll"]
+
+
+def test_nothing_that_names_a_patient_an_image_or_a_path_is_sent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [(f"scan-{number}.png", number % 2, f"MRN-{number}", "AB"[number // 30]) for number in range(60)]
+    for (name, *_), pixels in zip(rows, np.random.default_rng(0).integers(0, 256, (60, 8, 8)), strict=True):
+        save_image(Path("ward-7", name), pixels)
+    pd.DataFrame(rows, columns=["image", "label", "patient", "site"]).to_csv("ward-7.csv", index=False)
+    data = ("data=table", "data.images=ward-7", f"data.labels={tmp_path}/ward-7.csv", "by=[patient,site]")
+    assert run("uq-train", *BARE, *data, "logger=wandb", "output_dir=run") == 0
+    sent = b"".join(
+        path.read_bytes() for path in Path("run/wandb").glob("offline-run-*/**/*.*") if "logs" not in path.parts
+    )
+    assert [word for word in (b"scan-", b"MRN-", b"ward-7", bytes(tmp_path)) if word in sent] == []
+    assert all(word in sent for word in (b"test/by/site=A/images", b"label_smoothing", b'"confidence"'))

@@ -197,3 +197,12 @@ def test_numbers_are_paired(tmp_path):
     assert found["difference"].to_dict() == pytest.approx(expected)
     interval = ttest_rel(*np.abs(errors[::-1])).confidence_interval()
     assert [*found.loc["test/mae", ["low", "high"]]] == pytest.approx(tuple(interval), abs=0.005)
+
+
+def test_other_data_is_shown_without_its_path(tmp_path, capsys):
+    settings = [{"seed": 0, "data": {"images": name, "labels": f"/{name}.csv"}} for name in ("ward-7", "ward-8")]
+    folders = [write(tmp_path / "ward-7" / f"run{n}", predicted(n), each) for n, each in enumerate(settings)]
+    assert run("uq-compare", *folders, f"output_dir={tmp_path}/out") == 0
+    assert "ward-" not in capsys.readouterr().out + "".join(path.read_text() for path in tmp_path.glob("out/*"))
+    table = pd.read_csv(tmp_path / "out" / "comparison.csv")
+    assert table[["runs", "data.images"]].to_numpy().tolist() == [["run0", "withheld 1"], ["run1", "withheld 2"]]
