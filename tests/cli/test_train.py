@@ -25,7 +25,8 @@ def test_the_run_folder(digits_run):
     assert figures["test/accuracy_low"] < figures["test/accuracy"] < figures["test/accuracy_high"]
     assert figures["test/accuracy"] > 0.6
     assert figures["test/nll"] == pytest.approx(sklearn.log_loss(table["label"], table[classes]), rel=1e-5)
-    assert table["refer"].equals((table["uncertainty"] >= figures["posthoc/referral_threshold"]).astype(int))
+    is_uncertain = table["uncertainty"] >= figures["posthoc/referral_threshold"]
+    assert table["refer"].equals((is_uncertain | (table["reason"] == "unfamiliar")).astype(int))
     assert figures["test/seen_images"] == 0
     logged = pd.read_csv(next(digits_run.glob("logs/*/metrics.csv")))
     assert {key for key, value in figures.items() if value is not None} <= set(logged)
