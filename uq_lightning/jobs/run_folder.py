@@ -30,6 +30,8 @@ _AFTER_TRAINING = (
     r"(posthoc|calibration|referral|sets|familiarity|screening|predictor|evaluations|inference|by|corruptions|radii"
     r"|keep_seen|sigma|augmentation|classes\.titles|trainer\.(max_time|log_every_n_steps))\b"
 )
+# What earlier releases guessed, and may have to be told to resume. The checkpoint refuses other images or labels.
+_SETTLING = ("classes.names", "data.independent", "data.class_level", "task.separator")
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
 
 
@@ -72,6 +74,8 @@ class RunFolder:
             at_odds = changed
         elif has_results or self.checkpoint.exists():
             at_odds = [key for key in changed if not re.match(_AFTER_TRAINING, key)]
+            if self._began_earlier():
+                at_odds = [key for key in at_odds if key in theirs or key not in _SETTLING]
         else:
             at_odds = []  # nothing was saved that could be lost
         if at_odds:

@@ -14,6 +14,7 @@ _ADDED = {
     "data.independent": False,
     "evaluations.examples.maps": True,
     "keep_seen": True,
+    "max_blank": 1.0,
     "preprocessing.normalise": True,
     "split.stratum": "highest",
 }

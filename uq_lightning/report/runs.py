@@ -17,7 +17,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.files import is_run, sweep_jobs
 from uq_lightning.report.earlier import meaning
 
-_FREE = ("output_dir", "cache", "workers", "logger", "imports", "given")
+_FREE = ("output_dir", "cache", "workers", "logger", "imports", "given", "max_blank")
 
 
 def deciding(config: dict[str, Any]) -> dict[str, Any]:
