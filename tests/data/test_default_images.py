@@ -19,7 +19,7 @@ def configured(group, *overrides):
 def test_python_and_the_commands_have_the_same_recipes():
     assert configured("augmentation") == Augmentation()
     assert configured("augmentation", "augmentation=fundus_paper") == Augmentation.fundus_paper()
-    assert describe(configured("preprocessing")) == describe(Resize())
+    assert configured("preprocessing") == Resize() != configured("preprocessing", "preprocessing=centre_square")
 
 
 def test_the_default_augmentation_moves_no_pixel_and_hardly_changes_a_colour():

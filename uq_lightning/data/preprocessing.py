@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -68,7 +67,7 @@ class Resize(Preprocessing):
     size: Side = 224
     channels: Literal[1, 3] = 3
     keep: Annotated[float, Field(gt=0, le=1)] | None = None
-    stretch: bool | None = field(default=None, compare=False)
+    stretch: bool | None = None
     bits: Bits | None = None
 
     def __post_init__(self) -> None:
