@@ -82,7 +82,10 @@ def test_the_distance_does_not_tell_who_was_in_the_training_set(patients):
 
 def test_nor_does_a_flow():
     (train, groups), (new, _) = clinic(60, size=6, images=1), clinic(200, size=6, images=1)
-    assert told_apart(FeatureFlow(steps=150).refer_to(train, groups), train, new) < 0.68
+    flow, plain = (
+        told_apart(each.refer_to(train, groups), train, new) for each in (FeatureFlow(steps=150), FeatureDistance())
+    )
+    assert flow < plain + 0.03 < 0.68
 
 
 def test_nothing_that_is_stored_is_one_images_own():

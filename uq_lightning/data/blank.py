@@ -13,8 +13,8 @@ MEASURES = {
     "log brightness": (0.1, 1.7),
     "share at white": (0.05, 2.5),
     "log contrast": (0.2, 1.8),
-    "log saturation": (0.2, 2.5),
-    "skew": (0.1, 3.0),
+    "log saturation": (0.5, 2.5),
+    "skew": (0.1, 2.0),
     "centre less whole": (0.2, 3.0),
     **dict.fromkeys(("red to green", "green to blue", "blue to red", "red", "green", "blue"), (0.06, 1.8)),
 }
@@ -50,7 +50,7 @@ def exposure(images: np.ndarray | Tensor) -> Tensor:
     brightness = grey.abs().mean((1, 2)).clamp(min=1 / 255)
     # Under the root, a few strong edges, such as the rim of a retina, count for little.
     contrast = ((grey - grey.roll(1, 2)).abs() + 0.1 / 255).sqrt().mean((1, 2)).square() / brightness
-    saturation = (few.amax(1) - few.amin(1)).mean((1, 2)) / brightness + 0.01
+    saturation = (few.amax(1) - few.amin(1)).mean((1, 2)) / brightness + 0.002
     return torch.stack([*light, contrast.log(), saturation.log(), *_polarity(grey), *_colour(few, brightness)], 1)
 
 

@@ -21,7 +21,7 @@ _CPU = torch.device("cpu")
 _NETWORK = ResidualMLP(width=128, depth=2)
 _SOLVER = Solver("rk4", step=0.1)  # with fixed steps, no image's result depends on the others
 _BATCH = 256
-_NOISE = 10.0  # its variance, for one dimension and one patient
+_NOISE = 4.0  # the share of a point's variance that is noise, times the patients for each dimension
 
 
 @storable
@@ -68,7 +68,7 @@ class FeatureFlow(FeatureDistance):
         if not len(variances):
             return self
         # Noise keeps the flow from learning the patients by heart, and so from telling who they were.
-        share = min(1.0, _NOISE * len(variances) / (patients_of(features, groups).max() + 1))
+        share = _NOISE * len(variances) / (patients_of(features, groups).max() + 1)
         blur = (self.shrinkage / variances + share).sqrt()
         with seeded(_CPU, 0), torch.inference_mode(False), torch.enable_grad(), full_precision(_CPU):
             points = self._whitened(features.detach().cpu())[0][:, -self.components :].clone()
