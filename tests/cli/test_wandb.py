@@ -128,7 +128,7 @@ def test_nothing_that_names_a_patient_an_image_or_a_path_is_sent(tmp_path, monke
         save_image(Path("ward-7", name), pixels)
     pd.DataFrame(rows, columns=["image", "label", "patient", "site"]).to_csv("ward-7.csv", index=False)
     data = ("data=table", "data.images=ward-7", f"data.labels={tmp_path}/ward-7.csv", "by=[patient,site]")
-    assert run("uq-train", *BARE, *data, "logger=wandb", "output_dir=run") == 0
+    assert run("uq-train", *BARE, *data, "logger=wandb", f"output_dir={tmp_path}/run") == 0
     sent = b"".join(
         path.read_bytes() for path in Path("run/wandb").glob("offline-run-*/**/*.*") if "logs" not in path.parts
     )

@@ -206,3 +206,10 @@ def test_other_data_is_shown_without_its_path(tmp_path, capsys):
     assert "ward-" not in capsys.readouterr().out + "".join(path.read_text() for path in tmp_path.glob("out/*"))
     table = pd.read_csv(tmp_path / "out" / "comparison.csv")
     assert table[["runs", "data.images"]].to_numpy().tolist() == [["run0", "withheld 1"], ["run1", "withheld 2"]]
+
+
+def test_repeats_of_a_seed_do_not_shrink_the_spread(tmp_path):
+    folders = [write(tmp_path / str(n), predicted(seed), {"seed": seed}) for n, seed in enumerate((0, 0, 0, 1))]
+    first, last = (metrics(folders[n])["test/accuracy"] for n in (0, 3))
+    figures = Comparison(find_runs(folders)).figures["Group 1"]["test/accuracy"]
+    assert figures.tolist() == pytest.approx([(first + last) / 2, abs(first - last) / 2**0.5, 2])

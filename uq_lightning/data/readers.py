@@ -48,7 +48,7 @@ class FileReader:
 
     @cached_property
     def _entries(self) -> Cache | None:
-        return self.cache and Cache(self.cache)
+        return Cache(self.cache) if self.cache else None
 
     def _digest(self, path: Path) -> bytes:
         """Of the file's bytes, once in a run: files from an archive share their times, and often their size."""

@@ -95,7 +95,7 @@ class RunFolder:
         if not self.is_fold:
             self.outputs(steps)
 
-    def outputs(self, steps: Iterable[object], **inputs: object) -> Outputs:
+    def outputs(self, steps: Iterable[object], **inputs: Any) -> Outputs:
         """The results of a model with these post-hoc steps."""
         charts = (*self.path.glob("charts/test/**/*.png"), *self.path.glob("charts/train/curve_*.png"))
         names = ["provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]

@@ -67,11 +67,8 @@ class Comparison:
 
     @cached_property
     def figures(self) -> dict[str, pd.DataFrame]:
-        """For each group, the `mean`, `std` and `count` of each figure over its finished runs."""
-        tables = {
-            name: pd.DataFrame([run.metrics for run in runs if run.metrics], dtype=float)
-            for name, runs in self.groups.items()
-        }
+        """For each group, the `mean`, `std` and `count` of each figure over its finished seeds."""
+        tables = {name: _by_seed(runs) for name, runs in self.groups.items()}
         return {name: table.agg(["mean", "std", "count"]) for name, table in tables.items() if len(table)}
 
     @cached_property
@@ -113,7 +110,7 @@ class Comparison:
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
             if len({*seeds}) < len(seeds):
-                found.append(f"{name} has a seed more than once, so its spread is too small.")
+                found.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
         return found
 
     def sections(self) -> list[Findings]:
@@ -165,9 +162,16 @@ class Comparison:
         if not count:
             return "undefined"
         text = f"{mean:.4g} ± {spread:.2g}" if count > 1 else f"{mean:.4g}"
-        if count < sum(bool(run.metrics) for run in self.groups[name]):
+        if count < len(_by_seed(self.groups[name])):
             text += f" (defined in {count:.0f})"
         return text
+
+
+def _by_seed(runs: Sequence[Run]) -> pd.DataFrame:
+    """The finished runs' figures. Repeats of one seed are one row, or they would make the spread too small."""
+    finished = [run for run in runs if run.metrics]
+    seeds = [str((run.settings or {}).get("seed", run.folder)) for run in finished]
+    return pd.DataFrame([run.metrics for run in finished], seeds, dtype=float).groupby(level=0).mean()
 
 
 def _recipe(run: Run) -> str:
