@@ -16,7 +16,7 @@ MEASURES = {
     "log saturation": (0.5, 2.5),
     "skew": (0.1, 2.0),
     "centre less whole": (0.2, 3.0),
-    **dict.fromkeys(("red to green", "green to blue", "blue to red", "red", "green", "blue"), (0.06, 1.8)),
+    **dict.fromkeys(("red to green", "green to blue", "blue to red", "red", "green", "blue"), (0.045, 1.8)),
 }
 
 
@@ -65,7 +65,8 @@ def _polarity(grey: Tensor) -> list[Tensor]:
 
 def _colour(pixels: Tensor, brightness: Tensor) -> list[Tensor]:
     """The logarithm of each colour's ratio to the next, and to both others. All are 0 for an image of one channel."""
-    logs = (pixels.abs().mean((2, 3)) / brightness[:, None] + 0.06).log()
+    # Without the constant, a camera that records hardly any blue would lie as far out as swapped channels do.
+    logs = (pixels.abs().mean((2, 3)) / brightness[:, None] + 0.4).log()
     red, green, blue = (logs[:, channel % logs.shape[1]] for channel in range(3))
     ratios = [red - green, green - blue, blue - red]
     return [*ratios, *((ratios[each] - ratios[each - 1]) / 2 for each in range(3))]
