@@ -185,7 +185,7 @@ class Attempt:
         """Mark as unused the held-out patients who have an image that the model learns from. Says how many."""
         surveyed, trained, said = self.bench.surveyed, self.model.provenance.trained, []
         prints, groups, blank = surveyed.fingerprints, surveyed.images.groups, surveyed.blank
-        before = {"calibration": ("train", "val")} if self.steps else {}
+        before: dict[str, tuple[str, ...]] = {"calibration": ("train", "val")} if self.steps else {}
         if not self.job.split.folds or self.job.split.fold is not None:  # the final model of folds is not tested
             before["test"] = ("train", "val", "calibration")
         val = assigned == "val"

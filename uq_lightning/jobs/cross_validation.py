@@ -114,7 +114,8 @@ def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
         own = bench.surveyed.images.ids[bench.splitting.folds_of(bench.catalogue.rows)[0] == name]
         json.loads((folder.path / "metrics.json").read_bytes())
         read_tensors(folder.path / "model.pt")
-        if has_other_data or set(load_record(folder.path / "record.pt").ids) <= set(own):
+        record: Any = None if has_other_data else load_record(folder.path / "record.pt")
+        if has_other_data or set(record.ids) <= set(own):
             return True  # other data is refused by the caller
     except (OSError, ValueError):
         pass
