@@ -25,7 +25,8 @@ def test_the_report_in_a_browser(tmp_path):
             page.on(event, lambda happened: events.append(happened))
         page.set_content((tmp_path / "run" / "report.html").read_text(encoding="utf-8"))
         assert not events
-        assert page.locator(".headline h3").all_inner_texts() == ["Accuracy", "Calibration error (ECE)", "Referred"]
+        headlines = ["Accuracy", "Calibration error (ECE)", "Referred", "Unfamiliar images"]
+        assert page.locator(".headline h3").all_inner_texts() == headlines
         assert page.locator(".headline b").first.inner_text() == f"{metrics(tmp_path / 'run')['test/accuracy']:.1%}"
         assert page.evaluate("document.images.length > 20 && [...document.images].every(image => image.naturalWidth)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 400

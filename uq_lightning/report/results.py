@@ -26,7 +26,7 @@ from uq_lightning.runtime import rank_and_world
 
 
 def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:
-    """A rule or a radius is never left unmeasured, and a rule's figures open the report."""
+    """A rule or a radius is never left unmeasured, and a screening rule's figures open the report."""
     chosen, steps = (
         list(evaluations),
         {kind for step in model.posthoc for kind in type(getattr(step, "step", step)).__mro__},
@@ -36,7 +36,7 @@ def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]
     if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):
         chosen.insert(0, Screening())
     if posthoc.FeatureDistance in steps and not any(isinstance(each, Familiarity) for each in chosen):
-        chosen.insert(int(posthoc.ScreeningRule in steps), Familiarity())
+        chosen.insert(1 if posthoc.ScreeningRule in steps else len(chosen), Familiarity())
     return chosen
 
 
