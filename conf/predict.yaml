@@ -7,11 +7,12 @@ checkpoint: ???
 input: ???  # an image, or a folder that is searched with its subfolders
 accelerator: auto
 
-# Whose images these are. Without a table or a pattern, names such as 10_left say so.
+# Whose images these are. Without these settings they are grouped as in training, or by what their paths or DICOM say.
 table: null  # a row for each image, with its patient and eye
 image_column: null
 patient_column: null
 patient_pattern: null  # a regular expression that finds the patient in an image's path
+independent: false  # each image stands alone, whatever its path suggests
 encoding: utf-8
 sheet: null
 

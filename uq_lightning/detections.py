@@ -59,6 +59,7 @@ class Detections(LabelledRows):
             refer,
             columns=self.columns,
             unfamiliar=self.unfamiliar,
+            another_site=self.another_site,
             blank=self.blank,
             screening=None if self.screening is None else self.screening[self.names[number]],
         )
@@ -74,8 +75,9 @@ class Detections(LabelledRows):
         record = self.finding(number)
         table = record.patients().assign(finding=self.names[number])
         if record.labels is not None:
-            labelled = record.select(record.labels >= 0).patients()["patient"]
-            table["has_disease"] = table["has_disease"].astype("Int64").where(table["patient"].isin(labelled))
+            keys, labelled = table.filter(["patient", "visit"]), record.select(record.labels >= 0).patients()
+            known = keys.merge(labelled.reindex(columns=keys.columns, fill_value=""), how="left", indicator=True)
+            table["has_disease"] = table["has_disease"].astype("Int64").where(known["_merge"] == "both")
         return table
 
 

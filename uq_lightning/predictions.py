@@ -35,9 +35,10 @@ class Predictions(Rows):
         notes: What the post-hoc steps have to say about these images as a whole.
         columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
         unfamiliar: Which images are unlike the training images, once a familiarity check has been applied.
+        another_site: Which images came in an input of which far more is unfamiliar than chance allows.
         blank: Which images are one flat colour or nearly black. A model's `predict` refers these, and unfamiliar ones.
         screening: Once a screening rule has been applied: `p_positive`, `positive` and any `has_disease`; and the same
-            after `patient_` for the image's patient, with `patient_decision` and `patient_reason`.
+            after `patient_` for the examination that the image is of, with the other columns of `patients.csv`.
         warnings: What may make the predictions for these images wrong.
 
     Example:
@@ -63,6 +64,7 @@ class Predictions(Rows):
     blank: np.ndarray | None = None
     screening: pd.DataFrame | None = None
     warnings: tuple[str, ...] = ()
+    another_site: np.ndarray | None = None
 
     @classmethod
     def of_probabilities(cls, probs: ArrayLike, labels: ArrayLike | None = None) -> Self:
@@ -123,19 +125,27 @@ class Predictions(Rows):
         """Why each image is referred: `unreadable`, `unfamiliar` or `uncertain`; or else empty."""
         return reasons_of(self)
 
-    def patients(self) -> pd.DataFrame:
-        """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""
+    @property
+    def examinations(self) -> np.ndarray:
+        """The first row of each patient, or of each of their visits, once a screening rule has been applied."""
         if self.screening is None:
             raise InputError("A decision for each patient needs a model with a screening rule: screening=sensitivity.")
-        names = (
-            self.ids if self.columns is None or "patient" not in self.columns else self.columns["patient"].to_numpy()
-        )
+        keys = self.screening.filter(["patient_visit"]).assign(patient=self.groups)
+        return np.flatnonzero(~keys.duplicated())
+
+    def patients(self) -> pd.DataFrame:
+        """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""
+        rows, names = self.examinations, self.ids
+        assert self.screening is not None
+        if self.columns is not None and "patient" in self.columns:
+            names = self.columns["patient"].to_numpy()
         table = self.screening.filter(regex="^patient_").rename(columns=lambda name: name.removeprefix("patient_"))
-        order = [name for name in ("p_positive", "decision", "reason", "positive", "has_disease") if name in table]
-        table = table[order].astype(dict.fromkeys(order[3:], int))
-        return pd.concat([pd.DataFrame({"patient": names}), table], axis=1).drop_duplicates(
-            "patient", ignore_index=True
-        )
+        if "visit" in table and not table["visit"].any():
+            table = table.drop(columns="visit")
+        order = ["p_positive", "decision", "reason", "positive", "has_disease", "visit", "images", "eyes"]
+        table = table.filter(order).astype({name: int for name in ("positive", "has_disease") if name in table})
+        table.insert(0, "patient", names)
+        return table.iloc[rows].reset_index(drop=True)
 
     def score(self, name: str) -> np.ndarray:
         """A named score. `doubt` is 1 − confidence."""

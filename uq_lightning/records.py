@@ -35,6 +35,7 @@ class LabelledRows(Rows):
     scores: dict[str, np.ndarray] = field(default_factory=dict)
     refer: np.ndarray | None = None
     unfamiliar: np.ndarray | None = None
+    another_site: np.ndarray | None = None
     blank: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -2,3 +2,5 @@
 _target_: uq_lightning.data.Folder
 images: ???
 patient_pattern: null  # a regular expression that finds the patient in an image's path
+independent: false  # each image stands alone, whatever its path suggests
+class_level: null  # which folder of a path is the class, where 1 is the top one; null is the first below any split

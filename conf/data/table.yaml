@@ -7,6 +7,7 @@ label_column: null  # or a list of one-hot columns
 patient_column: null
 split_column: null
 patient_pattern: null  # a regular expression that finds the patient in an image's path
+independent: false  # each image stands alone, whatever its path and its other columns suggest
 encoding: utf-8  # of a CSV; such as cp1252 or utf-16
 sheet: null  # of a workbook, or a list; null takes the visible ones that hold labels
 folders: []  # for each label file, its images' folder under `images`

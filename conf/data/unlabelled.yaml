@@ -5,5 +5,6 @@ table: null  # a row for each image, with its patient
 image_column: null
 patient_column: null
 patient_pattern: null
+independent: false  # each image stands alone, whatever its path and its other columns suggest
 encoding: utf-8
 sheet: null

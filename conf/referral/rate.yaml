@@ -1,2 +1,2 @@
 _target_: uq_lightning.posthoc.ReferByRate
-rate: 0.2
+rate: 0.2  # of the images, or under a screening rule of the patients

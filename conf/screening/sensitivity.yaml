@@ -6,3 +6,4 @@ onset: null  # for grades, the lowest that counts as disease
 positive: null  # for other classes, the one that is the disease, or a list; null knows names such as 1 or positive
 prevalence: null  # among the people to be screened, at which the report also gives PPV and NPV
 eye_column: null  # null recognises eye, laterality and side, and else names such as 10_left
+visit_column: null  # null recognises visit, study, date, site and the like; none pools all of a patient's images

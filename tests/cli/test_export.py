@@ -12,7 +12,6 @@ from support import clinic, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.export import rules
-from uq_lightning.export.people import People, from_table
 
 QUICK = ("callbacks=[]", "evaluations=[]", "trainer.val_check_interval=1.0", "trainer.max_steps=20")
 SMALL = (*QUICK, "network.widths=[4]", "network.depth=1", "network.hidden=16")
@@ -30,7 +29,7 @@ def without_torch(site, *arguments):
 
 def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
     data, labels = clinic(tmp_path, 30), pd.read_csv(tmp_path / "labels.csv")
-    labels.assign(eye=["L", "right"] * 30).to_csv(tmp_path / "labels.csv", index=False)
+    labels.assign(eye=["L", "right"] * 30, visit=[1] * 59 + [2]).to_csv(tmp_path / "labels.csv", index=False)
     probe = ("experiment=fundus_screening", "network.name=test_resnet", "network.pretrained=false", "split.folds=2")
     probe += ("preprocessing.size=32", "screening.sensitivity=0.8", "referral=rate", "sets=raps", "evaluations=[]")
     assert run("uq-train", *probe, *data, f"output_dir={tmp_path}/run") == 0
@@ -57,6 +56,10 @@ def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
         pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / "own" / theirs), check_like=True, atol=2e-4)
     assert set(found["reason"].dropna()) == {"uncertain", "unfamiliar", "unreadable"}
     assert "'=2a.png" in set(found["id"])
+
+    (tmp_path / "images" / "3a.png").unlink()
+    done = without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", *arguments)
+    assert (done.returncode, "images that are not in" in done.stderr) == (2, True)
 
 
 def test_an_ensemble_with_augmentation_and_a_check_that_can_fail(tmp_path, capsys, monkeypatch):
@@ -108,15 +111,3 @@ def test_what_cannot_be_exported_is_named(digits_run):
         rules.described(model)
     with pytest.raises(uq.InputError, match="A flow cannot"):
         rules.described(uq.load(Path(__file__).parents[1] / "formats" / "1" / "flow.pt"))
-
-
-def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    path, ids = tmp_path / "table.csv", ["x/A.png", "b.jpg"]
-    path.write_text(
-        "\ufeffClinic list;;\r\nImage ID;Patient ID;Eye\r\n;;\r\na;007;OS\r\nB.JPG;7;Right\r\n", encoding="utf-8"
-    )
-    assert from_table(path, ids, None) == People(["007", "007"], ["left", "right"])
-    with pytest.raises(uq.InputError, match="one row for c"):
-        from_table(path, [*ids, "c.png"], None)
-    with pytest.raises(uq.InputError, match="names several images"):
-        from_table(path, [*ids, "y/a.png"], None)

@@ -30,7 +30,6 @@ def test_the_patient_in_a_path(tmp_path):
     assert read(*table).rows["patient"].tolist() == ["patient001", "patient001", "patient002"]
     assert read(*table, patient_pattern=r"/s(\d)/").rows["patient"].tolist() == ["1", "2", "1"]
     assert Folder(tmp_path / "images/train", r"s\d").read().rows["patient"].tolist() == ["s1", "s2", "s1"]
-    assert "data.patient_pattern" in Folder(tmp_path / "images/train").read().warnings[0]
     with pytest.raises(InputError, match="no patient in: train/patient001/s2"):
         read(*table, patient_pattern="s1")
     with pytest.raises(InputError, match="not a regular expression"):
@@ -38,19 +37,9 @@ def test_the_patient_in_a_path(tmp_path):
 
 
 def test_ham10000s_lesions_stay_together(tmp_path):
-    catalogue = read(tmp_path, "lesion_id,image_id,dx", ["L1,x0,nv", "L1,x1,nv", "L2,x2,mel"])
-    assert catalogue.rows["patient"].tolist() == ["l1", "l1", "l2"]
-    assert "the image is 'image_id', the label is 'dx', the patient is 'lesion_id'" in catalogue.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("column", "prefix", "warned"),
-    [("Case", "", True), ("owner_id", "", True), ("Akte", "A-", True), ("age", "", False)],
-)
-def test_an_unused_column_that_looks_like_a_grouping(tmp_path, column, prefix, warned):
-    table = tmp_path, f"image,label,{column}", [f"x{n},{n % 2},{prefix}{n // 2}" for n in range(30)]
-    assert any(f"data.patient_column={column}" in warning for warning in read(*table).warnings) == warned
-    assert not read(*table, patient_column=column).warnings
+    catalogue = read(tmp_path, "lesion_id,image_id,dx", ["L1,x0,nv", "L1,x1,nv", "L2,x2,nv"])
+    assert catalogue.rows["patient"].tolist() == ["L1", "L1", "L2"]
+    assert "Patients were read from the column 'lesion_id'" in catalogue.notes[1]
 
 
 def test_a_failed_lookup_is_no_patient(tmp_path):
@@ -60,9 +49,16 @@ def test_a_failed_lookup_is_no_patient(tmp_path):
 
 def test_a_target_beside_a_diagnosis(tmp_path):
     isic = read(tmp_path, "image_name,patient_id,diagnosis,target", ["x0,P,unknown,0"])
-    other = read(tmp_path, "image,patient_id,diagnosis,target", ["x0,P,nevus,0"])
+    other = read(tmp_path, "image,diagnosis,target", ["x0,nevus,0", "x1,melanoma,1"])
     assert (isic.rows["label"][0], other.rows["label"][0]) == ("0", "nevus")
-    assert "the label is 'diagnosis' and not 'target'" in other.warnings[0]
+    with pytest.raises(InputError, match=r"'diagnosis' or 'target' could be the label.*data\.label_column"):
+        read(tmp_path, "image,diagnosis,target", ["x0,nevus,0", "x1,keratosis,0"])
+
+
+def test_columns_that_differ_in_a_sign(tmp_path):
+    assert read(tmp_path, "image,HER2-,HER2+", ["x0,0,1"], label_column="her2+").rows["label"].tolist() == ["1"]
+    with pytest.raises(InputError, match="no header that names"):
+        read(tmp_path, "image,HER2-", ["x0,0"], label_column="HER2+")
 
 
 def test_one_hot_columns(tmp_path):
@@ -81,8 +77,7 @@ def test_two_folders_with_the_same_names(tmp_path):
     with pytest.raises(InputError, match=r"data\.folders"):
         Table(tmp_path, files).read()
     folders = ("a. Training Set", "b. Testing Set")
-    assert "data.splits" in Table(tmp_path, files, folders=folders).read().warnings[0]
-    rows = Table(tmp_path, files, folders=folders, splits=("train", "test")).read().rows
+    rows = Table(tmp_path, files, folders=folders).read().rows
     assert [(Path(row.item).parent.name, row.label, row.split) for row in rows.itertuples()] == [
         (folders[0], "0", "train"),
         (folders[1], "1", "test"),
@@ -165,7 +160,9 @@ def test_classes_that_sound_like_splits_and_folders_that_may_be_splits(tmp_path)
     names = ["bullet_train", "cat", "test_tube"]
     assert Folder(touch(tmp_path / "a", [f"{name}/x.png" for name in names])).read().rows["label"].tolist() == names
     touch(tmp_path / "b", [f"{top}/{kind}/a.png" for top in ("lernen", "prüfen") for kind in ("cat", "dog")])
-    assert "each holds the folders cat, dog" in Folder(tmp_path / "b").read().warnings[0]
+    with pytest.raises(InputError, match=r"holds: cat, dog\. Set data\.class_level"):
+        Folder(tmp_path / "b").read()
+    assert set(Folder(tmp_path / "b", class_level=2).read().rows["label"]) == {"cat", "dog"}
 
 
 @pytest.mark.parametrize(
@@ -177,11 +174,10 @@ def test_an_error_value_in_any_language(label):
 
 
 @pytest.mark.parametrize("label", ["-", ".", "—", "--", "?", "N.A."])
-def test_a_placeholder(tmp_path, label):
-    for others in (["0", "1"], ["0", "NPDR"], ["R0", "R1"], ["0.5", "1.5"]):
+def test_a_placeholder(label):
+    for others in (["0", "1"], ["0", "NPDR"], ["R0", "R1"], ["0.5", "1.5"], ["mild"]):
         with pytest.raises(InputError, match="missing value"):
             Classes().found_in([*others, label])
-    assert f"The label {label} counts" in read(tmp_path, "image,label", ["x0,mild", f"x1,{label}"]).warnings[0]
 
 
 @pytest.mark.parametrize("names", [("+", "-"), ("-", "1+", "2+"), ("#cat", "#FF0000", "#FFFFFF"), ("0", "0.5", "1")])
@@ -197,11 +193,6 @@ def test_composed_and_decomposed_letters_are_one_class(tmp_path):
     assert Classes().found_in([whole, apart, "mild"]).encode([apart, whole]).tolist() == [1, 1]
     assert Classes((apart, "mild")).encode([whole]).tolist() == [0]
     assert Classes((apart, whole)).encode([apart, whole]).tolist() == [0, 1]  # as an older model file may have them
-
-
-@pytest.mark.parametrize("joined", ["A|B", "A + B"])
-def test_joined_findings(tmp_path, joined):
-    assert "join several findings" in read(tmp_path, "image,label", ["x0,A", "x1,B", f"x2,{joined}"]).warnings[0]
 
 
 def test_measurements(tmp_path):

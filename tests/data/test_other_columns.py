@@ -4,6 +4,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Table, Unlabelled
+from uq_lightning.data.names import GROUP
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def written(path, text):
 def test_other_columns_are_carried_as_text(images, tmp_path):
     text = "id,image,grade,Site ,age,age,,item\n1,10_left,0, A ,07,,?,k\n2,10_left,0,B,8,9,,k\n"
     files = written(tmp_path / "a.csv", text), written(tmp_path / "b.csv", "image,grade,eye\nx,1,R\n")
-    rows = Table(images, files).read().rows.drop(columns=["item", "patient"])
+    rows = Table(images, files).read().rows.drop(columns=["item", "patient", GROUP])
     assert rows.to_dict("list") == {
         "id": ["10_left", "x"],
         "label": ["0", "1"],
@@ -37,7 +38,7 @@ def test_other_columns_are_carried_as_text(images, tmp_path):
 
 def test_a_table_without_labels(images, tmp_path):
     table = written(tmp_path / "a.csv", "image;patient;eye;label\nx;Ab;L;1\n10_left;007;L;\n10_right;7;R;\n")
-    assert Unlabelled(images, table).read(patients_from_names=True).rows.drop(columns="item").to_dict("list") == {
+    assert Unlabelled(images, table).read().rows.drop(columns=["item", GROUP]).to_dict("list") == {
         "id": ["10_left.png", "day/10_right.png", "x.png"],
         "patient": ["007", "007", "Ab"],
         "eye": ["L", "R", "L"],
@@ -58,6 +59,6 @@ def test_the_table_and_the_folder_must_agree(images, tmp_path, text, message):
         Unlabelled(images, written(tmp_path / "a.csv", text)).read()
 
 
-def test_names_give_patients_only_on_request(images):
-    assert "patient" not in Unlabelled(images).read().rows
-    assert Unlabelled(images).read(patients_from_names=True).rows["patient"].tolist() == ["10", "10", "x.png"]
+def test_names_give_patients_unless_the_images_stand_alone(images):
+    assert "patient" not in Unlabelled(images, independent=True).read().rows
+    assert Unlabelled(images).read().rows["patient"].tolist() == ["10", "10", "x.png"]

@@ -62,7 +62,7 @@ def test_a_workbook(tmp_path):
 
 
 def test_a_patient_is_one_however_a_spreadsheet_wrote_the_number(tmp_path):
-    assert read(tmp_path, "image,label,Patient No.\na,0,007\nb,1,7.0\n").rows["patient"].tolist() == ["7", "7"]
+    assert read(tmp_path, "image,label,Patient No.\na,0,007\nb,1,7.0\n").rows["patient"].tolist() == ["007", "007"]
 
 
 def test_named_columns(tmp_path):

@@ -91,7 +91,7 @@ def values(catalogue):
 def test_merged_cells_count_for_each_row(read, write):
     rows = [[*HEADER, "eye"], [None, None, None, "side"], ["a", 2, "P", "L"], [7, None, None, "R"], ["b", 0, "Q", "L"]]
     catalogue = read({"Grades": rows}, write, merged=[(0, 0), (0, 1), (0, 2), (2, 1), (2, 2)])
-    assert values(catalogue) == [["a", "2", "p"], ["7", "2", "p"], ["b", "0", "q"]]
+    assert values(catalogue) == [["a", "2", "P"], ["7", "2", "P"], ["b", "0", "Q"]]
 
 
 @pytest.mark.parametrize("write", [xlsx, xls, ods])
@@ -104,14 +104,14 @@ def test_a_continuation_is_joined_and_a_legend_or_a_hidden_sheet_is_not(read, wr
         "Second": [*header, ["b", 1, "Q"], ["c", 0, "R"]],
     }
     catalogue = read(sheets, write, hidden=["Old"])
-    assert values(catalogue) == [["a", "1", "p"], ["b", "1", "q"], ["c", "0", "r"]]
+    assert values(catalogue) == [["a", "1", "P"], ["b", "1", "Q"], ["c", "0", "R"]]
     assert not catalogue.warnings
-    assert values(read(sheets, write, hidden=["Old"], sheet="Old")) == [["a", "4", "p"]]
+    assert values(read(sheets, write, hidden=["Old"], sheet="Old")) == [["a", "4", "P"]]
 
 
 def test_a_list_of_rejected_images_is_no_continuation(read):
     catalogue = read({"Grades": [HEADER, ["a", 1, "P"]], "Rejected": [["b", "blurred", "Q"]]})
-    assert values(catalogue) == [["a", "1", "p"]]
+    assert values(catalogue) == [["a", "1", "P"]]
     assert "sheet Rejected was not read, and names other images: b." in catalogue.warnings[0]
 
 
@@ -124,7 +124,7 @@ def test_different_tables_need_a_choice(read):
 
 
 def test_a_formula_without_a_value(read):
-    assert values(read({"A": [[*HEADER, "age"], ["a", 1, "P", "=1+1"]]})) == [["a", "1", "p"]]
+    assert values(read({"A": [[*HEADER, "age"], ["a", 1, "P", "=1+1"]]})) == [["a", "1", "P"]]
     with pytest.raises(InputError, match="sheet A, row 3: a formula has no stored value"):
         read({"A": [HEADER, ["a", 1, "P"], ["b", "=1+1", "Q"]]})
 
@@ -137,7 +137,7 @@ def test_a_formulas_stored_value_is_read_unless_the_writer_made_it_up(read, tmp_
                 new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % value, old.read(name)))
         return Table(tmp_path, tmp_path / "new.xlsx").read()
 
-    assert values(stored(2)) == [["a", "2", "p"]]
+    assert values(stored(2)) == [["a", "2", "P"]]
     with pytest.raises(InputError, match="no stored value"):
         stored(0)
 

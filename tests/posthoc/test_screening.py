@@ -68,7 +68,7 @@ def test_an_eyes_views_are_averaged_and_the_worse_eye_decides():
     without = rule.apply(record(risks, "aaaabbbb"))
     assert without.patients()["p_positive"].tolist() == pytest.approx([0.35, 0.275])
     assert without.patients()["decision"].tolist() == ["positive", "negative"]  # by the threshold for plain means
-    assert "No eyes are named" in without.warnings[0]
+    assert "no eyes are named" in without.warnings[0]
 
 
 def test_a_patient_with_a_referred_image_is_never_negative():

@@ -10,8 +10,8 @@ from support import save_image
 
 import uq_lightning as uq
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.finding_names import name_key
 from uq_lightning.data.labelled import Labelled
+from uq_lightning.data.names import name_key
 from uq_lightning.tasks import Multilabel, Regression
 
 

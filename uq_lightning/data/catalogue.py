@@ -4,14 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from uq_lightning.data.cells import Cells
+from uq_lightning.data.patients.grouping import Setting
 from uq_lightning.data.preprocessing import Preprocessing
-
-ROLES = ("id", "item", "label", "patient", "split")
 
 STRATUM = " stratum"  # where labels are no classes, what the splits keep in proportion. No header begins with a space.
 SPLIT_NAMES = {
@@ -35,6 +35,8 @@ class Catalogue:
         notes: What the reader of a report should know about how the source was read.
         warnings: What may make the figures wrong, and could still be meant.
         reader: For a source of other items: from a preprocessing to a function that gives an item's float pixels.
+        grouping: The setting by which its patients were found, which a model keeps for later images.
+        unlabelled: How many rows of a label file were left out for an empty label.
     """
 
     rows: pd.DataFrame
@@ -44,6 +46,8 @@ class Catalogue:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     reader: Callable[[Preprocessing], Callable[[Any], np.ndarray]] | None = None
+    grouping: Setting = field(default_factory=dict)
+    unlabelled: int = 0
 
 
 class Source(ABC):
@@ -52,9 +56,28 @@ class Source(ABC):
     @abstractmethod
     def read(self) -> Catalogue: ...
 
-    def read_cells(self) -> Catalogue:
-        """As `read`, with labels that are not taken for classes. Several cells of one image are a JSON object."""
+    def read_cells(self, empty: str = "") -> Catalogue:
+        """As `read`, with labels that are not taken for classes. Several cells of one image are a JSON object.
+
+        A label file's empty cell stands for the label `empty`, and without one its row is left out.
+        """
         return self.read()
+
+    def grouped_as(self, grouping: Setting) -> Self:
+        """The same source, which finds its patients as a model's training did where its own settings say nothing."""
+        return self
+
+
+def as_frame(rows: Cells) -> pd.DataFrame:
+    return pd.DataFrame(rows.columns, dtype=object)
+
+
+def with_named_splits(rows: Cells) -> Cells:
+    if "split" not in rows.columns:
+        return rows
+    splits = [SPLIT_NAMES.get(name.casefold(), "") for name in rows["split"]]
+    rows.refuse((not split for split in splits), "split", "splits that are not train, val, calibration or test")
+    return rows.assign(split=splits)
 
 
 def split_in(name: str) -> str | None:

@@ -1,7 +1,8 @@
 """A user's torch `Dataset` as the source of a run's images."""
 
 import json
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,14 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
 from uq_lightning.data.batches import unpack
-from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source
+from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame
+from uq_lightning.data.cells import Cells
+from uq_lightning.data.names import GROUP, HEADERS, bare
+from uq_lightning.data.patients.grouping import Grouped, Grouping, Setting, group
+from uq_lightning.data.patients.paths import within_their_folder
 from uq_lightning.data.pictures import upright_rgb
 from uq_lightning.data.pixel_range import are_pixels
-from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError, listing
 from uq_lightning.imports import Recipe
 from uq_lightning.runtime import progress
@@ -34,7 +39,7 @@ class OwnDataset(Source):
     def read(self) -> Catalogue:
         return GivenDataset(self.recipe.build(Dataset)).read()
 
-    def read_cells(self) -> Catalogue:
+    def read_cells(self, empty: str = "") -> Catalogue:
         return GivenDataset(self.recipe.build(Dataset)).read_cells()
 
 
@@ -50,7 +55,7 @@ class GivenDataset(Source):
     def read(self) -> Catalogue:
         return self._read(lambda label: str(int(Multiclass().targets(label[None]))))
 
-    def read_cells(self) -> Catalogue:
+    def read_cells(self, empty: str = "") -> Catalogue:
         return self._read(_as_cells)
 
     def _read(self, as_text: Callable[[Tensor], str]) -> Catalogue:
@@ -62,16 +67,17 @@ class GivenDataset(Source):
             for position in range(len(self.dataset)):
                 found.append(_known_of(self.dataset[position], as_text) | {"id": str(position), "item": position})
                 bar.update()
-        rows, notes = pd.DataFrame(found).fillna(""), []
+        rows = pd.DataFrame(found).fillna("")
         if "split" in rows:
             splits = rows["split"].str.casefold().map(SPLIT_NAMES)
             if unknown := set(rows["split"][splits.isna()]):
                 raise InputError(f"A split must be train, val, calibration or test, not {listing(sorted(unknown))}.")
             rows["split"] = splits
-        if "patient" not in rows:
-            notes.append("The Dataset's items name no patient, so each image is taken to be independent.")
-        elif (rows["patient"] == "").any():
-            raise InputError(f"The Dataset's items {listing(rows['id'][rows['patient'] == ''])} name no patient.")
+        grouped = grouped_items(rows.drop(columns="item").to_dict("list"), files_of(self.dataset), {})
+        if "patient" in rows:  # a program's ids are exact, and no spreadsheet has rewritten them
+            grouped.rows.columns.update({"patient": rows["patient"].tolist(), GROUP: rows["patient"].tolist()})
+        rows = as_frame(grouped.rows).assign(item=rows["item"])
+        notes = list(filter(None, [grouped.note]))
         names = self._class_names(rows)
         if names:
             rows["label"] = [names[int(label)] for label in rows["label"]]
@@ -94,6 +100,24 @@ class GivenDataset(Source):
                     "The Dataset gives other pixels each time that an item is read, which would also change the "
                     "test images. Leave its random transforms out, and set augmentation= instead."
                 )
+
+
+def grouped_items(columns: dict[str, list[str]], files: Sequence[str], trained: Setting) -> Grouped:
+    """The patients of a Dataset's items, from the plain values in their dicts and from their `files`, if it has any."""
+    usual = [name for name in columns if bare(name) in set().union(*HEADERS["patient"])]
+    if usual and "patient" not in columns:
+        columns = columns | {"patient": columns[usual[0]]}
+    paths = within_their_folder(files) if files else columns["id"]
+    return group(Cells(columns), paths, files, Grouping(trained=trained), classes=columns.get("label"))
+
+
+def files_of(dataset: object) -> list[str]:
+    """Each item's, as torchvision's `ImageFolder` lists them. Empty for a Dataset that does not."""
+    if isinstance(dataset, Subset):
+        files = files_of(dataset.dataset)
+        return [files[index] for index in dataset.indices] if files else []
+    folders = sys.modules.get("torchvision.datasets.folder")  # it is imported if the Dataset is one of these
+    return [str(path) for path, _ in dataset.samples] if folders and isinstance(dataset, folders.DatasetFolder) else []
 
 
 def listed_classes(dataset: object) -> tuple[str, ...]:
@@ -133,13 +157,13 @@ class DatasetReader:
     def __call__(self, position: int) -> np.ndarray:
         image = unpack(self.dataset[int(position)])[0]
         if not isinstance(image, Image.Image):
-            pixels, (channels, side, *_) = as_pixels(image), self.preprocessing.shape
+            pixels = as_pixels(image)
             if not are_pixels(pixels[None]):
                 raise InputError(
                     f"item {position} of the Dataset has pixels from {pixels.min():.3g} to {pixels.max():.3g}. Give "
                     "them in [0, 1], and normalise inside the network, so that uq-predict does the same"
                 )
-            if pixels.shape == self.preprocessing.shape and self.preprocessing == Resize(side, channels):  # type: ignore[arg-type]
+            if self.preprocessing.leaves_alone(pixels.shape):
                 return pixels.numpy()
             levels = (255 * pixels.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2)
             image = Image.fromarray(levels.numpy())

@@ -3,17 +3,14 @@
 import ast
 import json
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
+from uq_lightning.data.names import name_key
 from uq_lightning.errors import InputError
 
 NO_FINDING = frozenset(("nofinding", "nofindings", "none", "normal"))
 
-_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—―−", "-") | {"’": "'"})  # noqa: RUF001
-_BETWEEN_DIGITS = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<![^\W_])\.(?=\d)")
-_HYPHEN = re.compile(r"(?<=[^\W_])(?:[-']|[\s_]+-[\s_]+|-[\s_]+(?=[^\W_]+$))(?=[^\W_])")
 _NUMBER = re.compile(r"[+-]?\d+(?:\.\d*)?|true|false", re.IGNORECASE)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = re.compile(
@@ -23,17 +20,6 @@ _LIST = re.compile(
 )
 _NUMPY_SCALAR = re.compile(rf"\bnp\.\w+\(({_QUOTED}|[^()]*)\)")
 _OTHER_JOINS = {",": ",", ";": ";", "/": "/", "+": r"\+(?=\s*\w)", "&": "&", " and ": " and "}
-
-
-def name_key(name: str) -> str:
-    """Equal for `Pleural_Effusion` and `pleural effusion`. It keeps what tells `HER2+` from `HER2-`, or 1.5 from 15."""
-    text = unicodedata.normalize("NFC", name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
-    text = re.sub(r"^'(.*)'$", r"\1", re.sub(r"[()\[\]{}]", " ", text).strip())
-    pieces = (
-        re.sub(r'[\s_.,:;/"\u200b-\u200f\ufeff]', "", _HYPHEN.sub("", each)) for each in _BETWEEN_DIGITS.split(text)
-    )
-    marks = [*(mark.replace(",", ".") for mark in _BETWEEN_DIGITS.findall(text)), ""]
-    return "".join(piece + mark for piece, mark in zip(pieces, marks, strict=True))
 
 
 def findings_in(

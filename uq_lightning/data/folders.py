@@ -1,24 +1,22 @@
 """Sources that are folders of image files, with no label file."""
 
 from collections import defaultdict
+from dataclasses import field, replace
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
-from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, split_in
+from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.image_files import find_images
-from uq_lightning.data.label_file import LabelFile
 from uq_lightning.data.labels import label_warnings, unified
-from uq_lightning.data.matching import ImageIndex, refuse_rows
-from uq_lightning.data.patients import (
-    FROM_NAMES,
-    has_patient_folders,
-    patients_by_pattern,
-    patients_in_column,
-    patients_in_names,
-)
+from uq_lightning.data.patients.detection import MANY_GROUPS
+from uq_lightning.data.patients.grouping import Grouping, Setting, group
+from uq_lightning.data.patients.paths import is_meaningful
+from uq_lightning.data.unlabelled import read_unlabelled
 from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import settings, storable
+from uq_lightning.settings import Count, settings, storable
 
 
 @storable
@@ -28,10 +26,19 @@ class Folder(Source):
 
     Attributes:
         patient_pattern: A regular expression that finds the patient in an image's path under `images`.
+        independent: Each image stands alone, whatever its path suggests.
+        class_level: Which folder of a path is the class, where 1 is the top one. By default the first below any split.
+        trained_grouping: See `grouped_as`.
     """
 
     images: Path
     patient_pattern: str | None = None
+    independent: bool = False
+    class_level: Count | None = None
+    trained_grouping: Setting = field(default_factory=dict)
+
+    def grouped_as(self, grouping: Setting) -> Self:
+        return replace(self, trained_grouping=grouping)
 
     def read(self) -> Catalogue:
         warnings: list[str] = []
@@ -41,33 +48,32 @@ class Folder(Source):
         for part in parts:
             if len(part) > 1:
                 inside[part[0]].add(part[1] if len(part) > 2 else "")
-        splits = self._splits(inside)
-        depth = 1 if splits else 0
+        splits = {} if self.class_level == 1 else self._splits(inside)
+        depth = (self.class_level or (2 if splits else 1)) - 1
         if loose := [name for name, part in zip(found, parts, strict=True) if len(part) < depth + 2]:
             raise InputError(
                 f"Each image in {self.images} must be inside its class's folder. These are not: {listing(loose)}. "
                 "For images with a label file, use data=table."
             )
-        rows = pd.DataFrame({"id": list(found), "item": list(found.values())})
-        rows["label"] = unified(pd.Series([part[depth] for part in parts]))
+        labels = unified(pd.Series([part[depth] for part in parts]))
+        rows = Cells({"id": list(found), "item": list(found.values()), "label": labels.tolist()})
         if splits:
-            rows["split"] = [splits[part[0]] for part in parts]
-        elif len(inside) > 1 and len(shared := set.intersection(*inside.values()) - {""}) > 1:
-            warnings.append(
-                f"The classes are {listing(inside)}, and each holds the folders {listing(sorted(shared))}. If those "
-                "are the classes, name the folders above them train, val and test."
+            rows = rows.assign(split=(splits[part[0]] or "" for part in parts))
+        grouping = Grouping(None, self.patient_pattern, self.independent, self.trained_grouping)
+        grouped = group(rows, rows["id"], rows["item"], grouping, classes=rows["label"], refuse_doubt=True)
+        if not (splits or self.class_level or "patient" in grouped.rows.columns):
+            self._refuse_two_levels_of_classes(inside)
+        warnings += label_warnings(labels)
+        return Catalogue(as_frame(grouped.rows), notes=[grouped.note], warnings=warnings, grouping=grouped.setting)
+
+    def _refuse_two_levels_of_classes(self, inside: dict[str, set[str]]) -> None:
+        shared = {name for name in set.intersection(*inside.values()) if name and not is_meaningful(name)}
+        if 1 < len(inside) < MANY_GROUPS and len(shared) > 1:
+            raise InputError(
+                f"The classes could be {listing(inside)}, or the folders that each of those holds: "
+                f"{listing(sorted(shared))}. Set data.class_level=1 for the first, or 2 for the second. Folders that "
+                "are splits must be named train, val and test."
             )
-        if self.patient_pattern:
-            rows["patient"] = patients_by_pattern(list(found), self.patient_pattern)
-            note = f"Patients were read from the paths: {rows['patient'][0]} in {rows['id'][0]}."
-        else:
-            note = "Folders name no patients (data.patient_pattern), so each image is taken to be independent."
-            if has_patient_folders(list(found)) or _pairs_of_eyes(rows["id"]):
-                warnings.append(
-                    f"Paths such as {rows['id'][0]} name patients, whom training and test may share. "
-                    "Set data.patient_pattern."
-                )
-        return Catalogue(rows, notes=[note], warnings=warnings + label_warnings(rows["label"]))
 
     def _splits(self, inside: dict[str, set[str]]) -> dict[str, str | None]:
         """Each top folder's split, or nothing if they are classes."""
@@ -93,12 +99,6 @@ class Folder(Source):
         return splits
 
 
-def _pairs_of_eyes(ids: pd.Series) -> bool:
-    """Whether names such as 10_left and 10_right share a patient."""
-    patients = patients_in_names(ids)
-    return patients is not None and bool(patients.duplicated().any())
-
-
 @storable
 @settings
 class Unlabelled(Source):
@@ -114,44 +114,17 @@ class Unlabelled(Source):
     patient_pattern: str | None = None
     encoding: str = "utf-8"
     sheet: str | tuple[str, ...] | None = None
+    independent: bool = False
+    trained_grouping: Setting = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.table is None and (self.image_column or self.patient_column or self.sheet or self.encoding != "utf-8"):
             raise InputError("image_column, patient_column, encoding and sheet describe a table, and none is given.")
-        if self.patient_column and self.patient_pattern:
-            raise InputError("Set patient_column or patient_pattern, and not both.")
 
-    def read(self, *, patients_from_names: bool = False) -> Catalogue:
-        """With `patients_from_names`, 10_left and 10_right are one patient unless patients are given otherwise."""
-        if not self.images.exists():
-            raise InputError(f"{self.images} does not exist.")
-        notes: list[str] = []
-        warnings: list[str] = []
-        found = {self.images.name: str(self.images)} if self.images.is_file() else find_images(self.images, warnings)
-        rows = pd.DataFrame({"id": list(found), "item": list(found.values())})
-        if self.table is not None:
-            rows = rows.merge(self._known(self.table, found, notes, warnings), on="item", how="left")
-        if self.patient_pattern:
-            rows["patient"] = patients_by_pattern(list(found), self.patient_pattern)
-        if patients_from_names and "patient" not in rows and (patients := patients_in_names(rows["id"])) is not None:
-            rows["patient"] = patients
-            notes.append(FROM_NAMES)
-        return Catalogue(rows, notes=notes, warnings=warnings)
+    def grouped_as(self, grouping: Setting) -> Self:
+        return replace(self, trained_grouping=grouping)
 
-    def _known(self, table: Path, found: dict[str, str], notes: list[str], warnings: list[str]) -> pd.DataFrame:
-        """What the table says of each `item`."""
-        named = {"image": self.image_column}
-        if not self.patient_pattern:
-            named["patient"] = self.patient_column
-        index = ImageIndex(self.images if self.images.is_dir() else self.images.parent, lambda: found)
-        rows = LabelFile(table, named, index.matches, self.encoding, self.sheet, notes, warnings).read()
-        rows = index.with_files(rows.fillna(""))
-        if "patient" in rows:
-            # Each patient keeps the first of their spellings.
-            rows["patient"] = rows["patient"].groupby(patients_in_column(rows, warnings).to_numpy()).transform("first")
-        rows = rows[~rows.drop(columns="id").duplicated()]
-        refuse_rows(rows[rows.duplicated("item", keep=False)], "id", "images listed in rows that differ")
-        listed = set(rows["item"])
-        if absent := [name for name, path in found.items() if path not in listed]:
-            raise InputError(f"{table} has no row for these images: {listing(absent)}.")
-        return rows.drop(columns="id")
+    def read(self) -> Catalogue:
+        grouping = Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
+        found = read_unlabelled(self.images, self.table, grouping, self.image_column, self.encoding, self.sheet)
+        return Catalogue(as_frame(found.rows), notes=found.notes, warnings=found.warnings, grouping=found.grouping)

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.catalogue import STRATUM
-from uq_lightning.data.eyes import column_named
-from uq_lightning.data.names import class_key
+from uq_lightning.data.names import class_key, header_named
 from uq_lightning.errors import InputError, listing
 
 _HEADERS = ("fold", "kfold", "cv_fold")
@@ -39,7 +38,7 @@ def folds_of(
     rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int, rule: Stratum
 ) -> tuple[np.ndarray, str]:
     """The name of each row's fold, and a sentence that says where they came from."""
-    header = column_named(rows, *([named] if named else _HEADERS))
+    header = header_named(rows, *([named] if named else _HEADERS))
     if header is None and named:
         raise InputError(f"split.fold_column: the data has no column {named!r}.")
     if header is not None:

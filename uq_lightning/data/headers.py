@@ -3,15 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from uq_lightning.data.catalogue import ROLES
-from uq_lightning.data.names import HEADERS, bare
+from uq_lightning.data.names import HEADERS, ROLES, bare, name_key
 from uq_lightning.errors import InputError, listing
 
 # The roles to look for, each with its own header, or None for the usual ones. A one-hot label has several.
 Named = Mapping[str, str | tuple[str, ...] | None]
 
 _ISIC_2020 = {"imagename", "patientid", "diagnosis", "target"}  # its diagnosis is mostly "unknown"
-_HAM10000 = {"lesionid", "imageid", "dx"}  # it names no patients, and has several images of a lesion
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,11 @@ class Header:
     def of(cls, row: list[str], named: Named) -> "Header | None":
         """None unless the row names an image column and, if that role is looked for, a label column."""
         names = [bare(cell) for cell in row]
-        roles = {role: _positions(names, role, named) for role in named}
+        roles = {role: _named(row, named[role]) if named[role] else _recognised(names, role, named) for role in named}
         if not all(roles[role] for role in needed(named)):
             return None
         for role, positions in roles.items():
-            present = [names[position] for position in positions]
-            if absent := [name for name in as_tuple(named[role]) if bare(name) not in present]:
+            if absent := [name for name in as_tuple(named[role]) if not _named(row, name)]:
                 raise InputError(
                     f"it has no column {listing(map(repr, absent))}. It has: {listing(filter(None, row))}."
                 )
@@ -53,9 +50,11 @@ class Header:
         return columns
 
     def rival_labels(self) -> list[str]:
-        """The other headers by which a label column is recognised."""
+        """The other columns with a header by which a label is recognised."""
         usual, chosen = set().union(*HEADERS["label"]), self.roles.get("label", [])
-        return [cell for position, cell in enumerate(self.cells) if bare(cell) in usual and position not in chosen]
+        if _ISIC_2020.issubset(map(bare, self.cells)):
+            return []
+        return [name for name, at in self.columns().items() if bare(self.cells[at]) in usual and at not in chosen]
 
     def __str__(self) -> str:
         return ", ".join(
@@ -74,16 +73,21 @@ def as_tuple(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else names
 
 
-def _positions(names: list[str], role: str, named: Named) -> list[int]:
-    if named[role]:
-        groups = [{bare(name) for name in as_tuple(named[role])}]
-    else:
-        groups = list(HEADERS[role])
-        if role == "label" and _ISIC_2020.issubset(names):
-            groups[0] = groups[0] - {"diagnosis"}
-        if role == "patient" and _HAM10000.issubset(names):
-            groups.append({"lesionid"})
-        taken = {bare(name) for given in named.values() for name in as_tuple(given)}
-        groups = [group - taken for group in groups]
+def _named(row: list[str], given: str | tuple[str, ...] | None) -> list[int]:
+    """`HER2+` is not `HER2-`. A name without signs also finds a header with some: `case` finds `Case #`."""
+    keys = list(map(name_key, row))
+    found: set[int] = set()
+    for name in as_tuple(given):
+        exact = [position for position, key in enumerate(keys) if key == name_key(name)]
+        found.update(exact or (position for position, cell in enumerate(row) if bare(cell) == name_key(name)))
+    return sorted(found)
+
+
+def _recognised(names: list[str], role: str, named: Named) -> list[int]:
+    groups = list(HEADERS[role])
+    if role == "label" and _ISIC_2020.issubset(names):
+        groups[0] = groups[0] - {"diagnosis"}
+    taken = {bare(name) for given in named.values() for name in as_tuple(given)}
+    groups = [group - taken for group in groups]
     matches = ([position for position, name in enumerate(names) if name in group] for group in groups)
     return next(filter(None, matches), [])

@@ -16,8 +16,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from uq_lightning.data.blank import MEASURES, exposure, is_blank
-from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.data.catalogue import STRATUM, Catalogue, as_frame
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.names import GROUP
 from uq_lightning.data.pictures import open_picture, upright_rgb
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
@@ -80,7 +82,7 @@ class ImageSet(Dataset[Batch]):
         read = reader_for(catalogue, preprocessing, cache)
         groups = pd.factorize(patients(rows), sort=True)[0]
         items, ids = rows["item"].to_numpy(), rows["id"].to_numpy()
-        columns = rows.drop(columns=["id", "item", "label", STRATUM], errors="ignore").reset_index(drop=True)
+        columns = rows.drop(columns=["id", "item", "label", GROUP, STRATUM], errors="ignore").reset_index(drop=True)
         return cls(read, items, ids, labels, groups, preprocessing.shape, columns=columns)
 
     @classmethod
@@ -124,6 +126,12 @@ class ImageSet(Dataset[Batch]):
         """The images at these positions, or under this mask."""
         rows = ("items", "ids", "labels", "groups", "columns", "holders")
         return replace(self, **{name: selected(getattr(self, name), chosen) for name in rows})
+
+    def grouped(self, rows: Cells) -> Self:
+        """With the patients and the other columns of these rows, which are one for each image."""
+        known = as_frame(rows)
+        groups = pd.factorize(known[GROUP])[0] if GROUP in known else self.groups
+        return replace(self, groups=groups, columns=known.drop(columns=["id", GROUP], errors="ignore"))
 
     def beside(self, other: Self) -> Self:
         """These images and then the other's, as one input without labels."""

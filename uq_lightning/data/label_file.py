@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import pandas as pd
-
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.headers import Header, Named, as_tuple, needed
-from uq_lightning.data.names import tidy
+from uq_lightning.data.names import class_key, tidy
 from uq_lightning.data.sheets import UNCALCULATED, Rows, Sheet, is_workbook, read_sheets, text_rows
 from uq_lightning.errors import InputError, listing
 
@@ -37,8 +36,8 @@ class LabelFile:
     warnings: list[str] = field(default_factory=list)
     one_hot: bool = True
 
-    def read(self) -> pd.DataFrame:
-        """The text in every column that has a header, indexed by file or sheet and by row number."""
+    def read(self) -> Cells:
+        """The text in every column that has a header."""
         if not self.path.is_file():
             raise InputError(f"The label file {self.path} does not exist.")
         try:
@@ -51,14 +50,20 @@ class LabelFile:
         except (csv.Error, LookupError) as error:
             raise InputError(f"{self.path} cannot be read as a table: {error}") from error
         self.notes.append(f"In {self.path.name}, {header}.")
-        if "label" in self.named and not self.named["label"] and (rivals := header.rival_labels()):
-            self.warnings.append(
-                f"In {self.path.name}, the label is {header.cells[header.roles['label'][0]]!r} and not "
-                f"{listing(map(repr, rivals))}. Set data.label_column to say which you mean."
-            )
-        return pd.concat(tables, names=["file", "row"])
+        rows = Cells.joined(list(tables.values()))
+        if "label" in self.named and not self.named["label"]:
+            self._refuse_rival_labels(header, rows)
+        return rows
 
-    def _from_text(self) -> tuple[Header, dict[str, pd.DataFrame]]:
+    def _refuse_rival_labels(self, header: Header, rows: Cells) -> None:
+        rivals = [name for name in header.rival_labels() if not _say_the_same(rows["label"], rows[name])]
+        if rivals:
+            raise InputError(
+                f"In {self.path}, {header.cells[header.roles['label'][0]]!r} or {listing(map(repr, rivals))} could be "
+                "the label, and they differ. Set data.label_column to say which you mean."
+            )
+
+    def _from_text(self) -> tuple[Header, dict[str, Cells]]:
         if self.sheet:
             raise InputError(f"data.sheet is for workbooks, and {self.path} is text.")
         found = [(header, rows) for rows in text_rows(self.path, self.encoding) if (header := self._header(rows))]
@@ -69,7 +74,7 @@ class LabelFile:
             str(self.path): table_below(str(self.path), header, well_split(self.path, header, rows), self.one_hot)
         }
 
-    def _from_workbook(self) -> tuple[Header, dict[str, pd.DataFrame]]:
+    def _from_workbook(self) -> tuple[Header, dict[str, Cells]]:
         sheets, chosen = read_sheets(self.path), as_tuple(self.sheet)
         names = [sheet.name for sheet in sheets]
         if absent := [name for name in chosen if name not in names]:
@@ -97,10 +102,10 @@ class LabelFile:
             self.notes.append(f"Sheets read from {self.path.name}: {listing(tables)} (data.sheet).")
         return headers[next(iter(tables))], {self._place(name): table for name, table in tables.items()}
 
-    def _tables(self, sheets: list[Sheet]) -> tuple[dict[str, Header], dict[str, pd.DataFrame]]:
+    def _tables(self, sheets: list[Sheet]) -> tuple[dict[str, Header], dict[str, Cells]]:
         """By name, the sheets that have a header or go on under an earlier sheet's."""
         headers: dict[str, Header] = {}
-        tables: dict[str, pd.DataFrame] = {}
+        tables: dict[str, Cells] = {}
         for sheet in sheets:
             rows = sheet.rows()
             header = self._header(rows)
@@ -114,7 +119,7 @@ class LabelFile:
                 )
         return headers, tables
 
-    def _continues(self, sheet: Sheet, header: Header, table: pd.DataFrame) -> bool:
+    def _continues(self, sheet: Sheet, header: Header, table: Cells) -> bool:
         """Whether it starts with a new image, and has labels like the table's. A list of rejected images has not."""
         rows, image = [cells for _, cells in sorted(sheet.cells.items())], header.roles["image"][0]
         first = rows[0].get(image, "").strip() if rows else ""
@@ -122,10 +127,10 @@ class LabelFile:
             return False
         if len(header.roles.get("label", ())) != 1:
             return True
-        known = set(table["label"].map(tidy)) - {""}
+        known = set(map(tidy, table["label"])) - {""}
         return any(tidy(row.get(header.roles["label"][0], "")) in known for row in rows)
 
-    def _warn_of_lost_rows(self, unread: list[Sheet], tables: dict[str, pd.DataFrame]) -> None:
+    def _warn_of_lost_rows(self, unread: list[Sheet], tables: dict[str, Cells]) -> None:
         listed = self._files(name for table in tables.values() for name in table["id"]) if unread else set()
         for sheet in unread:
             if lost := sorted(text for text in set(sheet.texts()) if self._files([text]) - listed):
@@ -160,7 +165,7 @@ class LabelFile:
         )
 
 
-def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) -> pd.DataFrame:
+def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) -> Cells:
     columns, kept = header.columns(), {}
     used = [position for positions in header.roles.values() for position in positions]
     for line, row in rows:
@@ -174,24 +179,39 @@ def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) ->
             raise InputError(f"{place}, row {line}: a cell runs over several lines. Is a quotation mark left open?")
         if any(needed_cells) and needed_cells != [header.cells[position] for position in used]:
             kept[line] = [cells[position] for position in columns.values()]
-    table = pd.DataFrame(list(kept.values()), index=list(kept), columns=list(columns), dtype=object)
-    if len(marks := header.roles.get("label", [])) > 1:
-        own = table[[name for name, position in columns.items() if position in marks]]
-        table["label"] = _one_hot(place, own) if one_hot else list(map(json.dumps, own.to_dict("records")))
-    return table
+    table = Cells(
+        {name: [cells[number] for cells in kept.values()] for number, name in enumerate(columns)},
+        [(place, line) for line in kept],
+    )
+    if len(marks := header.roles.get("label", [])) < 2:
+        return table
+    names = [name for name, position in columns.items() if position in marks]
+    own = [dict(zip(names, cells, strict=True)) for cells in zip(*(table[name] for name in names), strict=True)]
+    return table.assign(label=_one_hot(place, dict(zip(kept, own, strict=True))) if one_hot else map(json.dumps, own))
 
 
-def _one_hot(place: str, marks: pd.DataFrame) -> pd.Series:
+def _one_hot(place: str, rows: dict[int, dict[str, str]]) -> list[str]:
     """The name of each row's column that holds 1. A row of empty cells has no label."""
-    values = marks.map(lambda cell: tidy(cell).casefold())
-    on, off, unlabelled = values.isin(["1", "true"]), values.isin(["0", "false", ""]), (values == "").all(axis=1)
-    wrong = ~unlabelled & ((on.sum(axis=1) != 1) | ~(on | off).all(axis=1))
-    if wrong.any():
+    labels, wrong = [], []
+    for line, cells in rows.items():
+        marked = {name: key for name, cell in cells.items() if (key := class_key(cell)) not in ("0", "false", "")}
+        if any(cells.values()) and list(marked.values()) not in (["1"], ["true"]):
+            wrong.append(line)
+        labels.append(next(iter(marked), ""))
+    if wrong:
         raise InputError(
-            f"{place}, row {listing(marks.index[wrong])}: of the one-hot columns {listing(marks)}, exactly one must "
+            f"{place}, row {listing(wrong)}: of the one-hot columns {listing(rows[wrong[0]])}, exactly one must "
             "hold 1 and the others 0."
         )
-    return on.idxmax(axis=1).where(~unlabelled, "")
+    return labels
+
+
+def _say_the_same(labels: list[str], others: list[str]) -> bool:
+    """Whether two columns are equal, or one is the other in words of its own, as `benign` is for 0; or it is empty."""
+    pairs = {(class_key(label), class_key(other)) for label, other in set(zip(labels, others, strict=True))}
+    ours, theirs = {label for label, _ in pairs}, {other for _, other in pairs}
+    is_translation = len(pairs) == len(ours) == len(theirs) and not ours & theirs
+    return is_translation or theirs == {""} or all(label == other for label, other in pairs)
 
 
 def well_split(path: Path, header: Header, rows: Rows) -> Rows:

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.data.catalogue import STRATUM, Catalogue, Source
-from uq_lightning.data.finding_names import NO_FINDING, findings_in, name_key
+from uq_lightning.data.finding_names import NO_FINDING, findings_in
 from uq_lightning.data.labels import is_placeholder
-from uq_lightning.data.names import bare, class_key, is_failed_formula, tidy
+from uq_lightning.data.names import bare, class_key, is_failed_formula, name_key, tidy
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 from uq_lightning.tasks import Multilabel, Regression, Task
@@ -37,7 +37,8 @@ class Labelled(Source):
     task: Multilabel | Regression
 
     def read(self) -> Catalogue:
-        catalogue = self.source.read_cells()
+        empty_is_none = isinstance(self.task, Multilabel) and self.task.empty == "negative"
+        catalogue = self.source.read_cells("No Finding" if empty_is_none else "")
         if "label" not in catalogue.rows:
             return catalogue
         if isinstance(self.task, Multilabel):
@@ -83,6 +84,11 @@ def _with_findings(catalogue: Catalogue, task: Multilabel) -> Catalogue:
     cells, warnings = catalogue.rows["label"], list(catalogue.warnings)
     has_columns = all(map(_by_finding, cells.unique()))
     marks = _from_columns(cells, task) if has_columns else _from_names(cells, task)
+    if catalogue.unlabelled and not (task.empty or (marks == 0).all(axis=1).any()):
+        raise InputError(
+            f"{catalogue.unlabelled:,} rows name no finding, and none says No Finding. Say what an empty cell stands "
+            "for: task.empty=negative, for an image without findings, or task.empty=mask, for one that no one has read."
+        )
     headers = {name_key(name): name for name in marks}
     names = task.names or tuple(marks)
     keys = list(map(name_key, names))
@@ -173,8 +179,8 @@ def _from_columns(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
 
 def _from_names(cells: pd.Series, task: Multilabel) -> pd.DataFrame:
     # A trained model has names, and may have learnt from another kind of file.
-    if not task.names and (task.onsets or task.empty or task.uncertain != "mask"):
-        raise InputError("task.uncertain, task.empty and task.onsets are for a column for each finding.")
+    if not task.names and (task.onsets or task.empty == "positive" or task.uncertain != "mask"):
+        raise InputError("task.uncertain, task.empty=positive and task.onsets are for a column for each finding.")
     named = findings_in(cells.unique().tolist(), task.separator, task.names)
     parts = {cell: list(map(tidy, each)) for cell, each in named.items()}
     found = {part for each in parts.values() for part in each}

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
 
-from uq_lightning.data.batches import unpack
-from uq_lightning.data.datasets import as_pixels, listed_classes
+from uq_lightning.data.batches import LABEL_KEYS, unpack
+from uq_lightning.data.datasets import as_pixels, files_of, grouped_items, listed_classes
 from uq_lightning.data.image_set import Batch
+from uq_lightning.data.patients.grouping import Grouped, Setting
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError, listing
 
@@ -29,6 +31,7 @@ class Loading:
                 f"The data must be a Dataset, a DataLoader or a list of batches, not a {type(data).__name__}."
             )
         self._loader: Any = data
+        self._values: dict[str, list[str]] = {}
         self._batches: list[list[int]] | None = None
         # A subclass may change what it yields.
         if (
@@ -66,17 +69,30 @@ class Loading:
         """A batch of this one item."""
         return self._loader.collate_fn([self._loader.dataset[int(position)]])
 
+    def grouped(self, ids: list[str], positions: Sequence[int], trained: Setting) -> Grouped:
+        """The patients of the images that `numbered` has given, from their dicts' other values or from their files."""
+        columns = {name: values for name, values in self._values.items() if len(values) == len(ids)}
+        files = files_of(self._loader.dataset) if self.can_read_again else []
+        return grouped_items(columns | {"id": ids}, files and [files[position] for position in positions], trained)
+
+    def _note_values(self, batch: Any) -> Any:
+        for name, values in batch.items() if isinstance(batch, Mapping) else ():
+            plain = values.tolist() if getattr(values, "ndim", None) == 1 else values
+            if name not in LABEL_KEYS and isinstance(plain, list | tuple) and all(map(np.isscalar, plain)):
+                self._values.setdefault(str(name), []).extend(map(str, plain))
+        return batch
+
     def numbered(self, read: Callable[[Any], Batch]) -> Iterator[Batch]:
         if self._batches is None:
             done = 0
-            for batch in map(read, self._loader):
+            for batch in map(read, map(self._note_values, self._loader)):
                 yield batch._replace(positions=done + torch.arange(len(batch.images)))
                 done += len(batch.images)
             return
         kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
         options = {name: getattr(self._loader, name) for name in kept}
         loader = DataLoader(self._loader.dataset, batch_sampler=self._batches, **options)
-        for positions, batch in zip(self._batches, map(read, loader), strict=True):
+        for positions, batch in zip(self._batches, map(read, map(self._note_values, loader)), strict=True):
             if len(batch.images) != len(positions):
                 raise InputError(f"The loader's collate_fn made {len(batch.images)} images of {len(positions)} items.")
             yield batch._replace(positions=torch.tensor(positions))

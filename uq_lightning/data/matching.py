@@ -8,10 +8,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
-
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.pictures import SUFFIXES
-from uq_lightning.errors import InputError, listing
 
 
 class ImageIndex:
@@ -42,13 +40,13 @@ class ImageIndex:
                 return self._endings[ending]
         return self._through_links(name) or self._numbered.get(_unpadded(endings[-1]), [])
 
-    def with_files(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def with_files(self, rows: Cells) -> Cells:
         """With the path that each `id` names as `item`."""
-        files = rows["id"].map(self.matches)
-        refuse_rows(rows[files.map(len) == 0], "id", f"images that are not in {self.folder}")
+        files = list(map(self.matches, rows["id"]))
+        rows.refuse((not paths for paths in files), "id", f"images that are not in {self.folder}")
         cause = "names that match several files (add the folder or the extension, or set data.folders)"
-        refuse_rows(rows[files.map(len) > 1], "id", cause)
-        return rows.assign(item=[paths[0] for paths in files])
+        rows.refuse((len(paths) > 1 for paths in files), "id", cause)
+        return rows.assign(item=(paths[0] for paths in files))
 
     def _through_links(self, name: str) -> list[str]:
         parent, _, last = name.replace("\\", "/").rpartition("/")
@@ -73,13 +71,6 @@ class ImageIndex:
         for ending, paths in self._endings.items():
             numbered[_unpadded(ending)] += paths
         return numbered
-
-
-def refuse_rows(rows: pd.DataFrame, column: str, cause: str) -> None:
-    """Name these rows of a label file, if there are any, by their value in `column`."""
-    if len(rows):
-        found = listing(f"{value!r} (row {row})" for (_, row), value in rows[column].items())
-        raise InputError(f"{listing(rows.index.unique('file'))}: {cause}: {found}.")
 
 
 def _spellings(ending: str) -> list[str]:

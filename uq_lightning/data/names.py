@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
+ROLES = ("id", "item", "label", "patient", "split")
+GROUP = " group"  # a column that is equal for one patient's rows, however spelt. No header begins with a space.
 TAGS = ("", "id", "no", "nr", "num", "number", "code")
 
 # Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.
@@ -19,12 +22,15 @@ HEADERS = {
     "patient": ({who + tag for who in ("patient", "subject", "participant") for tag in TAGS}, {"pid", "mrn"}),
     "split": ({"split", "usage", "subset", "partition"}, {"set"}),
 }
-EYE_HEADERS = ("eye", "laterality", "side")
+EYE_HEADERS = ("eye", "laterality", "side", "exam_eye", "eye_side", "which_eye", "image_laterality", "eye_laterality")
 SIDES = {
     **dict.fromkeys(("left", "l", "os", "le", "lefteye"), "left"),
     **dict.fromkeys(("right", "r", "od", "re", "righteye"), "right"),
 }
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
+_DASHES = str.maketrans(dict.fromkeys("‐‑‒–—―−", "-") | {"’": "'"})  # noqa: RUF001
+_BETWEEN_DIGITS = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<![^\W_])\.(?=\d)")
+_HYPHEN = re.compile(r"(?<=[^\W_])(?:[-']|[\s_]+-[\s_]+|-[\s_]+(?=[^\W_]+$))(?=[^\W_])")
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?e\+0\d", re.IGNORECASE)  # as NumPy's `savetxt` writes a grade
 _FAILED = re.compile(r"nan|<na>|#n/a|#{3,}|#[¡¿]?[\w/. ]+[!?]|(?:err|fehler|fout|ошибка):\s?5\d\d", re.IGNORECASE)
 # "Not available" has no closing mark in most languages: #NV, #N/D, #YOK. A colour is not one.
@@ -33,6 +39,25 @@ _NOT_AVAILABLE = re.compile(r"#(?![A-F]{3,8}$)[^\W\d_](?:[/_. ]?[^\W\d_])+")
 
 def bare(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header)).casefold()
+
+
+def name_key(name: str) -> str:
+    """Equal for `Pleural_Effusion` and `pleural effusion`. It keeps what tells `HER2+` from `HER2-`, or 1.5 from 15."""
+    text = unicodedata.normalize("NFC", name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
+    text = re.sub(r"^'(.*)'$", r"\1", re.sub(r"[()\[\]{}]", " ", text).strip())
+    pieces = (
+        re.sub(r'[\s_.,:;/"\u200b-\u200f\ufeff]', "", _HYPHEN.sub("", each)) for each in _BETWEEN_DIGITS.split(text)
+    )
+    marks = [*(mark.replace(",", ".") for mark in _BETWEEN_DIGITS.findall(text)), ""]
+    return "".join(piece + mark for piece, mark in zip(pieces, marks, strict=True))
+
+
+def header_named(headers: Iterable[str] | None, *names: str) -> str | None:
+    """The first of these that a table has, whatever its letter case, spaces and punctuation."""
+    present = [] if headers is None else [header for header in headers if not header.startswith(" ")]
+    exact = (name for name in names if name in present)
+    alike = (header for name in names for header in present if name_key(name) in (name_key(header), bare(header)))
+    return next(exact, None) or next(alike, None)
 
 
 def tidy(label: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -9,14 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue
+from uq_lightning.data.catalogue import Catalogue, as_frame, with_named_splits
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.finding_names import name_key
 from uq_lightning.data.headers import Header
 from uq_lightning.data.label_file import HEADER_WITHIN, table_below, well_split
-from uq_lightning.data.matching import refuse_rows
-from uq_lightning.data.names import HEADERS, bare, class_key, tidy
-from uq_lightning.data.patients import patients_in_column
+from uq_lightning.data.names import GROUP, HEADERS, bare, class_key, name_key, tidy
+from uq_lightning.data.patients.grouping import Grouping, group
 from uq_lightning.data.sheets import Rows, is_workbook, read_sheets, text_rows
 from uq_lightning.errors import InputError, listing
 from uq_lightning.predictions import Predictions
@@ -33,38 +33,39 @@ def read_predictions(
     """The table's rows, classes and record. It may also have `id`, `patient`, `split`, `uncertainty` and `refer`."""
     rows, notes = _table(path, label_column), []
     warnings: list[str] = []
-    names = {column: tidy(column[2:]) for column in rows if column.startswith("p_")}
+    names = {column: tidy(column[2:]) for column in rows.columns if column.startswith("p_")}
     if (
-        "positive" in map(bare, rows) and len(names) > 2
+        "positive" in map(bare, rows.columns) and len(names) > 2
     ):  # as `uq-train` writes it for a screening rule, beside the classes'
         names = {column: name for column, name in names.items() if column.casefold() != "p_positive"}
-    if (unlabelled := rows["label"] == "").any():
+    unlabelled, unpredicted = np.array(rows["label"]) == "", np.all([np.array(rows[name]) == "" for name in names], 0)
+    if unlabelled.any():
         notes.append(f"Rows left out for having no label: {unlabelled.sum()}.")
-    if (unpredicted := ~unlabelled & (rows[list(names)] == "").all(axis=1)).any():
+    if (unpredicted := ~unlabelled & unpredicted).any():
         warnings.append(f"Rows left out for having no probabilities: {unpredicted.sum()}. The figures are of the rest.")
-    rows = rows[~unlabelled & ~unpredicted]
-    if rows.empty:
+    rows = rows.where(~unlabelled & ~unpredicted)
+    if not len(rows):
         raise InputError(f"{path} has no row with both a label and probabilities.")
     # This package writes an apostrophe before what a spreadsheet would take for a formula.
-    labels = rows["label"].str.replace(r"^'(?=\s*[=+\-@])", "", regex=True).tolist()
+    labels = [re.sub(r"^'(?=\s*[=+\-@])", "", label) for label in rows["label"]]
     probs = np.column_stack([_numbers(rows, column) for column in names])
-    refuse_rows(rows[((probs < 0) | (probs > 1 + 1e-6)).any(1)], "label", "values outside [0, 1], as logits are, for")
+    rows.refuse(((probs < 0) | (probs > 1 + 1e-6)).sum(1), "label", "values outside [0, 1], as logits are, for")
     order = list(names.values())
     labels = _as_in_headers(labels, order)
     if len(order) == 1:
         order, probs = [_other_class(path, labels, order[0]), order[0]], np.c_[(1 - probs).clip(0), probs]
     rounding = min(0.005 * len(order) + 1e-9, 0.05)  # of two decimals
-    refuse_rows(rows[np.abs(probs.sum(1) - 1) > rounding], "label", "probabilities that do not sum to 1, for")
+    rows.refuse(np.abs(probs.sum(1) - 1) > rounding, "label", "probabilities that do not sum to 1, for")
     classes = classes.found_in((), order)
     if len(classes) != len(order):
         raise InputError(f"classes.names has {len(classes)} names, and {path} has columns for {listing(order)}.")
     probs = probs[:, np.argsort(classes.encode(order))]
-    known = _known(rows.drop(columns=list(names)), notes, warnings)
+    known = _known(rows.with_columns({name: rows[name] for name in rows.columns if name not in names}), notes)
     record = _described(Predictions.of_probabilities(probs, classes.encode(labels)), rows, known, classes)
     return Catalogue(known, notes=notes, warnings=warnings), classes, record
 
 
-def _table(path: Path, label_column: str | None) -> pd.DataFrame:
+def _table(path: Path, label_column: str | None) -> Cells:
     if not path.is_file():
         raise InputError(f"The file {path} does not exist.")
     try:
@@ -76,12 +77,11 @@ def _table(path: Path, label_column: str | None) -> pd.DataFrame:
                 "class. Name another column of labels with label_column=."
             )
         ((header, rows),) = found
-        table = table_below(str(path), header, rows if is_workbook(path) else well_split(path, header, rows))
+        return table_below(str(path), header, rows if is_workbook(path) else well_split(path, header, rows))
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from error
-    return pd.concat({path: table}, names=["file", "row"])
 
 
 def _header(path: Path, rows: Rows, label_column: str | None) -> Header | None:
@@ -135,10 +135,10 @@ def _as_in_headers(labels: list[str], classes: list[str]) -> list[str]:
     return [spelt[label] for label in labels]
 
 
-def _numbers(rows: pd.DataFrame, column: str) -> np.ndarray:
+def _numbers(rows: Cells, column: str) -> np.ndarray:
     """With a decimal point or comma. Probabilities have no thousands to separate."""
-    values = pd.to_numeric(rows[column].str.replace(",", "."), errors="coerce")
-    refuse_rows(rows[~np.isfinite(values)], column, f"cells of {column} that are not numbers")
+    values = pd.to_numeric(pd.Series(rows[column]).str.replace(",", "."), errors="coerce")
+    rows.refuse(~np.isfinite(values), column, f"cells of {column} that are not numbers")
     return values.to_numpy(float)
 
 
@@ -152,34 +152,29 @@ def _other_class(path: Path, labels: list[str], named: str) -> str:
     return next(label for key, label in keys.items() if key != class_key(named))
 
 
-def _known(rows: pd.DataFrame, notes: list[str], warnings: list[str]) -> pd.DataFrame:
-    if "id" in rows:
-        refuse_rows(rows[rows["id"].duplicated(keep=False)], "id", "ids in several rows, which would count twice")
+def _known(rows: Cells, notes: list[str]) -> pd.DataFrame:
+    if "id" in rows.columns:
+        counts = Counter(rows["id"])
+        rows.refuse((counts[name] > 1 for name in rows["id"]), "id", "ids in several rows, which would count twice")
     else:
-        rows = rows.assign(id=[f"row {row}" for _, row in rows.index])
-    if "patient" in rows:
-        rows = rows.assign(patient=patients_in_column(rows, warnings))
-    else:
-        notes.append("The table has no patient column, so its rows are taken to be independent.")
-    if "split" in rows:
-        splits = rows["split"].str.casefold().map(SPLIT_NAMES)
-        refuse_rows(rows[splits.isna()], "split", "splits that are not train, val, calibration or test")
-        rows = rows.assign(split=splits)
-    return rows.reset_index(drop=True)
+        rows = rows.assign(id=(f"row {row}" for _, row in rows.origins or ()))
+    grouped = group(with_named_splits(rows), rows["id"], (), Grouping(), classes=rows["label"])
+    notes += filter(None, [grouped.note])
+    return as_frame(grouped.rows)
 
 
-def _described(record: Predictions, rows: pd.DataFrame, known: pd.DataFrame, classes: Classes) -> Predictions:
+def _described(record: Predictions, rows: Cells, known: pd.DataFrame, classes: Classes) -> Predictions:
     scores = dict(record.scores)
     for onset in classes.onsets:
         diseased = record.probs[:, classes.grades >= onset].sum(1)
         scores |= {f"onset{onset}_median": diseased, f"onset{onset}_one_pass": diseased}
-    if "uncertainty" in rows:
+    if "uncertainty" in rows.columns:
         scores["uncertainty"] = _numbers(rows, "uncertainty")
         record = replace(record, ranked_by="uncertainty")
-    if "refer" in rows:
-        refer = rows["refer"].map(class_key).map(_YES_OR_NO)
-        refuse_rows(rows[refer.isna()], "refer", "cells of refer that are not 0 or 1")
+    if "refer" in rows.columns:
+        refer = pd.Series(rows["refer"]).map(class_key).map(_YES_OR_NO)
+        rows.refuse(refer.isna(), "refer", "cells of refer that are not 0 or 1")
         record = replace(record, refer=refer.to_numpy(bool))
-    groups = pd.factorize(known["patient" if "patient" in known else "id"], sort=True)[0]
-    columns = known.drop(columns=["id", "label"])
+    groups = pd.factorize(known[GROUP if GROUP in known else "id"], sort=True)[0]
+    columns = known.drop(columns=["id", "label", GROUP], errors="ignore")
     return replace(record, ids=known["id"].to_numpy(), groups=groups, scores=scores, columns=columns)

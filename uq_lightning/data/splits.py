@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of
-from uq_lightning.data.names import class_key
+from uq_lightning.data.names import GROUP, class_key
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import OpenFraction, Seed, settings, storable
 
@@ -16,7 +16,7 @@ SPLITS = ("train", "val", "calibration", "test")
 
 def patients(rows: pd.DataFrame) -> pd.Series:
     """Each row's patient. Without that column, each image stands alone."""
-    return rows["patient" if "patient" in rows else "id"]
+    return rows[next(name for name in (GROUP, "patient", "id") if name in rows)]
 
 
 def require_separate_patients(rows: pd.DataFrame) -> None:
@@ -27,7 +27,10 @@ def require_separate_patients(rows: pd.DataFrame) -> None:
     shared = pairs[pairs.duplicated("patient", keep=False)].groupby("patient")["split"].agg(" and ".join)
     if len(shared):
         found = listing(f"{patient} ({splits})" for patient, splits in shared.items())
-        raise InputError(f"A patient must be in one split only, or the figures flatter the model. In two: {found}.")
+        raise InputError(
+            f"A patient must be in one split only, or the figures flatter the model. In two: {found}. "
+            "If those are no patients, set data.independent=true."
+        )
 
 
 @storable

@@ -1,26 +1,20 @@
 """A folder of images with a label file."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import field, replace
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 
-from uq_lightning.data.catalogue import ROLES, SPLIT_NAMES, Catalogue, Source, split_in
+from uq_lightning.data.catalogue import Catalogue, Source, as_frame, split_in, with_named_splits
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.image_files import find_images
 from uq_lightning.data.label_file import LabelFile
 from uq_lightning.data.labels import label_warnings, unified
-from uq_lightning.data.matching import ImageIndex, refuse_rows
-from uq_lightning.data.names import class_key
-from uq_lightning.data.patients import (
-    FROM_NAMES,
-    PATIENT_FOLDER,
-    grouping_warnings,
-    has_patient_folders,
-    paths_within,
-    patients_by_pattern,
-    patients_in_column,
-    patients_in_names,
-)
+from uq_lightning.data.matching import ImageIndex
+from uq_lightning.data.names import GROUP, class_key
+from uq_lightning.data.patients.grouping import Grouping, Setting, group
 from uq_lightning.errors import InputError, listing
 from uq_lightning.settings import settings, storable
 
@@ -37,6 +31,8 @@ class Table(Source):
         sheet: Of label files that are workbooks. By default, the visible sheets that hold labels.
         folders: For each label file, the folder under `images` that holds its images.
         splits: For each label file, the split of all its rows.
+        independent: Each image stands alone, whatever its path and its other columns suggest.
+        trained_grouping: See `grouped_as`.
     """
 
     images: Path
@@ -50,13 +46,14 @@ class Table(Source):
     sheet: str | tuple[str, ...] | None = None
     folders: tuple[str, ...] = ()
     splits: tuple[str, ...] = ()
+    independent: bool = False
+    trained_grouping: Setting = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, values in {"folders": self.folders, "splits": self.splits}.items():
             if values and len(values) != len(self._paths):
                 raise InputError(f"data.{name} needs one entry for each of the {len(self._paths)} label files.")
-        if self.patient_column and self.patient_pattern:
-            raise InputError("Set data.patient_column or data.patient_pattern, and not both.")
+        self._grouping  # noqa: B018 - refuses settings that are at odds
         if self.split_column and self.splits:
             raise InputError("Set data.split_column or data.splits, and not both.")
 
@@ -64,94 +61,96 @@ class Table(Source):
     def _paths(self) -> tuple[Path, ...]:
         return self.labels if isinstance(self.labels, tuple) else (self.labels,)
 
+    @property
+    def _grouping(self) -> Grouping:
+        return Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
+
+    def grouped_as(self, grouping: Setting) -> Self:
+        return replace(self, trained_grouping=grouping)
+
     def read(self) -> Catalogue:
         catalogue = self._read(one_hot=True)
         return replace(catalogue, warnings=catalogue.warnings + label_warnings(catalogue.rows["label"]))
 
-    def read_cells(self) -> Catalogue:
-        return self._read(one_hot=False)
+    def read_cells(self, empty: str = "") -> Catalogue:
+        return self._read(one_hot=False, empty=empty)
 
-    def _read(self, one_hot: bool) -> Catalogue:
+    def _read(self, one_hot: bool, empty: str = "") -> Catalogue:
         notes: list[str] = []
         warnings: list[str] = []
         index = ImageIndex(self.images, lambda: find_images(self.images, warnings))
-        rows = pd.concat([self._file(number, index, notes, warnings, one_hot) for number in range(len(self._paths))])
-        rows = rows.fillna({name: "" for name in rows if name not in ROLES})
-        if ungraded := int((rows["label"] == "").sum()):
+        parts = [self._file(number, index, notes, warnings, one_hot) for number in range(len(self._paths))]
+        if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
+            parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
+        rows = Cells.joined(parts)
+        rows = rows.assign(label=(label or empty for label in rows["label"]))
+        if ungraded := rows["label"].count(""):
             notes.append(f"Rows left out for having no label: {ungraded}.")
-        rows = rows[rows["label"] != ""]
-        if rows.empty:
+        rows = rows.where(rows["label"])
+        if not len(rows):
             raise InputError(f"{listing(self._paths)} has no labelled rows.")
-        refuse_rows(rows[rows["id"] == ""], "label", "labels without an image")
-        rows = index.with_files(_with_splits(rows.assign(label=unified(rows["label"])), warnings))
-        rows = _without_repeats(self._with_patients(rows, notes, warnings), notes)
-        if "patient" not in rows:
-            warnings += grouping_warnings(rows)
+        rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
+        rows = index.with_files(with_named_splits(rows.assign(label=unified(pd.Series(rows["label"])))))
+        paths = [Path(item).relative_to(self.images).as_posix() for item in rows["item"]]
+        if "split" not in rows.columns:
+            rows = _with_splits_of_folders(rows, paths, notes)
+        classes = list(map(class_key, rows["label"])) if one_hot else None
+        grouped = group(rows, paths, rows["item"], self._grouping, classes=classes, refuse_doubt=True)
+        notes += filter(None, [grouped.note])
+        rows = _without_repeats(grouped.rows, notes)
         if unused := len(index.found) - len(rows):
             notes.append(f"Images in the folder that have no label, and are not used: {unused}.")
-        return Catalogue(rows.reset_index(drop=True), notes=notes, warnings=warnings)
+        return Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting, unlabelled=ungraded)
 
-    def _file(
-        self, number: int, index: ImageIndex, notes: list[str], warnings: list[str], one_hot: bool
-    ) -> pd.DataFrame:
-        named = {"image": self.image_column, "label": self.label_column}
-        if not self.patient_pattern:
-            named["patient"] = self.patient_column
+    def _file(self, number: int, index: ImageIndex, notes: list[str], warnings: list[str], one_hot: bool) -> Cells:
+        named = {"image": self.image_column, "label": self.label_column, **self._grouping.roles}
         if not self.splits:
             named["split"] = self.split_column
-        prefix = f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
+        path, prefix = self._paths[number], f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
         rows = LabelFile(
-            self._paths[number],
-            named,
-            lambda name: index.matches(prefix + name),
-            self.encoding,
-            self.sheet,
-            notes,
-            warnings,
-            one_hot,
+            path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, warnings, one_hot
         ).read()
-        rows["id"] = [prefix + name if name else "" for name in rows["id"]]
-        return rows.assign(split=self.splits[number]) if self.splits else rows
-
-    def _with_patients(self, rows: pd.DataFrame, notes: list[str], warnings: list[str]) -> pd.DataFrame:
-        if "patient" in rows:
-            return rows.assign(patient=patients_in_column(rows, warnings))
-        if not self.patient_pattern and (patients := patients_in_names(rows["id"])) is not None:
-            notes.append(FROM_NAMES)
-            return rows.assign(patient=patients)
-        paths = paths_within(self.images, rows["item"])
-        if self.patient_pattern or has_patient_folders(paths):
-            found = patients_by_pattern(paths, self.patient_pattern or PATIENT_FOLDER)
-            notes.append(f"Patients were read from the paths (data.patient_pattern): {found[0]} in {paths[0]}.")
-            return rows.assign(patient=found)
-        notes.append(
-            "No patient column was recognised (data.patient_column, or data.patient_pattern for the path), "
-            "so images are taken to be independent."
-        )
-        return rows
+        prefix = prefix or _own_folder(path, rows, index)
+        rows = rows.assign(id=(prefix + name if name else "" for name in rows["id"]))
+        return rows.assign(split=[self.splits[number]] * len(rows)) if self.splits else rows
 
 
-def _with_splits(rows: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
-    if "split" not in rows:
-        names = [Path(place).name for place in rows.index.unique("file")]
-        if len(set(map(split_in, names)) - {None}) > 1:
-            warnings.append(
-                f"The rows of {listing(names)} are pooled and split afresh. To keep them apart, add a split column, "
-                "or give each file's split: 'data.splits=[train,test]'."
-            )
-        return rows
-    # Of several files, one without the column is for training, as Kaggle's is.
-    splits = rows["split"].fillna("train").str.casefold().map(SPLIT_NAMES)
-    refuse_rows(rows[splits.isna()], "split", "splits that are not train, val, calibration or test")
-    return rows.assign(split=splits)
+def _own_folder(path: Path, rows: Cells, index: ImageIndex) -> str:
+    """A label file that lies among its images, as Roboflow's does, means those where other folders have namesakes."""
+    folder, root = path.resolve().parent, index.folder.resolve()
+    if folder == root or not folder.is_relative_to(root) or all(len(index.matches(name)) < 2 for name in rows["id"]):
+        return ""
+    prefix = f"{folder.relative_to(root).as_posix()}/"
+    return prefix if all(index.matches(prefix + name) for name in rows["id"] if name) else ""
 
 
-def _without_repeats(rows: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    roles = [role for role in ROLES if role in rows and role != "id"]
-    repeated = rows[roles].assign(label=rows["label"].map(class_key)).duplicated()
-    if repeated.any():
-        notes.append(f"Rows left out for repeating an earlier one: {repeated.sum()}.")
-    rows = rows[~repeated]
-    cause = "images listed with different labels, patients or splits"
-    refuse_rows(rows[rows.duplicated("item", keep=False)], "id", cause)
+def _with_splits_of_folders(rows: Cells, paths: list[str], notes: list[str]) -> Cells:
+    """Without a split column: those that the label files' own names give, or their folders', or the images'."""
+    places = [Path(place) for place, _ in rows.origins or ()]
+    origins = {
+        "label files' names": [place.name for place in places],
+        "label files' folders": [place.absolute().parent.name for place in places],
+        "images' folders": [path.rpartition("/")[0] for path in paths],
+    }
+    for origin, names in origins.items():
+        splits = {name: split_in(name) or "" for name in set(names)}
+        if len(set(splits.values()) - {""}) < 2:
+            continue
+        if all(splits.values()):
+            notes.append(f"The splits are those of the {origin}. data.splits=[train,…] pools them.")
+            return rows.assign(split=map(splits.__getitem__, names))
+        if sum(bool(splits[name]) for name in names) > len(names) / 2:  # and not a class such as `test tube`
+            cause = f"images without a split, where the other {origin} give one (add a split column, or data.splits)"
+            rows.refuse((not splits[name] for name in names), "id", cause)
     return rows
+
+
+def _without_repeats(rows: Cells, notes: list[str]) -> Cells:
+    others = (rows[role] for role in ("item", GROUP, "split") if role in rows.columns)
+    distinct = rows.without_repeats(zip(map(class_key, rows["label"]), *others, strict=True))
+    if repeats := len(rows) - len(distinct):
+        notes.append(f"Rows left out for repeating an earlier one: {repeats}.")
+    counts = Counter(distinct["item"])
+    cause = "images listed with different labels, patients or splits"
+    distinct.refuse((counts[item] > 1 for item in distinct["item"]), "id", cause)
+    return distinct

@@ -1,6 +1,6 @@
 """Making a Trial from the batches of anyone's loader, which pass by once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -65,8 +65,11 @@ class Recording:
         }
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
 
-    def trial(self, *, shared: bool) -> Trial[Any]:
-        """With `shared`, every process of a distributed job must call it. Its figures have no intervals."""
+    def trial(self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images) -> Trial[Any]:
+        """With `shared`, every process of a distributed job must call it. Its figures have no intervals.
+
+        `completed` adds what else is known of the images, such as their patients, before any rule decides for them.
+        """
         values = gather(self._parts, self.source, shared=shared)
         if self.max_images and len(values["index"]) > self.max_images:
             rows = self._sample(values["index"], self.max_images)
@@ -78,7 +81,7 @@ class Recording:
             images = replace(images, holders=holders if shared and self._kept else None)
         else:
             images = self.source.subset(values["index"])
-        is_measured = len(values) > 1
+        images, is_measured = completed(images), len(values) > 1
         model = self.model.suited_to(images, values if is_measured else None, shared=shared)
         record = model.revised(model.record(values, images)) if is_measured else None
         return Trial(model, images, resamples=0, known=record, shared=shared)

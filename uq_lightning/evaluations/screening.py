@@ -49,8 +49,7 @@ class Screening(ByTask):
         if record.screening is None or rule is None:
             return found
         record.known_labels  # noqa: B018 - without labels, nothing here is defined
-        first = np.unique(record.groups, return_index=True)[1]
-        by_patient = trial.select(first)
+        by_patient = trial.select(record.examinations)
         found.notes.append(_MEANINGS)
         curves = [DIAGONAL]
         curves += _figures(by_patient, found, rule, "patient", "patient_", "By patient")
@@ -118,7 +117,7 @@ def _at_prevalence(
 
 
 def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -> None:
-    """With one row for each patient."""
+    """With one row for each patient, or for each of their visits."""
     table = trial.predictions.screening
     assert table is not None
     decision, ill = table["patient_decision"].to_numpy(), table["patient_has_disease"].to_numpy(bool)
@@ -130,7 +129,9 @@ def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -
     }
     for name, (row, metric) in rows.items():
         found.add(f"patient/{name}", metric, row, table="Patients")
-    found.add("patient/count", Metric(len(ill), format=",d"), "Patients tested", table="Patients")
+    found.add(
+        "patient/count", Metric(len(np.unique(trial.images.groups)), format=",d"), "Patients tested", table="Patients"
+    )
     found.main += ["patient/reviewed", "patient/missed"]
     sensitivity, specificity, auc = (
         found.cells[f"patient/{name}"].metric for name in ("sensitivity", "specificity", "auc")
@@ -149,14 +150,20 @@ def _decisions(trial: Trial[Classifier], found: Findings, rule: ScreeningRule) -
         share = 100 * chosen.mean()
         return "none" if share == 0 else "fewer than 1" if share < 1 else f"{share:.0f}"
 
-    tested = f"{len(ill):,} patients"
+    patients = len(np.unique(trial.images.groups))
+    tested = f"{patients:,} patients" + (
+        f", at {len(ill):,} visits that each count once" if patients < len(ill) else ""
+    )
     if trial.images.columns is None or "patient" not in trial.images.columns:
         tested = f"{len(ill):,} images. No patients are named, so each image is taken for one"
+    reviews = f"{of_100(reviewed).capitalize()} need a manual review."
+    if not reviewed.any():
+        reviews = "No patient needs a manual review."
     found.in_short += [
         f"The model looks for {rule.disease}. It was tested on {tested}.",
         f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
-        f"specialist, and {of_100(sent & ~ill)} of those are false alarms. It asks a person to review "
-        f"{of_100(reviewed)} for images that it cannot trust. It clears the other {of_100(cleared)}, and "
+        f"specialist, and {of_100(sent & ~ill)} of those are false alarms. {reviews} "
+        f"It clears the other {of_100(cleared)}, and "
         f"so misses the disease in {of_100(cleared & ill)}.",
     ]
     if rule.prevalence:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.eyes import column_named
-from uq_lightning.data.names import class_key, tidy
+from uq_lightning.data.names import class_key, header_named, tidy
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
@@ -19,7 +18,7 @@ FEW_PATIENTS = 20
 
 def groups_of(columns: pd.DataFrame | None, name: str) -> dict[str, np.ndarray]:
     """The rows with each value of a column. Values that differ only in case or padding are one."""
-    header = column_named(columns, name)
+    header = header_named(columns, name)
     if header is None or columns is None:
         present = listing([] if columns is None else columns, 20) or "none"
         raise InputError(f"by={name}: the data has no such column. Besides images and labels, it has: {present}.")

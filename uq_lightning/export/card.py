@@ -46,7 +46,7 @@ def card(model: Supervised[Any], described: dict[str, Any], metrics: dict[str, A
         described,
         shown=model.classes.shown if model.classes else described["names"],
         networks=[getattr(each, "name", type(each).__name__) for each in model.architectures],
-        learnt_from=len(origin.trained),
+        learnt_from=origin.count,
         foreign=origin.foreign,
         metrics=metrics,
         figures=_figures(metrics, described["names"] if model.kind == "multilabel" else []),

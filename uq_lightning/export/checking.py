@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from uq_lightning.data.eyes import eyes_of
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
 from uq_lightning.errors import InputError, listing
 from uq_lightning.export.exported import Exported
-from uq_lightning.export.people import People
 from uq_lightning.models.base import Model
-from uq_lightning.report.predicting import image_rows, patient_rows
+from uq_lightning.report.predicting import decided, image_rows
 
 TOLERANCE = 1e-4  # of a probability; of a regressor's number, as a share of the largest
 
@@ -26,7 +24,7 @@ def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[Image
     """About `count` images of whole patients, and what to call them."""
     catalogue, origin = None, model.provenance
     if given:
-        catalogue, called = Unlabelled(given).read(patients_from_names=True), "images that were given"
+        catalogue, called = Unlabelled(given).grouped_as(model.grouping).read(), "images that were given"
     elif origin.source:
         with suppress(InputError):
             catalogue, called = origin.source.read(), "images of its own data (it has no test split at hand)"
@@ -44,21 +42,14 @@ def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[Image
 
 def check(model: Model[Any], folder: Path, images: ImageSet, called: str) -> str:
     """What was found, in a sentence. An export that differs is refused."""
-    record, exported, columns = model.accelerated().predict(images), Exported(folder), images.columns
+    (record, patients), exported = decided(model, model.accelerated().unrevised(images), images), Exported(folder)
     read = exported.read if isinstance(images.read, FileReader) else images.read
-    patients = columns["patient"].tolist() if columns is not None and "patient" in columns else None
-    decides = getattr(record, "screening", None) is not None
-    eyes = eyes_of(images.ids, columns, exported.model["eye_column"]) if decides else None
-    people = People(patients, None if eyes is None else eyes.tolist())
-    rows, decided = exported.predict(images.ids.tolist(), lambda position: read(images.items[position]), people)
+    known = {"id": images.ids.tolist()} | ({} if images.columns is None else images.columns.to_dict("list"))
+    rows, their_patients = exported.predict(known, lambda position: read(images.items[position]))
     largest = _difference(image_rows(model, record, images), pd.DataFrame(rows))
     whose = ""
-    if decides:
-        expected, keys = (
-            patient_rows(record, images),
-            ["finding", "patient"] if "finding" in decided[0] else ["patient"],
-        )
-        _difference(*(table.sort_values(keys, ignore_index=True) for table in (expected, pd.DataFrame(decided))))
+    if patients is not None:
+        _difference(patients, pd.DataFrame(their_patients))
         whose = ", also for each patient"
     return (
         f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "

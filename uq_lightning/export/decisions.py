@@ -7,7 +7,7 @@ import numpy as np
 Columns = dict[str, np.ndarray]
 
 
-def decide(model: dict[str, Any], draws: np.ndarray) -> Columns:
+def image_columns(model: dict[str, Any], draws: np.ndarray) -> Columns:
     """`draws` are `[images, transformations, members, outputs]`. `refer` is that of the uncertainty alone."""
     draws = draws.astype(np.float64)
     return {"classifier": _of_classes, "multilabel": _of_findings, "regression": _of_numbers}[model["kind"]](

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from uq_lightning.data.patients.decisions import Protocol, another_site, decide
+from uq_lightning.data.patients.examinations import Examinations, numbered
 from uq_lightning.data.squares import SQUARES, read_square
 from uq_lightning.errors import InputError
-from uq_lightning.export.decisions import Columns, decide
-from uq_lightning.export.people import People, patient_rows
+from uq_lightning.export.decisions import Columns, image_columns
 
 Rows = list[dict[str, Any]]
 
@@ -25,6 +26,12 @@ class Exported:
         self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
         self.at_once = max(1, min(256, 2**17 // self.model["shape"][-1] ** 2))
 
+    @property
+    def screens(self) -> dict[str | None, dict[str, Any]]:
+        """Any screening rule, under None, or one for each finding."""
+        rules = {None: self.model["rules"], **self.model["rules"].get("findings", {})}
+        return {finding: own["screening"] for finding, own in rules.items() if "screening" in own}
+
     def read(self, path: str) -> np.ndarray:
         """A file's preprocessed pixels `[channels, H, W]` in [0, 1]."""
         given = self.model["preprocessing"]
@@ -34,8 +41,16 @@ class Exported:
         )
         return pixels.astype(np.float32) / 255
 
-    def predict(self, ids: list[str], read: Callable[[int], np.ndarray], people: People) -> tuple[Rows, Rows]:
-        """The rows of `predictions.csv` and of any `patients.csv`. `read` gives the pixels at a position."""
+    def predict(self, known: dict[str, list[str]], read: Callable[[int], np.ndarray]) -> tuple[Rows, Rows]:
+        """The rows of `predictions.csv` and of any `patients.csv`.
+
+        Args:
+            known: Each image's `id`, any `patient`, and the other columns of its table.
+            read: Gives the pixels at a position.
+        """
+        ids, columns_of = known["id"], {name: self.model[name] for name in ("eye_column", "visit_column")}
+        patients = numbered(known.get("patient", ids))
+        examinations = Examinations.of(ids, patients.tolist(), known, **columns_of) if self.screens else None
         rows: Rows = [{"id": name, "refer": True, "reason": "unreadable"} for name in ids]
         for start in range(0, len(ids), self.at_once):
             images = {}
@@ -49,12 +64,17 @@ class Exported:
                 rows[position] = {"id": ids[position]} | dict(zip(columns, values, strict=True))
         if all(len(row) == 3 for row in rows):
             raise InputError("None of the images could be read.")
-        for row, patient in zip(rows, people.patients or (), strict=False):
+        for row, patient in zip(rows, known.get("patient", ()), strict=False):
             row["patient"] = patient
-        unfamiliar = sum(row["reason"] == "unfamiliar" for row in rows)
-        if unfamiliar >= max(5, 4 * self.model["rules"].get("unfamiliar_rate", 1) * len(rows)):
-            print(f"Warning: {unfamiliar} images are unfamiliar. Is this another camera or site?", file=sys.stderr)
-        return rows, self._patients(rows, people)
+        warnings: list[str] = []
+        if check := self.model["rules"].get("familiarity"):
+            reasons, is_read = np.array([row["reason"] for row in rows]), ["uncertainty" in row for row in rows]
+            flagged = reasons[is_read] == "unfamiliar"
+            warnings += filter(None, [another_site(flagged, patients[is_read], check["rate"], check["patients"])])
+        decided = [] if examinations is None else self._patients(rows, examinations, bool(warnings), warnings)
+        for warning in dict.fromkeys(warnings):
+            print(f"Warning: {warning}", file=sys.stderr)
+        return rows, decided
 
     def _run(self, images: np.ndarray, draws: np.ndarray) -> Columns:
         inputs = {"images": images, "draws": draws} if self.model["draws"] else {"images": images}
@@ -72,25 +92,32 @@ class Exported:
             draws = outputs.reshape(len(images), count, *outputs.shape[1:])
         if np.isnan(draws).any():
             raise InputError("The network's output is NaN.")
-        columns = decide(self.model, draws)
-        unfamiliar = plain["distance"] > rules["familiarity"] if "familiarity" in rules else np.zeros(len(images), bool)
+        columns = image_columns(self.model, draws)
+        check = rules.get("familiarity")
+        unfamiliar = plain["distance"] > check["threshold"] if check else np.zeros(len(images), bool)
         causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}
         reasons = np.select(list(causes.values()), list(causes), "").astype(object)
         columns |= {"refer": reasons != "", "reason": reasons}
         return columns | ({"radius": np.floor(plain["radius"] * 1e5) / 1e5} if "radius" in plain else {})
 
-    def _patients(self, rows: Rows, people: People) -> Rows:
-        rules, decided, warnings = self.model["rules"], [], set()
-        for finding, own in {None: rules, **rules.get("findings", {})}.items():
-            if "screening" in own:
-                scores = np.array([row.get(f"p_{finding or 'positive'}", np.nan) for row in rows])
-                reasons = np.array([_reason(row, finding) for row in rows], object)
-                ids = [row["id"] for row in rows]
-                patients, warning = patient_rows(own["screening"]["thresholds"], scores, reasons, ids, people)
-                decided += [row | {"finding": finding} for row in patients] if finding else patients
-                warnings.add(warning)
-        for warning in filter(None, warnings):
-            print(f"Warning: {warning}", file=sys.stderr)
+    def _patients(self, rows: Rows, examinations: Examinations, is_elsewhere: bool, warnings: list[str]) -> Rows:
+        names, decided = [rows[first].get("patient", rows[first]["id"]) for first in examinations.firsts], []
+        for finding, rule in self.screens.items():
+            columns, said = decide(
+                np.array([row.get(f"p_{finding or 'positive'}", np.nan) for row in rows]),
+                np.array([_reason(row, finding) for row in rows], object),
+                examinations,
+                rule["thresholds"],
+                Protocol(**rule["protocol"]),
+                are_named="patient" in rows[0],
+                another_site=is_elsewhere,
+            )
+            if not any(columns["visit"]):
+                del columns["visit"]
+            for name, values in zip(names, zip(*columns.values(), strict=True), strict=True):
+                row = {"patient": name} | dict(zip(columns, values, strict=True))
+                decided.append(row | {"finding": finding} if finding else row)
+            warnings += said
         return decided
 
 

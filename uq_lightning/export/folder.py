@@ -13,17 +13,13 @@ from uq_lightning.export.graph import write_graph
 from uq_lightning.export.rules import described
 from uq_lightning.files import Outputs, write_text
 
-# The package's own files, none of which imports PyTorch. They go into `support/`, so an export reads images as it does.
-_COPIED = (
-    *("errors", "files", "export/decisions", "export/exported", "export/people"),
-    *(f"data/{name}" for name in ("dicom", "image_files", "metadata", "names", "pictures", "retina", "samples")),
-    *("data/squares", "data/tiff"),
-)
+_IMPORT = re.compile(r"from uq_lightning\.([\w.]+) import (\w+)")
 _OPTIONAL = """\
 # Only for these files:
 # tifffile imagecodecs    TIFF, JPEG 2000, and 16-bit PNG where the model names their bits
 # pydicom python-gdcm     DICOM
 # pillow-heif             HEIC
+# openpyxl xlrd           a --table that is an Excel workbook
 """
 _NAMES = ("model.onnx", "model.json", "requirements.txt", "MODEL_CARD.md", "predict.py")
 
@@ -37,18 +33,16 @@ def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images
     # The folder will be handed to others, so nothing else may lie in it.
     if any(path.name not in (*_NAMES, "support") for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} is not empty. Choose another output_dir.")
-    support = [f"support/{Path(module).name}.py" for module in ("__init__", *_COPIED)]
-    outputs = Outputs(folder, [*support, *_NAMES], model=file)
+    code = _script()
+    outputs = Outputs(folder, [*(name for name in code if name not in _NAMES), *_NAMES], model=file)
     description = described(model)
     held_out, called = images_for(model, images, count)
     with outputs.writing() as draft:
         write_graph(model, draft / "model.onnx")
         write_text(draft / "model.json", json.dumps(description, indent=1) + "\n")
         checked = check(model, draft, held_out, called)
-        _copy("export/predict", draft / "predict.py")
-        write_text(draft / "support" / "__init__.py", "")
-        for module in _COPIED:
-            _copy(module, draft / "support" / f"{Path(module).name}.py")
+        for name, text in code.items():
+            write_text(draft / name, text)
         needed = [
             "numpy",
             "onnxruntime",
@@ -64,6 +58,20 @@ def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images
     return checked
 
 
-def _copy(module: str, path: Path) -> None:
-    code = resources.files("uq_lightning").joinpath(f"{module}.py").read_text(encoding="utf-8")
-    write_text(path, re.sub(r"from uq_lightning\.(?:data\.|export\.)?", "from support.", code))
+def _script() -> dict[str, str]:
+    """`predict.py`, and under `support/` the package's files that it imports, none of which needs PyTorch.
+
+    An export so reads images and tables, groups patients and decides by the very code that the package runs.
+    """
+    package, code = resources.files("uq_lightning"), {}
+    pending = {"predict.py": "export/predict.py"}
+    while pending:
+        name, source = pending.popitem()
+        text = package.joinpath(source).read_text(encoding="utf-8")
+        code[name] = text.replace("from uq_lightning.", "from support.")
+        for module, member in _IMPORT.findall(text):
+            path = module.replace(".", "/")
+            path += f"/{member}.py" if package.joinpath(path).is_dir() else ".py"
+            if f"support/{path}" not in code:
+                pending[f"support/{path}"] = path
+    return {f"{Path(name).parent.as_posix()}/__init__.py": "" for name in code if "/" in name} | code

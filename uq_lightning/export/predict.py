@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.data.image_files import find_images
+from uq_lightning.data.patients.grouping import Grouping
+from uq_lightning.data.unlabelled import read_unlabelled
 from uq_lightning.errors import InputError
 from uq_lightning.export.exported import Exported, Rows
-from uq_lightning.export.people import from_names, from_table
-from uq_lightning.files import FORMULA, write_text
+from uq_lightning.files import FORMULA, Outputs, write_text
 
 
 def cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if isinstance(value, str):
         return re.sub(FORMULA, "'", value)
-    return "" if value is None else f"{value:.9g}" if isinstance(value, float | np.floating) else str(int(value))
+    if value is None or np.isnan(value):
+        return ""
+    return f"{value:.9g}" if isinstance(value, float | np.floating) else str(int(value))
 
 
 def write(rows: Rows, path: Path) -> None:
@@ -29,7 +31,6 @@ def write(rows: Rows, path: Path) -> None:
     names, text = list(fullest), io.StringIO()
     csv.writer(text).writerows(map(cell, line) for line in (names, *(map(row.get, names) for row in rows)))
     write_text(path, text.getvalue())
-    print(f"Wrote {path}")
 
 
 def main() -> None:
@@ -37,21 +38,39 @@ def main() -> None:
     parser.add_argument("images", type=Path, help="a folder, or one image")
     parser.add_argument("output", type=Path, help="OUT.csv; decisions by patient go to OUT_patients.csv")
     parser.add_argument("--table", type=Path, help="a CSV file with the columns image, patient and any eye")
+    parser.add_argument("--image-column", help="the table's header for the image, if it is no usual one")
+    parser.add_argument("--patient-column", help="likewise for the patient")
+    parser.add_argument("--patient-pattern", help="a regular expression that finds the patient in an image's path")
+    parser.add_argument("--independent", action="store_true", help="each image stands alone, whatever its path")
+    parser.add_argument("--encoding", default="utf-8", help="of the table")
     given = parser.parse_args()
     of_patients = given.output.with_name(f"{given.output.stem}_patients.csv")
     if given.output.suffix.lower() != ".csv":
         raise InputError(f"The output must be a .csv file, not {given.output}.")
-    if given.table and given.table.resolve() in (given.output.resolve(), of_patients.resolve()):
-        raise InputError(f"{given.table} would be replaced by the results. Choose another output.")
-
-    model = Exported(Path(__file__).parent)
-    found = {given.images.name: str(given.images)} if given.images.is_file() else find_images(given.images)
-    ids, paths = list(found), list(found.values())
-    people = from_table(given.table, ids, model.model["eye_column"]) if given.table else from_names(ids)
-    rows, patients = model.predict(ids, lambda position: model.read(paths[position]), people)
-    write(rows, given.output)
-    if patients:
-        write(patients, of_patients)
+    if not given.table and (given.image_column or given.patient_column):
+        raise InputError("--image-column and --patient-column describe a --table, and none is given.")
+    here = Path(__file__).parent
+    model = Exported(here)
+    grouping = Grouping(given.patient_column, given.patient_pattern, given.independent, model.model["grouping"])
+    found = read_unlabelled(given.images, given.table, grouping, given.image_column, given.encoding)
+    files = found.rows["item"]
+    outputs = Outputs(
+        given.output.parent,
+        [of_patients.name] * bool(model.screens) + [given.output.name],
+        "Choose another output.",
+        model=[here / "model.onnx", here / "model.json"],
+        images=dict(zip(found.rows["id"], map(Path, files), strict=True)),
+        table=given.table,
+        settings=[grouping.given, given.image_column],
+    )
+    for text in (*found.notes, *(f"Warning: {warning}" for warning in found.warnings)):
+        print(text, file=sys.stderr)
+    rows, patients = model.predict(found.rows.columns, lambda position: model.read(files[position]))
+    with outputs.writing() as draft:
+        write(rows, draft / given.output.name)
+        if patients:
+            write(patients, draft / of_patients.name)
+    print(f"Wrote {given.output}" + (f" and {of_patients}" if patients else ""))
 
 
 if __name__ == "__main__":

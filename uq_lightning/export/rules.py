@@ -9,6 +9,7 @@ from uq_lightning.errors import InputError
 from uq_lightning.models.base import Model
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.predictors import OnePass, TestTimeAugmentation
 
 _SETTINGS = {Resize: ("size", "channels", "keep", "stretch"), Fundus: ("size", "tight", "normalise")}
@@ -28,6 +29,7 @@ def described(model: Model[Any]) -> dict[str, Any]:
             f"The predictor {type(predictor).__name__} cannot be exported. One pass and this package's own test-time "
             f"augmentation can, each by itself. {_REFIT}: predictor=one_pass."
         )
+    screening = next(iter(screening_rules(model.posthoc)), None)
     return {
         "kind": model.kind,
         "names": list(getattr(model.labelling, "names", ())),
@@ -40,9 +42,9 @@ def described(model: Model[Any]) -> dict[str, Any]:
         },
         "draws": predictor.draws if is_augmented else 0,
         "uncertainty": predictor.uncertainty,
-        "eye_column": next(
-            filter(None, (getattr(getattr(step, "step", step), "eye_column", None) for step in model.posthoc)), None
-        ),
+        "grouping": model.grouping,
+        "eye_column": screening and screening.eye_column,
+        "visit_column": screening and screening.visit_column,
         "rules": _rules(model.posthoc),
     }
 
@@ -67,10 +69,10 @@ def _rules(steps: Iterable[Any]) -> dict[str, Any]:
         elif kind is posthoc.ConformalIntervals:
             rules["reach"] = step.reach
         elif kind is posthoc.FeatureDistance:
-            rules |= {"familiarity": step.threshold, "unfamiliar_rate": max(step.rate, 1 / (step.patients + 1))}
+            rules["familiarity"] = {name: getattr(step, name) for name in ("threshold", "rate", "patients")}
         elif kind is posthoc.ScreeningRule:
-            thresholds = {name: point.threshold for name, point in step.points.items()}
-            rules["screening"] = {"diseased": step.diseased, "thresholds": thresholds}
+            protocol = step.protocol or {}
+            rules["screening"] = {"diseased": step.diseased, "thresholds": step.thresholds, "protocol": protocol}
         else:
             raise InputError(
                 f"The step {kind.__name__} cannot be exported. {_REFIT}, such as calibration=temperature or "

@@ -208,6 +208,7 @@ class Attempt:
         if job.data:
             splitting: Splitting | None = earlier.splitting if self.bench.keeps_splits else self.splitting
             earlier = replace(earlier, source=job.source if is_storable(job.data) else None, splitting=splitting)
+        self.learner.model.grouping = self.bench.catalogue.grouping or self.model.grouping
         self.learner.model.provenance = replace(
             earlier,
             test_digest=self.test_digest,

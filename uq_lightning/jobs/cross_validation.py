@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.eyes import eye_column
 from uq_lightning.data.names import class_key
+from uq_lightning.data.patients.examinations import eye_header
 from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
@@ -126,7 +126,7 @@ def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
 def _data_digest(job: Job, bench: Workbench) -> str:
     """Of all that a fold's predictions and decisions rest on."""
     images = bench.surveyed.images
-    eyes = eye_column(images.columns, getattr(job.screening, "eye_column", None))
+    eyes = eye_header(images.columns, getattr(job.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
     folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
     return digest(images.ids, bench.surveyed.fingerprints, images.labels, images.groups, sides, folds)

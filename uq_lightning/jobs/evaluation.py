@@ -115,7 +115,9 @@ class EvaluationJob:
         task: Any = task_of(model)
         if idle := [f"task.{name}" for name in self._reading if not (self.data and hasattr(task, name))]:
             raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
-        source = self.data and for_task(self.data, replace(task, **self._reading) if self._reading else task)
+        source = self.data and for_task(
+            self.data.grouped_as(model.grouping), replace(task, **self._reading) if self._reading else task
+        )
         catalogue = source.read() if source else model.provenance.catalogue()
         if source:
             catalogue = model.provenance.found_again(catalogue) or catalogue

@@ -81,7 +81,8 @@ class Job:
     @cached_property
     def source(self) -> Source | None:
         """The data, with its labels read as the task needs them."""
-        return self.data and for_task(self.data, self.start.task)
+        grouping = self.start.earlier.grouping if self.start.files else {}
+        return self.data and for_task(self.data.grouped_as(grouping), self.start.task)
 
     @cached_property
     def device(self) -> torch.device:

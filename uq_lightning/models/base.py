@@ -222,7 +222,7 @@ class Model(nn.Module, ABC, Generic[Record]):
 
         With `shared`, every process of a distributed job must call it, and they divide the work.
         """
-        return self.revised(self.unrevised(image_set(images, self.preprocessing), shared=shared))
+        return self.revised(self.unrevised(image_set(images, self.preprocessing, self.grouping), shared=shared))
 
     def unrevised(self, images: ImageSet, *, shared: bool = False, title: str = "Predicting") -> Record:
         """The record before any post-hoc step."""
@@ -259,6 +259,7 @@ class Model(nn.Module, ABC, Generic[Record]):
     def fit_steps(self, records: Mapping[str, Record], splits: Mapping[str, ImageSet]) -> None:
         """As `refit`, for the steps that the model has, given the splits' `unrevised` records."""
         for number, step in enumerate(self.posthoc):
+            step.precede(self.posthoc[number + 1 :])
             altered = [self.unrevised(images, shared=True) for images in step.altered(splits[step.split])]
             given = [_without_blanks(record, records[step.split].blank) for record in (records[step.split], *altered)]
             step.learn(*(self.revised(record, self.posthoc[:number]) for record in given))

@@ -9,8 +9,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from uq_lightning.data.cells import Cells
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.patients.grouping import Grouping, Setting, group
+from uq_lightning.data.patients.paths import within_their_folder
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.errors import InputError
 
@@ -18,14 +21,15 @@ Picture = Image.Image | str | os.PathLike[str]
 Images = Tensor | Picture | Sequence[Picture] | ImageSet
 
 
-def image_set(images: Images, preprocessing: Preprocessing) -> ImageSet:
+def image_set(images: Images, preprocessing: Preprocessing, grouping: Setting) -> ImageSet:
+    """Files are grouped into patients by the model's `grouping`, or by what their paths and DICOM say."""
     if isinstance(images, ImageSet):
         return images
     if isinstance(images, Tensor):
         require_preprocessed(images, preprocessing.shape)
         return ImageSet.in_memory(images)
     if isinstance(images, str | os.PathLike):
-        return ImageSet.of(Unlabelled(Path(images)).read(patients_from_names=True), preprocessing, None)
+        return ImageSet.of(Unlabelled(Path(images)).grouped_as(grouping).read(), preprocessing, None)
     pictures = [images] if isinstance(images, Image.Image) else list(images)
     if not pictures or not all(isinstance(each, Image.Image | str | os.PathLike) for each in pictures):
         raise InputError("Give a folder, a file, a PIL image, a list of files or PIL images, or one tensor of images.")
@@ -36,7 +40,10 @@ def image_set(images: Images, preprocessing: Preprocessing) -> ImageSet:
         return pixels.astype(np.float32) / 255
 
     ids = [str(position if isinstance(each, Image.Image) else each) for position, each in enumerate(pictures)]
-    return replace(ImageSet.numbered(read, np.arange(len(ids)), preprocessing.shape), ids=np.array(ids, object))
+    numbered = replace(ImageSet.numbered(read, np.arange(len(ids)), preprocessing.shape), ids=np.array(ids, object))
+    if any(isinstance(each, Image.Image) for each in pictures):
+        return numbered
+    return numbered.grouped(group(Cells({"id": ids}), within_their_folder(ids), ids, Grouping(trained=grouping)).rows)
 
 
 def require_preprocessed(images: Tensor, shape: tuple[int, ...]) -> None:

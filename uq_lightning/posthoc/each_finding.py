@@ -2,8 +2,9 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,15 @@ class EachFinding(Step[Detections]):
         self.step, self.copies = step, copies or {}
         self.split, self.needs_labels = step.split, step.needs_labels  # type: ignore[misc]
 
+    def precede(self, steps: Sequence[Step[Any]]) -> None:
+        self.step.precede(steps)
+
     def learn(self, predictions: Detections, *altered: Detections) -> None:
+        if self.step.one_fit_for_all_findings:
+            shared: Step[Any] = copy.copy(self.step)
+            shared.learn(predictions)
+            self.copies = dict.fromkeys(predictions.names, shared)
+            return
         self.copies = {name: copy.deepcopy(self.step) for name in predictions.names}
         for number, (name, step) in enumerate(self.copies.items()):
             record = predictions.finding(number)
@@ -64,13 +73,19 @@ class EachFinding(Step[Detections]):
         )
 
     def explain(self) -> str:
-        return " ".join(f"{name}: {step.explain()}" for name, step in self.copies.items())
+        return self._by_finding({name: step.explain() for name, step in self.copies.items()})
 
     def fitted(self) -> dict[str, float]:
         return {f"{name}/{key}": value for name, step in self.copies.items() for key, value in step.fitted().items()}
 
     def warning(self) -> str | None:
-        return " ".join(f"{name}: {text}" for name, step in self.copies.items() if (text := step.warning())) or None
+        return self._by_finding({name: step.warning() or "" for name, step in self.copies.items()}) or None
+
+    @staticmethod
+    def _by_finding(texts: dict[str, str]) -> str:
+        if len(set(texts.values())) == 1 < len(texts):
+            return next(iter(texts.values()))
+        return " ".join(f"{name}: {text}" for name, text in texts.items() if text)
 
 
 @storable

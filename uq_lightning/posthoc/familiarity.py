@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from uq_lightning.data.patients.decisions import another_site
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.posthoc.components import folds, private_components
@@ -19,7 +20,6 @@ from uq_lightning.predictions import Predictions
 from uq_lightning.settings import OpenFraction, Positive, checked, storable
 
 MOST_REFERENCE_IMAGES = 10_000
-_SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before a whole input is called unfamiliar
 
 
 def patients_of(features: Tensor, groups: Array | None) -> np.ndarray:
@@ -143,31 +143,13 @@ class FeatureDistance(Step[Predictions]):
 
     def revise(self, predictions: Predictions) -> Predictions:
         record = super().revise(predictions)
-        flagged = pd.Series(record.unfamiliar).groupby(record.groups).any()
-        if self._is_surprising(int(flagged.sum()), len(flagged)):
-            unit = "patients have an image that is" if len(flagged) < len(record) else "images are"
-            warning = (
-                f"{flagged.sum():,} of {len(flagged):,} {unit} unfamiliar, where about {self._expected:.0%} would be "
-                "by chance. That points to another camera or site, for which the model's figures do not hold. Fit "
-                "its rules again on labelled local patients: `uq-train model=refit checkpoint=RUN data=table "
-                "data.images=FOLDER data.labels=FILE familiarity=distance`, with the referral= and screening= settings "
-                "that it had; for fundus_screening, `referral=none screening=sensitivity screening.onset=2`."
-            )
-            record = replace(record, warnings=(*record.warnings, warning))
-        return record
+        warning = another_site(np.asarray(record.unfamiliar), record.groups, self.rate, self.patients)
+        warnings = (*record.warnings, *filter(None, [warning]))
+        return replace(record, another_site=np.full(len(record), bool(warning)), warnings=warnings)
 
     @property
     def _expected(self) -> float:
         return max(self.rate, 1 / (self.patients + 1))
-
-    def _is_surprising(self, flagged: int, patients: int) -> bool:
-        """The threshold was itself drawn by chance, so the count of false alarms is beta-binomial."""
-        if flagged <= 2 * self._expected * patients:
-            return False
-        from scipy.stats import betabinom
-
-        beyond = max(1, math.floor((self.patients + 1) * self.rate + 1e-9))
-        return bool(betabinom.sf(flagged - 1, patients, beyond, self.patients + 1 - beyond) < _SURPRISE)
 
     def explain(self) -> str:
         return (

@@ -1,14 +1,17 @@
 """Rules that say which images a person should see."""
 
 import math
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 
 from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.metrics.intervals import proportion_upper_bound
 from uq_lightning.posthoc.ranks import one_of_each
+from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
 from uq_lightning.settings import Count, Fraction, OpenFraction, checked, storable
@@ -36,6 +39,9 @@ class _Threshold(Step[Predictions]):
 class ReferByRate(_Threshold):
     """Refer the most uncertain `rate` of images, or as near to it as ties allow (Leibig et al. 2017).
 
+    The rate is of whatever is referred. An image with several findings is referred for any one of them, and under a
+    screening rule a patient for any one image, so it is then their most uncertain ones that count.
+
     Example:
         ```python
         rule = uq.posthoc.ReferByRate(0.2).fit(np.arange(10) / 10)
@@ -45,13 +51,32 @@ class ReferByRate(_Threshold):
 
     needs_labels = False
     kind = ("classifier", "regression")
+    one_fit_for_all_findings = True
 
     @checked
-    def __init__(self, rate: Fraction = 0.2, threshold: float | None = None, achieved: float | None = None) -> None:
-        self.rate, self.threshold, self.achieved = rate, threshold, achieved
+    def __init__(
+        self,
+        rate: Fraction = 0.2,
+        threshold: float | None = None,
+        achieved: float | None = None,
+        unit: Literal["images", "patients"] = "images",
+    ) -> None:
+        self.rate, self.threshold, self.achieved, self.unit = rate, threshold, achieved, unit
+        self._screening: ScreeningRule | None = None
 
-    def fit(self, uncertainty: Array) -> Self:
-        values, counts = np.unique(as_array(uncertainty, "uncertainty"), return_counts=True)
+    def precede(self, steps: Sequence[Step[Any]]) -> None:
+        self._screening = next(iter(screening_rules(steps)), None)
+
+    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
+        rule = self._screening
+        self.fit(predictions.uncertainty, None if rule is None else rule.examinations(predictions).numbers)
+
+    def fit(self, uncertainty: Array, patients: Array | None = None) -> Self:
+        """With `patients`, the rate is of those who have any image referred."""
+        scores, self.unit = as_array(uncertainty, "uncertainty"), "images" if patients is None else "patients"
+        if patients is not None:
+            scores = pd.Series(scores).groupby(as_columns(patients=patients, uncertainty=scores)[0]).max().to_numpy()
+        values, counts = np.unique(scores, return_counts=True)
         # Halfway between neighbours, so that rounding cannot carry one of these images across.
         thresholds = np.r_[
             -np.inf, np.maximum((values[:-1] + values[1:]) / 2, np.nextafter(values[:-1], np.inf)), np.inf
@@ -64,12 +89,12 @@ class ReferByRate(_Threshold):
     def explain(self) -> str:
         return (
             f"An image is referred when its uncertainty is {self.threshold:.3g} or more. That referred "
-            f"{self.achieved:.0%} of the calibration split, where {self.rate:.0%} was asked for."
+            f"{self.achieved:.0%} of the calibration split's {self.unit}, where {self.rate:.0%} was asked for."
         )
 
     def warning(self) -> str | None:
         if self.achieved is not None and abs(self.achieved - self.rate) > 0.05:
-            return f"Too few calibration images differ in uncertainty to meet the referral rate. {self.explain()}"
+            return f"Too few calibration {self.unit} differ in uncertainty to meet the referral rate. {self.explain()}"
         return None
 
 

@@ -1,14 +1,17 @@
 """A decision for each image and each patient: is there disease?"""
 
-from dataclasses import replace
-from typing import Literal, Self
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.eyes import column_named, eyes_of
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.names import header_named
+from uq_lightning.data.patients.decisions import Protocol, by_eye, by_mean, decide
+from uq_lightning.data.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.errors import InputError, listing
 from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.step import Step
@@ -26,8 +29,9 @@ class ScreeningRule(Step[Predictions]):
     """Thresholds on the probability of disease, for a chosen `sensitivity` or `specificity`; see `OperatingPoint`.
 
     An eye's probability is the mean of its views', and a patient's is the worse eye's. Where eyes are not known, it is
-    the mean of the patient's images. Pooling changes the scores, so each way has a threshold of its own. A patient
-    who is not positive, and has an image that is referred, is for review and never negative.
+    the mean of the patient's images. Pooling changes the scores, so each way has a threshold of its own. Each
+    visit is decided by itself. A patient who is not positive is for review, and never negative, if an image is
+    referred, the examination is incomplete, the input is of another site, or the data could not support the rule.
 
     Args:
         confidence: Reach the level with this probability, and not only on average.
@@ -35,6 +39,7 @@ class ScreeningRule(Step[Predictions]):
         positive: For other classes, the one that is the disease, or several.
         prevalence: Among the people to be screened, at which the report also gives the predictive values.
         eye_column: The label file's header, if it is not `eye`, `laterality` or `side`.
+        visit_column: Likewise, if it is not `visit`, `study`, `date` or the like; `none` pools a patient's visits.
 
     Example:
         ```python
@@ -61,6 +66,8 @@ class ScreeningRule(Step[Predictions]):
         diseased: tuple[bool, ...] = (),
         disease: str = "",
         points: dict[Literal["image", "eyes", "patient"], OperatingPoint] | None = None,
+        visit_column: str | None = None,
+        protocol: dict[str, int] | None = None,
     ) -> None:
         if (sensitivity is None) == (specificity is None):
             raise InputError("One threshold sets a sensitivity or a specificity, and not both. Give one of them.")
@@ -69,6 +76,7 @@ class ScreeningRule(Step[Predictions]):
         self.sensitivity, self.specificity, self.confidence = sensitivity, specificity, confidence
         self.onset, self.positive, self.prevalence, self.eye_column = onset, positive, prevalence, eye_column
         self.diseased, self.disease, self.points = diseased, disease, points or {}
+        self.visit_column, self.protocol = visit_column, protocol
 
     def for_classes(self, classes: Classes) -> Self:
         """Work out which classes are the disease."""
@@ -94,45 +102,55 @@ class ScreeningRule(Step[Predictions]):
         return self
 
     def check_images(self, images: ImageSet) -> None:
-        if self.eye_column and not column_named(images.columns, self.eye_column):
-            raise InputError(f"screening.eye_column: the data has no column {self.eye_column!r}.")
-        eyes_of(images.ids, images.columns, self.eye_column)
+        """Refuse before training what `fit` would refuse or pass over."""
+        for setting, name in {"eye_column": self.eye_column, "visit_column": self.visit_column}.items():
+            if name not in (None, NO_VISITS) and not header_named(images.columns, name or ""):
+                raise InputError(f"screening.{setting}: the data has no column {name!r}.")
+        self.examinations(images)
 
-    def check_eyes(self, images: ImageSet) -> None:
-        """Refuse now what `apply` would refuse once every image had been predicted."""
-        if "eyes" in self.points:
-            eyes_of(images.ids, images.columns, self.eye_column)
+    def examinations(self, images: Any) -> Examinations:
+        """Of a record's images, or an ImageSet's."""
+        columns = {} if images.columns is None else images.columns.to_dict("list")
+        return Examinations.of(images.ids, images.groups.tolist(), columns, self.eye_column, self.visit_column)
 
     def fit(self, record: Predictions) -> Self:
         """On a labelled record, whose `groups` are the patients."""
         scores, truth = self._scores(record), np.array(self.diseased)[record.known_labels]
-        ill = pd.Series(truth).groupby(record.groups).transform("any").to_numpy()
+        examinations = self.examinations(record)
         self.points = {"image": self._point().fit(scores, truth, record.groups)}
-        if len(np.unique(record.groups)) < len(record):
-            self.points["patient"] = self._point().fit(_pooled(scores, record, None), ill, record.groups)
-            if (eyes := eyes_of(record.ids, record.columns, self.eye_column)) is not None:
-                self.points["eyes"] = self._point().fit(_pooled(scores, record, eyes), ill, record.groups)
+        self.protocol = asdict(Protocol.of(examinations))
+        if len(examinations.firsts) < len(record):
+            # Each image stands for its examination, and one of each patient's is drawn.
+            own, ill = examinations.numbers, examinations.any(truth)[examinations.numbers]
+            self.points["patient"] = self._point().fit(by_mean(scores, examinations)[own], ill, record.groups)
+            if (examinations.eyes != "").mean() > 0.5:
+                self.points["eyes"] = self._point().fit(by_eye(scores, examinations)[own], ill, record.groups)
         return self
 
     def apply(self, record: Predictions) -> Predictions:
         """The record with its `screening`. It comes last, since a patient's decision takes in every referral."""
         if not self.points:
             raise InputError("ScreeningRule must be fitted before it is applied.")
-        scores = self._scores(record)
-        pooled, point, warning = self._by_patient(scores, record)
+        scores, examinations = self._scores(record), self.examinations(record)
+        decided, warnings = decide(
+            scores,
+            record.reasons,
+            examinations,
+            self.thresholds,
+            Protocol(**self.protocol or {}),
+            are_named=record.columns is not None and "patient" in record.columns,
+            another_site=record.another_site is not None and bool(record.another_site.any()),
+        )
         table = pd.DataFrame({"p_positive": scores, "positive": self.points["image"].apply(scores)})
-        table["patient_p_positive"] = pooled
-        table["patient_positive"] = point.apply(np.nan_to_num(pooled, nan=0.0)) & ~np.isnan(pooled)
         if record.labels is not None:
             table["has_disease"] = np.array(self.diseased)[record.labels]
-            table["patient_has_disease"] = table["has_disease"].groupby(record.groups).transform("any")
-        reasons = pd.Series(record.reasons)
-        is_usable = (~reasons.isin(["unfamiliar", "unreadable"])).groupby(record.groups).transform("any")
-        # In the alphabet, the graver reason comes later.
-        table["patient_reason"] = reasons.groupby(record.groups).transform("max")
-        outcomes = [table["patient_positive"] & is_usable, table["patient_reason"] != ""]
-        table["patient_decision"] = np.select(outcomes, ["positive", "review"], "negative")
-        return replace(record, screening=table, warnings=(*record.warnings, *filter(None, [warning])))
+            decided["has_disease"] = examinations.any(table["has_disease"].to_numpy())
+        table = table.assign(**{f"patient_{name}": each[examinations.numbers] for name, each in decided.items()})
+        return replace(record, screening=table, warnings=(*record.warnings, *warnings))
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return {name: point.threshold or 0.0 for name, point in self.points.items()}
 
     def learn(self, predictions: Predictions, *altered: Predictions) -> None:
         self.fit(predictions)
@@ -149,26 +167,6 @@ class ScreeningRule(Step[Predictions]):
         if len(self.diseased) != record.log_probs.shape[1]:
             raise InputError("ScreeningRule must be told the classes first, with `for_classes`.")
         return probabilities(record.deciding)[:, np.array(self.diseased)].sum(1).clip(max=1)
-
-    def _by_patient(self, scores: np.ndarray, record: Predictions) -> tuple[np.ndarray, OperatingPoint, str]:
-        """Each image's patient's score, the threshold that was fitted for that way of pooling, and any warning."""
-        alone = len(np.unique(record.groups)) == len(record)
-        are_named = record.columns is not None and "patient" in record.columns
-        if "patient" not in self.points:
-            worst = _pooled(scores, record, np.arange(len(record)))
-            text = "The model was fitted on one image of each patient, so a patient is positive if any image is."
-            return worst, self.points["image"], "" if alone else text
-        if alone and not are_named:
-            text = (
-                "No patients are named, so each image is taken for one. To pool a patient's images, name them like "
-                "10_left, or give a table with image, patient and eye columns: table=FILE."
-            )
-            return _pooled(scores, record, None), self.points["image"], text
-        eyes = eyes_of(record.ids, record.columns, self.eye_column) if "eyes" in self.points else None
-        if eyes is not None:
-            return _pooled(scores, record, eyes), self.points["eyes"], ""
-        text = "No eyes are named, so each patient's images are averaged, which finds disease in one eye less well."
-        return _pooled(scores, record, None), self.points["patient"], text if "eyes" in self.points else ""
 
     @property
     def _deciding(self) -> OperatingPoint:
@@ -191,9 +189,9 @@ class ScreeningRule(Step[Predictions]):
         point = self._deciding
         if point.is_supported:
             return None
-        kind, outcome = ("diseased", "everyone") if point.figure == "sensitivity" else ("healthy", "no one")
+        kind, outcome = ("diseased", "positive") if point.figure == "sensitivity" else ("healthy", "for review")
         return (
-            f"The data cannot support {point.aim}, so {outcome} is called positive. That takes {point.needed} {kind} "
+            f"The data cannot support {point.aim}, so everyone is {outcome}. That takes {point.needed} {kind} "
             f"calibration patients, and there are {point.examples}. Raise split.val, or use a probe's folds."
         )
 
@@ -212,8 +210,6 @@ def _evident(classes: Classes) -> np.ndarray:
     )
 
 
-def _pooled(scores: np.ndarray, record: Predictions, eyes: np.ndarray | None) -> np.ndarray:
-    """For each image, its patient's score. A blank picture has no say, and a patient with no other has no score."""
-    known = pd.Series(scores if record.blank is None else np.where(record.blank, np.nan, scores))
-    by_eye = known.groupby([record.groups] if eyes is None else [record.groups, eyes]).transform("mean")
-    return by_eye.groupby(record.groups).transform("max").to_numpy()
+def screening_rules(steps: Iterable[Step[Any]]) -> list[ScreeningRule]:
+    """Those among a model's steps, with the one that a multi-label model copies for each finding."""
+    return [rule for step in steps if isinstance(rule := getattr(step, "step", step), ScreeningRule)]

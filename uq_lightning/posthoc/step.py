@@ -1,7 +1,7 @@
 """The contract of a post-hoc step."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
@@ -30,6 +30,7 @@ class Step(Generic[Record]):
         writes: `log_probs` for a calibration, `refer` or `sets` for a decision, or the name of a new score.
         kind: Of the models that it suits, or several.
         for_each_finding: Whether a multi-label model may fit a copy of it for each finding.
+        one_fit_for_all_findings: Whether those copies share one fit, on each image's least certain finding.
         needs_labels: Whether fitting reads the labels.
 
     Example:
@@ -49,6 +50,7 @@ class Step(Generic[Record]):
     writes: ClassVar[str] = ""
     kind: ClassVar[str | tuple[str, ...]] = "classifier"
     for_each_finding: ClassVar[bool] = False
+    one_fit_for_all_findings: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
 
     fit: Callable[..., Any]
@@ -69,6 +71,9 @@ class Step(Generic[Record]):
         return None
 
     # How a model runs `fit` and `apply`.
+
+    def precede(self, steps: Sequence["Step[Any]"]) -> None:
+        """Before it is fitted, it is told which steps act after it."""
 
     def learn(self, predictions: Record, *altered: Record) -> None:
         """`fit` on a record."""

@@ -22,13 +22,15 @@ from uq_lightning.errors import InputError
 from uq_lightning.evaluations import Calibration, Density, Discrimination, Examples, Onsets, Referral, Sets
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
-from uq_lightning.files import require_no_run
+from uq_lightning.files import Outputs, digest_of, require_no_run
 from uq_lightning.models.base import Model
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.kinds import around
+from uq_lightning.models.seen import unseen
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.report.results import Results
+from uq_lightning.report.tables import report_files
 from uq_lightning.runtime import device_of, progress, seeded
 from uq_lightning.tasks import Task, task_of
 
@@ -47,6 +49,7 @@ def evaluate(
     std: Statistic | None = None,
     unpack: Unpack | None = None,
     task: Task | None = None,
+    keep_seen: bool = False,
 ) -> dict[str, float | None]:
     """The figures of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
 
@@ -57,10 +60,12 @@ def evaluate(
         output_dir: Where to write `report.html`, `metrics.json` and `predictions.csv`.
         evaluations: By default accuracy, calibration, referral and example images.
         classes: Their names, in the order of the network's outputs.
-        patients: One for each item of the Dataset. Intervals then take a patient's images as one unit.
+        patients: One for each item of the Dataset. By default they are found as in training: in its dicts, or in an
+            `ImageFolder`'s paths. Intervals take a patient's images as one unit.
         mean: With `std`, how the data has normalised pixels in [0, 1].
         unpack: From a batch to its images and labels, where they are not in the usual places.
         task: `uq.tasks.Multilabel()` or `Regression()`, for a network that has no such attribute of its own.
+        keep_seen: Also score the images that a loaded model has learnt from, and their patients' others.
 
     Example:
         ```python
@@ -88,6 +93,15 @@ def evaluate(
             require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
 
+    def with_patients(images: ImageSet) -> ImageSet:
+        grouped = loading.grouped(images.ids.tolist(), images.items.tolist(), model.grouping)
+        if patients is not None:
+            return _with_patients(images.grouped(grouped.rows), patients, loading)
+        notes.extend(filter(None, [grouped.note]))
+        return images.grouped(grouped.rows)
+
+    notes: list[str] = []
+    outputs = None if output_dir is None else _outputs(Path(output_dir), model, chosen)
     recording = Recording(model, keep=need_images(chosen) and not loading.can_read_again)
     prints: dict[int, int] = {}
     all_pixels, count = True, 0
@@ -97,7 +111,7 @@ def evaluate(
                 if need_images(chosen):
                     require_pixels(batch.images)
                 all_pixels = all_pixels and are_pixels(batch.images)
-                if len(model.provenance.seen):
+                if outputs or len(model.provenance.seen):
                     prints |= dict(
                         zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
                     )
@@ -106,9 +120,8 @@ def evaluate(
                 count += len(batch.images)
         if not count:
             raise InputError("The data holds no images.")
-        trial = recording.trial(shared=False)
-        images = trial.images if patients is None else _with_patients(trial.images, patients, loading)
-        notes = [] if patients is not None else ["No patients were named, so each image is taken to be independent."]
+        trial = recording.trial(shared=False, completed=with_patients)
+        images = trial.images
         if not all_pixels:
             notes.append(_NOT_PIXELS)
             warnings.warn(_NOT_PIXELS, stacklevel=2)
@@ -116,10 +129,31 @@ def evaluate(
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
             if evaluations is None and output_dir is not None and model.kind != "flow" and _is_picture(images):
                 chosen.append(Examples())
-        results = Results.of(replace(trial.on(images), resamples=1000), chosen, np.array([*prints.values()]), notes)
-    if output_dir is not None:
-        results.write(Path(output_dir))
+        if outputs:
+            outputs.depend_on(images=prints, labels=images.labels, patients=images.groups, keep_seen=keep_seen)
+        trial, hashes = replace(trial.on(images), resamples=1000), np.array([*prints.values()], np.int64)
+        kept, said = np.ones(len(images), bool), ""
+        if len(model.provenance.seen) and not keep_seen:
+            remedy = "keep_seen=True scores them all the same."
+            kept, said = unseen(hashes, images.groups, model.provenance.seen, remedy=remedy)
+        if said:
+            trial, hashes = trial.select(kept), hashes[kept]
+            warnings.warn(said, stacklevel=2)
+        results = Results.of(trial, chosen, hashes, notes, [said] if said else [], left_out=int((~kept).sum()))
+    if outputs:
+        with outputs.writing() as draft:
+            results.write(draft)
     return results.metrics
+
+
+def _outputs(folder: Path, model: Model[Any], evaluations: list[Evaluation]) -> Outputs:
+    tensors = {name: each for name, each in model.state_dict().items() if isinstance(each, Tensor)}
+    weights = {
+        name: digest_of(each.cpu().flatten().view(torch.uint8).numpy().tobytes()) for name, each in tensors.items()
+    }
+    settings = [[type(each).__name__ for each in evaluations], model.classes and model.classes.names]
+    fitted = [step.fitted() for step in model.posthoc]
+    return Outputs(folder, report_files(folder, model.posthoc), model=[weights, fitted], settings=settings)
 
 
 _NOT_PIXELS = (
@@ -152,7 +186,8 @@ def _with_patients(images: ImageSet, patients: Sequence[object], loading: Loadin
     names = pd.Series(np.asarray(patients)).iloc[images.items].reset_index(drop=True)
     if names.isna().any():
         raise InputError("Some images have no patient.")
-    return replace(images, groups=pd.factorize(names)[0], columns=pd.DataFrame({"patient": names.astype(str)}))
+    columns = pd.DataFrame(images.columns, names.index).assign(patient=names.astype(str))
+    return replace(images, groups=pd.factorize(names)[0], columns=columns)
 
 
 def _array(image: Tensor) -> np.ndarray:

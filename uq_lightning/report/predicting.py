@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.errors import InputError, NothingReadError
 from uq_lightning.models.base import Model, digest
 from uq_lightning.models.record_file import load_record, save_record
+from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.predictions import Predictions
 from uq_lightning.runtime import device_of, progress
 
@@ -22,17 +24,20 @@ PARTS = ".unfinished"
 
 
 def predict_in_parts(model: Model[Any], images: ImageSet, folder: Path, identity: str) -> Any:
-    """The images' record. A part is used again only for the same files, and `identity` of model and settings."""
+    """The readable images' record, before any post-hoc step.
+
+    A part is used again only for the same files, and the same `identity` of model and settings.
+    """
     size = 512 if device_of(model).type == "cpu" else 8192
     starts, resumed = range(0, len(images), size), 0
     records: list[Any] = []
     with progress("Predicting", len(images)) as bar:
         for start in starts:
             part = images.subset(np.arange(start, min(start + size, len(images))))
-            path = folder / PARTS / f"{digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
+            path = _parts(folder, images, identity) / f"{digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
             try:
-                if path.exists():
-                    records.append(load_record(path))
+                if (kept := _kept(path, part)) is not None:
+                    records.append(kept)
                     resumed += len(part)
                 else:
                     records.append(model.unrevised(part, title="" if len(starts) > 1 else "Predicting"))
@@ -45,14 +50,42 @@ def predict_in_parts(model: Model[Any], images: ImageSet, folder: Path, identity
         raise InputError("None of the images could be read.")
     if resumed:
         log.info("Resumed: %s images had been predicted already.", f"{resumed:,}")
-    record = type(records[0]).joined(records)
+    return type(records[0]).joined(records)
+
+
+def decided(model: Model[Any], raw: Any, images: ImageSet) -> tuple[Any, pd.DataFrame | None]:
+    """The readable images' record after the post-hoc steps, and with a screening rule the rows of `patients.csv`."""
     # From the table as it is now, which may have been mended since a part was kept.
-    known = images.subset(pd.Index(images.ids).get_indexer(record.ids))
-    return model.revised(replace(record, groups=known.groups, columns=known.columns))
+    known = images.subset(pd.Index(images.ids).get_indexer(raw.ids))
+    rules = [step for step in model.posthoc if screening_rules([step])]
+    others = [step for step in model.posthoc if step not in rules]
+    record = model.revised(replace(raw, groups=known.groups, columns=known.columns), others)
+    if not rules:
+        return record, None
+    # A file that could not be read counts for its patient as a blank picture does.
+    rows = pd.Index(record.ids).get_indexer(images.ids)
+    everyone = replace(record.select(rows), **images.known, blank=record.blank[rows] | (rows < 0))
+    for rule in rules:
+        everyone = rule.revise(everyone)
+    return everyone.select(rows >= 0), everyone.patients()
 
 
-def forget_parts(folder: Path) -> None:
-    shutil.rmtree(folder / PARTS, ignore_errors=True)
+def forget_parts(folder: Path, images: ImageSet, identity: str) -> None:
+    shutil.rmtree(_parts(folder, images, identity), ignore_errors=True)
+    with suppress(OSError):  # it may hold those of another input
+        (folder / PARTS).rmdir()
+
+
+def _parts(folder: Path, images: ImageSet, identity: str) -> Path:
+    return folder / PARTS / digest(np.array([identity, Path(images.items[0]).absolute().parent.as_posix()]))[:16]
+
+
+def _kept(path: Path, part: ImageSet) -> Any:
+    """None for a part that is absent, damaged, or another's."""
+    with suppress(InputError):
+        record: Any = load_record(path)
+        return record if set(record.ids) <= set(part.ids) else None
+    return None
 
 
 def _stamps(images: ImageSet) -> np.ndarray:
@@ -75,17 +108,3 @@ def image_rows(model: Model[Any], record: Any, images: ImageSet) -> pd.DataFrame
     if "patient" in table and images.columns is not None:
         table["patient"] = images.columns["patient"].to_numpy()
     return table.astype({name: "Int64" for name in ("positive", "set_size") if name in table})
-
-
-def patient_rows(record: Predictions, images: ImageSet) -> pd.DataFrame:
-    """`patients.csv`. A patient with an image that could not be read is never negative."""
-    has_names = images.columns is not None and "patient" in images.columns
-    names = pd.Series(images.columns["patient"].to_numpy() if images.columns is not None and has_names else images.ids)
-    decided, table = record.patients(), pd.DataFrame({"patient": names.unique()})
-    if "finding" in decided:  # a row for each patient and finding
-        table = table.merge(decided[["finding"]].drop_duplicates(), how="cross")
-    table = table.merge(decided, how="left")[decided.columns]
-    incomplete = table["patient"].isin(names[~pd.Index(images.ids).isin(record.ids)])
-    table.loc[incomplete, "reason"] = "unreadable"
-    table.loc[incomplete & (table["decision"] != "positive"), "decision"] = "review"
-    return table.astype({"positive": "Int64"})

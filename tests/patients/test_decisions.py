@@ -1,0 +1,106 @@
+"""No one is negative on half an examination, at another site, or by a rule that its data could not support."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import betabinom
+
+from uq_lightning.data import Classes
+from uq_lightning.data.patients.decisions import another_site, beta_binomial_tail
+from uq_lightning.detections import Detections
+from uq_lightning.posthoc import ReferByRate, ScreeningRule
+from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.predictions import Predictions
+
+
+def record(risks, patients, labels=None, **columns):
+    plain = Predictions.of_probabilities(np.c_[1 - np.array(risks), risks], labels)
+    known = pd.DataFrame({"patient": list(patients)} | {name: list(cells) for name, cells in columns.items()})
+    return replace(plain, groups=pd.factorize(known["patient"])[0], columns=known)
+
+
+def cohort(patients):
+    """Two views of two eyes. Every second patient is ill, and scores about 0.8."""
+    ill = np.arange(patients).repeat(4) % 2
+    risks = 0.1 + 0.6 * ill + 0.2 * np.random.default_rng(patients).random(len(ill))
+    return record(risks, np.arange(patients).repeat(4), ill, eye="LLRR" * patients)
+
+
+def fitted(patients=40, **settings):
+    return ScreeningRule(**settings or {"sensitivity": 0.9}).for_classes(Classes(("0", "1"))).fit(cohort(patients))
+
+
+@pytest.mark.parametrize(
+    ("risks", "eyes", "outcome"),
+    [
+        ([0.1] * 4, "LLRR", "negative "),
+        ([0.1] * 2, "LR", "negative "),
+        ([0.1] * 4, None, "negative "),
+        ([0.1] * 2, "LL", "review incomplete"),
+        ([0.1] * 4, ["L", "OS", "unknown", "both"], "review incomplete"),
+        ([0.1] * 2, None, "review incomplete"),
+        ([0.99] * 2, "LL", "positive incomplete"),
+        ([0.99] + [0.1] * 7, "LLLLRRRR", "review discordant"),
+        ([0.1] * 8, "LLLLRRRR", "negative "),
+    ],
+)
+def test_what_an_examination_must_hold(risks, eyes, outcome):
+    table = fitted().apply(record(risks, "a" * len(risks), **({"eye": eyes} if eyes else {}))).patients()
+    assert (table["decision"] + " " + table["reason"]).tolist() == [outcome]
+    assert table["images"].tolist() == [len(risks)]
+
+
+def test_a_model_of_single_eyes_needs_only_one():
+    single = cohort(40)
+    rule = fitted().fit(single.select((single.columns["eye"] == "L").to_numpy()))
+    assert rule.apply(record([0.1] * 2, "aa", eye="RR")).patients()["decision"].tolist() == ["negative"]
+
+
+def test_each_visit_is_decided_by_itself():
+    visits = record([0.99, 0.1, 0.1, 0.1], "aaaa", eye="LRLR", visit="2211")
+    table = fitted().apply(visits).patients()
+    assert table[["patient", "visit", "decision"]].to_numpy().tolist() == [
+        ["a", "2", "positive"],
+        ["a", "1", "negative"],
+    ]
+    assert fitted(sensitivity=0.9, visit_column="none").apply(visits).patients()["p_positive"].item() == 0.545
+
+
+def test_a_specificity_without_enough_healthy_patients_clears_no_one():
+    table = fitted(10, specificity=0.9).apply(cohort(6)).patients()
+    assert set(table["decision"] + " " + table["reason"]) == {"review unsupported"}
+
+
+def test_no_one_is_cleared_at_another_site():
+    table = fitted().apply(replace(cohort(30), another_site=np.ones(120, bool))).patients()
+    assert set(table["decision"][table["has_disease"] == 0]) == {"review"}
+    assert set(table["reason"]) == {"site"}
+    assert "positive" in set(table["decision"])
+
+
+def test_another_site_is_what_chance_does_not_explain():
+    for least, count in ((0, 5), (3, 5), (9, 100), (60, 2000)):
+        assert beta_binomial_tail(least, count, 3, 158) == pytest.approx(betabinom.sf(least - 1, count, 3, 158))
+    patients = np.arange(200) // 2
+    assert another_site(np.arange(200) < 12, patients, 0.02, 160) is None
+    assert another_site(np.arange(200) < 60, patients, 0.02, 160).startswith("30 of 100 patients")
+
+
+def test_under_a_screening_rule_the_referral_rate_is_of_patients():
+    referral, patients = ReferByRate(0.2), cohort(100)
+    referral.precede([fitted()])
+    referral.learn(patients)
+    assert (fitted().apply(referral.revise(patients)).patients()["reason"] == "uncertain").sum() == 20
+
+
+def test_with_many_findings_the_referral_rate_is_of_images():
+    log_odds, rows = np.random.default_rng(0).normal(size=(200, 14)), np.arange(200)
+    names = tuple("abcdefghijklmn")
+    found = Detections(
+        ids=rows.astype(str), labels=None, groups=rows, names=names, log_odds=log_odds, one_pass=log_odds
+    )
+    step = EachFinding(ReferByRate(0.2))
+    step.learn(found)
+    assert step.revise(found).refer.sum() == 40
