@@ -189,7 +189,7 @@ def test_rules_can_be_refitted_on_local_patients_with_any_predictor(clinic, scre
     assert run(*refit, f"output_dir={tmp_path}/own") == 2
     assert "cross-validated" in capsys.readouterr().err
     rules = ("screening=specificity", "screening.specificity=0.7", "screening.onset=3", "familiarity=distance")
-    rules += ("predictor=augmentation", "predictor.draws=2", "sets=threshold", "data=table")
+    rules += ("predictor=augmentation", "predictor.draws=2", "sets=threshold", "data=table", "keep_seen=true")
     assert run(*refit, *rules, *data(clinic), f"output_dir={tmp_path}/local") == 0
     assert "grade 3 (severe) or worse" in capsys.readouterr().out
     assert metrics(tmp_path / "local")["test/seen_images"] == 48
