@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from uq_lightning.errors import InputError
-from uq_lightning.files import LEDGER, Outputs, digest_of
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import LEDGER, Outputs, digest_of
 
 NAMES = ["a.csv", "sub/b.csv"]
 

@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 import uq_lightning as uq
-from uq_lightning.hardware import choose_workers
-from uq_lightning.runtime import reseed
+from uq_lightning.core.hardware import choose_workers
+from uq_lightning.core.runtime import reseed
 
 SWITCHING = """
 import json, torch
-from uq_lightning.runtime import full_precision
+from uq_lightning.core.runtime import full_precision
 b = torch.backends
 
 def state():

@@ -9,10 +9,10 @@ _PACKAGES = (
 )
 _HOMES = {
     "Inference": "models",
-    "InputError": "errors",
-    "evaluate": "report.evaluating",
+    "InputError": "core.errors",
+    "evaluate": "runs.evaluate",
     "load": "models",
-    "storable": "settings",
+    "storable": "core.settings",
 }
 
 __all__ = sorted([*_HOMES, *_PACKAGES])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, log_expit
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.predictions import Predictions
 from uq_lightning.records import LabelledRows
 

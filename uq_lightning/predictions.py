@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import entr
 
-from uq_lightning.errors import InputError, UndefinedError, listing
+from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.records import Rows, reasons_of
 from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 

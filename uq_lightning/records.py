@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
 
 
 @dataclass(frozen=True)

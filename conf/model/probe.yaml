@@ -7,7 +7,7 @@ defaults:
   - override /optimizer: adamw_gentle
 
 model:
-  _target_: uq_lightning.jobs.probing.ProbeSettings
+  _target_: uq_lightning.runs.probing.ProbeSettings
   _partial_: true
   penalty: null  # of the ridge regression, for each feature; null is the best for patients who are left out
   blocks: 0  # then train this many of the backbone's last blocks, for trainer.max_steps

@@ -8,9 +8,9 @@ from images import photographs
 from training import against_a_loop, stepper
 
 import uq_lightning as uq
+from uq_lightning.core.runtime import full_precision, passes_per_batch
 from uq_lightning.flows import Dequantisation, Multiscale, Solver
 from uq_lightning.models import Classifier, Flow
-from uq_lightning.runtime import full_precision, passes_per_batch
 
 
 def bare_passes(network, shape, count, device):

@@ -10,7 +10,7 @@ from functools import partial
 from runs import own_split, print_table
 
 import uq_lightning as uq
-from uq_lightning.hardware import choose_device
+from uq_lightning.core.hardware import choose_device
 
 
 def main(run):

@@ -11,9 +11,9 @@ import torch
 from runs import own_split, print_table
 
 import uq_lightning as uq
+from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations import Discrimination, Onsets, Referral
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.hardware import choose_device
 from uq_lightning.predictors.reduction import reduce_draws
 
 COUNTS = (4, 8, 16, 32, 64, 128)

@@ -16,8 +16,8 @@ from PIL import Image, ImageFilter
 from runs import print_table
 
 import uq_lightning as uq
+from uq_lightning.core.hardware import choose_device
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.hardware import choose_device
 
 CHANGES = {
     "As they are": lambda picture: picture,

@@ -13,8 +13,8 @@ import torch
 from runs import own_split, print_table
 
 import uq_lightning as uq
+from uq_lightning.core.hardware import choose_device
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.hardware import choose_device
 
 UNFAMILIAR = 200  # images of each kind
 

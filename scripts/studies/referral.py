@@ -12,11 +12,11 @@ import numpy as np
 from runs import own_split, print_table
 
 import uq_lightning as uq
+from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations import Discrimination, Referral
 from uq_lightning.evaluations.curves import random_referral
 from uq_lightning.evaluations.findings import Lines, Series
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.hardware import choose_device
 from uq_lightning.metrics.referral import retained_error
 from uq_lightning.predictors import MonteCarloBatchNorm, MonteCarloDropout, OnePass, TestTimeAugmentation
 from uq_lightning.report.charts import render

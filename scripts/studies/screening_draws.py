@@ -18,14 +18,14 @@ import yaml
 from runs import print_table
 
 import uq_lightning as uq
+from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations.referral import aurc_gain
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.hardware import choose_device
-from uq_lightning.jobs.splits import Surveyed
 from uq_lightning.metrics import area_under_risk_coverage, area_under_roc
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import fit_head
 from uq_lightning.predictions import Predictions
+from uq_lightning.runs.splits import Surveyed
 
 
 def main(run, draws=4, each=1):

@@ -11,12 +11,12 @@ import numpy as np
 from support import save_image
 
 import uq_lightning as uq
-from uq_lightning.settings import _STORABLE
+from uq_lightning.core.settings import _STORABLE
 
 FORMATS = Path(__file__).parents[1] / "formats"
 FINDING = """
 import sys
-from uq_lightning.settings import stored_class
+from uq_lightning.core.settings import stored_class
 for module, name in (word.split(":") for word in sys.argv[1:]):
     assert stored_class(name).__module__ == module
     assert "lightning" not in sys.modules or module.startswith("uq_lightning.training"), name

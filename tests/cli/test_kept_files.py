@@ -8,9 +8,9 @@ import pytest
 import torch
 from support import BARE, clinic, predictions, run
 
-from uq_lightning.errors import InputError
-from uq_lightning.jobs import attempt
+from uq_lightning.core.errors import InputError
 from uq_lightning.models.storage import read_tensors
+from uq_lightning.runs import attempt
 from uq_lightning.training import ClassifierModule
 
 

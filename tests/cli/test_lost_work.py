@@ -8,8 +8,8 @@ import pytest
 from support import BARE, PLAIN, clinic, metrics, predictions, run, save_image
 
 import uq_lightning as uq
-from uq_lightning.jobs import attempt
 from uq_lightning.models import Model
+from uq_lightning.runs import attempt
 from uq_lightning.training import ClassifierModule
 
 REFIT = ("uq-train", "model=refit", "evaluations=[]")

@@ -10,8 +10,8 @@ from stock import by_hand
 from support import finish, metrics, predictions, run, save_image, start
 
 import uq_lightning as uq
-from uq_lightning import imports, settings
-from uq_lightning.settings import describe, rebuild, stored_class
+from uq_lightning.core import imports, settings
+from uq_lightning.core.settings import describe, rebuild, stored_class
 
 MODULE = """
 import torch

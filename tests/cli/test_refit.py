@@ -10,9 +10,9 @@ from formats.clinic import write_clinic
 from support import BARE, metrics, predictions, run
 
 import uq_lightning as uq
-from uq_lightning.jobs.kept_steps import kept_steps
 from uq_lightning.models.seen import unseen
 from uq_lightning.posthoc import ReferByRate
+from uq_lightning.runs.kept_steps import kept_steps
 
 SMALL = (*BARE, "data=table", "data.label_column=label")
 STEPS = "calibration=none familiarity.shrinkage=0.2 screening=specificity screening.specificity=0.6"

@@ -11,7 +11,7 @@ import uq_lightning as uq
 from uq_lightning.data import Digits
 from uq_lightning.evaluations import CertifiedAccuracy
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.jobs.splits import Splits
+from uq_lightning.runs.splits import Splits
 from uq_lightning.training import HeatModule
 
 CERTIFIED = ("evaluations=certified", "evaluations.certified.draws=400")

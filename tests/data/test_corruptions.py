@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data import SimpleCorruptions, StandardCorruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.published import published_corruptions
-from uq_lightning.errors import InputError
 
 
 @pytest.mark.parametrize("family", [SimpleCorruptions(), StandardCorruptions()])

@@ -7,8 +7,8 @@ from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
 from PIL import Image
 
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.data import Augmentation, Resize
-from uq_lightning.settings import describe, rebuild
 
 
 def configured(group, *overrides):

@@ -8,7 +8,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Resize, Unlabelled
-from uq_lightning.jobs.splits import Surveyed
+from uq_lightning.runs.splits import Surveyed
 
 SHADES = np.random.default_rng(0).random((10, 8, 8))
 

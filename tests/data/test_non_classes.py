@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.classes import Classes
-from uq_lightning.errors import InputError
 
 AGES = np.random.default_rng(0).normal(60, 10, 1000).round().astype(int).astype(str).tolist()
 

@@ -4,7 +4,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Table, Unlabelled
-from uq_lightning.data.names import GROUP
+from uq_lightning.io.tables.names import GROUP
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import torch
 from support import metrics, run
 
 import uq_lightning as uq
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.flows import FeatureFlow, ResidualMLP, Solver, UNet
 from uq_lightning.flows.matching import matching_loss
 from uq_lightning.flows.stack import log_density
-from uq_lightning.settings import describe, rebuild
 
 ACCURATE = Solver(tolerance=1e-7)
 

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 from support import metrics, run
 
 import uq_lightning as uq
-from uq_lightning.settings import stored_class
+from uq_lightning.core.settings import stored_class
 
 FIRST = Path(__file__).parent / "1"
 

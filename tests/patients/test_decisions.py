@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import betabinom
 
 from uq_lightning.data import Classes
-from uq_lightning.data.patients.decisions import another_site, beta_binomial_tail
 from uq_lightning.detections import Detections
+from uq_lightning.patients.decisions import another_site, beta_binomial_tail
 from uq_lightning.posthoc import ReferByRate, ScreeningRule
 from uq_lightning.posthoc.each_finding import EachFinding
 from uq_lightning.predictions import Predictions

@@ -7,7 +7,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Folder, Table, Unlabelled
-from uq_lightning.data.patients.examinations import Examinations
+from uq_lightning.patients.examinations import Examinations
 
 
 def touched(folder, names):

@@ -5,14 +5,14 @@ import pytest
 import torch
 from sklearn.decomposition import PCA
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.data.blank import exposure
-from uq_lightning.errors import InputError
 from uq_lightning.flows import FeatureFlow
 from uq_lightning.metrics import area_under_roc
 from uq_lightning.posthoc import FeatureDistance
 from uq_lightning.posthoc.components import Components, folds
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import describe, rebuild
 
 
 def clinic(patients, size=200, images=4):

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy.special import log_softmax, softmax
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.posthoc import ShiftTemperature, TemperatureScaling
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import describe, rebuild
 
 
 def logits(labels, signal=2.0, seed=0, classes=3):

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.distributions import Normal, kl_divergence
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data import Augmentation
-from uq_lightning.errors import InputError
 from uq_lightning.nn import Dropout, GaussianWeights, SmallConvNet
 from uq_lightning.nn.stochastic import prior_penalty
 from uq_lightning.predictors import Ensemble, MonteCarloBatchNorm, MonteCarloDropout, TestTimeAugmentation, Variational

@@ -14,15 +14,15 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from support import metrics, run
 
 import uq_lightning as uq
+from uq_lightning.core.errors import InputError
 from uq_lightning.data import Classes
 from uq_lightning.data.prediction_file import read_predictions
-from uq_lightning.errors import InputError
 from uq_lightning.evaluations.recording import trial_of_record
 from uq_lightning.report.comparison import Comparison
-from uq_lightning.report.evaluating import OF_A_RECORD
 from uq_lightning.report.results import Results
 from uq_lightning.report.runs import find_runs
 from uq_lightning.report.tables import write_csv
+from uq_lightning.runs.evaluate import OF_A_RECORD
 
 PATIENTS = np.arange(80).repeat(3)
 

@@ -15,10 +15,10 @@ from support import PLAIN, QUICK, clinic, metrics, predictions, run
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
-from uq_lightning import hardware
-from uq_lightning.errors import InputError
+from uq_lightning.core import hardware
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.nn.snapshots import snapshots_in
-from uq_lightning.settings import describe, rebuild
 
 hardware.choose_device = lambda accelerator="auto": DEVICE  # before any job has imported it
 

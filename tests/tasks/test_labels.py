@@ -11,7 +11,7 @@ from support import save_image
 import uq_lightning as uq
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.labelled import Labelled
-from uq_lightning.data.names import name_key
+from uq_lightning.io.tables.names import name_key
 from uq_lightning.tasks import Multilabel, Regression
 
 

@@ -13,7 +13,7 @@ import uq_lightning as uq
 from uq_lightning.data import Digits
 from uq_lightning.evaluations import Calibration, Referral
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.jobs.splits import Splits
+from uq_lightning.runs.splits import Splits
 
 TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", "callbacks.augmentation.max_images=null")
 TWO += ("evaluations=[discrimination,calibration]",)

@@ -5,7 +5,7 @@ from lightning.pytorch import Trainer
 from torch import nn
 
 import uq_lightning as uq
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.training.synced_norms import SyncedNorms
 
 

@@ -17,9 +17,11 @@ from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_sin
 from uq_lightning.callbacks.pictures import log_pictures
 from uq_lightning.callbacks.tracing import untraced
 from uq_lightning.callbacks.watching import ADVICE, SHARDED, Watch, uncompiled
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.runtime import seeded
+from uq_lightning.core.settings import Count, checked
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Trial, evaluate
@@ -28,8 +30,6 @@ from uq_lightning.models.kinds import around
 from uq_lightning.models.supervised import Supervised, Wrapper
 from uq_lightning.nn.own import Calling, Normalised, Statistic
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.runtime import seeded
-from uq_lightning.settings import Count, checked
 from uq_lightning.tasks import Task, task_of
 
 # With a type for its result, LightningCLI would take an argument for a class that makes that type.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.callbacks.tracing import untraced
-from uq_lightning.runtime import evaluating
+from uq_lightning.core.runtime import evaluating
 
 # Where `Module.__call__` looks first. Unlike a hook, what is put there runs outside the code of `Module.compile`.
 _CALL = "_compiled_call_impl"

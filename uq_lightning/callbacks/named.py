@@ -8,7 +8,7 @@ from torch import nn
 
 from uq_lightning import evaluations, predictors
 from uq_lightning.callbacks.evaluate import Evaluate, Function
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.metrics.calibration import Binning
 from uq_lightning.predictions import Score

@@ -10,8 +10,8 @@ from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from PIL import Image
 
 from uq_lightning.callbacks.loggers import forgiving
+from uq_lightning.core.files import replacing
 from uq_lightning.evaluations.findings import Findings
-from uq_lightning.files import replacing
 
 
 class ChartFolder(Callback):

@@ -27,7 +27,7 @@ from pydantic import ValidationError
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.paths import with_paths_quoted
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 
 T = TypeVar("T")
 MISTAKES = (InputError, HydraException, OmegaConfBaseException, ValidationError, OSError)

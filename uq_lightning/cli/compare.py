@@ -6,7 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import resolve, run_command
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
     config = resolve(composed)
     if not folders:
         raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
-    from uq_lightning.files import Outputs, digest_of, write_text
+    from uq_lightning.core.files import Outputs, digest_of, write_text
     from uq_lightning.report.comparison import Comparison
     from uq_lightning.report.page import page
     from uq_lightning.report.runs import find_runs

@@ -6,8 +6,8 @@ from typing import Any
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import resolve, run_command
-from uq_lightning.errors import InputError
-from uq_lightning.settings import checked
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import checked
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli.command import build, resolve, run_command
-from uq_lightning.files import require_no_run
+from uq_lightning.core.files import require_no_run
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def evaluate(composed: DictConfig) -> None:
 
 
 def _work(config: dict[str, Any]) -> None:
-    from uq_lightning.jobs.evaluation import EvaluationJob
+    from uq_lightning.runs.evaluation_job import EvaluationJob
 
     job = build(EvaluationJob, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
     log.info("%s\n\nReport: %s", job.run().summary(), job.output_dir / "report.html")

@@ -7,7 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import messages, resolve, run_command
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

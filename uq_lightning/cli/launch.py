@@ -16,9 +16,9 @@ from torch import distributed, multiprocessing
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.command import MISTAKES, explain, messages, one_of_several
-from uq_lightning.errors import InputError
-from uq_lightning.hardware import choose_device
-from uq_lightning.stopping import SIGNALS, Stopped, handling_stops
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.hardware import choose_device
+from uq_lightning.core.stopping import SIGNALS, Stopped, handling_stops
 
 
 def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:

@@ -7,11 +7,11 @@ from hydra.utils import get_object, instantiate
 from torch import nn
 from torch.utils.data import Dataset
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.imports import Recipe, find_in_working_directory, import_named, makes
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.datasets import GivenDataset, OwnDataset
-from uq_lightning.errors import InputError
 from uq_lightning.flows.architectures import FlowArchitecture
-from uq_lightning.imports import Recipe, find_in_working_directory, import_named, makes
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.own import OwnNetwork
 

@@ -12,8 +12,8 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import messages, resolve, run_command
-from uq_lightning.files import Outputs, digest_of, require_no_run
-from uq_lightning.stopping import Stopped, handling_stops
+from uq_lightning.core.files import Outputs, digest_of, require_no_run
+from uq_lightning.core.stopping import Stopped, handling_stops
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ def predict(composed: DictConfig) -> None:
     with _long_lived():
         import pandas as pd
 
+        from uq_lightning.core.hardware import choose_device, choose_workers
+        from uq_lightning.core.imports import import_named
         from uq_lightning.data.folders import Unlabelled
         from uq_lightning.data.image_set import ImageSet
-        from uq_lightning.hardware import choose_device, choose_workers
-        from uq_lightning.imports import import_named
         from uq_lightning.models.storage import load_for_command, model_file
         from uq_lightning.posthoc.screening import screening_rules
-        from uq_lightning.report.predicting import PARTS, decided, forget_parts, image_rows, predict_in_parts
         from uq_lightning.report.tables import patients_file, write_csv
+        from uq_lightning.runs.predict import PARTS, decided, forget_parts, image_rows, predict_in_parts
 
         source = Unlabelled(Path(str(config["input"])), **{key: config[key] for key in _OF_THE_TABLE})
         device = choose_device(config["accelerator"])

@@ -6,8 +6,8 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import messages, resolve, run_command
-from uq_lightning.errors import InputError
-from uq_lightning.files import Outputs
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +26,13 @@ def sample(composed: DictConfig) -> None:
         raise InputError(f"count must be a whole number from 1 to {MOST:,}, not {count!r}.")
     import pandas as pd
 
-    from uq_lightning.hardware import choose_device
-    from uq_lightning.imports import import_named
+    from uq_lightning.core.hardware import choose_device
+    from uq_lightning.core.imports import import_named
+    from uq_lightning.core.runtime import progress
     from uq_lightning.models.flow import Flow
     from uq_lightning.models.storage import load_kind, model_file
     from uq_lightning.report.charts import picture
     from uq_lightning.report.tables import write_csv
-    from uq_lightning.runtime import progress
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])

@@ -14,8 +14,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.command import build, resolve, run_command, sweeping
-from uq_lightning.errors import InputError, listing
-from uq_lightning.stopping import Stopped
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.stopping import Stopped
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def train(composed: DictConfig) -> float | None:
     config = _settled(composed)
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
-    from uq_lightning.jobs.run_folder import RunFolder
+    from uq_lightning.runs.run_folder import RunFolder
 
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
@@ -96,7 +96,7 @@ def _settled(composed: DictConfig) -> dict[str, Any]:
         )
     config["given"] = given
     if config["split"].get("fold") is not None and sweeping():  # its jobs are the parts of one run
-        from uq_lightning.jobs.run_folder import moved
+        from uq_lightning.runs.run_folder import moved
 
         return moved(config, HydraConfig.get().sweep.dir)
     return config
@@ -119,11 +119,11 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
-    from uq_lightning.jobs.attempt import run_once
-    from uq_lightning.jobs.cross_validation import cross_validate
-    from uq_lightning.jobs.job import Job
-    from uq_lightning.jobs.run_folder import RunFolder
-    from uq_lightning.runtime import from_first_process
+    from uq_lightning.core.runtime import from_first_process
+    from uq_lightning.runs.attempt import run_once
+    from uq_lightning.runs.cross_validation import cross_validate
+    from uq_lightning.runs.job import Job
+    from uq_lightning.runs.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
-from uq_lightning.settings import settings, storable
 
 
 @storable

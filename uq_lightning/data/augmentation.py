@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import full_precision, upload
+from uq_lightning.core.settings import Fraction, NonNegative, settings, storable
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.errors import InputError
-from uq_lightning.runtime import full_precision, upload
-from uq_lightning.settings import Fraction, NonNegative, settings, storable
 
 _LUMA = (0.299, 0.587, 0.114)
 

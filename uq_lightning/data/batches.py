@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import BatchSampler, DistributedSampler
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.data.image_set import Batch
-from uq_lightning.errors import InputError, listing
-from uq_lightning.runtime import rank_and_world
 from uq_lightning.tasks import Task
 
 Unpack = Callable[[Any], tuple[Any, Any]]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from uq_lightning.files import replacing
+from uq_lightning.core.files import replacing
 
 _ENTRY = r"\.?[0-9a-f]{14,32}\.npy(\..*)?"
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.cells import Cells
-from uq_lightning.data.patients.grouping import Setting
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.patients.grouping import Setting
 
 STRATUM = " stratum"  # where labels are no classes, what the splits keep in proportion. No header begins with a space.
 SPLIT_NAMES = {

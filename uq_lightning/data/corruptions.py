@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.image_set import ImageSet, fingerprint
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import settings, storable
 
 SEVERITIES = (1, 2, 3, 4, 5)
 

@@ -13,19 +13,19 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.imports import Recipe
+from uq_lightning.core.runtime import progress
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame
-from uq_lightning.data.cells import Cells
-from uq_lightning.data.names import GROUP, HEADERS, bare
-from uq_lightning.data.patients.grouping import Grouped, Grouping, Setting, group
-from uq_lightning.data.patients.paths import within_their_folder
-from uq_lightning.data.pictures import upright_rgb
 from uq_lightning.data.pixel_range import are_pixels
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError, listing
-from uq_lightning.imports import Recipe
-from uq_lightning.runtime import progress
-from uq_lightning.settings import settings, storable
+from uq_lightning.io.images.pictures import upright_rgb
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.names import GROUP, HEADERS, bare
+from uq_lightning.patients.grouping import Grouped, Grouping, Setting, group
+from uq_lightning.patients.paths import within_their_folder
 from uq_lightning.tasks import Multiclass
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.blank import is_blank
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
-from uq_lightning.data.samples import PastBitsError
-from uq_lightning.data.squares import decoded
-from uq_lightning.errors import InputError, listing
+from uq_lightning.io.images.samples import PastBitsError
+from uq_lightning.io.images.squares import decoded
 
 _FEW, _MANY = 16, 1000  # files that are read for a first look, and for the value that a refusal names
 _FULL = 2**14  # 15 bits that are read as 16 are half as bright, which does no harm

@@ -6,8 +6,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from uq_lightning.data.names import name_key
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.io.tables.names import name_key
 
 NO_FINDING = frozenset(("nofinding", "nofindings", "none", "normal"))
 

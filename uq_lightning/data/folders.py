@@ -7,16 +7,16 @@ from typing import Self
 
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
-from uq_lightning.data.cells import Cells
-from uq_lightning.data.image_files import find_images
 from uq_lightning.data.labels import label_warnings, unified
-from uq_lightning.data.patients.detection import MANY_GROUPS
-from uq_lightning.data.patients.grouping import Grouping, Setting, group
-from uq_lightning.data.patients.paths import is_meaningful
-from uq_lightning.data.unlabelled import read_unlabelled
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import Count, settings, storable
+from uq_lightning.io.images.listing import find_images
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.patients.detection import MANY_GROUPS
+from uq_lightning.patients.grouping import Grouping, Setting, group
+from uq_lightning.patients.paths import is_meaningful
+from uq_lightning.patients.unlabelled import read_unlabelled
 
 
 @storable

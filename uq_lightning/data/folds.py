@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import STRATUM
-from uq_lightning.data.names import class_key, header_named
-from uq_lightning.errors import InputError, listing
+from uq_lightning.io.tables.names import class_key, header_named
 
 _HEADERS = ("fold", "kfold", "cv_fold")
 

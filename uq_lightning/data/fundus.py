@@ -3,9 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.preprocessing import Bits, Preprocessing, Side
-from uq_lightning.data.retina import retina
-from uq_lightning.settings import settings, storable
+from uq_lightning.io.images.retina import retina
 
 
 @storable

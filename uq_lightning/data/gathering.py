@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, distributed
 from torch.utils.data import DataLoader
 
+from uq_lightning.core.errors import InputError, NothingReadError, listing
+from uq_lightning.core.runtime import full_precision, passes_per_batch, progress, rank_and_world
+from uq_lightning.core.stopping import on_stop
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.samplers import Batches
-from uq_lightning.errors import InputError, NothingReadError, listing
-from uq_lightning.runtime import full_precision, passes_per_batch, progress, rank_and_world
-from uq_lightning.stopping import on_stop
 
 Measure = Callable[[Batch], dict[str, Tensor]]
 Values = dict[str, np.ndarray]

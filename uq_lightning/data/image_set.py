@@ -15,19 +15,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from uq_lightning.core.errors import InputError, UndefinedError, listing
+from uq_lightning.core.hardware import own_cores
+from uq_lightning.core.runtime import progress, upload
 from uq_lightning.data.blank import MEASURES, exposure, is_blank
 from uq_lightning.data.catalogue import STRATUM, Catalogue, as_frame
-from uq_lightning.data.cells import Cells
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.names import GROUP
-from uq_lightning.data.pictures import open_picture, upright_rgb
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
-from uq_lightning.errors import InputError, UndefinedError, listing
-from uq_lightning.hardware import own_cores
+from uq_lightning.io.images.pictures import open_picture, upright_rgb
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.names import GROUP
 from uq_lightning.records import selected
-from uq_lightning.runtime import progress, upload
 from uq_lightning.tasks import Multilabel, Regression
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ import tempfile
 
 import numpy as np
 
+from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.runtime import derive_seed
 from uq_lightning.data.image_set import Batch
-from uq_lightning.errors import UndefinedError
-from uq_lightning.runtime import derive_seed
 
 _IN_MEMORY = 2**28  # bytes; the rest goes to a temporary file
 

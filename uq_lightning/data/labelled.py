@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import STRATUM, Catalogue, Source
 from uq_lightning.data.finding_names import NO_FINDING, findings_in
 from uq_lightning.data.labels import is_placeholder
-from uq_lightning.data.names import bare, class_key, is_failed_formula, name_key, tidy
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import settings, storable
+from uq_lightning.io.tables.names import bare, class_key, is_failed_formula, name_key, tidy
 from uq_lightning.tasks import Multilabel, Regression, Task
 
 MOST_FINDINGS = 1000

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.finding_names import joined_among
-from uq_lightning.data.names import WHOLE_NUMBER, is_failed_formula, tidy
-from uq_lightning.errors import InputError, listing
+from uq_lightning.io.tables.names import WHOLE_NUMBER, is_failed_formula, tidy
 
 MANY_CLASSES = 20
 

@@ -10,12 +10,12 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.batches import LABEL_KEYS, unpack
 from uq_lightning.data.datasets import as_pixels, files_of, grouped_items, listed_classes
 from uq_lightning.data.image_set import Batch
-from uq_lightning.data.patients.grouping import Grouped, Setting
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError, listing
+from uq_lightning.patients.grouping import Grouped, Setting
 
 _BATCH_SIZE = 32
 

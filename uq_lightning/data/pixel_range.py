@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 _SLACK = 0.1  # bicubic resizing overshoots a little
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import Catalogue, as_frame, with_named_splits
-from uq_lightning.data.cells import Cells
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.headers import Header
-from uq_lightning.data.label_file import HEADER_WITHIN, table_below, well_split
-from uq_lightning.data.names import GROUP, HEADERS, bare, class_key, name_key, tidy
-from uq_lightning.data.patients.grouping import Grouping, group
-from uq_lightning.data.sheets import Rows, is_workbook, read_sheets, text_rows
-from uq_lightning.errors import InputError, listing
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.headers import Header
+from uq_lightning.io.tables.label_file import HEADER_WITHIN, table_below, well_split
+from uq_lightning.io.tables.names import GROUP, HEADERS, bare, class_key, name_key, tidy
+from uq_lightning.io.tables.sheets import Rows, is_workbook, read_sheets, text_rows
+from uq_lightning.patients.grouping import Grouping, group
 from uq_lightning.predictions import Predictions
 
 _ROLES = dict.fromkeys(("image", "label", "patient", "split"))

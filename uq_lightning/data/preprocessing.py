@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from uq_lightning.data.squares import as_square, read_square, resized
-from uq_lightning.settings import settings, storable
+from uq_lightning.core.settings import settings, storable
+from uq_lightning.io.images.squares import as_square, read_square, resized
 
 Side = Annotated[int, Field(gt=0, le=4096)]
 Bits = Annotated[int, Field(ge=1, le=16)]

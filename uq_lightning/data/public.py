@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.folders import Folder
-from uq_lightning.errors import InputError
-from uq_lightning.settings import settings, storable
 
 
 @storable

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.corruptions import SEVERITIES
 from uq_lightning.data.folders import Folder
-from uq_lightning.errors import InputError
 
 _CIFAR10 = np.array(["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"])
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import describe
 from uq_lightning.data.cache import Cache
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
-from uq_lightning.settings import describe
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, Fraction, settings
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
-from uq_lightning.settings import Count, Fraction, settings
 
 
 class Sampler(ABC):

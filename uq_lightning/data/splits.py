@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import OpenFraction, Seed, settings, storable
 from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of
-from uq_lightning.data.names import GROUP, class_key
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import OpenFraction, Seed, settings, storable
+from uq_lightning.io.tables.names import GROUP, class_key
 
 SPLITS = ("train", "val", "calibration", "test")
 

@@ -7,16 +7,16 @@ from typing import Self
 
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source, as_frame, split_in, with_named_splits
-from uq_lightning.data.cells import Cells
-from uq_lightning.data.image_files import find_images
-from uq_lightning.data.label_file import LabelFile
 from uq_lightning.data.labels import label_warnings, unified
-from uq_lightning.data.matching import ImageIndex
-from uq_lightning.data.names import GROUP, class_key
-from uq_lightning.data.patients.grouping import Grouping, Setting, group
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import settings, storable
+from uq_lightning.io.images.listing import find_images
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.label_file import LabelFile
+from uq_lightning.io.tables.matching import ImageIndex
+from uq_lightning.io.tables.names import GROUP, class_key
+from uq_lightning.patients.grouping import Grouping, Setting, group
 
 
 @storable

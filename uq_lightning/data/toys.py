@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, Seed, settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
-from uq_lightning.settings import Count, Seed, settings, storable
 
 
 @storable

@@ -7,12 +7,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from uq_lightning.core.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictors.base import OnePass, as_logits
-from uq_lightning.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
 from uq_lightning.smoothing.heat import radius_estimate
 from uq_lightning.tasks.multiclass import probabilities

@@ -6,6 +6,7 @@ import numpy as np
 
 import uq_lightning.evaluations.multilabel as multilabel
 import uq_lightning.evaluations.regression as regression
+from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
@@ -13,7 +14,6 @@ from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.calibration import Binning, bin_of, calibrated_errors, log_losses, reliability, squared_errors
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import Count, settings, storable
 
 REPEATS = 1000  # simulated test sets: with fewer, the 95th percentile is off by enough to be passed in 7% of runs
 _FOR_THE_MEAN = 200  # of those, which keeps `ece_floor` comparable with that of stored runs

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.data.image_set import Batch
-from uq_lightning.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.radius import one_pass_certificates
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
 
 

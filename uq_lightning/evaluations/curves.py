@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.evaluations.findings import Series
 from uq_lightning.predictions import Predictions
 

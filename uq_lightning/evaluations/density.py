@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.models.flow import Flow
-from uq_lightning.settings import settings, storable
 
 
 @storable

@@ -6,6 +6,7 @@ import numpy as np
 
 import uq_lightning.evaluations.multilabel as multilabel
 import uq_lightning.evaluations.regression as regression
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix, Metric
@@ -13,7 +14,6 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import Predictions, probabilities
-from uq_lightning.settings import settings, storable
 
 
 @storable

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.by_task import ByTask
@@ -15,7 +16,6 @@ from uq_lightning.models.classifier import Classifier
 from uq_lightning.nn.regions import region_maps
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import Count, settings, storable
 
 
 @storable

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import settings, storable
 
 
 @storable

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.errors import listing
+from uq_lightning.core.errors import listing
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Deferring, Trial, mean

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, random_referral, referral_series, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines
@@ -11,7 +12,6 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import retained
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import settings, storable
 
 
 def retained_auc(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray, referred: float) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, gather, measured
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
@@ -17,7 +18,6 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.base import Model
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import Predictions
-from uq_lightning.runtime import rank_and_world
 
 
 def need_images(evaluations: Iterable[object]) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 
 import uq_lightning.evaluations.multilabel as multilabel
 import uq_lightning.evaluations.regression as regression
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, random_referral, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
@@ -17,7 +18,6 @@ from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictions import margin_uncertainty, probabilities
-from uq_lightning.settings import settings, storable
 
 _OF_A_FINDING = {
     "referred": "Referred",

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import torch
 
+from uq_lightning.core.runtime import device_of
+from uq_lightning.core.settings import Count, NonNegative, settings, storable
 from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.findings import Field, Findings, Gallery, Lines, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.flow import Flow
-from uq_lightning.runtime import device_of
-from uq_lightning.settings import Count, NonNegative, settings, storable
 
 
 @storable

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import uq_lightning.evaluations.multilabel as multilabel
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.findings import Counts, Findings, Headline, Lines, Metric, Series
@@ -15,7 +16,6 @@ from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.posthoc.screening import ScreeningRule
-from uq_lightning.settings import settings, storable
 
 _OF_A_FINDING = {
     f"{unit}/{name}": f"{title}, by {shown}"

@@ -6,12 +6,12 @@ import numpy as np
 
 import uq_lightning.evaluations.multilabel as multilabel
 import uq_lightning.evaluations.regression as regression
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import settings, storable
 
 
 @storable

@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, UndefinedError, listing
+from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.published import published_corruptions
-from uq_lightning.errors import InputError, UndefinedError, listing
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
 from uq_lightning.models.classifier import Classifier
-from uq_lightning.settings import Count, settings, storable
 
 Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
 

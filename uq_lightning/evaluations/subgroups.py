@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uq_lightning.data.names import class_key, header_named, tidy
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, evaluate
+from uq_lightning.io.tables.names import class_key, header_named, tidy
 
 MOST_GROUPS = 100
 FEW_PATIENTS = 20

@@ -8,15 +8,15 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
+from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.runtime import device_of
 from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet, sampled
-from uq_lightning.errors import UndefinedError
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.intervals import interval_of, proportion_interval
 from uq_lightning.models.base import Model
 from uq_lightning.posthoc.step import Record
 from uq_lightning.records import Rows
-from uq_lightning.runtime import device_of
 
 Tested = TypeVar("Tested", bound=Model[Any], covariant=True)
 

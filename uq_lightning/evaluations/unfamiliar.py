@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from uq_lightning.core.settings import Count, settings
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
@@ -15,7 +16,6 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
 from uq_lightning.models.base import Model
-from uq_lightning.settings import Count, settings
 
 _FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
     "auroc": ("AUROC", area_under_roc),

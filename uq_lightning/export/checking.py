@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
-from uq_lightning.errors import InputError, listing
 from uq_lightning.export.exported import Exported
 from uq_lightning.models.base import Model
-from uq_lightning.report.predicting import decided, image_rows
+from uq_lightning.runs.predict import decided, image_rows
 
 TOLERANCE = 1e-4  # of a probability; of a regressor's number, as a share of the largest
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from uq_lightning.data.patients.decisions import Protocol, another_site, decide
-from uq_lightning.data.patients.examinations import Examinations, numbered
-from uq_lightning.data.squares import SQUARES, read_square
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.export.decisions import Columns, image_columns
+from uq_lightning.io.images.squares import SQUARES, read_square
+from uq_lightning.patients.decisions import Protocol, another_site, decide
+from uq_lightning.patients.examinations import Examinations, numbered
 
 Rows = list[dict[str, Any]]
 

@@ -6,12 +6,12 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import Outputs, write_text
 from uq_lightning.export.card import card
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
 from uq_lightning.export.rules import described
-from uq_lightning.files import Outputs, write_text
 
 _IMPORT = re.compile(r"from uq_lightning\.([\w.]+) import (\w+)")
 _OPTIONAL = """\

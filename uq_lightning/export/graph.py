@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.augmentation import transformed
 from uq_lightning.data.blank import blank_mask, exposure
-from uq_lightning.errors import InputError
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.features import as_features, head_inputs
 from uq_lightning.nn.lipschitz import Verified

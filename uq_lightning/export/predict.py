@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.data.patients.grouping import Grouping
-from uq_lightning.data.unlabelled import read_unlabelled
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import FORMULA, Outputs, write_text
 from uq_lightning.export.exported import Exported, Rows
-from uq_lightning.files import FORMULA, Outputs, write_text
+from uq_lightning.patients.grouping import Grouping
+from uq_lightning.patients.unlabelled import read_unlabelled
 
 
 def cell(value: Any) -> str:

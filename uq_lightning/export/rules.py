@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from uq_lightning import posthoc
+from uq_lightning.core.errors import InputError
 from uq_lightning.data import Augmentation, Fundus, Resize
-from uq_lightning.errors import InputError
 from uq_lightning.models.base import Model
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.posthoc.each_finding import EachFinding

@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, Fraction, settings, storable
 from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.dynamics import ConvolutionalDynamics, DenseDynamics
 from uq_lightning.flows.gated import ResidualDynamics, UNetDynamics
 from uq_lightning.flows.stack import Stack
-from uq_lightning.settings import Count, Fraction, settings, storable
 
 
 class FlowArchitecture(ABC):

@@ -7,6 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from uq_lightning.core.runtime import full_precision, seeded
+from uq_lightning.core.settings import Count, OpenFraction, Positive, checked, storable
 from uq_lightning.flows.architectures import ResidualMLP
 from uq_lightning.flows.matching import matching_loss
 from uq_lightning.flows.solver import Solver
@@ -14,8 +16,6 @@ from uq_lightning.flows.stack import Stack, log_density
 from uq_lightning.metrics.arrays import Array
 from uq_lightning.posthoc.familiarity import FeatureDistance, patients_of
 from uq_lightning.posthoc.lighting import Limits
-from uq_lightning.runtime import full_precision, seeded
-from uq_lightning.settings import Count, OpenFraction, Positive, checked, storable
 
 _CPU = torch.device("cpu")
 _NETWORK = ResidualMLP(width=128, depth=2)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.flows.stack import Stack
 
 

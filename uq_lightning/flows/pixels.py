@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from uq_lightning.settings import settings, storable
+from uq_lightning.core.settings import settings, storable
 
 
 @storable

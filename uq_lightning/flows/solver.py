@@ -8,9 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, Positive, settings, storable
 from uq_lightning.flows.fixed_steps import METHODS, FixedSteps, State
-from uq_lightning.settings import Count, Positive, settings, storable
 
 _ADVICE = "Any checkpoint written before it is kept. Try a lower optimizer.lr or larger penalties."
 

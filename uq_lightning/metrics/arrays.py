@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from uq_lightning.errors import InputError, UndefinedError
+from uq_lightning.core.errors import InputError, UndefinedError
 
 Array = ArrayLike | Tensor
 

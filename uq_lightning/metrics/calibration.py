@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_labels, as_probabilities
 from uq_lightning.metrics.patients import members_of
 

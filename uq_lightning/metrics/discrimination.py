@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import Array, as_columns
 
 

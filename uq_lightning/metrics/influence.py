@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import as_columns
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, quadratic_kappa
 from uq_lightning.metrics.patients import effective_patients, members_of

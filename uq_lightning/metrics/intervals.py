@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
-from uq_lightning.errors import UndefinedError
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.influence import OF_A_RANKING, Linearised
 from uq_lightning.metrics.patients import members_of
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 MOST_FEATURES = 16_384
 _ROWS_AT_ONCE = 4096  # so that only the features themselves, in single precision, grow with the images

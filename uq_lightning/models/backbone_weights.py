@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.importing import faults, needed_keys, prefixes_of
 from uq_lightning.models.storage import state_dict_in

@@ -13,6 +13,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.runtime import device_of
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.blank import is_blank
 from uq_lightning.data.catalogue import Catalogue, Source
@@ -21,11 +23,9 @@ from uq_lightning.data.gathering import LARGEST_BATCH, Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.splits import Splitting
-from uq_lightning.errors import InputError, listing
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.inputs import Images, image_set
 from uq_lightning.posthoc.step import Record, Step
-from uq_lightning.runtime import device_of
 
 _CALLED = {
     "classifier": "a classifier.",

@@ -12,12 +12,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.supervised import Supervised

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from uq_lightning.errors import InputError, listing
-from uq_lightning.files import sweep_jobs
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.files import sweep_jobs
 from uq_lightning.models.kinds import like
 from uq_lightning.models.storage import load_kind
 from uq_lightning.models.supervised import Supervised

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from uq_lightning.core.runtime import device_of, evaluating, from_first_process, progress, rank_and_world
 from uq_lightning.data.cache import Cache
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
-from uq_lightning.runtime import device_of, evaluating, from_first_process, progress, rank_and_world
 
 log = logging.getLogger(__name__)
 

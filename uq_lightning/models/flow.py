@@ -9,6 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from uq_lightning.core.runtime import derive_seed, device_of, full_precision
+from uq_lightning.core.settings import Count, NonNegative, Seed, checked, describe, rebuild
 from uq_lightning.data.gathering import Values
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.preprocessing import Preprocessing
@@ -18,8 +20,6 @@ from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import Stack, log_density
 from uq_lightning.models.base import Model
-from uq_lightning.runtime import derive_seed, device_of, full_precision
-from uq_lightning.settings import Count, NonNegative, Seed, checked, describe, rebuild
 
 
 class Flow(Model[Densities]):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.models.storage import read_tensors
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.metrics.spectrum import Spectrum
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.storage import state_dict_in
 from uq_lightning.nn.architectures import Network

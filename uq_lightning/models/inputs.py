@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from uq_lightning.data.cells import Cells
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.patients.grouping import Grouping, Setting, group
-from uq_lightning.data.patients.paths import within_their_folder
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.patients.grouping import Grouping, Setting, group
+from uq_lightning.patients.paths import within_their_folder
 
 Picture = Image.Image | str | os.PathLike[str]
 Images = Tensor | Picture | Sequence[Picture] | ImageSet

@@ -11,10 +11,10 @@ import torch
 from scipy.special import log_expit
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.gathering import Values
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.detections import Detections
-from uq_lightning.errors import InputError, listing
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.posthoc.each_finding import PRESENCE, EachFinding

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.densities import Densities
 from uq_lightning.detections import Detections
-from uq_lightning.errors import InputError
 from uq_lightning.estimates import Estimates
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
 from uq_lightning.predictions import Predictions

@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import Positive, checked
 from uq_lightning.models.importing import load_weights, set_normalisation
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.architectures import Network
-from uq_lightning.settings import Positive, checked
 
 _OF_TRAINING = "loss|criterion|metric|accuracy|optimi[sz]er"  # in the names of tensors that no prediction uses
 

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.gathering import Values
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.estimates import Estimates
 from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.units import Units

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 KEEP_SEEN = "keep_seen=true uses them all the same, for figures that flatter the model."
 

@@ -16,16 +16,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError, listing
-from uq_lightning.files import replacing
-from uq_lightning.imports import import_named
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.files import replacing
+from uq_lightning.core.imports import import_named
+from uq_lightning.core.runtime import seeded
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.models.base import Model, Provenance
 from uq_lightning.models.flow import Flow
 from uq_lightning.models.kinds import SUPERVISED
 from uq_lightning.models.migration import migrated
 from uq_lightning.nn.weights import set_weights
-from uq_lightning.runtime import seeded
-from uq_lightning.settings import describe, rebuild
 
 log = logging.getLogger(__name__)
 

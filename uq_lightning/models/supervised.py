@@ -12,12 +12,14 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.runtime import device_of
+from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.blank import exposure
 from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.errors import InputError, listing
 from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.nn.architectures import Architecture
@@ -32,8 +34,6 @@ from uq_lightning.posthoc.step import Record, Step
 from uq_lightning.predictors.base import OnePass, Predictor, as_draws
 from uq_lightning.predictors.ensemble import Ensemble
 from uq_lightning.predictors.reduction import VALUES_AT_ONCE
-from uq_lightning.runtime import device_of
-from uq_lightning.settings import describe, rebuild
 from uq_lightning.tasks import Task, task_of
 
 Wrapper = Callable[[nn.Module], Predictor]

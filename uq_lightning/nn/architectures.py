@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import Count, Fraction, settings, storable
 from uq_lightning.nn.batch_renorm import convert_batch_renorm
 from uq_lightning.nn.patches import require_whole_patches
 from uq_lightning.nn.resnet import ResNet50, convolution
 from uq_lightning.nn.weights import set_weights
-from uq_lightning.settings import Count, Fraction, settings, storable
 
 Shape = tuple[int, ...]
 

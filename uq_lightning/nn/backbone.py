@@ -8,10 +8,10 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.nn.architectures import Architecture, Network, Shape, Timm
 from uq_lightning.nn.heads import Head
-from uq_lightning.settings import settings, storable
 
 Statistic = Literal["mean", "std", "max"]
 

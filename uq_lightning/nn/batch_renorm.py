@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 
 
 class BatchRenorm(_BatchNorm):

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
-from uq_lightning.runtime import evaluating
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating
 
 
 def features(network: nn.Module, images: Tensor) -> Tensor:

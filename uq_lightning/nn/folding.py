@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from uq_lightning.runtime import device_of, evaluating, full_precision
+from uq_lightning.core.runtime import device_of, evaluating, full_precision
 
 # By name, so that timm is imported only for its own networks. A subclass may compute something else.
 _NORMS = ("BatchNorm2d", "BatchRenorm2d", "BatchNormAct2d", "_BatchRenormAct2d")

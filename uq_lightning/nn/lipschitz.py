@@ -11,12 +11,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import full_precision
+from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.nn.architectures import Architecture, Network, Shape
 from uq_lightning.nn.orthogonal import ChannelsLast, Fold, Orthogonal, Patches, Shift
 from uq_lightning.nn.own import Normalised
-from uq_lightning.runtime import full_precision
-from uq_lightning.settings import Count, settings, storable
 
 _SOFTMAX = 2.0**-17  # far more than taking log-probabilities in float32 can move a small gap between two logits
 _MOST_IN_ONE_SUM = 128  # of a hidden layer's inputs

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uq_lightning.runtime import full_precision
+from uq_lightning.core.runtime import full_precision
 
 
 class Orthogonal(nn.Module):

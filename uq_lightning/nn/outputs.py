@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from uq_lightning.errors import InputError
-from uq_lightning.runtime import evaluating
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating
 from uq_lightning.tasks import task_of
 
 _GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device

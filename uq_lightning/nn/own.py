@@ -7,10 +7,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
-from uq_lightning.imports import Recipe
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.imports import Recipe
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.nn.architectures import Architecture, Network, Shape
-from uq_lightning.settings import settings, storable
 from uq_lightning.tasks import Task, task_of
 
 Statistic = float | Sequence[float] | Tensor

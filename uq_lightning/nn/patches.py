@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
-from uq_lightning.runtime import evaluating
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating
 
 
 class _Reached(Exception):

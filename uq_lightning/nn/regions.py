@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.core.runtime import evaluating
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.outputs import logits_of
-from uq_lightning.runtime import evaluating
 
 
 def region_maps(network: nn.Module, images: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:

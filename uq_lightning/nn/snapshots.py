@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import OpenFraction, settings, storable
 from uq_lightning.nn.stochastic import Randomness
-from uq_lightning.settings import OpenFraction, settings, storable
 
 _NAME = "snapshots"
 

@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import NonNegative, Positive, settings, storable
 from uq_lightning.nn.architectures import Architecture, Network, Shape
 from uq_lightning.nn.features import weighted_layers
-from uq_lightning.settings import NonNegative, Positive, settings, storable
 
 
 class Randomness(ABC):

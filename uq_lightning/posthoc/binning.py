@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits, beside
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions, probabilities
-from uq_lightning.settings import Count, checked, storable
 from uq_lightning.tasks.multiclass import log_probabilities
 
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie

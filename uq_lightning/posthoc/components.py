@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uq_lightning.core.runtime import seeded
 from uq_lightning.metrics import area_under_roc
 from uq_lightning.metrics.spectrum import centre_and_scale
-from uq_lightning.runtime import seeded
 
 _FOLDS = 5
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)  # of components, that are tried

@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import NonNegative, OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits, beside
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import NonNegative, OpenFraction, checked, storable
 from uq_lightning.tasks.multiclass import log_probabilities
 
 

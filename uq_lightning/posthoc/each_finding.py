@@ -11,13 +11,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.data.classes import Classes
 from uq_lightning.detections import Detections
-from uq_lightning.errors import InputError
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import OpenFraction, checked, storable
 
 PRESENCE = Classes(("absent", "present"))
 

@@ -9,15 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from uq_lightning.data.patients.decisions import another_site
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.patients.decisions import another_site
 from uq_lightning.posthoc.components import folds, private_components
 from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
 from uq_lightning.posthoc.ranks import conformal_quantile
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import OpenFraction, Positive, checked, storable
 
 MOST_REFERENCE_IMAGES = 10_000
 

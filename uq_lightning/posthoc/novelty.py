@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.densities import Densities
-from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
-from uq_lightning.settings import OpenFraction, checked, storable
 
 
 @storable

@@ -6,10 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import bdtr
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.posthoc.ranks import one_of_each
-from uq_lightning.settings import OpenFraction, checked, storable
 
 
 @storable

@@ -7,14 +7,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, Fraction, OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.metrics.intervals import proportion_upper_bound
 from uq_lightning.posthoc.ranks import one_of_each
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import Count, Fraction, OpenFraction, checked, storable
 
 
 class _Threshold(Step[Predictions]):

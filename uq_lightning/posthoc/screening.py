@@ -7,16 +7,16 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.names import header_named
-from uq_lightning.data.patients.decisions import Protocol, by_eye, by_mean, decide
-from uq_lightning.data.patients.examinations import NO_VISITS, Examinations
-from uq_lightning.errors import InputError, listing
+from uq_lightning.io.tables.names import header_named
+from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide
+from uq_lightning.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import OpenFraction, checked, storable
 from uq_lightning.tasks.multiclass import probabilities
 
 # Of two classes, the names that say which is the disease.

@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array
 from uq_lightning.posthoc.binning import ConfidenceTable, outcomes
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import Count, checked, storable
 
 FEW = 30  # images, below which an input's mean says little
 

@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Fraction, NonNegative, Positive, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.metrics.patients import members_of
 from uq_lightning.posthoc.shift import FEW, FittedUnderShift
 from uq_lightning.posthoc.temperature import LIMIT, TemperatureScaling
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import Fraction, NonNegative, Positive, checked, storable
 from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 MOST_CLASSES = 20  # an image has a feature for each pair of classes

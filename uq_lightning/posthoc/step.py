@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 import numpy as np
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.densities import Densities
-from uq_lightning.errors import InputError
 from uq_lightning.predictions import Predictions
 from uq_lightning.records import LabelledRows
 from uq_lightning.tasks.multiclass import log_probabilities

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictions import Predictions
-from uq_lightning.settings import Positive, checked, storable
 from uq_lightning.tasks.multiclass import Multiclass, log_probabilities, probabilities
 
 LIMIT = 1000.0  # the temperature lies between 1 / LIMIT and LIMIT

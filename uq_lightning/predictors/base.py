@@ -8,12 +8,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
+from uq_lightning.core.settings import checked, storable
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.predictions import Score
-from uq_lightning.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
-from uq_lightning.settings import checked, storable
 from uq_lightning.tasks import task_of
 
 Draws = Annotated[int, Field(gt=0, le=100_000)]

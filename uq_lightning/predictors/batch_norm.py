@@ -11,12 +11,12 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import device_of, upload
+from uq_lightning.core.settings import Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor
-from uq_lightning.runtime import device_of, upload
-from uq_lightning.settings import Seed, checked, storable
 
 
 @storable

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks import task_of

@@ -11,13 +11,13 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import derive_seed, device_of, out_of_autocast, upload
+from uq_lightning.core.settings import Count, NonNegative, Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.errors import InputError
 from uq_lightning.nn.snapshots import sampled_weights, snapshots_in
 from uq_lightning.predictions import Score
 from uq_lightning.predictors.base import Draws, Predictor, as_draws, running
-from uq_lightning.runtime import derive_seed, device_of, out_of_autocast, upload
-from uq_lightning.settings import Count, NonNegative, Seed, checked, storable
 
 
 @storable

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
 from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired

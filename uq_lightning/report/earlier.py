@@ -7,7 +7,11 @@ import pandas as pd
 
 DEFAULTS = 2  # the edition of the default settings, which a run's environment.json keeps from its beginning
 
-_RENAMED = {"uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate"}
+_RENAMED = {
+    "uq_lightning.jobs.probing.ProbeSettings": "uq_lightning.runs.probing.ProbeSettings",
+    "uq_lightning.training.RefitModule": "uq_lightning.training.Refit",
+    "uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate",
+}
 # Keys that earlier releases did not write, with the values that stand for what they did. Null needs no entry.
 _ADDED = {
     "data.encoding": "utf-8",

@@ -9,8 +9,8 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError, UndefinedError
 from uq_lightning.data.classes import Classes
-from uq_lightning.errors import InputError, UndefinedError
 from uq_lightning.estimates import gaussian_log_losses
 from uq_lightning.metrics.calibration import log_losses, squared_errors
 from uq_lightning.metrics.influence import (

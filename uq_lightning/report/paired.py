@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from uq_lightning.errors import listing
+from uq_lightning.core.errors import listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.influence import Linearised
 from uq_lightning.metrics.intervals import difference_interval

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning import posthoc
+from uq_lightning.core.files import write_text
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
-from uq_lightning.files import write_text
 from uq_lightning.models.base import Model
 from uq_lightning.models.seen import are_seen
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
 from uq_lightning.report.tables import write_csv
-from uq_lightning.runtime import rank_and_world
 
 
 def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:

@@ -13,8 +13,8 @@ from typing import Any, Self
 import pandas as pd
 import yaml
 
-from uq_lightning.errors import InputError
-from uq_lightning.files import is_run, sweep_jobs
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import is_run, sweep_jobs
 from uq_lightning.report.earlier import meaning
 
 _FREE = ("output_dir", "cache", "workers", "logger", "imports", "given", "max_blank")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.files import FORMULA, replacing
+from uq_lightning.core.files import FORMULA, replacing
 from uq_lightning.posthoc.screening import ScreeningRule
 
 
@@ -27,13 +27,6 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
             errors="backslashreplace",
             lineterminator="\r\n" if returns else None,
         )
-
-
-def remove_stale_patients(folder: Path) -> None:
-    """Another model's decisions must not lie beside new predictions. A user's own file of that name is left alone."""
-    path = folder / "patients.csv"
-    if path.is_file() and path.read_bytes().startswith(b"patient,p_positive,decision,"):
-        path.unlink()
 
 
 def patients_file(folder: Path, steps: Iterable[object]) -> list[str]:

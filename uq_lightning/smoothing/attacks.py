@@ -10,10 +10,10 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.runtime import evaluating, upload
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.nn.outputs import require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.runtime import evaluating, upload
 
 
 def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:

@@ -16,13 +16,13 @@ from pydantic import Field
 from scipy.special import bdtr, ndtri
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import derive_seed, evaluating, full_precision, out_of_autocast, passes_per_batch
+from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
 from uq_lightning.data.pixel_range import are_pixels, from_pixels, require_pixels
-from uq_lightning.errors import InputError
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
 from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.runtime import derive_seed, evaluating, full_precision, out_of_autocast, passes_per_batch
-from uq_lightning.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100

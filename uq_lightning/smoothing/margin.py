@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import NonNegative, Positive, settings, storable
 from uq_lightning.nn.lipschitz import LipschitzNetwork, lipschitz_in
-from uq_lightning.settings import NonNegative, Positive, settings, storable
 
 
 @storable

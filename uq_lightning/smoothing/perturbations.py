@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.runtime import evaluating
+from uq_lightning.core.settings import Count, Fraction, Positive, settings, storable
 from uq_lightning.nn.outputs import logits_of
-from uq_lightning.runtime import evaluating
-from uq_lightning.settings import Count, Fraction, Positive, settings, storable
 from uq_lightning.smoothing.attacks import ascend, pgd, steepest
 from uq_lightning.tasks.multiclass import log_probabilities
 

@@ -10,7 +10,7 @@ from scipy import special
 from torch import Tensor
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
 from uq_lightning.tasks.task import Task
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from uq_lightning.errors import InputError, listing
-from uq_lightning.settings import settings, storable
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.tasks.task import Task, middle_pair
 
 MASKED = -1

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.errors import InputError
-from uq_lightning.settings import settings, storable
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.tasks.task import Task, middle_pair
 
 

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import torch
 
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import Function, checked, describe, rebuild
 from uq_lightning.models.base import Model
 from uq_lightning.models.storage import blank_model, outline
-from uq_lightning.settings import Function, checked, describe, rebuild
 
 _OPTIMIZERS = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
 _NOT_STORED = {"kind": "not stored"}

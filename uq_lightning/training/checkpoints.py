@@ -14,10 +14,10 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import distributed, nn
 
-from uq_lightning.errors import InputError, listing
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings
+from uq_lightning.core.stopping import on_stop, stop
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
-from uq_lightning.settings import settings
-from uq_lightning.stopping import on_stop, stop
 
 log = logging.getLogger(__name__)
 

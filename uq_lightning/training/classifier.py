@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating
+from uq_lightning.core.settings import Fraction
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.kinds import around
 from uq_lightning.models.supervised import Supervised
@@ -20,8 +22,6 @@ from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
 from uq_lightning.predictors.base import OnePass
-from uq_lightning.runtime import evaluating
-from uq_lightning.settings import Fraction
 from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.smoothing.perturbations import Noise, Perturbation
 from uq_lightning.tasks import task_of

@@ -7,11 +7,11 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.data.gathering import loader, shard
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.samplers import Batches, Sampler
-from uq_lightning.errors import InputError
-from uq_lightning.runtime import rank_and_world
 
 
 class SplitsModule(LightningDataModule):

@@ -12,10 +12,10 @@ from lightning.pytorch import Callback
 
 from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.callbacks.pictures import ChartFolder
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import from_first_process
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.nn.weights import set_weights
-from uq_lightning.runtime import from_first_process
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
 from uq_lightning.training.data import SplitsModule
 from uq_lightning.training.loggers import Logger

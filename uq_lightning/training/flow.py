@@ -10,11 +10,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import full_precision, seeded
+from uq_lightning.core.settings import NonNegative, settings, storable
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.batches import without_labels
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.errors import InputError
 from uq_lightning.evaluations.density import Density
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.flows.continuous import ContinuousFlow
@@ -22,8 +24,6 @@ from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import Stack
 from uq_lightning.models.flow import Flow
-from uq_lightning.runtime import full_precision, seeded
-from uq_lightning.settings import NonNegative, settings, storable
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule

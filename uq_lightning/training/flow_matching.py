@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.settings import Positive
 from uq_lightning.data.image_set import Batch
 from uq_lightning.flows.matching import matching_loss, only_field
-from uq_lightning.settings import Positive
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.flow import ADAM, FlowTraining, Likelihood
 from uq_lightning.training.module import Optimizer

@@ -7,16 +7,16 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import evaluating
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.errors import InputError
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.classifier import Classifier
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors.base import OnePass
-from uq_lightning.runtime import evaluating
 from uq_lightning.smoothing.heat import HeatLoss
 from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.tasks import task_of

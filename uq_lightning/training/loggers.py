@@ -11,11 +11,11 @@ from lightning.pytorch.loggers import Logger, WandbLogger
 
 from uq_lightning.callbacks.loggers import forgiving, has_failed, with_plain_keys
 from uq_lightning.callbacks.pictures import ChartFolder, log_pictures
-from uq_lightning.errors import InputError
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.report.charts import picture
 from uq_lightning.report.private import without_paths
 from uq_lightning.report.results import Results
-from uq_lightning.runtime import rank_and_world
 
 log = logging.getLogger(__name__)
 

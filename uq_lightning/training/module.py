@@ -11,15 +11,15 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, distributed, nn
 
 from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import reseed
 from uq_lightning.data.batches import as_batch
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.pixel_range import from_pixels
-from uq_lightning.errors import InputError
 from uq_lightning.evaluations.recording import Recording
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.base import Model
-from uq_lightning.runtime import reseed
 from uq_lightning.tasks import task_of
 from uq_lightning.training.schedules import Schedule
 from uq_lightning.training.synced_norms import mend_sync_batchnorm

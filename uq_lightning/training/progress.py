@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 from lightning.pytorch import Callback, Trainer
 
+from uq_lightning.core.runtime import progress
 from uq_lightning.evaluations.findings import Findings, Lines, Series
-from uq_lightning.runtime import progress
 from uq_lightning.training.checkpoints import validates_next
 
 _SHOWN = ("val/accuracy", "val/mae", "val/nll", "val/ece", "val/function_evaluations")

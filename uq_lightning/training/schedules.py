@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from uq_lightning.settings import Fraction, OpenFraction, settings, storable
+from uq_lightning.core.settings import Fraction, OpenFraction, settings, storable
 
 Schedule = Callable[[int, int], float]
 

@@ -13,9 +13,9 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import nn
 
-from uq_lightning.errors import InputError, listing
-from uq_lightning.hardware import choose_precision
-from uq_lightning.runtime import rank_and_world
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.hardware import choose_precision
+from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.training.checkpoints import AtomicCheckpointIO
 from uq_lightning.training.synced_norms import require_syncable
 

@@ -1,0 +1,159 @@
+"""Writing files so that none is lost and a reader never sees half of one, and finding those of a sweep.
+
+An export copies this file, so it uses the standard library alone.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from uq_lightning.core.errors import InputError, listing
+
+# What a spreadsheet would run as a formula. A plain negative number is harmless, and may be a class.
+FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
+LEDGER = ".uq-written"  # a line of JSON for each time that results were written to its folder
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes `path`'s place once the block ends well. Until then any earlier file stays whole."""
+    # Beside the target, because a rename is atomic only within one filesystem.
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(f"{path} could not be written: {error.strerror or error}. Any earlier one is kept.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").exists() or (folder / "metrics.json").exists()
+
+
+def sweep_jobs(folder: Path) -> list[Path]:
+    """The jobs' folders, begun or not. A run's own folder has none."""
+    jobs = [] if is_run(folder) else [job for job in folder.glob("*/") if job.name.isdigit() or is_run(job)]
+    return sorted(jobs, key=lambda job: (len(job.name), job.name))
+
+
+def require_no_run(folder: Path) -> None:
+    """Keep anything else from replacing a training run's figures."""
+    if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
+        raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text through `replacing`."""
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+class Outputs:
+    """The files that a command writes into a folder. It replaces only those that it wrote for the same input.
+
+    Making one refuses a folder in which any of `names` is someone else's file, has been edited since it was written,
+    or was written for other input.
+
+    Args:
+        names: The files that will be written. They take their places in this order, after any others in the draft.
+        remedy: The end of a refusal.
+        inputs: What the results depend on, each under a word that a refusal can use. See `digest_of`.
+    """
+
+    def __init__(
+        self, folder: Path, names: Iterable[str], remedy: str = "Choose another output_dir.", **inputs: object
+    ) -> None:
+        self.folder, self.names, self.remedy = folder, list(names), remedy
+        self._inputs: dict[str, str] = {}
+        self.depend_on(**inputs)
+
+    def depend_on(self, **inputs: object) -> None:
+        """Add input that was not known at first, and check again."""
+        self._inputs |= {name: digest_of(value) for name, value in inputs.items()}
+        self._require_ours(self.names)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """An empty draft folder, whose files take their places once the block ends well."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        prefix = f".draft-{digest_of(self._inputs)[:16]}-"
+        for left in self.folder.glob(f"{prefix}*"):  # by this same command, when it was killed
+            shutil.rmtree(left, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=self.folder, prefix=prefix) as name:
+            draft = Path(name)
+            yield draft
+            place = {name: number for number, name in enumerate(self.names)}
+            written = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
+            self._require_ours(written)  # one may have appeared during the work
+            self.record(draft, written)  # before they move, so that a stop at any moment leaves only known files
+            for name in sorted(written, key=lambda name: place.get(name, -1)):
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(self.folder / name)
+
+    def record(self, source: Path, names: Iterable[str]) -> None:
+        """Enter these files, as they are in `source`, in the ledger."""
+        entry = {"inputs": self._inputs, "files": {name: digest_of(source / name) for name in names}}
+        if entry not in self._entries():
+            with (self.folder / LEDGER).open("ab") as file:
+                file.write(b"\n" + json.dumps(entry).encode())  # a line that was cut short must not spoil this one
+                file.flush()
+                os.fsync(file.fileno())
+
+    def _entries(self) -> list[dict[str, Any]]:
+        ledger, entries = self.folder / LEDGER, []
+        for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
+            with suppress(KeyError, TypeError, ValueError):
+                entry = json.loads(line)
+                entries.append({key: dict(entry[key]) for key in ("inputs", "files")})
+        return entries
+
+    def _require_ours(self, names: Iterable[str]) -> None:
+        entries = self._entries()
+        for name in names:
+            if not os.path.lexists(path := self.folder / name):
+                continue
+            content, named = digest_of(path), [entry for entry in entries if name in entry["files"]]
+            differing = [
+                [key for key, value in self._inputs.items() if entry["inputs"].get(key) != value]
+                for entry in named
+                if entry["files"][name] == content
+            ]
+            if [] in differing:
+                continue
+            if differing:
+                cause = f"is the result of other input (not the same {listing(differing[-1])})"
+            else:
+                cause = "has changed since it was written" if named else "is not known to be a result of this command"
+            raise InputError(f"{path} {cause}, and would be replaced. {self.remedy}")
+
+
+def digest_of(value: Any) -> str:
+    """A hash of plain values, arrays and containers of them, in which a `Path` stands for its file's bytes."""
+    if isinstance(value, Path):
+        with suppress(OSError):
+            if value.is_file():
+                with value.open("rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
+        return "unreadable"
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        value = sorted((str(key), digest_of(each)) for key, each in value.items())
+    elif isinstance(value, list | tuple):
+        value = [digest_of(each) for each in value]
+    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()

@@ -1,0 +1,184 @@
+"""From an image file to an upright RGB picture."""
+
+import re
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.io.images.dicom import is_dicom, read_dicom
+from uq_lightning.io.images.metadata import turn_of, without_metadata
+from uq_lightning.io.images.samples import (
+    DAMAGED,
+    MOST_PIXELS,
+    NO_RANGE,
+    SEVERAL_FRAMES,
+    brightened,
+    from_samples,
+    require_few_pixels,
+)
+from uq_lightning.io.images.tiff import TIFF_MARKS, read_tiff
+
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm"),
+    *(".jp2", ".avif", ".dcm", ".dicom", ".heic", ".heif"),
+)
+
+# Whatever its name, Pillow would hand a PostScript file to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+_HEIC_MARK = re.compile(rb"(?s).{4}ftyp(?:he[iv].|m[is]f1.{4}(?:.{4})*?he[iv].)")
+
+
+def is_picture(folder: str, name: str) -> bool:
+    """By its extension; or for a name with none, or one that ends in a number as a UID does, by DICOM's mark."""
+    if name.startswith(".") or name.upper() == "DICOMDIR":
+        return False
+    if name.lower().endswith(SUFFIXES):
+        return True
+    path = Path(folder, name)
+    try:
+        return (not path.suffix or path.suffix[1:].isdigit()) and path.is_file() and is_dicom(path)
+    except OSError:
+        return True  # it may be one, so it is reported and not passed over
+
+
+def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.Image:
+    """A file's picture, in 8 bits.
+
+    Args:
+        least_side: A JPEG is decoded at a half, a quarter or an eighth of its size if that leaves this, for speed.
+        bits: How many of a 16-bit file's bits are in use.
+    """
+    if is_dicom(path):
+        return read_dicom(path)
+    # Not by its name: Pillow would map the file into memory, which scrambles a plain TIFF that is on its side.
+    with path.open("rb") as file:
+        start = file.read(40)
+        if _HEIC_MARK.match(start):
+            return _read_heic(path)
+        if start.startswith(TIFF_MARKS) and (picture := read_tiff(path, bits)):
+            return picture
+        try:
+            return _through_pillow(file, least_side, bits)
+        except InputError:
+            raise
+        except (OSError, RuntimeError, SyntaxError, ValueError):  # as for a long comment or a bad colour profile
+            plain, exif = without_metadata(path.read_bytes())
+    try:
+        return _through_pillow(plain, least_side, bits, exif)
+    except UnidentifiedImageError as error:
+        raise InputError("it is damaged, or in a format that is not read; save it as PNG or JPEG") from error
+
+
+def _read_heic(path: Path) -> Image.Image:
+    """Its primary picture, which libheif turns upright."""
+    try:
+        from pillow_heif import open_heif
+    except ImportError as error:
+        raise InputError("HEIC needs `pip install 'uq-lightning[heic]'`") from error
+    file = open_heif(path)
+    require_few_pixels(*file.size)
+    if any(other.size[0] >= file.size[0] for number, other in enumerate(file) if number != file.primary_index):
+        raise InputError(SEVERAL_FRAMES)
+    return Image.frombytes(file.mode, file.size, file.data, "raw", file.mode, file.stride).convert(file.mode.upper())
+
+
+def _through_pillow(file: BinaryIO, least_side: int, bits: int | None, exif: bytes = b"") -> Image.Image:
+    try:
+        picture = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise InputError(f"it has more than {MOST_PIXELS:,} pixels") from error
+    _require_one_frame(picture)
+    picture.draft(None, (least_side, least_side))
+    deep = _deep_picture(picture, file, bits)
+    picture.load()
+    if isinstance(picture.info.get("transparency"), str):  # a PNG's comment of that name
+        del picture.info["transparency"]
+    if exif:
+        picture.info["exif"] = exif
+    if deep is None:
+        return _in_eight_bits(picture, None)
+    deep.info = {name: value for name, value in picture.info.items() if name != "transparency"}
+    return deep
+
+
+def _require_one_frame(picture: Image.Image) -> None:
+    """A camera's JPEG or TIFF may hold smaller previews after its picture."""
+    if picture.format != "MPO" and getattr(picture, "is_animated", False):
+        width = picture.width
+        for frame in range(1, picture.n_frames):  # type: ignore[attr-defined]
+            picture.seek(frame)
+            if picture.width >= width:
+                raise InputError(SEVERAL_FRAMES)
+        picture.seek(0)
+
+
+def _deep_picture(picture: ImageFile.ImageFile, file: BinaryIO, bits: int | None) -> Image.Image | None:
+    """Where Pillow will not do: it drops colour's lower 8 bits, and turns a deep JPEG 2000's white into black."""
+    if not (picture.format == "JPEG2000" or (bits and picture.format in ("PNG", "PPM"))):
+        return None
+    import imagecodecs
+
+    file.seek(0)
+    content = file.read()
+    if picture.format == "PNG" and content[24] == 16:
+        return from_samples(imagecodecs.png_decode(content), 16, bits)
+    if picture.format == "PPM" and content[: picture.tile[0].offset].split()[-1] == b"65535":
+        if content[:2] not in (b"P5", b"P6"):
+            raise InputError("preprocessing.bits does not apply to pixels written as text; save it as PNG")
+        shape = picture.height, picture.width, len(picture.getbands())
+        if len(content) < picture.tile[0].offset + 2 * np.prod(shape):
+            raise InputError("it is cut short")
+        return from_samples(
+            np.frombuffer(content, ">u2", np.prod(shape), picture.tile[0].offset).reshape(shape), 16, bits
+        )
+    if picture.format == "JPEG2000":
+        if not (header := re.search(rb"(?s)\xff\x4f\xff\x51.{38}(.)", content)):
+            raise InputError(DAMAGED)
+        signed, precision = divmod(ord(header[1]), 128)  # of the first channel
+        if not signed and 8 <= precision < 16 and (picture.mode in ("LA", "RGB", "RGBA") or precision == 15):
+            return from_samples(imagecodecs.jpeg2k_decode(content), precision + 1, bits)
+    return None
+
+
+def _in_eight_bits(picture: Image.Image, bits: int | None) -> Image.Image:
+    """Pillow's own conversion clips at 255. At this depth it also leaves a TIFF's scale and polarity alone."""
+    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
+        tags = getattr(picture, "tag_v2", {})
+        grey = from_samples(np.asarray(picture), tags.get(Tag.BitsPerSample, [16])[0], bits)
+        if tags.get(Tag.PhotometricInterpretation) == 0:
+            grey = grey.point(lambda level: 255 - level)
+        grey.info = {name: value for name, value in picture.info.items() if name != "transparency"}
+        return grey
+    if picture.mode in ("I", "F"):
+        raise InputError(NO_RANGE)
+    return picture
+
+
+def upright_rgb(picture: Image.Image, bits: int | None = None) -> Image.Image:
+    """Turned as its EXIF says, in 8 bits, and on black where it is transparent, unless that would hide it."""
+    picture.load()  # which turns a TIFF
+    turn = turn_of(picture)
+    picture = _in_eight_bits(picture, bits)
+    if turn is not None:
+        picture = picture.transpose(turn)
+    if picture.has_transparency_data:
+        picture = picture.convert("RGBA")
+        picture = Image.alpha_composite(
+            Image.new("RGBA", picture.size, "white" if _is_ink(picture) else "black"), picture
+        )
+    return brightened(picture if picture.mode == "RGB" else picture.convert("RGB"), bits)
+
+
+def _is_ink(picture: Image.Image) -> bool:
+    """Whether all that shows of an RGBA picture is one dark colour, so that the drawing is in its alpha."""
+    alpha = picture.getchannel("A")
+    lowest, highest = alpha.getextrema()
+    if lowest == highest:
+        return False
+    solid = np.asarray(alpha) > np.asarray(alpha).max() // 2  # the colour of fainter edges is rounded coarsely
+    colours = np.asarray(picture)[solid][:, :3]
+    return bool(colours.max() <= 64 and np.ptp(colours, axis=0).max() <= 8)

@@ -1,0 +1,72 @@
+"""From a file's samples of 8 to 16 bits to a picture of 8."""
+
+import numpy as np
+from PIL import Image
+
+from uq_lightning.core.errors import InputError
+
+MOST_PIXELS = 178_956_970  # where Pillow refuses its own formats
+
+DAMAGED = "it is damaged"
+SEVERAL_FRAMES = "it holds several frames; save the one that you mean"
+NO_RANGE = "its signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits"
+
+
+class PastBitsError(InputError):
+    """A picture holds a higher value than the bits that are said to be in use allow."""
+
+    def __init__(self, highest: int, bits: int) -> None:
+        super().__init__(f"it holds the value {highest}, which is past preprocessing.bits={bits}")
+        self.highest = highest
+
+
+def require_whole_numbers(*values: object) -> None:
+    """A damaged header may give text, a list or nothing where a number belongs."""
+    if not all(isinstance(value, int | np.integer) for value in values):
+        raise InputError(DAMAGED)
+
+
+def require_few_pixels(width: int, height: int) -> None:
+    require_whole_numbers(width, height)
+    if width * height > MOST_PIXELS:
+        raise InputError(f"it has more than {MOST_PIXELS:,} pixels")
+
+
+def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | None = None) -> Image.Image:
+    """A picture of unsigned samples `[H, W]` or `[H, W, channels]`.
+
+    Args:
+        depth: The bits that the file says a sample has.
+        bits: How many of them are in use, if it says 16.
+        mode: Pillow's name for the channels. By default, grey or RGB, with or without alpha.
+    """
+    samples = np.atleast_3d(samples)
+    mode = mode or {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}.get(samples.shape[2])
+    if not (mode and samples.size) or samples.shape[2] < len(mode):
+        raise InputError(DAMAGED)
+    depths = [depth] * len(mode)
+    if bits and depth == 16:
+        colours = len(mode.rstrip("Aa"))
+        if (highest := samples[..., :colours].max()) >= 2**bits:
+            raise PastBitsError(int(highest), bits)
+        bits = max(bits, 8)  # `brightened` does the rest, as for a file of 8
+        # Alpha may fill its 16 bits all the same.
+        depths = [bits if samples[..., channel].max() < 2**bits else 16 for channel in range(len(mode))]
+    bands = []
+    for channel, band_depth in enumerate(depths):
+        band = samples[..., channel]
+        if band_depth == 16 and mode != "L":
+            band = band >> 8  # as Pillow reads a PNG, so that formats agree
+        elif band_depth != 8:
+            band = (band.astype(np.float32) * (255 / (2**band_depth - 1))).round()
+        bands.append(Image.fromarray(band.astype(np.uint8)))
+    return Image.merge(mode, bands)
+
+
+def brightened(picture: Image.Image, bits: int | None) -> Image.Image:
+    """An 8-bit picture of which fewer than 8 bits are in use, with the highest value of those as white."""
+    if not bits or bits >= 8:
+        return picture
+    if (highest := int(np.asarray(picture).max())) >= 2**bits:
+        raise PastBitsError(highest, bits)
+    return picture.point(lambda level: min(round(level * 255 / (2**bits - 1)), 255))

@@ -1,0 +1,72 @@
+"""The work of every preprocessing, without PyTorch, so that an export runs the same code."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from traceback import walk_tb
+
+import numpy as np
+from PIL import Image
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.io.images.pictures import open_picture, upright_rgb
+from uq_lightning.io.images.retina import retina
+from uq_lightning.io.images.samples import DAMAGED
+
+Square = Callable[[Image.Image], np.ndarray]
+
+_DECODERS = ("PIL", "imagecodecs", "pillow_heif", "pydicom", "tifffile")
+
+
+def as_square(picture: Image.Image, square: Square, bits: int | None) -> np.ndarray:
+    """`uint8` pixels `[channels, size, size]`."""
+    return _channels_first(square(upright_rgb(picture, bits)))
+
+
+def read_square(path: Path, square: Square, least_side: int, bits: int | None) -> np.ndarray:
+    """An `InputError` says that the file is unreadable. Any other error is a fault in the code."""
+    try:
+        return _channels_first(square(decoded(path, least_side, bits)))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def decoded(path: Path, least_side: int, bits: int | None) -> Image.Image:
+    """A file's upright RGB picture."""
+    try:
+        picture = upright_rgb(open_picture(path, least_side, bits), bits)
+    except InputError:
+        raise
+    except Exception as error:
+        if not (isinstance(error, OSError) or _is_a_decoders(error)):
+            raise
+        raise InputError(" ".join(str(error).split())[:300] or DAMAGED) from error
+    if not (picture.width and picture.height):
+        raise InputError("it has no pixels")
+    return picture
+
+
+def _is_a_decoders(error: Exception) -> bool:
+    """Decoders raise errors of every type for a damaged file, so only its place tells one from a fault of ours."""
+    # A compiled decoder's frames have no module, but their file is named from its package down.
+    places = [frame.f_globals.get("__name__", frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__)]
+    packages = [re.split(r"[./\\]", place)[0] for place in places]
+    called = packages[len(packages) - packages[::-1].index(packages[0]) :]  # by the last of this package's lines
+    return bool(called) and called[0] in _DECODERS
+
+
+def _channels_first(pixels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1))
+
+
+def resized(picture: Image.Image, size: int, channels: int, keep: float, stretch: bool) -> np.ndarray:
+    """See `Resize`."""
+    width, height = picture.size
+    across, down = (width, height) if stretch else (min(width, height),) * 2
+    left, top = (width - keep * across) / 2, (height - keep * down) / 2
+    box = (left, top, width - left, height - top)
+    picture = picture.convert("L") if channels == 1 else picture
+    return np.array(picture.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+SQUARES: dict[str, Callable[..., np.ndarray]] = {"Resize": resized, "Fundus": retina}

@@ -1,0 +1,1 @@
+"""From label files and workbooks to rows of text."""

@@ -1,0 +1,62 @@
+"""Rows of text that know where they came from. An export reads its table into these, without pandas."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+from uq_lightning.core.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`origins` are each row's file or sheet and its number there, or None for rows that come from no table."""
+
+    columns: dict[str, list[str]]
+    origins: list[tuple[str, int]] | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Cells"]) -> Self:
+        """One table's rows after another's. A column that one lacks is empty there."""
+        headers = dict.fromkeys(header for part in parts for header in part.columns)
+        columns = {
+            header: [cell for part in parts for cell in part.columns.get(header) or [""] * len(part)]
+            for header in headers
+        }
+        return cls(columns, [origin for part in parts for origin in part.origins or ()])
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, header: str) -> list[str]:
+        return self.columns[header]
+
+    def with_columns(self, columns: dict[str, list[str]]) -> Self:
+        return type(self)(columns, self.origins)
+
+    def assign(self, **columns: Iterable[str]) -> Self:
+        return self.with_columns(self.columns | {header: list(cells) for header, cells in columns.items()})
+
+    def take(self, rows: Sequence[int]) -> Self:
+        columns = {header: [cells[row] for row in rows] for header, cells in self.columns.items()}
+        return type(self)(columns, None if self.origins is None else [self.origins[row] for row in rows])
+
+    def where(self, marks: Iterable[object]) -> Self:
+        return self.take(list(compress(range(len(self)), marks)))
+
+    def without_repeats(self, keys: Iterable[object]) -> Self:
+        """The first row with each key."""
+        firsts: dict[object, int] = {}
+        for row, key in enumerate(keys):
+            firsts.setdefault(key, row)
+        return self.take(list(firsts.values()))
+
+    def refuse(self, marks: Iterable[object], header: str, cause: str) -> None:
+        """Name the marked rows, if there are any, by their cell under `header`."""
+        wrong = self.where(marks)
+        if not len(wrong):
+            return
+        if wrong.origins is None:
+            raise InputError(f"{cause[0].upper()}{cause[1:]}: {listing(map(repr, wrong[header]))}.")
+        found = listing(f"{cell!r} (row {row})" for cell, (_, row) in zip(wrong[header], wrong.origins, strict=True))
+        raise InputError(f"{listing(dict.fromkeys(place for place, _ in wrong.origins))}: {cause}: {found}.")

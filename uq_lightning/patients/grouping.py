@@ -1,0 +1,147 @@
+"""Whose images these are: from the user's settings, from how a model was trained, or from what is detected."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.names import GROUP, ROLES, header_named
+from uq_lightning.patients import paths as in_paths
+from uq_lightning.patients.detection import Groups, detect
+from uq_lightning.patients.dicom import dicom_columns
+from uq_lightning.patients.examinations import eyes_of
+from uq_lightning.patients.identifiers import first_spellings, is_rounded, nameless, patient_key
+
+Setting = dict[str, str | bool]  # `patient_column`, `patient_pattern` or `independent`, as a model file keeps it
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The settings that say who the images are of.
+
+    Attributes:
+        patient_column: The header that the table's column `patient` had, if the user named it.
+        independent: Each image stands alone, whatever its path and its other columns suggest.
+        trained: A model's own setting. It is used where the others say nothing, and the images allow it.
+    """
+
+    patient_column: str | None = None
+    patient_pattern: str | None = None
+    independent: bool = False
+    trained: Mapping[str, str | bool] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self.given) > 1:
+            raise InputError(f"Set one of {listing(self.given)}, and not both.")
+
+    @property
+    def given(self) -> Setting:
+        return {key: value for key, value in vars(self).items() if value and key != "trained"}
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """What to look for in a table's header."""
+        return {} if self.patient_pattern or self.independent else {"patient": self.patient_column}
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """The rows with any `patient`, its key as `GROUP`, and what files and paths say of visits and eyes."""
+
+    rows: Cells
+    note: str
+    setting: Setting
+
+
+def group(
+    rows: Cells,
+    paths: Sequence[str],
+    files: Sequence[str],
+    grouping: Grouping,
+    *,
+    classes: Sequence[str] | None = None,
+    refuse_doubt: bool = False,
+) -> Grouped:
+    """Find each row's patient.
+
+    Args:
+        rows: With each image's `id`, and whatever else a table says of it.
+        paths: Of the images, under their folder.
+        files: Where they can be opened. Empty for images that are no files.
+        classes: Each image's, by which a folder or a column of classes is known to be none of patients.
+        refuse_doubt: For data that is split or scored, where a grouping that goes unseen flatters the model.
+    """
+    in_files = dicom_columns(files)
+    rows = rows.with_columns(in_files | rows.columns)
+    groups = _stated(rows, paths, grouping)
+    if groups is None and not (grouping.independent or grouping.trained.get("independent")):
+        others = {header: cells for header, cells in rows.columns.items() if header not in ROLES}
+        groups = detect(paths, others, classes, refuse=refuse_doubt)
+    if groups is None:
+        note = "No patients are named (patient_column, patient_pattern), so each image is taken to be independent."
+        return Grouped(rows, note, grouping.given)
+    names, header = groups.names, groups.setting.get("patient_column")
+    if header in in_files and not refuse_doubt:  # a file that names no one stands alone
+        names = ["" if wrong else name for name, wrong in zip(names, nameless(names), strict=True)]
+    elif header or "patient_pattern" in grouping.given:
+        _refuse_nameless(rows, names)
+    # Splits are drawn in the order of these keys, so a seed goes on giving the same patients.
+    key = patient_key if groups.setting else str.casefold
+    keys = [key(name) if name else image for name, image in zip(names, rows["id"], strict=True)]
+    spelt = [name or image for name, image in zip(names, rows["id"], strict=True)]
+    _refuse_namesakes(rows, spelt, keys)
+    found = {"patient": first_spellings(spelt, keys), GROUP: keys}
+    visits = in_paths.visits_in(paths, keys, by_repeated_names=not header)
+    if len(set(zip(keys, visits, strict=True))) > len(set(keys)):
+        found["visit in path"] = visits
+    is_detected_column = header is not None and header not in ("patient", *in_files)
+    setting = grouping.given or (groups.setting if is_detected_column else grouping.trained)
+    note = "" if header == "patient" else f"Patients were read from {groups.origin}: {spelt[0]} for {paths[0]}."
+    return Grouped(rows.with_columns(rows.columns | found), note, dict(setting))
+
+
+def _stated(rows: Cells, paths: Sequence[str], grouping: Grouping) -> Groups | None:
+    if grouping.independent:
+        return None
+    if grouping.patient_pattern:
+        names = in_paths.by_pattern(paths, grouping.patient_pattern)
+        in_paths.require_found(paths, names)
+        return Groups(names, "the paths", {"patient_pattern": grouping.patient_pattern})
+    trained = {} if grouping.patient_column else {key: str(value) for key, value in grouping.trained.items()}
+    if header := header_named(rows.columns, *filter(None, [trained.get("patient_column")])):
+        return Groups(rows[header], f"the column {header!r}, as in training", {"patient_column": header})
+    if "patient" in rows.columns:
+        return Groups(rows["patient"], "their column", {"patient_column": "patient"})
+    if (pattern := trained.get("patient_pattern")) and all(names := in_paths.by_pattern(paths, pattern)):
+        return Groups(names, "the paths, as in training", {"patient_pattern": pattern})
+    return None
+
+
+def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
+    wrong = nameless(names)
+    if rounded := sorted(filter(is_rounded, set(names))):
+        cause = f"ids such as {rounded[0]} have lost digits in a spreadsheet (store the column as text), for"
+        rows.refuse(map(is_rounded, names), "id", cause)
+    shared = sorted({repr(name) for name, is_wrong in zip(names, wrong, strict=True) if is_wrong and name})
+    advice = f"ids such as {shared[0]} are no one's, so give each person their own. There are " if shared else ""
+    rows.refuse(wrong, "id", f"{advice}images without a patient")
+
+
+def _refuse_namesakes(rows: Cells, names: Sequence[str], keys: Sequence[str]) -> None:
+    """007 and 7 are one patient whose id a spreadsheet has rewritten, unless each has pictures of both eyes."""
+    if len({name.casefold() for name in names}) == len(set(keys)):
+        return
+    eyes: dict[tuple[str, int], set[str]] = defaultdict(set)
+    padding = [len(re.match("0*", name)[0]) for name in names]  # type: ignore[index]
+    for key, zeros, eye in zip(keys, padding, eyes_of(rows["id"], rows.columns), strict=True):
+        eyes[key, zeros] |= {eye} - {""}
+    whole = [key for (key, _), seen in eyes.items() if len(seen) > 1]
+    doubled = {key for key, next_key in pairwise(sorted(whole)) if key == next_key}
+    if spellings := sorted({name for name, key in zip(names, keys, strict=True) if key in doubled}):
+        raise InputError(
+            f"The patients {listing(spellings)} differ only in their leading zeros, and each has both eyes. Spell one "
+            "person alike, and give two people ids that a spreadsheet keeps apart."
+        )

@@ -1,0 +1,64 @@
+"""The images to predict, and whose they are. `uq-predict` and an export both read their input here."""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.io.images.listing import find_images
+from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.label_file import LabelFile
+from uq_lightning.io.tables.matching import ImageIndex
+from uq_lightning.patients.grouping import Grouping, Setting, group
+from uq_lightning.patients.identifiers import patient_key
+
+
+class Input(NamedTuple):
+    """`rows` has each image's path in the folder as `id`, its file as `item`, and whatever else is known of it."""
+
+    rows: Cells
+    notes: list[str]
+    warnings: list[str]
+    grouping: Setting
+
+
+def read_unlabelled(
+    images: Path,
+    table: Path | None,
+    grouping: Grouping,
+    image_column: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | tuple[str, ...] | None = None,
+) -> Input:
+    """Every image under a folder, or one image. A `table` must have a row for each, and for no other."""
+    if not images.exists():
+        raise InputError(f"{images} does not exist.")
+    notes: list[str] = []
+    warnings: list[str] = []
+    found = {images.name: str(images)} if images.is_file() else find_images(images, warnings)
+    rows = Cells({"id": list(found), "item": list(found.values())})
+    if table is not None:
+        index = ImageIndex(images if images.is_dir() else images.parent, lambda: found)
+        named = {"image": image_column, **grouping.roles}
+        listed = LabelFile(table, named, index.matches, encoding, sheet, notes, warnings).read()
+        rows = _in_order(index.with_files(listed), found, table)
+    grouped = group(rows, rows["id"], rows["item"], grouping)
+    if "patient" in grouped.rows.columns:
+        notes += filter(None, [grouped.note])
+    return Input(grouped.rows, notes, warnings, grouped.setting)
+
+
+def _in_order(listed: Cells, found: dict[str, str], table: Path) -> Cells:
+    """The table's one row for each image that was found."""
+    said = (
+        map(patient_key, cells) if name == "patient" else cells
+        for name, cells in listed.columns.items()
+        if name != "id"
+    )
+    listed = listed.without_repeats(zip(*said, strict=True))
+    counts = Counter(listed["item"])
+    listed.refuse((counts[item] > 1 for item in listed["item"]), "id", "images listed in rows that differ")
+    if absent := [name for name, path in found.items() if path not in counts]:
+        raise InputError(f"{table} has no row for these images: {listing(absent)}.")
+    places = {item: row for row, item in enumerate(listed["item"])}
+    return listed.take([places[path] for path in found.values()]).assign(id=found)

@@ -1,0 +1,232 @@
+"""`split.folds`: a model for each fold, one report from their pooled predictions, and a final model."""
+
+import json
+import logging
+import re
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.files import write_text
+from uq_lightning.core.runtime import from_first_process, rank_and_world
+from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.recording import need_images
+from uq_lightning.evaluations.subgroups import main_figures
+from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.io.tables.names import class_key
+from uq_lightning.models.base import Model, digest
+from uq_lightning.models.record_file import load_record, save_record
+from uq_lightning.models.seen import are_seen
+from uq_lightning.models.storage import load, read_tensors, save_in_run
+from uq_lightning.patients.examinations import eye_header
+from uq_lightning.report.results import Results, with_those_of_the_rules
+from uq_lightning.runs.attempt import Attempt
+from uq_lightning.runs.job import Job
+from uq_lightning.runs.run_folder import RunFolder
+from uq_lightning.runs.workbench import Workbench
+from uq_lightning.training.loggers import logging_run
+
+log = logging.getLogger(__name__)
+
+MakeJob = Callable[[dict[str, Any]], Job]
+
+
+@dataclass
+class Fold:
+    """What one fold's model said of the patients whom it never saw. Only the first fold's model is kept at hand."""
+
+    name: str
+    record: Any
+    seen: int
+    warnings: list[str]
+    model: Model[Any] | None
+
+
+def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
+    """With `split.fold`, run that fold alone. Otherwise run the folds that are not finished, and then the final model.
+
+    Each fold's job is made afresh from its config, since callbacks, loggers and steps all keep state.
+    """
+    job = make_job(folder.config)
+    bench = Workbench(job, folder)
+    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
+    names = sorted(set(folds) - {""}, key=lambda name: (len(name), name))
+    if job.split.fold is not None:
+        if not job.trains:
+            raise InputError("Nothing is trained here, so all folds take moments. Leave out split.fold.")
+        if class_key(job.split.fold) not in names:
+            raise InputError(f"split.fold must be one of {listing(names)}, not {job.split.fold}.")
+        _fold(make_job, folder, bench, class_key(job.split.fold), keep_model=False)
+        return None
+    final = Attempt(job, bench, folder)
+    final.announce()
+    with final.holding_folder() as run_id:
+        done = [_fold(make_job, folder, bench, name, keep_model=name == names[0]) for name in names]
+        log.info("\nThe final model")
+        with logging_run(job.logger, run_id, folder.config):  # only now: a process has one W&B run at a time
+            final.learn()
+            results = _pooled(job, final, done, folds)
+            final.publish(results)
+    return results
+
+
+def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, keep_model: bool) -> Fold:
+    folder = parent.of_fold(name)
+    job, record_file = make_job(folder.config), folder.path / "record.pt"
+    data, data_file = _data_digest(job, bench), folder.path / "data.sha256"
+    if job.trains and from_first_process(lambda: _is_done(folder, job, bench, name)):
+        if data_file.read_text(encoding="utf-8").strip() != data:
+            raise InputError(
+                f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
+            )
+        log.info("Fold %s is finished already.", name)
+        summary = json.loads((folder.path / "metrics.json").read_bytes())
+        model = load(folder.path, job.device).accelerated(job.inference) if keep_model else None
+        warnings = [text for step in (model or load(folder.path)).posthoc if (text := step.warning())]
+        return Fold(name, load_record(record_file), summary["test/seen_images"], warnings, model)
+    log.info("\nFold %s", name)
+    attempt = Attempt(job, bench, folder)
+    with attempt.running() if job.trains else nullcontext():
+        attempt.learn()
+        record, model = attempt.tested().predictions, attempt.model
+        seen = int(are_seen(attempt.splits.fingerprints["test"], model.provenance.seen, record.blank).sum())
+        if job.trains and rank_and_world()[0] == 0:
+            save_in_run(model, folder.path)
+            save_record(record, record_file)
+            write_text(data_file, data + "\n")
+            summary = attempt.learning.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
+            write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
+    warnings = [text for step in model.posthoc if (text := step.warning())]
+    return Fold(name, record, seen, warnings, model if keep_model else None)
+
+
+def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
+    """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint."""
+    if not folder.finished():
+        return False
+    try:
+        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(job, bench).encode()
+        own = bench.surveyed.images.ids[bench.splitting.folds_of(bench.catalogue.rows)[0] == name]
+        json.loads((folder.path / "metrics.json").read_bytes())
+        read_tensors(folder.path / "model.pt")
+        record: Any = None if has_other_data else load_record(folder.path / "record.pt")
+        if has_other_data or set(record.ids) <= set(own):
+            return True  # other data is refused by the caller
+    except (OSError, ValueError):
+        pass
+    (folder.path / "metrics.json").unlink()
+    return False
+
+
+def _data_digest(job: Job, bench: Workbench) -> str:
+    """Of all that a fold's predictions and decisions rest on."""
+    images = bench.surveyed.images
+    eyes = eye_header(images.columns, getattr(job.screening, "eye_column", None))
+    sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
+    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
+    return digest(images.ids, bench.surveyed.fingerprints, images.labels, images.groups, sides, folds)
+
+
+def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Results:
+    everything = final.bench.surveyed.images
+    of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
+    places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
+    left_out = int((folds != "").sum()) - len(places)
+    record = type(done[0].record).joined([fold.record for fold in done])
+    images = everything.subset(np.sort(places))
+    assert images.columns is not None
+    images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
+    trial = Trial(final.model, images, known=record.select(np.argsort(places))).on(images)
+    first = done[0]
+    assert first.model is not None
+    of_first: Trial[Any] = Trial(first.model, everything.subset(of_each[0]), known=first.record)
+
+    def without_the_final_model(evaluation: Evaluation) -> Evaluation:
+        """It has seen every image, so it may be tested on none."""
+
+        def on_first_fold(_: Trial[Any]) -> Findings:
+            found = evaluate(evaluation, of_first)
+            if found.cells or found.galleries:
+                found.notes.append(f"These are of fold {first.name} alone, and of the model that did not see it.")
+            return found
+
+        return on_first_fold if need_images([evaluation]) else evaluation
+
+    evaluations = with_those_of_the_rules(job.chosen_evaluations.values(), final.model)
+    notes = [
+        *final.notes,
+        f"Every figure is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "
+        "fold's calibration and thresholds were fitted without it too. model.pt is one more model, made in the same "
+        "way from all the folds: the figures estimate how it will do, and the settings below are its own.",
+    ]
+    results = Results.of(
+        trial,
+        evaluations,
+        np.empty(0),
+        notes,
+        final.warnings,
+        job.by,
+        redirect=without_the_final_model,
+        left_out=left_out,
+    )
+    results.sections.insert(-1, spread := _spread(trial, evaluations, [fold.name for fold in done]))
+    results.metrics |= spread.flat("test/") | {
+        "test/seen_images": sum(fold.seen for fold in done),
+        "run/folds": len(done),
+    }
+    results.folds = folds[np.sort(places)]
+    warnings = results.sections[-1].warnings
+    warnings += _new_warnings(done, warnings)
+    if left_out:
+        warnings.append(
+            f"{left_out:,} images were left out of the figures: their patients have an image that is identical to one "
+            "that their fold's model learnt from."
+        )
+    if seen := results.metrics["test/seen_images"]:
+        warnings.append(f"{seen:,} images are identical to ones in another fold, so the figures flatter the model.")
+    return results
+
+
+def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
+    """Those of the folds that are not known already but for their numbers. Each is given once, as its first fold's."""
+
+    def kind(text: str) -> str:
+        return re.sub(r"\d[\d.,]*", "", text)
+
+    found: dict[str, list[tuple[str, str]]] = {}
+    for fold in folds:
+        for text in fold.warnings:
+            if kind(text) not in map(kind, known):
+                found.setdefault(kind(text), []).append((fold.name, text))
+    return [
+        f"Fold {name}: {text}" + (f" Likewise in fold {listing([each for each, _ in others])}." if others else "")
+        for (name, text), *others in found.values()
+    ]
+
+
+def _spread(trial: Trial[Any], evaluations: list[Evaluation], names: list[str]) -> Findings:
+    """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
+    found = Findings("Between folds")
+    found.notes.append(
+        "Each fold is small, so its figures vary more than the pooled ones are uncertain. The folds' models share most "
+        "of their training patients, so this spread is no confidence interval."
+    )
+    assert trial.images.columns is not None
+    by_key: dict[str, list[tuple[str, Metric]]] = {}
+    for name in names:
+        fold = replace(trial.select(trial.images.columns["fold"].to_numpy() == name), resamples=0)
+        for key, (title, metric) in main_figures(fold, evaluations).items():
+            found.add(f"folds/{name}/{key}", metric, title, f"Fold {name}")
+            by_key.setdefault(key, []).append((title, metric))
+    for key, figures in by_key.items():
+        values, (title, first) = [metric.value for _, metric in figures if metric.value is not None], figures[0]
+        deviation = Metric(None, reason="it is undefined in some folds")
+        if len(values) == len(names):
+            deviation = Metric(float(np.std(values, ddof=1)), format=first.format)
+        found.add(f"folds/sd/{key}", deviation, title, "Standard deviation")
+    return found

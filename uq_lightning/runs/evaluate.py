@@ -1,0 +1,198 @@
+"""`uq.evaluate`: the figures and the report of any network on any data, without a Trainer or a command."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import Outputs, digest_of, require_no_run
+from uq_lightning.core.runtime import device_of, progress, seeded
+from uq_lightning.data.batches import Unpack, as_batch, without_labels
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
+from uq_lightning.data.loading import Loading
+from uq_lightning.data.pixel_range import are_pixels, require_pixels
+from uq_lightning.evaluations import Calibration, Density, Discrimination, Examples, Onsets, Referral, Sets
+from uq_lightning.evaluations.recording import Recording, need_images
+from uq_lightning.evaluations.trial import Evaluation
+from uq_lightning.models.base import Model
+from uq_lightning.models.inputs import require_preprocessed
+from uq_lightning.models.kinds import around
+from uq_lightning.models.seen import unseen
+from uq_lightning.nn.own import Normalised, Statistic
+from uq_lightning.predictors.base import Predictor
+from uq_lightning.report.results import Results
+from uq_lightning.report.tables import report_files
+from uq_lightning.tasks import Task, task_of
+
+OF_A_RECORD: tuple[Evaluation, ...] = (Discrimination(), Onsets(), Calibration(), Referral(), Sets())
+
+
+def evaluate(
+    network: nn.Module,
+    dataset: Any,
+    output_dir: str | os.PathLike[str] | None = None,
+    *,
+    evaluations: Iterable[Evaluation] | None = None,
+    classes: Sequence[str] | Classes | None = None,
+    patients: Sequence[object] | None = None,
+    mean: Statistic | None = None,
+    std: Statistic | None = None,
+    unpack: Unpack | None = None,
+    task: Task | None = None,
+    keep_seen: bool = False,
+) -> dict[str, float | None]:
+    """The figures of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
+
+    Args:
+        network: Any module from images to logits, a Predictor, or a model of `uq.load`. It runs on its own device.
+        dataset: A Dataset, a DataLoader or a list of batches: pairs of images and labels, or dicts with the usual keys.
+            Images may have any shape. A Dataset may give PIL images, which get a loaded model's preprocessing.
+        output_dir: Where to write `report.html`, `metrics.json` and `predictions.csv`.
+        evaluations: By default accuracy, calibration, referral and example images.
+        classes: Their names, in the order of the network's outputs.
+        patients: One for each item of the Dataset. By default they are found as in training: in its dicts, or in an
+            `ImageFolder`'s paths. Intervals take a patient's images as one unit.
+        mean: With `std`, how the data has normalised pixels in [0, 1].
+        unpack: From a batch to its images and labels, where they are not in the usual places.
+        task: `uq.tasks.Multilabel()` or `Regression()`, for a network that has no such attribute of its own.
+        keep_seen: Also score the images that a loaded model has learnt from, and their patients' others.
+
+    Example:
+        ```python
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 6 * 10, 2))
+        dataset = torch.utils.data.TensorDataset(torch.rand(20, 3, 6, 10), torch.arange(20) % 2)
+        figures = uq.evaluate(network, dataset)
+        assert figures["test/accuracy_low"] < figures["test/accuracy"] < figures["test/accuracy_high"]
+        ```
+    """
+    if output_dir is not None:
+        require_no_run(Path(output_dir))
+    if (inner := getattr(network, "evaluated_model", None)) and inner.kind == "flow":
+        network = inner  # a FlowModule's outputs would pass for one logit
+    normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
+    model = _model(network, normalised, classes)
+    loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
+    loading.require_classes(model.classes.names if model.classes else ())
+    usual: Sequence[Evaluation] = OF_A_RECORD if model.kind != "flow" else [Density()]
+    chosen = list(usual if evaluations is None else evaluations)
+    model.require_suitable(chosen)
+
+    def as_pixels(given: Any) -> Batch:
+        batch = as_batch(given, task_of(model), unpack if model.kind != "flow" else unpack or without_labels)
+        if isinstance(network, Model):
+            require_preprocessed(batch.images, network.preprocessing.shape)
+        return batch._replace(images=normalised.pixels(batch.images.to(device)))
+
+    def with_patients(images: ImageSet) -> ImageSet:
+        grouped = loading.grouped(images.ids.tolist(), images.items.tolist(), model.grouping)
+        if patients is not None:
+            return _with_patients(images.grouped(grouped.rows), patients, loading)
+        notes.extend(filter(None, [grouped.note]))
+        return images.grouped(grouped.rows)
+
+    notes: list[str] = []
+    outputs = None if output_dir is None else _outputs(Path(output_dir), model, chosen)
+    recording = Recording(model, keep=need_images(chosen) and not loading.can_read_again)
+    prints: dict[int, int] = {}
+    all_pixels, count = True, 0
+    with closing(recording), seeded(device, 0), torch.inference_mode(False):
+        with progress("Predicting", loading.size) as bar:
+            for batch in loading.numbered(as_pixels):
+                if need_images(chosen):
+                    require_pixels(batch.images)
+                all_pixels = all_pixels and are_pixels(batch.images)
+                if outputs or len(model.provenance.seen):
+                    prints |= dict(
+                        zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
+                    )
+                recording.measure(batch)
+                bar.update(len(batch.images))
+                count += len(batch.images)
+        if not count:
+            raise InputError("The data holds no images.")
+        trial = recording.trial(shared=False, completed=with_patients)
+        images = trial.images
+        if not all_pixels:
+            notes.append(_NOT_PIXELS)
+            warnings.warn(_NOT_PIXELS, stacklevel=2)
+        elif loading.can_read_again:
+            images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
+            if evaluations is None and output_dir is not None and model.kind != "flow" and _is_picture(images):
+                chosen.append(Examples())
+        if outputs:
+            outputs.depend_on(images=prints, labels=images.labels, patients=images.groups, keep_seen=keep_seen)
+        trial, hashes = replace(trial.on(images), resamples=1000), np.array([*prints.values()], np.int64)
+        kept, said = np.ones(len(images), bool), ""
+        if len(model.provenance.seen) and not keep_seen:
+            remedy = "keep_seen=True scores them all the same."
+            kept, said = unseen(hashes, images.groups, model.provenance.seen, remedy=remedy)
+        if said:
+            trial, hashes = trial.select(kept), hashes[kept]
+            warnings.warn(said, stacklevel=2)
+        results = Results.of(trial, chosen, hashes, notes, [said] if said else [], left_out=int((~kept).sum()))
+    if outputs:
+        with outputs.writing() as draft:
+            results.write(draft)
+    return results.metrics
+
+
+def _outputs(folder: Path, model: Model[Any], evaluations: list[Evaluation]) -> Outputs:
+    tensors = {name: each for name, each in model.state_dict().items() if isinstance(each, Tensor)}
+    weights = {
+        name: digest_of(each.cpu().flatten().view(torch.uint8).numpy().tobytes()) for name, each in tensors.items()
+    }
+    settings = [[type(each).__name__ for each in evaluations], model.classes and model.classes.names]
+    fitted = [step.fitted() for step in model.posthoc]
+    return Outputs(folder, report_files(folder, model.posthoc), model=[weights, fitted], settings=settings)
+
+
+_NOT_PIXELS = (
+    "The images are not in [0, 1]. The figures are of the network on them as they are; if they are normalised, give "
+    "mean= and std= to see examples, and for anything that adds noise or augments."
+)
+
+
+def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model[Any]:
+    if isinstance(network, Model | Predictor) and normalised.mean is not None:
+        raise InputError(
+            "A Predictor or a loaded model takes pixels in [0, 1], so leave the normalisation out of the data. A "
+            "Predictor's network can do it: uq.nn.Normalised(network, mean, std)."
+        )
+    if isinstance(network, Model | Predictor) and normalised.task != task_of(network):
+        raise InputError("A Predictor or a loaded model has its network's own task. Leave out task=.")
+    if classes is not None and normalised.task.kind != "classifier":
+        raise InputError("classes= is for a classifier. Findings are named by uq.tasks.Multilabel(names).")
+    if isinstance(network, Model):
+        if classes is not None:
+            raise InputError("A loaded model has its own classes. Leave out classes=.")
+        return network
+    named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
+    return around(network if isinstance(network, Predictor) else normalised, named)
+
+
+def _with_patients(images: ImageSet, patients: Sequence[object], loading: Loading) -> ImageSet:
+    if len(patients) != (expected := loading.dataset_size or len(images)):
+        raise InputError(f"There are {len(patients):,} patients for {expected:,} images. Name one for each image.")
+    names = pd.Series(np.asarray(patients)).iloc[images.items].reset_index(drop=True)
+    if names.isna().any():
+        raise InputError("Some images have no patient.")
+    columns = pd.DataFrame(images.columns, names.index).assign(patient=names.astype(str))
+    return replace(images, groups=pd.factorize(names)[0], columns=columns)
+
+
+def _array(image: Tensor) -> np.ndarray:
+    return image.detach().float().cpu().numpy()
+
+
+def _is_picture(images: ImageSet) -> bool:
+    return len(images.shape) == 3 and images.shape[0] in (1, 3)

@@ -1,0 +1,64 @@
+"""The post-hoc steps that a new model keeps from its checkpoint, to be fitted afresh."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.settings import describe, rebuild
+from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.posthoc.regression import VarianceScaling
+from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.posthoc.step import Step
+
+GROUPS = ("calibration", "referral", "sets", "familiarity", "screening")  # in the order in which they act
+_BY_CLASS = {FeatureDistance: "familiarity", ScreeningRule: "screening", VarianceScaling: "calibration"}
+_BY_OUTPUT = {"log_probs": "calibration", "refer": "referral", "sets": "sets", "intervals": "sets"}
+# What a step promises, on which the members of an ensemble must agree.
+_AIMS = ("rate", "error", "confidence", "coverage", "missed", "sensitivity", "specificity", "onset", "positive")
+
+
+def group_of(step: Step[Any]) -> str:
+    """The group of the config that chooses such a step. A user's step that writes a new score has none but itself."""
+    groups = (group for kind, group in _BY_CLASS.items() if isinstance(step, kind))
+    return next(groups, _BY_OUTPUT.get(step.writes, type(step).__name__))
+
+
+def kept_steps(members: Sequence[Sequence[Step[Any]]], given: Sequence[str]) -> dict[str, list[Step[Any]]]:
+    """Copies of these models' steps by group, less the groups that the user has chosen anew."""
+    named = {*given, *(GROUPS[:3] if "posthoc" in given else ())}
+    kept: dict[str, list[Step[Any]]] = {}
+    for steps in members:
+        own: dict[str, list[Step[Any]]] = {}
+        for step in (each.step if isinstance(each, EachFinding) else each for each in steps):
+            group = group_of(step)
+            if group not in named and (group in GROUPS or "posthoc" not in named):
+                own.setdefault(group, []).append(step)
+        for group, found in own.items():
+            if _aims(kept.setdefault(group, found)) != _aims(found):
+                setting = group if group in GROUPS else "posthoc"
+                raise InputError(f"The ensemble's members differ in their {group} step. Choose one with {setting}=.")
+    return copy.deepcopy(kept)
+
+
+def merged(
+    kept: Mapping[str, list[Step[Any]]], asked: Mapping[str, list[Step[Any]]], given: Sequence[str]
+) -> tuple[Step[Any], ...]:
+    """The kept steps, with any single keys that the user has set, and those that are asked for in the other groups."""
+    steps = {**asked, **kept}
+    for group, own in kept.items():
+        if keys := [key.split(".")[1] for key in given if key.startswith(f"{group}.")]:
+            if len(own) > 1 or not isinstance(own[0], type(asked[group][0])):
+                raise InputError(
+                    f"The checkpoint's {group} step is {type(own[0]).__name__}, and {group}.{keys[0]} is a setting of "
+                    f"another. Name the one that you want too, with {group}=."
+                )
+            steps[group] = [rebuild(describe(own[0]) | {key: describe(getattr(asked[group][0], key)) for key in keys})]
+    # A user's own score may be read by a decision, and may read calibrated probabilities.
+    order = sorted(steps, key=lambda group: GROUPS.index(group) if group in GROUPS else 0.5)
+    return tuple(step for group in order for step in steps[group])
+
+
+def _aims(steps: list[Step[Any]]) -> list[Any]:
+    return [(type(step), [getattr(step, name, None) for name in _AIMS]) for step in steps]

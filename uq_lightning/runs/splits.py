@@ -1,0 +1,91 @@
+"""A source's images, read once and divided into splits."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from uq_lightning.core.errors import listing
+from uq_lightning.core.runtime import from_first_process
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.depth import require_few_blanks, require_right_bits
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.splits import SPLITS, Splitting
+from uq_lightning.models.base import Model, digest
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """A source's images, each of which has been read: its fingerprint, whether it is blank, and its exposure."""
+
+    images: ImageSet
+    fingerprints: np.ndarray
+    blank: np.ndarray
+    exposure: np.ndarray
+
+    @classmethod
+    def of(cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int) -> Self:
+        """The first process reads them, which fills the cache, while the others wait."""
+        images = replace(ImageSet.of(catalogue, model.preprocessing, model.labelling, cache), workers=workers)
+        return cls(images, *from_first_process(images.survey))
+
+    @classmethod
+    def to_learn_from(
+        cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int, max_blank: float, is_new: bool
+    ) -> Self:
+        """As `of`, but it refuses images that would give a useless model. Only a new model's bits can still be set."""
+        if is_new:
+            require_right_bits(ImageSet.of(catalogue, model.preprocessing, None))
+        surveyed = cls.of(catalogue, model, cache, workers)
+        require_few_blanks(surveyed.images, surveyed.blank, max_blank)
+        return surveyed
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The images of each split, what their survey found, and what a reader should know of how they were chosen."""
+
+    images: dict[str, ImageSet]
+    fingerprints: dict[str, np.ndarray]
+    blank: dict[str, np.ndarray]
+    exposure: dict[str, np.ndarray]
+    notes: list[str]
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls, catalogue: Catalogue, splitting: Splitting, model: Model[Any], cache: Path | None, workers: int
+    ) -> Self:
+        assigned = splitting.assign(catalogue.rows)
+        return cls.dividing(Surveyed.of(catalogue, model, cache, workers), catalogue, *assigned, model.classes)
+
+    @classmethod
+    def dividing(
+        cls, surveyed: Surveyed, catalogue: Catalogue, assigned: np.ndarray, notes: list[str], classes: Classes | None
+    ) -> Self:
+        masks = {name: assigned == name for name in SPLITS}
+        images = {name: surveyed.images.subset(mask) for name, mask in masks.items()}
+        sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items() if len(split))
+        notes, warnings = [f"Images in each split: {sizes}.", *catalogue.notes, *notes], list(catalogue.warnings)
+        if classes and (labels := images["train"].labels) is not None:
+            counts = np.bincount(labels, minlength=len(classes))
+            notes.append(f"Training images by class: {listing(map('{}: {:,}'.format, classes.names, counts), 12)}.")
+            if absent := np.delete(classes.names, labels).tolist():
+                notes.append(f"The training split has no image of class {listing(absent)}.")
+        if len(blank := surveyed.images.ids[surveyed.blank & (assigned != "test")]):
+            warnings.append(
+                f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}."
+            )
+        fingerprints, blanks, exposure = (
+            {name: values[mask] for name, mask in masks.items()}
+            for values in (surveyed.fingerprints, surveyed.blank, surveyed.exposure)
+        )
+        return cls(images, fingerprints, blanks, exposure, notes, warnings)
+
+    @property
+    def digest(self) -> str:
+        """Changes with any image or label that training sees."""
+        train, val = self.images["train"], self.images["val"]
+        return digest(self.fingerprints["train"], train.labels, self.fingerprints["val"], val.labels)
