@@ -1,3 +1,4 @@
+# Mirrors, shifts and changes of lighting, for small photographs.
 defaults: [photographs, _self_]
 crop: 0.0
 shift: 0.125

@@ -1,4 +1,4 @@
-# No flips and no large turns: they change a digit's label.
+# Small turns and shifts, for handwriting. A flip or a large turn would change a digit's label.
 defaults: [fundus_paper, _self_]
 crop: 0.0
 brightness: 0.05

@@ -1,5 +1,5 @@
-# The default, for images of which nothing is known, and the same as uq.data.Augmentation(). No pixel moves, since a
-# side, an angle or an edge may be the label. The lighting changes only slightly, since a colour may be.
+# Slight changes of lighting, for images of which nothing is known. The same as uq.data.Augmentation().
+# No pixel moves, since a side, an angle or an edge may be the label. The hue stays, since a colour may be.
 _target_: uq_lightning.data.Augmentation
 crop: 0.0  # its probability
 crop_margin: 0.15

@@ -1,4 +1,4 @@
-# For upright scenes. Set horizontal_flip=0 where left and right differ in meaning, as on road signs.
+# Mirrors, crops and changes of lighting, for upright scenes whose left and right mean the same.
 defaults: [fundus_paper, _self_]
 crop_margin: 0.15
 brightness: 0.1

@@ -1,3 +1,4 @@
+# Histogram binning with one table, fitted on clean and corrupted validation images.
 _target_: uq_lightning.posthoc.ShiftCalibration
 many: false
 bins: 15

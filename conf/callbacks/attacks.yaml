@@ -1,3 +1,4 @@
+# During validation, attack the network with DDN.
 attacks:
   _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 5

@@ -1,3 +1,4 @@
+# During validation, log metrics under test-time augmentation, as val/tta_*.
 augmentation:
   _target_: uq_lightning.callbacks.Evaluate
   prefix: tta_

@@ -1,3 +1,4 @@
+# During validation, log the ECE, the Brier score, the reliability diagram and the onsets' metrics.
 calibration:
   _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 1

@@ -1,3 +1,4 @@
+# During validation, log the certified accuracy of randomised smoothing.
 certified:
   _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 5

@@ -1,3 +1,4 @@
+# During validation, draw samples from a flow.
 samples:
   _target_: uq_lightning.callbacks.Evaluate
   every_n_validations: 1

@@ -1,2 +1,2 @@
-# ImageNet-C's, for 32 pixels or more: pip install 'uq-lightning[corruptions]'
+# ImageNet-C's corruptions, for 32 pixels or more. They need pip install 'uq-lightning[corruptions]'.
 _target_: uq_lightning.data.StandardCorruptions

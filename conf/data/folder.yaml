@@ -1,4 +1,4 @@
-# images/<class>/…, or images/{train,val,test}/<class>/…
+# A folder for each class: images/<class>/…, or images/{train,val,test}/<class>/….
 _target_: uq_lightning.data.Folder
 images: ???
 patient_pattern: null  # a regular expression that finds the patient in an image's path

@@ -1,3 +1,4 @@
+# A folder of images with a label file.
 _target_: uq_lightning.data.Table
 images: ???  # a folder
 labels: ???  # a CSV, .xlsx, .xls or .ods file, or a list of them

@@ -1,3 +1,4 @@
+# A folder of images without labels.
 _target_: uq_lightning.data.Unlabelled
 images: ???
 table: null  # a row for each image, with its patient

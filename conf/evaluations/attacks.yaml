@@ -1,4 +1,5 @@
 # @package _global_
+# Adversarial attacks, PGD and DDN: the distance to a wrong class, and the accuracy under attack.
 sigma: ???
 evaluations:
   attacks:

@@ -1,3 +1,4 @@
+# Calibration: ECE, NLL, the Brier score and the reliability diagram.
 calibration:
   _target_: uq_lightning.evaluations.Calibration
   bins: 15

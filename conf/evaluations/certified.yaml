@@ -1,4 +1,5 @@
 # @package _global_
+# Certified accuracy by randomised smoothing.
 sigma: ???
 evaluations:
   certified:

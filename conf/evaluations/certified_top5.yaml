@@ -1,3 +1,4 @@
+# Certified top-5 accuracy by randomised smoothing.
 defaults: [certified, _self_]
 certified:
   top: 5

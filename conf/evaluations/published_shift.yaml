@@ -1,3 +1,4 @@
+# Accuracy and ECE under distribution shift, on a local copy of CIFAR-10-C or ImageNet-C.
 shift:
   _target_: uq_lightning.evaluations.PublishedShift
   root: ???  # CIFAR-10-C or ImageNet-C

@@ -1,5 +1,5 @@
 # @package _global_
-# For a Lipschitz network, whose predictions come with their radius.
+# Certified accuracy of a Lipschitz network, whose predictions come with their radius.
 evaluations:
   certified:
     _target_: uq_lightning.evaluations.CertifiedAccuracy

@@ -1,3 +1,4 @@
+# Accuracy and ECE under distribution shift, on corrupted copies of the test images.
 shift:
   _target_: uq_lightning.evaluations.Shift
   corruptions: ${corruptions}

@@ -1,3 +1,4 @@
+# Out-of-distribution detection: how well each uncertainty score tells a folder from the test images.
 unfamiliar:
   _target_: uq_lightning.evaluations.Unfamiliar
   images: ???  # a folder

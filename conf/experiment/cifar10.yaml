@@ -1,5 +1,5 @@
 # @package _global_
-# A small network, for 20 epochs.
+# A small network on CIFAR-10, for 20 epochs.
 defaults:
   - override /network: medium
   - override /preprocessing: cifar10

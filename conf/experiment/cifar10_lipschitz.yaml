@@ -1,5 +1,5 @@
 # @package _global_
-# Certified at 36/255, in about half an hour of one CPU core.
+# A Lipschitz network on CIFAR-10, certified at 36/255, in about half an hour of one CPU core.
 defaults:
   - override /network: lipschitz_conv_wide
   - override /preprocessing: cifar10

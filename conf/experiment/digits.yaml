@@ -1,5 +1,5 @@
 # @package _global_
-# The embedded digits, in well under a minute.
+# A small classifier on the embedded digits, in well under a minute.
 defaults:
   - override /network: small
   - override /preprocessing: digits

@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow on the embedded digits, trained by likelihood.
 defaults:
   - override /network: flow_mlp_wide
   - override /preprocessing: digits

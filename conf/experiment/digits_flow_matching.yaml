@@ -1,4 +1,5 @@
 # @package _global_
+# A U-Net flow on the embedded digits, trained by flow matching.
 defaults:
   - override /network: flow_unet_small
   - override /preprocessing: digits

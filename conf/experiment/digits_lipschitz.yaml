@@ -1,4 +1,5 @@
 # @package _global_
+# A Lipschitz network on the embedded digits.
 defaults:
   - override /network: lipschitz_dense
   - override /preprocessing: digits

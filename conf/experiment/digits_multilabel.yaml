@@ -1,5 +1,5 @@
 # @package _global_
-# Whether each of the embedded digits is even, is large, and has a loop.
+# Multi-label classification: whether each of the embedded digits is even, is large, and has a loop.
 defaults:
   - override /network: small
   - override /preprocessing: digits

@@ -1,5 +1,5 @@
 # @package _global_
-# The embedded digits' values, as numbers.
+# Regression on the embedded digits' values.
 defaults:
   - override /network: small
   - override /preprocessing: digits

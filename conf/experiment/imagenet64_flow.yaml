@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow on ImageNet at 64 pixels.
 # The recipe of Finlay et al. (2020), for 30 epochs. It needs a GPU; on several, divide the batch size between them.
 defaults:
   - override /preprocessing: imagenet64

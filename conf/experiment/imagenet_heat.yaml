@@ -1,6 +1,6 @@
 # @package _global_
-# Smooth a pretrained ResNet50 for one epoch of ImageNet on one GPU. data.images holds train/ and val/, with
-# class folders named by WordNet id.
+# Smooth a pretrained ResNet50 for one epoch of ImageNet on one GPU.
+# data.images holds train/ and val/, with class folders named by WordNet id.
 defaults:
   - override /network: resnet50
   - override /preprocessing: imagenet

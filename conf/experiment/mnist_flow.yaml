@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow on MNIST or Fashion-MNIST.
 # The recipe of Finlay et al. (2020), for 100 epochs. It needs a GPU; on several, divide the batch size between them.
 defaults:
   - override /preprocessing: mnist

@@ -1,5 +1,5 @@
 # @package _global_
-# For MNIST or Fashion-MNIST on a CPU. Testing takes about half a second an image on one core.
+# Flow matching on MNIST or Fashion-MNIST, on a CPU. Testing takes about half a second an image on one core.
 defaults:
   - override /network: flow_unet
   - override /preprocessing: mnist

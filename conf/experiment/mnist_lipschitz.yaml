@@ -1,5 +1,6 @@
 # @package _global_
-# For MNIST or Fashion-MNIST. With model=heat_lipschitz and a checkpoint, the same network learns without labels.
+# A Lipschitz network on MNIST or Fashion-MNIST.
+# With model=heat_lipschitz and a checkpoint, the same network learns without labels.
 defaults:
   - override /network: lipschitz_conv
   - override /preprocessing: mnist

@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow on 2-D points.
 defaults:
   - override /network: flow_mlp
   - override /preprocessing: vectors

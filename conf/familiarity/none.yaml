@@ -1,2 +1,3 @@
 # @package _global_
+# No out-of-distribution detection.
 familiarity: null

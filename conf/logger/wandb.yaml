@@ -1,3 +1,4 @@
+# Log metrics and charts to Weights & Biases.
 _target_: uq_lightning.training.WeightsAndBiases
 save_dir: ${output_dir}
 project: uq-lightning

@@ -1,3 +1,4 @@
+# For a flow on vectors: a gated residual MLP.
 _target_: uq_lightning.flows.ResidualMLP
 width: 256
 depth: 3

@@ -1,2 +1,3 @@
+# The ResNet50 of Ayhan and Berens (2018), trained from scratch.
 _target_: uq_lightning.nn.PaperResNet50
 batch_renorm: true

@@ -1,3 +1,4 @@
+# Four convolutions, for very small images.
 _target_: uq_lightning.nn.SmallConvNet
 widths: [32, 64]
 depth: 2

@@ -1,3 +1,4 @@
+# Adam.
 _target_: torch.optim.Adam
 _partial_: true
 lr: 1.0e-3

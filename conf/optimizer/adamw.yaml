@@ -1,3 +1,4 @@
+# AdamW: Adam with decoupled weight decay.
 _target_: torch.optim.AdamW
 _partial_: true
 lr: 1.0e-3

@@ -1,3 +1,4 @@
+# Stochastic gradient descent with Nesterov momentum.
 _target_: torch.optim.SGD
 _partial_: true
 lr: 0.1

@@ -1,4 +1,5 @@
 # @package _global_
+# Adversarial training with PGD in ℓ₂ (Madry et al. 2018).
 perturbation:
   _target_: uq_lightning.smoothing.Adversarial
   radius: 0.5

@@ -1,4 +1,5 @@
 # @package _global_
+# Train under Gaussian noise, for randomised smoothing (Cohen et al. 2019).
 perturbation:
   _target_: uq_lightning.smoothing.Noise
   sigma: ${sigma}

@@ -1,4 +1,5 @@
 # @package _global_
+# SmoothAdv: adversarial training of the smoothed classifier (Salman et al. 2019).
 perturbation:
   _target_: uq_lightning.smoothing.SmoothAdv
   sigma: ${sigma}

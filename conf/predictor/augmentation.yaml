@@ -1,3 +1,4 @@
+# Test-time augmentation.
 _target_: uq_lightning.predictors.TestTimeAugmentation
 _partial_: true
 augment: ${augmentation}

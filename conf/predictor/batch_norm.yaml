@@ -1,3 +1,4 @@
+# Monte Carlo batch normalisation.
 _target_: uq_lightning.predictors.MonteCarloBatchNorm
 _partial_: true
 draws: 32

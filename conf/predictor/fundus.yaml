@@ -1,2 +1,3 @@
+# Test-time augmentation with 16 draws.
 defaults: [augmentation, _self_]
 draws: 16

@@ -1,3 +1,4 @@
+# The Laplace approximation for the last layer. It needs no training of its own.
 _target_: uq_lightning.predictors.LastLayerLaplace
 _partial_: true
 draws: 100

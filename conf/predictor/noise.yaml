@@ -1,3 +1,4 @@
+# The average under Gaussian noise, for a network that was trained with it.
 _target_: uq_lightning.predictors.NoiseAverage
 _partial_: true
 sigma: ${sigma}

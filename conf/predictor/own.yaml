@@ -1,5 +1,5 @@
 # @package _global_
-# The checkpoint's own. A setting that is not null changes it.
+# The checkpoint's own predictor. A setting that is not null changes it.
 predictor:
   draws: null
   uncertainty: null

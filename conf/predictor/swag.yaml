@@ -1,3 +1,4 @@
+# SWAG: networks drawn from the snapshots of randomness=swag.
 _target_: uq_lightning.predictors.SWAG
 _partial_: true
 draws: 32

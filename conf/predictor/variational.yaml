@@ -1,3 +1,4 @@
+# Variational inference: networks drawn from the Gaussian weights of randomness=variational.
 _target_: uq_lightning.predictors.Variational
 _partial_: true
 draws: 32

@@ -1,3 +1,4 @@
+# Crop a fundus photograph to its retina at 512 pixels, and remove the illumination.
 _target_: uq_lightning.data.Fundus
 size: 512
 tight: false  # fill the square with the disc that is kept, not with the whole retina

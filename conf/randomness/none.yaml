@@ -1,2 +1,3 @@
 # @package _global_
+# Leave the network as it is.
 randomness: null

@@ -1,4 +1,5 @@
 # @package _global_
+# Keep snapshots of the weights, for predictor=swag.
 randomness:
   _target_: uq_lightning.nn.WeightSnapshots
   count: 10

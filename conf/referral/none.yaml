@@ -1,2 +1,3 @@
 # @package _global_
+# Refer no image for its uncertainty.
 referral: null

@@ -1,2 +1,3 @@
 # @package _global_
+# No decision for each patient.
 screening: null

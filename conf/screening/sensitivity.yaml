@@ -1,3 +1,4 @@
+# A decision for each patient, by a threshold that reaches a chosen sensitivity.
 _target_: uq_lightning.posthoc.ScreeningRule
 sensitivity: 0.9
 specificity: null

@@ -1,3 +1,4 @@
+# Submit each job of a sweep to Slurm.
 # One task for each device, as the trainer's settings say. submitit_slurm's other keys, such as partition, stay open.
 defaults: [submitit_slurm, _self_]
 nodes: ${trainer.num_nodes}
