@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import hydra
 import platformdirs
@@ -23,7 +23,7 @@ from hydra.errors import HydraException, InstantiationException, OverrideParseEx
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ConfigDict, ValidationError, create_model
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.paths import with_paths_quoted
@@ -31,6 +31,10 @@ from uq_lightning.core.errors import InputError, listing
 
 T = TypeVar("T")
 MISTAKES = (InputError, HydraException, OmegaConfBaseException, ValidationError, OSError)
+# A list of names, which a command line may give as one name or as null.
+Names = Annotated[
+    list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given] if given else [])
+]
 
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "user_cache": lambda: platformdirs.user_cache_dir("uq-lightning"),
@@ -158,6 +162,13 @@ def _missing(config: dict[str, Any], prefix: str = "") -> list[str]:
     return [prefix + key for key, value in config.items() if value == "???"] + [key for keys in nested for key in keys]
 
 
+def validated(config: dict[str, Any], **annotations: Any) -> dict[str, Any]:
+    """The config, with the named keys checked and converted. Unlike `core.settings`, it does not wait for torch."""
+    required: dict[str, Any] = {key: (annotation, ...) for key, annotation in annotations.items()}
+    schema = create_model("Settings", __config__=ConfigDict(coerce_numbers_to_str=True), **required)
+    return config | dict(schema.model_validate(config))
+
+
 def build(kind: type[T], config: dict[str, Any], shared: tuple[str, ...] = ()) -> T:
     """Instantiate a config as the fields of `kind`. `shared` keys are there only for other keys to refer to."""
     from uq_lightning.cli.own_code import import_own_code, own_parts
@@ -165,7 +176,7 @@ def build(kind: type[T], config: dict[str, Any], shared: tuple[str, ...] = ()) -
     names = [field.name for field in fields(cast(Any, kind))]
     if unknown := set(config) - {*names, *shared, "imports"}:
         raise InputError(f"There is no setting {listing(sorted(unknown))}. --cfg job shows every setting.")
-    import_own_code(config)
+    import_own_code(validated({"imports": []} | config, imports=Names))
     own = own_parts(config)
     # Shared keys first, so that a mistake in one is reported under its own name.
     nodes = {key: config[key] for key in (*shared, *names) if key in config and key not in own}

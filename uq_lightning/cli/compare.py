@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import resolve, run_command
+from uq_lightning.cli.command import Names, resolve, run_command, validated
 from uq_lightning.core.errors import InputError
 
 
@@ -18,7 +18,7 @@ def main() -> None:
 
 
 def compare(composed: DictConfig, folders: list[Path]) -> None:
-    config = resolve(composed)
+    config = validated(resolve(composed), metrics=Names)
     if not folders:
         raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
     from uq_lightning.core.files import Outputs, digest_of, write_text
@@ -27,8 +27,8 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
     from uq_lightning.report.runs import find_runs
     from uq_lightning.report.tables import write_csv
 
-    keys, folder = config["metrics"], Path(str(config["output_dir"]))
-    comparison = Comparison(find_runs(folders), keys if isinstance(keys, list) else [keys])
+    folder = Path(str(config["output_dir"]))
+    comparison = Comparison(find_runs(folders), config["metrics"])
     runs = sorted(digest_of([run.metrics, run.folder / "config.yaml"]) for run in comparison.runs)
     outputs = Outputs(folder, ["comparison.csv", "differences.csv", "comparison.html"], runs=runs)
     subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."

@@ -7,7 +7,6 @@ from omegaconf import DictConfig
 
 from uq_lightning.cli.command import resolve, run_command
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.settings import checked
 
 
 def main() -> None:
@@ -18,11 +17,13 @@ def dashboard(composed: DictConfig) -> None:
     config = resolve(composed)
     import wandb
 
+    from uq_lightning.core.settings import checked
+
     try:
         from wandb_workspaces.workspaces import Section, Workspace
     except ImportError as error:
         raise InputError("The dashboard needs `pip install 'uq-lightning[dashboard]'`.") from error
-    sections = [Section(name, _panels(**keys), is_open=True) for name, keys in config["sections"].items()]
+    sections = [Section(name, checked(_panels)(**keys), is_open=True) for name, keys in config["sections"].items()]
     entity, project, name = (str(config[key]) for key in ("entity", "project", "name"))
     workspace = Workspace(entity=entity, project=project, name=name, sections=sections)
     try:
@@ -31,7 +32,6 @@ def dashboard(composed: DictConfig) -> None:
         raise InputError(f"W&B did not save the dashboard. Check `wandb login` and entity=. ({error})") from error
 
 
-@checked
 def _panels(
     lines: Sequence[str] = (), bars: Sequence[str] = (), pictures: Sequence[str] = (), tables: Sequence[str] = ()
 ) -> list[Any]:

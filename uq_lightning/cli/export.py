@@ -3,10 +3,12 @@
 import json
 import logging
 from pathlib import Path
+from typing import Annotated
 
 from omegaconf import DictConfig
+from pydantic import Field, StrictInt
 
-from uq_lightning.cli.command import messages, resolve, run_command
+from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
 from uq_lightning.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -18,18 +20,15 @@ def main() -> None:
 
 @messages()
 def export(composed: DictConfig) -> None:
-    config = resolve(composed)
-    if type(config["count"]) is not int or config["count"] < 1:
-        raise InputError(f"count must be a whole number, 1 or more, not {config['count']!r}.")
+    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1)], imports=Names)
     if config["workers"] is not None:
         raise InputError("An export reads its few images itself, so workers would do nothing.")
     from uq_lightning.export import folder
     from uq_lightning.models.storage import load, model_file
 
     path, output = model_file(Path(str(config["checkpoint"]))), Path(str(config["output_dir"]))
-    names = config["imports"] or []
-    model = load(path, imports=names if isinstance(names, list) else [names])
-    # A model file that has been copied may lie beside another model's figures.
+    model = load(path, imports=config["imports"])
+    # A model file that has been copied may lie beside another model's metrics.
     is_in_its_run = path.name == "model.pt" and all(
         path.with_name(name).exists() for name in ("config.yaml", "metrics.json")
     )

@@ -30,6 +30,7 @@ def launch(work: Callable[[], None], trainer: dict[str, Any]) -> None:
     if is_bound:
         available = slurm.tasks() // int(os.environ["SLURM_STEP_NUM_NODES"])
     devices = (available or 1) if devices in ("auto", -1) else devices
+    # Not `validated`, whose message would leave out `auto`: it reports each side of a union as an error of its own.
     if type(devices) is not int or devices < 1 or devices > (available or devices):
         limit = f"from 1 to {available}" if available else "1 or more"
         raise InputError(f"trainer.devices must be auto or a whole number, {limit}, not {devices!r}.")

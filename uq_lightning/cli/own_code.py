@@ -21,8 +21,7 @@ _RECIPES = (Architecture, FlowArchitecture, Source)
 
 def import_own_code(config: dict[str, Any]) -> None:
     """Import the modules that the user names, in `imports` or as a `_target_`."""
-    names = config.get("imports") or []
-    import_named(map(str, names if isinstance(names, list) else [names]))
+    import_named(config["imports"])
     find_in_working_directory({target.partition(".")[0] for target in _targets(config)})
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import messages, resolve, run_command
+from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
 from uq_lightning.core.files import Outputs, digest_of, require_no_run
 from uq_lightning.core.stopping import Stopped, handling_stops
 
@@ -39,7 +39,7 @@ def _long_lived() -> Iterator[None]:
 
 @messages()
 def predict(composed: DictConfig) -> None:
-    config = resolve(composed)
+    config = validated(resolve(composed), imports=Names)
     folder = Path(str(config["output_dir"]))
     require_no_run(folder)
     with _long_lived():

@@ -2,11 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import Annotated
 
 from omegaconf import DictConfig
+from pydantic import Field, StrictInt
 
-from uq_lightning.cli.command import messages, resolve, run_command
-from uq_lightning.core.errors import InputError
+from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
 from uq_lightning.core.files import Outputs
 
 log = logging.getLogger(__name__)
@@ -20,10 +21,8 @@ def main() -> None:
 
 @messages()
 def sample(composed: DictConfig) -> None:
-    config = resolve(composed)
+    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1, le=MOST)], imports=Names)
     folder, count = Path(str(config["output_dir"])), config["count"]
-    if type(count) is not int or not 1 <= count <= MOST:
-        raise InputError(f"count must be a whole number from 1 to {MOST:,}, not {count!r}.")
     import pandas as pd
 
     from uq_lightning.core.hardware import choose_device
