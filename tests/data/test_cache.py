@@ -63,3 +63,9 @@ def test_open_entries_are_closed_and_a_users_folders_are_left_alone(tmp_path, mo
         (folder / file).touch()
     Cache(folder)
     assert [mode(folder / part) for part in ("", "ab", f"features/{KEY}", "01")] == [expected, 0o700, 0o700, 0o755]
+
+
+def test_pixels_and_features_share_one_warning_where_nothing_can_be_written(tmp_path, caplog):
+    (tmp_path / "cache").touch()  # a file in its place stops root too
+    assert not any(Cache(tmp_path / "cache", part).write(KEY, np.arange(3)) for part in ("", "features/one"))
+    assert caplog.text.count("cannot be written (File exists)") == 1

@@ -1,16 +1,20 @@
 """Arrays kept between runs: images' pixels and their features. They are their owner's alone, and checked when read."""
 
 import io
+import logging
 import re
 import stat
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
 from uq_lightning.core.files import replacing
+
+log = logging.getLogger(__name__)
 
 _ENTRY = r"\.?[0-9a-f]{14,32}\.npy(\..*)?"
 
@@ -35,16 +39,27 @@ class Cache:
                 return np.load(io.BytesIO(content))
         return None
 
-    def write(self, key: str, array: np.ndarray) -> None:
+    def write(self, key: str, array: np.ndarray) -> bool:
+        """Whether the entry was written. A cache that cannot be written costs only time, so it stops nothing."""
         name, buffer = self._name(key), io.BytesIO()
         np.save(buffer, array)
-        for parent in reversed(Path(name).parents):
-            (self.folder / parent).mkdir(0o700, parents=True, exist_ok=True)
-        with replacing(self.folder / name, durable=False, private=True) as file:
-            file.write(buffer.getvalue() + _checksum(name, buffer.getvalue()))
+        try:
+            for parent in reversed(Path(name).parents):
+                (self.folder / parent).mkdir(0o700, parents=True, exist_ok=True)
+            with replacing(self.folder / name, durable=False, private=True) as file:
+                file.write(buffer.getvalue() + _checksum(name, buffer.getvalue()))
+        except OSError as error:
+            _warn_once(self.folder, getattr(error.__cause__ or error, "strerror", None))
+            return False
+        return True
 
     def _name(self, key: str) -> str:
         return Path(self.part, key[:2], f"{key}.npy").as_posix()
+
+
+@cache
+def _warn_once(folder: Path, cause: str | None) -> None:
+    log.warning("The cache %s cannot be written (%s), so work is repeated. Move it with cache=FOLDER.", folder, cause)
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -1,10 +1,9 @@
 """Getting one catalogued image's pixels."""
 
 import hashlib
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from uq_lightning.core.settings import describe
 from uq_lightning.data.cache import Cache
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.preprocessing import Preprocessing
-
-log = logging.getLogger(__name__)
 
 _CACHE_VERSION = 3  # to be raised whenever a preprocessing gives other pixels for the same settings
 
@@ -40,10 +37,7 @@ class FileReader:
         name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
         if (pixels := self._entries.read(name)) is None:
             pixels = self.preprocessing.read(path)
-            try:
-                self._entries.write(name, pixels)
-            except OSError:
-                _warn_once(self.cache)
+            self._entries.write(name, pixels)
         return pixels
 
     @cached_property
@@ -61,11 +55,6 @@ class FileReader:
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
         return self._digests[key]
-
-
-@cache
-def _warn_once(folder: Path) -> None:
-    log.warning("The cache %s cannot be written, so images are decoded each time. Move it with cache=FOLDER.", folder)
 
 
 @dataclass(frozen=True)

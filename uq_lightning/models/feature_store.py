@@ -1,7 +1,6 @@
 """A frozen trunk's features, computed once for each image."""
 
 import hashlib
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,6 @@ from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
-
-log = logging.getLogger(__name__)
 
 _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
@@ -35,7 +32,7 @@ class FeatureStore:
             digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
         self.cache = Cache(folder, f"features/{digest.hexdigest()[:32]}")
         self.batch_size = batch_size
-        self._unwritten: dict[int, np.ndarray] = {}
+        self._unwritten: dict[int, np.ndarray] = {}  # or each fold of a run would compute them again
 
     def of(self, images: ImageSet, fingerprints: np.ndarray) -> Tensor:
         """`[N, D]`. Every process of a distributed job must call it, and they divide what is not known yet."""
@@ -75,9 +72,5 @@ class FeatureStore:
         return found
 
     def _write(self, key: int, row: np.ndarray) -> None:
-        try:
-            self.cache.write(f"{key:014x}", row)
-        except OSError as error:
-            if not self._unwritten:
-                log.warning("Features are not kept for the next run. Move the cache with cache=FOLDER. %s", error)
+        if not self.cache.write(f"{key:014x}", row):
             self._unwritten[key] = row
