@@ -41,7 +41,13 @@ class _StandIn:
 
 
 class _TensorsOnly(pickle.Unpickler):
-    """Imports nothing. `torch.load` cannot be made to pass over an object: it builds it, or refuses the whole file."""
+    """Imports nothing, and calls nothing that the file names.
+
+    `torch.load(weights_only=True)` with stand-ins under `safe_globals` would refuse checkpoints that users have. It
+    sets no item on a stand-in, so a `defaultdict`, an `EasyDict` or Lightning's `AttributeDict` costs the whole file;
+    and a stand-in that makes a plain dict fails on NumPy's scalars instead. It cannot read `pickle_protocol=4` or 5.
+    Its list of allowed names is also the whole process's.
+    """
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive, self.folder = archive, archive.namelist()[0].partition("/")[0]

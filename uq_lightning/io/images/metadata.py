@@ -26,7 +26,12 @@ def turn_of(picture: Image.Image) -> Image.Transpose | None:
 
 
 def without_metadata(content: bytes) -> tuple[BytesIO, bytes]:
-    """A PNG, JPEG or AVIF with only what its pixels need, and its EXIF. Any other file is left as it is."""
+    """A PNG, JPEG or AVIF with only what its pixels need, and its EXIF. Any other file is left as it is.
+
+    Pillow refuses a file for one bad chunk, such as a long comment. Its `LOAD_TRUNCATED_IMAGES` forgives some, but
+    holds for the whole process, and fills in the pixels of a file that is cut short. imagecodecs gives no EXIF, so a
+    turned image would stay turned, and an export reads these formats without it.
+    """
     kept, exif, at = [], b"", 0
     if content.startswith(b"\x89PNG"):
         kept, at = [content[:8]], 8
