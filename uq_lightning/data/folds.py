@@ -30,6 +30,11 @@ def patients_strata(strata: np.ndarray, patients: np.ndarray, rule: Stratum) -> 
     return pairs.sort_values(["patients", "stratum"], ascending=[False, True]).groupby("patient")["stratum"].last()
 
 
+def stratified_order(strata: pd.Series, random: np.random.Generator) -> pd.Index:
+    """The patients, shuffled and then sorted by stratum, so that evenly spaced ones are a stratified sample."""
+    return strata.index[np.lexsort((random.random(len(strata)), strata.to_numpy()))]
+
+
 def manner_of(rows: pd.DataFrame) -> str:
     return "label" if STRATUM in rows else "class"
 
@@ -46,9 +51,8 @@ def folds_of(
     strata = patients_strata(strata_of(rows), patients.to_numpy(), rule)
     if len(strata) < 2 * count:
         raise InputError(f"{len(strata)} patients are too few for split.folds={count}.")
-    # Dealt out in turn, from the shuffled patients sorted by class.
-    order = np.lexsort((np.random.default_rng([seed, count]).random(len(strata)), strata.to_numpy()))
-    dealt = pd.Series((np.arange(len(strata)) % count).astype(str), strata.index[order])
+    order = stratified_order(strata, np.random.default_rng([seed, count]))
+    dealt = pd.Series((np.arange(len(strata)) % count).astype(str), order)
     unit = "patients" if "patient" in rows else "images"
     note = (
         f"The {len(strata):,} {unit} were dealt into {count} folds at random, by {manner_of(rows)} (split.seed={seed})."

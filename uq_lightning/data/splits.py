@@ -8,7 +8,7 @@ from pydantic import Field
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import OpenFraction, Seed, settings, storable
-from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of
+from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of, stratified_order
 from uq_lightning.io.tables.names import GROUP, class_key
 
 SPLITS = ("train", "val", "calibration", "test")
@@ -122,7 +122,7 @@ class Splitting:
 
 
 def _stratified(strata: pd.Series, count: int, random: np.random.Generator) -> pd.Index:
-    """Evenly spaced picks from the shuffled patients sorted by class. Unlike scikit-learn's, a class may be tiny."""
-    order = np.lexsort((random.random(len(strata)), strata.to_numpy()))
+    """A stratified sample of patients. Unlike in scikit-learn's, a class may be tiny."""
+    order = stratified_order(strata, random)
     picks = ((np.arange(count) + random.random()) * len(order) / count).astype(int)
-    return strata.index[order[picks]]
+    return order[picks]

@@ -12,7 +12,8 @@ class DenseDynamics(nn.Module):
 
     def __init__(self, size: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
-        self.layers = _ending_in_zero([nn.Linear(a + 1, b) for a, b in pairwise((size, *hidden, size))])
+        self.layers = nn.ModuleList(nn.Linear(a + 1, b) for a, b in pairwise((size, *hidden, size)))
+        zeroed(self.layers[-1])
 
     def forward(self, time: Tensor, z: Tensor) -> Tensor:
         return _run(self.layers, time, z.flatten(1)).view(z.shape)
@@ -24,16 +25,17 @@ class ConvolutionalDynamics(nn.Module):
     def __init__(self, channels: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
         sizes = pairwise((channels, *hidden, channels))
-        self.layers = _ending_in_zero([nn.Conv2d(a + 1, b, 3, padding=1) for a, b in sizes])
+        self.layers = nn.ModuleList(nn.Conv2d(a + 1, b, 3, padding=1) for a, b in sizes)
+        zeroed(self.layers[-1])
 
     def forward(self, time: Tensor, z: Tensor) -> Tensor:
         return _run(self.layers, time, z)
 
 
-def _ending_in_zero(layers: list[nn.Module]) -> nn.ModuleList:
-    for parameter in layers[-1].parameters():
+def zeroed(layer: nn.Module) -> nn.Module:
+    for parameter in layer.parameters():
         nn.init.zeros_(parameter)
-    return nn.ModuleList(layers)
+    return layer
 
 
 def _run(layers: nn.ModuleList, time: Tensor, features: Tensor) -> Tensor:

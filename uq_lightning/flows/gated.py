@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.flows.dynamics import zeroed
+
 _FREQUENCIES = 8
 _TIME_FEATURES = 64
 
@@ -44,7 +46,7 @@ class ResidualDynamics(GatedDynamics):
 
     def __init__(self, size: int, width: int, depth: int, dropout: float) -> None:
         super().__init__()
-        self.first, self.last, self.dropout = nn.Linear(size, width), _zeroed(nn.Linear(width, 2 * size)), dropout
+        self.first, self.last, self.dropout = nn.Linear(size, width), zeroed(nn.Linear(width, 2 * size)), dropout
         self.timings = nn.ModuleList(nn.Linear(_TIME_FEATURES, width) for _ in range(depth))
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
 
@@ -71,7 +73,7 @@ class UNetDynamics(GatedDynamics):
         self.halving = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2) for a, b in pairwise(widths))
         self.doubling = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, stride=2) for a, b in pairwise(widths))
         self.rising = nn.ModuleList(blocks(width) for width in widths[:-1])
-        self.last = _zeroed(nn.Conv2d(widths[0], 2 * channels, 3, padding=1))
+        self.last = zeroed(nn.Conv2d(widths[0], 2 * channels, 3, padding=1))
 
     def estimate(self, z: Tensor, clock: Tensor) -> Tensor:
         def through(blocks: nn.Module, hidden: Tensor) -> Tensor:
@@ -94,14 +96,8 @@ class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
-        self.timing = _zeroed(nn.Linear(_TIME_FEATURES, 2 * width))
+        self.timing = zeroed(nn.Linear(_TIME_FEATURES, 2 * width))
 
     def forward(self, hidden: Tensor, clock: Tensor) -> Tensor:
         scale, shift = self.timing(clock)[:, :, None, None].chunk(2, 1)
         return hidden + self.second(F.silu(torch.addcmul(shift, self.first(F.silu(hidden)), 1 + scale)))
-
-
-def _zeroed(layer: nn.Module) -> nn.Module:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer

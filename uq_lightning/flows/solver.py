@@ -1,6 +1,6 @@
 """ODE solves that count their work and stop when they run away."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import Count, Positive, settings, storable
-from uq_lightning.flows.fixed_steps import METHODS, FixedSteps, State
+from uq_lightning.flows.fixed_steps import METHODS, Dynamics, FixedSteps, State
 
 _ADVICE = "Any checkpoint written before it is kept. Try a lower optimizer.lr or larger penalties."
 
@@ -49,7 +49,7 @@ class Solver:
 
     def __call__(
         self,
-        dynamics: Callable[[Tensor, State], State],
+        dynamics: Dynamics,
         start: State,
         times: Sequence[float],
         parameters: Sequence[Tensor],
@@ -97,7 +97,7 @@ def _error_norm(parts: State) -> Tensor:
 class _Watched:
     """Dynamics with the hooks that torchdiffeq calls before each step. Its own guards are bare assertions."""
 
-    def __init__(self, dynamics: Callable[[Tensor, State], State], meter: Meter, max_steps: int) -> None:
+    def __init__(self, dynamics: Dynamics, meter: Meter, max_steps: int) -> None:
         self.dynamics, self.meter, self.max_steps = dynamics, meter, max_steps
         self.steps = {"forward": 0, "backward": 0}
 

@@ -10,6 +10,7 @@ from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import as_columns
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, quadratic_kappa
 from uq_lightning.metrics.patients import effective_patients, members_of
+from uq_lightning.metrics.referral import selective_risks
 
 
 @dataclass(frozen=True)
@@ -202,7 +203,7 @@ def of_risk_coverage(uncertainty: np.ndarray, errors: np.ndarray) -> Linearised:
     scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
     _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)
     kept, tie_at = np.arange(1, len(scores) + 1), np.arange(len(sizes)).repeat(sizes)
-    risks = (np.bincount(tie, wrong) / sizes)[tie_at].cumsum() / kept
+    risks = selective_risks(scores, wrong)
 
     def at_image(values: np.ndarray) -> np.ndarray:
         return (np.bincount(tie_at, values) / sizes)[tie]

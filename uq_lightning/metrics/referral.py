@@ -17,6 +17,12 @@ def retained_error(uncertainty: np.ndarray, errors: np.ndarray, referred: float)
     return float(np.average(errors, weights=retained(uncertainty, referred)))
 
 
+def selective_risks(uncertainty: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The risk-coverage curve: for k = 1 … N, the error rate among the k most confident images."""
+    _, tie, sizes = np.unique(uncertainty, return_inverse=True, return_counts=True)
+    return np.repeat(np.bincount(tie, errors) / sizes, sizes).cumsum() / np.arange(1, len(errors) + 1)
+
+
 def area_under_risk_coverage(uncertainty: Array, errors: Array) -> float:
     """The mean, over k = 1 … N, of the error rate among the k surest images (Geifman et al. 2019).
 
@@ -27,7 +33,4 @@ def area_under_risk_coverage(uncertainty: Array, errors: Array) -> float:
         assert uq.metrics.area_under_risk_coverage(uncertainty=[0.1, 0.9], errors=[0, 1]) == (0 + 1 / 2) / 2
         ```
     """
-    scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
-    _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)
-    expected = np.repeat(np.bincount(tie, wrong) / sizes, sizes)
-    return float(np.mean(expected.cumsum() / np.arange(1, len(expected) + 1)))
+    return float(selective_risks(*as_columns(uncertainty=uncertainty, errors=errors)).mean())

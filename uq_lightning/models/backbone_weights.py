@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
-from uq_lightning.models.importing import faults, needed_keys, prefixes_of
+from uq_lightning.models.importing import faults, prefixes_of
 from uq_lightning.models.storage import state_dict_in
-from uq_lightning.nn.weights import set_weights
+from uq_lightning.nn.weights import needed_keys, set_weights
 
 # Of a classifier, or of what only pretraining needs, such as a masked autoencoder's decoder.
 _NOT_THE_BACKBONE = r"(head|fc|classifier|decoder|mask_token|dino_head|ibot_head)"

@@ -12,7 +12,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.storage import state_dict_in
 from uq_lightning.nn.architectures import Network
-from uq_lightning.nn.weights import set_weights
+from uq_lightning.nn.weights import needed_keys, set_weights
 
 
 def load_weights(network: Network, path: Path, part: str | None = None) -> list[str]:
@@ -48,10 +48,6 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
     set_weights(network.body, own | given)
     others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
     return others + [key for key in state if not key.startswith(prefix)]
-
-
-def needed_keys(own: Mapping[str, Tensor]) -> list[str]:
-    return [key for key in own if not key.endswith("num_batches_tracked")]  # old files have none
 
 
 def prefixes_of(name: str, state: Mapping[str, Tensor]) -> list[str]:

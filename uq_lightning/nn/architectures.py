@@ -13,7 +13,7 @@ from uq_lightning.core.settings import Count, Fraction, settings, storable
 from uq_lightning.nn.batch_renorm import convert_batch_renorm
 from uq_lightning.nn.patches import require_whole_patches
 from uq_lightning.nn.resnet import ResNet50, convolution
-from uq_lightning.nn.weights import set_weights
+from uq_lightning.nn.weights import needed_keys, set_weights
 
 Shape = tuple[int, ...]
 
@@ -225,7 +225,7 @@ class Torchvision(Architecture):
             own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
             # DenseNet's files spell `norm1` as `norm.1`.
             stored = {key.replace(".", ""): value for key, value in state.items()}
-            found = {key: stored.get(key.replace(".", "")) for key in own if not key.endswith("num_batches_tracked")}
+            found = {key: stored.get(key.replace(".", "")) for key in needed_keys(own)}
             if missing := [key for key, value in found.items() if value is None]:
                 raise InputError(f"torchvision's weights for {self.name} lack {listing(missing)}.")
             fitting = {

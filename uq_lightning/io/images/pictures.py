@@ -13,9 +13,9 @@ from uq_lightning.io.images.dicom import is_dicom, read_dicom
 from uq_lightning.io.images.metadata import turn_of, without_metadata
 from uq_lightning.io.images.samples import (
     DAMAGED,
-    MOST_PIXELS,
     NO_RANGE,
     SEVERAL_FRAMES,
+    TOO_LARGE,
     brightened,
     from_samples,
     require_few_pixels,
@@ -90,7 +90,7 @@ def _through_pillow(file: BinaryIO, least_side: int, bits: int | None, exif: byt
     try:
         picture = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError as error:
-        raise InputError(f"it has more than {MOST_PIXELS:,} pixels") from error
+        raise InputError(TOO_LARGE) from error
     _require_one_frame(picture)
     picture.draft(None, (least_side, least_side))
     deep = _deep_picture(picture, file, bits)

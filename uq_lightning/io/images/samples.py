@@ -7,6 +7,7 @@ from uq_lightning.core.errors import InputError
 
 MOST_PIXELS = 178_956_970  # where Pillow refuses its own formats
 
+TOO_LARGE = f"it has more than {MOST_PIXELS:,} pixels"
 DAMAGED = "it is damaged"
 SEVERAL_FRAMES = "it holds several frames; save the one that you mean"
 NO_RANGE = "its signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits"
@@ -29,7 +30,7 @@ def require_whole_numbers(*values: object) -> None:
 def require_few_pixels(width: int, height: int) -> None:
     require_whole_numbers(width, height)
     if width * height > MOST_PIXELS:
-        raise InputError(f"it has more than {MOST_PIXELS:,} pixels")
+        raise InputError(TOO_LARGE)
 
 
 def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | None = None) -> Image.Image:
