@@ -1,4 +1,4 @@
-"""The errors that a user can mend."""
+"""The errors that a user can fix."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ class NothingReadError(InputError):
 
 
 class UndefinedError(ValueError):
-    """A figure that these images do not define, such as the AUC of a class with no images."""
+    """A metric that these images do not define, such as the AUC of a class with no images."""
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

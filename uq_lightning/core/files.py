@@ -52,7 +52,7 @@ def sweep_jobs(folder: Path) -> list[Path]:
 
 
 def require_no_run(folder: Path) -> None:
-    """Keep anything else from replacing a training run's figures."""
+    """Keep anything else from replacing a training run's metrics."""
     if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
         raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
 

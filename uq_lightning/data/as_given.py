@@ -19,5 +19,5 @@ class AsGiven(Preprocessing):
     def shape(self) -> tuple[int, ...]:
         return self.dimensions
 
-    def _square(self, picture: Image.Image) -> np.ndarray:
+    def _square(self, image: Image.Image) -> np.ndarray:
         raise InputError("this network came without a preprocessing, so it takes tensors and not files")

@@ -27,7 +27,7 @@ class Augmentation:
     """Batch to batch, on the batch's device, each image with its own random transformation.
 
     In order: a crop resized back, brightness, hue, saturation, contrast, clipping to [0, 1], flips, rotation and
-    shift. The defaults keep the label and the whole picture: no pixel moves, since a side, an angle or an edge may be
+    shift. The defaults keep the label and the whole image: no pixel moves, since a side, an angle or an edge may be
     the label, and the lighting changes only slightly, since a colour may be. Turn on what your labels allow.
     `Augmentation.fundus_paper()` is Ayhan and Berens' (2018) recipe for fundus photographs.
 

@@ -1,4 +1,4 @@
-"""A picture's light and colour. A network classifies one that holds nearly nothing with confidence all the same."""
+"""Exposure and colour statistics, and blank images, on which a network is confident all the same."""
 
 import numpy as np
 import torch
@@ -7,8 +7,8 @@ from torch import Tensor
 FLAT = 2.5 / 255  # between a channel's lowest and highest pixel
 DARK = 18.5 / 255  # 12 bits that are read as 16 reach 16, and resizing overshoots a little
 WHITE = 249.5 / 255
-# The measures of `exposure`. Each has the least spread that means anything, and how many spreads from the median a
-# familiar image may lie. A model file keeps limits for the first so many of them, so a new one goes last.
+# The measures of `exposure`. Each has the least spread that means anything, and how many spreads from the median an
+# in-distribution image may lie. A model file stores their limits in order, so a new one goes last.
 MEASURES = {
     "log brightness": (0.1, 1.7),
     "share at white": (0.05, 2.5),

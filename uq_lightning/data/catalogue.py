@@ -33,7 +33,7 @@ class Catalogue:
         levels: The number of grey levels in `pixels`.
         classes: The source's own order of classes, if it has one.
         notes: What the reader of a report should know about how the source was read.
-        warnings: What may make the figures wrong, and could still be meant.
+        warnings: What may make the metrics wrong, and could still be meant.
         reader: For a source of other items: from a preprocessing to a function that gives an item's float pixels.
         grouping: The setting by which its patients were found, which a model keeps for later images.
         unlabelled: How many rows of a label file were left out for an empty label.

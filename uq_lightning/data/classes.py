@@ -62,8 +62,10 @@ class Classes:
         found = type(self)(tuple(names), self.ordered, self.onsets, self.titles)
         if len(self.titles) not in (0, len(names)):
             raise InputError(f"classes.titles needs one title for each of the classes {listing(names)}.")
-        if idle := [onset for onset in self.onsets if not found.grades.min() < onset <= found.grades.max()]:
-            raise InputError(f"Onset {listing(idle)} does not divide the grades {listing(names)}. Set classes.onsets.")
+        if unusable := [onset for onset in self.onsets if not found.grades.min() < onset <= found.grades.max()]:
+            raise InputError(
+                f"Onset {listing(unusable)} does not divide the grades {listing(names)}. Set classes.onsets."
+            )
         return found
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:

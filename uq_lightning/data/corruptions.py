@@ -1,4 +1,4 @@
-"""Damaged copies of images, which stand in for another camera, site or weather (Hendrycks and Dietterich 2019)."""
+"""Common corruptions, which simulate distribution shift by camera, site or weather (Hendrycks and Dietterich 2019)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

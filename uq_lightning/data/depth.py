@@ -1,4 +1,4 @@
-"""Refusing to train on pictures that are read far too dark, as a 12-bit scan in a 16-bit file is."""
+"""Refusing to train on images that are read far too dark, as a 12-bit scan in a 16-bit file is."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Dividing patients between the folds of a cross-validation."""
+"""Stratified folds by patient, for cross-validation."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ Stratum = Literal["auto", "rarest", "highest", "mean"]
 
 
 def strata_of(rows: pd.DataFrame) -> np.ndarray:
-    """What splits keep in proportion. Classes go by name, so that no split depends on a model or its order of them."""
+    """What splits are stratified by. Classes go by name, so that no split depends on a model or its order of them."""
     if STRATUM in rows:
         return rows[STRATUM].to_numpy()
     return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
@@ -72,7 +72,7 @@ def _given(rows: pd.DataFrame, patients: pd.Series, header: str, count: int) -> 
     spread = folds.groupby(patients.to_numpy()).nunique()
     if (spread > 1).any():
         raise InputError(
-            "A patient must be in one fold only, or the figures flatter the model. In several: "
+            "A patient must be in one fold only, or data leakage inflates the metrics. In several: "
             f"{listing(spread.index[spread > 1])}."
         )
     return folds.to_numpy(object)

@@ -24,5 +24,5 @@ class Fundus(Preprocessing):
 
     channels = 3
 
-    def _square(self, picture: Image.Image) -> np.ndarray:
-        return retina(picture, self.size, self.tight, self.normalise)
+    def _square(self, image: Image.Image) -> np.ndarray:
+        return retina(image, self.size, self.tight, self.normalise)

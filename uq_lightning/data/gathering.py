@@ -35,12 +35,12 @@ def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.
         # Under DDP, and from Python 3.14, each worker would else be spawned, and import torch afresh.
         multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
-        worker_init_fn=_linger,
+        worker_init_fn=_outlive_stop_signals,
         generator=torch.Generator(),  # so that it takes nothing from the global random stream
     )
 
 
-def _linger(_: int) -> None:
+def _outlive_stop_signals(_: int) -> None:
     """A scheduler signals the workers too. They must outlive it for long enough that training can save.
 
     The same signal from a worker's own process means that it is exiting, and waits for the worker to go.

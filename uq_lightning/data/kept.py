@@ -1,4 +1,4 @@
-"""Images that passed by once in a loader, kept so that they can be read again."""
+"""A buffer of the images from one pass over a loader, with reservoir sampling, so that they can be read again."""
 
 import heapq
 import tempfile

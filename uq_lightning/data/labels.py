@@ -1,4 +1,4 @@
-"""Telling labels from the other things that end up in their column."""
+"""Validating a label column: missing values, measurements and multi-label cells are not classes."""
 
 import re
 import unicodedata

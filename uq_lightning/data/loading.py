@@ -1,4 +1,4 @@
-"""Going once through whatever a user calls their data: a Dataset, a DataLoader, or any batches."""
+"""One pass over a user's data: a Dataset, a DataLoader, or any iterable of batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -101,7 +101,7 @@ class Loading:
 def _without_replacement(sampler: Iterable[int]) -> Iterable[int]:
     if getattr(sampler, "replacement", False):
         raise InputError(
-            f"The loader's {type(sampler).__name__} draws with replacement, so the figures would be of some images "
+            f"The loader's {type(sampler).__name__} draws with replacement, so the metrics would be of some images "
             "and not of others, by chance. Give the Dataset itself."
         )
     return sampler

@@ -17,11 +17,11 @@ Bits = Annotated[int, Field(ge=1, le=16)]
 
 
 class Preprocessing(ABC):
-    """A fixed function from a picture to `uint8` pixels `[channels, size, size]`, which model files store.
+    """A fixed function from an image to `uint8` pixels `[channels, size, size]`, which model files store.
 
     Attributes:
         bits: How many of a 16-bit file's bits are in use, so that with 12 it is 4,095 that is white. Fewer than
-            8 brighten 8-bit pictures too.
+            8 brighten 8-bit images too.
     """
 
     size: int
@@ -45,22 +45,22 @@ class Preprocessing(ABC):
 
     @property
     def _least_side(self) -> int:
-        """What a picture may be reduced to first. By default there is room for a crop."""
+        """What an image may be reduced to first. By default there is room for a crop."""
         return 2 * self.size
 
     @abstractmethod
-    def _square(self, picture: Image.Image) -> np.ndarray:
-        """An upright RGB picture to `[size, size]` or `[size, size, 3]`. An `InputError` makes it unreadable."""
+    def _square(self, image: Image.Image) -> np.ndarray:
+        """An upright RGB image to `[size, size]` or `[size, size, 3]`. An `InputError` makes it unreadable."""
 
 
 @storable
 @settings
 class Resize(Preprocessing):
-    """Resize the whole picture to a square; or with `keep`, only its centre square.
+    """Resize the whole image to a square; or with `keep`, only its centre square.
 
     Attributes:
         keep: The centre square's share of the shorter side: 0.875 for "resize to 256, crop to 224".
-        stretch: Whether `keep` is a share of each side, so that a wide picture is squeezed and not cut to a square.
+        stretch: Whether `keep` is a share of each side, so that a wide image is squeezed and not cut to a square.
             By default it is true unless `keep` is given.
     """
 
@@ -82,5 +82,5 @@ class Resize(Preprocessing):
     def _least_side(self) -> int:
         return round(1.25 * self.size / (self.keep or 1.0))
 
-    def _square(self, picture: Image.Image) -> np.ndarray:
-        return resized(picture, self.size, self.channels, self.keep or 1.0, bool(self.stretch))
+    def _square(self, image: Image.Image) -> np.ndarray:
+        return resized(image, self.size, self.channels, self.keep or 1.0, bool(self.stretch))

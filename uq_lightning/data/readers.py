@@ -69,8 +69,8 @@ class ArrayReader:
         image = self.pixels[item].astype(np.float32) / (self.levels - 1)
         if self.preprocessing is None:
             return image
-        picture = Image.fromarray((255 * image).round().astype(np.uint8).transpose(1, 2, 0).squeeze())
-        return self.preprocessing(picture).astype(np.float32) / 255
+        pil_image = Image.fromarray((255 * image).round().astype(np.uint8).transpose(1, 2, 0).squeeze())
+        return self.preprocessing(pil_image).astype(np.float32) / 255
 
 
 def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path | None) -> Callable[[Any], np.ndarray]:

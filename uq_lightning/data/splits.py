@@ -1,4 +1,4 @@
-"""Dividing patients between training, validation, calibration and test."""
+"""Stratified splits by patient: training, validation, calibration and test."""
 
 from typing import Annotated, Literal
 
@@ -28,7 +28,7 @@ def require_separate_patients(rows: pd.DataFrame) -> None:
     if len(shared):
         found = listing(f"{patient} ({splits})" for patient, splits in shared.items())
         raise InputError(
-            f"A patient must be in one split only, or the figures flatter the model. In two: {found}. "
+            f"A patient must be in one split only, or data leakage inflates the metrics. In two: {found}. "
             "If those are no patients, set data.independent=true."
         )
 

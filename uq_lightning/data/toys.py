@@ -1,4 +1,4 @@
-"""Points in the plane, on which a density can be seen."""
+"""Two-dimensional toy data sets for density estimation."""
 
 from typing import Literal
 
@@ -47,5 +47,5 @@ class Vectors(Preprocessing):
     def shape(self) -> tuple[int, ...]:
         return (self.size,)
 
-    def _square(self, picture: Image.Image) -> np.ndarray:
-        raise InputError(f"this model takes vectors of {self.size} numbers, not pictures")
+    def _square(self, image: Image.Image) -> np.ndarray:
+        raise InputError(f"this model takes vectors of {self.size} numbers, not images")

@@ -1,4 +1,4 @@
-"""One block of a flow: dz/dt = f(t, z) from t = 0 to 1."""
+"""One block of a continuous normalising flow: dz/dt = f(t, z) from t = 0 to 1."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

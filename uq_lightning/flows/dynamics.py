@@ -1,4 +1,4 @@
-"""Velocity fields f(t, z). Each layer also takes the time, and the last starts at zero, so a new flow stands still."""
+"""Velocity fields f(t, z). Each layer takes the time too, and the last starts at zero: a new flow is the identity."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""The familiarity check, with a flow in the place of the Gaussian along the features' main directions."""
+"""Out-of-distribution detection, with a flow in place of the Gaussian on the features' principal components."""
 
 import math
 from typing import Annotated, Self
@@ -28,7 +28,7 @@ _NOISE = 4.0  # the share of a point's variance that is noise, times the patient
 class FeatureFlow(FeatureDistance):
     """As `FeatureDistance`, whose squares along the first `components` principal directions become −2 log p of a flow.
 
-    The flow is trained by flow matching for `steps` steps, on the CPU. The threshold and its promise are the same.
+    The flow is trained by flow matching for `steps` steps, on the CPU. The threshold and its guarantee are the same.
     Few patients allow fewer components, and leave the flow little to add to the Gaussian.
 
     Example:
@@ -67,7 +67,7 @@ class FeatureFlow(FeatureDistance):
         variances = self.reference[3][-self.components :]
         if not len(variances):
             return self
-        # Noise keeps the flow from learning the patients by heart, and so from telling who they were.
+        # Noise keeps the flow from memorising the patients, and so from revealing who they were.
         share = _NOISE * len(variances) / (patients_of(features, groups).max() + 1)
         blur = (self.shrinkage / variances + share).sqrt()
         with seeded(_CPU, 0), torch.inference_mode(False), torch.enable_grad(), full_precision(_CPU):
@@ -83,16 +83,16 @@ class FeatureFlow(FeatureDistance):
                 schedule.step()
             self.weights = dict(flow.state_dict())
             # So that the distance starts at 0. Rounded, it is no image's own.
-            self.lowest = self._surprise(points[:: math.ceil(len(points) / _BATCH)]).min().floor().item()
+            self.lowest = self._deviance(points[:: math.ceil(len(points) / _BATCH)]).min().floor().item()
         return self
 
     def _squares(self, along: Tensor) -> Tensor:
         if not self.weights:
             return super()._squares(along)
-        surprise = (self._surprise(along[:, -self.components :]) - self.lowest).clamp(min=0)
-        return super()._squares(along[:, : -self.components]) + surprise
+        deviance = (self._deviance(along[:, -self.components :]) - self.lowest).clamp(min=0)
+        return super()._squares(along[:, : -self.components]) + deviance
 
-    def _surprise(self, points: Tensor) -> Tensor:
+    def _deviance(self, points: Tensor) -> Tensor:
         """−2 log p, with the exact divergence."""
         with torch.inference_mode(False), torch.no_grad(), full_precision(points.device):
             flow = self._flow(points.shape[1]).to(points.device)

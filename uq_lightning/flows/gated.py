@@ -1,4 +1,4 @@
-"""Velocity fields that suit flow matching: a network says where each coordinate came from, and how surely."""
+"""Velocity fields that suit flow matching: a network predicts the mean and spread of each coordinate's origin."""
 
 from itertools import pairwise
 
@@ -30,7 +30,7 @@ class GatedDynamics(nn.Module):
 
     def forward(self, time: Tensor, z: Tensor) -> Tensor:
         time = time.to(z).reshape(-1, 1)
-        # The logarithm gives the early times, when the fine detail is lost, as much of the clock as the late ones.
+        # The logarithm gives the early times, when the fine detail is lost, as much of the embedding as the late ones.
         # It must be defined below 0 too, where an adaptive solver's last step may land.
         angles = (time**2 + 1e-4).log() / 2 * torch.linspace(0.25, 2, _FREQUENCIES, device=z.device, dtype=z.dtype)
         clock = self.clock(torch.cat([angles.sin(), angles.cos()], 1))

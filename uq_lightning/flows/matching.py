@@ -1,4 +1,4 @@
-"""Training a flow without solving its ODE (Lipman et al. 2023)."""
+"""Flow matching: training a flow without solving its ODE (Lipman et al. 2023)."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""Between an image's grey levels and the real numbers on which a flow works."""
+"""Uniform dequantisation: from an image's grey levels to the real numbers on which a flow works, and back."""
 
 import math
 from typing import Annotated

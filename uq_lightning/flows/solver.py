@@ -1,4 +1,4 @@
-"""ODE solves that count their work and stop when they run away."""
+"""ODE solves that count their function evaluations and stop when they diverge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,14 +56,14 @@ class Solver:
         meter: Meter,
     ) -> State:
         """Each part of the state at each of `times`. Only the first two parts steer an adaptive step."""
-        watched, adjoint = _Watched(dynamics, meter, self.max_steps), self.adjoint and torch.is_grad_enabled()
+        monitored, adjoint = _Monitored(dynamics, meter, self.max_steps), self.adjoint and torch.is_grad_enabled()
         if self.method in METHODS and len(times) == 2:
-            # Each look waits for the device. In training there, the loss and the weights are looked at instead.
+            # Each check waits for the device. In training there, the loss and the weights are checked instead.
             is_checked = start[0].is_cpu or not torch.is_grad_enabled()
             steps = FixedSteps(self.method, self.step, _require_finite if is_checked else lambda *_: None)
             first, last = times
-            watched.count("forward", steps.count(first, last))
-            problem = watched, start, first, last
+            monitored.count("forward", steps.count(first, last))
+            problem = monitored, start, first, last
             end = steps.solve_with_adjoint(*problem, parameters) if adjoint else steps.solve(*problem)
             return tuple(torch.stack(pair) for pair in zip(start, end, strict=True))
 
@@ -79,7 +79,7 @@ class Solver:
         if adjoint:
             given["adjoint_params"] = tuple(parameters)
         odeint = torchdiffeq.odeint_adjoint if adjoint else torchdiffeq.odeint
-        states = odeint(watched, start, start[0].new_tensor(times), **given)
+        states = odeint(monitored, start, start[0].new_tensor(times), **given)
         _require_finite("forward", tuple(part[-1] for part in states))
         return states
 
@@ -94,7 +94,7 @@ def _error_norm(parts: State) -> Tensor:
     return torch.stack([part.square().mean().sqrt() for part in parts[:2]]).max()
 
 
-class _Watched:
+class _Monitored:
     """Dynamics with the hooks that torchdiffeq calls before each step. Its own guards are bare assertions."""
 
     def __init__(self, dynamics: Dynamics, meter: Meter, max_steps: int) -> None:

@@ -1,4 +1,4 @@
-"""Figures of merit, as pure functions of arrays or tensors and as torchmetrics classes, in double precision."""
+"""Metrics, as pure functions of arrays or tensors and as torchmetrics classes, in double precision."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

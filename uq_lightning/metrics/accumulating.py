@@ -1,4 +1,4 @@
-"""Figures as torchmetrics classes, which gather their rows over batches and processes and compute once."""
+"""Metrics as torchmetrics classes, which gather their rows over batches and processes and compute once."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ class _OverImages(Metric):
 
     def __init__(self, score: str, **options: Any) -> None:
         super().__init__(**options)
-        # Each figure's score has a name of its own: a MetricCollection merges metrics whose first states are equal.
+        # Each metric's score has a name of its own: a MetricCollection merges metrics whose first states are equal.
         self.score = score
         self.add_state(score, [], "cat")
         self.add_state("correct", [], "cat")
@@ -71,9 +71,9 @@ class CalibrationError(_OverImages):
 
 
 class RiskCoverageArea(_OverImages):
-    """The mean, over k = 1 … N, of the error among the k surest images (Geifman et al. 2019). Lower is better.
+    """AURC, for selective prediction: the mean over k of the error among the k most confident images.
 
-    Images that tie count as the mean over their orders.
+    Lower is better (Geifman et al. 2019). Images that tie count as the mean over their orders.
 
     Example:
         ```python

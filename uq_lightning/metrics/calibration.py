@@ -1,4 +1,4 @@
-"""How well probabilities match what happens."""
+"""Calibration: reliability diagrams, expected calibration error (ECE), negative log-likelihood and Brier score."""
 
 from typing import Literal, NamedTuple
 
@@ -84,7 +84,7 @@ def calibrated_errors(
     correct: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The ECEs that a perfectly calibrated model with these confidences scores by chance (Bröcker and Smith 2007).
+    """Samples of ECE under perfect calibration, by consistency resampling (Bröcker and Smith 2007).
 
     An image is right when a uniform number is below its confidence. Given `correct` and `groups`, it takes its
     patient's number in place of its own so often that a patient's images are right or wrong together as in `correct`.
@@ -107,10 +107,12 @@ def calibrated_errors(
     confidence, members, patients = confidence[order], members[order], patients[order]
     random, expected, errors = np.random.default_rng(0), np.bincount(members, confidence), []
     for _ in range(repeats):
-        luck = random.random(len(confidence))
+        uniforms = random.random(len(confidence))
         if sharing:
-            luck = np.where(random.random(len(luck)) < sharing, random.random(patients.max() + 1)[patients], luck)
-        errors.append(np.abs(np.bincount(members, luck < confidence) - expected).sum())
+            uniforms = np.where(
+                random.random(len(uniforms)) < sharing, random.random(patients.max() + 1)[patients], uniforms
+            )
+        errors.append(np.abs(np.bincount(members, uniforms < confidence) - expected).sum())
     return np.array(errors) / len(confidence)
 
 

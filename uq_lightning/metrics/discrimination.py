@@ -1,4 +1,4 @@
-"""How well classes are told apart. These run thousands of times in a bootstrap, hence not through scikit-learn."""
+"""Discrimination: AUROC, average precision and kappa. A bootstrap runs them too often for scikit-learn's."""
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def average_precision(scores: Array, positive: Array) -> float:
 
 
 def false_positive_rate(scores: Array, positive: Array, sensitivity: float = 0.95) -> float:
-    """The share of negatives at or above the highest threshold that finds `sensitivity` of the positives.
+    """FPR@95: the share of negatives at or above the highest threshold that finds `sensitivity` of the positives.
 
     Example:
         ```python

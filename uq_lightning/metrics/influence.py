@@ -1,4 +1,4 @@
-"""Figures with each image's influence on them (Hampel 1974), from which intervals follow without resampling."""
+"""Metrics with their influence functions (Hampel 1974), from which confidence intervals follow without resampling."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +15,11 @@ from uq_lightning.metrics.referral import selective_risks
 
 @dataclass(frozen=True)
 class Linearised:
-    """A figure, and to first order how it depends on the images.
+    """A metric, and to first order how it depends on the images.
 
     Attributes:
-        influence: `[N]`, the derivative of the figure in the logarithm of each image's weight.
-        shares: `[K, N]`, each image's share of each sample that the figure rests on. An AUC has two: the classes.
+        influence: `[N]`, the derivative of the metric in the logarithm of each image's weight.
+        shares: `[K, N]`, each image's share of each sample that the metric rests on. An AUC has two: the classes.
         surprise: The summed squares of the rare outcomes that a sample may lack by chance. Over the square of the
             number of patients, it is the variance that they would add.
 
@@ -27,8 +27,8 @@ class Linearised:
         ```python
         from uq_lightning.metrics import influence
 
-        figure = influence.of_mean(np.array([1.0, 3.0]))
-        assert (figure.value, figure.influence.tolist()) == (2, [-0.5, 0.5])
+        metric = influence.of_mean(np.array([1.0, 3.0]))
+        assert (metric.value, metric.influence.tolist()) == (2, [-0.5, 0.5])
         ```
     """
 
@@ -38,10 +38,10 @@ class Linearised:
     surprise: float = 0.0
 
     @classmethod
-    def mean(cls, figures: Sequence[Self]) -> Self:
-        """The mean of one figure over several models, on the same images."""
-        value, influence = np.mean([each.value for each in figures]), np.mean([each.influence for each in figures], 0)
-        return cls(float(value), influence, figures[0].shares, figures[0].surprise)
+    def mean(cls, metrics: Sequence[Self]) -> Self:
+        """The mean of one metric over several models, on the same images."""
+        value, influence = np.mean([each.value for each in metrics]), np.mean([each.influence for each in metrics], 0)
+        return cls(float(value), influence, metrics[0].shares, metrics[0].surprise)
 
     def __sub__(self, other: Self) -> Self:
         return replace(self, value=self.value - other.value, influence=self.influence - other.influence)
@@ -56,11 +56,11 @@ class Linearised:
         return np.bincount(members, self.influence / np.sqrt((1 - leverage).clip(min=1e-9))) ** 2
 
     def patients(self, groups: np.ndarray) -> float:
-        """The effective number in the smallest sample."""
+        """The effective sample size, in patients, of the smallest sample."""
         return min(effective_patients(groups, each) for each in self.shares)
 
 
-def mean_over_findings(figures: Sequence[Linearised]) -> Linearised:
+def mean_over_findings(metrics: Sequence[Linearised]) -> Linearised:
     """It rests on the samples of every finding, so it is worth no more patients than the rarest one has.
 
     Example:
@@ -72,10 +72,10 @@ def mean_over_findings(figures: Sequence[Linearised]) -> Linearised:
         ```
     """
     # A surprise weighs less among the many images of a common finding than among the rarest one's.
-    sizes = np.array([each.patients(np.arange(len(each.influence))) for each in figures])
-    surprise = figures[0].surprise * np.square(sizes.min() / sizes / len(figures)).sum()
-    shares = np.concatenate([each.shares for each in figures])
-    return replace(Linearised.mean(figures), shares=shares, surprise=float(surprise))
+    sizes = np.array([each.patients(np.arange(len(each.influence))) for each in metrics])
+    surprise = metrics[0].surprise * np.square(sizes.min() / sizes / len(metrics)).sum()
+    shares = np.concatenate([each.shares for each in metrics])
+    return replace(Linearised.mean(metrics), shares=shares, surprise=float(surprise))
 
 
 def of_mean(values: np.ndarray) -> Linearised:
@@ -162,7 +162,7 @@ def of_average_precision(scores: np.ndarray, positive: np.ndarray) -> Linearised
     return Linearised(value, moves / present.sum(), shares, surprise=1.0)
 
 
-# The figures of how scores rank two classes.
+# The metrics of how scores rank two classes.
 OF_A_RANKING: dict[Callable[..., float], Callable[..., Linearised]] = {
     area_under_roc: of_auc,
     average_precision: of_average_precision,

@@ -71,12 +71,12 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarra
     return low, high
 
 
-def ranking_interval(figure: Linearised, groups: np.ndarray) -> tuple[float, float]:
+def ranking_interval(metric: Linearised, groups: np.ndarray) -> tuple[float, float]:
     """The 95% interval of an AUC or an average precision.
 
     It is Agresti and Coull's (1998), on as many trials as the variance by patient is worth (Obuchowski 1997). A sample
-    that lacks the hard patients has both a high figure and a low variance, so a bootstrap flatters it. Here one
-    imagined patient is ranked wrongly, as the figure's `surprise` says. An AUC of 1 is then worth 1.5 trials for each
+    that lacks the hard patients has both a high metric and a low variance, so a bootstrap is optimistic. Here one
+    imagined patient is ranked wrongly, as the metric's `surprise` says. An AUC of 1 is then worth 1.5 trials for each
     patient of the rarer class, and no AUC is worth less than one (Birnbaum and Klose 1957).
 
     Example:
@@ -88,13 +88,13 @@ def ranking_interval(figure: Linearised, groups: np.ndarray) -> tuple[float, flo
         assert 0.7 < low < 0.8 and high == 1
         ```
     """
-    patients = figure.patients(groups)
-    variance = figure.variances(groups).sum() + figure.surprise / patients**2
-    trials = max((figure.value * (1 - figure.value) + 0.5 / patients) / variance, patients)
+    patients = metric.patients(groups)
+    variance = metric.variances(groups).sum() + metric.surprise / patients**2
+    trials = max((metric.value * (1 - metric.value) + 0.5 / patients) / variance, patients)
     # The variance is itself an estimate. With very few patients, the least number of trials allows for that already.
-    reach = stdtrit(max(len(np.unique(groups[figure.shares.any(0)])) - 1, 30), 0.975)
+    reach = stdtrit(max(len(np.unique(groups[metric.shares.any(0)])) - 1, 30), 0.975)
     padded = trials + reach**2
-    centre = (figure.value * trials + reach**2 / 2) / padded
+    centre = (metric.value * trials + reach**2 / 2) / padded
     half = reach * np.sqrt(centre * (1 - centre) / padded)
     return float(max(centre - half, 0)), float(min(centre + half, 1))
 
@@ -105,7 +105,7 @@ def mean_interval(
     """Of the mean of `area_under_roc` or `average_precision` over the findings `[N, K]`. A label of −1 is masked.
 
     The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
-    a figure of 1 shows no correlation, and is taken to move with all the others.
+    a metric of 1 shows no correlation, and is taken to move with all the others.
 
     Example:
         ```python
@@ -115,13 +115,13 @@ def mean_interval(
         assert intervals.mean_interval(uq.metrics.area_under_roc, 1.0 * labels, labels, np.arange(40))[0] < 0.9
         ```
     """
-    members, figures, influences = members_of(groups), [], []
+    members, metrics, influences = members_of(groups), [], []
     for own, truth in zip(scores.T, labels.T, strict=True):
         known = truth >= 0
-        figure = OF_A_RANKING[statistic](own[known], truth[known])
-        figures.append((figure.value, *ranking_interval(figure, groups[known])))
-        influences.append(np.bincount(members[known], figure.influence, members.max() + 1))
-    values, *ends = np.transpose(figures)
+        metric = OF_A_RANKING[statistic](own[known], truth[known])
+        metrics.append((metric.value, *ranking_interval(metric, groups[known])))
+        influences.append(np.bincount(members[known], metric.influence, members.max() + 1))
+    values, *ends = np.transpose(metrics)
     lengths = np.linalg.norm(influences, axis=1)
     directions = np.array(influences) / lengths.clip(min=1e-12)[:, None]
     correlations = np.where(np.minimum.outer(lengths, lengths) < 1e-12, 1, directions @ directions.T).clip(min=0)
@@ -130,10 +130,10 @@ def mean_interval(
 
 
 def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[float, float] | None:
-    """Student's 95% interval for the difference of two models' figures on the same patients.
+    """Student's 95% interval for the difference of two models' metrics on the same patients.
 
     Where a few patients make most of the variance, it has few degrees of freedom (Satterthwaite 1946). Where the models
-    hardly ever disagree, it is no narrower than the figure's `surprise` makes it.
+    hardly ever disagree, it is no narrower than the metric's `surprise` makes it.
 
     None where the patients cannot tell: they count as fewer than two, or the difference is the same for all.
 
@@ -188,7 +188,7 @@ def bootstrap_interval(
 def interval_of(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% interval of `statistic(*columns)`: `ranking_interval` for a ranking's figure, and else the bootstrap's.
+    """The 95% interval of `statistic(*columns)`: `ranking_interval` for a ranking's metric, and else the bootstrap's.
 
     Example:
         ```python

@@ -27,7 +27,7 @@ def patient_weights(groups: np.ndarray) -> np.ndarray:
 
 
 def counts_differ(groups: np.ndarray) -> bool:
-    """Whether some patients have more images than others, so that a figure by patient is not that by image.
+    """Whether some patients have more images than others, so that a metric by patient is not that by image.
 
     Example:
         ```python
@@ -38,7 +38,7 @@ def counts_differ(groups: np.ndarray) -> bool:
 
 
 def effective_patients(groups: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """(Σ nᵢ)² / Σ nᵢ²: as many patients with equal numbers of images would tell as much (Kish 1965).
+    """The effective sample size (Σ nᵢ)² / Σ nᵢ², in patients with equal numbers of images (Kish 1965).
 
     Example:
         ```python

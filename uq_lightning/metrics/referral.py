@@ -1,4 +1,4 @@
-"""What is gained by referring the most uncertain images. Ties count as the expectation over their orders."""
+"""Selective prediction: the risk once the most uncertain images are referred. Ties are averaged over their orders."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ def retained(uncertainty: np.ndarray, referred: float) -> np.ndarray:
 
 
 def retained_error(uncertainty: np.ndarray, errors: np.ndarray, referred: float) -> float:
-    """The error rate among the images that are kept."""
+    """The selective risk: the error rate among the images that are not referred."""
     return float(np.average(errors, weights=retained(uncertainty, referred)))
 
 
@@ -24,7 +24,7 @@ def selective_risks(uncertainty: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 
 def area_under_risk_coverage(uncertainty: Array, errors: Array) -> float:
-    """The mean, over k = 1 … N, of the error rate among the k surest images (Geifman et al. 2019).
+    """AURC: the mean, over k = 1 … N, of the error rate among the k most confident images (Geifman et al. 2019).
 
     Both arguments are `[N]`. Lower is better.
 

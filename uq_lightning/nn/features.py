@@ -1,4 +1,4 @@
-"""What a network gives before its head."""
+"""Penultimate features: a network's embedding before its head."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""Copies of a trained network that predict faster, and cannot be trained."""
+"""Inference-only copies of a trained network: batch norm folding, mixed precision and compilation."""
 
 import copy
 from collections import Counter

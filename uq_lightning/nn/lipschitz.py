@@ -1,4 +1,4 @@
-"""Networks whose one pass certifies its own prediction (Tsuzuku et al. 2018; Leino et al. 2021)."""
+"""Lipschitz networks, whose one pass gives certified robustness (Tsuzuku et al. 2018; Leino et al. 2021)."""
 
 import copy
 import math

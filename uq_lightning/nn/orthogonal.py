@@ -1,4 +1,4 @@
-"""Layers that never lengthen the difference between two inputs. Images pass through them as `[B, H, W, C]`.
+"""1-Lipschitz layers, which never increase an ℓ₂ distance. Images pass through them as `[B, H, W, C]`.
 
 Only `Orthogonal` has weights. It acts on each position's channels, and the other layers rearrange or reflect, so a
 whole network's bound is a product of small matrices' norms. Between `Patches` and `Shift`, it is a convolution.

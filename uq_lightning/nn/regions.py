@@ -1,4 +1,4 @@
-"""Which regions of an image drove a score."""
+"""Saliency maps: which regions of an image drove a score."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

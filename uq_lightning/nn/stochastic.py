@@ -1,4 +1,4 @@
-"""Randomness that is added to any network before training, and sampled again in prediction."""
+"""Monte Carlo dropout and variational weights: added to any network before training, and sampled in prediction."""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""The last step of a regression network, from its own scale to the user's."""
+"""The last layer of a regression network, which undoes the standardisation of its targets."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""Giving a network its weights."""
+"""Loading a state dict into a network."""
 
 from collections.abc import Mapping
 

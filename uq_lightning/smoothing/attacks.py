@@ -1,4 +1,4 @@
-"""ℓ₂ attacks within [0, 1]. They are deterministic, and an image's result does not depend on its batch.
+"""ℓ₂ adversarial attacks within [0, 1]. They are deterministic, and an image's result does not depend on its batch.
 
 A distance that an attack finds is an upper bound on the true one: a stronger attack may find less.
 """
@@ -17,7 +17,7 @@ from uq_lightning.predictors.base import Predictor, as_logits
 
 
 def pgd(network: nn.Module, images: Tensor, classes: Tensor, radius: float | Tensor, steps: int = 20) -> Tensor:
-    """Images within `radius` that lead the network away from `classes` (Madry et al. 2018).
+    """Adversarial examples within `radius`, by projected gradient descent away from `classes` (Madry et al. 2018).
 
     Example:
         ```python

@@ -1,4 +1,4 @@
-"""Certificates for the noise-averaged classifier (Cohen, Rosenfeld and Kolter 2019).
+"""Randomised smoothing: certified ℓ₂ robustness for the smoothed classifier (Cohen, Rosenfeld and Kolter 2019).
 
 That classifier names the class that the network gives most often under Gaussian noise of width σ. For top-k it names
 the k classes that are most often among the network's top k. Nothing here is a claim about the network's own one pass.
@@ -109,7 +109,7 @@ def predict(
     seed: Seed = 0,
     positions: Sequence[int] | None = None,
 ) -> Tensor:
-    """The noise-averaged classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up.
+    """The smoothed classifier's class `[B]`, or −1 where a binomial test cannot part it from the runner-up.
 
     This is PREDICT of Cohen, Rosenfeld and Kolter (2019).
 

@@ -1,4 +1,4 @@
-"""Training a Lipschitz network to leave room around each image."""
+"""A margin loss, which trains a Lipschitz network for a certified radius."""
 
 from torch import Tensor, nn
 from torch.nn import functional as F

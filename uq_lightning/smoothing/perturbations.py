@@ -1,4 +1,4 @@
-"""Robust training from labels: what a classifier is shown in place of each clean batch."""
+"""Adversarial training and noise augmentation: what a classifier is shown in place of each clean batch."""
 
 import math
 from collections.abc import Callable

@@ -33,7 +33,7 @@ def read_dicom(path: Path) -> Image.Image:
         raise InputError("DICOM needs `pip install 'uq-lightning[dicom]'`") from error
     data = read_dataset(path)
     if "PixelData" not in data:
-        raise InputError("it is cut short, or holds no picture")
+        raise InputError("it is cut short, or holds no image")
     if (frames := int(_number(data, "NumberOfFrames") or 1)) > 1:
         raise InputError(f"it holds {frames} frames; save the one that you mean")
     require_few_pixels(data.Columns, data.Rows)
@@ -142,7 +142,7 @@ def _windowed(data: "Dataset", values: np.ndarray) -> np.ndarray | None:
 
 
 def _padding(data: "Dataset", levels: np.ndarray) -> np.ndarray:
-    """The levels that stand for what is outside the picture."""
+    """The levels that stand for what is outside the image."""
     ends = [_number(data, name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     # Scanners write a signed value as unsigned, and the other way round.
     stored = np.array([int(end) % 2**16 for end in ends if end is not None]).astype(

@@ -5,7 +5,7 @@ from collections import deque
 from pathlib import Path
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.io.images.pictures import SUFFIXES, is_picture
+from uq_lightning.io.images.pictures import SUFFIXES, is_image
 
 # What operating systems and archivers keep among a user's files. Some cannot be opened.
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
@@ -38,7 +38,7 @@ def find_images(folder: Path, warnings: list[str] | None = None) -> dict[str, st
                 pending.appendleft(parent / entry.name)
             elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 - Path raises where it may not look
                 pending.append(parent / entry.name)
-            elif is_picture(str(parent), entry.name):
+            elif is_image(str(parent), entry.name):
                 found[prefix + entry.name] = f"{parent}{os.sep}{entry.name}"
     if again and warnings is not None:
         warnings.append(f"These links lead back to folders that are read already, and were left out: {listing(again)}.")

@@ -1,4 +1,4 @@
-"""A picture's metadata. Only its orientation is used, and no fault in it costs the picture."""
+"""An image's metadata. Only its orientation is used, and no fault in it costs the image."""
 
 import re
 from io import BytesIO
@@ -17,11 +17,11 @@ _TURNS = {
 }
 
 
-def turn_of(picture: Image.Image) -> Image.Transpose | None:
-    """What makes a picture upright. `ImageOps.exif_transpose` rewrites every other tag, and fails on odd ones."""
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """What makes an image upright. `ImageOps.exif_transpose` rewrites every other tag, and fails on odd ones."""
     try:
-        return _TURNS.get(picture.getexif().get(Tag.Orientation, 1))
-    except Exception:  # a viewer, too, shows a picture with damaged EXIF as it is stored
+        return _TURNS.get(image.getexif().get(Tag.Orientation, 1))
+    except Exception:  # a viewer, too, shows an image with damaged EXIF as it is stored
         return None
 
 

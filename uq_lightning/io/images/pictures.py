@@ -1,4 +1,4 @@
-"""From an image file to an upright RGB picture."""
+"""From an image file to an upright RGB image."""
 
 import re
 from pathlib import Path
@@ -32,7 +32,7 @@ _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "JPEG2000", "AVI
 _HEIC_MARK = re.compile(rb"(?s).{4}ftyp(?:he[iv].|m[is]f1.{4}(?:.{4})*?he[iv].)")
 
 
-def is_picture(folder: str, name: str) -> bool:
+def is_image(folder: str, name: str) -> bool:
     """By its extension; or for a name with none, or one that ends in a number as a UID does, by DICOM's mark."""
     if name.startswith(".") or name.upper() == "DICOMDIR":
         return False
@@ -46,7 +46,7 @@ def is_picture(folder: str, name: str) -> bool:
 
 
 def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.Image:
-    """A file's picture, in 8 bits.
+    """A file's image, in 8 bits.
 
     Args:
         least_side: A JPEG is decoded at a half, a quarter or an eighth of its size if that leaves this, for speed.
@@ -59,8 +59,8 @@ def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.
         start = file.read(40)
         if _HEIC_MARK.match(start):
             return _read_heic(path)
-        if start.startswith(TIFF_MARKS) and (picture := read_tiff(path, bits)):
-            return picture
+        if start.startswith(TIFF_MARKS) and (image := read_tiff(path, bits)):
+            return image
         try:
             return _through_pillow(file, least_side, bits)
         except InputError:
@@ -74,7 +74,7 @@ def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.
 
 
 def _read_heic(path: Path) -> Image.Image:
-    """Its primary picture, which libheif turns upright."""
+    """Its primary image, which libheif turns upright."""
     try:
         from pillow_heif import open_heif
     except ImportError as error:
@@ -88,97 +88,95 @@ def _read_heic(path: Path) -> Image.Image:
 
 def _through_pillow(file: BinaryIO, least_side: int, bits: int | None, exif: bytes = b"") -> Image.Image:
     try:
-        picture = Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise InputError(TOO_LARGE) from error
-    _require_one_frame(picture)
-    picture.draft(None, (least_side, least_side))
-    deep = _deep_picture(picture, file, bits)
-    picture.load()
-    if isinstance(picture.info.get("transparency"), str):  # a PNG's comment of that name
-        del picture.info["transparency"]
+    _require_one_frame(image)
+    image.draft(None, (least_side, least_side))
+    deep = _deep_image(image, file, bits)
+    image.load()
+    if isinstance(image.info.get("transparency"), str):  # a PNG's comment of that name
+        del image.info["transparency"]
     if exif:
-        picture.info["exif"] = exif
+        image.info["exif"] = exif
     if deep is None:
-        return _in_eight_bits(picture, None)
-    deep.info = {name: value for name, value in picture.info.items() if name != "transparency"}
+        return _in_eight_bits(image, None)
+    deep.info = {name: value for name, value in image.info.items() if name != "transparency"}
     return deep
 
 
-def _require_one_frame(picture: Image.Image) -> None:
-    """A camera's JPEG or TIFF may hold smaller previews after its picture."""
-    if picture.format != "MPO" and getattr(picture, "is_animated", False):
-        width = picture.width
-        for frame in range(1, picture.n_frames):  # type: ignore[attr-defined]
-            picture.seek(frame)
-            if picture.width >= width:
+def _require_one_frame(image: Image.Image) -> None:
+    """A camera's JPEG or TIFF may hold smaller previews after its image."""
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        width = image.width
+        for frame in range(1, image.n_frames):  # type: ignore[attr-defined]
+            image.seek(frame)
+            if image.width >= width:
                 raise InputError(SEVERAL_FRAMES)
-        picture.seek(0)
+        image.seek(0)
 
 
-def _deep_picture(picture: ImageFile.ImageFile, file: BinaryIO, bits: int | None) -> Image.Image | None:
+def _deep_image(image: ImageFile.ImageFile, file: BinaryIO, bits: int | None) -> Image.Image | None:
     """Where Pillow will not do: it drops colour's lower 8 bits, and turns a deep JPEG 2000's white into black."""
-    if not (picture.format == "JPEG2000" or (bits and picture.format in ("PNG", "PPM"))):
+    if not (image.format == "JPEG2000" or (bits and image.format in ("PNG", "PPM"))):
         return None
     import imagecodecs
 
     file.seek(0)
     content = file.read()
-    if picture.format == "PNG" and content[24] == 16:
+    if image.format == "PNG" and content[24] == 16:
         return from_samples(imagecodecs.png_decode(content), 16, bits)
-    if picture.format == "PPM" and content[: picture.tile[0].offset].split()[-1] == b"65535":
+    if image.format == "PPM" and content[: image.tile[0].offset].split()[-1] == b"65535":
         if content[:2] not in (b"P5", b"P6"):
             raise InputError("preprocessing.bits does not apply to pixels written as text; save it as PNG")
-        shape = picture.height, picture.width, len(picture.getbands())
-        if len(content) < picture.tile[0].offset + 2 * np.prod(shape):
+        shape = image.height, image.width, len(image.getbands())
+        if len(content) < image.tile[0].offset + 2 * np.prod(shape):
             raise InputError("it is cut short")
         return from_samples(
-            np.frombuffer(content, ">u2", np.prod(shape), picture.tile[0].offset).reshape(shape), 16, bits
+            np.frombuffer(content, ">u2", np.prod(shape), image.tile[0].offset).reshape(shape), 16, bits
         )
-    if picture.format == "JPEG2000":
+    if image.format == "JPEG2000":
         if not (header := re.search(rb"(?s)\xff\x4f\xff\x51.{38}(.)", content)):
             raise InputError(DAMAGED)
         signed, precision = divmod(ord(header[1]), 128)  # of the first channel
-        if not signed and 8 <= precision < 16 and (picture.mode in ("LA", "RGB", "RGBA") or precision == 15):
+        if not signed and 8 <= precision < 16 and (image.mode in ("LA", "RGB", "RGBA") or precision == 15):
             return from_samples(imagecodecs.jpeg2k_decode(content), precision + 1, bits)
     return None
 
 
-def _in_eight_bits(picture: Image.Image, bits: int | None) -> Image.Image:
+def _in_eight_bits(image: Image.Image, bits: int | None) -> Image.Image:
     """Pillow's own conversion clips at 255. At this depth it also leaves a TIFF's scale and polarity alone."""
-    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
-        tags = getattr(picture, "tag_v2", {})
-        grey = from_samples(np.asarray(picture), tags.get(Tag.BitsPerSample, [16])[0], bits)
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        tags = getattr(image, "tag_v2", {})
+        grey = from_samples(np.asarray(image), tags.get(Tag.BitsPerSample, [16])[0], bits)
         if tags.get(Tag.PhotometricInterpretation) == 0:
             grey = grey.point(lambda level: 255 - level)
-        grey.info = {name: value for name, value in picture.info.items() if name != "transparency"}
+        grey.info = {name: value for name, value in image.info.items() if name != "transparency"}
         return grey
-    if picture.mode in ("I", "F"):
+    if image.mode in ("I", "F"):
         raise InputError(NO_RANGE)
-    return picture
+    return image
 
 
-def upright_rgb(picture: Image.Image, bits: int | None = None) -> Image.Image:
+def upright_rgb(image: Image.Image, bits: int | None = None) -> Image.Image:
     """Turned as its EXIF says, in 8 bits, and on black where it is transparent, unless that would hide it."""
-    picture.load()  # which turns a TIFF
-    turn = turn_of(picture)
-    picture = _in_eight_bits(picture, bits)
+    image.load()  # which turns a TIFF
+    turn = turn_of(image)
+    image = _in_eight_bits(image, bits)
     if turn is not None:
-        picture = picture.transpose(turn)
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
-        picture = Image.alpha_composite(
-            Image.new("RGBA", picture.size, "white" if _is_ink(picture) else "black"), picture
-        )
-    return brightened(picture if picture.mode == "RGB" else picture.convert("RGB"), bits)
+        image = image.transpose(turn)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white" if _is_ink(image) else "black"), image)
+    return brightened(image if image.mode == "RGB" else image.convert("RGB"), bits)
 
 
-def _is_ink(picture: Image.Image) -> bool:
-    """Whether all that shows of an RGBA picture is one dark colour, so that the drawing is in its alpha."""
-    alpha = picture.getchannel("A")
+def _is_ink(image: Image.Image) -> bool:
+    """Whether all that shows of an RGBA image is one dark colour, so that the drawing is in its alpha."""
+    alpha = image.getchannel("A")
     lowest, highest = alpha.getextrema()
     if lowest == highest:
         return False
     solid = np.asarray(alpha) > np.asarray(alpha).max() // 2  # the colour of fainter edges is rounded coarsely
-    colours = np.asarray(picture)[solid][:, :3]
+    colours = np.asarray(image)[solid][:, :3]
     return bool(colours.max() <= 64 and np.ptp(colours, axis=0).max() <= 8)

@@ -11,15 +11,15 @@ from uq_lightning.io.images.samples import require_few_pixels
 KEPT = 0.9  # of the radius; the rim beyond it holds lens artefacts
 
 
-def retina(picture: Image.Image, size: int, tight: bool, normalise: bool) -> np.ndarray:
+def retina(image: Image.Image, size: int, tight: bool, normalise: bool) -> np.ndarray:
     """See `Fundus`."""
     from scipy import ndimage  # only here, since an export of another kind has no SciPy
 
-    lit = _lit_region(picture)
-    x, y, radius = (value * picture.width / lit.shape[1] for value in _circle(lit))
+    lit = _lit_region(image)
+    x, y, radius = (value * image.width / lit.shape[1] for value in _circle(lit))
     half = radius * (KEPT if tight else 1)
     box = (x - half, y - half, x + half, y + half)
-    pixels = np.asarray(_resample(picture, box, size), dtype=np.float32)
+    pixels = np.asarray(_resample(image, box, size), dtype=np.float32)
     radius *= size / (2 * half)
     offsets = np.arange(size) + 0.5 - size / 2
     disc = np.hypot(offsets, offsets[:, None]) <= KEPT * radius
@@ -27,7 +27,7 @@ def retina(picture: Image.Image, size: int, tight: bool, normalise: bool) -> np.
         return (pixels * disc[..., None]).astype(np.uint8)
     # Two pixels of erosion keep the blend between retina and surround out of the result.
     mask = Image.fromarray(ndimage.binary_erosion(lit, iterations=2)).convert("L")
-    seen = np.asarray(_resample(mask.resize(picture.size), box, size)) == 255
+    seen = np.asarray(_resample(mask.resize(image.size), box, size)) == 255
     # Averaging over retina alone keeps the black surround from drawing a halo along clipped edges.
     weight = ndimage.gaussian_filter(seen.astype(np.float32), radius / 30)
     blurred = ndimage.gaussian_filter(pixels * seen[..., None], radius / 30, axes=(0, 1))
@@ -35,11 +35,11 @@ def retina(picture: Image.Image, size: int, tight: bool, normalise: bool) -> np.
     return np.where((seen & disc)[..., None], normalised, 128).clip(0, 255).round().astype(np.uint8)
 
 
-def _lit_region(picture: Image.Image) -> np.ndarray:
+def _lit_region(image: Image.Image) -> np.ndarray:
     """The largest region that is brighter than the surround, as a mask at most about 512 pixels wide."""
     from scipy import ndimage
 
-    small = np.asarray(picture.reduce(math.ceil(max(picture.size) / 512)))
+    small = np.asarray(image.reduce(math.ceil(max(image.size) / 512)))
     if small[[0, 0, -1, -1], [0, -1, 0, -1]].min() > 230:
         raise InputError("no retina found: its surround is white, and must be dark")
     brightness = small.max(axis=2)
@@ -47,7 +47,7 @@ def _lit_region(picture: Image.Image) -> np.ndarray:
     regions, _ = ndimage.label(brightness > dark + max(3, 0.06 * (bright - dark)))
     areas = np.bincount(regions.ravel(), minlength=2)[1:]
     if areas.max() < 0.05 * brightness.size:
-        raise InputError("no retina found: the picture is blank or almost black")
+        raise InputError("no retina found: the image is blank or almost black")
     return ndimage.binary_fill_holes(regions == areas.argmax() + 1)
 
 
@@ -70,10 +70,10 @@ def _circle(lit: np.ndarray) -> tuple[float, float, float]:
     return tuple(fit.x) if on_circle > 0.5 and fit.x[2] < 1.5 * bounding[2] else bounding
 
 
-def _resample(picture: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
-    """Resize a box that may reach outside the picture, where it is black."""
+def _resample(image: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
+    """Resize a box that may reach outside the image, where it is black."""
     left, top = math.floor(box[0]), math.floor(box[1])
     require_few_pixels(math.ceil(box[2]) - left, math.ceil(box[3]) - top)
-    padded = picture.crop((left, top, math.ceil(box[2]), math.ceil(box[3])))
+    padded = image.crop((left, top, math.ceil(box[2]), math.ceil(box[3])))
     within = (box[0] - left, box[1] - top, box[2] - left, box[3] - top)
     return padded.resize((size, size), Image.Resampling.BICUBIC, within)

@@ -1,4 +1,4 @@
-"""From a file's samples of 8 to 16 bits to a picture of 8."""
+"""From a file's samples of 8 to 16 bits to an image of 8."""
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ NO_RANGE = "its signed or 32-bit pixels have no fixed range; save it with 8 or 1
 
 
 class PastBitsError(InputError):
-    """A picture holds a higher value than the bits that are said to be in use allow."""
+    """An image holds a higher value than the bits that are said to be in use allow."""
 
     def __init__(self, highest: int, bits: int) -> None:
         super().__init__(f"it holds the value {highest}, which is past preprocessing.bits={bits}")
@@ -34,7 +34,7 @@ def require_few_pixels(width: int, height: int) -> None:
 
 
 def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | None = None) -> Image.Image:
-    """A picture of unsigned samples `[H, W]` or `[H, W, channels]`.
+    """An image of unsigned samples `[H, W]` or `[H, W, channels]`.
 
     Args:
         depth: The bits that the file says a sample has.
@@ -64,10 +64,10 @@ def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | 
     return Image.merge(mode, bands)
 
 
-def brightened(picture: Image.Image, bits: int | None) -> Image.Image:
-    """An 8-bit picture of which fewer than 8 bits are in use, with the highest value of those as white."""
+def brightened(image: Image.Image, bits: int | None) -> Image.Image:
+    """An 8-bit image of which fewer than 8 bits are in use, with the highest value of those as white."""
     if not bits or bits >= 8:
-        return picture
-    if (highest := int(np.asarray(picture).max())) >= 2**bits:
+        return image
+    if (highest := int(np.asarray(image).max())) >= 2**bits:
         raise PastBitsError(highest, bits)
-    return picture.point(lambda level: min(round(level * 255 / (2**bits - 1)), 255))
+    return image.point(lambda level: min(round(level * 255 / (2**bits - 1)), 255))

@@ -18,9 +18,9 @@ Square = Callable[[Image.Image], np.ndarray]
 _DECODERS = ("PIL", "imagecodecs", "pillow_heif", "pydicom", "tifffile")
 
 
-def as_square(picture: Image.Image, square: Square, bits: int | None) -> np.ndarray:
+def as_square(image: Image.Image, square: Square, bits: int | None) -> np.ndarray:
     """`uint8` pixels `[channels, size, size]`."""
-    return _channels_first(square(upright_rgb(picture, bits)))
+    return _channels_first(square(upright_rgb(image, bits)))
 
 
 def read_square(path: Path, square: Square, least_side: int, bits: int | None) -> np.ndarray:
@@ -32,18 +32,18 @@ def read_square(path: Path, square: Square, least_side: int, bits: int | None) -
 
 
 def decoded(path: Path, least_side: int, bits: int | None) -> Image.Image:
-    """A file's upright RGB picture."""
+    """A file's upright RGB image."""
     try:
-        picture = upright_rgb(open_picture(path, least_side, bits), bits)
+        image = upright_rgb(open_picture(path, least_side, bits), bits)
     except InputError:
         raise
     except Exception as error:
         if not (isinstance(error, OSError) or _is_a_decoders(error)):
             raise
         raise InputError(" ".join(str(error).split())[:300] or DAMAGED) from error
-    if not (picture.width and picture.height):
+    if not (image.width and image.height):
         raise InputError("it has no pixels")
-    return picture
+    return image
 
 
 def _is_a_decoders(error: Exception) -> bool:
@@ -59,14 +59,14 @@ def _channels_first(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1))
 
 
-def resized(picture: Image.Image, size: int, channels: int, keep: float, stretch: bool) -> np.ndarray:
+def resized(image: Image.Image, size: int, channels: int, keep: float, stretch: bool) -> np.ndarray:
     """See `Resize`."""
-    width, height = picture.size
+    width, height = image.size
     across, down = (width, height) if stretch else (min(width, height),) * 2
     left, top = (width - keep * across) / 2, (height - keep * down) / 2
     box = (left, top, width - left, height - top)
-    picture = picture.convert("L") if channels == 1 else picture
-    return np.array(picture.resize((size, size), Image.Resampling.BICUBIC, box))
+    image = image.convert("L") if channels == 1 else image
+    return np.array(image.resize((size, size), Image.Resampling.BICUBIC, box))
 
 
 SQUARES: dict[str, Callable[..., np.ndarray]] = {"Resize": resized, "Fundus": retina}

@@ -52,17 +52,17 @@ def read_tiff(path: Path, bits: int | None) -> Image.Image | None:
             palette = np.transpose(page.tags[Tag.ColorMap].value)
             if palette.ndim != 2 or palette.dtype.kind not in "iu" or samples.max() >= len(palette):
                 raise InputError(DAMAGED)
-            picture = from_samples(palette[samples[..., 0]], 16, None)
+            image = from_samples(palette[samples[..., 0]], 16, None)
         else:
-            picture = from_samples(samples, page.bitspersample, bits, mode).convert(mode.upper())
+            image = from_samples(samples, page.bitspersample, bits, mode).convert(mode.upper())
         if page.photometric == PHOTOMETRIC.MINISWHITE:
-            grey, *alpha = picture.split()
-            picture = Image.merge(picture.mode, [ImageOps.invert(grey), *alpha])
+            grey, *alpha = image.split()
+            image = Image.merge(image.mode, [ImageOps.invert(grey), *alpha])
         if isinstance(orientation := page.tags.valueof(Tag.Orientation), int) and orientation:
-            picture.getexif()[Tag.Orientation] = orientation
+            image.getexif()[Tag.Orientation] = orientation
         else:
-            picture.info["xmp"] = page.tags.valueof(Tag.XMLPacket)  # which may hold it instead
-        return picture
+            image.info["xmp"] = page.tags.valueof(Tag.XMLPacket)  # which may hold it instead
+        return image
 
 
 def _mode(page: "TiffPage") -> str | None:
