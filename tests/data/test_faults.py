@@ -38,18 +38,18 @@ def write(path):
 @pytest.mark.parametrize(
     ("name", "place"),
     [
-        ("a.png", "pictures._require_one_frame"),
-        ("a.png", "pictures.turn_of"),
-        ("a.tif", "tiff.from_samples"),
-        ("a.dcm", "dicom._shown"),
-        ("a.png", "preprocessing.resized"),
+        ("a.png", "io.images.pictures._require_one_frame"),
+        ("a.png", "io.images.pictures.turn_of"),
+        ("a.tif", "io.images.tiff.from_samples"),
+        ("a.dcm", "io.images.dicom._shown"),
+        ("a.png", "data.preprocessing.resized"),
     ],
 )
 def test_a_fault_in_a_reader_keeps_its_traceback(tmp_path, monkeypatch, kind, name, place):
     def faulty(*_):
         raise kind("a fault")
 
-    monkeypatch.setattr(f"uq_lightning.data.{place}", faulty)
+    monkeypatch.setattr(f"uq_lightning.{place}", faulty)
     with pytest.raises(kind) as caught:
         Resize(8).read(write(tmp_path / name))
     assert caught.type is kind
