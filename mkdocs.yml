@@ -9,6 +9,10 @@ theme:
   highlightjs: false  # it would load a script from another site
 markdown_extensions:
   - pymdownx.superfences  # for the names of files above their code
+hooks:
+  - scripts/config_reference.py
+watch:
+  - conf
 plugins:
   - search
   - mkdocstrings:
@@ -21,29 +25,48 @@ plugins:
             show_source: false
             docstring_options: {warnings: false}
 nav:
-  - index.md
-  - Screening: screening.md
-  - Your own images: your-images.md
-  - Reading the results: results.md
-  - Methods:
-      - probe.md
-      - classifier.md
-      - tasks.md
-      - cross-validation.md
-      - sampling.md
-      - shift.md
-      - sets.md
-      - lipschitz.md
-      - smoothing.md
-      - flows.md
-  - export.md
-  - running.md
-  - speed.md
-  - formats.md
-  - lightning.md
-  - own-code.md
-  - library.md
-  - extending.md
+  - Overview: index.md
+  - Get started:
+      - install.md
+      - your-images.md
+      - screening.md
+      - Reading the results: results.md
+      - limits.md
+  - Prepare the data:
+      - Data formats: formats.md
+      - images.md
+      - Splits and cross-validation: cross-validation.md
+  - Train a model:
+      - Linear probe: probe.md
+      - Finetuning a classifier: classifier.md
+      - Multi-label and regression: tasks.md
+      - Refitting: refit.md
+      - Normalising flows: flows.md
+  - Quantify uncertainty:
+      - Selective prediction: referral.md
+      - Calibration and shift: shift.md
+      - Conformal prediction: sets.md
+      - out-of-distribution.md
+      - Aleatoric and epistemic uncertainty: sampling.md
+  - Certify robustness:
+      - Lipschitz networks: lipschitz.md
+      - Randomised smoothing and attacks: smoothing.md
+  - Deploy a model:
+      - export.md
+      - Speed: speed.md
+      - model-files.md
+  - Run at scale:
+      - Resuming, DDP and Slurm: running.md
+      - Sweeps and logging: sweeps.md
+  - Use your own code:
+      - lightning.md
+      - library.md
+      - own-code.md
+      - extending.md
+  - Reference:
+      - config.md
+      - glossary.md
+      - api.md
   - Benchmarks:
       - benchmarks/fundus.md
       - benchmarks/cifar10.md
@@ -53,4 +76,3 @@ nav:
       - benchmarks/flows.md
       - benchmarks/intervals.md
       - benchmarks/speed.md
-  - api.md

@@ -1,8 +1,10 @@
 """Each page's commands and Python, as they are written, on tiny data and with the work cut down."""
 
 import re
+import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
+import yaml
 from shortened import shorten
 from support import clinic, metrics, predictions, run
 
@@ -17,7 +20,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(page):
-    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    """Those that run this package, and not pip."""
+    found = re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    return [(language, code) for language, code in found if language == "python" or re.search("^uq-", code, re.M)]
 
 
 def check_results(folder):
@@ -73,3 +78,30 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
         check_results(path.parent)
     if page.name == "README.md":
         check_the_readmes_screening()
+
+
+OPTIONS = [path.relative_to(ROOT / "conf") for path in sorted(ROOT.glob("conf/*/**/*.yaml"))]
+
+
+@pytest.fixture(scope="module")
+def hook():
+    return runpy.run_path(str(ROOT / "scripts" / "config_reference.py"))
+
+
+def test_the_config_reference_has_every_group_option_and_setting(hook):
+    written = (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `(\S+)` \|", written, re.M)) == {option.parent.as_posix() for option in OPTIONS}
+    page = hook["on_page_markdown"](written)
+    shown = dict(re.findall(r"^### `(\S+)`\n.*?```yaml\n(.*?)```", page, re.M | re.S))
+    assert {name: yaml.safe_load(text) for name, text in shown.items()} == {
+        f"{option.parent.as_posix()}={option.stem}": yaml.safe_load((ROOT / "conf" / option).read_bytes())
+        for option in OPTIONS
+    }
+    scripts = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["scripts"]
+    assert set(re.findall(r"^### (uq-\w+)$", page, re.M)) == set(scripts)
+    assert "### `logger=csv`\n\nLog metrics to a CSV file under the run's logs folder. **A default" in page
+
+
+def test_every_option_begins_by_saying_what_it_is(hook):
+    described = [option for option in OPTIONS if option.parent.name != "model"]
+    assert [option for option in described if not hook["split"](ROOT / "conf" / option)[0]] == []
