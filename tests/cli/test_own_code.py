@@ -145,7 +145,8 @@ def test_a_storable_architecture_does_not_displace_ours_and_no_file_imports_it(l
     sys.path.append(str(lab))  # so that an import would succeed
     for model in (lab / "two", tmp_path / "run"):
         forget()
-        predict = ("uq-predict", f"checkpoint={model}", f"input={tmp_path}/one.png", f"output_dir={tmp_path}/new")
+        output = tmp_path / f"of_{model.name}"
+        predict = ("uq-predict", f"checkpoint={model}", f"input={tmp_path}/one.png", f"output_dir={output}")
         assert run(*predict) == 2
         assert "imports=[own_lab]" in capsys.readouterr().err
         assert "own_lab" not in sys.modules
