@@ -7,7 +7,7 @@ defaults:
   - override /data: own
 
 model:
-  _target_: uq_lightning.training.RefitModule
+  _target_: uq_lightning.training.Refit
   _partial_: true
   weights: null  # a plain state dict from your own training, in place of a checkpoint; it needs classes.names
   mean: null  # how that training normalised pixels in [0, 1]; null is the usual way for network.name

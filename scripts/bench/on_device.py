@@ -10,7 +10,8 @@ from training import against_a_loop, stepper
 import uq_lightning as uq
 from uq_lightning.core.runtime import full_precision, passes_per_batch
 from uq_lightning.flows import Dequantisation, Multiscale, Solver
-from uq_lightning.models import Classifier, Flow
+from uq_lightning.models import Model
+from uq_lightning.tasks import DensityEstimation
 
 
 def bare_passes(network, shape, count, device):
@@ -36,7 +37,9 @@ def busy(bench):
     settings = (f"data.images={folder}", f"network.name={name}", f"preprocessing.size={side}")
     yield against_a_loop(bench, name, steps, size, ("data=folder", "network.pretrained=false", *settings), rounds=1)
 
-    model = Classifier(uq.nn.Timm(name, pretrained=False), uq.data.Classes(tuple("01234")), uq.data.Resize(side))
+    model = Model(
+        uq.nn.Timm(name, pretrained=False), uq.tasks.Multiclass(uq.data.Classes(tuple("01234"))), uq.data.Resize(side)
+    )
     wrap = partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation.fundus_paper(), draws=128)
     model = model.to(device).eval().bare(wrap).accelerated()
     network, images = model.deployment.network, torch.rand(1 if small else 16, *shape, device=device)
@@ -50,10 +53,14 @@ def busy(bench):
 
     stack = Multiscale((4,), 1) if small else Multiscale()
     images = torch.rand(size, 3, *[8 if small else 32] * 2, device=device)
-    flow = Flow(stack, uq.data.Resize(images.shape[-1]), Dequantisation()).to(device)
+    flow = Model(stack, DensityEstimation(), uq.data.Resize(images.shape[-1])).to(device)
 
     def step(solver):
-        return stepper(flow, lambda: flow(images, solver)["bits_per_dim"].mean(), lr=0)
+        return stepper(
+            flow,
+            lambda: DensityEstimation(Dequantisation(), solver).solve(flow.network, images)["bits_per_dim"].mean(),
+            lr=0,
+        )
 
     peers = {"With the adjoint": (step(Solver("rk4", adjoint=True)), 1)}
     yield Contest(f"An RK4 step of the multiscale flow, {size} images", step(Solver("rk4")), peers, rounds)

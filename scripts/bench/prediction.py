@@ -16,7 +16,7 @@ import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models import Classifier
+from uq_lightning.models import Model
 
 DRAWS = 128
 RADII = (0, 0.25, 0.5, 0.75)  # the paper's grid, up to the ceiling at σ = 0.25
@@ -29,7 +29,7 @@ def draws(bench):
     device, on_cpu = bench.device, bench.device.type == "cpu"
     classes = uq.data.Classes(tuple("01234"))
     architecture = bench.sized(uq.nn.Timm("resnet50.a1_in1k"), uq.nn.Timm("test_resnet", pretrained=False))
-    model = Classifier(architecture, classes, uq.data.Resize(224)).to(device).eval()
+    model = Model(architecture, uq.tasks.Multiclass(classes), uq.data.Resize(224)).to(device).eval()
     model = model.bare(
         partial(uq.predictors.TestTimeAugmentation, augment=uq.data.Augmentation.fundus_paper(), draws=DRAWS)
     )
@@ -92,7 +92,7 @@ def certificates(bench):
     steps = bench.sized(1000, 30)
     run, _ = bench.train("experiment=digits", *network, "predictor=one_pass", f"trainer.max_steps={steps}")
     model, found = uq.load(run, bench.device), {}
-    catalogue = model.provenance.catalogue()
+    catalogue = model.provenance.catalogue(model.task)
     is_test = catalogue.rows["split"].to_numpy() == "test"
     test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(is_test).sample(bench.sized(None, 1))
     images = test[range(len(test))].images.to(bench.device)
@@ -115,7 +115,9 @@ def certificates(bench):
 
 def radius(bench):
     architecture, classes = uq.nn.LipschitzConvNet(), uq.data.Classes(tuple("0123456789"))
-    frozen = Classifier(architecture, classes, uq.data.Resize(28, 1)).network.to(bench.device).verified()
+    frozen = (
+        Model(architecture, uq.tasks.Multiclass(classes), uq.data.Resize(28, 1)).network.to(bench.device).verified()
+    )
     batches = torch.rand(20, bench.sized(256, 1), 1, 28, 28, device=bench.device)
     peers = {"Its plain pass": (lambda: list(map(frozen, batches)), 1 / 1.2)}
     work = "A Lipschitz network's pass and radius, 5,120 images"

@@ -11,8 +11,9 @@ from torch.nn import functional as F
 
 import uq_lightning as uq
 from uq_lightning.flows import MLP, Dequantisation, Solver
-from uq_lightning.models import Flow
+from uq_lightning.models import Model
 from uq_lightning.smoothing.heat import squared_gradient
+from uq_lightning.tasks import DensityEstimation
 
 
 def stepper(network, loss, lr=1e-4):
@@ -114,13 +115,15 @@ def flow(bench):
         raise AssertionError(f"{goal} bits/dim was not reached")
 
     def ours(solver, weight):
-        model = Flow(MLP((256, 256)), uq.data.Resize(8, 1), pixels).to(bench.device)
+        model = Model(MLP((256, 256)), DensityEstimation(pixels), uq.data.Resize(8, 1)).to(bench.device)
 
         def loss(images):
-            values = model(images, solver)
+            values = DensityEstimation(pixels, solver).solve(model.network, images)
             return (values["bits_per_dim"] + weight * (values["kinetic_energy"] + values["jacobian_norm"])).mean()
 
-        return seconds_to_target(model, loss, lambda images: model(images)["bits_per_dim"].mean())
+        return seconds_to_target(
+            model, loss, lambda images: model.task.solve(model.network, images)["bits_per_dim"].mean()
+        )
 
     def theirs(tolerance):
         trained, judged = (

@@ -14,7 +14,6 @@ import uq_lightning as uq
 from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations import Discrimination, Onsets, Referral
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.predictors.reduction import reduce_draws
 
 COUNTS = (4, 8, 16, 32, 64, 128)
 
@@ -25,7 +24,7 @@ def main(path, most=None):
     predictor = uq.predictors.TestTimeAugmentation(model.network, model.predictor.augment, max(COUNTS))
     plain = uq.predictors.OnePass(model.network)
     values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
-    onsets = {onset: torch.from_numpy(model.classes.grades >= onset) for onset in model.classes.onsets}
+    onsets = model.classes.onsets
 
     columns = {"accuracy": "Accuracy"} | {f"auc_onset{onset}": f"AUC, onset {onset}" for onset in onsets}
     columns |= {"aurc": "Risk-coverage area, by margin", "aurc_iqr": "The same, by IQR"}
@@ -33,9 +32,9 @@ def main(path, most=None):
     rows = []
     # Fewer draws are the first ones of the same sequence, so one run of the most serves every row.
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
-        reduced = {key: np.asarray(v) for key, v in reduce_draws(predictor, torch.from_numpy(draws), onsets).items()}
+        reduced = {key: np.asarray(v) for key, v in model.task.kept(predictor, torch.from_numpy(draws)).items()}
         record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
-        record, cells = model.revised(record), {}
+        record, cells = model.apply_steps(record), {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
             cells |= evaluation(replace(trial, known=record)).cells
         rows.append(

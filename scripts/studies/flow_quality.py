@@ -37,7 +37,7 @@ def main(run, folders):
     torch.manual_seed(0)
     model, familiar = uq.load(run, choose_device()), pd.read_csv(run / "predictions.csv")
     train, test = own_split(model, "train"), own_split(model, "test")
-    gaussian = gaussian_bits(model.pixels, train, test)
+    gaussian = gaussian_bits(model.task.pixels, train, test)
     print(f"Test bits/dim: flow {familiar['bits_per_dim'].mean():.3f}, Gaussian {gaussian:.3f}")
     print(f"False alarms: {familiar['refer'].mean():.1%}\n")
 

@@ -12,12 +12,12 @@ import numpy as np
 from runs import print_table
 from scipy.special import expit, ndtr, ndtri
 
-from uq_lightning.evaluations.calibration import REPEATS
 from uq_lightning.metrics import area_under_roc, influence
 from uq_lightning.metrics.calibration import calibrated_errors, reliability
 from uq_lightning.metrics.discrimination import average_precision
 from uq_lightning.metrics.intervals import bootstrap_interval, difference_interval, interval_of
 from uq_lightning.posthoc import FlagByFalseAlarms, ShiftTemperature
+from uq_lightning.tasks.multiclass.calibration import REPEATS
 
 PATIENTS, MOST_REPEATS = 60, 4000
 RANDOM = np.random.default_rng(0)

@@ -29,7 +29,7 @@ def cost(command, *settings):
 
 def own_split(model, name):
     """A split of the images that the model was trained and tested with."""
-    catalogue = model.provenance.catalogue()
+    catalogue = model.provenance.catalogue(model.task)
     return ImageSet.of(catalogue, model.preprocessing, model.classes).subset(catalogue.rows["split"].to_numpy() == name)
 
 

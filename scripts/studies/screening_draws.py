@@ -7,7 +7,6 @@ Each fold's head is fitted again from the cached features. The draws pass throug
 
 import copy
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +18,13 @@ from runs import print_table
 
 import uq_lightning as uq
 from uq_lightning.core.hardware import choose_device
-from uq_lightning.evaluations.referral import aurc_gain
+from uq_lightning.core.record import Record
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics import area_under_risk_coverage, area_under_roc
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import fit_head
-from uq_lightning.predictions import Predictions
 from uq_lightning.runs.splits import Surveyed
+from uq_lightning.tasks.multiclass.referral import aurc_gain
 
 
 def main(run, draws=4, each=1):
@@ -46,9 +45,9 @@ def main(run, draws=4, each=1):
         wrap = partial(uq.predictors.TestTimeAugmentation, augment=augment, draws=draws, uncertainty="margin")
         drawn.append(own.bare(wrap).predict(images.subset(rows)))
         tested.append(rows)
-    record = Predictions.joined(drawn)
+    record = Record.joined(drawn)
     trial = Trial(model, images.subset(np.concatenate(tested)), known=record)
-    one_pass = replace(record, log_probs=record.one_pass)
+    one_pass = record.updated(log_probs=record.one_pass)
     ill = model.classes.grades[record.labels] >= config["screening"]["onset"]
     diseased = model.classes.grades >= config["screening"]["onset"]
 

@@ -99,7 +99,7 @@ def test_a_number_and_a_radius(tmp_path, settings, column):
     model = uq.load(tmp_path / "run")
     expected = model.table(model.predict(tmp_path / "one.png"))[column][0]
     assert 0 < pd.read_csv(tmp_path / "out.csv")[column][0] == pytest.approx(expected, abs=1e-4)
-    assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.kind
+    assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.task.exported
 
 
 def test_what_cannot_be_exported_is_named(digits_run):

@@ -41,7 +41,7 @@ def test_every_stored_class_is_found_with_nothing_imported():
     names = sorted(
         (f"{kind.__module__}:{name}" for name, kind in _STORABLE.items()), key=lambda name: ".training." in name
     )
-    assert "uq_lightning.data.labelled:Labelled" in names
+    assert "uq_lightning.tasks.multilabel.each_finding:EachFinding" in names
     subprocess.run([sys.executable, "-c", FINDING, *names], check=True)
 
 

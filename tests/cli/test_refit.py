@@ -98,7 +98,7 @@ def test_a_network_without_features_goes_without_the_check_unless_it_is_asked_fo
     def refuse(*_):
         raise uq.InputError("It has no features.")
 
-    monkeypatch.setattr("uq_lightning.models.supervised.features", refuse)
+    monkeypatch.setattr("uq_lightning.models.model.features", refuse)
     assert run("uq-train", *BARE, "familiarity=distance", f"output_dir={tmp_path}") == 2
     assert "no features" in capsys.readouterr().err
     assert run("uq-train", *BARE, f"output_dir={tmp_path}") == 0

@@ -5,13 +5,13 @@ from stock import among, by_hand
 from support import metrics, predictions, run
 
 import uq_lightning as uq
-from uq_lightning.data.prediction_file import read_predictions
+from uq_lightning.tasks.multiclass.prediction_file import read_predictions
 
 
 def read(folder, text, label_column=None, **classes):
     (folder / "table.csv").write_text(text, encoding="utf-8")
-    _, found, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes), label_column)
-    return found.names, record
+    _, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes), label_column)
+    return record.task.classes.names, record
 
 
 @pytest.mark.parametrize(

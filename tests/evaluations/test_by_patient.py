@@ -11,12 +11,13 @@ from uq_lightning.evaluations import Calibration, Referral, Sets
 from uq_lightning.evaluations.recording import trial_of_record
 from uq_lightning.metrics import area_under_roc
 from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
 
 def trial(confidence, correct, groups, **more):
     """Class 0 is always predicted."""
     record = Predictions.of_probabilities(np.c_[confidence, 1 - confidence], np.where(correct, 0, 1))
-    return trial_of_record(replace(record, groups=groups, **more), Classes(("a", "b")))
+    return trial_of_record(replace(record.updated(**more), groups=groups, task=Multiclass(Classes(("a", "b")))))
 
 
 # One patient has four images, three of them wrong. Two others have one each.
@@ -61,7 +62,7 @@ def test_a_perfect_auc_has_an_interval():
 
 def test_a_calibrated_model_passes_the_limit_of_chance_once_in_twenty(monkeypatch):
     # With images as independent, the correlated patients pass it in a fifth of the runs.
-    monkeypatch.setattr("uq_lightning.evaluations.calibration.REPEATS", 300)
+    monkeypatch.setattr("uq_lightning.tasks.multiclass.calibration.REPEATS", 300)
     random, groups, passed, correlation = np.random.default_rng(0), np.arange(60).repeat(4), [], 0.8
     for _ in range(200):
         confidence = random.uniform(0.55, 0.95, 60)[groups] + random.uniform(-0.04, 0.04, 240)

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 import torch
 
+from uq_lightning.core.record import Record
 from uq_lightning.data import Classes
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Discrimination, Examples, Onsets, Referral
 from uq_lightning.evaluations.recording import trial_of_record
 from uq_lightning.evaluations.trial import Trial, evaluate
 from uq_lightning.posthoc import TemperatureScaling
+from uq_lightning.posthoc.applying import apply_step
 from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
 LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2])
 PREDICTED = np.array([0, 0, 0, 2, 1, 0, 2, 0])
@@ -26,9 +29,11 @@ def trial(labels=LABELS):
     log_probs, perfect = (np.log(0.1 + 0.7 * np.eye(3)[classes]) for classes in (PREDICTED, LABELS))
     scores = {"iqr": IQR, "draws": np.full(8, 4), "onset1_median": MEDIANS, "onset1_iqr": IQR[::-1]}
     scores["onset1_one_pass"] = 0.2 + 0.7 * (LABELS > 0)
-    record = Predictions(log_probs, images.ids, labels, images.groups, perfect, scores, "iqr", IQR > 0.65)
+    task = Multiclass(Classes(("0", "1", "2"), True, (1,)))
+    values = {"log_probs": log_probs, "one_pass": perfect, "refer": IQR > 0.65, **scores}
+    record = Record(task, images.ids, images.groups, labels, values, ranked_by="iqr")
     return Trial(
-        SimpleNamespace(kind="classifier", classes=Classes(("0", "1", "2"), True, (1,)), posthoc=()),
+        SimpleNamespace(task=task, classes=task.classes, posthoc=()),
         images,
         200,
         record,
@@ -55,8 +60,8 @@ def test_figures(evaluation, expected):
 
 def test_a_temperature_is_no_benefit_of_the_draws():
     log_probs, given = (3 * torch.randn(8, 3)).log_softmax(1).numpy(), trial()
-    record = TemperatureScaling(9).revise(
-        replace(given.known, log_probs=log_probs, one_pass=log_probs, ranked_by="margin")
+    record = apply_step(
+        TemperatureScaling(9), replace(given.known.updated(log_probs=log_probs, one_pass=log_probs), ranked_by="margin")
     )
     assert np.array_equal(record.one_pass, record.log_probs)
     assert Referral()(replace(given, known=record)).flat("")["aurc_gain"] == 0
@@ -91,7 +96,9 @@ def test_a_model_without_skill_is_warned_of():
     def warnings(predicted):
         labels = np.arange(200) % 2
         record = Predictions.of_probabilities(0.1 + 0.8 * np.eye(2)[predicted], labels)
-        return " ".join(Discrimination()(trial_of_record(record, Classes(("a", "b")))).warnings)
+        return " ".join(
+            Discrimination()(trial_of_record(replace(record, task=Multiclass(Classes(("a", "b")))))).warnings
+        )
 
     assert "names the class b for every image" in warnings(np.ones(200, int))
     assert "not shown to beat chance" in warnings(np.arange(200) // 100)

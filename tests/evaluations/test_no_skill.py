@@ -24,7 +24,6 @@ def judged(task, outputs, labels):
         found.append(uq.evaluations.Discrimination()(replace(trial, resamples=20)))
         return found[0]
 
-    evaluation.kind = task.kind
     data = TensorDataset(torch.tensor(outputs / 100 + 0.5).float()[:, None, None], torch.tensor(labels))
     uq.evaluate(network, data, task=task, evaluations=[evaluation])
     return found[0]

@@ -25,8 +25,9 @@ def test_a_model_predicts_as_it_did(kind):
     model = uq.load(FIRST / f"{kind}.pt")
     table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))
     text = dict.fromkeys(("id", "prediction", "set"), str)
-    pd.testing.assert_frame_equal(table, pd.read_csv(FIRST / f"{kind}.csv", converters=text), False, atol=1e-3)
-    assert (model.provenance.catalogue().rows["split"] == "test").sum() == 359
+    stored = pd.read_csv(FIRST / f"{kind}.csv", converters=text)
+    pd.testing.assert_frame_equal(table[stored.columns], stored, False, atol=1e-3)
+    assert (model.provenance.catalogue(model.task).rows["split"] == "test").sum() == 359
 
 
 def test_every_stored_class_still_takes_its_arguments():
@@ -46,7 +47,9 @@ def test_each_further_kind_of_model_predicts_as_it_did(path):
     model = uq.load(path)
     table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))
     stored = pd.read_csv(path.with_suffix(".csv"))
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), stored, False, atol=1e-3)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(table.to_csv(index=False)))[stored.columns], stored, False, atol=1e-3
+    )
 
 
 @pytest.fixture

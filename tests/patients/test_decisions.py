@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 from scipy.stats import betabinom
 
+from uq_lightning.core.record import Record
 from uq_lightning.data import Classes
-from uq_lightning.detections import Detections
 from uq_lightning.patients.decisions import another_site, beta_binomial_tail
 from uq_lightning.posthoc import ReferByRate, ScreeningRule
-from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multilabel
+from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 
 def record(risks, patients, labels=None, **columns):
@@ -74,7 +76,7 @@ def test_a_specificity_without_enough_healthy_patients_clears_no_one():
 
 
 def test_no_one_is_cleared_at_another_site():
-    table = fitted().apply(replace(cohort(30), another_site=np.ones(120, bool))).patients()
+    table = fitted().apply(cohort(30).updated(another_site=np.ones(120, bool))).patients()
     assert set(table["decision"][table["has_disease"] == 0]) == {"review"}
     assert set(table["reason"]) == {"site"}
     assert "positive" in set(table["decision"])
@@ -90,17 +92,13 @@ def test_another_site_is_what_chance_does_not_explain():
 
 def test_under_a_screening_rule_the_referral_rate_is_of_patients():
     referral, patients = ReferByRate(0.2), cohort(100)
-    referral.precede([fitted()])
-    referral.learn(patients)
-    assert (fitted().apply(referral.revise(patients)).patients()["reason"] == "uncertain").sum() == 20
+    fit_step(referral, patients.updated(examination=fitted().examinations(patients).numbers))
+    assert (fitted().apply(apply_step(referral, patients)).patients()["reason"] == "uncertain").sum() == 20
 
 
 def test_with_many_findings_the_referral_rate_is_of_images():
-    log_odds, rows = np.random.default_rng(0).normal(size=(200, 14)), np.arange(200)
-    names = tuple("abcdefghijklmn")
-    found = Detections(
-        ids=rows.astype(str), labels=None, groups=rows, names=names, log_odds=log_odds, one_pass=log_odds
-    )
+    log_odds = np.random.default_rng(0).normal(size=(200, 14))
+    found = Record.numbered(Multilabel(tuple("abcdefghijklmn")), log_odds=log_odds, one_pass=log_odds)
     step = EachFinding(ReferByRate(0.2))
-    step.learn(found)
-    assert step.revise(found).refer.sum() == 40
+    fit_step(step, found)
+    assert apply_step(step, found).refer.sum() == 40

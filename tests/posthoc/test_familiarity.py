@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.data.blank import exposure
 from uq_lightning.flows import FeatureFlow
 from uq_lightning.metrics import area_under_roc
+from uq_lightning.models.model import Model
 from uq_lightning.posthoc import FeatureDistance
 from uq_lightning.posthoc.components import Components, folds
 from uq_lightning.predictions import Predictions
@@ -141,8 +140,11 @@ def test_too_few_patients_still_flag_what_is_far_and_say_so():
 )
 def test_far_more_flags_than_the_rate_allows_point_to_another_site(flagged, count, warned):
     record = Predictions.of_probabilities(np.full((count, 2), 0.5))
-    record = replace(record, scores={"distance": 2.0 * (np.arange(count) < flagged)})
-    warnings = FeatureDistance(threshold=1.0, patients=300).revise(record).warnings
+    model = Model.around(torch.nn.Identity())
+    model.posthoc = (FeatureDistance(threshold=1.0, patients=300),)
+    record = model.apply_steps(record.updated(distance=2.0 * (np.arange(count) < flagged)))
+    warnings = record.warnings
+    assert set(record.another_site) == {warned}
     assert ["model=refit" in text for text in warnings] == [True] * warned
 
 

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from uq_lightning.densities import Densities
+from uq_lightning.core.record import Record
 from uq_lightning.posthoc import FlagByFalseAlarms, Novelty
+from uq_lightning.posthoc.applying import fit_step
+from uq_lightning.tasks import DensityEstimation
 
 
 def test_too_likely_is_as_novel_as_too_unlikely():
@@ -27,7 +31,7 @@ def test_the_false_alarm_rate_holds_by_patient():
     random, groups, rule, rates = np.random.default_rng(0), np.arange(25).repeat(8), FlagByFalseAlarms(0.05), []
     for _ in range(1000):
         novelty = random.random(25)[groups]
-        rule.learn(Densities(groups.astype(str), novelty, {}, novelty, groups=groups))
+        fit_step(rule, replace(Record.numbered(DensityEstimation(), novelty=novelty), groups=groups))
         rates.append(1 - rule.threshold)
     assert np.mean(rates) == pytest.approx(1 / 26, abs=0.004)
 
@@ -38,5 +42,5 @@ def test_many_images_of_few_patients_flag_nothing():
 
 def test_a_record_without_patients_counts_each_image():
     rule, novelty = FlagByFalseAlarms(0.05), np.arange(39.0)
-    rule.learn(Densities(novelty.astype(str), novelty, {}, novelty))
+    fit_step(rule, Record.numbered(DensityEstimation(), novelty=novelty))
     assert rule.threshold == 37

@@ -9,16 +9,18 @@ from stock import examples, network
 
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.models import Classifier
+from uq_lightning.models import Model
 
 IMAGES, LABELS = examples()
 PROBS = network().eval()(IMAGES).softmax(1).detach().numpy()
 
 
 def fitted(*steps):
-    model = Classifier.around(network(), uq.data.Classes(tuple("abc")))
+    model = Model.around(network(), uq.tasks.Multiclass(uq.data.Classes(tuple("abc"))))
     images = replace(ImageSet.in_memory(IMAGES), labels=LABELS.numpy())
-    model.refit(steps, {"val": images, "calibration": images})
+    model.require_suitable(steps)
+    model.posthoc, splits = steps, ("val", "calibration")
+    model.fit_steps(dict.fromkeys(splits, model.predict_raw(images)), dict.fromkeys(splits, images))
     return model
 
 
@@ -64,26 +66,26 @@ def test_fit_and_apply_are_enough():
 
 
 def test_a_step_that_lacks_its_score_says_so():
-    with pytest.raises(uq.InputError, match="needs each image's oddness"):
+    with pytest.raises(uq.InputError, match="it reads oddness"):
         fitted(ReferOddest())
 
 
-def test_a_step_may_learn_and_revise_a_record_itself():
+@pytest.mark.parametrize("task", [uq.tasks.Multiclass(), uq.tasks.Multilabel(), uq.tasks.Regression()], ids=repr)
+def test_a_step_suits_a_model_by_the_columns_that_it_reads(task):
     class ReferLeastSure(uq.posthoc.Step):
-        split = "calibration"
+        split, writes = "calibration", "refer"
 
-        def learn(self, predictions, *altered):
-            self.least = predictions.confidence.min()
+        def fit(self, uncertainty): ...
 
-        def revise(self, predictions):
-            return replace(predictions, refer=predictions.confidence <= self.least)
+        def apply(self, uncertainty): ...
 
-        def explain(self):
-            return "One image is referred."
-
-    model = fitted(ReferLeastSure())
-    assert np.flatnonzero(model.predict(IMAGES).refer).tolist() == [PROBS.max(1).argmin()]
-    np.testing.assert_allclose(model(IMAGES).exp(), PROBS, 1e-5)
+    model = Model.around(network(), task)
+    model.require_suitable([ReferLeastSure()])
+    if task.gives("confidence"):
+        model.require_suitable([Oddness(), ReferOddest()])
+    else:
+        with pytest.raises(uq.InputError, match=f"Oddness cannot be used with {task.title}: it reads confidence"):
+            model.require_suitable([Oddness(), ReferOddest()])
 
 
 STEPS = [uq.posthoc.TemperatureScaling, uq.posthoc.Binning, lambda: uq.posthoc.ConformalSets(0.7)]

@@ -52,7 +52,7 @@ def test_a_specificity_holds_through_ties():
 def record(risks, patients, eyes=None, labels=None, **fields):
     columns = pd.DataFrame({"patient": list(patients)} | ({"Eye": list(eyes)} if eyes else {}))
     plain = Predictions.of_probabilities(np.c_[1 - np.array(risks), risks], labels)
-    return replace(plain, groups=pd.factorize(columns["patient"])[0], columns=columns, **fields)
+    return replace(plain.updated(**fields), groups=pd.factorize(columns["patient"])[0], columns=columns)
 
 
 def fitted(**thresholds):

@@ -8,6 +8,7 @@ from scipy.special import log_softmax, softmax
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.posthoc import ShiftTemperature, TemperatureScaling
+from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.predictions import Predictions
 
 
@@ -80,7 +81,7 @@ def clinic(seed, signal=2.0, correlation=0.8):
 
 def fitted(seed, correlation=0.8):
     step = ShiftTemperature()
-    step.learn(*(clinic(seed, signal, correlation) for signal in (2, 1.4, 0.8)))
+    fit_step(step, clinic(seed, 2, correlation), [clinic(seed, signal, correlation) for signal in (1.4, 0.8)])
     return rebuild(describe(step))
 
 
@@ -104,4 +105,4 @@ def test_an_input_that_names_no_patients_is_taken_to_be_like_the_fit():
     as_patients, as_strangers = (step.distance(named.log_probs, each.groups) for each in (named, strangers))
     assert as_patients < as_strangers - 0.01
     for record, distance in ((named, as_patients), (unnamed, as_patients), (strangers, as_strangers)):
-        assert f"are {distance:.2f} from clean" in step.revise(record).notes[0]
+        assert f"are {distance:.2f} from clean" in apply_step(step, record).notes[0]

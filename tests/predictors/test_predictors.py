@@ -7,9 +7,9 @@ import torch
 from scipy import stats
 from torch import nn
 
-from uq_lightning.data import Augmentation
+from uq_lightning.core.probabilities import margin_uncertainty
+from uq_lightning.data import Augmentation, Classes
 from uq_lightning.nn import Dropout, GaussianWeights, SmallConvNet
-from uq_lightning.predictions import margin_uncertainty
 from uq_lightning.predictors import (
     Ensemble,
     MonteCarloBatchNorm,
@@ -19,7 +19,7 @@ from uq_lightning.predictors import (
     TestTimeAugmentation,
     Variational,
 )
-from uq_lightning.predictors.reduction import reduce_draws
+from uq_lightning.tasks import Multiclass
 
 augmented = partial(TestTimeAugmentation, augment=Augmentation(), draws=6)
 PREDICTORS = [
@@ -65,7 +65,7 @@ def test_more_draws_extend_the_same_sequence():
 def test_reduction_matches_numpy(count):
     draws = torch.randn(7, count, 4).log_softmax(2)
     probs = draws.double().exp().numpy()
-    values = reduce_draws(augmented(nn.Identity()), draws, {2: torch.arange(4) >= 2})
+    values = Multiclass(Classes(tuple("0123"), ordered=True, onsets=(2,))).kept(augmented(nn.Identity()), draws)
     medians, diseased = np.median(probs, 1), probs[..., 2:].sum(2)
     expected = {
         "log_probs": np.log(medians / medians.sum(1, keepdims=True)),
@@ -80,7 +80,7 @@ def test_reduction_matches_numpy(count):
 
 def test_very_sure_images_do_not_tie():
     logits = torch.tensor([[[50.0, 0], [51, 0]], [[60, 0], [61, 0]]])
-    values = reduce_draws(augmented(nn.Identity()), logits.log_softmax(2), {})
+    values = Multiclass().kept(augmented(nn.Identity()), logits.log_softmax(2))
     margins = margin_uncertainty(values["log_probs"].double().exp().numpy())
     assert values["iqr"][0] > values["iqr"][1] > 0
     assert margins[0] > margins[1] > 0

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler
 from torchvision.datasets import ImageFolder
 
 import uq_lightning as uq
-from uq_lightning.models import Classifier
+from uq_lightning.models import Model
 
 IMAGES, LABELS = examples()
 IMAGES = (255 * IMAGES).round() / 255
@@ -91,7 +91,7 @@ def test_a_predictor_pools_and_ranks_in_its_own_way(tmp_path):
 
 @pytest.fixture
 def model():
-    model = Classifier(uq.nn.SmallConvNet((2,), 1, 4), uq.data.Classes(tuple("abc")), uq.data.Resize(4))
+    model = Model(uq.nn.SmallConvNet((2,), 1, 4), uq.tasks.Multiclass(uq.data.Classes(tuple("abc"))), uq.data.Resize(4))
     model.posthoc = (uq.posthoc.TemperatureScaling(0.1),)
     return model.eval()
 

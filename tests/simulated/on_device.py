@@ -18,6 +18,7 @@ import uq_lightning as uq
 from uq_lightning.core import hardware
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import describe, rebuild
+from uq_lightning.models.model import Model
 from uq_lightning.nn.snapshots import snapshots_in
 
 hardware.choose_device = lambda accelerator="auto": DEVICE  # before any job has imported it
@@ -246,6 +247,6 @@ def test_the_probe_and_a_flows_samples(tmp_path):
     data = (*clinic(tmp_path), "evaluations=[few_examples]", "evaluations.examples.count=1")
     assert run("uq-train", "experiment=fundus_screening", *tiny, *data, f"output_dir={tmp_path}/run") == 0
     assert metrics(tmp_path / "run")["test/patient/count"] == 30
-    flow = uq.models.Flow(uq.flows.MLP((8,)), uq.data.Resize(4, 1), uq.flows.Dequantisation())
+    flow = Model(uq.flows.MLP((8,)), uq.tasks.DensityEstimation(uq.flows.Dequantisation()), uq.data.Resize(4, 1))
     expected = flow.sample(2)
     torch.testing.assert_close(flow.to(DEVICE).sample(2).cpu(), expected)

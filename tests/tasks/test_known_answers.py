@@ -14,13 +14,14 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import uq_lightning as uq
-from uq_lightning.detections import Detections
+from uq_lightning.core.record import Record
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
 from uq_lightning.metrics.intervals import interval_of, mean_interval
 from uq_lightning.nn.snapshots import snapshots_in
-from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.predictors import SWAG, LastLayerLaplace
 from uq_lightning.tasks import Multilabel, Regression
+from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
 
@@ -208,7 +209,9 @@ def test_the_callbacks_in_ones_own_trainer(task, labels, key):
 def test_a_patient_whose_labels_are_all_masked_is_not_said_to_be_healthy():
     labels, patients = np.array([[-1, -1, -1, 1, -1, 0], [-1] * 6]).T, np.arange(6) // 2
     known = {"ids": np.arange(6).astype(str), "groups": patients, "columns": pd.DataFrame({"patient": patients})}
-    record = Detections(names=("a", "b"), log_odds=1.0 * labels, one_pass=1.0 * labels, labels=labels, **known)
+    record = Record(
+        Multilabel(("a", "b")), labels=labels, values=dict.fromkeys(("log_odds", "one_pass"), 1.0 * labels), **known
+    )
     step = EachFinding(uq.posthoc.ScreeningRule(sensitivity=0.5))
-    step.learn(replace(record, labels=labels.clip(0)))
-    assert step.revise(record).patients()["has_disease"].fillna(-1).tolist() == [-1, 1, 0, -1, -1, -1]
+    fit_step(step, replace(record, labels=labels.clip(0)))
+    assert apply_step(step, record).patients()["has_disease"].fillna(-1).tolist() == [-1, 1, 0, -1, -1, -1]

@@ -10,7 +10,6 @@ from support import save_image
 
 import uq_lightning as uq
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.labelled import Labelled
 from uq_lightning.io.tables.names import name_key
 from uq_lightning.tasks import Multilabel, Regression
 
@@ -19,7 +18,7 @@ def read(folder, text, task, names=("a.png", "b.png", "c.png"), **settings):
     for name in names:
         save_image(folder / "images" / name, np.zeros((2, 2)))
     (folder / "labels.csv").write_text(text, encoding="utf-8")
-    catalogue = Labelled(uq.data.Table(folder / "images", folder / "labels.csv", **settings), task).read()
+    catalogue = task.read(uq.data.Table(folder / "images", folder / "labels.csv", **settings))
     return catalogue, task.encode(catalogue.rows["label"].tolist()).tolist()
 
 
@@ -88,7 +87,7 @@ def test_splits_and_folds_keep_a_rare_finding_in_proportion():
             labels = ["common|rare" if n % 40 == 0 else "common" if n % 2 else "none" for n in range(400)]
             return Catalogue(pd.DataFrame({"id": list(map(str, range(400))), "label": labels}))
 
-    rows = Labelled(Rare(), Multilabel()).read().rows
+    rows = Multilabel().read(Rare()).rows
     rare = rows["label"].to_numpy() == "1 1"
     for seed in range(5):
         assert (uq.data.Splitting(seed=seed).assign(rows)[0][rare] == "test").sum() == 2
@@ -102,7 +101,7 @@ def findings(cells, **task):
         def read(self):
             return Catalogue(pd.DataFrame({"id": list(map(str, range(len(cells)))), "label": cells}))
 
-    catalogue = Labelled(Cells(), Multilabel(**task)).read()
+    catalogue = Multilabel(**task).read(Cells())
     marks = Multilabel().encode(catalogue.rows["label"].tolist())
     return ["|".join(np.array(catalogue.classes)[row == 1]) for row in marks]
 

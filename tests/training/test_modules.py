@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import uq_lightning as uq
-from uq_lightning.models import Classifier
+from uq_lightning.models import Model
 from uq_lightning.training import ClassifierModule, Cosine, FlowModule, HeatModule
 
 IMAGES, LABELS = examples()
@@ -123,7 +123,7 @@ def test_a_module_tests_predicts_and_loads(kind, tmp_path):
 
 
 def test_a_checkpoint_of_a_storable_model_needs_no_arguments(tmp_path):
-    model = Classifier(uq.nn.SmallConvNet((2,), 1, 4), uq.data.Classes(tuple("abc")), uq.data.Resize(4))
+    model = Model(uq.nn.SmallConvNet((2,), 1, 4), uq.tasks.Multiclass(uq.data.Classes(tuple("abc"))), uq.data.Resize(4))
     module, fit = ClassifierModule(model, augmentation=GENTLE, randomness=uq.nn.Dropout()), trainer(max_steps=2)
     fit.fit(module, loader(IMAGES[..., :4], LABELS))
     fit.save_checkpoint(tmp_path / "last.ckpt")

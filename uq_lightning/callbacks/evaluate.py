@@ -20,17 +20,16 @@ from uq_lightning.callbacks.watching import ADVICE, SHARDED, Watch, uncompiled
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import Count, checked
+from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Trial, evaluate
-from uq_lightning.models.base import Model
-from uq_lightning.models.kinds import around
-from uq_lightning.models.supervised import Supervised, Wrapper
+from uq_lightning.models.model import Model
+from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.own import Calling, Normalised, Statistic
 from uq_lightning.predictors.base import Predictor, as_logits
-from uq_lightning.tasks import Task, task_of
 
 # With a type for its result, LightningCLI would take an argument for a class that makes that type.
 Function = Callable[..., Any]
@@ -106,10 +105,10 @@ class Evaluate(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._keys = set()
 
-    def rehearse(self, model: Model[Any], images: ImageSet) -> set[str]:
+    def rehearse(self, model: Model, images: ImageSet) -> set[str]:
         """Refuse a bad setting before training starts, and give the keys that every validation will log."""
         model.require_suitable(self.evaluations)
-        trial: Trial[Any] = Trial(self._with_predictor(model), images, resamples=0)
+        trial: Trial = Trial(self._with_predictor(model), images, resamples=0)
         if self.every_n_validations > 1:
             return set()
         return {key for each in self.evaluations for key in evaluate(each, trial).flat(f"val/{self.prefix}")}
@@ -148,12 +147,8 @@ class Evaluate(Callback):
             self._round.abandon()
         self._round = None
 
-    def _with_predictor(self, model: Model[Any]) -> Model[Any]:
-        if isinstance(model, Supervised):
-            return model.bare(self.predictor) if self.predictor else model.bare()
-        if self.predictor:
-            raise InputError(f"A {model.kind} takes no predictor.")
-        return model
+    def _with_predictor(self, model: Model) -> Model:
+        return model.bare(self.predictor) if self.predictor else model.bare()
 
 
 class _Measuring:
@@ -161,7 +156,7 @@ class _Measuring:
 
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule, number: int) -> None:
         self.callback, self.module, self.loader = callback, module, Loader(trainer, number)
-        own: Model[Any] | None = None if callback.network else getattr(module, "evaluated_model", None)
+        own: Model | None = None if callback.network else getattr(module, "evaluated_model", None)
         self.is_ours = own is not None
         network = _network_of(module, callback.network) if own is None else own.network
         carrier = network if isinstance(getattr(network, "task", None), Task) else module
@@ -175,7 +170,7 @@ class _Measuring:
         if trainer.sanity_checking and (needs_images or callback.predictor):
             max_images = _SANITY_IMAGES
         # A sample is known only at the end. What is costly for each image waits until then.
-        is_cheap = isinstance(self.model, Supervised) and not callback.predictor
+        is_cheap = self.model.task.is_supervised and not callback.predictor
         self.is_deferred = needs_images or bool(max_images and not is_cheap)
         self.takes_outputs = is_cheap and not self.is_deferred
         if self.is_deferred and isinstance(trainer.strategy, SHARDED):
@@ -188,7 +183,7 @@ class _Measuring:
         self.watch = Watch(
             trainer,
             network,
-            self.normalised.task if isinstance(self.model, Supervised) else None,
+            self.normalised.task if self.model.task.is_supervised else None,
             is_named=bool(callback.network) or not is_traced,
             is_traced=is_traced,
             is_deferred=self.is_deferred,
@@ -209,9 +204,7 @@ class _Measuring:
             if self.is_deferred:
                 self.recording.add(pixels)
             # A Lipschitz network's radius needs a pass of its own.
-            elif (
-                self.takes_outputs and outputs is not None and isinstance(model, Supervised) and not model.gives_radius
-            ):
+            elif self.takes_outputs and outputs is not None and model.task.is_supervised and not model.gives_radius:
                 with uncompiled():
                     self.recording.add(pixels, measured(partial(model.measure, outputs=outputs), pixels))
             else:
@@ -333,13 +326,13 @@ def _callbacks(trainer: Trainer) -> list[Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
 
 
-def _on_pixels(own: Model[Any] | None, normalised: Normalised) -> Model[Any]:
+def _on_pixels(own: Model | None, normalised: Normalised) -> Model:
     """A model of single-precision pixels in [0, 1]: the module's own, if it has one that takes those."""
     as_it_is = normalised.mean is None and next(normalised.parameters(), torch.empty(0)).dtype == torch.float32
-    if own is None or (isinstance(own, Supervised) and not as_it_is):
-        return around(normalised, own.classes if own else None)
+    if own is None or (own.task.is_supervised and not as_it_is):
+        return Model.around(normalised, own.task if own else None)
     if normalised.mean is not None:
-        raise InputError(f"A {own.kind} takes its data as it is, so leave out mean= and std=.")
+        raise InputError(f"The data goes to {own.task.title} as it is, so leave out mean= and std=.")
     return own
 
 

@@ -9,9 +9,9 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
 from uq_lightning.callbacks.loggers import with_plain_keys
+from uq_lightning.core.task import Task
 from uq_lightning.data.batches import Numbering, Unpack, as_batch
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.tasks import Task
 
 
 class Loader:

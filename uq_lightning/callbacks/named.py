@@ -11,7 +11,7 @@ from uq_lightning.callbacks.evaluate import Evaluate, Function
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.metrics.calibration import Binning
-from uq_lightning.predictions import Score
+from uq_lightning.predictors.base import Score
 
 
 class Calibration(Evaluate):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from uq_lightning.callbacks.tracing import LOSSES, SIGMOIDS, Node, Trace
-from uq_lightning.tasks import Task
+from uq_lightning.core.task import Task
 
 # Operations that rearrange or summarise outputs, and so make no new prediction.
 _NEUTRAL = {
@@ -61,7 +61,7 @@ class Scored:
 
     def have_other_labels(self, outputs: Tensor, labels: Tensor, task: Task) -> bool:
         """Whether every loss of these outputs had other classes for them. Soft and masked labels show nothing."""
-        if task.kind == "regression":
+        if not task.gives("probs"):
             return False
         reference, differences = self._reference(outputs, task), []
         for node in self.compared:
@@ -82,7 +82,8 @@ class _Reference:
     """A network's outputs `[B, C]`, and the forms in which a step may hold them."""
 
     def __init__(self, outputs: Tensor, task: Task, share: float) -> None:
-        self.outputs, self.kind, self.share = outputs.float().cpu(), task.kind, share
+        self.outputs, self.share = outputs.float().cpu(), share
+        self.is_softmax, self.are_numbers = task.gives("log_probs"), not task.gives("probs")
         self.size = max(1.0, float(self.outputs.amax(1).nan_to_num().abs().max()))
 
     def reading(self, node: Node, parents: list[_Reading]) -> _Reading:
@@ -93,7 +94,7 @@ class _Reference:
             agrees, is_linked = self.is_given(node.operation, node.given.float().cpu()), True
         elif value is not None and (value.ndim or len(self.outputs) == 1) and self._are_outputs(value):
             agrees, is_linked = True, is_linked and any(each.descends for each in parents)
-        elif value is not None and self.kind == "classifier" and _are_distributions(value):
+        elif value is not None and self.is_softmax and _are_distributions(value):
             agrees, is_linked = self._are_probabilities(value), True
         elif node.operation == "argmax" and (table := node.parents[0].value) is not None and table.ndim == 2:
             agrees = follows and self._has_order(table.float().cpu())
@@ -114,16 +115,16 @@ class _Reference:
 
     def _are_outputs(self, value: Tensor) -> bool:
         slack = self.share * self.size
-        if self.kind == "classifier":
+        if self.is_softmax:
             tables = [value] if value.ndim == 2 and value.shape[1] > 1 else [F.pad(_column(value), (1, 0)), _row(value)]
             return any(self._among(each.log_softmax(1), self.outputs.log_softmax(1), slack) for each in tables)
-        if self.kind == "regression" and self._among(_column(value), self.outputs[:, :1], slack):
+        if self.are_numbers and self._among(_column(value), self.outputs[:, :1], slack):
             return True
         return self._are_entries(value, self.outputs, slack)
 
     def _are_probabilities(self, value: Tensor) -> bool:
         slack = self.share * max(1, self.size / 4)
-        if self.kind != "classifier":
+        if not self.is_softmax:
             return self._are_entries(value, self.outputs.sigmoid(), slack)
         probs = self.outputs.softmax(1)
         return self._among(value if value.ndim == 2 else _row(value), probs, slack) or (
@@ -132,7 +133,7 @@ class _Reference:
 
     def _has_order(self, table: Tensor) -> bool:
         """Whether the rows' largest entries are the network's classes, which a prior or a slice would change."""
-        if self.kind != "classifier" or len(table) != len(self.outputs) or table.shape[1] == 1:
+        if not self.is_softmax or len(table) != len(self.outputs) or table.shape[1] == 1:
             return True
         if table.shape != self.outputs.shape:
             return False
@@ -145,7 +146,7 @@ class _Reference:
             return self._among(value.reshape(table.shape), table, slack)
         if value.ndim == 2 and value.shape[1] > 1:
             return self._among(value, table, slack)
-        if self.kind == "regression":
+        if self.are_numbers:
             return False
         entries, value = table.flatten().sort().values, value.flatten()
         above = torch.searchsorted(entries, value - slack).clamp(max=len(entries) - 1)

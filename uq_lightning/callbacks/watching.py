@@ -16,10 +16,10 @@ from uq_lightning.callbacks.tracing import Trace, untraced
 from uq_lightning.callbacks.weights import Weights
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating, seeded
+from uq_lightning.core.task import Task
 from uq_lightning.data.image_set import Batch
 from uq_lightning.nn.own import Normalised
 from uq_lightning.predictors.base import as_draws
-from uq_lightning.tasks import Task
 
 SHARDED = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
 ADVICE = (

@@ -28,14 +28,13 @@ def sample(composed: DictConfig) -> None:
     from uq_lightning.core.hardware import choose_device
     from uq_lightning.core.imports import import_named
     from uq_lightning.core.runtime import progress
-    from uq_lightning.models.flow import Flow
-    from uq_lightning.models.storage import load_kind, model_file
+    from uq_lightning.models.storage import load_for_command, model_file
     from uq_lightning.report.charts import picture
     from uq_lightning.report.tables import write_csv
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])
-    model = load_kind(checkpoint, Flow).to(choose_device(config["accelerator"]))
+    model = load_for_command(checkpoint).to(choose_device(config["accelerator"]))
     # All that are there, since the samples of two commands must not mix.
     names = sorted(path.name for pattern in ("sample_[0-9]*.png", "samples.csv") for path in folder.glob(pattern))
     outputs = Outputs(folder, names, model=model_file(checkpoint), settings=given | {"count": count})
@@ -44,7 +43,7 @@ def sample(composed: DictConfig) -> None:
         for start in range(0, count, 64):
             size = min(64, count - start)
             for number, drawn in enumerate(model.sample(size, **given, start=start).cpu().numpy(), start):
-                if model.pixels:
+                if drawn.ndim == 3:
                     picture(drawn).save(draft / f"sample_{number:06}.png")
                 else:
                     vectors.append(drawn)

@@ -10,8 +10,8 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import rank_and_world
+from uq_lightning.core.task import Task
 from uq_lightning.data.image_set import Batch
-from uq_lightning.tasks import Task
 
 Unpack = Callable[[Any], tuple[Any, Any]]
 

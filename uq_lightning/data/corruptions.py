@@ -106,7 +106,7 @@ class StandardCorruptions(Corruptions):
     )
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if shape[-1] < 32:
+        if shape and shape[-1] < 32:
             raise InputError(
                 f"The standard corruptions need 32 pixels or more, not {shape[-1]}. Use corruptions=simple."
             )

@@ -17,6 +17,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.imports import Recipe
 from uq_lightning.core.runtime import progress
 from uq_lightning.core.settings import settings, storable
+from uq_lightning.core.task import default_task
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame
 from uq_lightning.data.pixel_range import are_pixels
@@ -26,7 +27,6 @@ from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP, HEADERS, bare
 from uq_lightning.patients.grouping import Grouped, Grouping, Setting, group
 from uq_lightning.patients.paths import within_their_folder
-from uq_lightning.tasks import Multiclass
 
 
 @storable
@@ -53,7 +53,7 @@ class GivenDataset(Source):
     dataset: Any
 
     def read(self) -> Catalogue:
-        return self._read(lambda label: str(int(Multiclass().targets(label[None]))))
+        return self._read(lambda label: str(int(default_task().targets(label[None]))))
 
     def read_cells(self, empty: str = "") -> Catalogue:
         return self._read(_as_cells)

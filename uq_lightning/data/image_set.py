@@ -17,7 +17,9 @@ from torch.utils.data import Dataset
 
 from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.core.hardware import own_cores
+from uq_lightning.core.record import selected
 from uq_lightning.core.runtime import progress, upload
+from uq_lightning.core.task import Task
 from uq_lightning.data.blank import MEASURES, exposure, is_blank
 from uq_lightning.data.catalogue import STRATUM, Catalogue, as_frame
 from uq_lightning.data.classes import Classes
@@ -27,8 +29,6 @@ from uq_lightning.data.splits import patients
 from uq_lightning.io.images.pictures import open_picture, upright_rgb
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
-from uq_lightning.records import selected
-from uq_lightning.tasks import Multilabel, Regression
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +73,12 @@ class ImageSet(Dataset[Batch]):
         cls,
         catalogue: Catalogue,
         preprocessing: Preprocessing,
-        classes: Classes | Multilabel | Regression | None,
+        task: Task | Classes | None,
         cache: Path | None = None,
     ) -> Self:
-        """The catalogue's images, with their labels if it has any and `classes` is given."""
+        """The catalogue's images, with their labels if it has any and `task` is given to encode them."""
         rows = catalogue.rows
-        labels = classes.encode(rows["label"].tolist()) if classes and "label" in rows else None
+        labels = task.encode(rows["label"].tolist()) if task and "label" in rows else None
         read = reader_for(catalogue, preprocessing, cache)
         groups = pd.factorize(patients(rows), sort=True)[0]
         items, ids = rows["item"].to_numpy(), rows["id"].to_numpy()

@@ -1,18 +1,12 @@
 """What is measured on a model. The callbacks, `uq.evaluate` and the commands run the same Evaluations."""
 
 from uq_lightning.evaluations.attacks import Attacks
-from uq_lightning.evaluations.calibration import Calibration
 from uq_lightning.evaluations.certified import CertifiedAccuracy
 from uq_lightning.evaluations.density import Density
-from uq_lightning.evaluations.discrimination import Discrimination
-from uq_lightning.evaluations.examples import Examples
 from uq_lightning.evaluations.familiarity import Familiarity
 from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.evaluations.onsets import Onsets
-from uq_lightning.evaluations.referral import Referral
+from uq_lightning.evaluations.questions import Calibration, Discrimination, Examples, Onsets, Referral, Screening, Sets
 from uq_lightning.evaluations.samples import Samples
-from uq_lightning.evaluations.screening import Screening
-from uq_lightning.evaluations.sets import Sets
 from uq_lightning.evaluations.shift import PublishedShift, Shift
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.evaluations.unfamiliar import Unfamiliar

@@ -7,15 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from uq_lightning.core.probabilities import probabilities
 from uq_lightning.core.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.predictors.base import OnePass, as_logits
 from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
 from uq_lightning.smoothing.heat import radius_estimate
-from uq_lightning.tasks.multiclass import probabilities
 
 
 @storable
@@ -48,7 +47,9 @@ class Attacks:
     steps: Count = 100
     max_images: Count | None = None
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    reads = ("log_probs",)
+
+    def __call__(self, trial: Trial) -> Findings:
         trial = trial.limited(self.max_images)
         predictor = trial.model.predictor if self.target == "predictor" else OnePass(trial.model.network)
         one_pass = isinstance(predictor, OnePass)
@@ -78,7 +79,7 @@ class Attacks:
             self._estimate(trial, found, values["estimate"], values["nearest"])
         return found
 
-    def _distances(self, trial: Trial[Classifier], found: Findings, distances: dict[str, np.ndarray]) -> None:
+    def _distances(self, trial: Trial, found: Findings, distances: dict[str, np.ndarray]) -> None:
         nearest = distances.pop("nearest")
         median = found.add("attack_distance_median", trial.estimate(np.median, nearest), "Median attack distance")
         found.headlines.append(
@@ -102,7 +103,7 @@ class Attacks:
             "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
         )
 
-    def _estimate(self, trial: Trial[Classifier], found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
+    def _estimate(self, trial: Trial, found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
         found.add("radius_estimate_mean", trial.estimate(mean, estimates), "One-pass radius estimate, mean")
         found.add("radius_estimate_refuted", trial.proportion(nearest < estimates), "Estimates that an attack refutes")
         found.scores["radius_estimate"] = trial.by_id(estimates)

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
-from uq_lightning.data.image_set import Batch
+from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.radius import one_pass_certificates
 from uq_lightning.evaluations.trial import Trial, mean
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.model import Model
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
 
 
@@ -52,6 +52,8 @@ class CertifiedAccuracy:
     max_images: Count | None = None
     seed: Seed = 0
 
+    reads = ("log_probs",)
+
     def __post_init__(self) -> None:
         usual = {"draws": 100_000, "alpha": 0.001, "staged": True, "top": 1, "seed": 0}
         if self.sigma is None and (idle := [name for name, value in usual.items() if getattr(self, name) != value]):
@@ -76,15 +78,15 @@ class CertifiedAccuracy:
             return math.inf
         return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
 
-    def check_model(self, model: Classifier) -> None:
+    def check(self, model: Model, images: ImageSet | None = None) -> None:
         if self.sigma is None and not model.gives_radius:
             raise InputError(
                 "Certified accuracy needs a sigma, or else one pass of a Lipschitz network on pixels in [0, 1]. If a "
                 "module of yours holds one, name it: network=lambda module: module.model."
             )
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
-        self.check_model(trial.model)
+    def __call__(self, trial: Trial) -> Findings:
+        self.check(trial.model)
         trial = trial.limited(self.max_images)
         if self.sigma is None:
             return one_pass_certificates(trial, self._grid)
@@ -98,7 +100,7 @@ class CertifiedAccuracy:
         found.notes += [f"Under noise: {note}" for note in smoothed.notes]
         return replace(found, warnings=smoothed.warnings, scores=smoothed.scores)
 
-    def _findings(self, trial: Trial[Classifier]) -> Findings:
+    def _findings(self, trial: Trial) -> Findings:
         values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
         classes, labels = values["classes"], trial.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
@@ -119,7 +121,7 @@ class CertifiedAccuracy:
                 found.scores[f"certified_radius{suffix}"] = trial.by_id(values["radii"][:, rank])
         return found
 
-    def _measure(self, trial: Trial[Classifier], batch: Batch) -> dict[str, Tensor]:
+    def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
         given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
         network, positions = trial.model.deployment.network, batch.positions.tolist()
         if self.staged:
@@ -132,7 +134,7 @@ class CertifiedAccuracy:
             passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
-    def _accuracies(self, trial: Trial[Classifier], found: Findings, radii: np.ndarray) -> None:
+    def _accuracies(self, trial: Trial, found: Findings, radii: np.ndarray) -> None:
         key, title = (
             "certified_accuracy",
             "Certified accuracy" if self.top == 1 else f"Certified top-{self.top} accuracy",

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.record import Record
 from uq_lightning.evaluations.findings import Series
-from uq_lightning.predictions import Predictions
 
 DIAGONAL = Series("", (0, 1), (0, 1), "guide")
 
@@ -24,7 +24,7 @@ SCORE_NAMES = {
 }
 
 
-def method_name(predictions: Predictions) -> str:
+def method_name(predictions: Record) -> str:
     return f"{predictions.scores['draws'].mean():.0f} draws" if predictions.sampled else "One pass"
 
 

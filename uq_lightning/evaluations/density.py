@@ -1,12 +1,13 @@
 """How well a flow models its data, and what that costs."""
 
+from typing import Any
+
 import numpy as np
 
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.patients import counts_differ, patient_weights
-from uq_lightning.models.flow import Flow
 
 
 @storable
@@ -22,16 +23,17 @@ class Density:
         ```
     """
 
-    kind = "flow"
+    reads = ("bits_per_dim",)
     needs_images = False
 
-    def __call__(self, trial: Trial[Flow]) -> Findings:
+    def __call__(self, trial: Trial) -> Findings:
         record = trial.predictions
-        model, found = trial.model, Findings("Density")
+        task: Any = trial.model.task
+        found = Findings("Density")
         bits = found.add("bits_per_dim", trial.estimate(mean, record.bits_per_dim), "Bits per dimension")
         detail = "Lower is better."
-        if model.pixels:
-            detail += f" Uniform noise on {model.pixels.levels} grey levels scores {np.log2(model.pixels.levels):.3f}."
+        if task.pixels:
+            detail += f" Uniform noise on {task.pixels.levels} grey levels scores {np.log2(task.pixels.levels):.3f}."
         found.headlines.append(Headline("Bits per dimension", bits, detail))
         for name, values in record.scores.items():
             metric = trial.estimate(mean, values, interval=name != "function_evaluations")
@@ -44,10 +46,8 @@ class Density:
             found.headlines.append(
                 Headline("Flagged as unfamiliar", flagged, "On familiar images these are false alarms.")
             )
-        divergence = "the exact divergence" if model.exact else "one of Hutchinson's probes for each image"
-        found.notes.append(
-            f"From {model.solver.method} at a tolerance of {model.solver.tolerance:g}, with {divergence}."
-        )
+        divergence = "the exact divergence" if task.exact else "one of Hutchinson's probes for each image"
+        found.notes.append(f"From {task.solver.method} at a tolerance of {task.solver.tolerance:g}, with {divergence}.")
         counts, edges = np.histogram(record.bits_per_dim, 30)
         curve = Series("", edges, [*counts, counts[-1]], "steps")
         found.charts["bits_per_dim"] = Lines(

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.evaluations.by_task import ByTask
 from uq_lightning.evaluations.findings import Findings, Headline
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.classifier import Classifier
 
 
 @storable
@@ -18,9 +16,9 @@ class Familiarity:
     max_classes: int = 20
 
     needs_images = False
-    kind = ByTask.kind
+    reads = ("distance",)
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def __call__(self, trial: Trial) -> Findings:
         record, found, classes = trial.predictions, Findings("Familiarity"), trial.model.classes
         if record.unfamiliar is None:
             return found

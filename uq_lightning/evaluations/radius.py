@@ -6,7 +6,6 @@ import numpy as np
 
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.trial import Trial, mean
-from uq_lightning.models.classifier import Classifier
 
 _STATEMENT = (
     "Each radius is about the very prediction in predictions.csv: no change of the preprocessed image's pixels in "
@@ -16,7 +15,7 @@ _STATEMENT = (
 )
 
 
-def one_pass_certificates(trial: Trial[Classifier], grid: Sequence[float]) -> Findings:
+def one_pass_certificates(trial: Trial, grid: Sequence[float]) -> Findings:
     record, found = trial.predictions, Findings("Certified robustness", notes=[_STATEMENT])
     assert record.radius is not None
     radii, key, title = record.radius, "certified_share", "Images certified"

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world
-from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, gather, measured
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
 from uq_lightning.data.kept import KeptImages, not_kept, priority
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
-from uq_lightning.predictions import Predictions
+from uq_lightning.models.model import Model
 
 
 def need_images(evaluations: Iterable[object]) -> bool:
@@ -25,10 +22,10 @@ def need_images(evaluations: Iterable[object]) -> bool:
     return any(getattr(evaluation, "needs_images", True) for evaluation in evaluations)
 
 
-def trial_of_record(record: Predictions, classes: Classes) -> Trial[Classifier]:
+def trial_of_record(record: Record) -> Trial:
     """For Evaluations that need neither the model nor the images."""
     images = ImageSet(not_kept, record.ids, record.ids, record.labels, record.groups, (), columns=record.columns)
-    return Trial(Classifier.around(nn.Identity(), classes), images, known=record, shared=False)
+    return Trial(Model.around(nn.Identity(), record.task), images, known=record, shared=False)
 
 
 class Recording:
@@ -41,7 +38,7 @@ class Recording:
     """
 
     def __init__(
-        self, model: Model[Any], source: ImageSet | None = None, *, keep: bool = False, max_images: int | None = None
+        self, model: Model, source: ImageSet | None = None, *, keep: bool = False, max_images: int | None = None
     ) -> None:
         self.model, self.source, self.max_images = model, source, max_images
         self._kept = KeptImages(max_images) if keep and source is None else None
@@ -65,7 +62,7 @@ class Recording:
         }
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
 
-    def trial(self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images) -> Trial[Any]:
+    def trial(self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images) -> Trial:
         """With `shared`, every process of a distributed job must call it. Its figures have no intervals.
 
         `completed` adds what else is known of the images, such as their patients, before any rule decides for them.
@@ -82,8 +79,8 @@ class Recording:
         else:
             images = self.source.subset(values["index"])
         images, is_measured = completed(images), len(values) > 1
-        model = self.model.suited_to(images, values if is_measured else None, shared=shared)
-        record = model.revised(model.record(values, images)) if is_measured else None
+        model = self.model.with_inferred_shapes(images, values if is_measured else None, shared=shared)
+        record = model.apply_steps(model.record(values, images)) if is_measured else None
         return Trial(model, images, resamples=0, known=record, shared=shared)
 
     def _sample(self, positions: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,8 @@
 """What a flow has learnt, to be judged by eye."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from uq_lightning.core.settings import Count, NonNegative, settings, storable
 from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.findings import Field, Findings, Gallery, Lines, Series
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.flow import Flow
+from uq_lightning.models.model import Model
 
 
 @storable
@@ -27,9 +29,9 @@ class Samples:
     count: Count = 32
     temperature: NonNegative = 1.0
 
-    kind = "flow"
+    reads = ("bits_per_dim",)
 
-    def __call__(self, trial: Trial[Flow]) -> Findings:
+    def __call__(self, trial: Trial) -> Findings:
         found = Findings("Samples")
         if len(trial.images.shape) == 3:
             drawn = trial.model.sample(self.count, self.temperature).cpu().numpy()
@@ -40,19 +42,26 @@ class Samples:
         return found
 
     @torch.no_grad()
-    def _plane(self, model: Flow, real: torch.Tensor, found: Findings) -> None:
+    def _plane(self, model: Model, real: torch.Tensor, found: Findings) -> None:
         reach, device = 1.3 * real.abs().max().item(), device_of(model)
         axis = (torch.arange(80, device=device) + 0.5) * reach / 40 - reach
-        bits = model(torch.cartesian_prod(axis, axis), exact=True)["bits_per_dim"].view(80, 80).T
+        task: Any = model.task
+        bits = (
+            replace(task, exact=True)
+            .solve(model.network, torch.cartesian_prod(axis, axis))["bits_per_dim"]
+            .view(80, 80)
+            .T
+        )
         density = (-2 * math.log(2) * bits).exp().cpu().numpy()
         caption = f"It integrates to {density.sum() * (reach / 40) ** 2:.3f} over this square."
         found.charts["density"] = Field("Density", caption, "x", "y", density, reach)
         clouds = {"Real": real, "Sampled": model.sample(len(real), self.temperature).cpu()}
         series = [Series(name, points[:, 0].numpy(), points[:, 1].numpy(), "dots") for name, points in clouds.items()]
         found.charts["samples"] = Lines("Samples beside real points", "", "x", "y", series)
+        stack: Any = model.network
         path = real[None, :60].to(device)
-        for block in model.network.last:
-            path = torch.cat([path, block.move(path[-1], model.solver, np.linspace(0, 1, 21).tolist())[1:]])
+        for block in stack.last:
+            path = torch.cat([path, block.move(path[-1], task.solver, np.linspace(0, 1, 21).tolist())[1:]])
         x, y = path.cpu().numpy().T
         series = [
             *(Series("", *line, colour=1) for line in zip(x, y, strict=True)),
@@ -63,5 +72,5 @@ class Samples:
         )
 
 
-def _some(trial: Trial[Flow], count: int) -> torch.Tensor:
+def _some(trial: Trial, count: int) -> torch.Tensor:
     return torch.from_numpy(trial.pixels(sampled(len(trial.images), count)))

@@ -16,7 +16,7 @@ from uq_lightning.data.published import published_corruptions
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.model import Model
 
 Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
 
@@ -51,11 +51,13 @@ class Shift:
     severities: Severities = SEVERITIES  # type: ignore[assignment]
     max_images: Count | None = None
 
-    def check(self, shape: tuple[int, ...]) -> None:
-        self.corruptions.require(self.types)
-        self.corruptions.check(shape)
+    reads = ("log_probs",)
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def check(self, model: Model, images: ImageSet | None = None) -> None:
+        self.corruptions.require(self.types)
+        self.corruptions.check(model.preprocessing.shape)
+
+    def __call__(self, trial: Trial) -> Findings:
         clean = trial.images.sample(self.max_images)
 
         def corrupted(name: str, severity: int) -> ImageSet:
@@ -79,12 +81,14 @@ class PublishedShift:
     severities: Severities = SEVERITIES  # type: ignore[assignment]
     max_images: Count | None = None
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    reads = ("log_probs",)
+
+    def check(self, model: Model, images: ImageSet | None = None) -> None:
         present = published_corruptions(self.root)
         if absent := [name for name in self.types if name not in present]:
             raise InputError(f"{self.root} has no {listing(absent)}. It has {listing(present, 20)}.")
 
-    def __call__(self, trial: Trial[Classifier]) -> Findings:
+    def __call__(self, trial: Trial) -> Findings:
         sources, model = published_corruptions(self.root), trial.model
         tested, matched = {Path(name).stem for name in trial.images.ids}, []
 
@@ -108,7 +112,7 @@ class PublishedShift:
 
 
 def _benchmark(
-    trial: Trial[Classifier],
+    trial: Trial,
     clean: ImageSet,
     types: Sequence[str],
     severities: Sequence[int],
@@ -147,11 +151,11 @@ def _benchmark(
     return found
 
 
-def _figures(trial: Trial[Classifier], images: ImageSet) -> dict[str, float]:
+def _figures(trial: Trial, images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
-    raw = trial.model.unrevised(images, shared=trial.shared)
-    record = trial.model.revised(raw)
+    raw = trial.model.predict_raw(images, shared=trial.shared)
+    record = trial.model.apply_steps(raw)
     figures = {
         "images": len(record),
         "accuracy": 1 - record.errors.mean(),

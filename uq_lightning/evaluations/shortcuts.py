@@ -1,7 +1,6 @@
 """What the ways to predict faster have saved and changed."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,18 +8,16 @@ import torch
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.calibration import expected_calibration_error
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.inference import Inference
-from uq_lightning.models.supervised import Supervised
 
 COMPARED = 200  # images that are predicted in float32 too
 
 
-def shortcuts(trial: Trial[Any]) -> Findings:
+def shortcuts(trial: Trial) -> Findings:
     """Empty unless the model is a classifier with adaptive draws or in half precision."""
     found, model = Findings("Faster prediction"), trial.model
-    if not isinstance(model, Classifier):
-        if isinstance(model, Supervised) and model.deployment.precision != "float32":
+    if not model.task.gives("log_probs"):
+        if model.deployment.precision != "float32":
             found.notes.append(f"The network ran in {model.deployment.precision}.")
         return found
     if model.deployment.adaptive:
@@ -37,7 +34,7 @@ def shortcuts(trial: Trial[Any]) -> Findings:
     return found
 
 
-def _against_float32(trial: Trial[Classifier], found: Findings) -> None:
+def _against_float32(trial: Trial, found: Findings) -> None:
     deployment = trial.model.deployment
     full = trial.model.accelerated(Inference(adaptive=deployment.adaptive))
     ours, theirs = trial.predictions, replace(trial, model=full, known=None).predictions

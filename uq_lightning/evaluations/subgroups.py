@@ -1,7 +1,6 @@
 """The main figures for each value of a column: by site, by sex, by image quality."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +31,7 @@ def groups_of(columns: pd.DataFrame | None, name: str) -> dict[str, np.ndarray]:
     return {texts[keys == key].iloc[0] or "(empty)": np.flatnonzero(keys == key) for key in order}
 
 
-def main_figures(trial: Trial[Any], evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
+def main_figures(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
     """By key, the title and value of each main figure that needs only the record."""
     hasty = Deferring.of(trial)
     figures = {}
@@ -43,7 +42,7 @@ def main_figures(trial: Trial[Any], evaluations: Sequence[Evaluation]) -> dict[s
     return figures
 
 
-def subgroups(trial: Trial[Any], evaluations: Sequence[Evaluation], name: str) -> Findings:
+def subgroups(trial: Trial, evaluations: Sequence[Evaluation], name: str) -> Findings:
     """Keys are `by/<column>=<value>/<key>`."""
     found = Findings(f"By {name}")
     small = []

@@ -4,25 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self
 
 import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
 from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet, sampled
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.intervals import interval_of, proportion_interval
-from uq_lightning.models.base import Model
-from uq_lightning.posthoc.step import Record
-from uq_lightning.records import Rows
-
-Tested = TypeVar("Tested", bound=Model[Any], covariant=True)
+from uq_lightning.models.model import Model
 
 
 @dataclass(frozen=True)
-class Trial(Generic[Tested]):
+class Trial:
     """Under DDP every process runs the same Evaluations in the same order, and they divide the images.
 
     Attributes:
@@ -31,18 +28,14 @@ class Trial(Generic[Tested]):
         shared: Whether the processes of a distributed job all run it. If not, this one does everything.
     """
 
-    model: Tested
+    model: Model
     images: ImageSet
     resamples: int = 1000
-    known: Rows | None = None
+    known: Record | None = None
     shared: bool = True
 
-    @property
-    def predictions(self: "Trial[Model[Record]]") -> Record:
-        return cast(Record, self._record)
-
     @cached_property
-    def _record(self) -> Rows:
+    def predictions(self) -> Record:
         return self.model.predict(self.images, shared=self.shared) if self.known is None else self.known
 
     def limited(self, max_images: int | None) -> Self:
@@ -56,12 +49,15 @@ class Trial(Generic[Tested]):
 
     def select(self, rows: np.ndarray) -> Self:
         """The same trial on a subgroup, with the predictions that its images got among all."""
-        return replace(self, images=self.images.subset(rows), known=self._record.select(rows))
+        return replace(self, images=self.images.subset(rows), known=self.predictions.select(rows))
 
     def on(self, images: ImageSet) -> Self:
         """The same trial, once more is known of its images: their patients, or how to read them."""
-        record: Any = self._record
-        return replace(self, images=images, known=replace(record, columns=images.columns, groups=images.groups))
+        return replace(
+            self,
+            images=images,
+            known=replace(self.predictions, task=self.model.task, columns=images.columns, groups=images.groups),
+        )
 
     def collect(self, measure: Measure, title: str, most: int = LARGEST_BATCH) -> Values:
         """Other per-image values than the model's own."""
@@ -105,13 +101,13 @@ class Trial(Generic[Tested]):
 
 
 @dataclass(frozen=True)
-class Deferring(Trial[Any]):
+class Deferring(Trial):
     """Leaves out the resampling, which takes nearly all of the time, until it is known which figures are wanted."""
 
     _pending: dict[int, tuple[Metric, Callable[[], Metric]]] = field(default_factory=dict)  # alive, so no id recurs
 
     @classmethod
-    def of(cls, trial: Trial[Any]) -> Self:
+    def of(cls, trial: Trial) -> Self:
         return cls(trial.model, trial.images, trial.resamples, trial.predictions, trial.shared)
 
     def estimate(self, *arguments: Any, **options: Any) -> Metric:
@@ -125,10 +121,10 @@ class Deferring(Trial[Any]):
         return self._pending[id(metric)][1]() if id(metric) in self._pending else metric
 
 
-Evaluation = Callable[[Trial[Any]], Findings]
+Evaluation = Callable[[Trial], Findings]
 
 
-def evaluate(evaluation: Evaluation, trial: Trial[Any]) -> Findings:
+def evaluate(evaluation: Evaluation, trial: Trial) -> Findings:
     """Run an Evaluation, or say why these images do not allow it."""
     try:
         return evaluation(trial)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
-from uq_lightning.models.base import Model
+from uq_lightning.models.model import Model
 
 _FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
     "auroc": ("AUROC", area_under_roc),
@@ -36,19 +35,17 @@ class Unfamiliar:
 
     images: Path
     max_images: Count | None = None
-    kind: ClassVar[None] = None
 
-    def check(self, shape: tuple[int, ...]) -> None:
-        Unlabelled(self.images).read()
+    def check(self, model: Model, images: ImageSet | None = None) -> None:
+        """Before training it also reads the images, so that a broken one does not stop the run afterwards."""
+        others = self._others(model)
+        if images is not None:
+            others.survey()
 
-    def rehearse(self, model: Model[Any]) -> None:
-        """Read the images before training, so that a broken one does not stop the run after it."""
-        self._others(model).survey()
-
-    def _others(self, model: Model[Any]) -> ImageSet:
+    def _others(self, model: Model) -> ImageSet:
         return ImageSet.of(Unlabelled(self.images).read(), model.preprocessing, None).sample(self.max_images)
 
-    def __call__(self, trial: Trial[Model[Any]]) -> Findings:
+    def __call__(self, trial: Trial) -> Findings:
         own = trial.images.sample(self.max_images)
         others = self._others(trial.model)
         # As one input, or a step that looks at the whole input would give away which folder an image is from.
@@ -59,15 +56,16 @@ class Unfamiliar:
             f"AUROC is 0.5 and AUPR {strange.mean():.2f}. FPR is the share of test images that are flagged by the "
             "threshold that catches 95% of the unfamiliar ones."
         )
-        curves, scores = [DIAGONAL], trial.model.uncertainties(mixed.predictions)
+        curves, record = [DIAGONAL], mixed.predictions
+        scores = ({"distance": record.distance} if trial.model.familiarity else {}) | record.task.uncertainties(record)
         for colour, (name, values) in enumerate(scores.items()):
             for key, (title, statistic) in _FIGURES.items():
                 metric = mixed.estimate(statistic, values, strange)
-                found.add(f"unfamiliar/{name}/{key}", metric, SCORE_NAMES[name], title, "Score")
-            curves += roc_series(SCORE_NAMES[name], values, strange, colour, dashed=False)
+                found.add(f"unfamiliar/{name}/{key}", metric, SCORE_NAMES.get(name, name), title, "Score")
+            curves += roc_series(SCORE_NAMES.get(name, name), values, strange, colour, dashed=False)
         first = next(iter(scores))
         metric = found.cells[f"unfamiliar/{first}/auroc"].metric
-        found.headlines.append(Headline("AUROC for unfamiliar images", metric, f"By {SCORE_NAMES[first]}."))
+        found.headlines.append(Headline("AUROC for unfamiliar images", metric, f"By {SCORE_NAMES.get(first, first)}."))
         found.charts["unfamiliar"] = Lines(
             "Finding unfamiliar images",
             "Nearer the top left is better.",

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
 
 _FIGURES = {
     "accuracy": "accuracy",
@@ -32,7 +32,7 @@ _FIGURES = {
 _UNITS = {"screening": "by image", "patient": "by patient", "familiarity": ""}
 
 
-def card(model: Supervised[Any], described: dict[str, Any], metrics: dict[str, Any], checked: str) -> str:
+def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], checked: str) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("uq_lightning.export", "."),
         undefined=jinja2.StrictUndefined,
@@ -49,7 +49,7 @@ def card(model: Supervised[Any], described: dict[str, Any], metrics: dict[str, A
         learnt_from=origin.count,
         foreign=origin.foreign,
         metrics=metrics,
-        figures=_figures(metrics, described["names"] if model.kind == "multilabel" else []),
+        figures=_figures(metrics, described["names"] if model.task.gives("findings") else []),
         steps=[step.explain() for step in model.posthoc],
         warnings=list(filter(None, (step.warning() for step in model.posthoc))),
         screens=any("screening" in each for each in (rules, *rules.get("findings", {}).values())),

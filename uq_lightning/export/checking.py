@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,21 +13,21 @@ from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
 from uq_lightning.export.exported import Exported
-from uq_lightning.models.base import Model
+from uq_lightning.models.model import Model
 from uq_lightning.runs.predict import decided, image_rows
 
 TOLERANCE = 1e-4  # of a probability; of a regressor's number, as a share of the largest
 
 
-def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[ImageSet, str]:
+def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, str]:
     """About `count` images of whole patients, and what to call them."""
     catalogue, origin = None, model.provenance
     if given:
         catalogue, called = Unlabelled(given).grouped_as(model.grouping).read(), "images that were given"
     elif origin.source:
         with suppress(InputError):
-            catalogue, called = origin.source.read(), "images of its own data (it has no test split at hand)"
-            own = origin.catalogue()
+            catalogue, called = model.task.read(origin.source), "images of its own data (it has no test split at hand)"
+            own = origin.catalogue(model.task)
             catalogue, called = replace(own, rows=own.rows[own.rows["split"] == "test"]), "held-out images"
     if catalogue is None:
         noise = torch.rand(min(count, 8), *model.preprocessing.shape, generator=torch.Generator().manual_seed(0))
@@ -40,9 +39,9 @@ def images_for(model: Model[Any], given: Path | None, count: int) -> tuple[Image
     return replace(images.subset(np.isin(images.groups, patients)), tolerant=True), called
 
 
-def check(model: Model[Any], folder: Path, images: ImageSet, called: str) -> str:
+def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     """What was found, in a sentence. An export that differs is refused."""
-    (record, patients), exported = decided(model, model.accelerated().unrevised(images), images), Exported(folder)
+    (record, patients), exported = decided(model, model.accelerated().predict_raw(images), images), Exported(folder)
     read = exported.read if isinstance(images.read, FileReader) else images.read
     known = {"id": images.ids.tolist()} | ({} if images.columns is None else images.columns.to_dict("list"))
     rows, their_patients = exported.predict(known, lambda position: read(images.items[position]))

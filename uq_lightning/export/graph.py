@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.data.augmentation import transformed
 from uq_lightning.data.blank import blank_mask, exposure
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
 from uq_lightning.nn.features import as_features, head_inputs
 from uq_lightning.nn.lipschitz import Verified
 from uq_lightning.predictors import Ensemble, TestTimeAugmentation
@@ -23,7 +23,7 @@ _MOST_BYTES = 2**31 - 2**26  # of one ONNX file
 class Graph(nn.Module):
     """`outputs` are `[B, members, C]`. With test-time augmentation, `draws` `[B]` picks each image's; 0 is none."""
 
-    def __init__(self, model: Supervised[Any]) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
         network, predictor = model.accelerated().deployment.network, model.predictor
         self.members = nn.ModuleList(network if isinstance(network, Ensemble) else [network])
@@ -50,7 +50,7 @@ class Graph(nn.Module):
         return found
 
 
-def write_graph(model: Supervised[Any], path: Path) -> None:
+def write_graph(model: Model, path: Path) -> None:
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     graph = Graph(model).eval()

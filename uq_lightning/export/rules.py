@@ -6,20 +6,19 @@ from typing import Any
 from uq_lightning import posthoc
 from uq_lightning.core.errors import InputError
 from uq_lightning.data import Augmentation, Fundus, Resize
-from uq_lightning.models.base import Model
-from uq_lightning.models.supervised import Supervised
-from uq_lightning.posthoc.each_finding import EachFinding
+from uq_lightning.models.model import Model
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.predictors import OnePass, TestTimeAugmentation
+from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 _SETTINGS = {Resize: ("size", "channels", "keep", "stretch"), Fundus: ("size", "tight", "normalise")}
 _REFIT = "`uq-train model=refit checkpoint=RUN` can give the same weights another"
 
 
-def described(model: Model[Any]) -> dict[str, Any]:
+def described(model: Model) -> dict[str, Any]:
     """Refuses by name whatever an export cannot do."""
-    if not isinstance(model, Supervised):
-        raise InputError(f"A {model.kind} cannot be exported: its likelihood takes an adaptive solver and gradients.")
+    if not model.task.exported:
+        raise InputError(f"{model.task.title.capitalize()} cannot be exported: its task has no rules without PyTorch.")
     preprocessing, predictor = model.preprocessing, model.predictor
     if type(preprocessing) not in _SETTINGS:
         raise InputError(f"The preprocessing {type(preprocessing).__name__} cannot be exported. Resize and Fundus can.")
@@ -31,8 +30,8 @@ def described(model: Model[Any]) -> dict[str, Any]:
         )
     screening = next(iter(screening_rules(model.posthoc)), None)
     return {
-        "kind": model.kind,
-        "names": list(getattr(model.labelling, "names", ())),
+        "kind": model.task.exported,
+        "names": list(getattr(model.task, "names", model.classes.names)),
         "shape": list(preprocessing.shape),
         "preprocessing": {
             "kind": type(preprocessing).__name__,

@@ -8,11 +8,11 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from uq_lightning.core.probabilities import margin_uncertainty
 from uq_lightning.core.settings import Count, checked
 from uq_lightning.metrics.arrays import as_columns, as_labels, as_probabilities
 from uq_lightning.metrics.calibration import Binning, reliability
 from uq_lightning.metrics.referral import area_under_risk_coverage
-from uq_lightning.predictions import margin_uncertainty
 
 
 class _OverImages(Metric):

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import sweep_jobs
-from uq_lightning.models.kinds import like
-from uq_lightning.models.storage import load_kind
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
+from uq_lightning.models.storage import load_for_command
 
 
 def model_files(paths: Sequence[Path]) -> list[Path]:
@@ -27,12 +25,14 @@ def model_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def ensemble(files: Sequence[Path]) -> Supervised[Any]:
+def ensemble(files: Sequence[Path]) -> Model:
     """The members' networks under the first one's predictor, without post-hoc steps."""
-    models = [load_kind(file, Supervised) for file in files]  # type: ignore[type-abstract]
+    models = list(map(load_for_command, files))
     first, origins = models[0], [model.provenance for model in models]
     for file, model in zip(files, models, strict=True):
-        for part, name in {"labelling": "classes", "preprocessing": "preprocessing"}.items():
+        if not model.task.is_supervised:
+            raise InputError(f"{file} holds {model.task.title}, which cannot join an ensemble.")
+        for part, name in {"task": "task and classes", "preprocessing": "preprocessing"}.items():
             if getattr(model, part) != getattr(first, part):
                 raise InputError(f"An ensemble's members must have the same {name}: {file} differs from {files[0]}.")
     members = [member for model in models for member in model.members]
@@ -41,7 +41,7 @@ def ensemble(files: Sequence[Path]) -> Supervised[Any]:
     ):
         raise InputError("Two of the ensemble's members have the same weights. Train each with its own seed.")
     architectures = [each for model in models for each in model.architectures]
-    joined = like(first, architectures, fetch=False)
+    joined = Model(architectures, first.task, first.preprocessing, fetch=False)
     for own, member in zip(joined.members, members, strict=True):
         own.load_state_dict(member.state_dict())
     joined.wrap = first.wrap

@@ -1,6 +1,5 @@
 """Fitting a probe's head in closed form, and what it would say of each patient had it not seen them."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,12 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import default_task, task_of
 from uq_lightning.metrics.spectrum import Spectrum
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head
-from uq_lightning.nn.units import Units
-from uq_lightning.posthoc.temperature import TemperatureScaling
-from uq_lightning.tasks import task_of
 
 PENALTIES = tuple(10 ** (power / 4) for power in range(-16, 9))  # times the number of features
 MOST_LEFT_OUT = 10_000  # images; more would tell nothing new about one penalty and a few cut points
@@ -25,16 +22,11 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The `logits` of the images at `rows`, each from a head that was fitted without the image's patient.
-
-    `spectrum` is that of all the training features, and `projected` holds these rows along its directions.
-    """
+    """The `logits` of the images at `rows`, each from a head that was fitted without the image's patient."""
 
     rows: np.ndarray
     logits: Tensor
     penalty: float
-    spectrum: Spectrum
-    projected: Tensor
 
 
 class Ridge:
@@ -163,68 +155,16 @@ def fit_head(
     """
     if len(np.unique(groups)) < 3 or len(np.unique(labels)) < 2:
         raise InputError("A probe needs three training patients or more, and two classes among them.")
-    ridge, targets = Ridge(features, groups), torch.from_numpy(labels)
-    kind, units = (task_of(network).kind, network.units) if network else ("classifier", nn.Identity())
-    if isinstance(units, Units):
-        targets = (targets - units.centre.item()) / units.scale.item()
-    fit = _WAYS[kind](head, ridge, targets, penalty)
+    task, units = (task_of(network), network.units) if network else (default_task(), nn.Identity())
+    ridge = Ridge(features, groups)
+    fit = task.fit_probe(head, units, ridge, torch.from_numpy(labels), penalty)
     with torch.no_grad():
         head.centre.copy_(ridge.spectrum.centre)
         head.scale.copy_(ridge.spectrum.scale)
         head.linear.weight.copy_(fit.weights)
         head.linear.bias.copy_(fit.offset)
         outputs = units(head.link(fit.scores.to(head.centre))).cpu()
-    return LeftOut(ridge.rows, outputs, fit.penalty, ridge.spectrum, ridge.projected)
-
-
-def _of_classes(head: Head, ridge: Ridge, classes: Tensor, penalty: float | None) -> Fit:
-    """On the grade, or on each class's indicator."""
-    if isinstance(head.link, CutPoints):
-        fit = ridge.fit(classes[:, None].float(), penalty)
-        return fit.scaled(_fit_cut_points(head.link, fit.scores, classes[ridge.rows]))
-    fit = ridge.fit(torch.zeros(len(classes), head.linear.out_features).scatter_(1, classes[:, None], 1), penalty)
-    return fit.scaled(_sharpness(fit.scores, classes[ridge.rows].numpy()))
-
-
-def _of_findings(head: Head, ridge: Ridge, labels: Tensor, penalty: float | None) -> Fit:
-    """Each on the images where it is not masked, and then its logistic link."""
-    known = labels >= 0
-    for number, own in enumerate(known[ridge.rows].T.numpy(), 1):
-        if len(np.unique(ridge.groups[own])) < 3:
-            raise InputError(
-                f"A probe needs three training patients or more for each finding, and finding {number} is masked for "
-                "nearly all. Leave it out of data.label_column or task.names, or see task.empty and task.uncertain."
-            )
-    fit = ridge.fit_each(labels, known, penalty)
-    links = []
-    for scores, own in zip(fit.scores.T, labels[ridge.rows].T, strict=True):
-        cut = CutPoints(2)
-        links.append((_fit_cut_points(cut, scores[own >= 0, None], own[own >= 0]), -cut.spacing.item()))
-    return fit.scaled(*torch.tensor(links).T)
-
-
-def _of_numbers(head: Head, ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
-    """The log-variance is a second regression, on the sizes of the residuals of patients who were left out."""
-    mean = ridge.fit(numbers[:, None], penalty)
-    squares = (numbers[ridge.rows] - mean.scores[:, 0]).square()
-    logs = (squares + 0.1 * squares.mean() + 1e-12).log()
-    sizes = logs.mean().repeat(len(numbers))  # where there are too many images for each to have been left out
-    sizes[ridge.rows] = logs
-    size = ridge.fit(sizes[:, None], penalty)
-    scores = size.scores[:, 0]
-
-    def shift(slope: float) -> float:
-        return ((squares + 1e-12).log() - slope * scores).logsumexp(0).item() - math.log(len(squares))
-
-    # With the best shift for each slope, this is the Gaussian NLL but for a constant.
-    slope = min(np.linspace(0, 3, 61).tolist(), key=lambda slope: shift(slope) + slope * scores.mean().item())
-    size = size.scaled(slope, shift(slope))
-    parts = zip(mean[:3], size[:3], (0, 0, 1), strict=True)
-    weights, offset, both = (torch.cat([first, second], along) for first, second, along in parts)
-    return Fit(weights, offset, both, mean.penalty)
-
-
-_WAYS = {"classifier": _of_classes, "multilabel": _of_findings, "regression": _of_numbers}
+    return LeftOut(ridge.rows, outputs, fit.penalty)
 
 
 def _whole_patients(groups: np.ndarray) -> np.ndarray:
@@ -235,18 +175,8 @@ def _whole_patients(groups: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.isin(groups, patients[order[:count]]))
 
 
-def _sharpness(scores: Tensor, labels: np.ndarray) -> float:
-    """The factor from regression scores to logits.
-
-    One imagined mistake keeps it finite where there is no real one: no number of images shows certainty.
-    """
-    gaps = scores - scores.amax(1, keepdim=True) - 1  # or they could pass for probabilities
-    runner_up = gaps[0].topk(2).indices[1].item()
-    return 1 / TemperatureScaling().fit(torch.cat([gaps, gaps[:1]]), np.r_[labels, runner_up]).temperature
-
-
 @torch.enable_grad()
-def _fit_cut_points(link: CutPoints, scores: Tensor, grades: Tensor) -> float:
+def fit_cut_points(link: CutPoints, scores: Tensor, grades: Tensor) -> float:
     """The cut points of greatest likelihood, which it sets, and the factor on the scores, which it gives."""
     trial = CutPoints(len(link.spacing) + 1).double()
     log_slope = torch.zeros((), dtype=torch.float64, requires_grad=True)

@@ -9,10 +9,10 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.hardware import has_bfloat16
 from uq_lightning.core.runtime import device_of, full_precision, passes_per_batch
 from uq_lightning.core.settings import settings
+from uq_lightning.core.task import task_of
 from uq_lightning.data.gathering import LARGEST_BATCH
 from uq_lightning.nn.folding import Compiled, HalfPrecision, fold_norms
 from uq_lightning.nn.lipschitz import lipschitz_in
-from uq_lightning.tasks import task_of
 
 
 @settings

@@ -1,4 +1,4 @@
-"""What earlier formats of `model.pt` meant, in the present format's terms."""
+"""What earlier formats of `model.pt`, of checkpoints and of records meant, in the present format's terms."""
 
 from typing import Any
 
@@ -13,9 +13,34 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     return _from_first(content) if content["format_version"] == 1 else content
 
 
+def migrated_outline(outline: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 named a kind of model, each with parts of its own, where there is now a task."""
+    if "task" in outline:
+        return outline
+    if outline["kind"] == "flow":
+        task = {"kind": "DensityEstimation"} | {name: outline[name] for name in ("pixels", "solver", "exact")}
+        return outline | {"task": task, "network": [outline["network"]], "predictor": [{"kind": "OnePass"}]}
+    labels = outline["classes"]
+    return outline | {"task": {"kind": "Multiclass", "classes": labels} if outline["kind"] == "classifier" else labels}
+
+
+def migrated_record(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had a class of record for each kind of model, with a field for each column."""
+    tasks = {"classifier": "Multiclass", "multilabel": "Multilabel", "regression": "Regression"}
+    task: dict[str, Any] = {"kind": tasks.get(kind, "DensityEstimation")}
+    if "names" in fields:
+        task["names"] = fields.pop("names")
+    own = ("ids", "groups", "labels", "columns", "ranked_by", "notes", "warnings")
+    values = fields.pop("scores") | fields.pop("spreads", {})
+    values |= {name: each for name, each in fields.items() if name not in own and each is not None}
+    return {"task": task, "labels": None, "values": values} | {name: fields[name] for name in own if name in fields}
+
+
 def _from_first(content: dict[str, Any]) -> dict[str, Any]:
     """Format 1 held the private part of its provenance itself."""
-    content = {key: value if key == "weights" else _completed(value) for key, value in content.items()}
+    content = migrated_outline(
+        {key: value if key == "weights" else _completed(value) for key, value in content.items()}
+    )
     origin = content["provenance"]
     private = {key: origin[key] for key in ("source", "splitting", "test_digest", "trained", "seen")}
     return content | {
@@ -33,6 +58,8 @@ def _from_first(content: dict[str, Any]) -> dict[str, Any]:
 def _completed(plain: Any) -> Any:
     if isinstance(plain, list):
         return list(map(_completed, plain))
+    if isinstance(plain, dict) and plain.get("kind") == "Labelled":  # a source with its task, which is the model's
+        return _completed(plain["source"])
     if isinstance(plain, dict):
         return _UNSTORED.get(str(plain.get("kind")), {}) | {key: _completed(value) for key, value in plain.items()}
     return plain

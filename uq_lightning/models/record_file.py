@@ -9,32 +9,26 @@ import pandas as pd
 import torch
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.densities import Densities
-from uq_lightning.detections import Detections
-from uq_lightning.estimates import Estimates
+from uq_lightning.core.record import Record
+from uq_lightning.core.settings import describe, rebuild
+from uq_lightning.models.migration import migrated_record
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
-from uq_lightning.predictions import Predictions
-from uq_lightning.records import Rows
-
-_KINDS: dict[str, Any] = {
-    "classifier": Predictions,
-    "flow": Densities,
-    "multilabel": Detections,
-    "regression": Estimates,
-}
 
 
-def save_record(record: Rows, path: Path) -> None:
-    kind = next(name for name, each in _KINDS.items() if isinstance(record, each))
-    values = {each.name: _plain(getattr(record, each.name)) for each in fields(record)}
-    write_tensors({"format_version": FORMAT_VERSION, "record": kind, "fields": values}, path)
+def save_record(record: Record, path: Path) -> None:
+    plain = {each.name: _plain(getattr(record, each.name)) for each in fields(record) if each.name != "task"}
+    write_tensors({"format_version": FORMAT_VERSION, "record": describe(record.task), "fields": plain}, path)
 
 
-def load_record(path: Path) -> Rows:
+def load_record(path: Path) -> Record:
     content = read_tensors(path)
-    if not is_ours(content, path) or content.get("record") not in _KINDS:
+    if not is_ours(content, path) or "record" not in content:
         raise InputError(f"{path} is not a record of uq-lightning.")
-    return _KINDS[content["record"]](**{name: _restored(value) for name, value in content["fields"].items()})
+    own = {name: _restored(value) for name, value in content["fields"].items()}
+    own = (
+        migrated_record(content["record"], own) if content["format_version"] == 1 else own | {"task": content["record"]}
+    )
+    return Record(**own | {"task": rebuild(own["task"])})
 
 
 def _plain(value: Any) -> Any:

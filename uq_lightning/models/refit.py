@@ -7,7 +7,7 @@ from pathlib import Path
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Positive, checked
 from uq_lightning.models.importing import load_weights, set_normalisation
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
 from uq_lightning.nn.architectures import Network
 
 _OF_TRAINING = "loss|criterion|metric|accuracy|optimi[sz]er"  # in the names of tensors that no prediction uses
@@ -26,7 +26,7 @@ class Refit:
     @checked
     def __init__(
         self,
-        model: Supervised,
+        model: Model,
         seed: int = 0,
         weights: Path | None = None,
         mean: tuple[float, ...] | None = None,

@@ -10,8 +10,9 @@ import os
 import pickle
 import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,10 +22,10 @@ from uq_lightning.core.files import replacing
 from uq_lightning.core.imports import import_named
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import describe, rebuild
-from uq_lightning.models.base import Model, Provenance
-from uq_lightning.models.flow import Flow
-from uq_lightning.models.kinds import SUPERVISED
-from uq_lightning.models.migration import migrated
+from uq_lightning.models.migration import migrated, migrated_outline
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import Provenance
+from uq_lightning.models.wrapping import described, nested
 from uq_lightning.nn.weights import set_weights
 
 log = logging.getLogger(__name__)
@@ -33,16 +34,13 @@ FORMAT_VERSION = 2
 PROVENANCE = "provenance.pt"
 _NETWORK = "model.network."  # in a module's state dict
 
-Kind = TypeVar("Kind", bound=Model[Any])
-_KINDS: dict[str, type[Model[Any]]] = {**SUPERVISED, Flow.kind: Flow}
 
-
-def save(model: Model[Any], path: Path) -> None:
+def save(model: Model, path: Path) -> None:
     """Write a file that predicts without any other, and holds no path and no hash of an image."""
     write_tensors(_content(model, model.members), path)
 
 
-def save_in_run(model: Model[Any], folder: Path) -> None:
+def save_in_run(model: Model, folder: Path) -> None:
     """Write `model.pt`, and what is private in a file that is valid for those very bytes."""
     serialised = _serialised(_content(model, model.members))
     tie = {"format_version": FORMAT_VERSION, "model_sha256": hashlib.sha256(serialised).hexdigest()}
@@ -51,27 +49,34 @@ def save_in_run(model: Model[Any], folder: Path) -> None:
         file.write(serialised)
 
 
-def require_storable(model: Model[Any], *parts: object) -> None:
+def require_storable(model: Model, *parts: object) -> None:
     """Refuse, before any training is spent on it, a model that could not be saved with these parts and opened again."""
     content = _content(model, model.members) | {"private": _private(model)}
     try:
-        rebuild([content["preprocessing"], content["network"], describe(parts)])
+        rebuild([content["task"], content["preprocessing"], content["network"], describe(parts)])
     except TypeError as error:
         raise InputError(f"This model could not be opened again once it is saved: {error}") from error
 
 
-def outline(model: Model[Any]) -> dict[str, Any]:
+def outline(model: Model) -> dict[str, Any]:
     """All that `blank_model` needs, as plain containers."""
-    return {"kind": model.kind, "preprocessing": describe(model.preprocessing)} | model.parts()
+    return {
+        "task": describe(model.task),
+        "preprocessing": describe(model.preprocessing),
+        "network": describe(model.architectures),
+        "predictor": described(model.layers),
+    }
 
 
-def blank_model(outlined: dict[str, Any]) -> Model[Any]:
+def blank_model(outlined: dict[str, Any]) -> Model:
     """A model without its weights and post-hoc steps."""
+    outlined = migrated_outline(outlined)
     with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
-        return _KINDS[outlined["kind"]].from_parts(outlined, rebuild(outlined["preprocessing"]))
+        model = Model(*rebuild([outlined[part] for part in ("network", "task", "preprocessing")]), fetch=False)
+    return model.bare(partial(nested, outlined["predictor"]))
 
 
-def _content(model: Model[Any], members: list[nn.Module]) -> dict[str, Any]:
+def _content(model: Model, members: list[nn.Module]) -> dict[str, Any]:
     origin = model.provenance
     weights = [each.state_dict() for each in members]
     if others := [name for state in weights for name, value in state.items() if not isinstance(value, Tensor)]:
@@ -98,10 +103,10 @@ def _without_paths(plain: Any) -> Any:
     return {key: _without_paths(value) for key, value in plain.items()}
 
 
-def _private(model: Model[Any]) -> dict[str, Any]:
+def _private(model: Model) -> dict[str, Any]:
     origin = model.provenance
     return {
-        "network": model.parts()["network"],
+        "network": describe(model.architectures),
         "source": describe(origin.source),
         "splitting": describe(origin.splitting),
         "test_digest": origin.test_digest,
@@ -142,12 +147,12 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, im
     content = read_tensors(path)
     if not is_ours(content, path) and state_dict_in(content):
         raise InputError(f"{path} is a plain state dict. Bring it in with `uq-train model=refit model.weights=FILE`.")
-    if not is_ours(content, path) or "kind" not in content:
+    if not is_ours(content, path) or "weights" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
     return _opened({"private": _private_beside(path)} | content, path).to(device)
 
 
-def load_for_command(path: Path) -> Model[Any]:
+def load_for_command(path: Path) -> Model:
     """As `load`; but a run's `last.ckpt` will also do, and gives its best weights so far without post-hoc steps."""
     if path.suffix != ".ckpt" or not is_ours(content := read_tensors(path), path):
         return load(path)
@@ -166,12 +171,12 @@ def model_file(path: Path) -> Path:
     return path / "model.pt" if path.is_dir() else path
 
 
-def without_weights(model: Model[Any]) -> dict[str, Any]:
+def without_weights(model: Model) -> dict[str, Any]:
     """What a checkpoint needs besides its weights to stand for a model file."""
     return _content(model, []) | {"private": _private(model)}
 
 
-def _opened(content: dict[str, Any], path: Path) -> Model[Any]:
+def _opened(content: dict[str, Any], path: Path) -> Model:
     try:
         content = migrated(content)
         private = content["private"]
@@ -217,13 +222,6 @@ def state_dict_in(content: Any) -> dict[str, Tensor] | None:
         if isinstance(state, dict) and all(type(key) is str and isinstance(state[key], Tensor) for key in state):
             return state
     return None
-
-
-def load_kind(path: Path, kind: type[Kind]) -> Kind:
-    model = load_for_command(path)
-    if not isinstance(model, kind):
-        raise InputError(f"{path} holds a {model.kind}, and a {getattr(kind, 'kind', 'classifier')} is needed here.")
-    return model
 
 
 def write_tensors(content: dict[str, Any], path: Path) -> None:

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
-from uq_lightning.tasks import task_of
+from uq_lightning.core.task import task_of
 
 _GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +9,8 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.imports import Recipe
 from uq_lightning.core.settings import settings, storable
+from uq_lightning.core.task import Task, task_of
 from uq_lightning.nn.architectures import Architecture, Network, Shape
-from uq_lightning.tasks import Task, task_of
 
 Statistic = float | Sequence[float] | Tensor
 
@@ -84,16 +83,10 @@ class Calling(nn.Module):
 
 
 @dataclass(frozen=True)
-class Given(Architecture):
+class Given:
     """A network that exists already. No recipe makes it again, so no model file can hold it."""
 
     network: nn.Module
-
-    def build(self, classes: int, shape: Shape, *, fetch: bool = True) -> Network:
-        return self._create(classes, shape, fetch)
-
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        return cast(Network, self.network)
 
 
 @storable

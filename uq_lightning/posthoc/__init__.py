@@ -2,8 +2,8 @@
 
 from uq_lightning.posthoc.binning import Binning
 from uq_lightning.posthoc.conformal import ConformalSets
-from uq_lightning.posthoc.each_finding import FindingSets
 from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.posthoc.finding_sets import FindingSets
 from uq_lightning.posthoc.novelty import FlagByFalseAlarms, Novelty
 from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.referral import ReferByErrorBound, ReferByRate

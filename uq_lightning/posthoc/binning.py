@@ -1,7 +1,6 @@
 """Calibration by a table from the top probability to the accuracy that goes with it (Zadrozny and Elkan 2001)."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,20 +8,19 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits, beside
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions, probabilities
-from uq_lightning.tasks.multiclass import log_probabilities
 
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
 
 
-class ConfidenceTable(Step[Predictions]):
+class ConfidenceTable(Step):
     """A step that replaces the confidence, and leaves the order of the classes as it is."""
 
     split = "val"
-    writes = "log_probs"
+    writes = "confidence"
     edges: tuple[float, ...]
     accuracies: tuple[float, ...]
 
@@ -43,10 +41,6 @@ class ConfidenceTable(Step[Predictions]):
     def calibrated(self, log_probs: Tensor) -> Tensor:
         rows = with_confidence(as_logits(log_probs), self._confidence(log_probs))
         return torch.from_numpy(rows).to(log_probs)
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        log_probs = self.calibrated(torch.from_numpy(predictions.log_probs)).numpy()
-        return replace(predictions, log_probs=log_probs, before_table=predictions.deciding)
 
     def _bins(self, top: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.edges, top)

@@ -8,16 +8,15 @@ from pydantic import Field
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.settings import NonNegative, OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits, beside
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
-from uq_lightning.tasks.multiclass import log_probabilities
 
 
 @storable
-class ConformalSets(Step[Predictions]):
+class ConformalSets(Step):
     """Sets of classes that hold the label with probability at least `coverage`, for a random image of a new patient.
 
     A class is in the set when its score is at most the ⌈(n + 1) coverage⌉-th smallest of n patients' labels' scores.

@@ -1,7 +1,6 @@
 """Referring images that are unlike the training data (Lee et al. 2018)."""
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -12,12 +11,10 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
-from uq_lightning.patients.decisions import another_site
 from uq_lightning.posthoc.components import folds, private_components
 from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
 from uq_lightning.posthoc.ranks import conformal_quantile
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
 
 MOST_REFERENCE_IMAGES = 10_000
 
@@ -29,7 +26,7 @@ def patients_of(features: Tensor, groups: Array | None) -> np.ndarray:
 
 
 @storable
-class FeatureDistance(Step[Predictions]):
+class FeatureDistance(Step):
     """Flags an image whose features lie far from those of the training images.
 
     The distance is Mahalanobis', of the standardised features, with a variance for each leading principal component
@@ -53,7 +50,6 @@ class FeatureDistance(Step[Predictions]):
     split = "calibration"
     writes = "unfamiliar"
     needs_labels = False
-    kind = ("classifier", "multilabel", "regression")
     leaves_out = True  # whether `refer_to_all_but_each` gives its distances
 
     @checked
@@ -140,12 +136,6 @@ class FeatureDistance(Step[Predictions]):
         if self.threshold is None:
             raise InputError("FeatureDistance must be fitted before it is applied.")
         return as_array(distance, "distance") > self.threshold
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        record = super().revise(predictions)
-        warning = another_site(np.asarray(record.unfamiliar), record.groups, self.rate, self.patients)
-        warnings = (*record.warnings, *filter(None, [warning]))
-        return replace(record, another_site=np.full(len(record), bool(warning)), warnings=warnings)
 
     @property
     def _expected(self) -> float:

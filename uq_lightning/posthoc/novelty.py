@@ -7,14 +7,13 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, checked, storable
-from uq_lightning.densities import Densities
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 
 
 @storable
-class Novelty(Step[Densities]):
+class Novelty(Step):
     """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019).
 
     Example:
@@ -26,7 +25,6 @@ class Novelty(Step[Densities]):
 
     split = "val"
     writes = "novelty"
-    kind = "flow"
     needs_labels = False
 
     @checked
@@ -47,7 +45,7 @@ class Novelty(Step[Densities]):
 
 
 @storable
-class FlagByFalseAlarms(Step[Densities]):
+class FlagByFalseAlarms(Step):
     """Flag novelty above the ⌈(n + 1)(1 − rate)⌉-th smallest of n familiar patients (Bates et al. 2023).
 
     A random image of a new familiar patient is then flagged with probability at most `rate`. With too few patients,
@@ -62,7 +60,6 @@ class FlagByFalseAlarms(Step[Densities]):
 
     split = "calibration"
     writes = "refer"
-    kind = "flow"
     needs_labels = False
 
     @checked

@@ -1,8 +1,7 @@
 """Rules that say which images a person should see."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,10 @@ from uq_lightning.core.settings import Count, Fraction, OpenFraction, checked, s
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.metrics.intervals import proportion_upper_bound
 from uq_lightning.posthoc.ranks import one_of_each
-from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
 
 
-class _Threshold(Step[Predictions]):
+class _Threshold(Step):
     """Refers an image whose uncertainty is at or above a fitted threshold."""
 
     split = "calibration"
@@ -50,7 +47,6 @@ class ReferByRate(_Threshold):
     """
 
     needs_labels = False
-    kind = ("classifier", "regression")
     one_fit_for_all_findings = True
 
     @checked
@@ -62,20 +58,14 @@ class ReferByRate(_Threshold):
         unit: Literal["images", "patients"] = "images",
     ) -> None:
         self.rate, self.threshold, self.achieved, self.unit = rate, threshold, achieved, unit
-        self._screening: ScreeningRule | None = None
 
-    def precede(self, steps: Sequence[Step[Any]]) -> None:
-        self._screening = next(iter(screening_rules(steps)), None)
-
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        rule = self._screening
-        self.fit(predictions.uncertainty, None if rule is None else rule.examinations(predictions).numbers)
-
-    def fit(self, uncertainty: Array, patients: Array | None = None) -> Self:
-        """With `patients`, the rate is of those who have any image referred."""
-        scores, self.unit = as_array(uncertainty, "uncertainty"), "images" if patients is None else "patients"
-        if patients is not None:
-            scores = pd.Series(scores).groupby(as_columns(patients=patients, uncertainty=scores)[0]).max().to_numpy()
+    def fit(self, uncertainty: Array, examination: Array | None = None) -> Self:
+        """With each image's `examination`, the rate is of those in which any image is referred."""
+        scores, self.unit = as_array(uncertainty, "uncertainty"), "images" if examination is None else "patients"
+        if examination is not None:
+            scores = (
+                pd.Series(scores).groupby(as_columns(examination=examination, uncertainty=scores)[0]).max().to_numpy()
+            )
         values, counts = np.unique(scores, return_counts=True)
         # Halfway between neighbours, so that rounding cannot carry one of these images across.
         thresholds = np.r_[

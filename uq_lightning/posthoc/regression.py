@@ -1,7 +1,6 @@
 """Calibrating a regressor's variance, and intervals that scale with it."""
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,14 +8,13 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
-from uq_lightning.estimates import Estimates
 from uq_lightning.metrics.arrays import Array, as_array, as_columns
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
 from uq_lightning.posthoc.step import Step
 
 
 @storable
-class VarianceScaling(Step[Estimates]):
+class VarianceScaling(Step):
     """Multiplies every variance by the likeliest factor, the mean of residual² / variance (Levi et al. 2022).
 
     Example:
@@ -26,7 +24,7 @@ class VarianceScaling(Step[Estimates]):
     """
 
     split = "val"
-    kind = "regression"
+    maps = ("noise", "spread")
 
     @checked
     def __init__(self, factor: Positive = 1.0) -> None:
@@ -40,9 +38,6 @@ class VarianceScaling(Step[Estimates]):
     def apply(self, variance: Array) -> np.ndarray:
         return self.factor * as_array(variance, "variance")
 
-    def revise(self, predictions: Estimates) -> Estimates:
-        return replace(predictions, noise=self.apply(predictions.noise), spread=self.apply(predictions.spread))
-
     def calibrated(self, log_probs: Tensor) -> Tensor:
         return log_probs + log_probs.new_tensor([0, math.log(self.factor)])
 
@@ -54,7 +49,7 @@ class VarianceScaling(Step[Estimates]):
 
 
 @storable
-class ConformalIntervals(Step[Estimates]):
+class ConformalIntervals(Step):
     """Prediction ± q standard deviations, which holds the label with probability at least `coverage`.
 
     That is for a random image of a new patient. q is the ⌈(n + 1) coverage⌉-th smallest of n patients' residuals, in
@@ -69,7 +64,6 @@ class ConformalIntervals(Step[Estimates]):
 
     split = "calibration"
     writes = "intervals"
-    kind = "regression"
 
     @checked
     def __init__(self, coverage: OpenFraction = 0.9, reach: float | None = None) -> None:

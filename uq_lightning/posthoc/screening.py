@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.probabilities import probabilities
+from uq_lightning.core.record import Record
 from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
@@ -16,8 +18,9 @@ from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide
 from uq_lightning.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.posthoc.operating_point import OperatingPoint
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
-from uq_lightning.tasks.multiclass import probabilities
+
+if TYPE_CHECKING:
+    from uq_lightning.models.model import Model
 
 # Of two classes, the names that say which is the disease.
 _HEALTHY = {"0", "no", "false", "negative", "neg", "normal", "healthy", "benign", "control", "absent", "none"}
@@ -25,7 +28,7 @@ _DISEASED = {"yes", "true", "positive", "pos", "abnormal", "diseased", "disease"
 
 
 @storable
-class ScreeningRule(Step[Predictions]):
+class ScreeningRule(Step):
     """Thresholds on the probability of disease, for a chosen `sensitivity` or `specificity`; see `OperatingPoint`.
 
     An eye's probability is the mean of its views', and a patient's is the worse eye's. Where eyes are not known, it is
@@ -51,6 +54,7 @@ class ScreeningRule(Step[Predictions]):
     """
 
     split = "calibration"
+    writes = "screening"
     for_each_finding = True
 
     @checked
@@ -101,19 +105,25 @@ class ScreeningRule(Step[Predictions]):
         )
         return self
 
-    def check_images(self, images: ImageSet) -> None:
-        """Refuse before training what `fit` would refuse or pass over."""
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("log_probs",)
+
+    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+        self.for_classes(model.classes)
+        if images is None:
+            return
         for setting, name in {"eye_column": self.eye_column, "visit_column": self.visit_column}.items():
             if name not in (None, NO_VISITS) and not header_named(images.columns, name or ""):
                 raise InputError(f"screening.{setting}: the data has no column {name!r}.")
         self.examinations(images)
 
-    def examinations(self, images: Any) -> Examinations:
+    def examinations(self, images: Record | ImageSet) -> Examinations:
         """Of a record's images, or an ImageSet's."""
         columns = {} if images.columns is None else images.columns.to_dict("list")
-        return Examinations.of(images.ids, images.groups.tolist(), columns, self.eye_column, self.visit_column)
+        return Examinations.of(images.ids.tolist(), images.groups.tolist(), columns, self.eye_column, self.visit_column)
 
-    def fit(self, record: Predictions) -> Self:
+    def fit(self, record: Record) -> Self:
         """On a labelled record, whose `groups` are the patients."""
         scores, truth = self._scores(record), np.array(self.diseased)[record.known_labels]
         examinations = self.examinations(record)
@@ -127,7 +137,7 @@ class ScreeningRule(Step[Predictions]):
                 self.points["eyes"] = self._point().fit(by_eye(scores, examinations)[own], ill, record.groups)
         return self
 
-    def apply(self, record: Predictions) -> Predictions:
+    def apply(self, record: Record) -> Record:
         """The record with its `screening`. It comes last, since a patient's decision takes in every referral."""
         if not self.points:
             raise InputError("ScreeningRule must be fitted before it is applied.")
@@ -138,7 +148,7 @@ class ScreeningRule(Step[Predictions]):
             examinations,
             self.thresholds,
             Protocol(**self.protocol or {}),
-            are_named=record.columns is not None and "patient" in record.columns,
+            are_named=record.patient_names is not None,
             another_site=record.another_site is not None and bool(record.another_site.any()),
         )
         table = pd.DataFrame({"p_positive": scores, "positive": self.points["image"].apply(scores)})
@@ -146,24 +156,18 @@ class ScreeningRule(Step[Predictions]):
             table["has_disease"] = np.array(self.diseased)[record.labels]
             decided["has_disease"] = examinations.any(table["has_disease"].to_numpy())
         table = table.assign(**{f"patient_{name}": each[examinations.numbers] for name, each in decided.items()})
-        return replace(record, screening=table, warnings=(*record.warnings, *warnings))
+        return replace(record.updated(screening=table), warnings=(*record.warnings, *warnings))
 
     @property
     def thresholds(self) -> dict[str, float]:
         return {name: point.threshold or 0.0 for name, point in self.points.items()}
-
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        self.fit(predictions)
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        return self.apply(predictions)
 
     def _point(self) -> OperatingPoint:
         if self.sensitivity is None:
             return OperatingPoint("specificity", self.specificity or 0, self.confidence)
         return OperatingPoint("sensitivity", self.sensitivity, self.confidence)
 
-    def _scores(self, record: Predictions) -> np.ndarray:
+    def _scores(self, record: Record) -> np.ndarray:
         if len(self.diseased) != record.log_probs.shape[1]:
             raise InputError("ScreeningRule must be told the classes first, with `for_classes`.")
         return probabilities(record.deciding)[:, np.array(self.diseased)].sum(1).clip(max=1)
@@ -210,6 +214,6 @@ def _evident(classes: Classes) -> np.ndarray:
     )
 
 
-def screening_rules(steps: Iterable[Step[Any]]) -> list[ScreeningRule]:
+def screening_rules(steps: Iterable[Step]) -> list[ScreeningRule]:
     """Those among a model's steps, with the one that a multi-label model copies for each finding."""
     return [rule for step in steps if isinstance(rule := getattr(step, "step", step), ScreeningRule)]

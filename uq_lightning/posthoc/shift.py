@@ -1,8 +1,7 @@
 """Calibration that allows for a shift (Salvador, Voleti, Iannantuono and Oberman 2021)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from torch import Tensor
@@ -14,16 +13,17 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array
 from uq_lightning.posthoc.binning import ConfidenceTable, outcomes
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
+
+if TYPE_CHECKING:
+    from uq_lightning.models.model import Model
 
 FEW = 30  # images, below which an input's mean says little
 
 
-class FittedUnderShift(Step[Predictions]):
+class FittedUnderShift(Step):
     """A calibration whose `fit` takes a split's log-probabilities, clean and then for each `altered` set."""
 
     split = "val"
-    writes = "log_probs"
     corruptions: Corruptions
     types: tuple[str, ...]
 
@@ -31,14 +31,11 @@ class FittedUnderShift(Step[Predictions]):
     def fitted_corruptions(self) -> tuple[str, ...]:
         return self.types
 
-    def check(self, shape: tuple[int, ...]) -> None:
-        self.corruptions.check(shape)
+    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+        self.corruptions.check(model.preprocessing.shape)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
         return self.apply(log_probs)  # with its gradient
-
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels)
 
 
 @storable
@@ -98,8 +95,8 @@ class ShiftCalibration(ConfidenceTable, FittedUnderShift):
     def altered(self, images: ImageSet) -> list[ImageSet]:
         return [self.corruptions.apply(images, self.types, severity) for severity in SEVERITIES]
 
-    def revise(self, predictions: Predictions) -> Predictions:
-        top = predictions.confidence
+    def note(self, confidence: np.ndarray) -> str:
+        top = confidence
         note = (
             f"Shift: these images look like level {self._level(top)} of {len(self.means) - 1}, where 0 is clean. Their "
             f"mean top probability is {top.mean():.3f} before the table; the levels' are "
@@ -109,7 +106,7 @@ class ShiftCalibration(ConfidenceTable, FittedUnderShift):
             note += " That is beyond every level, so confidence may still be too high."
         if len(top) < FEW:
             note += f" With fewer than {FEW} images, this is a rough guess."
-        return replace(super().revise(predictions), notes=(*predictions.notes, note))
+        return note
 
     def explain(self) -> str:
         use = (

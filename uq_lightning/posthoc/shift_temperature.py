@@ -1,13 +1,13 @@
 """A temperature that rises with the part of an input's shift that no change in the mix of classes explains."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Fraction, NonNegative, Positive, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
@@ -16,8 +16,6 @@ from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.metrics.patients import members_of
 from uq_lightning.posthoc.shift import FEW, FittedUnderShift
 from uq_lightning.posthoc.temperature import LIMIT, TemperatureScaling
-from uq_lightning.predictions import Predictions
-from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 MOST_CLASSES = 20  # an image has a feature for each pair of classes
 _FLOOR = -100.0  # of a log-probability among the features
@@ -47,6 +45,9 @@ class ShiftTemperature(FittedUnderShift):
         assert step.distance(clean) == 0 < step.distance(blurred)
         ```
     """
+
+    writes = "log_probs"
+    depends_on_input = True
 
     @checked
     def __init__(
@@ -142,22 +143,17 @@ class ShiftTemperature(FittedUnderShift):
         _require_few(0 if images.labels is None else images.labels.max() + 1)  # before the sets are predicted
         return [self.corruptions.apply(images, [name], severity) for name in self.types for severity in SEVERITIES]
 
-    def learn(self, predictions: Predictions, *altered: Predictions) -> None:
-        self.fit([record.log_probs for record in (predictions, *altered)], predictions.known_labels, predictions.groups)
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        groups = _known_groups(predictions)
-        distance = self.distance(predictions.log_probs, groups)
+    def note(self, log_probs: np.ndarray, groups: np.ndarray | None = None) -> str:
+        distance = self.distance(log_probs, groups)
         note = (
             f"Shift: these images are {distance:.2f} from clean ones, where the worst corruption in the fit was "
             f"{self.farthest:.2f}. Their temperature is {self._temperature(distance):.3g}."
         )
         if distance > self.farthest:
             note += " They are beyond the fit, so confidence may still be too high."
-        if self._worth(len(predictions), groups) < FEW:
+        if self._worth(len(log_probs), groups) < FEW:
             note += f" With fewer than {FEW} independent images, this is a rough guess."
-        log_probs, notes = self.apply(predictions.log_probs, groups).numpy(), (*predictions.notes, note)
-        return replace(predictions, log_probs=log_probs, before_table=predictions.deciding, notes=notes)
+        return note
 
     def explain(self) -> str:
         return (
@@ -175,12 +171,6 @@ class ShiftTemperature(FittedUnderShift):
 def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = log_probabilities(log_probs).clip(min=_FLOOR)
     return probabilities(rows), rows - rows.mean(1, keepdims=True)
-
-
-def _known_groups(record: Predictions) -> np.ndarray | None:
-    """None where each image stands alone only because no patients are named, as in a plain folder."""
-    named = record.columns is not None and "patient" in record.columns
-    return record.groups if named or len(np.unique(record.groups)) < len(record) else None
 
 
 def _patients(images: int, groups: Array | None) -> np.ndarray:

@@ -1,37 +1,37 @@
 """The contract of a post-hoc step."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
-from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-import numpy as np
 from torch import Tensor
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.densities import Densities
-from uq_lightning.predictions import Predictions
-from uq_lightning.records import LabelledRows
-from uq_lightning.tasks.multiclass import log_probabilities
 
-Record = TypeVar("Record", bound=Predictions | Densities | LabelledRows)
+if TYPE_CHECKING:
+    from uq_lightning.models.model import Model
+
+# Arguments of `fit` that get a list of log-probabilities: the split's own, and then those of each `altered` set.
+ALTERED = frozenset(("log_probs_by_level", "log_probs_by_set"))
 
 
-class Step(Generic[Record]):
+class Step:
     """A step is `fit` and `apply` on plain arrays, and the name under which a record keeps what `apply` gives.
 
-    The names of their arguments say what they get from a record: `log_probs`, `probs`, `labels`, `errors`, `groups`,
-    `uncertainty`, or any score. Fitted values are constructor arguments, which is how a model file stores them.
-    Everything else here has a default.
+    The names of their arguments say which columns of a record they read: `log_probs`, `probs`, `labels`, `errors`,
+    `groups`, `uncertainty`, any score, or the whole `record`. A step suits any model whose record has those. Fitted
+    values are constructor arguments, which is how a model file stores them. Everything else here has a default.
 
     Attributes:
         split: Where it is fitted. `val` also picks the checkpoint, so a guarantee needs `calibration`.
-        writes: `log_probs` for a calibration, `refer` or `sets` for a decision, or the name of a new score.
-        kind: Of the models that it suits, or several.
+        writes: `log_probs` or `confidence` for a calibration, `refer` or `sets` for a decision, or any other column.
+        maps: Columns of one kind, each of which `apply` is given in turn and replaces.
+        depends_on_input: Whether an image's result depends on the others. Decisions then rest on what came before it.
         for_each_finding: Whether a multi-label model may fit a copy of it for each finding.
         one_fit_for_all_findings: Whether those copies share one fit, on each image's least certain finding.
         needs_labels: Whether fitting reads the labels.
+        calibrated: For a calibration, what it does to one batch's pooled draws when a model is called, if that is to
+            keep its gradient.
 
     Example:
         ```python
@@ -48,15 +48,40 @@ class Step(Generic[Record]):
 
     split: ClassVar[Literal["val", "calibration"]]
     writes: ClassVar[str] = ""
-    kind: ClassVar[str | tuple[str, ...]] = "classifier"
+    maps: ClassVar[tuple[str, ...]] = ()
+    depends_on_input: ClassVar[bool] = False
     for_each_finding: ClassVar[bool] = False
     one_fit_for_all_findings: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
 
     fit: Callable[..., Any]
     apply: Callable[..., Any]
+    calibrated: Callable[[Tensor], Tensor]
 
-    # What a report says of the fit.
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns without which it cannot be fitted or applied."""
+        arguments = (each for verb in (self.fit, self.apply) for each in inspect.signature(verb).parameters.values())
+        names = (each.name for each in arguments if each.default is each.empty and each.name != "record")
+        return tuple(dict.fromkeys("log_probs" if name in ALTERED else name for name in names))
+
+    @property
+    def calibrates(self) -> bool:
+        return self.writes in ("log_probs", "confidence")
+
+    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+        """Before training, refuse a model or images on which it would fail afterwards."""
+
+    def altered(self, images: ImageSet) -> list[ImageSet]:
+        """Corrupted versions of the split, on which it is fitted too."""
+        return []
+
+    @property
+    def fitted_corruptions(self) -> tuple[str, ...]:
+        """The types of corruption in those, which a benchmark must then leave out."""
+        return ()
+
+    # What a report says of it.
 
     def explain(self) -> str:
         """What was fitted, in a sentence or two."""
@@ -70,48 +95,4 @@ class Step(Generic[Record]):
         """What a user must be told if the fit could not do what was asked."""
         return None
 
-    # How a model runs `fit` and `apply`.
-
-    def precede(self, steps: Sequence["Step[Any]"]) -> None:
-        """Before it is fitted, it is told which steps act after it."""
-
-    def learn(self, predictions: Record, *altered: Record) -> None:
-        """`fit` on a record."""
-        self.fit(**self._arguments(self.fit, predictions))
-
-    def revise(self, predictions: Record) -> Record:
-        """The record with what `apply` gives."""
-        if not self.writes:
-            raise InputError(f"{type(self).__name__} must say in `writes` what its `apply` gives.")
-        result = self.apply(**self._arguments(self.apply, predictions))
-        result = np.asarray(result)
-        change: dict[str, Any] = {self.writes: log_probabilities(result) if self.writes == "log_probs" else result}
-        if self.writes not in {each.name for each in fields(predictions)}:
-            change = {"scores": predictions.scores | change}
-        return replace(predictions, **change)
-
-    def calibrated(self, log_probs: Tensor) -> Tensor:
-        """What the step does to one batch's log-probabilities, when a model is called."""
-        if self.writes != "log_probs":
-            return log_probs
-        record: Any = Predictions.of_probabilities(log_probs.detach().cpu().double().exp().numpy())
-        return log_probs.new_tensor(cast(Predictions, self.revise(record)).log_probs)
-
-    def altered(self, images: ImageSet) -> list[ImageSet]:
-        """Corrupted versions of the split, whose records `learn` is given after the split's own."""
-        return []
-
-    @property
-    def fitted_corruptions(self) -> tuple[str, ...]:
-        """The types of corruption in those, which a benchmark must then leave out."""
-        return ()
-
-    def _arguments(self, method: Callable[..., Any], record: Record) -> dict[str, Any]:
-        # A decision rests on the probabilities before any calibration that depends on the other images.
-        attributes = {"labels": "known_labels", "log_probs": "log_probs" if self.writes == "log_probs" else "deciding"}
-        arguments = {}
-        for name in inspect.signature(method).parameters:
-            arguments[name] = getattr(record, attributes.get(name, name), record.scores.get(name))
-            if arguments[name] is None:
-                raise InputError(f"{type(self).__name__} needs each image's {name}, which no earlier step gives.")
-        return arguments
+    note: Callable[..., str | None] = staticmethod(lambda: None)  # of an input as a whole; it reads as `apply` does

@@ -1,6 +1,5 @@
 """Temperature scaling (Guo et al. 2017)."""
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,17 +7,17 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Positive, checked, storable
+from uq_lightning.core.task import default_task
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictions import Predictions
-from uq_lightning.tasks.multiclass import Multiclass, log_probabilities, probabilities
 
 LIMIT = 1000.0  # the temperature lies between 1 / LIMIT and LIMIT
 
 
 @storable
-class TemperatureScaling(Step[Predictions]):
+class TemperatureScaling(Step):
     """softmax(log p / T), with the T of greatest likelihood (Guo et al. 2017). The predicted class never changes.
 
     Example:
@@ -31,6 +30,8 @@ class TemperatureScaling(Step[Predictions]):
 
     split = "val"
     writes = "log_probs"
+    # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.
+    maps = ("log_probs", "one_pass")
     for_each_finding = True
 
     @checked
@@ -72,16 +73,11 @@ class TemperatureScaling(Step[Predictions]):
             # A vector is one image's classes if it is normalised, as the logits of several images hardly are.
             single = given.ndim == 1 and bool(given.logsumexp(0).abs() < 1e-3)
             if not single and as_logits(given.detach()).shape != given.shape:
-                given = Multiclass().outputs(given, len(given))
+                given = default_task().outputs(given, len(given))
         return log_probabilities(given.to(torch.promote_types(given.dtype, torch.float32)) / self.temperature)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
         return self.apply(log_probs)  # with its gradient
-
-    def revise(self, predictions: Predictions) -> Predictions:
-        # The baseline too: a temperature reorders margins, and that must not pass for a benefit of the draws.
-        log_probs, one_pass = (self.apply(each).numpy() for each in (predictions.log_probs, predictions.one_pass))
-        return replace(predictions, log_probs=log_probs, one_pass=one_pass)
 
     def explain(self) -> str:
         if self.unbounded:

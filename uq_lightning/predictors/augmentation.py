@@ -12,8 +12,7 @@ from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import Seed, checked, storable
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.pixel_range import from_pixels
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.predictors.base import Draws, Predictor, Score
 
 
 @storable

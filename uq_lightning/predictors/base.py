@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
 from uq_lightning.core.settings import checked, storable
+from uq_lightning.core.task import task_of
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.outputs import logits_of, require_logits
-from uq_lightning.predictions import Score
-from uq_lightning.tasks import task_of
 
+Score = Literal["iqr", "mutual_information", "entropy", "margin"]
+VALUES_AT_ONCE = 2**20  # images × draws × classes in one batch, so that memory does not grow with the draws
 Draws = Annotated[int, Field(gt=0, le=100_000)]
 
 

@@ -15,8 +15,7 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import device_of, upload
 from uq_lightning.core.settings import Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.predictors.base import Draws, Predictor, Score
 
 
 @storable

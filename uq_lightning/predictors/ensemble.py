@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Predictor
-from uq_lightning.tasks import task_of
+from uq_lightning.core.task import task_of
+from uq_lightning.predictors.base import Predictor, Score
 
 
 class Ensemble(Predictor):
@@ -30,7 +29,7 @@ class Ensemble(Predictor):
         if len(self.network) < 2:
             raise InputError("An ensemble needs two members or more.")
         self.task = task_of(self.network[0])
-        if len({task_of(member).kind for member in self}) > 1:
+        if len({type(task_of(member)) for member in self}) > 1:
             raise InputError("An ensemble's members must have the same task.")
 
     def __iter__(self) -> Iterator[nn.Module]:

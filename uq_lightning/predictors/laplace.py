@@ -14,8 +14,7 @@ from uq_lightning.core.settings import Count, Positive, Seed, checked, storable
 from uq_lightning.data.gathering import loader, shard
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.features import after_head, head_of
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor, running
+from uq_lightning.predictors.base import Draws, Predictor, Score, running
 from uq_lightning.predictors.sampled import from_head, last_layer_inputs
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored

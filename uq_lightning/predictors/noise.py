@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from uq_lightning.core.runtime import normal_draw, upload
 from uq_lightning.core.settings import Positive, Seed, checked, storable
 from uq_lightning.data.pixel_range import from_pixels
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor
+from uq_lightning.predictors.base import Draws, Predictor, Score
 
 
 @storable

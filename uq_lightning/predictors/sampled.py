@@ -13,8 +13,7 @@ from uq_lightning.core.runtime import derive_seed
 from uq_lightning.core.settings import Seed, checked, storable
 from uq_lightning.nn.features import after_head, head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor, running
+from uq_lightning.predictors.base import Draws, Predictor, Score, running
 
 _CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 

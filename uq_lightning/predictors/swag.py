@@ -16,8 +16,7 @@ from uq_lightning.core.runtime import derive_seed, device_of, out_of_autocast, u
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.snapshots import sampled_weights, snapshots_in
-from uq_lightning.predictions import Score
-from uq_lightning.predictors.base import Draws, Predictor, as_draws, running
+from uq_lightning.predictors.base import Draws, Predictor, Score, as_draws, running
 
 
 @storable

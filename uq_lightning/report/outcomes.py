@@ -11,7 +11,6 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, UndefinedError
 from uq_lightning.data.classes import Classes
-from uq_lightning.estimates import gaussian_log_losses
 from uq_lightning.metrics.calibration import log_losses, squared_errors
 from uq_lightning.metrics.influence import (
     Linearised,
@@ -23,6 +22,7 @@ from uq_lightning.metrics.influence import (
     of_risk_coverage,
 )
 from uq_lightning.report.runs import Run
+from uq_lightning.tasks.regression.task import gaussian_log_losses
 
 _ONSET = r"onset(-?\d+)_median"
 

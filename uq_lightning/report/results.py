@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -18,20 +18,20 @@ from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
-from uq_lightning.models.base import Model
+from uq_lightning.models.model import Model
 from uq_lightning.models.seen import are_seen
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
 from uq_lightning.report.tables import write_csv
 
 
-def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]) -> list[Evaluation]:
+def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
     """A rule or a radius is never left unmeasured, and a screening rule's figures open the report."""
     chosen, steps = (
         list(evaluations),
         {kind for step in model.posthoc for kind in type(getattr(step, "step", step)).__mro__},
     )
-    if getattr(model, "gives_radius", False) and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
+    if model.gives_radius and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
         chosen.append(CertifiedAccuracy())
     if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):
         chosen.insert(0, Screening())
@@ -42,7 +42,7 @@ def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model[Any]
 
 @dataclass
 class Results:
-    trial: Trial[Any]
+    trial: Trial
     sections: list[Findings]
     metrics: dict[str, float | None]
     folds: np.ndarray | None = None
@@ -50,7 +50,7 @@ class Results:
     @classmethod
     def of(
         cls,
-        trial: Trial[Any],
+        trial: Trial,
         evaluations: Iterable[Evaluation],
         fingerprints: np.ndarray,
         notes: Sequence[str],
@@ -117,7 +117,7 @@ class Results:
         if self.folds is not None:
             table.insert(table.columns.get_loc("refer") + 1, "fold", self.folds)
         write_csv(table, folder / "predictions.csv")
-        if getattr(record, "screening", None) is not None:
+        if record.screening is not None:
             write_csv(record.patients(), folder / "patients.csv")
         others = {
             name: list(map(values.get, ids)) for section in self.sections for name, values in section.scores.items()

@@ -10,23 +10,23 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.hardware import choose_precision
+from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world, reseed
 from uq_lightning.core.settings import describe, is_storable
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
 from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.base import Model, digest
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import digest
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.seen import are_seen, unseen
 from uq_lightning.models.storage import require_storable, save_in_run
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.suitability import require_inference
 from uq_lightning.nn.snapshots import snapshots_in
-from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.base import OnePass
-from uq_lightning.records import Rows
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import write_csv
 from uq_lightning.runs.job import Job
@@ -76,34 +76,31 @@ class Attempt:
         self.model, self.left_out = bench.fresh_model(), 0
         self.splitting, self.steps = replace(bench.splitting, fold=job.split.fold), self._steps()
         self.learning = Learning({})
-        self.held_out: dict[str, Rows] = {}
+        self.held_out: dict[str, Record] = {}
         self.learner = self._learner()
         self.splits = self._splits()
-        self.learner.model.before_learning(self.splits.images)
+        self.learner.model.task.prepare(self.learner.model.network, self.splits.images)
         self._record_provenance()
         self.learner.rehearse(self.splits)
         self._rehearse_the_rest()
 
-    def _steps(self) -> tuple[Step[Any], ...]:
+    def _steps(self) -> tuple[Step, ...]:
         """The job's, less a familiarity check that no one has asked for and that the network has no features for."""
         job, model = self.job, self.model
         others = tuple(step for step in job.steps if step is not job.familiarity)
         if len(others) == len(job.steps) or is_given(job.given, "familiarity"):
             return job.steps
-        return job.steps if isinstance(model, Supervised) and model.has_features else others
+        return job.steps if model.task.is_supervised and model.has_features else others
 
     def _learner(self) -> Learner:
         job, model = self.job, self.model
         reseed(job.device, job.seed)
-        if isinstance(model, Supervised) and job.trains and len(model.members) > 1:
+        if model.task.is_supervised and job.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        method = job.start.settled(job.model)(model=model.train(), seed=job.seed)
+        method = job.start.settled(job.model)(model.train(), seed=job.seed)
         finished = job.start.with_predictor(method.model, job.predictor, trains=job.trains)
-        finished.require_inference(job.inference, self.steps)
-        finished.require_suitable((*finished.adapted(self.steps), *job.chosen_evaluations.values()))
-        for step in self.steps:
-            if isinstance(step, ScreeningRule) and finished.classes:
-                step.for_classes(finished.classes)
+        require_inference(finished, job.inference, self.steps)
+        finished.require_suitable((*finished.task.adapted(self.steps), *job.chosen_evaluations.values()))
         require_storable(finished, self.steps, job.source if is_storable(job.data) else None)
         if not isinstance(method, Refit | ProbeSettings):
             return self._by_gradient(method)
@@ -118,10 +115,8 @@ class Attempt:
         then = None
         if method.blocks and method.finetuning:
             method.body.train_only_last(method.blocks)
-            then = self._by_gradient(method.finetuning(model=model, seed=job.seed))
-        is_plain = (
-            isinstance(finished, Supervised) and type(finished.predictor) is OnePass and job.inference == Inference()
-        )
+            then = self._by_gradient(method.finetuning(model, seed=job.seed))
+        is_plain = finished.task.is_supervised and type(finished.predictor) is OnePass and job.inference == Inference()
         return Probing(method, self.bench.features, then, from_features=is_plain)
 
     def _by_gradient(self, module: Any) -> ByGradient:
@@ -223,15 +218,11 @@ class Attempt:
         for name in [job.by] if isinstance(job.by, str) else job.by:
             if not (name == "fold" and job.split.folds):
                 groups_of(everything.columns, name)
-        for step in self.steps:
-            if isinstance(step, ScreeningRule):
-                step.check_images(everything)
+        model = job.start.with_predictor(self.learner.model, job.predictor, trains=job.trains)
+        evaluations = job.chosen_evaluations.values() if job.trains else ()
+        model.require_suitable((*model.task.adapted(self.steps), *evaluations), everything)
         if job.trains:
-            model = job.start.with_predictor(self.learner.model, job.predictor, trains=True).to(job.device)
-            model.rehearse(self.splits.images["train"], job.inference, self.steps)
-            for evaluation in job.chosen_evaluations.values():
-                if rehearse := getattr(evaluation, "rehearse", None):
-                    rehearse(model)
+            model.to(job.device).dry_run(self.splits.images["train"], job.inference, self.steps)
 
     def announce(self) -> None:
         for note in self.splits.notes:
@@ -263,10 +254,10 @@ class Attempt:
         self.held_out = fit_rules(model, self.steps, self.splits, self.learner)
         self.model = model.accelerated(job.inference) if job.inference.adaptive else model
 
-    def _preparing(self, model: Model[Any]) -> ImageSet:
+    def _preparing(self, model: Model) -> ImageSet:
         """The images for a predictor's statistics. A refit's training split may be a sliver of other data."""
         train, val = self.splits.images["train"], self.splits.images["val"]
-        if not (isinstance(self.learner, Unchanged) and isinstance(model, Supervised) and model.needs_training_images):
+        if not (isinstance(self.learner, Unchanged) and model.task.is_supervised and model.needs_training_images):
             return train
         is_own = np.isin(self.splits.fingerprints["train"], model.provenance.trained).all()
         if self.bench.keeps_splits and is_own and 20 * len(train) > len(val):
@@ -279,9 +270,9 @@ class Attempt:
         self.splits.notes.append(f"The predictor's statistics are of the {len(images):,} images {which}.")
         return images
 
-    def tested(self) -> Trial[Any]:
+    def tested(self) -> Trial:
         log.info("Testing.")
-        record = self.model.revised(self.learner.record(self.model, self.splits, "test"))
+        record = self.model.apply_steps(self.learner.record(self.model, self.splits, "test"))
         return Trial(self.model, self.splits.images["test"], known=record)
 
     @property

@@ -13,13 +13,15 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import write_text
+from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import from_first_process, rank_and_world
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.subgroups import main_figures
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.io.tables.names import class_key
-from uq_lightning.models.base import Model, digest
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import digest
 from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.seen import are_seen
 from uq_lightning.models.storage import load, read_tensors, save_in_run
@@ -44,7 +46,7 @@ class Fold:
     record: Any
     seen: int
     warnings: list[str]
-    model: Model[Any] | None
+    model: Model | None
 
 
 def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
@@ -137,19 +139,19 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
     of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
     places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
     left_out = int((folds != "").sum()) - len(places)
-    record = type(done[0].record).joined([fold.record for fold in done])
+    record = Record.joined([fold.record for fold in done])
     images = everything.subset(np.sort(places))
     assert images.columns is not None
     images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
     trial = Trial(final.model, images, known=record.select(np.argsort(places))).on(images)
     first = done[0]
     assert first.model is not None
-    of_first: Trial[Any] = Trial(first.model, everything.subset(of_each[0]), known=first.record)
+    of_first: Trial = Trial(first.model, everything.subset(of_each[0]), known=first.record)
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
         """It has seen every image, so it may be tested on none."""
 
-        def on_first_fold(_: Trial[Any]) -> Findings:
+        def on_first_fold(_: Trial) -> Findings:
             found = evaluate(evaluation, of_first)
             if found.cells or found.galleries:
                 found.notes.append(f"These are of fold {first.name} alone, and of the model that did not see it.")
@@ -209,7 +211,7 @@ def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
     ]
 
 
-def _spread(trial: Trial[Any], evaluations: list[Evaluation], names: list[str]) -> Findings:
+def _spread(trial: Trial, evaluations: list[Evaluation], names: list[str]) -> Findings:
     """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
     found = Findings("Between folds")
     found.notes.append(

@@ -16,25 +16,23 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, digest_of, require_no_run
 from uq_lightning.core.runtime import device_of, progress, seeded
+from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.loading import Loading
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
-from uq_lightning.evaluations import Calibration, Density, Discrimination, Examples, Onsets, Referral, Sets
+from uq_lightning.evaluations import Density, Examples
+from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
-from uq_lightning.models.base import Model
 from uq_lightning.models.inputs import require_preprocessed
-from uq_lightning.models.kinds import around
+from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import report_files
-from uq_lightning.tasks import Task, task_of
-
-OF_A_RECORD: tuple[Evaluation, ...] = (Discrimination(), Onsets(), Calibration(), Referral(), Sets())
 
 
 def evaluate(
@@ -77,18 +75,18 @@ def evaluate(
     """
     if output_dir is not None:
         require_no_run(Path(output_dir))
-    if (inner := getattr(network, "evaluated_model", None)) and inner.kind == "flow":
+    if (inner := getattr(network, "evaluated_model", None)) and not inner.task.is_supervised:
         network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = _model(network, normalised, classes)
     loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
-    loading.require_classes(model.classes.names if model.classes else ())
-    usual: Sequence[Evaluation] = OF_A_RECORD if model.kind != "flow" else [Density()]
+    loading.require_classes(model.classes.names)
+    usual: Sequence[Evaluation] = OF_A_RECORD if model.task.is_supervised else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
     model.require_suitable(chosen)
 
     def as_pixels(given: Any) -> Batch:
-        batch = as_batch(given, task_of(model), unpack if model.kind != "flow" else unpack or without_labels)
+        batch = as_batch(given, task_of(model), unpack if model.task.is_supervised else unpack or without_labels)
         if isinstance(network, Model):
             require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
@@ -127,7 +125,7 @@ def evaluate(
             warnings.warn(_NOT_PIXELS, stacklevel=2)
         elif loading.can_read_again:
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
-            if evaluations is None and output_dir is not None and model.kind != "flow" and _is_picture(images):
+            if evaluations is None and output_dir is not None and model.task.is_supervised and _is_picture(images):
                 chosen.append(Examples())
         if outputs:
             outputs.depend_on(images=prints, labels=images.labels, patients=images.groups, keep_seen=keep_seen)
@@ -146,12 +144,12 @@ def evaluate(
     return results.metrics
 
 
-def _outputs(folder: Path, model: Model[Any], evaluations: list[Evaluation]) -> Outputs:
+def _outputs(folder: Path, model: Model, evaluations: list[Evaluation]) -> Outputs:
     tensors = {name: each for name, each in model.state_dict().items() if isinstance(each, Tensor)}
     weights = {
         name: digest_of(each.cpu().flatten().view(torch.uint8).numpy().tobytes()) for name, each in tensors.items()
     }
-    settings = [[type(each).__name__ for each in evaluations], model.classes and model.classes.names]
+    settings = [[type(each).__name__ for each in evaluations], model.classes.names]
     fitted = [step.fitted() for step in model.posthoc]
     return Outputs(folder, report_files(folder, model.posthoc), model=[weights, fitted], settings=settings)
 
@@ -162,22 +160,24 @@ _NOT_PIXELS = (
 )
 
 
-def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model[Any]:
+def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model:
+    own = task_of(network)
     if isinstance(network, Model | Predictor) and normalised.mean is not None:
         raise InputError(
             "A Predictor or a loaded model takes pixels in [0, 1], so leave the normalisation out of the data. A "
             "Predictor's network can do it: uq.nn.Normalised(network, mean, std)."
         )
-    if isinstance(network, Model | Predictor) and normalised.task != task_of(network):
+    if isinstance(network, Model | Predictor) and type(normalised.task) is not type(own):
         raise InputError("A Predictor or a loaded model has its network's own task. Leave out task=.")
-    if classes is not None and normalised.task.kind != "classifier":
+    if classes is not None and not normalised.task.gives("predicted"):
         raise InputError("classes= is for a classifier. Findings are named by uq.tasks.Multilabel(names).")
     if isinstance(network, Model):
         if classes is not None:
             raise InputError("A loaded model has its own classes. Leave out classes=.")
         return network
     named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
-    return around(network if isinstance(network, Predictor) else normalised, named)
+    task = normalised.task.with_classes(named) if named else normalised.task
+    return Model.around(network if isinstance(network, Predictor) else normalised, task)
 
 
 def _with_patients(images: ImageSet, patients: Sequence[object], loading: Loading) -> ImageSet:

@@ -15,20 +15,18 @@ from uq_lightning.core.settings import describe, is_storable, rebuild, settings
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.labelled import for_task
-from uq_lightning.data.prediction_file import read_predictions
 from uq_lightning.data.splits import require_separate_patients
+from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import need_images, trial_of_record
 from uq_lightning.evaluations.trial import Evaluation, Trial
-from uq_lightning.models.base import Model
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
 from uq_lightning.models.storage import load_for_command, model_file
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import report_files
-from uq_lightning.runs.evaluate import OF_A_RECORD
 from uq_lightning.runs.splits import Surveyed
-from uq_lightning.tasks import task_of
+from uq_lightning.tasks.multiclass.prediction_file import read_predictions
 
 
 @settings
@@ -64,7 +62,7 @@ class EvaluationJob:
                 results.write(draft)
         return results
 
-    def _outputs(self, file: Path, model: Model[Any], images: ImageSet, evaluations: list[Evaluation]) -> Outputs:
+    def _outputs(self, file: Path, model: Model, images: ImageSet, evaluations: list[Evaluation]) -> Outputs:
         named = [describe(each) if is_storable(each) else type(each).__name__ for each in evaluations]
         columns = None if images.columns is None else images.columns.astype(str).to_numpy()
         return Outputs(
@@ -88,9 +86,9 @@ class EvaluationJob:
         evaluations = [evaluation for evaluation in (usual | self.evaluations).values() if evaluation]
         if needy := [type(each).__name__ for each in evaluations if need_images([each])]:
             raise InputError(f"{listing(needy)} needs a model and its images, and predictions= has neither.")
-        catalogue, classes, record = read_predictions(path, self.classes, self.label_column)
+        catalogue, record = read_predictions(path, self.classes, self.label_column)
         catalogue = self._given(catalogue)
-        trial = trial_of_record(record.select(catalogue.rows.index.to_numpy()), classes)
+        trial = trial_of_record(record.select(catalogue.rows.index.to_numpy()))
         trial.model.require_suitable(evaluations)
         outputs = self._outputs(path, trial.model, trial.images, evaluations)
         return outputs, Results.of(
@@ -112,15 +110,16 @@ class EvaluationJob:
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        task: Any = task_of(model)
+        task: Any = model.task
         if idle := [f"task.{name}" for name in self._reading if not (self.data and hasattr(task, name))]:
             raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
-        source = self.data and for_task(
-            self.data.grouped_as(model.grouping), replace(task, **self._reading) if self._reading else task
-        )
-        catalogue = source.read() if source else model.provenance.catalogue()
-        if source:
+        if self.data:
+            catalogue = (replace(task, **self._reading) if self._reading else task).read(
+                self.data.grouped_as(model.grouping)
+            )
             catalogue = model.provenance.found_again(catalogue) or catalogue
+        else:
+            catalogue = model.provenance.catalogue(task)
         catalogue = self._given(catalogue)
         surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
         images, prints, warnings = surveyed.images, surveyed.fingerprints, list(catalogue.warnings)

@@ -10,9 +10,9 @@ from pydantic import Field
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.hardware import choose_device
 from uq_lightning.core.settings import Fraction, Seed, settings
+from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.labelled import for_task
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
@@ -21,12 +21,11 @@ from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.models.ensembles import model_files
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.supervised import Wrapper
+from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.kept_steps import GROUPS, group_of, kept_steps, merged
 from uq_lightning.runs.starting import OwnPredictor, Start, is_given
-from uq_lightning.tasks import Task
 from uq_lightning.training.checkpoints import Monitor
 from uq_lightning.training.fitting import Callback
 from uq_lightning.training.loggers import Logger
@@ -80,9 +79,9 @@ class Job:
 
     @cached_property
     def source(self) -> Source | None:
-        """The data, with its labels read as the task needs them."""
+        """The data, which finds its patients as any checkpoint's did."""
         grouping = self.start.earlier.grouping if self.start.files else {}
-        return self.data and for_task(self.data.grouped_as(grouping), self.start.task)
+        return self.data and self.data.grouped_as(grouping)
 
     @cached_property
     def device(self) -> torch.device:
@@ -94,7 +93,7 @@ class Job:
         return bool(self.trainer["max_steps"])
 
     @cached_property
-    def kept(self) -> dict[str, list[Step[Any]]]:
+    def kept(self) -> dict[str, list[Step]]:
         """The checkpoint's steps that stay, by group: all in a refit, and else those that only a user can choose."""
         given = self.given
         if self.model.func is not Refit:
@@ -102,13 +101,13 @@ class Job:
         return kept_steps(self.start.earlier_steps, given)
 
     @cached_property
-    def steps(self) -> tuple[Step[Any], ...]:
+    def steps(self) -> tuple[Step, ...]:
         """In the order in which they act: a patient's decision takes in all the others."""
         listed = (*self.posthoc, self.familiarity, self.screening)
         if self.model.func is not Refit or not self.start.earlier_steps:
             return (*filter(None, listed), *self.kept.get("screening", ()))
         is_listed = "posthoc" in self.given or len(listed) != len(GROUPS)
-        asked: dict[str, list[Step[Any]]] = {}
+        asked: dict[str, list[Step]] = {}
         for place, step in enumerate(listed):
             if step:
                 group = group_of(step) if is_listed else GROUPS[place]

@@ -6,31 +6,37 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import describe, rebuild
-from uq_lightning.posthoc.each_finding import EachFinding
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.regression import VarianceScaling
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.step import Step
+from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 GROUPS = ("calibration", "referral", "sets", "familiarity", "screening")  # in the order in which they act
 _BY_CLASS = {FeatureDistance: "familiarity", ScreeningRule: "screening", VarianceScaling: "calibration"}
-_BY_OUTPUT = {"log_probs": "calibration", "refer": "referral", "sets": "sets", "intervals": "sets"}
+_BY_OUTPUT = {
+    "log_probs": "calibration",
+    "confidence": "calibration",
+    "refer": "referral",
+    "sets": "sets",
+    "intervals": "sets",
+}
 # What a step promises, on which the members of an ensemble must agree.
 _AIMS = ("rate", "error", "confidence", "coverage", "missed", "sensitivity", "specificity", "onset", "positive")
 
 
-def group_of(step: Step[Any]) -> str:
+def group_of(step: Step) -> str:
     """The group of the config that chooses such a step. A user's step that writes a new score has none but itself."""
     groups = (group for kind, group in _BY_CLASS.items() if isinstance(step, kind))
     return next(groups, _BY_OUTPUT.get(step.writes, type(step).__name__))
 
 
-def kept_steps(members: Sequence[Sequence[Step[Any]]], given: Sequence[str]) -> dict[str, list[Step[Any]]]:
+def kept_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> dict[str, list[Step]]:
     """Copies of these models' steps by group, less the groups that the user has chosen anew."""
     named = {*given, *(GROUPS[:3] if "posthoc" in given else ())}
-    kept: dict[str, list[Step[Any]]] = {}
+    kept: dict[str, list[Step]] = {}
     for steps in members:
-        own: dict[str, list[Step[Any]]] = {}
+        own: dict[str, list[Step]] = {}
         for step in (each.step if isinstance(each, EachFinding) else each for each in steps):
             group = group_of(step)
             if group not in named and (group in GROUPS or "posthoc" not in named):
@@ -42,9 +48,7 @@ def kept_steps(members: Sequence[Sequence[Step[Any]]], given: Sequence[str]) -> 
     return copy.deepcopy(kept)
 
 
-def merged(
-    kept: Mapping[str, list[Step[Any]]], asked: Mapping[str, list[Step[Any]]], given: Sequence[str]
-) -> tuple[Step[Any], ...]:
+def merged(kept: Mapping[str, list[Step]], asked: Mapping[str, list[Step]], given: Sequence[str]) -> tuple[Step, ...]:
     """The kept steps, with any single keys that the user has set, and those that are asked for in the other groups."""
     steps = {**asked, **kept}
     for group, own in kept.items():
@@ -60,5 +64,5 @@ def merged(
     return tuple(step for group in order for step in steps[group])
 
 
-def _aims(steps: list[Step[Any]]) -> list[Any]:
+def _aims(steps: list[Step]) -> list[Any]:
     return [(type(step), [getattr(step, name, None) for name in _AIMS]) for step in steps]

@@ -12,9 +12,8 @@ from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.evaluations.findings import Findings
-from uq_lightning.models.base import Model
+from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.supervised import Supervised
 from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.runs.splits import Splits
@@ -29,7 +28,7 @@ class Learner(ABC):
         from_features: Whether its records come from stored features, so that the network need not run.
     """
 
-    model: Model[Any]
+    model: Model
     from_features = False
 
     @abstractmethod
@@ -39,11 +38,11 @@ class Learner(ABC):
     @abstractmethod
     def learn(self, splits: Splits) -> Learning: ...
 
-    def record(self, model: Model[Any], splits: Splits, name: str) -> Any:
+    def record(self, model: Model, splits: Splits, name: str) -> Any:
         """What the finished model says of a split, before any post-hoc step."""
-        return model.unrevised(splits.images[name], shared=True)
+        return model.predict_raw(splits.images[name], shared=True)
 
-    def refer_to_training(self, model: Supervised[Any], check: FeatureDistance, splits: Splits) -> None:
+    def refer_to_training(self, model: Model, check: FeatureDistance, splits: Splits) -> None:
         """Show a familiarity check the images that are to count as familiar."""
         network = model.first_network
         images = self._familiar(splits).sample(MOST_REFERENCE_IMAGES)

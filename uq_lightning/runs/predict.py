@@ -11,19 +11,21 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, NothingReadError
+from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of, progress
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.models.base import Model, digest
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import digest
 from uq_lightning.models.record_file import load_record, save_record
+from uq_lightning.posthoc.applying import apply_step
 from uq_lightning.posthoc.screening import screening_rules
-from uq_lightning.predictions import Predictions
 
 log = logging.getLogger(__name__)
 
 PARTS = ".unfinished"
 
 
-def predict_in_parts(model: Model[Any], images: ImageSet, folder: Path, identity: str) -> Any:
+def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str) -> Any:
     """The readable images' record, before any post-hoc step.
 
     A part is used again only for the same files, and the same `identity` of model and settings.
@@ -40,7 +42,7 @@ def predict_in_parts(model: Model[Any], images: ImageSet, folder: Path, identity
                     records.append(kept)
                     resumed += len(part)
                 else:
-                    records.append(model.unrevised(part, title="" if len(starts) > 1 else "Predicting"))
+                    records.append(model.predict_raw(part, title="" if len(starts) > 1 else "Predicting"))
                     if len(starts) > 1:
                         save_record(records[-1], path)
             except NothingReadError:
@@ -50,23 +52,23 @@ def predict_in_parts(model: Model[Any], images: ImageSet, folder: Path, identity
         raise InputError("None of the images could be read.")
     if resumed:
         log.info("Resumed: %s images had been predicted already.", f"{resumed:,}")
-    return type(records[0]).joined(records)
+    return Record.joined(records)
 
 
-def decided(model: Model[Any], raw: Any, images: ImageSet) -> tuple[Any, pd.DataFrame | None]:
+def decided(model: Model, raw: Any, images: ImageSet) -> tuple[Any, pd.DataFrame | None]:
     """The readable images' record after the post-hoc steps, and with a screening rule the rows of `patients.csv`."""
     # From the table as it is now, which may have been mended since a part was kept.
     known = images.subset(pd.Index(images.ids).get_indexer(raw.ids))
     rules = [step for step in model.posthoc if screening_rules([step])]
     others = [step for step in model.posthoc if step not in rules]
-    record = model.revised(replace(raw, groups=known.groups, columns=known.columns), others)
+    record = model.apply_steps(replace(raw, groups=known.groups, columns=known.columns), others)
     if not rules:
         return record, None
     # A file that could not be read counts for its patient as a blank picture does.
     rows = pd.Index(record.ids).get_indexer(images.ids)
-    everyone = replace(record.select(rows), **images.known, blank=record.blank[rows] | (rows < 0))
+    everyone = replace(record.select(rows), **images.known).updated(blank=record.blank[rows] | (rows < 0))
     for rule in rules:
-        everyone = rule.revise(everyone)
+        everyone = apply_step(rule, everyone)
     return everyone.select(rows >= 0), everyone.patients()
 
 
@@ -98,11 +100,9 @@ def _stamps(images: ImageSet) -> np.ndarray:
     return np.array([stamp(Path(item)) for item in images.items])
 
 
-def image_rows(model: Model[Any], record: Any, images: ImageSet) -> pd.DataFrame:
+def image_rows(model: Model, record: Any, images: ImageSet) -> pd.DataFrame:
     """`predictions.csv`. An unreadable image keeps its row, and a person must look at it."""
     predicted = model.table(record)
-    if isinstance(record, Predictions) and "reason" not in predicted:
-        predicted.insert(predicted.columns.get_loc("refer") + 1, "reason", record.reasons)
     table = pd.DataFrame({"id": images.ids}).merge(predicted, how="left")
     table = table.fillna({"refer": 1, "reason": "unreadable"}).astype({"refer": int})
     if "patient" in table and images.columns is not None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Annotated, Any, cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import LeftOut, fit_head
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
@@ -39,7 +38,7 @@ class ProbeSettings:
     @checked
     def __init__(
         self,
-        model: Supervised,
+        model: Model,
         seed: int = 0,
         penalty: Positive | None = None,
         blocks: Annotated[int, Field(ge=0)] = 0,
@@ -54,7 +53,7 @@ class ProbeSettings:
 class Probing(Learner):
     """Fits the head. With `then`, that learner goes on from there."""
 
-    model: Supervised[Any]
+    model: Model
 
     def __init__(self, probe: ProbeSettings, store: FeatureStore, then: Learner | None, *, from_features: bool) -> None:
         self.model, self.head, self.penalty, self.store, self.then = (
@@ -65,7 +64,7 @@ class Probing(Learner):
             then,
         )
         if then:
-            self.model = cast(Supervised[Any], then.model)
+            self.model = then.model
         self.from_features = from_features and then is None
         self._left_out: LeftOut | None = None
         self._distances: np.ndarray | None = None
@@ -89,13 +88,13 @@ class Probing(Learner):
         run = {"run/steps": 0, "run/best_step": None, "run/training_seconds": time.perf_counter() - began}
         rows = self._left_out.rows
         record = _record(self.model, train.subset(rows), self._left_out.logits, None, splits.blank["train"][rows])
-        run |= {f"val/{key}": value for key, value in self.model.figures(record).items()}
+        run |= {f"val/{key}": value for key, value in self.model.task.validation_metrics(record).items()}
         learning = self.then.learn(splits) if self.then else Learning(run, Findings("Training"))
         learning.metrics["run/penalty"] = self._left_out.penalty
         learning.notes.insert(0, note)
         return learning
 
-    def refer_to_training(self, model: Supervised[Any], check: FeatureDistance, splits: Splits) -> None:
+    def refer_to_training(self, model: Model, check: FeatureDistance, splits: Splits) -> None:
         if not self.from_features or self._left_out is None:
             super().refer_to_training(model, check, splits)
             return
@@ -130,12 +129,10 @@ class Probing(Learner):
         return features.sub_(self.head.centre.cpu()).div_(self.head.scale.cpu())
 
 
-def _record(
-    model: Supervised[Any], images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray
-) -> Any:
+def _record(model: Model, images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray) -> Any:
     values = {
         name: value.cpu().numpy() for name, value in model.measure_draws(model.task.link(logits)[:, None]).items()
     }
     if distances is not None:
         values["distance"] = distances
-    return replace(model.record(values, images), blank=blank)
+    return model.record(values, images).updated(blank=blank)

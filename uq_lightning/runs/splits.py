@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import SPLITS, Splitting
-from uq_lightning.models.base import Model, digest
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import digest
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,14 @@ class Surveyed:
     exposure: np.ndarray
 
     @classmethod
-    def of(cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int) -> Self:
+    def of(cls, catalogue: Catalogue, model: Model, cache: Path | None, workers: int) -> Self:
         """The first process reads them, which fills the cache, while the others wait."""
-        images = replace(ImageSet.of(catalogue, model.preprocessing, model.labelling, cache), workers=workers)
+        images = replace(ImageSet.of(catalogue, model.preprocessing, model.task, cache), workers=workers)
         return cls(images, *from_first_process(images.survey))
 
     @classmethod
     def to_learn_from(
-        cls, catalogue: Catalogue, model: Model[Any], cache: Path | None, workers: int, max_blank: float, is_new: bool
+        cls, catalogue: Catalogue, model: Model, cache: Path | None, workers: int, max_blank: float, is_new: bool
     ) -> Self:
         """As `of`, but it refuses images that would give a useless model. Only a new model's bits can still be set."""
         if is_new:
@@ -55,9 +56,7 @@ class Splits:
     warnings: list[str]
 
     @classmethod
-    def of(
-        cls, catalogue: Catalogue, splitting: Splitting, model: Model[Any], cache: Path | None, workers: int
-    ) -> Self:
+    def of(cls, catalogue: Catalogue, splitting: Splitting, model: Model, cache: Path | None, workers: int) -> Self:
         assigned = splitting.assign(catalogue.rows)
         return cls.dividing(Surveyed.of(catalogue, model, cache, workers), catalogue, *assigned, model.classes)
 

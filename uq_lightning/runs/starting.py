@@ -10,6 +10,7 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings
+from uq_lightning.core.task import Task, default_task
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
@@ -17,21 +18,18 @@ from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.backbone_weights import load_backbone
-from uq_lightning.models.base import Model
-from uq_lightning.models.classifier import Classifier
 from uq_lightning.models.ensembles import ensemble
-from uq_lightning.models.flow import Flow
-from uq_lightning.models.kinds import SUPERVISED
+from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import Kind, load_for_command
-from uq_lightning.models.supervised import Supervised, Wrapper
+from uq_lightning.models.storage import load_for_command
+from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.probing import ProbeSettings
-from uq_lightning.tasks import Multiclass, Multilabel, Task, task_of
+from uq_lightning.tasks import DensityEstimation
 from uq_lightning.training.flow import FlowTraining, Likelihood
 from uq_lightning.training.heat import HeatModule
 
@@ -68,12 +66,12 @@ class Start:
     asked_task: Task | None = None
 
     @cached_property
-    def earlier(self) -> Model[Any]:
+    def earlier(self) -> Model:
         """The model of the files, with its own predictor and provenance."""
         return load_for_command(self.files[0]) if len(self.files) == 1 else ensemble(self.files)
 
     @cached_property
-    def earlier_steps(self) -> list[tuple[Step[Any], ...]]:
+    def earlier_steps(self) -> list[tuple[Step, ...]]:
         """Those of each finished model. A `last.ckpt` was written before any was chosen."""
         finished = [file for file in self.files if file.suffix != ".ckpt"]
         return [(self.earlier if len(self.files) == 1 else load_for_command(file)).posthoc for file in finished]
@@ -81,11 +79,11 @@ class Start:
     @cached_property
     def task(self) -> Task:
         """A checkpoint's own, which may be told afresh how to read a label file."""
-        own, asked = task_of(self.earlier) if self.files else None, self.asked_task
+        own, asked = self.earlier.task if self.files else None, self.asked_task
         if own is None or asked is None:
-            return own or asked or Multiclass()
-        if own.kind != asked.kind:
-            raise InputError(f"The checkpoint holds a {self.earlier.kind} model, so its task cannot be {asked.kind}.")
+            return own or asked or default_task()
+        if type(own) is not type(asked):
+            raise InputError(f"The checkpoint holds {own.title}, so it cannot become {asked.title}.")
         changes = {
             key.split(".")[1]: getattr(asked, key.split(".")[1]) for key in self.given if key.startswith("task.")
         }
@@ -93,25 +91,21 @@ class Start:
             raise InputError("The checkpoint brings its own task.names. Leave that setting out.")
         return replace(own, **changes)  # type: ignore[type-var]
 
-    def model(self, method: partial[Any], catalogue: Catalogue) -> Model[Any]:
+    def model(self, method: partial[Any], catalogue: Catalogue) -> Model:
         """One of the kind that `method` trains."""
         maker: Any = method.func
         is_flow = isinstance(maker, type) and issubclass(maker, FlowTraining)
-        is_for_classes = is_given(self.given, "classes") or method.keywords.get("weights")
-        if self.task.kind != "classifier" and (is_flow or is_for_classes):
-            raise InputError("A flow, classes.* and model.weights have no meaning for this task. Leave them out.")
+        if is_given(self.given, "classes") or method.keywords.get("weights"):
+            self.task.with_classes(self.classes)  # refuses a task that has none
         if is_flow:
             return self._flow(method.keywords.get("likelihood", Likelihood()), catalogue)
         if self.files:
             if method.keywords.get("weights"):
                 raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
-            model = self._of_kind(Supervised).bare()  # type: ignore[type-abstract]
+            model = self._from_files(is_supervised=True)
             if not method.keywords.get("student"):
                 self._require_same("network", self.network, model.architectures[0])
-            if isinstance(model, Classifier):
-                model.classes = self._classes_of(model)
-            else:
-                model.task = self.task
+            model.task = self.task.with_classes(self._classes_of(model)) if model.classes else self.task
             return model
         if not isinstance(self.network, Architecture) or self.preprocessing is None:
             raise InputError("A flow's network needs model=flow.")
@@ -125,12 +119,14 @@ class Start:
                     "model.weights needs network.name, and classes.names in the order of the network's outputs. "
                     "torchvision's ImageFolder sorts them as text, with capitals first."
                 )
-            return Classifier(self.network, self.classes.found_in(()), self.preprocessing, fetch=False)
+            return Model(
+                self.network, self.task.with_classes(self.classes.found_in(())), self.preprocessing, fetch=False
+            )
         order = catalogue.classes
         if advice := next(
             (text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None
         ):
-            if self.task.kind != "classifier" or not (order := self.network.pretrained_classes()):
+            if not self.task.gives("predicted") or not (order := self.network.pretrained_classes()):
                 raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
             if len(self.classes) not in (0, len(order)):
                 raise InputError(
@@ -142,59 +138,54 @@ class Start:
 
     def _new(
         self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue, order: Sequence[str] | None
-    ) -> Supervised[Any]:
-        task = self.task
-        if task.kind == "classifier":
-            return Classifier(network, self.classes.found_in(catalogue.rows.get("label", ()), order), preprocessing)
-        if "label" not in catalogue.rows:
-            raise InputError("These images have no labels. Use data=table.")
-        if isinstance(task, Multilabel):
-            task = replace(task, names=tuple(order or ()))
-        return SUPERVISED[task.kind](network, task, preprocessing)
+    ) -> Model:
+        task = self.task.with_classes(self.classes) if self.task.gives("predicted") else self.task
+        return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)
 
     def settled(self, method: partial[Any]) -> partial[Any]:
         """A checkpoint's flow keeps its own logit transform, unless the user names one."""
-        pixels = getattr(self.earlier, "pixels", None) if self.files else None
+        pixels = getattr(self.earlier.task, "pixels", None) if self.files else None
         if pixels and "likelihood" in method.keywords and "model.likelihood.alpha" not in self.given:
             return partial(method, likelihood=replace(method.keywords["likelihood"], alpha=pixels.alpha))
         return method
 
-    def _flow(self, likelihood: Likelihood, catalogue: Catalogue) -> Flow:
+    def _flow(self, likelihood: Likelihood, catalogue: Catalogue) -> Model:
         if self.files:
-            flow = self._of_kind(Flow).bare()
-            self._require_same("network", self.network, flow.architecture)
+            flow = self._from_files(is_supervised=False)
+            self._require_same("network", self.network, flow.architectures[0])
             return flow
+        if self.asked_task:
+            raise InputError("A flow learns from no labels, so it has no meaning for this task. Leave out task=.")
         if not isinstance(self.network, FlowArchitecture) or self.preprocessing is None:
             raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
         are_images = len(self.preprocessing.shape) == 3
         pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
-        return Flow(self.network, self.preprocessing, pixels)
+        return Model(self.network, DensityEstimation(pixels), self.preprocessing)
 
-    def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Supervised[Any]:
+    def _probe(self, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Model:
         if isinstance(network, Timm):
             if network.batch_renorm and "network.batch_renorm" in self.given:
                 raise InputError("A probe's backbone is frozen, so network.batch_renorm would do nothing.")
             network = Backbone(network.name, network.pretrained)
         if not isinstance(network, Backbone):
             raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
-        if self.task.kind != "classifier" and network.ordinal:
+        if network.ordinal and not self.task.gives("predicted"):
             raise InputError("An ordinal head is for grades, which are classes. Leave out network.ordinal.")
-        is_ordinal = self.task.kind == "classifier" and (network.ordinal or self.classes.ordered)
+        is_ordinal = self.task.gives("predicted") and (network.ordinal or self.classes.ordered)
         model = self._new(replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
-        if model.classes and model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
+        if model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
             raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
         if network.weights:
             load_backbone(model.network, network.weights)
         return model
 
-    def _of_kind(self, kind: type[Kind]) -> Kind:
+    def _from_files(self, *, is_supervised: bool) -> Model:
         model = self.earlier
-        if not isinstance(model, kind):
-            raise InputError(
-                f"{self.files[0]} holds a {model.kind}, and a {getattr(kind, 'kind', 'classifier')} is needed here."
-            )
+        if model.task.is_supervised != is_supervised:
+            needed = "a classifier" if is_supervised else "a flow"
+            raise InputError(f"{self.files[0]} holds {model.task.title}, and {needed} is needed here.")
         self._require_same("preprocessing", self.preprocessing, model.preprocessing)
-        return model
+        return model.bare()
 
     def _require_same(self, group: str, asked: object, own: object) -> None:
         """A checkpoint's weights belong with its network and preprocessing, so a setting may only repeat those."""
@@ -208,7 +199,7 @@ class Start:
                     f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out{teach}."
                 )
 
-    def _classes_of(self, model: Classifier) -> Classes:
+    def _classes_of(self, model: Model) -> Classes:
         """Their names belong to the weights. What their order means may be said afresh."""
         asked, own = self.classes, model.classes
         if "classes.names" in self.given and list(map(class_key, asked.names)) != list(map(class_key, own.names)):
@@ -218,16 +209,13 @@ class Start:
         }
         return replace(own, **changes).found_in(())
 
-    def with_predictor(
-        self, model: Model[Any], predictor: OwnPredictor | Wrapper | None, *, trains: bool
-    ) -> Model[Any]:
+    def with_predictor(self, model: Model, predictor: OwnPredictor | Wrapper | None, *, trains: bool) -> Model:
         """The model with the predictor that it is to have once it has learnt."""
-        if not isinstance(model, Supervised):
+        if not model.task.is_supervised:
             return model
-        if "predictor.uncertainty" in self.given and not model.has_rankings:
-            raise InputError("A regressor's uncertainty is its standard deviation. Leave out predictor.uncertainty.")
+        if "predictor.uncertainty" in self.given and not model.task.has_rankings:
+            raise InputError("There is one uncertainty for this task. Leave out predictor.uncertainty.")
         earlier = self.earlier if self.files else model
-        assert isinstance(earlier, Supervised)
         if predictor is None or isinstance(predictor, OwnPredictor):
             if self.files and trains:  # it may hold statistics of the old weights
                 raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")

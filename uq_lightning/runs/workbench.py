@@ -15,9 +15,8 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
-from uq_lightning.io.tables.names import class_key
-from uq_lightning.models.base import Model
 from uq_lightning.models.feature_store import FeatureStore
+from uq_lightning.models.model import Model
 from uq_lightning.runs.job import Job
 from uq_lightning.runs.run_folder import RunFolder
 from uq_lightning.runs.splits import Surveyed
@@ -45,8 +44,8 @@ class Workbench:
                     "The checkpoint's own images keep the splits that they had, so split.* would do nothing. To divide "
                     "images afresh, name them with data=."
                 )
-            return job.start.earlier.provenance.catalogue(), True
-        catalogue = job.source.read()
+            return job.start.earlier.provenance.catalogue(job.start.task), True
+        catalogue = job.start.task.read(job.source)
         is_refit = job.start.files and not (sets_splits or job.split.folds or job.trains)
         if is_refit and (own := job.start.earlier.provenance.found_again(catalogue)):
             return own, True
@@ -59,17 +58,12 @@ class Workbench:
         return replace(split, stratum=self._stratum()) if split.stratum == "auto" else split
 
     def _stratum(self) -> Stratum:
-        earlier, classes = self.initial.provenance, self.initial.classes
-        if earlier.splitting and earlier.source == self.job.source:
+        earlier = self.initial.provenance
+        if earlier.splitting and earlier.source in (self.job.data, self.job.source):
             return earlier.splitting.stratum  # so that the checkpoint's test patients stay out of training
-        if classes and classes.ordered:  # strata go by name, so the highest is the worst only if the names sort so
-            keys = [class_key(classes.names[place]) for place in classes.grades.argsort()]
-            return "highest" if keys == sorted(keys) else "rarest"
-        # An image's stratum is the higher, the rarer its rarest finding is.
-        rules: dict[str, Stratum] = {"multilabel": "highest", "regression": "mean"}
-        return rules.get(self.initial.kind, "rarest")
+        return self.initial.task.stratum
 
-    def fresh_model(self) -> Model[Any]:
+    def fresh_model(self) -> Model:
         """A probe's frozen trunk may be a gigabyte, and is shared."""
         trunk = getattr(getattr(self.initial.network, "body", None), "trunk", None)
         return copy.deepcopy(self.initial, {} if trunk is None or self.job.trains else {id(trunk): trunk})
@@ -87,7 +81,9 @@ class Workbench:
         if origin.source is None or not len(origin.trained):
             return None
         try:
-            own = Surveyed.of(origin.source.read(), self.initial, job.cache, choose_workers(job.workers, job.device))
+            own = Surveyed.of(
+                self.initial.task.read(origin.source), self.initial, job.cache, choose_workers(job.workers, job.device)
+            )
         except InputError:
             return None
         found = np.isin(own.fingerprints, origin.trained)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.runtime import evaluating, full_precision
 from uq_lightning.core.settings import Count, Fraction, NonNegative, Positive, settings, storable
 from uq_lightning.nn.outputs import logits_of
 from uq_lightning.smoothing.attacks import unit
-from uq_lightning.tasks.multiclass import log_probabilities, probabilities
 
 
 @storable

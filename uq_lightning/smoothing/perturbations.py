@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.core.settings import Count, Fraction, Positive, settings, storable
 from uq_lightning.nn.outputs import logits_of
 from uq_lightning.smoothing.attacks import ascend, pgd, steepest
-from uq_lightning.tasks.multiclass import log_probabilities
 
 # (network, images, labels, fraction of training done) -> (images, labels)
 Perturbation = Callable[[nn.Module, Tensor, Tensor, float], tuple[Tensor, Tensor]]

@@ -1,16 +1,9 @@
-"""What a label and a network's output are."""
+"""A folder for each task, which owns all that differs between them."""
 
-from torch import nn
+from uq_lightning.core.task import MetricSpec, Task
+from uq_lightning.tasks.density.task import DensityEstimation
+from uq_lightning.tasks.multiclass.task import Multiclass
+from uq_lightning.tasks.multilabel.task import Multilabel
+from uq_lightning.tasks.regression.task import Regression
 
-from uq_lightning.tasks.multiclass import Multiclass
-from uq_lightning.tasks.multilabel import Multilabel
-from uq_lightning.tasks.regression import Regression
-from uq_lightning.tasks.task import Task
-
-__all__ = ["Multiclass", "Multilabel", "Regression", "Task"]
-
-
-def task_of(network: nn.Module) -> Task:
-    """The Task that a network carries as its `task`. One without is multiclass."""
-    task = getattr(network, "task", None)
-    return task if isinstance(task, Task) else Multiclass()
+__all__ = ["DensityEstimation", "MetricSpec", "Multiclass", "Multilabel", "Regression", "Task"]

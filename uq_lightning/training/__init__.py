@@ -1,6 +1,5 @@
 """Lightning modules for any Trainer, and the Trainer that the commands build."""
 
-from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.models.refit import Refit
 from uq_lightning.training.classifier import ClassifierModule
 from uq_lightning.training.flow import FlowModule
@@ -9,17 +8,13 @@ from uq_lightning.training.heat import HeatModule
 from uq_lightning.training.loggers import WeightsAndBiases
 from uq_lightning.training.schedules import Cosine, StepDecay
 
-# Names under which configs and run folders know these.
-RefitModule, Validate = Refit, Evaluate
-
 __all__ = [
     "ClassifierModule",
     "Cosine",
     "FlowMatchingModule",
     "FlowModule",
     "HeatModule",
-    "RefitModule",
+    "Refit",
     "StepDecay",
-    "Validate",
     "WeightsAndBiases",
 ]

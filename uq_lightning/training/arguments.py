@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, cast
 
@@ -10,45 +9,39 @@ import torch
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import Function, checked, describe, rebuild
-from uq_lightning.models.base import Model
+from uq_lightning.models.model import Model
 from uq_lightning.models.storage import blank_model, outline
 
 _OPTIMIZERS = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
+_FIRST = "model"  # under which a checkpoint holds any module's first argument
 _NOT_STORED = {"kind": "not stored"}
 
 
-def remembered(alias: str) -> Callable[[Function], Function]:
-    """Makes a module's `__init__` check its arguments, keep them in `hparams`, and take them back from there.
+def remembered(init: Function) -> Function:
+    """Makes a module's `__init__` check its arguments, keep them in `hparams`, and take them back from there."""
+    signature, validated = inspect.signature(init), checked(init)
+    first = list(signature.parameters)[1]  # the network, the teacher or the flow
 
-    `alias` is another keyword for `model`.
-    """
+    @wraps(init)
+    def remembering(self: Any, *positional: Any, **keywords: Any) -> None:
+        if isinstance(keywords.get(_FIRST), dict):  # from a checkpoint, unless the user gives their own again
+            keywords.setdefault(first, keywords.pop(_FIRST))
+        given = dict(signature.bind(self, *positional, **keywords).arguments)
+        del given["self"]
+        for name in [name for name, value in given.items() if isinstance(value, dict)]:
+            if given[name] != _NOT_STORED:
+                given[name] = _restored(given[name])
+            elif name == first:
+                raise InputError(f"The checkpoint holds the weights, and not the code, of your network. Add {first}=.")
+            else:
+                warnings.warn(f"The checkpoint does not hold its {name}. To train on, add {name}=.", stacklevel=2)
+                del given[name]
+        # Before `init` changes the model.
+        plain = {_FIRST if name == first else name: _plain(value) for name, value in given.items()}
+        validated(self, **given)
+        self.hparams.update(plain)
 
-    def decorate(init: Function) -> Function:
-        signature, validated = inspect.signature(init), checked(init)
-
-        @wraps(init)
-        def remembering(self: Any, *positional: Any, **keywords: Any) -> None:
-            if alias in keywords:
-                keywords["model"] = keywords.pop(alias)
-            given = dict(signature.bind(self, *positional, **keywords).arguments)
-            del given["self"]
-            for name in [name for name, value in given.items() if isinstance(value, dict)]:
-                if given[name] != _NOT_STORED:
-                    given[name] = _restored(given[name])
-                elif name == "model":
-                    raise InputError(
-                        f"The checkpoint holds the weights, and not the code, of your network. Add {alias}=."
-                    )
-                else:
-                    warnings.warn(f"The checkpoint does not hold its {name}. To train on, add {name}=.", stacklevel=2)
-                    del given[name]
-            plain = {name: _plain(value) for name, value in given.items()}  # before `init` changes the model
-            validated(self, **given)
-            self.hparams.update(plain)
-
-        return cast(Function, remembering)
-
-    return decorate
+    return cast(Function, remembering)
 
 
 def _plain(value: Any) -> Any:

@@ -11,12 +11,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.core.settings import Fraction
+from uq_lightning.core.task import task_of
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.kinds import around
-from uq_lightning.models.supervised import Supervised
+from uq_lightning.models.model import Model
 from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
@@ -24,7 +24,6 @@ from uq_lightning.nn.stochastic import Randomness, prior_penalty
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.smoothing.perturbations import Noise, Perturbation
-from uq_lightning.tasks import task_of
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule
@@ -32,8 +31,6 @@ from uq_lightning.training.schedules import Cosine, Schedule
 
 class ClassifierTraining(TrainingModule):
     """A module whose model is a classifier, which is validated in one pass."""
-
-    model: Supervised[Any]
 
     def forward(self, images: Tensor) -> Tensor:
         """The network's outputs."""
@@ -44,9 +41,9 @@ class ClassifierTraining(TrainingModule):
         predictor = OnePass(self.network)
         return predictor.task.plain(predictor.pool(predictor(self.read(batch).images)))
 
-    def validation_figures(self, trial: Trial[Any]) -> dict[str, float]:
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
-        figures = {} if record.labels is None else trial.model.figures(record)
+        figures = {} if record.labels is None else trial.model.task.validation_metrics(record)
         return {f"val/{key}": value for key, value in figures.items()}
 
 
@@ -57,7 +54,7 @@ class ClassifierModule(ClassifierTraining):
     `uq.tasks.Multilabel()` or `Regression()` is trained on that task's loss; a regressor also logs `val/mae`.
 
     Args:
-        model: Any network from images to logits, or a `Classifier`. `network=` is the same argument.
+        network: Any network from images to logits, or a `Classifier`.
         optimizer: From parameters to an optimiser. By default AdamW at 0.001.
         schedule: From the step and the number of steps to a factor on the learning rate.
         augmentation: From a batch to a batch, on the device.
@@ -74,10 +71,10 @@ class ClassifierModule(ClassifierTraining):
         ```
     """
 
-    @remembered("network")
+    @remembered
     def __init__(
         self,
-        model: nn.Module,
+        network: nn.Module,
         optimizer: Optimizer = ADAMW,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
         augmentation: Callable[[Tensor], Tensor] | None = None,
@@ -87,12 +84,14 @@ class ClassifierModule(ClassifierTraining):
         randomness: Randomness | None = None,
         margin: MarginLoss | None = None,
     ) -> None:
-        classifier = model if isinstance(model, Supervised) else around(model)
+        classifier = network if isinstance(network, Model) else Model.around(network)
+        if not classifier.task.is_supervised:
+            raise InputError(f"The checkpoint holds {classifier.task.title}, and a classifier is needed here.")
         if randomness:
             classifier.randomise(randomness)
         super().__init__(classifier.bare(), optimizer, schedule, seed)
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
-        if not isinstance(perturbation, Noise | None) and self.model.kind != "classifier":
+        if not isinstance(perturbation, Noise | None) and not self.model.task.gives("predicted"):
             raise InputError("An attack changes an image's one class, so this task takes no perturbation but noise.")
         self.margin, self._has_snapshots = margin, snapshots_in(self.network) is not None
         if margin:
@@ -123,7 +122,7 @@ class ClassifierModule(ClassifierTraining):
         loss = criterion(logits, labels, self.label_smoothing)
         if torch.is_tensor(penalty := prior_penalty(self.network)):
             loss = loss + 1 / self._training_images() * penalty
-        return {"loss": loss} | task_of(self.network).batch_figures(logits, labels)
+        return {"loss": loss} | task_of(self.network).batch_metrics(logits, labels)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)

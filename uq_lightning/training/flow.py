@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,8 @@ from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import Stack
-from uq_lightning.models.flow import Flow
+from uq_lightning.models.model import Model
+from uq_lightning.tasks import DensityEstimation
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.module import Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule
@@ -51,35 +52,46 @@ class Likelihood:
 class FlowTraining(TrainingModule):
     """A module whose model is a flow, which is validated by the accurate solver."""
 
-    model: Flow
-
     def __init__(
         self,
-        model: nn.Module,
+        flow: nn.Module,
         optimizer: Optimizer,
         schedule: Schedule,
         likelihood: Likelihood,
         augmentation: Callable[[Tensor], Tensor] | None,
         seed: int | None,
     ) -> None:
-        model = model if isinstance(model, Flow) else Flow(_as_stack(model), AsGiven(), None)
+        model = flow if isinstance(flow, Model) else Model.around(_as_stack(flow), DensityEstimation())
+        if model.task.is_supervised:
+            raise InputError(f"The checkpoint holds {model.task.title}, and a flow is needed here.")
         super().__init__(model, optimizer, schedule, seed)
         self.likelihood, self.augmentation = likelihood, augmentation
-        if (pixels := model.pixels) and pixels != Dequantisation(likelihood.levels or pixels.levels, likelihood.alpha):
+        if (pixels := self.density.pixels) and pixels != Dequantisation(
+            likelihood.levels or pixels.levels, likelihood.alpha
+        ):
             raise InputError(
                 f"The checkpoint was trained with model.likelihood.levels={pixels.levels} and "
                 f"model.likelihood.alpha={pixels.alpha}, which cannot be changed."
             )
-        model.solver, model.exact = likelihood.solver, likelihood.divergence == "exact"
-        self._take_shape(model.network.shape)
+        model.task = replace(self.density, solver=likelihood.solver, exact=likelihood.divergence == "exact")
+        self._take_shape(self.stack.shape)
+
+    @property
+    def density(self) -> DensityEstimation:
+        return cast(DensityEstimation, self.model.task)
+
+    @property
+    def stack(self) -> Stack:
+        return cast(Stack, self.network)
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:
         """A plain flow learns from its stack, or else from its first batch, whether it models images."""
         model = self.model
         if shape and not model.preprocessing.shape:
-            model.preprocessing, model.network.shape = AsGiven(shape), shape
+            model.preprocessing, self.stack.shape = AsGiven(shape), shape
             if len(shape) == 3:
-                model.pixels = Dequantisation(self.likelihood.levels or 256, self.likelihood.alpha)
+                pixels = Dequantisation(self.likelihood.levels or 256, self.likelihood.alpha)
+                model.task = replace(self.density, pixels=pixels)
 
     def read(self, batch: Any) -> Batch:
         """Labels are left out, whatever they are."""
@@ -89,15 +101,15 @@ class FlowTraining(TrainingModule):
                 "A flow's solver needs weights in single precision. Use precision='32-true', or a mixed one."
             )
         self._take_shape(tuple(batch.images.shape[1:]))
-        if batch.images.shape[1:] != self.model.network.shape:
-            raise InputError(f"This flow takes {list(self.model.network.shape)}, not {list(batch.images.shape[1:])}.")
+        if batch.images.shape[1:] != self.stack.shape:
+            raise InputError(f"This flow takes {list(self.stack.shape)}, not {list(batch.images.shape[1:])}.")
         return batch
 
     def check(self, batch: Batch, steps: int) -> None:
         require_pixels(batch.images)
-        if standardisation := self.model.network.standardisation:
+        if standardisation := self.stack.standardisation:
             with seeded(batch.images.device, 0):
-                standardisation.fit_once(self.model.points(batch.images, torch.rand_like)[0])
+                standardisation.fit_once(self.density.points(batch.images, torch.rand_like)[0])
 
     def forward(self, images: Tensor) -> Tensor:
         """Each image's bits/dim `[B]`, from the accurate solver."""
@@ -112,12 +124,12 @@ class FlowTraining(TrainingModule):
         require_pixels(batch.images)
         return self.model.measure(batch)
 
-    def validation_figures(self, trial: Trial[Flow]) -> dict[str, float]:
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
         return {key: value for key, value in Density()(trial).flat("val/").items() if value is not None}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["shape"] = list(self.model.network.shape)
+        checkpoint["shape"] = list(self.stack.shape)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -130,8 +142,8 @@ class FlowModule(FlowTraining):
     With both at zero this is FFJORD (Grathwohl et al. 2019). It logs `val/bits_per_dim` and `val/solver_gap`.
 
     Args:
-        model: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
-            `Flow`. `flow=` is the same argument. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
+        flow: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
+            loaded model. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
         solver: The one that trains. `likelihood` has the one behind the figures.
 
     Example:
@@ -142,10 +154,10 @@ class FlowModule(FlowTraining):
         ```
     """
 
-    @remembered("flow")
+    @remembered
     def __init__(
         self,
-        model: nn.Module,
+        flow: nn.Module,
         optimizer: Optimizer = ADAM,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
         solver: Solver = Solver("rk4"),  # noqa: B008 - frozen
@@ -156,14 +168,15 @@ class FlowModule(FlowTraining):
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(model, optimizer, schedule, likelihood, augmentation, seed)
+        super().__init__(flow, optimizer, schedule, likelihood, augmentation, seed)
         self.solver, self.exact = solver, divergence == "exact"
         self.weights = {"kinetic_energy": kinetic, "jacobian_norm": jacobian}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         self._meter = Meter()
         images = self.augmentation(batch.images) if self.augmentation else batch.images
-        values = {name: each.mean() for name, each in self.model(images, self.solver, self.exact, self._meter).items()}
+        solved = replace(self.density, solver=self.solver, exact=self.exact).solve(self.network, images, self._meter)
+        values = {name: each.mean() for name, each in solved.items()}
         self._tally_evaluations("forward")
         penalties = (weight * values[name] for name, weight in self.weights.items() if weight)
         return {"loss": sum(penalties, values["bits_per_dim"]), **values}
@@ -179,13 +192,12 @@ class FlowModule(FlowTraining):
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         # With the same noise and probes, so that the solver is all that differs.
-        return super().measure(batch) | {"coarse": self.model.measure(batch, self.solver)["bits_per_dim"]}
+        coarse = replace(self.density, solver=self.solver).measure(self.model, batch)
+        return super().measure(batch) | {"coarse": coarse["bits_per_dim"]}
 
-    def validation_figures(self, trial: Trial[Flow]) -> dict[str, float]:
-        scores = dict(trial.predictions.scores)
-        coarse = scores.pop("coarse")
-        figures = super().validation_figures(replace(trial, known=replace(trial.predictions, scores=scores)))
-        figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(coarse.mean())
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
+        figures = super().validation_figures(replace(trial, known=trial.predictions.updated(coarse=None)))
+        figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(trial.predictions.coarse.mean())
         for concern in self.concerns(figures):
             log.warning("Warning at step %d: %s", self.global_step, concern)
         return figures

@@ -21,7 +21,7 @@ class FlowMatchingModule(FlowTraining):
     finetune it. It logs `val/bits_per_dim`.
 
     Args:
-        model: As for `FlowModule`, with one block. A field of your own gets a time for each point, as `[B, 1, …]`.
+        flow: As for `FlowModule`, with one block. A field of your own gets a time for each point, as `[B, 1, …]`.
         power: The times are uniform numbers to this power. Above 1, more of them lie near the data.
 
     Example:
@@ -32,10 +32,10 @@ class FlowMatchingModule(FlowTraining):
         ```
     """
 
-    @remembered("flow")
+    @remembered
     def __init__(
         self,
-        model: nn.Module,
+        flow: nn.Module,
         optimizer: Optimizer = ADAM,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
         likelihood: Likelihood = Likelihood(),  # noqa: B008 - frozen
@@ -43,11 +43,11 @@ class FlowMatchingModule(FlowTraining):
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
     ) -> None:
-        super().__init__(model, optimizer, schedule, likelihood, augmentation, seed)
+        super().__init__(flow, optimizer, schedule, likelihood, augmentation, seed)
         self.power = power
-        only_field(self.model.network)
+        only_field(self.stack)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         images = self.augmentation(batch.images) if self.augmentation else batch.images
-        points, _ = self.model.points(images, torch.rand_like)
-        return {"loss": matching_loss(self.model.network, points, self.power)}
+        points, _ = self.density.points(images, torch.rand_like)
+        return {"loss": matching_loss(self.stack, points, self.power)}

@@ -9,17 +9,17 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
+from uq_lightning.core.task import task_of
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.classifier import Classifier
+from uq_lightning.models.model import Model
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.smoothing.heat import HeatLoss
 from uq_lightning.smoothing.margin import MarginLoss
-from uq_lightning.tasks import task_of
 from uq_lightning.training.arguments import remembered
 from uq_lightning.training.classifier import ClassifierTraining
 from uq_lightning.training.module import ADAMW, Optimizer
@@ -35,7 +35,7 @@ class HeatModule(ClassifierTraining):
     loss's implicit steps. It logs `val/teacher_agreement`, and with labels `val/accuracy` and `val/nll`.
 
     Args:
-        model: A trained network on pixels in [0, 1]; `teacher=` is the same argument. It is left as it is, and the
+        teacher: A trained network on pixels in [0, 1]; It is left as it is, and the
             student is the module's `network`. A `Classifier` is itself the student, and a copy of it teaches.
         loss: By default the teacher's probabilities, on images under noise of σ = 0.25. With a `MarginLoss`, a
             Lipschitz student learns to hold the teacher's class within a radius, which its one pass then certifies.
@@ -50,10 +50,10 @@ class HeatModule(ClassifierTraining):
         ```
     """
 
-    @remembered("teacher")
+    @remembered
     def __init__(
         self,
-        model: nn.Module,
+        teacher: nn.Module,
         optimizer: Optimizer = ADAMW,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
         loss: HeatLoss | MarginLoss = _NOISY_DIVERGENCE,
@@ -61,12 +61,13 @@ class HeatModule(ClassifierTraining):
         seed: int | None = None,
         student: nn.Module | Architecture | None = None,
     ) -> None:
-        if task_of(model).kind != "classifier":
+        if not task_of(teacher).gives("predicted"):
             raise InputError("Smoothing holds one class in place for each image, so its teacher must be a classifier.")
-        teacher = model.network if isinstance(model, Classifier) else model
+        taught = _student(teacher, student)
+        teacher = teacher.network if isinstance(teacher, Model) else teacher
         stages = loss.steps if isinstance(loss, HeatLoss) else 1
         # Each implicit step is a problem of its own, and gets the whole schedule.
-        super().__init__(_student(model, student), optimizer, partial(_repeated, schedule, stages), seed)
+        super().__init__(taught, optimizer, partial(_repeated, schedule, stages), seed)
         self.loss, self.stages, self.augmentation = loss, stages, augmentation
         self.teacher = copy.deepcopy(teacher).requires_grad_(False)
         if isinstance(loss, MarginLoss):
@@ -102,22 +103,22 @@ class HeatModule(ClassifierTraining):
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return super().measure(batch) | {"teacher_class": OnePass(self.teacher)(batch.images)[:, 0].argmax(1)}
 
-    def validation_figures(self, trial: Trial[Classifier]) -> dict[str, float]:
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
         agreement = float((record.scores["teacher_class"] == record.predicted).mean())
         return super().validation_figures(trial) | {"val/teacher_agreement": agreement}
 
 
-def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Classifier:
+def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Model:
     if isinstance(student, nn.Module):
-        return Classifier.around(student, model.classes if isinstance(model, Classifier) else None)
-    if not isinstance(model, Classifier):
+        return Model.around(student, task_of(model))
+    if not isinstance(model, Model):
         if student is not None:
             raise InputError("For a plain teacher, give the student as a network: architecture.build(classes, shape).")
-        return Classifier.around(copy.deepcopy(model).requires_grad_())
+        return Model.around(copy.deepcopy(model).requires_grad_())
     if student is None:
         return model.bare()
-    taught = Classifier(student, model.classes, model.preprocessing)
+    taught = Model(student, model.task, model.preprocessing)
     taught.provenance, taught.grouping = model.provenance, model.grouping
     return taught
 

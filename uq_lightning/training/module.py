@@ -13,14 +13,14 @@ from torch import Tensor, distributed, nn
 from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import reseed
+from uq_lightning.core.task import task_of
 from uq_lightning.data.batches import as_batch
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.evaluations.recording import Recording
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.models.base import Model
-from uq_lightning.tasks import task_of
+from uq_lightning.models.model import Model
 from uq_lightning.training.schedules import Schedule
 from uq_lightning.training.synced_norms import mend_sync_batchnorm
 
@@ -40,7 +40,7 @@ class TrainingModule(LightningModule, ABC):
         history: Every row that was logged during `fit`, with its `step`.
     """
 
-    def __init__(self, model: Model[Any], optimizer: Optimizer, schedule: Schedule, seed: int | None) -> None:
+    def __init__(self, model: Model, optimizer: Optimizer, schedule: Schedule, seed: int | None) -> None:
         super().__init__()
         self.model, self.make_optimizer, self.schedule, self.seed = model, optimizer, schedule, seed
         self.latest: dict[str, float] = {}
@@ -62,7 +62,7 @@ class TrainingModule(LightningModule, ABC):
         """The `loss` to minimise, and other scalars to log beside it."""
 
     @abstractmethod
-    def validation_figures(self, trial: Trial[Any]) -> dict[str, float]:
+    def validation_figures(self, trial: Trial) -> dict[str, float]:
         """What every validation logs, whichever callbacks run. A test logs the same under `test/`."""
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
@@ -85,7 +85,7 @@ class TrainingModule(LightningModule, ABC):
         return self.model.network
 
     @property
-    def evaluated_model(self) -> Model[Any]:
+    def evaluated_model(self) -> Model:
         """The callbacks evaluate this, where a module has one, in place of its `forward`."""
         return self.model
 

@@ -1,0 +1,36 @@
+"""Probabilities over classes. Every softmax of the package is here."""
+
+from typing import overload
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+
+@overload
+def log_probabilities(logits: Tensor) -> Tensor: ...
+@overload
+def log_probabilities(logits: np.ndarray) -> np.ndarray: ...
+def log_probabilities(logits: Tensor | np.ndarray) -> Tensor | np.ndarray:
+    """Along the last axis, and in single precision at least."""
+    if isinstance(logits, Tensor):
+        return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
+    return special.log_softmax(logits, axis=-1)
+
+
+@overload
+def probabilities(logits: Tensor) -> Tensor: ...
+@overload
+def probabilities(logits: np.ndarray) -> np.ndarray: ...
+def probabilities(logits: Tensor | np.ndarray) -> Tensor | np.ndarray:
+    """From logits or log-probabilities. An array's rows sum to 1 in double precision."""
+    if isinstance(logits, Tensor):
+        return logits.softmax(-1)
+    return special.softmax(logits.astype(np.float64, copy=False), axis=-1)
+
+
+def margin_uncertainty(probs: np.ndarray) -> np.ndarray:
+    """1 − (p₁ − p₂) for the two likeliest classes, summed from the small terms so that sure images do not tie at 0."""
+    others = np.partition(probs, (-2, -1), axis=1)[:, :-1]
+    return others.sum(1) + others[:, -1]

@@ -1,0 +1,159 @@
+"""What a model said about a set of images, whatever its task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.core.errors import InputError, UndefinedError, listing
+
+if TYPE_CHECKING:
+    from uq_lightning.core.task import Task
+
+# The columns that any record may have. Each is None until something has written it.
+DECISIONS = ("refer", "sets", "unfamiliar", "another_site", "blank", "screening")
+
+
+@dataclass(frozen=True)
+class Record:
+    """One row for each image. Draws are already pooled, so its size does not depend on their number.
+
+    Each of its `values`, and each column that its task derives from them, is an attribute. A classifier's record has
+    `log_probs`, `probs`, `predicted`, `confidence`, `uncertainty` and `errors`; each task lists its own. Any record has
+    these, which are None until a post-hoc step has written them:
+
+    - `refer`: which images a person should see.
+    - `sets`: whether each class or finding is in the image's conformal prediction set.
+    - `unfamiliar`: which images are out of distribution, and `another_site`, whether their input is as a whole.
+    - `blank`: which images are one flat colour or nearly black. `predict` refers these, and unfamiliar ones.
+    - `screening`: a table of `p_positive`, `positive` and any `has_disease`; and after `patient_`, the columns of
+      `patients.csv` for the examination that the image is of.
+
+    Attributes:
+        ids: Each image's name.
+        groups: Equal numbers for the images of one patient.
+        labels: Each image's, or None where they are unknown.
+        values: The named columns: arrays or tables with a row for each image.
+        columns: What else is known of each image: its `patient`, and every other column of its label file, as text.
+        ranked_by: The score that serves as `uncertainty`, where the task has several.
+        notes: What the post-hoc steps have to say about these images as a whole.
+        warnings: What may make the predictions for these images wrong.
+
+    Example:
+        ```python
+        record = uq.predictions.Predictions.of_probabilities([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
+        assert record.select(record.errors).confidence.round(1) == 0.6
+        ```
+    """
+
+    task: "Task"
+    ids: np.ndarray
+    groups: np.ndarray
+    labels: np.ndarray | None
+    values: dict[str, Any]
+    columns: pd.DataFrame | None = None
+    ranked_by: str = "margin"
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @classmethod
+    def numbered(cls, task: "Task", labels: np.ndarray | None = None, **values: np.ndarray) -> Self:
+        """Of one pass over independent images, which are named by their positions."""
+        rows = np.arange(len(next(iter(values.values()))))
+        return cls(task, rows.astype(str), rows, labels, {"draws": np.ones(len(rows), int)} | values)
+
+    @classmethod
+    def joined(cls, records: Sequence[Self]) -> Self:
+        """The rows of one record after another's, as the folds of a cross-validation are."""
+        return cls(**{each.name: _joined([getattr(record, each.name) for record in records]) for each in fields(cls)})
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getattr__(self, name: str) -> Any:
+        own = vars(self)  # which is empty while a copy is being made
+        if "task" in own and name in self.task.derived:
+            return own.setdefault(name, self.task.derived[name](self))
+        if "task" in own and (name in self.values or name in (*DECISIONS, *self.task.decisions)):
+            return self.values.get(name)
+        raise AttributeError(f"This record has no column {name!r}.")
+
+    def updated(self, **values: Any) -> Self:
+        """With these columns added or replaced, and without those that are None."""
+        return replace(self, values={name: each for name, each in (self.values | values).items() if each is not None})
+
+    def select(self, rows: np.ndarray) -> Self:
+        """The images at these positions, or under this mask: a subgroup."""
+        return replace(self, **{each.name: selected(getattr(self, each.name), rows) for each in fields(self)})
+
+    @property
+    def known_labels(self) -> np.ndarray:
+        if self.labels is None:
+            raise UndefinedError("the images have no labels")
+        return self.labels
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        """The further numbers of each image: `draws`, and whatever its task, predictor and post-hoc steps add."""
+        others = {*self.task.columns, *self.task.decisions, *DECISIONS, "one_pass", "examination"}
+        return {name: each for name, each in self.values.items() if name not in others and each.ndim == 1}
+
+    def score(self, name: str) -> np.ndarray:
+        """One of the `scores`, or one that the task derives, such as a classifier's `entropy` and `margin`."""
+        if name in self.scores:
+            return self.scores[name]
+        if name == "uncertainty" or name not in self.task.derived:
+            raise InputError(f"There is no score called {name!r}. There are margin, entropy, {listing(self.scores)}.")
+        return getattr(self, name)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the predictions come from several draws, and so differ from one pass."""
+        return bool(self.values["draws"].max() > 1)
+
+    @property
+    def reasons(self) -> np.ndarray:
+        """Why each image is referred: `unreadable`, `unfamiliar` or `uncertain`; or else empty."""
+        reasons = np.full(len(self), "", object)
+        for reason, mask in (("uncertain", self.refer), ("unfamiliar", self.unfamiliar), ("unreadable", self.blank)):
+            if mask is not None:
+                reasons[mask] = reason
+        return reasons
+
+    @property
+    def patient_names(self) -> np.ndarray | None:
+        return self.columns["patient"].to_numpy() if self.columns is not None and "patient" in self.columns else None
+
+    def patients(self) -> pd.DataFrame:
+        """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""
+        if self.screening is None:
+            raise InputError("A decision for each patient needs a model with a screening rule: screening=sensitivity.")
+        return self.task.patients(self)
+
+
+def selected(value: Any, rows: np.ndarray) -> Any:
+    """These rows of an array, a table or a dict of them. Anything else is about all rows, and stays."""
+    if isinstance(value, np.ndarray):
+        return value[rows]
+    if isinstance(value, pd.DataFrame):
+        return value.iloc[rows].reset_index(drop=True)
+    if isinstance(value, dict):
+        return {name: selected(each, rows) for name, each in value.items()}
+    return value
+
+
+def _joined(values: list[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(values)
+    if isinstance(first, pd.DataFrame):
+        return pd.concat(values, ignore_index=True)
+    if isinstance(first, dict):
+        return {
+            name: _joined([each[name] for each in values]) for name in first if all(name in each for each in values)
+        }
+    if isinstance(first, tuple):
+        return tuple(dict.fromkeys(note for notes in values for note in notes))
+    return first

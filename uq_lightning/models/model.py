@@ -1,0 +1,363 @@
+"""A network, with everything that predicting needs."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.record import Record
+from uq_lightning.core.runtime import device_of
+from uq_lightning.core.settings import Count, NonNegative, Seed, checked
+from uq_lightning.core.task import Task, task_of
+from uq_lightning.data.as_given import AsGiven
+from uq_lightning.data.blank import exposure, is_blank
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.gathering import Values, collect
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.models.inference import Deployment, Inference
+from uq_lightning.models.inputs import Images, image_set
+from uq_lightning.models.provenance import Provenance
+from uq_lightning.models.suitability import require_inference, require_suitable
+from uq_lightning.models.wrapping import OwnPooling, Wrapper, described, innermost, joined, nested
+from uq_lightning.nn.backbone import Backbone
+from uq_lightning.nn.features import as_features, features, head_inputs
+from uq_lightning.nn.folding import Compiled
+from uq_lightning.nn.lipschitz import LipschitzArchitecture, lipschitz_in, verified_in
+from uq_lightning.nn.own import Given
+from uq_lightning.nn.stochastic import Randomised, Randomness
+from uq_lightning.patients.decisions import another_site
+from uq_lightning.posthoc.applying import apply_step, fit_step
+from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.posthoc.screening import screening_rules
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictors.base import VALUES_AT_ONCE, OnePass, Predictor, as_draws
+from uq_lightning.predictors.ensemble import Ensemble
+
+MOST_VALUES = 2**25  # of one image: a median needs all of its draws at once
+MOST_FEATURES = 2**14  # past which the familiarity check takes gigabytes, and is made only if it is asked for
+
+
+class Model(nn.Module):
+    """A network, its task, the preprocessing of its images, a predictor, and the post-hoc steps that act on its record.
+
+    `predict` gives the whole record. Calling a model gives its pooled and calibrated draws: a classifier's
+    log-probabilities `[B, C]`, each finding's log-odds `[B, K]`, or a regressor's mean and log-variance `[B, 2]`.
+
+    Attributes:
+        network: Images in [0, 1] to outputs, in one pass; or for several architectures, their `Ensemble`.
+        wrap: Makes the predictor from the network.
+        deployment: What predictions and certificates run on: `network` itself until the model is `accelerated`.
+        grouping: How training told which images are one patient's.
+    """
+
+    def __init__(self, architecture: Any, task: Task, preprocessing: Preprocessing, *, fetch: bool = True) -> None:
+        super().__init__()
+        self.task, self.preprocessing = task, preprocessing
+        self.architectures = list(architecture) if isinstance(architecture, Sequence) else [architecture]
+        if any(isinstance(each, LipschitzArchitecture) for each in self.architectures) and not task.gives("log_probs"):
+            raise InputError("A Lipschitz network certifies one class for each image, so it takes no other task.")
+        self.network = joined(
+            [
+                each.network if isinstance(each, Given) else task.build(each, preprocessing.shape, fetch=fetch)
+                for each in self.architectures
+            ]
+        )
+        self.wrap: Wrapper = OnePass
+        self.deployment = Deployment(self.network)
+        self.posthoc: tuple[Step, ...] = ()
+        self.provenance = Provenance()
+        self.grouping: dict[str, str | bool] = {}
+
+    @classmethod
+    def around(cls, network: nn.Module, task: Task | None = None) -> Self:
+        """A user's own network or Predictor, as it is. By default its task is the one that it carries."""
+        model = cls(Given(network), task or task_of(network), AsGiven())
+        return model.bare(OwnPooling) if isinstance(network, Predictor) else model
+
+    @property
+    def classes(self) -> Classes:
+        """Empty for a task that has none."""
+        return getattr(self.task, "classes", Classes())
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.wrap(self.network)
+
+    @property
+    def members(self) -> list[nn.Module]:
+        """The networks whose weights a model file holds: several for an ensemble."""
+        return list(self.network) if isinstance(self.network, Ensemble) else [self.network]
+
+    @property
+    def first_network(self) -> nn.Module:
+        """The network, or an ensemble's first member: whose features and one pass stand for the model's."""
+        return innermost(self.network)
+
+    @property
+    def layers(self) -> list[Predictor]:
+        """The predictors around the network, from the inside out."""
+        layers = [self.predictor]
+        while layers[0].network is not self.network:
+            layers.insert(0, layers[0].network)  # type: ignore[arg-type]
+        return layers
+
+    @property
+    def familiarity(self) -> FeatureDistance | None:
+        return next((step for step in self.posthoc if isinstance(step, FeatureDistance)), None)
+
+    @property
+    def gives_radius(self) -> bool:
+        """Whether its predictions are one pass of a Lipschitz network, and so come with a certified radius."""
+        return type(self.predictor) is OnePass and lipschitz_in(self.network) is not None
+
+    @property
+    def has_features(self) -> bool:
+        """Whether the network's head takes a vector, and one that is short enough for a familiarity check."""
+        if not self.task.is_supervised:
+            return False
+        if isinstance(self.architectures[0], Backbone):
+            return True
+        images = torch.full((2, *self.preprocessing.shape), 0.5, device=device_of(self))
+        try:
+            return features(self.first_network, images).shape[1] <= MOST_FEATURES
+        except (InputError, RuntimeError):  # a network that cannot run at all is refused later, in better words
+            return False
+
+    @property
+    def needs_training_images(self) -> bool:
+        """Whether `prepare` has anything left to take from them."""
+        layers = (layer for layer in self.layers if type(layer).prepare is not Predictor.prepare)
+        return any(not len(getattr(layer, "statistics", ())) for layer in layers)
+
+    # Other models on the same weights
+
+    def bare(self, wrap: Wrapper = OnePass) -> Self:
+        """The same network, not a copy, with another predictor and no post-hoc steps."""
+        if wrap is not self.wrap and not self.task.is_supervised and not isinstance(wrap(self.network), OnePass):
+            raise InputError(f"There is no predictor for {self.task.title}.")
+        other = copy.copy(self)
+        other.posthoc = ()
+        if wrap is not self.wrap:
+            other.wrap, other.deployment = wrap, Deployment(self.network)
+        if (values := other._values_per_image) > MOST_VALUES:
+            raise InputError(f"Draws × classes is {values:,}, and at most {MOST_VALUES:,} are held. Take fewer draws.")
+        return other
+
+    def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
+        """The same model for faster prediction, with its weights and on its device as they are now."""
+        require_inference(self, inference, self.posthoc)
+        other = copy.copy(self)
+        other.deployment = Deployment(self.network, adaptive=inference.adaptive)
+        if self.task.is_supervised and all(layer.calls_only for layer in self.layers):
+            network = joined([inference.prepare(member, self.preprocessing.shape) for member in self.members])
+            precision = inference.precision_on(device_of(self))
+            other.deployment = Deployment(self.network, network.eval(), precision, inference.adaptive)
+        return other
+
+    def with_inferred_shapes(self, images: ImageSet, values: Values | None, *, shared: bool) -> Self:
+        """Infer a user's own network's number of outputs and input shape, from these images and any of its `values`."""
+        if not self.task.is_supervised:
+            return self
+        if values is None and not self.preprocessing.shape:
+            values = collect(self.bare().measure, images.sample(1), device_of(self), "", shared=shared)
+        other = copy.copy(self)
+        if values is not None:
+            other.task = self.task.with_size(values["one_pass"].shape[1])
+        if not self.preprocessing.shape:
+            other.preprocessing = AsGiven(images.shape)
+        if images.labels is not None:
+            self.task.require_labels(images.labels, other.task.size)
+        return other
+
+    def wrap_with(self, changes: dict[str, Any]) -> Wrapper:
+        """What makes this model's predictor, with other settings for the outermost."""
+        *inner, outer = described(self.layers)
+        if unknown := [name for name in changes if name not in outer]:
+            raise InputError(
+                f"The checkpoint's predictor, {outer['kind']}, has no {listing(unknown)}. Name another predictor=."
+            )
+        if "statistics" in outer and set(changes) != {"uncertainty"}:
+            outer["statistics"] = []  # recorded for the old draws
+        return partial(nested, [*inner, outer | changes])
+
+    # Fitting
+
+    def randomise(self, randomness: Randomness) -> None:
+        """Add dropout or variational weights to the network, for training."""
+        if lipschitz_in(self.network):
+            raise InputError("Dropout or variational weights would void a Lipschitz network's radius.")
+        self.architectures = [Randomised(each, randomness) for each in self.architectures]
+        for member in self.members:
+            randomness.add_to(member)
+
+    def prepare(self, train: ImageSet) -> None:
+        """Take from the training split what the predictor needs of it."""
+        layers = self.layers
+        for layer in layers:
+            layer.prepare(train)
+        self.wrap = partial(nested, described(layers))
+
+    def require_suitable(self, parts: Iterable[object], images: ImageSet | None = None) -> None:
+        """Refuse post-hoc steps and Evaluations that read a column which its record will lack, or that refuse it."""
+        require_suitable(self, parts, images)
+
+    def dry_run(self, train: ImageSet, inference: Inference, steps: Iterable[Step]) -> None:
+        """Try before training, and cheaply, what `prepare`, `accelerated` and the steps will need afterwards."""
+        for layer in self.layers:  # made afresh, so nothing is kept
+            if hasattr(layer, "draws"):
+                layer.draws = 1  # type: ignore[assignment]
+            layer.prepare(train.sample(max(64, 2 * getattr(layer, "batch_size", 0))))
+        if inference.compile:
+            self.accelerated(replace(inference, adaptive=False))
+        if any(isinstance(step, FeatureDistance) for step in steps):
+            FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
+
+    def fit_steps(self, records: Mapping[str, Record], splits: Mapping[str, ImageSet]) -> None:
+        """Fit each post-hoc step on its split's raw record, as the earlier steps leave that."""
+        for number, step in enumerate(self.posthoc):
+            raw = records[step.split]
+            altered = [self.predict_raw(images, shared=True) for images in step.altered(splits[step.split])]
+            record, *others = (
+                self.apply_steps(_without_blanks(each, raw.blank), self.posthoc[:number]) for each in (raw, *altered)
+            )
+            for rule in screening_rules(self.posthoc):  # a referral is then of an examination, and not of an image
+                record = record.updated(examination=rule.examinations(record).numbers)
+            fit_step(step, record, others)
+
+    # Predicting
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not self.task.is_supervised:
+            raise InputError(f"Use `predict` for {self.task.title}.")
+        predictor = self.wrap(self.deployment.network)
+        pooled = predictor.pool(predictor(images))
+        for step in self.posthoc:
+            if hasattr(step, "calibrated"):
+                pooled = step.calibrated(pooled)
+            elif step.calibrates:
+                log_probs = pooled.detach().cpu().double().numpy()
+                record = Record.numbered(self.task, log_probs=log_probs, one_pass=log_probs)
+                pooled = pooled.new_tensor(apply_step(step, record).log_probs)
+        return pooled
+
+    def predict(self, images: Images, *, shared: bool = False) -> Record:
+        """Predict images, and apply the post-hoc steps.
+
+        A folder, a file, a PIL image, and a list of files or PIL images get the model's stored preprocessing. **A
+        tensor skips it**: it must hold images `[N, channels, H, W]` in [0, 1] that are preprocessed already.
+
+        With `shared`, every process of a distributed job must call it, and they divide the work.
+        """
+        return self.apply_steps(self.predict_raw(image_set(images, self.preprocessing, self.grouping), shared=shared))
+
+    def predict_raw(self, images: ImageSet, *, shared: bool = False, title: str = "Predicting") -> Record:
+        """The record before any post-hoc step."""
+
+        def measure(batch: Batch) -> dict[str, Tensor]:
+            return self.measure(batch) | {"blank": torch.from_numpy(is_blank(batch.images))}
+
+        at_once = max(1, VALUES_AT_ONCE // self._values_per_image)
+        values = collect(measure, images, device_of(self), title, shared=shared, most=at_once)
+        blank = values.pop("blank")
+        record = self.record(values, images.subset(values["index"]))
+        # A user's own tensors may be on any scale.
+        return record if isinstance(self.preprocessing, AsGiven) else record.updated(blank=blank)
+
+    def apply_steps(self, record: Record, steps: Iterable[Step] | None = None) -> Record:
+        """A record as the post-hoc steps leave it, or only these of them. Blank and unfamiliar images are referred."""
+        for step in self.posthoc if steps is None else steps:
+            record = apply_step(step, record)
+            if isinstance(step, FeatureDistance):
+                warning = another_site(record.unfamiliar, record.groups, step.rate, step.patients)
+                record = _warned(record.updated(another_site=np.full(len(record), bool(warning))), warning)
+        if record.unfamiliar is not None:
+            record = _also_referring(record, record.unfamiliar)
+        if record.blank is None or not record.blank.any():
+            return record
+        warning = (
+            f"{record.blank.sum():,} images are blank or nearly black, and are referred whatever is predicted: "
+            f"{listing(record.ids[record.blank], 4)}. A model for 12 bits in files of 16 needs preprocessing.bits=12."
+        )
+        return _warned(_also_referring(record, record.blank), warning)
+
+    @checked
+    def sample(self, count: Count, temperature: NonNegative = 1.0, seed: Seed = 0, *, start: Seed = 0) -> Tensor:
+        """A flow's samples from number `start`, each fixed by `seed`. `temperature` scales the latent."""
+        return self.task.sample(self.network, count, temperature, seed, start)
+
+    def table(self, record: Record) -> pd.DataFrame:
+        """The rows of `predictions.csv`."""
+        return self.task.table(record)
+
+    def scores(self, record: Record) -> dict[str, np.ndarray]:
+        """The columns of `scores.csv`."""
+        scores = self.task.scores(record)
+        return scores and scores | {"precision": np.full(len(record), self.deployment.precision)}
+
+    def record(self, values: Values, images: ImageSet) -> Record:
+        """The record of the gathered values, before any post-hoc step."""
+        own = self.task.completed({name: each for name, each in values.items() if name != "index"})
+        return Record(self.task, values=own, ranked_by=self.predictor.uncertainty, **images.known)
+
+    def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        """The columns of one batch. `outputs` are the network's own for it, if it has run already."""
+        return self.task.measure(self, batch, outputs)
+
+    def measure_by_predictor(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        """What the task keeps of the predictor's draws, beside one plain pass and any distance and radius."""
+        network = self.deployment.network
+        verified = verified_in(network) if self.gives_radius else None
+        if verified:  # outputs from elsewhere may have been rounded to half precision
+            network, outputs = verified, None
+        predictor, first = self.wrap(network), innermost(network)
+        is_plain = type(predictor) is OnePass
+        if is_plain and outputs is not None:
+            return self.measure_draws(as_draws(network, batch.images, outputs))
+        # The features come from the pass that is made in any case, unless that is compiled and takes no hooks.
+        listens = self.familiarity is not None and not isinstance(first, Compiled)
+        with ExitStack() as hooks:
+            inputs = hooks.enter_context(head_inputs(first)) if listens else []
+            plain = (predictor if is_plain else OnePass(first))(batch.images)
+        if is_plain:
+            values = self.measure_draws(plain)
+            if verified:
+                values["radius"] = verified.radius(batch.images, plain[:, 0])
+        else:
+            values = self.task.drawn(self, predictor, batch.images)
+        if self.familiarity:
+            found = as_features(inputs, len(plain)) if listens else features(self.first_network, batch.images)
+            values["distance"] = self.familiarity.distance(found, exposure(batch.images))
+        return values | {"one_pass": plain[:, 0].float()}
+
+    def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
+        """The values of one pass, from its draws `[B, members, C]`."""
+        return self.task.kept(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
+
+    @property
+    def _values_per_image(self) -> int:
+        return (
+            math.prod(getattr(layer, "draws", 1) for layer in self.layers) * len(self.members) * max(self.task.size, 1)
+        )
+
+
+def _without_blanks(record: Record, blank: np.ndarray | None) -> Record:
+    """A blank image is referred in any case, and one alone could move a fitted threshold far."""
+    return (record if blank is None or blank.all() else record.select(~blank)).updated(blank=None)
+
+
+def _also_referring(record: Record, images: np.ndarray) -> Record:
+    return record.updated(refer=images if record.refer is None else record.refer | images)
+
+
+def _warned(record: Record, warning: str | None) -> Record:
+    return replace(record, warnings=(*record.warnings, warning)) if warning else record

@@ -1,0 +1,88 @@
+"""Where a model came from."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import Task
+from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.splits import Splitting
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a model came from, so that a later evaluation can find its test split and avoid the other ones.
+
+    Only `evaluations`, `foreign` and `count` are in `model.pt`. The rest is private, and stays in the run's folder.
+
+    Attributes:
+        test_digest: A hash of the test split's ids.
+        evaluations: The descriptions of those that it was tested with, by name, which `uq-eval` repeats.
+        trained: The fingerprints of the images that trained or selected the weights.
+        seen: Those, and the fingerprints of the images that post-hoc steps were fitted on.
+        foreign: Whether the weights learnt their task elsewhere, from images that are not known.
+        count: How many images trained or selected the weights; a lower bound if it went on from a lone `model.pt`.
+        is_whole: False if a `model.pt` has left its run's folder, so that `trained` and `seen` lack its images.
+    """
+
+    source: Source | None = None
+    splitting: Splitting | None = None
+    test_digest: str = ""
+    evaluations: dict[str, Any] = field(default_factory=dict)
+    trained: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    seen: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    foreign: bool = False
+    count: int = 0
+    is_whole: bool = True
+
+    def catalogue(self, task: Task) -> Catalogue:
+        """The model's own data, with each row's split as it was in training."""
+        if self.source is None or self.splitting is None:
+            cause = "" if self.is_whole else ": that is in the provenance.pt of its run's folder, and not in model.pt"
+            raise InputError(f"This model does not know where its data is{cause}. Add data=table or data=folder.")
+        try:
+            catalogue = task.read(self.source)
+        except InputError as error:
+            raise InputError(
+                f"The model's own data cannot be read. If it has moved, name it with data=. {error}"
+            ) from error
+        own = self._with_splits(catalogue)
+        if own is None:
+            raise InputError(
+                "The model's own data has changed since training, so its test split cannot be found again. "
+                "Name the images to use with data=; the run's predictions.csv lists the old test images."
+            )
+        if "test" not in own.rows["split"].to_numpy():
+            raise InputError(
+                "This model was cross-validated, and has learnt from all of its own images. Name others with data=. "
+                "For another rule on the same patients, run its command again with that rule and another output_dir."
+            )
+        return own
+
+    def found_again(self, catalogue: Catalogue) -> Catalogue | None:
+        """If this is the model's own data, wherever it lies, its catalogue with the splits of training."""
+        if self.test_digest == digest(np.empty(0)):
+            return None
+        with suppress(InputError):
+            if own := self._with_splits(catalogue):
+                return replace(own, notes=["This is the model's own data, in the splits that it had.", *own.notes])
+        return None
+
+    def _with_splits(self, catalogue: Catalogue) -> Catalogue | None:
+        if self.splitting is None:
+            return None
+        splits, notes = self.splitting.assign(catalogue.rows)
+        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+            return None
+        kept = splits != "unused"
+        return replace(catalogue, rows=catalogue.rows.assign(split=splits)[kept], notes=catalogue.notes + notes)
+
+
+def digest(*columns: np.ndarray | None) -> str:
+    return hashlib.sha256(
+        ascii([None if column is None else column.tolist() for column in columns]).encode()
+    ).hexdigest()

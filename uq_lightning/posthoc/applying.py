@@ -1,0 +1,52 @@
+"""Running a step's `fit` and `apply` on a record, by the names of their arguments."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.record import Record
+from uq_lightning.posthoc.step import ALTERED, Step
+
+
+def fit_step(step: Step, record: Record, altered: Sequence[Record] = ()) -> None:
+    """`altered` are the records of the corrupted sets that the step asks for."""
+    arguments = _arguments(step, step.fit, record)
+    for name in ALTERED & arguments.keys():
+        arguments[name] = [each.log_probs for each in (record, *altered)]
+    step.fit(**arguments)
+
+
+def apply_step(step: Step, record: Record) -> Record:
+    """The record with what the step's `apply` gives, and with any note of its on the input as a whole."""
+    if step.maps:
+        return record.updated(**{name: np.asarray(step.apply(getattr(record, name))) for name in step.maps})
+    result = step.apply(**_arguments(step, step.apply, record, is_input=True))
+    if isinstance(result, Record):
+        return result
+    if not step.writes:
+        raise InputError(f"{type(step).__name__} must say in `writes` what its `apply` gives.")
+    notes = filter(None, [step.note(**_arguments(step, step.note, record, is_input=True))])
+    return replace(record.task.written(record, step, np.asarray(result)), notes=(*record.notes, *notes))
+
+
+def _arguments(step: Step, method: Callable[..., Any], record: Record, *, is_input: bool = False) -> dict[str, Any]:
+    given: dict[str, Any] = dict.fromkeys(("record", *ALTERED), record)
+    # In a plain folder, each image stands alone only because no patients are named.
+    if is_input and record.patient_names is None and len(np.unique(record.groups)) == len(record):
+        given["groups"] = None
+    # A decision rests on the probabilities before any calibration that depends on the other images.
+    renamed = {"labels": "known_labels"} | ({} if step.calibrates else {"log_probs": "deciding"})
+    arguments = {}
+    for name, parameter in inspect.signature(method).parameters.items():
+        value = given[name] if name in given else getattr(record, renamed.get(name, name), None)
+        if value is None and name == "groups" and parameter.default is parameter.empty:
+            value = record.groups
+        if value is not None:
+            arguments[name] = value
+        elif parameter.default is parameter.empty:
+            raise InputError(f"{type(step).__name__} needs each image's {name}, which no earlier step gives.")
+    return arguments

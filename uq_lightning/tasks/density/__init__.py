@@ -1,0 +1,1 @@
+"""The likelihood of each image, under a flow."""

@@ -1,0 +1,124 @@
+"""The task of a normalising flow, which learns from no labels."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.record import Record
+from uq_lightning.core.runtime import derive_seed, device_of, full_precision
+from uq_lightning.core.settings import settings, storable
+from uq_lightning.core.task import MetricSpec, Task
+from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.image_set import Batch, fingerprint
+from uq_lightning.flows.pixels import Dequantisation
+from uq_lightning.flows.solver import Meter, Solver
+from uq_lightning.flows.stack import log_density
+from uq_lightning.models.model import Model
+from uq_lightning.predictors.base import Predictor
+
+Uniform = Callable[[Tensor], Tensor]
+
+
+@storable
+@settings
+class DensityEstimation(Task):
+    """A flow's record has `bits_per_dim`, and once they have been fitted `novelty` and `refer`.
+
+    Its scores are `kinetic_energy`, `jacobian_norm` and `function_evaluations`, from the same solves.
+
+    Attributes:
+        pixels: None for data that is continuous already.
+        solver: The accurate one, behind every reported metric.
+        exact: Whether reported metrics use the exact divergence, at one backward pass for each dimension.
+    """
+
+    pixels: Dequantisation | None = None
+    solver: Solver = Solver()
+    exact: bool = False
+
+    title = "a flow"
+    is_supervised = False
+    columns = ("bits_per_dim",)
+    decisions = ("novelty",)
+    metrics: ClassVar = {"bits_per_dim": MetricSpec("bits per dimension", False, lambda record: record.bits_per_dim)}
+
+    def read(self, source: Source) -> Catalogue:
+        return source.read()
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    def encode(self, labels: Sequence[str]) -> None:
+        """Labels are left out, whatever they are."""
+
+    def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
+        return architecture.build(shape)
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        raise InputError("A flow learns from no labels. Train it with FlowModule or FlowMatchingModule.")
+
+    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+        raise InputError("A flow gives a likelihood, and no draws.")
+
+    def points(self, images: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor | float]:
+        """The real numbers that the network is given, and what their change of variables adds to the log-density."""
+        return self.pixels(images, uniform(images)) if self.pixels else (images, 0.0)
+
+    def solve(
+        self, network: nn.Module, images: Tensor, meter: Meter | None = None, uniform: Uniform = torch.rand_like
+    ) -> dict[str, Tensor]:
+        """Each image's `bits_per_dim`, `kinetic_energy` and `jacobian_norm`. `uniform` supplies all the randomness."""
+
+        def probe(like: Tensor) -> Tensor:
+            return torch.where(uniform(like) < 0.5, -1, 1).to(like)
+
+        with full_precision(images.device):
+            points, volume = self.points(images, uniform)
+            moved = network(points, self.solver, None if self.exact else probe, meter)
+        bits = -(log_density(moved) + volume) / (images[0].numel() * math.log(2))
+        return {"bits_per_dim": bits, "kinetic_energy": moved.kinetic, "jacobian_norm": moved.jacobian}
+
+    def measure(self, model: Model, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        """An image's own pixels seed its noise, so that it scores the same alone as in a folder."""
+        levels = (self.pixels.quantise(batch.images) if self.pixels else batch.images).float().cpu().numpy()
+        streams, meter = [np.random.default_rng(fingerprint(image)) for image in levels], Meter()
+
+        def uniform(like: Tensor) -> Tensor:
+            drawn = np.stack([stream.random(like.shape[1:], np.float32) for stream in streams])
+            return torch.from_numpy(drawn).to(like)
+
+        with torch.inference_mode(False), torch.no_grad():  # the divergence needs gradients, which that mode forbids
+            values = self.solve(model.network, _like_weights(batch.images, model.network).clone(), meter, uniform)
+        return values | {"function_evaluations": torch.full((len(levels),), meter.evaluations)}
+
+    def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return values | {"bits_per_dim": values["bits_per_dim"].astype(np.float64)}
+
+    def sample(self, network: Any, count: int, temperature: float, seed: int, start: int) -> Tensor:
+        seeds = (derive_seed(seed, number) for number in range(start, start + count))
+        size = math.prod(network.shape)
+        latent = torch.stack([torch.randn(size, generator=torch.Generator().manual_seed(each)) for each in seeds])
+        with torch.no_grad(), full_precision(device_of(network)):
+            points = network.inverse(temperature * _like_weights(latent, network), self.solver)
+        return self.pixels.inverse(points) if self.pixels else points
+
+    def table(self, record: Record) -> pd.DataFrame:
+        novelty = np.nan if record.novelty is None else record.novelty
+        return self._table(record, {"bits_per_dim": record.bits_per_dim, "novelty": novelty})
+
+    def scores(self, record: Record) -> dict[str, np.ndarray]:
+        return {}
+
+    def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
+        return ({} if record.novelty is None else {"novelty": record.novelty}) | {"bits_per_dim": record.bits_per_dim}
+
+
+def _like_weights(values: Tensor, network: nn.Module) -> Tensor:
+    return values.to(next(network.parameters(), values))

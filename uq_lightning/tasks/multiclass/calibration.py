@@ -1,0 +1,52 @@
+"""Whether confidence means what it says."""
+
+import numpy as np
+
+from uq_lightning.evaluations.curves import DIAGONAL
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.questions import Calibration
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.calibration import bin_of, calibrated_errors, log_losses, reliability, squared_errors
+from uq_lightning.metrics.intervals import proportion_interval
+
+REPEATS = 1000  # simulated test sets: with fewer, the 95th percentile is off by enough to be passed in 7% of runs
+
+
+def calibration(trial: Trial, settings: Calibration) -> Findings:
+    record = trial.predictions
+    labels, correct, found = record.known_labels, ~record.errors, Findings("Calibration")
+    table = reliability(record.confidence, correct, settings.bins, settings.binning)
+    # ECE is biased upward, and more so in a resample: its floor says more than a bootstrap interval would.
+    groups = trial.images.groups
+    chance = calibrated_errors(record.confidence, settings.bins, settings.binning, REPEATS, correct, groups)
+    ece = found.add(
+        "ece", Metric(table.error), f"Expected calibration error ({settings.bins} bins of equal {settings.binning})"
+    )
+    floor = found.add(
+        "ece_floor",
+        Metric(float(chance.mean())),
+        "ECE of a perfectly calibrated model on as many images",
+    )
+    limit = found.add(
+        "ece_limit", Metric(float(np.quantile(chance, 0.95))), "ECE that such a model passes in 5% of test sets"
+    )
+    found.add("nll", trial.estimate(mean, log_losses(record.log_probs, labels)), "Negative log-likelihood (nats)")
+    found.add("brier", trial.estimate(mean, squared_errors(record.probs, labels)), "Brier score")
+    excess = trial.estimate(mean, record.confidence - correct, format="+.3f")
+    found.add("overconfidence", excess, "Mean confidence less accuracy")
+    detail = (
+        f"A perfectly calibrated model would score about {floor} on these {len(record):,} images, "
+        f"and up to {limit} by chance."
+    )
+    found.headlines.append(Headline("Calibration error (ECE)", ece, detail))
+    members = bin_of(record.confidence, settings.bins, settings.binning)
+    in_bins = (members == each for each in np.unique(members))
+    low, high = np.array([proportion_interval(correct[among], groups[among]) for among in in_bins]).T
+    found.charts["reliability"] = Lines(
+        "Reliability diagram",
+        "Points below the diagonal are overconfident. Bars are 95% intervals.",
+        "Confidence",
+        "Accuracy",
+        [DIAGONAL, Series("", table.confidence, table.accuracy, "points", band=(low, high))],
+    )
+    return found

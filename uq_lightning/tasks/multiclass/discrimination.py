@@ -1,0 +1,97 @@
+"""How often the model is right, and which classes it confuses."""
+
+import numpy as np
+
+from uq_lightning.core.probabilities import probabilities
+from uq_lightning.core.record import Record
+from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix, Metric
+from uq_lightning.evaluations.questions import Discrimination
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
+
+
+def discrimination(trial: Trial, settings: Discrimination) -> Findings:
+    record = trial.predictions
+    classes, labels, method = trial.model.classes, record.known_labels, method_name(record)
+    found = Findings("Accuracy")
+    columns = {"": (method, record.log_probs)}
+    if record.sampled:
+        columns["_one_pass"] = ("One pass", record.one_pass)
+    for suffix, (column, log_probs) in columns.items():
+        predicted = log_probs.argmax(1)
+        found.add(f"accuracy{suffix}", trial.proportion(predicted == labels), "Accuracy", column)
+        if len(classes) > 20:
+            top = (np.argpartition(-log_probs, 5, axis=1)[:, :5] == labels[:, None]).any(1)
+            found.add(f"top5_accuracy{suffix}", trial.proportion(top), "Top-5 accuracy", column)
+        if classes.ordered:
+            kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
+            found.add(f"kappa{suffix}", kappa, "Quadratic kappa", column)
+    if classes.ordered:
+        median = classes.grades[classes.median(record.probs)]
+        kappa = trial.estimate(quadratic_kappa, median, classes.grades[labels])
+        found.add("kappa_median", kappa, "Quadratic kappa of the median grade", method)
+        found.main += ["kappa", "kappa_median"]
+        found.notes.append(
+            "Kappa is agreement with the labels beyond chance, from 0 to 1, in which a miss by two grades counts "
+            "four times a miss by one. The prediction is the likeliest grade; the median grade is wrong more "
+            "often, but by less. It is in scores.csv."
+        )
+    commonest = np.bincount(labels).max() / len(labels)
+    detail = f"Always naming the commonest class would score {commonest:.1%}."
+    found.headlines.append(Headline("Accuracy", found.cells["accuracy"].metric, detail))
+    found.warnings += _failures(record, classes.shown, found.cells["accuracy"].metric)
+    if len(classes) <= settings.max_classes:
+        _by_class(trial, found)
+    return found
+
+
+def _by_class(trial: Trial, found: Findings) -> None:
+    record = trial.predictions
+    names, labels, plain = trial.model.classes.names, record.known_labels, probabilities(record.one_pass)
+    curves, shown = [DIAGONAL], trial.model.classes.shown
+    for position, name in enumerate(names):
+        positive, called = labels == position, record.predicted == position
+        row = f"{shown[position]} (n = {positive.sum()})"
+        metrics = {
+            "sensitivity": ("Sensitivity", trial.proportion(called, positive)),
+            "specificity": ("Specificity", trial.proportion(~called, ~positive)),
+            "auc": ("AUC", trial.estimate(area_under_roc, record.probs[:, position], positive)),
+        }
+        curves += roc_series(shown[position], record.probs[:, position], positive, position, dashed=False)
+        if record.sampled:
+            metrics["auc_one_pass"] = (
+                "AUC, one pass",
+                trial.estimate(area_under_roc, plain[:, position], positive),
+            )
+            curves += roc_series(name, plain[:, position], positive, position, dashed=True)
+        for key, (column, metric) in metrics.items():
+            found.add(f"class_{name}/{key}", metric, row, column, "Class")
+    counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)
+    found.charts["confusion"] = Matrix(
+        "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", shown, counts
+    )
+    caption = "Each class against the rest."
+    if record.sampled:
+        caption += f" Solid: {method_name(record)}. Dashed: one pass."
+    found.charts["roc"] = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)
+
+
+def _failures(record: Record, names: tuple[str, ...], accuracy: Metric) -> list[str]:
+    labels, named = record.known_labels, np.unique(record.predicted)
+    if len(np.unique(labels)) < 2:
+        return []
+    if len(named) == 1:
+        return [f"The model names the class {names[named[0]]} for every image, so its accuracy shows no skill."]
+    # What the same predictions would score if they were dealt out to the images at random.
+    chance = (
+        np.bincount(labels, minlength=len(names))
+        @ np.bincount(record.predicted, minlength=len(names))
+        / len(labels) ** 2
+    )
+    if accuracy.interval and accuracy.interval[0] <= chance:
+        return [
+            f"The model is not shown to beat chance: its accuracy is {accuracy.in_full}, "
+            f"and guessing scores {chance:.1%}."
+        ]
+    return []

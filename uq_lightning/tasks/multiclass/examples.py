@@ -1,0 +1,100 @@
+"""The images behind the figures."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.core.record import Record
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.image_set import Batch
+from uq_lightning.evaluations.findings import Findings, Gallery
+from uq_lightning.evaluations.questions import Examples
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.nn.regions import region_maps
+from uq_lightning.posthoc.screening import ScreeningRule
+
+
+def examples(trial: Trial, settings: Examples) -> Findings:
+    record, found = trial.predictions, Findings("Images")
+    rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
+    for title, caption, ranked in _by_screening(record) if rule else _by_uncertainty(record):
+        if len(chosen := ranked[: settings.count]):
+            texts = [_describe(record, trial.model.classes, row) for row in chosen]
+            photographs = [trial.images.photograph(row) for row in chosen]
+            maps = _maps(trial.select(chosen), rule) if settings.maps else None
+            found.galleries.append(Gallery(title, caption, trial.pixels(chosen), texts, photographs, maps))
+    if settings.maps:
+        subject = "the probability of disease" if rule else "the predicted class"
+        found.notes.append(
+            f"On the left is the image. On the right is what the network saw, with the regions that raised "
+            f"{subject} most marked in cyan. Each map is scaled to its own strongest region, so every image has "
+            "some. A map shows where the network looked; it is not a finding."
+        )
+    return found
+
+
+def _by_uncertainty(record: Record) -> list[tuple[str, str, np.ndarray]]:
+    order = np.argsort(record.uncertainty, kind="stable")
+    galleries = [("Most certain", "Lowest uncertainty.", order), ("Least certain", "Highest uncertainty.", order[::-1])]
+    if record.labels is not None:
+        caption = "The wrong predictions that referral would catch last. Check their labels too."
+        galleries.append(("Confident mistakes", caption, order[record.errors[order]]))
+    return galleries
+
+
+def _by_screening(record: Record) -> list[tuple[str, str, np.ndarray]]:
+    assert record.screening is not None
+    table = record.screening.sort_values("p_positive", ascending=False, kind="stable")
+    order, called = table.index.to_numpy(), table["positive"].to_numpy(bool)
+    if record.labels is None:
+        return [("Positive", "The highest probabilities of disease.", order[called])]
+    ill = table["has_disease"].to_numpy(bool)
+    galleries = [
+        ("Disease that was found", "The highest probabilities.", order[ill & called]),
+        ("Disease that was missed", "The lowest probabilities. Check their labels too.", order[ill & ~called][::-1]),
+        ("False alarms", "The highest probabilities without disease. Check their labels too.", order[~ill & called]),
+    ]
+    if record.unfamiliar is not None:
+        farthest = np.argsort(-record.scores["distance"], kind="stable")
+        galleries.append(
+            ("Unfamiliar", "The farthest from the training images.", farthest[record.unfamiliar[farthest]])
+        )
+    return galleries
+
+
+def _maps(trial: Trial, rule: ScreeningRule | None) -> np.ndarray:
+    predicted = torch.from_numpy(trial.predictions.predicted)
+    network, count = trial.model.first_network, len(trial.model.classes)
+
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        inside = torch.tensor(rule.diseased) if rule else torch.arange(count) == predicted[batch.positions.cpu(), None]
+        inside = inside.to(batch.images.device)
+
+        def log_odds(logits: Tensor) -> Tensor:
+            return logits.masked_fill(~inside, -torch.inf).logsumexp(1) - logits.masked_fill(
+                inside, -torch.inf
+            ).logsumexp(1)
+
+        return {"maps": region_maps(network, batch.images, log_odds).nan_to_num()}
+
+    return trial.collect(measure, "")["maps"]
+
+
+def _describe(record: Record, classes: Classes, row: int) -> list[str]:
+    lines = [record.ids[row], f"Predicted {classes.shown[record.predicted[row]]} ({_percent(record.confidence[row])})"]
+    if record.labels is not None:
+        lines.append(f"Label {classes.shown[record.labels[row]]}")
+    if record.screening is None:
+        lines.append(f"Uncertainty {record.uncertainty[row]:.2g}")
+    else:
+        lines.append(f"Probability of disease {_percent(record.screening['p_positive'].iloc[row])}")
+    if reason := record.reasons[row]:
+        lines.append(f"Referred as {reason}")
+    return lines
+
+
+def _percent(probability: float) -> str:
+    """Never 0% or 100%, which a reader would take for certainty."""
+    if probability < 0.01:
+        return "under 1%"
+    return "over 99%" if probability > 0.99 else f"{probability:.0%}"

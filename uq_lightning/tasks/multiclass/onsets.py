@@ -1,0 +1,109 @@
+"""Grades as yes-or-no questions: is the disease at grade k or worse?"""
+
+from functools import partial
+
+import numpy as np
+
+from uq_lightning.evaluations.curves import DIAGONAL, method_name, random_referral, referral_series, roc_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines
+from uq_lightning.evaluations.questions import Onsets
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.referral import retained
+
+
+def retained_auc(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray, referred: float) -> float:
+    return area_under_roc(scores, positive, retained(uncertainty, referred))
+
+
+def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) -> float:
+    """What referring half of the images adds to the AUC."""
+    return retained_auc(uncertainty, scores, positive, 0.5) - area_under_roc(scores, positive)
+
+
+def onsets(trial: Trial, _: Onsets) -> Findings:
+    found = Findings("Disease by onset")
+    curves = [DIAGONAL]
+    record = trial.predictions
+    grades = trial.model.classes.grades
+    for colour, onset in enumerate(trial.model.classes.onsets):
+        name, positive = f"Grade {onset} or worse", grades[record.known_labels] >= onset
+        scores, plain = (record.scores[f"onset{onset}_{kind}"] for kind in ("median", "one_pass"))
+        curves += roc_series(name, scores, positive, colour, dashed=False)
+        if record.sampled:
+            curves += roc_series(name, plain, positive, colour, dashed=True)
+        _figures(trial, found, onset, positive, scores, plain)
+        _under_referral(trial, found, onset, positive, scores, plain)
+    if found.cells:
+        caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
+        roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
+        found.charts = {"onset_roc": roc} | found.charts
+        found.notes.append(
+            "The AUC ranks images by the summed probability of the diseased grades: its median over the draws, "
+            "before calibration. Sensitivity and specificity are those of the predicted grade."
+        )
+    return found
+
+
+def _figures(
+    trial: Trial,
+    found: Findings,
+    onset: int,
+    positive: np.ndarray,
+    scores: np.ndarray,
+    plain: np.ndarray,
+) -> None:
+    record = trial.predictions
+    add = partial(found.add, column=f"Grade {onset} or worse")
+    called = trial.model.classes.grades[record.predicted] >= onset
+    auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), "AUC")
+    if record.sampled:
+        add(f"auc_onset{onset}_one_pass", trial.estimate(area_under_roc, plain, positive), "AUC, one pass")
+    sensitivity = add(f"sensitivity_onset{onset}", trial.proportion(called, positive), "Sensitivity")
+    specificity = add(f"specificity_onset{onset}", trial.proportion(~called, ~positive), "Specificity")
+    detail = f"The predicted grade has sensitivity {sensitivity} and specificity {specificity}."
+    found.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
+    if record.screening is None and sensitivity.value is not None and sensitivity.value < 0.5:
+        found.warnings.append(
+            f"The predicted grade finds only {sensitivity} of the images of grade {onset} or worse. To decide on "
+            f"that, set a threshold: screening=sensitivity screening.onset={onset}."
+        )
+    if record.refer is not None:
+        kept = trial.estimate(area_under_roc, scores, positive, ~record.refer)
+        add(f"auc_onset{onset}_kept", kept, "AUC among the images that the rule keeps")
+        missed = trial.proportion(~called & ~record.refer, positive)
+        add(f"missed_onset{onset}", missed, "Diseased images neither found nor referred")
+        detail += f" Of the diseased images, {missed} are neither found nor referred."
+    found.main.append(f"auc_onset{onset}")
+    if record.screening is None:  # or its operating point is what decides, and has the headlines
+        found.headlines.append(Headline(f"AUC, grade {onset} or worse", auc, detail))
+
+
+def _under_referral(
+    trial: Trial,
+    found: Findings,
+    onset: int,
+    positive: np.ndarray,
+    scores: np.ndarray,
+    plain: np.ndarray,
+) -> None:
+    record = trial.predictions
+    rankings = {"": ("the model's uncertainty", record.uncertainty, scores)}
+    if record.sampled:
+        rankings["_iqr"] = ("this onset's IQR", record.scores[f"onset{onset}_iqr"], scores)
+    rankings["_one_pass"] = ("this onset's one-pass margin", np.minimum(plain, 1 - plain), plain)
+    curves = []
+    for suffix, (name, uncertainty, ranked) in rankings.items():
+        gain = trial.estimate(auc_gain, uncertainty, ranked, positive, format="+.3f")
+        row = f"AUC gain with half referred, by {name}"
+        found.add(f"auc_onset{onset}_gain{suffix}@0.5", gain, row, f"Grade {onset} or worse")
+        curve = partial(retained_auc, uncertainty, ranked, positive)
+        curves.append(referral_series(f"By {name}", curve, dashed=suffix == "_one_pass"))
+    if (auc := found.cells[f"auc_onset{onset}"].metric.value) is not None:
+        found.charts[f"onset{onset}_referral"] = Lines(
+            f"Referral, grade {onset} or worse",
+            "The AUC on the images kept, as the most uncertain are referred.",
+            "Images referred (%)",
+            "AUC",
+            [*curves, random_referral(auc)],
+        )

@@ -1,0 +1,134 @@
+"""Whether uncertainty finds the mistakes, and what referring by it buys."""
+
+from functools import partial
+
+import numpy as np
+
+from uq_lightning.core.errors import UndefinedError
+from uq_lightning.core.probabilities import margin_uncertainty, probabilities
+from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, random_referral, referral_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
+from uq_lightning.evaluations.questions import Referral
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.patients import counts_differ, patient_weights
+from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
+
+
+def error_ratio(uncertainty: np.ndarray, errors: np.ndarray) -> float:
+    """The error among the surer half, over the error among all."""
+    if not errors.any():
+        raise UndefinedError("there are no mistakes")
+    return retained_error(uncertainty, errors, 0.5) / errors.mean()
+
+
+def aurc_gain(uncertainty: np.ndarray, errors: np.ndarray, *baseline: np.ndarray) -> float:
+    return area_under_risk_coverage(*baseline) - area_under_risk_coverage(uncertainty, errors)
+
+
+def referral(trial: Trial, _: Referral) -> Findings:
+    record = trial.predictions
+    found = Findings("Referral")
+    if record.refer is not None:
+        _rule(trial, found, record.refer)
+    _rankings(trial, found)
+    _right_and_wrong(trial, found)
+    return found
+
+
+def _rule(trial: Trial, found: Findings, refer: np.ndarray) -> None:
+    errors, groups = trial.predictions.errors, trial.images.groups
+    shares = {
+        "referred": ("Images referred", refer, None),
+        "error": ("Error among all images", errors, None),
+        "error_kept": ("Error among the images kept", errors, ~refer),
+        "error_referred": ("Error among the images referred", errors, refer),
+        "errors_caught": ("Mistakes that are referred", refer, errors),
+    }
+    weights = patient_weights(groups) if counts_differ(groups) else None
+    add = partial(found.add, table="The fitted rule")
+    for key, (row, hits, among) in shares.items():
+        add(key, trial.proportion(hits, among), row)
+        if weights is not None:
+            add(f"{key}_by_patient", trial.proportion(hits, among, weights), row, "By patient")
+    referred, overall, kept, caught = (
+        found.cells[key].metric for key in ("referred", "error", "error_kept", "errors_caught")
+    )
+    detail = f"Error is {overall} among all images and {kept.in_full} among those kept."
+    if kept.value is None:
+        detail = "No image is kept."
+    elif caught.value is not None:
+        detail += f" Referral catches {caught} of the mistakes."
+    if weights is not None and kept.value is not None:
+        detail += f" By patient, error among those kept is {found.cells['error_kept_by_patient'].metric.in_full}."
+        found.notes.append(
+            "Patients have different numbers of images. An error bound holds by patient: for one random image of "
+            "a random patient. The other figures count every image alike."
+        )
+    found.headlines.append(Headline("Referred", referred, detail))
+
+
+def _rankings(trial: Trial, found: Findings) -> None:
+    record = trial.predictions
+    method, errors = method_name(record), record.errors
+    rankings = {
+        "": (
+            f"{method}, {SCORE_NAMES.get(record.ranked_by, record.ranked_by)} (in use)",
+            record.uncertainty,
+            errors,
+        )
+    }
+    baseline = margin_uncertainty(probabilities(record.one_pass)), record.one_pass.argmax(1) != record.labels
+    if record.sampled:
+        for score in ("iqr", "margin"):
+            if score != record.ranked_by:
+                rankings[f"_{score}"] = (f"{method}, {SCORE_NAMES[score]}", record.score(score), errors)
+    if record.sampled or record.ranked_by != "margin":
+        rankings["_one_pass"] = ("One pass, margin", *baseline)
+    curves = []
+    for suffix, (name, uncertainty, wrong) in rankings.items():
+        columns = (uncertainty, wrong)
+        add = partial(found.add, row=name, table="Ranked by")
+        add(
+            f"aurc{suffix}",
+            trial.estimate(area_under_risk_coverage, *columns, format=".4f"),
+            column="Risk-coverage area",
+        )
+        half = trial.estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
+        add(f"error{suffix}@0.5", half, column="Error of the surer half")
+        ratio = trial.estimate(error_ratio, *columns, format=".2f")
+        add(f"error_ratio{suffix}@0.5", ratio, column="Ratio to the overall error")
+        add(f"error_auc{suffix}", trial.estimate(area_under_roc, *columns), column="AUC for mistakes")
+        curves.append(referral_series(name, partial(retained_error, *columns), dashed=suffix == "_one_pass"))
+    if record.sampled:
+        gain = trial.estimate(aurc_gain, record.uncertainty, errors, *baseline, format="+.4f")
+        found.add("aurc_gain", gain, f"Risk-coverage area saved by {method} over the one-pass margin", table="Draws")
+        if gain.interval:
+            low, high = gain.interval
+            verdict = "better than" if low > 0 else "worse than" if high < 0 else "not clearly different from"
+            found.notes.append(f"On these images, referral by {method} is {verdict} referral by the one-pass margin.")
+    found.charts["referral"] = Lines(
+        "Referral curve",
+        "The error on the images kept, as the most uncertain are referred. Lower is better.",
+        "Images referred (%)",
+        "Error",
+        [*curves, random_referral(errors.mean())],
+    )
+
+
+def _right_and_wrong(trial: Trial, found: Findings) -> None:
+    record = trial.predictions
+    edges, curves = np.linspace(0, record.uncertainty.max() or 1, 21), []
+    for name, chosen in (("right", ~record.errors), ("wrong", record.errors)):
+        typical = trial.estimate(lambda values, mask: mean(values[mask]), record.uncertainty, chosen)
+        found.add(f"uncertainty_{name}", typical, f"Mean over {name} predictions", table="Uncertainty")
+        if chosen.any():
+            shares = np.histogram(record.uncertainty[chosen], edges)[0] / chosen.sum()
+            curves.append(Series(f"{name.title()} (n = {chosen.sum()})", edges, [*shares, shares[-1]], "steps"))
+    found.charts["uncertainty"] = Lines(
+        "Uncertainty of right and wrong predictions",
+        "Referral works to the extent that wrong predictions lie further right.",
+        f"Uncertainty ({SCORE_NAMES.get(record.ranked_by, record.ranked_by)})",
+        "Share of the predictions",
+        curves,
+    )

@@ -1,0 +1,153 @@
+"""What a screening rule does, by image and by patient."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from uq_lightning.evaluations.curves import DIAGONAL, roc_series
+from uq_lightning.evaluations.findings import Counts, Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.questions import Screening
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.intervals import proportion_interval
+from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
+from uq_lightning.posthoc.screening import ScreeningRule
+
+_MEANINGS = (
+    "Sensitivity is the share of those with disease who are called positive, and specificity the share of those "
+    "without who are not. PPV is the share of positives who have the disease, and NPV the share of the others who do "
+    "not; both change with how common the disease is. AUC is the chance that someone with the disease scores above "
+    "someone without: 0.5 is guessing, and 1 is perfect. These figures are of the threshold alone, before any review."
+)
+
+
+def screening(trial: Trial, _: Screening) -> Findings:
+    record, found = trial.predictions, Findings("Screening")
+    rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
+    if record.screening is None or rule is None:
+        return found
+    record.known_labels  # noqa: B018 - without labels, nothing here is defined
+    by_patient = trial.select(record.examinations)
+    found.notes.append(_MEANINGS)
+    curves = [DIAGONAL]
+    curves += _figures(by_patient, found, rule, "patient", "patient_", "By patient")
+    curves += _figures(trial, found, rule, "screening", "", "By image")
+    found.charts["screening_roc"] = Lines(
+        "Disease found against false alarms",
+        "The ROC curve, over all thresholds. A dot is the threshold in use.",
+        "Healthy called positive (1 − specificity)",
+        "Diseased called positive (sensitivity)",
+        curves,
+    )
+    _decisions(by_patient, found, rule)
+    return found
+
+
+def _figures(trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefix: str, column: str) -> list[Series]:
+    table = trial.predictions.screening
+    assert table is not None
+    scores = table[f"{prefix}p_positive"].fillna(0).to_numpy()
+    called, ill = table[f"{prefix}positive"].to_numpy(bool), table[f"{prefix}has_disease"].to_numpy(bool)
+    figures = {
+        "sensitivity": ("Sensitivity", trial.proportion(called, ill)),
+        "specificity": ("Specificity", trial.proportion(~called, ~ill)),
+        "auc": ("AUC", trial.estimate(area_under_roc, scores, ill)),
+        "ppv": ("PPV", trial.proportion(ill, called)),
+        "npv": ("NPV", trial.proportion(~ill, ~called)),
+        "prevalence": ("Share with the disease", trial.proportion(ill)),
+    }
+    if rule.prevalence:
+        groups, where = trial.images.groups, f"at a prevalence of {100 * rule.prevalence:g}%"
+        figures["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(trial, called, ill, groups, rule.prevalence)
+        figures["npv_at_prevalence"] = f"NPV {where}", _at_prevalence(trial, ~called, ~ill, groups, 1 - rule.prevalence)
+    counts = {
+        "true_positives": called & ill,
+        "false_negatives": ~called & ill,
+        "false_positives": called & ~ill,
+        "true_negatives": ~called & ~ill,
+    }
+    figures |= {
+        name: (name.replace("_", " ").capitalize(), Metric(int(each.sum()), format=",d"))
+        for name, each in counts.items()
+    }
+    for name, (row, metric) in figures.items():
+        found.add(f"{key}/{name}", metric, row, column)
+    found.main += [f"{key}/{name}" for name in ("sensitivity", "specificity", "auc", "ppv", "npv")]
+    colour = int(key == "screening")
+    curves = roc_series(column, scores, ill, colour, dashed=False)
+    return [*curves, Series("", [called[~ill].mean()], [called[ill].mean()], "points", colour)] if curves else []
+
+
+def _at_prevalence(
+    trial: Trial, called: np.ndarray, truth: np.ndarray, groups: np.ndarray, prevalence: float
+) -> Metric:
+    """The share of those who are `called` for whom it is true, were it true of `prevalence` of everyone."""
+    if truth.all() or not truth.any() or not called.any():
+        return Metric(None, reason="it needs both kinds of patient, and some who are so called")
+    rates = [called[among].mean() for among in (truth, ~truth)]
+    metric = Metric(predictive_value(rates[0], rates[1], prevalence), format=".1%")
+    if not trial.resamples:
+        return metric
+    limits = [proportion_interval(called[among], groups[among]) for among in (truth, ~truth)]
+    return replace(metric, interval=predictive_value_interval(rates[0], limits[0], rates[1], limits[1], prevalence))
+
+
+def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
+    """With one row for each patient, or for each of their visits."""
+    table = trial.predictions.screening
+    assert table is not None
+    decision, ill = table["patient_decision"].to_numpy(), table["patient_has_disease"].to_numpy(bool)
+    sent, reviewed, cleared = (decision == name for name in ("positive", "review", "negative"))
+    rows = {
+        "sent_on": ("Sent on as positive", trial.proportion(sent)),
+        "reviewed": ("For a person to review", trial.proportion(reviewed)),
+        "missed": ("Of those with the disease, called negative", trial.proportion(cleared, ill)),
+    }
+    for name, (row, metric) in rows.items():
+        found.add(f"patient/{name}", metric, row, table="Patients")
+    found.add(
+        "patient/count", Metric(len(np.unique(trial.images.groups)), format=",d"), "Patients tested", table="Patients"
+    )
+    found.main += ["patient/reviewed", "patient/missed"]
+    sensitivity, specificity, auc = (
+        found.cells[f"patient/{name}"].metric for name in ("sensitivity", "specificity", "auc")
+    )
+    found.headlines += [
+        Headline("Sensitivity, by patient", sensitivity, "The share of patients with the disease who are found."),
+        Headline("Specificity, by patient", specificity, "The share of patients without it who raise no false alarm."),
+        Headline("AUC, by patient", auc, "How well the score tells the two apart: 0.5 is guessing, and 1 is perfect."),
+    ]
+    if auc.interval and auc.interval[0] <= 0.5:
+        found.warnings.append(
+            f"The model is not shown to beat chance at finding the disease: its AUC is {auc.in_full}."
+        )
+
+    def of_100(chosen: np.ndarray) -> str:
+        share = 100 * chosen.mean()
+        return "none" if share == 0 else "fewer than 1" if share < 1 else f"{share:.0f}"
+
+    patients = len(np.unique(trial.images.groups))
+    tested = f"{patients:,} patients" + (
+        f", at {len(ill):,} visits that each count once" if patients < len(ill) else ""
+    )
+    if trial.images.columns is None or "patient" not in trial.images.columns:
+        tested = f"{len(ill):,} images. No patients are named, so each image is taken for one"
+    reviews = f"{of_100(reviewed).capitalize()} need a manual review."
+    if not reviewed.any():
+        reviews = "No patient needs a manual review."
+    found.in_short += [
+        f"The model looks for {rule.disease}. It was tested on {tested}.",
+        f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
+        f"specialist, and {of_100(sent & ~ill)} of those are false alarms. {reviews} "
+        f"It clears the other {of_100(cleared)}, and "
+        f"so misses the disease in {of_100(cleared & ill)}.",
+    ]
+    if rule.prevalence:
+        ppv, npv = (found.cells[f"patient/{name}_at_prevalence"].metric for name in ("ppv", "npv"))
+        found.in_short.append(
+            f"Where {100 * rule.prevalence:g}% of people have the disease, {ppv} of those called positive would have "
+            f"it, and {npv} of the others would not."
+        )
+    columns = {"Sent on": sent, "Cleared": cleared, "For review": reviewed}
+    counts = [[int((chosen & among).sum()) for chosen in columns.values()] for among in (ill, ~ill)]
+    found.counts = Counts("Patients", ["With the disease", "Without it"], list(columns), counts)

@@ -1,0 +1,56 @@
+"""Coverage and size of prediction sets."""
+
+import numpy as np
+
+from uq_lightning.evaluations.findings import Findings, Headline
+from uq_lightning.evaluations.questions import Sets
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.patients import counts_differ, patient_weights
+
+
+def sets(trial: Trial, settings: Sets) -> Findings:
+    record = trial.predictions
+    found, names = Findings("Prediction sets"), trial.model.classes.names
+    if record.sets is None:
+        return found
+    labels, sizes = record.known_labels, record.sets.sum(1)
+    covered = record.sets[np.arange(len(labels)), labels]
+    coverage = found.add("set_coverage", trial.proportion(covered), "Sets that hold the label")
+    size = found.add("set_size", trial.estimate(mean, sizes, format=".2f"), "Mean size")
+    found.add("set_single", trial.proportion(sizes == 1), "Sets of one class")
+    found.add("set_empty", trial.proportion(sizes == 0), "Empty sets")
+    detail = f"A set holds {size} of the {len(names)} classes on average."
+    groups = trial.images.groups
+    if counts_differ(groups):
+        weights = patient_weights(groups)
+        promised = trial.proportion(covered, weights=weights)
+        found.add("set_coverage_by_patient", promised, "Sets that hold the label", "By patient")
+        typical = trial.estimate(_weighted_mean, sizes, weights, format=".2f")
+        found.add("set_size_by_patient", typical, "Mean size", "By patient")
+        detail += f" By patient, which is what the sets promise, {promised.in_full} hold the label."
+    found.headlines.append(Headline("Sets that hold the label", coverage, detail))
+    shown = names if len(names) <= settings.max_classes else ()
+    classes_by_patient = any(counts_differ(groups[labels == position]) for position in range(len(shown)))
+    # As `per_class` fits them: a patient counts once for each label that they have.
+    weights = patient_weights(groups * len(names) + labels)
+    for position, name in enumerate(shown):
+        among = labels == position
+        row, typical = (
+            f"{name} (n = {among.sum()})",
+            trial.estimate(mean, sizes[among], format=".2f", interval=False),
+        )
+        found.add(f"class_{name}/set_coverage", trial.proportion(covered, among), row, "Coverage", "Class")
+        if classes_by_patient:
+            promised = trial.proportion(covered, among, weights)
+            found.add(f"class_{name}/set_coverage_by_patient", promised, row, "Coverage by patient", "Class")
+        found.add(f"class_{name}/set_size", typical, row, "Mean size", "Class")
+    if counts_differ(groups) or classes_by_patient:
+        found.notes.append(
+            "Patients have different numbers of images. The sets promise their coverage by patient: for one random "
+            "image of a random patient. The other figures count every image alike."
+        )
+    return found
+
+
+def _weighted_mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(values, weights=weights))

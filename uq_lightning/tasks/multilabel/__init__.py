@@ -1,0 +1,1 @@
+"""Several findings for each image."""

@@ -1,0 +1,186 @@
+"""The figures of a multi-label model: for each finding, on the images where it is not masked, and their mean."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from torch import nn
+
+from uq_lightning.core.errors import listing
+from uq_lightning.evaluations.curves import DIAGONAL, roc_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.questions import Calibration, Discrimination, Referral, Screening, Sets
+from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, mean
+from uq_lightning.metrics.calibration import calibrated_errors, log_losses, reliability
+from uq_lightning.metrics.discrimination import area_under_roc, average_precision
+from uq_lightning.metrics.intervals import mean_interval
+from uq_lightning.metrics.patients import patient_weights
+from uq_lightning.models.model import Model
+from uq_lightning.tasks.multilabel.each_finding import EachFinding
+
+_OF_REFERRAL = {
+    "referred": "Referred",
+    "error": "Error at a probability of 0.5",
+    "error_kept": "Error among those kept",
+    "aurc": "Risk-coverage area",
+    "aurc_one_pass": "The same for one pass",
+}
+_OF_SCREENING = {
+    f"{unit}/{name}": f"{title}, by {shown}"
+    for unit, shown in (("screening", "image"), ("patient", "patient"))
+    for name, title in {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}.items()
+} | {f"patient/{name}_at_prevalence": f"{name.upper()} at the prevalence given" for name in ("ppv", "npv")}
+_MOST_CURVES = 10
+_LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
+
+
+def _each(trial: Trial) -> Iterator[tuple[str, Trial]]:
+    """Each finding as the trial of a classifier of two classes, with a stand-in that has the finding's own steps."""
+    trial.predictions.known_labels  # noqa: B018 - without labels, nothing here is defined
+    for name, record in trial.predictions.findings.items():
+        if len(rows := np.flatnonzero(record.labels >= 0)):
+            own, model = record.select(rows), Model.around(nn.Identity(), record.task)
+            model.posthoc = tuple(step.copies[name] for step in trial.model.posthoc if isinstance(step, EachFinding))
+            images = replace(trial.images.subset(rows), labels=own.labels)
+            yield name, Trial(model, images, trial.resamples, own, shared=False)
+
+
+def _add_means(found: Findings, trial: Trial, columns: dict[str, str]) -> None:
+    for key, column in columns.items():
+        cells = [found.cells.get(f"{name}/{key}") for name in trial.predictions.names]
+        if metrics := [cell.metric for cell in cells if cell and cell.metric.value is not None]:
+            value = float(np.mean([metric.value or 0 for metric in metrics]))
+            found.add(key, Metric(value, format=metrics[0].format), "Mean over findings", column, "Finding")
+
+
+def referral(trial: Trial, settings: Referral) -> Findings:
+    return _for_each_finding(settings, trial, _OF_REFERRAL)
+
+
+def screening(trial: Trial, settings: Screening) -> Findings:
+    return _for_each_finding(settings, trial, _OF_SCREENING)
+
+
+def _for_each_finding(evaluation: Evaluation, trial: Trial, columns: dict[str, str]) -> Findings:
+    """These figures of a classifier's Evaluation, in one table."""
+    found = Findings("")
+    for name, own in _each(trial):
+        theirs = evaluation(hasty := Deferring.of(own))
+        found.title = theirs.title
+        found.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
+        for key in (key for key in columns if key in theirs.cells):
+            found.add(f"{name}/{key}", hasty.completed(theirs.cells[key].metric), name, columns[key], "Finding")
+    _add_means(found, trial, columns)
+    found.main += [key for key in list(columns)[:2] if key in found.cells]
+    return found
+
+
+def discrimination(trial: Trial, _: Discrimination) -> Findings:
+    record, found, curves = trial.predictions, Findings("Findings"), [DIAGONAL]
+    statistics = {"auc": ("AUC", area_under_roc), "average_precision": ("Average precision", average_precision)}
+    defined = []
+    for colour, (name, own) in enumerate(_each(trial)):
+        number = record.names.index(name)
+        scores, present = (
+            record.log_odds[record.known_labels[:, number] >= 0, number],
+            own.predictions.known_labels == 1,
+        )
+        found.add(f"{name}/prevalence", own.proportion(present), name, "Images with it", "Finding")
+        for key, (column, statistic) in statistics.items():
+            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, column, "Finding")
+        found.main.append(f"{name}/auc")
+        if present.any() and not present.all():
+            defined.append(number)
+        if colour < _MOST_CURVES:
+            curves += roc_series(name, scores, present, colour, dashed=False)
+    if len(defined) < len(record.names):
+        found.warnings.append(f"Only {len(defined)} of the {len(record.names)} findings have an AUC on these images.")
+    if not defined:
+        return found
+    labels, row = record.known_labels[:, defined], "Mean over findings"
+    for key, (column, statistic) in statistics.items():
+        found.add(key, _mean_of(statistic, trial, record.log_odds[:, defined], labels), row, column, "Finding")
+    if record.sampled:
+        one_pass = _mean_of(area_under_roc, trial, record.one_pass[:, defined], labels)
+        found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
+    detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
+    found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
+    found.warnings += _no_better_than_chance(found, [record.names[number] for number in defined])
+    found.charts["roc"] = Lines(
+        "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
+    )
+    return found
+
+
+def _no_better_than_chance(found: Findings, names: list[str]) -> list[str]:
+    """A good mean can hide a finding that the model has not learnt."""
+
+    def fails(auc: Metric) -> bool:
+        return (auc.interval[0] if auc.interval else auc.value or 0) <= 0.5
+
+    overall, each = found.cells["auc"].metric, {name: found.cells[f"{name}/auc"].metric for name in names}
+    failed = [f"{name} ({auc})" for name, auc in each.items() if fails(auc)]
+    if fails(overall):
+        return [f"The model is not shown to beat chance: its mean AUC is {overall.in_full}, and guessing scores 0.5."]
+    if failed:
+        return [f"The model is not shown to beat chance, an AUC of 0.5, for {listing(failed, 20)}."]
+    return []
+
+
+def _mean_of(statistic: Callable[..., float], trial: Trial, scores: np.ndarray, labels: np.ndarray) -> Metric:
+    values = [statistic(own[truth >= 0], truth[truth >= 0]) for own, truth in zip(scores.T, labels.T, strict=True)]
+    interval = mean_interval(statistic, scores, labels, trial.images.groups) if trial.resamples else None
+    return Metric(float(np.mean(values)), interval)
+
+
+def calibration(trial: Trial, settings: Calibration) -> Findings:
+    """Of each finding's own probability, and not of the likelier answer's, which would hide a rare finding."""
+    found, curves, bins, binning = Findings("Calibration"), [DIAGONAL], settings.bins, settings.binning
+    columns = {"ece": "ECE", "ece_floor": "ECE if perfectly calibrated", "nll": "NLL (nats)", "brier": "Brier score"}
+    for colour, (name, own) in enumerate(_each(trial)):
+        record = own.predictions
+        probs, present = record.probs[:, 1], record.known_labels == 1
+        table = reliability(probs, present, bins, binning)
+        figures = {
+            "ece": Metric(table.error),
+            "ece_floor": Metric(float(calibrated_errors(probs, bins, binning, 200, present, record.groups).mean())),
+            "nll": own.estimate(mean, log_losses(record.log_probs, record.known_labels)),
+            "brier": own.estimate(mean, (probs - present) ** 2),
+        }
+        for key, metric in figures.items():
+            found.add(f"{name}/{key}", metric, name, columns[key], "Finding")
+        if colour < _MOST_CURVES:
+            shown = table.count >= _LEAST_IN_A_BIN
+            curves.append(Series(name, table.confidence[shown], table.accuracy[shown], colour=colour))
+    _add_means(found, trial, columns)
+    if "ece" in found.cells:
+        detail = (
+            f"The mean over findings. A perfectly calibrated model would score about {found.cells['ece_floor'].metric}."
+        )
+        found.headlines.append(Headline("Calibration error (ECE)", found.cells["ece"].metric, detail))
+    found.charts["reliability"] = Lines(
+        "Reliability diagram",
+        f"Below the diagonal, a finding is rarer than said. Bins of under {_LEAST_IN_A_BIN} images are not drawn.",
+        "Probability",
+        "Share with it",
+        curves,
+    )
+    return found
+
+
+def sets(trial: Trial, _: Sets) -> Findings:
+    record, found = trial.predictions, Findings("Prediction sets")
+    if record.sets is None:
+        return found
+    present = record.known_labels == 1
+    size = found.add("set_size", trial.estimate(mean, record.sets.sum(1), format=".2f"), "Mean size")
+    if len(rows := np.flatnonzero(present.any(1))):
+        shares = (present & ~record.sets)[rows].sum(1) / present[rows].sum(1)
+        missed = trial.select(rows).proportion(shares, weights=patient_weights(record.groups[rows]))
+        found.add("set_missed", missed, "Share of an image's findings that its set misses, by patient")
+        detail = f"By patient, among images with a finding. A set holds {size} of the {len(record.names)} on average."
+        found.headlines.append(Headline("Findings missed by the sets", missed, detail))
+    for number, name in enumerate(record.names):
+        missed = trial.proportion(~record.sets[:, number], present[:, number])
+        found.add(f"{name}/set_missed", missed, name, "Missed", "Finding")
+    return found

@@ -1,0 +1,153 @@
+"""A source's labels as findings."""
+
+import ast
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.data.finding_names import NO_FINDING, findings_in
+from uq_lightning.data.labels import is_placeholder
+from uq_lightning.io.tables.names import bare, class_key, is_failed_formula, name_key, tidy
+
+if TYPE_CHECKING:
+    from uq_lightning.tasks.multilabel.task import Multilabel
+
+MOST_FINDINGS = 1000
+_MARKS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
+_POLICIES = {"positive": 1, "negative": 0, "mask": -1}
+
+
+def with_findings(catalogue: Catalogue, task: "Multilabel") -> Catalogue:
+    """Each `label` as the findings' marks with spaces between, and a stratum for the splits."""
+    cells, warnings = catalogue.rows["label"], list(catalogue.warnings)
+    has_columns = all(map(_by_finding, cells.unique()))
+    marks = _from_columns(cells, task) if has_columns else _from_names(cells, task)
+    if catalogue.unlabelled and not (task.empty or (marks == 0).all(axis=1).any()):
+        raise InputError(
+            f"{catalogue.unlabelled:,} rows name no finding, and none says No Finding. Say what an empty cell stands "
+            "for: task.empty=negative, for an image without findings, or task.empty=mask, for one that no one has read."
+        )
+    headers = {name_key(name): name for name in marks}
+    names = task.names or tuple(marks)
+    keys = list(map(name_key, names))
+    if has_columns and (absent := [name for name in names if name_key(name) not in headers]):
+        raise InputError(f"The data has no column for the finding {listing(absent)}. Add it to data.label_column.")
+    if others := [name for key, name in headers.items() if key not in keys]:
+        warnings.append(f"The data's finding {listing(others)} is none of the model's, and is left out.")
+    if not names or len(set(keys)) < len(names):
+        raise InputError(f"There must be a finding, and none may be named twice. These are: {listing(names)}.")
+    table = np.column_stack([marks.get(headers.get(key), np.zeros(len(cells), int)) for key in keys])
+    # An image's stratum is its rarest finding.
+    rarity = (-(table == 1).sum(0)).argsort(kind="stable").argsort() + 1
+    columns = {"label": [" ".join(map(str, row)) for row in table], STRATUM: ((table == 1) * rarity).max(1)}
+    notes = list(catalogue.notes)
+    if has_columns:
+        notes.append(
+            f"Uncertain labels (−1) are taken as {task.uncertain}"
+            + (f", and empty cells as {task.empty}" if task.empty else "")
+            + f". {(table < 0).sum():,} labels are masked."
+        )
+    return replace(catalogue, rows=catalogue.rows.assign(**columns), classes=names, notes=notes, warnings=warnings)
+
+
+def _by_finding(cell: str) -> dict[str, str]:
+    """A JSON object or a Python dict, as text. Any other cell, such as a set, gives nothing."""
+    for parse in (json.loads, ast.literal_eval) if cell.startswith("{") and ":" in cell else ():
+        with suppress(ValueError, SyntaxError, TypeError):
+            if isinstance(found := parse(cell), dict):
+                return {str(name): "" if value is None else str(value) for name, value in found.items()}
+    return {}
+
+
+def _onsets(task: "Multilabel", headers: Collection[str]) -> dict[str, float]:
+    """By the column's key. A command line cannot hold every header, so `size` may stand for `size (%)` alone."""
+    keys, onsets = {name_key(name) for name in (*headers, *task.names)}, {}
+    for name, onset in task.onsets.items():
+        own = name_key(name)
+        meant = [own] if own in keys else [key for key in keys if bare(key) == own]
+        if len(meant) != 1:
+            raise InputError(f"task.onsets names {name}, which is not one of data.label_column: {listing(headers)}.")
+        if meant[0] in onsets:
+            raise InputError(f"task.onsets names {name} twice.")
+        onsets[meant[0]] = onset
+    return onsets
+
+
+def _onset_setting(name: str) -> str:
+    key = name_key(name)
+    if re.fullmatch(r"[a-z]\w*", key, re.ASCII) or not re.fullmatch(r"[\w+.%-]+", key, re.ASCII):
+        return f"+task.onsets.{bare(name)}=2"
+    return f"'+task.onsets={{{key}:2}}'"
+
+
+def _from_columns(cells: pd.Series, task: "Multilabel") -> pd.DataFrame:
+    if task.separator and not task.names:
+        raise InputError("task.separator is for one column of joined names, and here each finding has a column.")
+    rows = {cell: _by_finding(cell) for cell in cells.unique()}
+    keys = {name: name_key(name) for name in dict.fromkeys(name for row in rows.values() for name in row)}
+    spelt = {key: name for name, key in reversed(keys.items())}
+    if twice := next((row for row in rows.values() if len({keys[name] for name in row}) < len(row)), None):
+        raise InputError(f"Two of the columns {listing(twice)} are one finding. Leave one out of data.label_column.")
+    rows = {cell: {spelt[keys[name]]: value for name, value in row.items()} for cell, row in rows.items()}
+    table = pd.DataFrame([rows[cell] for cell in cells]).fillna("")
+    onsets = _onsets(task, list(table))
+
+    def mark(name: str, cell: str) -> int:
+        key = class_key(cell.replace("−", "-"))
+        if key == "" and task.empty is None:
+            raise InputError(
+                f"The column {name!r} has empty cells. Say what they stand for: task.empty=negative, as where a "
+                "report does not mention the finding, or task.empty=mask, as where no one has looked."
+            )
+        if key in ("", "-1"):
+            return _POLICIES[(task.empty if key == "" else None) or task.uncertain]
+        if keys[name] in onsets and re.fullmatch(r"\d+([.,]\d+)?", key):
+            return int(float(key.replace(",", ".")) >= onsets[keys[name]])
+        if key not in _MARKS:
+            raise InputError(
+                f"The column {name!r} holds {cell!r}. A finding is 1 or 0, or −1 if uncertain. For grades, give the "
+                f"lowest that counts: {_onset_setting(name)}."
+            )
+        return _MARKS[key]
+
+    return pd.DataFrame(
+        {name: each.map({cell: mark(name, cell) for cell in each.unique()}) for name, each in table.items()}
+    )
+
+
+def _from_names(cells: pd.Series, task: "Multilabel") -> pd.DataFrame:
+    # A trained model has names, and may have learnt from another kind of file.
+    if not task.names and (task.onsets or task.empty == "positive" or task.uncertain != "mask"):
+        raise InputError("task.uncertain, task.empty=positive and task.onsets are for a column for each finding.")
+    named = findings_in(cells.unique().tolist(), task.separator, task.names)
+    parts = {cell: list(map(tidy, each)) for cell, each in named.items()}
+    found = {part for each in parts.values() for part in each}
+    if odd := sorted(name for name in found if is_failed_formula(name) or is_placeholder(name)):
+        raise InputError(
+            f"The label {listing(odd)} looks like a missing value. Empty those cells, or write No Finding."
+        )
+    keys = {name: name_key(name) for name in sorted(found, reverse=True)}
+    wanted = set(map(name_key, task.names))
+    names = {key: name for name, key in keys.items() if key in wanted or key not in NO_FINDING}
+    if len(names) > MOST_FINDINGS:
+        raise InputError(f"{len(names):,} findings are past the limit of {MOST_FINDINGS:,}. Are these labels ids?")
+    if wanted and names and wanted.isdisjoint(names):
+        raise InputError(
+            f"The labels name {listing(sorted(names.values()))}, and none of task.names: {listing(task.names)}. "
+            "See data.label_column and task.separator."
+        )
+    own = {cell: {keys[name] for name in each} for cell, each in parts.items()}
+    return pd.DataFrame(
+        {
+            names[key]: cells.map({cell: int(key in each) for cell, each in own.items()}).to_numpy()
+            for key in sorted(names, key=lambda key: (bare(key), key))
+        }
+    )

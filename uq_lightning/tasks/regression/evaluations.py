@@ -1,0 +1,150 @@
+"""The figures of a regressor, in the labels' own units."""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from uq_lightning.data.image_set import sampled
+from uq_lightning.evaluations.curves import DIAGONAL, random_referral, referral_series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.metrics.influence import of_mean
+from uq_lightning.metrics.intervals import difference_interval
+from uq_lightning.metrics.patients import counts_differ, patient_weights
+from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
+
+_FORMAT = ".4g"
+_MOST_DOTS = 1000
+
+
+def _root_mean(squares: np.ndarray) -> float:
+    return mean(squares) ** 0.5
+
+
+def _about_the_median(labels: np.ndarray) -> float:
+    return mean(np.abs(labels - np.median(labels)))
+
+
+def _gain(trial: Trial, constant: np.ndarray, model: np.ndarray) -> Metric:
+    """How much lower the model's mean loss is than a constant's on the same images, with its interval by patient."""
+    if not np.isfinite(model).all():
+        return Metric(None, reason="it is not finite")
+    gain = of_mean(constant - model)
+    return Metric(
+        gain.value, difference_interval(gain, trial.images.groups) if trial.resamples else None, format=_FORMAT
+    )
+
+
+def _is_shown(gain: Metric) -> bool:
+    return gain.interval is not None and gain.interval[0] > 0
+
+
+def _against_a_constant(trial: Trial, found: Findings) -> None:
+    """No constant does better on these labels than their own median, so a model that is constant can never pass.
+
+    One from the training labels would be beaten by any luckier constant. One that leaves each patient out moves away
+    from that patient's label, and so flatters the model.
+    """
+    labels, residuals = trial.predictions.known_labels, trial.predictions.residuals
+    gain = _gain(trial, np.abs(labels - np.median(labels)), np.abs(residuals))
+    found.add("mae_gain", gain, "How much lower the model's error is than the median's")
+    if _is_shown(gain) or (not trial.resamples and (gain.value or 0) > 0):
+        return
+    verdict = "is no better than" if (gain.value or 0) <= 0 else "is not shown to be better than"
+    warning = (
+        f"The model {verdict} a constant: its mean absolute error is {found.cells['mae'].metric}, and always answering "
+        f"{np.median(labels):{_FORMAT}} scores {found.cells['mae_constant'].metric}. The gain is {gain.in_full}."
+    )
+    if _is_shown(_gain(trial, (labels - labels.mean()) ** 2, residuals**2)):
+        warning += " By the squared error, which weighs large misses more, it does beat every constant."
+    found.warnings.append(warning)
+
+
+def accuracy(trial: Trial, _: object) -> Findings:
+    record, found, estimate = trial.predictions, Findings("Accuracy"), partial(trial.estimate, format=_FORMAT)
+    labels, residuals = record.known_labels, record.residuals
+    error = found.add("mae", estimate(mean, np.abs(residuals)), "Mean absolute error")
+    found.add("rmse", estimate(_root_mean, residuals**2), "Root mean squared error")
+    found.add("bias", estimate(mean, -residuals), "Mean of prediction less label")
+    if record.sampled:
+        found.add("mae_one_pass", estimate(mean, np.abs(labels - record.one_pass)), "Mean absolute error of one pass")
+    constant = found.add("mae_constant", estimate(_about_the_median, labels), "That of these labels' own median")
+    found.headlines.append(
+        Headline("Mean absolute error", error, f"Always answering the median would score {constant}.")
+    )
+    _against_a_constant(trial, found)
+    found.main.append("rmse")
+    rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
+    series = [Series("", ends, ends, "guide"), Series("", labels[rows], record.prediction[rows], "dots", 0)]
+    found.charts["predictions"] = Lines("Predictions against labels", "", "Label", "Prediction", series)
+    return found
+
+
+def calibration(trial: Trial, _: object) -> Findings:
+    record, found = trial.predictions, Findings("Calibration")
+    sizes, levels = np.abs(record.residuals) / record.uncertainty, np.linspace(0.05, 0.95, 19)
+    covered = np.searchsorted(np.sort(sizes), ndtri((1 + levels) / 2), side="right") / len(sizes)
+    loss = found.add("nll", trial.estimate(mean, record.log_losses), "Gaussian negative log-likelihood (nats)")
+    found.add("ece", Metric(float(np.abs(covered - levels).mean())), "Mean gap between claimed and true coverage")
+    ratio = found.add(
+        "z_rms", trial.estimate(_root_mean, sizes**2), "Residuals in standard deviations, root mean square"
+    )
+    found.add("noise_variance", trial.estimate(mean, record.noise, format=_FORMAT), "Aleatoric variance")
+    found.add("draws_variance", trial.estimate(mean, record.spread, format=_FORMAT), "Epistemic variance")
+    detail = f"Lower is better. The residuals are {ratio} times as large as the model says."
+    found.headlines.append(Headline("Negative log-likelihood", loss, detail))
+    found.charts["reliability"] = Lines(
+        "Calibration",
+        "Of the Gaussian's central intervals. Points below the diagonal are overconfident.",
+        "Claimed coverage",
+        "Labels covered",
+        [DIAGONAL, Series("", levels, covered, "points", 0)],
+    )
+    return found
+
+
+def referral(trial: Trial, _: object) -> Findings:
+    record, found, estimate = trial.predictions, Findings("Referral"), partial(trial.estimate, format=_FORMAT)
+    columns = record.uncertainty, np.abs(record.residuals)
+    if record.refer is not None:
+        referred = found.add("referred", trial.proportion(record.refer), "Images referred")
+        kept = estimate(lambda errors, refer: mean(errors[~refer]), columns[1], record.refer)
+        found.add("mae_kept", kept, "Mean absolute error among the images kept")
+        detail = (
+            f"The mean absolute error is {columns[1].mean():{_FORMAT}} among all, and {kept.in_full} among those kept."
+        )
+        found.headlines.append(Headline("Referred", referred, detail))
+    found.add("aurc", estimate(area_under_risk_coverage, *columns), "Risk-coverage area, of the absolute error")
+    found.add(
+        "mae@0.5", estimate(partial(retained_error, referred=0.5), *columns), "Mean absolute error of the surer half"
+    )
+    found.charts["referral"] = Lines(
+        "Referral curve",
+        "The error on the images kept, as the most uncertain are referred. Lower is better.",
+        "Images referred (%)",
+        "Mean absolute error",
+        [
+            referral_series("By standard deviation", partial(retained_error, *columns)),
+            random_referral(columns[1].mean()),
+        ],
+    )
+    return found
+
+
+def intervals(trial: Trial, _: object) -> Findings:
+    record, found = trial.predictions, Findings("Prediction intervals")
+    if record.intervals is None:
+        return found
+    (lower, upper), labels = record.intervals.T, record.known_labels
+    covered = (lower <= labels) & (labels <= upper)
+    coverage = found.add("interval_coverage", trial.proportion(covered), "Intervals that hold the label")
+    width = found.add("interval_width", trial.estimate(mean, upper - lower, format=_FORMAT), "Mean width")
+    detail = f"Their mean width is {width}."
+    if counts_differ(record.groups):
+        promised = trial.proportion(covered, weights=patient_weights(record.groups))
+        found.add("interval_coverage_by_patient", promised, "Intervals that hold the label", "By patient")
+        detail += f" By patient, which is what they promise, {promised.in_full} hold the label."
+    found.headlines.append(Headline("Intervals that hold the label", coverage, detail))
+    found.main.append("interval_width")
+    return found

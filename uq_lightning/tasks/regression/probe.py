@@ -1,0 +1,30 @@
+"""A probe's head for a mean and a log-variance."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.models.head_fitting import Fit, Ridge
+
+
+def fit_probe(ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
+    """The log-variance is a second regression, on the sizes of the residuals of patients who were left out."""
+    mean = ridge.fit(numbers[:, None], penalty)
+    squares = (numbers[ridge.rows] - mean.scores[:, 0]).square()
+    logs = (squares + 0.1 * squares.mean() + 1e-12).log()
+    sizes = logs.mean().repeat(len(numbers))  # where there are too many images for each to have been left out
+    sizes[ridge.rows] = logs
+    size = ridge.fit(sizes[:, None], penalty)
+    scores = size.scores[:, 0]
+
+    def shift(slope: float) -> float:
+        return ((squares + 1e-12).log() - slope * scores).logsumexp(0).item() - math.log(len(squares))
+
+    # With the best shift for each slope, this is the Gaussian NLL but for a constant.
+    slope = min(np.linspace(0, 3, 61).tolist(), key=lambda slope: shift(slope) + slope * scores.mean().item())
+    size = size.scaled(slope, shift(slope))
+    parts = zip(mean[:3], size[:3], (0, 0, 1), strict=True)
+    weights, offset, both = (torch.cat([first, second], along) for first, second, along in parts)
+    return Fit(weights, offset, both, mean.penalty)
