@@ -8,6 +8,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from support import QUICK, run
 
+# The studies, the benchmarks and the trial of a GPU run only when named: scripts/test tests/scripts
+collect_ignore = ["scripts"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
