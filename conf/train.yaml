@@ -4,11 +4,12 @@ defaults:
   - network: timm
   - preprocessing: resize
   - augmentation: gentle
-  - perturbation: none
-  - randomness: none
   - sampler: shuffled
   - optimizer: adamw
   - schedule: cosine
+  - monitor: nll
+  - perturbation: none  # it may keep the last weights, whichever monitor an experiment picks
+  - randomness: none  # so may this, and pick a schedule
   - solver: null
   - margin: null
   - predictor: augmentation
@@ -58,12 +59,6 @@ classes:
   ordered: false  # whether they are grades of one scale
   onsets: []  # for grades, each k for which "grade k or worse" is scored
   titles: []  # what the report calls them, such as [None,Mild,Moderate]
-
-# The validation figure that picks the weights to keep; null keeps the last ones.
-monitor:
-  _target_: uq_lightning.training.checkpoints.Monitor
-  metric: val/nll
-  mode: null  # min or max; null knows it for the usual figures
 
 # Fitted on held-out patients after training, in this order, and before familiarity and screening.
 posthoc:

@@ -4,6 +4,7 @@ defaults:
   - override /network: resnet50
   - override /preprocessing: fundus
   - override /augmentation: fundus
+  - override /monitor: accuracy
   - override /predictor: fundus
   - override /data: table
 
@@ -14,8 +15,6 @@ classes:
   onsets: [1, 2]
 optimizer:
   lr: 5.0e-4
-monitor:
-  metric: val/accuracy  # the NLL would stop early for overconfidence, which the temperature mends
 trainer:
   max_steps: 500  # about an hour of training on two slow cores; raise it on faster hardware
   val_check_interval: 0.2

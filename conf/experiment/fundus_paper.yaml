@@ -7,6 +7,7 @@ defaults:
   - override /sampler: balanced_then_stratified
   - override /optimizer: adam
   - override /schedule: step_decay
+  - override /monitor: auc_onset1
   - override /predictor: fundus_paper
   - override /data: table
 
@@ -17,8 +18,6 @@ classes:
 optimizer:
   lr: 0.005
   weight_decay: 1.0e-5
-monitor:
-  metric: val/auc_onset1
 trainer:
   max_steps: 1000000
   val_check_interval: 0.01

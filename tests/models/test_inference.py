@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from support import metrics, run
 
 import uq_lightning as uq
+from uq_lightning.models.inputs import image_set
 from uq_lightning.predictors import TestTimeAugmentation
 
 IMAGES = torch.from_numpy(load_digits().images[:100, None] / 16).float()
@@ -70,8 +71,17 @@ def test_settings_that_cannot_apply_are_refused(digits_run):
         model.bare(lambda network: inner(inner(network)))
 
 
-def test_more_draws_make_smaller_batches(digits_run):
-    assert [with_draws(digits_run, draws).images_at_once for draws in (1024, 8192, 100_000)] == [102, 12, 1]
+@pytest.mark.parametrize(("draws", "largest"), [(8192, 12), (100_000, 1)])
+def test_more_draws_make_smaller_batches(digits_run, monkeypatch, draws, largest):
+    model, sizes = with_draws(digits_run, draws), []
+
+    def measure(batch):
+        sizes.append(len(batch.images))
+        return model.measure_draws(torch.zeros(len(batch.images), 1, 10))
+
+    monkeypatch.setattr(model, "measure", measure)
+    model.predict_raw(image_set(IMAGES[:30], model.preprocessing, {}))
+    assert (max(sizes), sum(sizes)) == (largest, 30)
 
 
 @pytest.mark.gpu

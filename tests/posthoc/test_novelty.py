@@ -20,12 +20,6 @@ def test_the_false_alarm_rate_holds_with_few_images():
     assert np.mean(rates) == pytest.approx(0.05, abs=0.003)
 
 
-def test_too_few_images_flag_nothing_and_say_so():
-    rule = FlagByFalseAlarms(0.05).fit(np.arange(18))
-    assert not rule.apply([1e9]).any()
-    assert "needs 19" in rule.warning()
-
-
 def test_the_false_alarm_rate_holds_by_patient():
     # With each patient's eight images taken as eight examples, the rate would be 2 / 26.
     random, groups, rule, rates = np.random.default_rng(0), np.arange(25).repeat(8), FlagByFalseAlarms(0.05), []
@@ -36,8 +30,12 @@ def test_the_false_alarm_rate_holds_by_patient():
     assert np.mean(rates) == pytest.approx(1 / 26, abs=0.004)
 
 
-def test_many_images_of_few_patients_flag_nothing():
-    assert "19 calibration patients" in FlagByFalseAlarms(0.05).fit(np.arange(100), np.arange(100) % 5).warning()
+def test_few_patients_flag_what_lies_beyond_them_all():
+    rule = FlagByFalseAlarms(0.05).fit(np.arange(100) % 5, np.arange(100) % 5)
+    assert rule.apply([4.0, 4.1]).tolist() == [False, True]
+    assert "false alarms for 17%" in rule.warning()
+    assert "19 calibration patients" in rule.warning()
+    assert FlagByFalseAlarms(0.05).fit(np.arange(19)).warning() is None
 
 
 def test_a_record_without_patients_counts_each_image():

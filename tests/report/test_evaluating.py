@@ -122,7 +122,7 @@ def test_a_tensor_skips_the_preprocessing_and_must_fit(model):
 
 def test_a_dataset_that_numbers_the_classes_otherwise_is_refused(model, files, tmp_path):
     (tmp_path / "a").rename(tmp_path / "z")
-    model.classes = uq.data.Classes(tuple("zbc"))
+    model.task = model.task.with_classes(uq.data.Classes(tuple("zbc")))
     with pytest.raises(uq.InputError, match="numbers its classes b, c, z, and the model z, b, c"):
         uq.evaluate(model, ImageFolder(tmp_path))
 

@@ -102,13 +102,20 @@ class GivenDataset(Source):
                 )
 
 
-def grouped_items(columns: dict[str, list[str]], files: Sequence[str], trained: Setting) -> Grouped:
+def grouped_items(
+    columns: dict[str, list[str]], files: Sequence[str], trained: Setting, *, refuse_doubt: bool = True
+) -> Grouped:
     """The patients of a Dataset's items, from the plain values in their dicts and from their `files`, if it has any."""
     usual = [name for name in columns if bare(name) in set().union(*HEADERS["patient"])]
     if usual and "patient" not in columns:
         columns = columns | {"patient": columns[usual[0]]}
     paths = within_their_folder(files) if files else columns["id"]
-    return group(Cells(columns), paths, files, Grouping(trained=trained), classes=columns.get("label"))
+    remedy = (
+        "give each item of the Dataset its `patient` in a dict, or give uq.evaluate patients=. Where each image stands "
+        "alone, its own position will do."
+    )
+    grouping, classes = Grouping(trained=trained), columns.get("label")
+    return group(Cells(columns), paths, files, grouping, classes=classes, refuse_doubt=refuse_doubt, remedy=remedy)
 
 
 def files_of(dataset: object) -> list[str]:

@@ -69,11 +69,12 @@ class Loading:
         """A batch of this one item."""
         return self._loader.collate_fn([self._loader.dataset[int(position)]])
 
-    def grouped(self, ids: list[str], positions: Sequence[int], trained: Setting) -> Grouped:
+    def grouped(self, ids: list[str], positions: Sequence[int], trained: Setting, *, refuse_doubt: bool) -> Grouped:
         """The patients of the images that `numbered` has given, from their dicts' other values or from their files."""
         columns = {name: values for name, values in self._values.items() if len(values) == len(ids)}
         files = files_of(self._loader.dataset) if self.can_read_again else []
-        return grouped_items(columns | {"id": ids}, files and [files[position] for position in positions], trained)
+        files = files and [files[position] for position in positions]
+        return grouped_items(columns | {"id": ids}, files, trained, refuse_doubt=refuse_doubt)
 
     def _note_values(self, batch: Any) -> Any:
         for name, values in batch.items() if isinstance(batch, Mapping) else ():

@@ -196,7 +196,9 @@ class Model(nn.Module):
         """Add dropout or variational weights to the network, for training."""
         if lipschitz_in(self.network):
             raise InputError("Dropout or variational weights would void a Lipschitz network's radius.")
-        self.architectures = [Randomised(each, randomness) for each in self.architectures]
+        self.architectures = [
+            each if isinstance(each, Given) else Randomised(each, randomness) for each in self.architectures
+        ]
         for member in self.members:
             randomness.add_to(member)
 

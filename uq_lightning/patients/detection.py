@@ -63,7 +63,12 @@ class Groups:
 
 
 def detect(
-    paths: Sequence[str], columns: Mapping[str, Sequence[str]], classes: Sequence[str] | None, *, refuse: bool
+    paths: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
+    classes: Sequence[str] | None,
+    *,
+    refuse: bool,
+    remedy: str = "",
 ) -> Groups | None:
     """The patients, or whatever else must stay together. With `refuse`, a grouping that is in doubt is an error."""
     if people := next(_people(paths, columns, several=refuse), None):
@@ -85,7 +90,7 @@ def detect(
         ]
         for groups in (*named, *unnamed):
             if groups.count > 1 and not groups.lie_within(found.names if found else [""] * len(paths)):
-                raise _doubt(groups)
+                raise _doubt(groups, remedy)
     return found
 
 
@@ -133,11 +138,12 @@ def _folders_and_prefixes(paths: Sequence[str]) -> Iterator[Groups]:
             yield Groups(names, f"the {kind}, as in {example},", {"patient_pattern": pattern})
 
 
-def _doubt(groups: Groups) -> InputError:
+def _doubt(groups: Groups, remedy: str) -> InputError:
     ((key, value),) = groups.setting.items()
     setting = f"data.{key}={value}" if re.fullmatch(r"\w+", value) else f"\"data.{key}='{value}'\""
+    remedy = remedy or f"set {setting}. If each image stands alone, set data.independent=true."
     return InputError(
         f"By {groups.origin} the images fall into {groups.count:,} groups: "
         f"{listing(sorted(set(groups.names) - {''}), 3)}. If a group is one patient, lesion or drive, training and "
-        f"test must not share it: set {setting}. If each image stands alone, set data.independent=true."
+        f"test must not share it: {remedy}"
     )

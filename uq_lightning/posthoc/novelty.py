@@ -48,8 +48,8 @@ class Novelty(Step):
 class FlagByFalseAlarms(Step):
     """Flag novelty above the ⌈(n + 1)(1 − rate)⌉-th smallest of n familiar patients (Bates et al. 2023).
 
-    A random image of a new familiar patient is then flagged with probability at most `rate`. With too few patients,
-    nothing is flagged.
+    A random image of a new familiar patient is then flagged with probability at most `rate`. With too few patients
+    for that, the threshold is their highest novelty, and the probability is 1 / (n + 1).
 
     Example:
         ```python
@@ -63,15 +63,16 @@ class FlagByFalseAlarms(Step):
     needs_labels = False
 
     @checked
-    def __init__(self, rate: OpenFraction = 0.05, threshold: float | None = None) -> None:
-        self.rate, self.threshold = rate, threshold
+    def __init__(self, rate: OpenFraction = 0.05, threshold: float | None = None, patients: int | None = None) -> None:
+        self.rate, self.threshold, self.patients = rate, threshold, patients
 
     def fit(self, novelty: Array, groups: Array | None = None) -> Self:
         """The bound needs independent examples, so of each group (a patient) one random image is used."""
         scores = as_array(novelty, "novelty")
         if groups is not None:
             scores = scores[one_of_each(as_columns(novelty=scores, groups=groups)[1])]
-        self.threshold = conformal_quantile(scores, 1 - self.rate)
+        self.threshold = min(conformal_quantile(scores, 1 - self.rate), float(scores.max()))
+        self.patients = len(scores)
         return self
 
     def apply(self, novelty: Array) -> np.ndarray:
@@ -89,10 +90,14 @@ class FlagByFalseAlarms(Step):
         return {} if self.threshold is None or math.isinf(self.threshold) else {"novelty_threshold": self.threshold}
 
     def warning(self) -> str | None:
-        if self.threshold != math.inf:
+        needed = math.ceil(1 / self.rate - 1 - 1e-9)
+        if self.threshold == math.inf:  # as a model file may hold it
+            outcome = "No image is ever flagged"
+        elif self.patients and self.patients < needed:
+            outcome = f"Expect false alarms for {1 / (self.patients + 1):.0%} of familiar patients"
+        else:
             return None
-        needed = math.ceil(1 / self.rate - 1)
         return (
-            f"No image is ever flagged: a false-alarm rate of {self.rate:.1%} needs {needed} calibration patients, or "
-            "as many images where no patients are named."
+            f"{outcome}: a rate of {self.rate:.1%} needs {needed} calibration patients, or as many images where no "
+            "patients are named."
         )

@@ -92,7 +92,9 @@ def evaluate(
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
 
     def with_patients(images: ImageSet) -> ImageSet:
-        grouped = loading.grouped(images.ids.tolist(), images.items.tolist(), model.grouping)
+        grouped = loading.grouped(
+            images.ids.tolist(), images.items.tolist(), model.grouping, refuse_doubt=patients is None
+        )
         if patients is not None:
             return _with_patients(images.grouped(grouped.rows), patients, loading)
         notes.extend(filter(None, [grouped.note]))
