@@ -2,10 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -150,20 +152,22 @@ class ImageSet(Dataset[Batch]):
         This fills the cache, and names every unreadable file.
         """
 
-        def attempt(item: Any) -> tuple[int, bool, list[float]] | InputError:
+        def attempt(item: Any) -> np.ndarray | InputError:
             try:
-                pixels = self.read(item)
+                return self.read(item)
             except InputError as error:
                 return error
-            image = torch.tensor(pixels[None])
-            return fingerprint(pixels), is_blank(image)[0], exposure(image)[0].tolist()
 
         results: list[Any] = []
+        errors: list[InputError] = []
         with ThreadPoolExecutor(own_cores()) as pool, progress("Reading images", len(self)) as bar:
             for start in range(0, len(self), 64):
-                results += pool.map(attempt, self.items[start : start + 64])
-                bar.update(len(results) - bar.n)
-        if errors := [result for result in results if isinstance(result, InputError)]:
+                read = list(pool.map(attempt, self.items[start : start + 64]))
+                errors += [each for each in read if isinstance(each, InputError)]
+                for rows in pool.map(_measured, _batches(each for each in read if not isinstance(each, InputError))):
+                    results += rows
+                bar.update(len(read))
+        if errors:
             raise InputError(f"Images that cannot be read: {listing(errors)}.")
         fingerprints, blank, exposures = ([result[part] for result in results] for part in range(3))
         measures = np.array(exposures, np.float32).reshape(-1, len(MEASURES))
@@ -177,6 +181,18 @@ class ImageSet(Dataset[Batch]):
         picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255
+
+
+def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Small images go together, since torch's calls would take far longer than their arithmetic."""
+    for shape, alike in groupby(images, np.shape):
+        run, size = list(alike), max(1, 2**16 // math.prod(shape))
+        yield from (run[start : start + size] for start in range(0, len(run), size))
+
+
+def _measured(images: list[np.ndarray]) -> list[tuple[int, bool, list[float]]]:
+    batch = torch.from_numpy(np.stack(images))
+    return list(zip(map(fingerprint, images), is_blank(batch), exposure(batch).tolist(), strict=True))
 
 
 def are_unknown(labels: Tensor | np.ndarray) -> bool:
