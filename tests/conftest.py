@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import torch
 from hypothesis import settings
 from matplotlib.figure import Figure
 from PIL import Image
+from shortcuts import compose_once, import_once
 from support import QUICK, run
 
 # The studies, the benchmarks and the trial of a GPU run only when named: scripts/test tests/scripts
@@ -29,6 +31,15 @@ def _isolated(tmp_path_factory):
         **{f"WANDB_{name}_DIR": str(home) for name in ("CACHE", "CONFIG", "DATA")},
     )
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shortcuts():
+    gc.freeze()  # or each full collection would search all that has been imported
+    with pytest.MonkeyPatch.context() as patch:
+        compose_once(patch)
+        import_once(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import finish, metrics, predictions, run, save_image, start
+from support import metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
@@ -97,7 +97,7 @@ def test_a_runaway_solve_leaves_the_last_good_checkpoint(flow_run, tmp_path, mon
 
 def test_two_processes_with_the_adaptive_adjoint(tmp_path):
     settings = ("solver=dopri5", "trainer.devices=2", "trainer.max_steps=4", f"output_dir={tmp_path}/two")
-    finish(start("uq-train", *FLOW, *settings))
+    assert run("uq-train", *FLOW, *settings) == 0
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     assert metrics(tmp_path / "two")["test/bits_per_dim"] == pytest.approx(
         metrics(tmp_path / "one")["test/bits_per_dim"], abs=1e-4

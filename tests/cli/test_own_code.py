@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from stock import by_hand
-from support import finish, metrics, predictions, run, save_image, start
+from support import metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.core import imports, settings
@@ -94,7 +94,7 @@ def lab(tmp_path_factory):
         (folder / "configs" / f"{name}.yaml").write_text(text)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        finish(start(*TRAIN, "trainer.devices=2", "output_dir=two"))
+        assert run(*TRAIN, "trainer.devices=2", "output_dir=two") == 0
     return folder
 
 

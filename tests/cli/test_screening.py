@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics as sklearn
-from support import finish, metrics, predictions, retina, run, save_image, start
+from support import metrics, predictions, retina, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.models.feature_store import FeatureStore
@@ -246,7 +246,7 @@ def test_two_processes_divide_the_features_and_train_fold_after_fold(clinic, scr
         "trainer.max_steps=1",
         "split.folds=2",
     )
-    finish(start("uq-train", *PROBE, *QUIET, *data(clinic), *settings, "callbacks=[]", f"output_dir={tmp_path}/run"))
+    assert run("uq-train", *PROBE, *QUIET, *data(clinic), *settings, "callbacks=[]", f"output_dir={tmp_path}/run") == 0
     assert (metrics(tmp_path / "run")["run/processes"], len(predictions(tmp_path / "run"))) == (2, 240)
     files = [path.relative_to(tmp_path) for path in Path(tmp_path, "cache", "features").rglob("*.npy")]
     assert len(files) > 200  # of all that any of the three heads was fitted on

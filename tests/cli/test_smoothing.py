@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from support import SCORED, finish, metrics, predictions, run, save_image, start
+from support import SCORED, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
@@ -94,7 +94,7 @@ def test_no_labels_are_needed(digits_run, tmp_path):
 def test_two_processes_certify_as_one_does(digits_run, tmp_path):
     settings = ("trainer.devices=2", "trainer.max_steps=6", "model.loss.factor=0.1", *CERTIFIED)
     settings += ("callbacks=[certified]", "callbacks.certified.max_images=33")
-    finish(start("uq-train", *heat(digits_run, tmp_path / "two", *settings)))
+    assert run("uq-train", *heat(digits_run, tmp_path / "two", *settings)) == 0
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
     images = Splits.of(Digits().read(), model.provenance.splitting, model, None, 0).images["val"]
