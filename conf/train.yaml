@@ -38,7 +38,7 @@ checkpoint: null  # a model.pt to start from, with its network, classes and prep
 keep_seen: false  # also test and calibrate on images that are identical to ones that the model learns from
 by: []  # columns of the label file, for each value of which the main figures are given too
 cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
-max_blank: 0.2  # the largest share of blank or nearly black images that is trained on; a model refers them all
+max_blank: 0.2  # the largest share of nearly black or white images that is trained on; a model refers them all
 
 # Shares for the splits that the data does not give. A patient is never divided.
 split:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import imagecodecs
 import numpy as np
 import pytest
+from PIL import Image
 
 from uq_lightning import InputError
 from uq_lightning.data import Resize, Unlabelled
@@ -19,7 +20,7 @@ def write(folder, highest, dtype=np.uint16, suffix="png", shades=SHADES):
 
 
 def surveyed(folder, bits=None, max_blank=0.2, is_new=True):
-    model = SimpleNamespace(preprocessing=Resize(8, 1, bits=bits), labelling=None)
+    model = SimpleNamespace(task=default_task(), preprocessing=Resize(8, 1, bits=bits), labelling=None)
     return Surveyed.to_learn_from(Unlabelled(folder).read(), model, None, 0, max_blank, is_new)
 
 
@@ -60,3 +61,11 @@ def test_a_large_share_of_blank_pictures_needs_a_setting(tmp_path):
     with pytest.raises(InputError, match=r"3 of the 10 images .* use few of their bits.* max_blank=1"):
         surveyed(tmp_path)
     assert surveyed(tmp_path, max_blank=1).blank.sum() == 3
+
+
+def test_flat_images_of_other_shades_are_trained_on(tmp_path):
+    for shade in range(0, 256, 5):
+        Image.new("L", (8, 8), shade).save(tmp_path / f"{shade}.png")
+    assert surveyed(tmp_path).blank.sum() == 52
+    with pytest.raises(InputError, match="6 of the 52 images are nearly black or white"):
+        surveyed(tmp_path, max_blank=0.1)

@@ -28,6 +28,11 @@ def is_blank(images: np.ndarray | Tensor) -> np.ndarray:
     return blank_mask(pixels).cpu().numpy()
 
 
+def is_black_or_white(exposures: np.ndarray) -> np.ndarray:
+    """From each image's `exposure`: whether it is so on average, as one is that was read at a wrong bit depth."""
+    return (exposures[:, 0] < np.log(DARK)) | (exposures[:, 0] > np.log(WHITE))
+
+
 def blank_mask(images: Tensor) -> Tensor:
     lowest, highest = images.amin((2, 3)), images.amax((2, 3))
     return ((highest - lowest).amax(1) < FLAT) | (highest.amax(1) < DARK)

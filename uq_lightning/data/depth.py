@@ -37,7 +37,7 @@ def require_few_blanks(images: ImageSet, blank: np.ndarray, most: float) -> None
         if highest and not all(_stays_blank(Path(path), bits) for path in images.subset(blank).sample(_FEW).items):
             advice = f"The files reach only {highest:,}, so preprocessing.bits={bits} brightens a new model's images"
     raise InputError(
-        f"{blank.sum():,} of the {len(blank):,} images are blank or nearly black, and a model refers every such image: "
+        f"{blank.sum():,} of the {len(blank):,} images are nearly black or white, and a model refers every such image: "
         f"{listing(images.ids[blank], 4)}. {advice}. To go on with them as they are, set max_blank=1."
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from uq_lightning.core.errors import listing
 from uq_lightning.core.runtime import from_first_process
+from uq_lightning.data.blank import is_black_or_white
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.depth import require_few_blanks, require_right_bits
@@ -40,7 +41,7 @@ class Surveyed:
         if is_new:
             require_right_bits(ImageSet.of(catalogue, model.preprocessing, None))
         surveyed = cls.of(catalogue, model, cache, workers)
-        require_few_blanks(surveyed.images, surveyed.blank, max_blank)
+        require_few_blanks(surveyed.images, surveyed.blank & is_black_or_white(surveyed.exposure), max_blank)
         return surveyed
 
 
