@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.metric_spec import PER_IMAGE, MetricSpec
 
 if TYPE_CHECKING:
     from uq_lightning.core.record import Record
@@ -21,25 +21,14 @@ if TYPE_CHECKING:
     from uq_lightning.data.folds import Stratum
     from uq_lightning.data.image_set import Batch, ImageSet
     from uq_lightning.evaluations.findings import Findings
+    from uq_lightning.evaluations.saved import SavedMetrics
     from uq_lightning.evaluations.trial import Trial
     from uq_lightning.models.head_fitting import Fit, Ridge
     from uq_lightning.models.model import Model
     from uq_lightning.posthoc.step import Step
     from uq_lightning.predictors.base import Predictor
-
-
-@dataclass(frozen=True)
-class MetricSpec:
-    """A metric, under its key in a task's `metrics`.
-
-    Attributes:
-        per_image: For one that is a mean over images, each image's value. Every validation logs such a metric, and its
-            interval is a bootstrap over patients.
-    """
-
-    title: str
-    higher_is_better: bool | None
-    per_image: Callable[["Record"], np.ndarray] | None = None
+    from uq_lightning.report.runs import Run
+    from uq_lightning.tasks.exporting import Export
 
 
 class Task(ABC):
@@ -58,7 +47,7 @@ class Task(ABC):
         derived: Columns that are worked out from the others. One of these or of `columns` should be `uncertainty`.
         metrics: By their keys in `metrics.json`, less the split.
         evaluations: Its answers to the questions that `uq.evaluations` asks of every task, such as `calibration`.
-        exported: Which rules an export decides by. None if it cannot be exported.
+        exported: Its name in the `model.json` of an export.
     """
 
     title: ClassVar[str] = "a model of this task"
@@ -216,8 +205,10 @@ class Task(ABC):
         return self._table(record, {"label": record.labels} | own)
 
     def scores(self, record: "Record") -> dict[str, np.ndarray]:
-        """Further per-image values, for `scores.csv`."""
-        return record.scores
+        """Further per-image values, for `scores.csv`. By those of the metrics, `uq-compare` pairs any task's runs."""
+        specs = {} if record.labels is None else self.metrics
+        per_image = {key: spec.per_image(record) for key, spec in specs.items() if spec.per_image}
+        return record.scores | {PER_IMAGE + key: np.asarray(values, float) for key, values in per_image.items()}
 
     def uncertainties(self, record: "Record") -> dict[str, np.ndarray]:
         """Every score that should be high for an out-of-distribution image."""
@@ -226,6 +217,20 @@ class Task(ABC):
     def patients(self, record: "Record") -> pd.DataFrame:
         """The rows of `patients.csv`."""
         raise InputError(f"There is no screening rule for {self.title}.")
+
+    def export(self) -> "Export":
+        """How `uq-export` decides without PyTorch."""
+        raise InputError(f"{self.title.capitalize()} cannot be exported: its task has no rules without PyTorch.")
+
+    @staticmethod
+    def saved_names(run: "Run") -> tuple[str, ...] | None:
+        """The names of the outputs in a folder of results, or None if it is not one of this task."""
+        return None
+
+    @staticmethod
+    def saved_metrics(run: "Run") -> "SavedMetrics":
+        """The metrics that `uq-compare` pairs, from a folder that `saved_names` has recognised."""
+        return iter(())
 
     @staticmethod
     def _table(record: "Record", first: dict[str, Any], last: dict[str, Any] | None = None) -> pd.DataFrame:

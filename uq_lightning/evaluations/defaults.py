@@ -1,12 +1,20 @@
-"""Answers that suit any task, for one that has none of its own."""
+"""Metrics and answers that suit any task."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.evaluations.findings import Findings, Gallery, Headline
 from uq_lightning.evaluations.trial import Trial, mean
+
+SHARED_METRICS = {
+    "ece": MetricSpec("calibration error (ECE)", False),
+    "aurc": MetricSpec("risk-coverage area", False),
+    "referred": MetricSpec("images referred", None, main=False),
+    "familiarity/flagged": MetricSpec("images flagged as unfamiliar", None, main=False),
+}
 
 
 def declared_metrics(trial: Trial, _: object) -> Findings:
@@ -15,10 +23,9 @@ def declared_metrics(trial: Trial, _: object) -> Findings:
     record.known_labels  # noqa: B018 - without labels, nothing here is defined
     for key, spec in record.task.metrics.items():
         if spec.per_image:
-            title = spec.title[0].upper() + spec.title[1:]
-            metric = found.add(key, trial.estimate(mean, spec.per_image(record), format=".4g"), title)
+            metric = found.add(key, trial.estimate(mean, spec.per_image(record), format=".4g"), spec.heading)
             detail = {True: "Higher is better.", False: "Lower is better.", None: ""}[spec.higher_is_better]
-            found.headlines.append(Headline(title, metric, detail))
+            found.headlines.append(Headline(spec.heading, metric, detail))
     return found
 
 

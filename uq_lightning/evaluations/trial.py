@@ -71,6 +71,11 @@ class Trial:
             "pixels"
         ]
 
+    def title(self, key: str) -> str:
+        """Of a metric that the task declares. A user's task may borrow an answer without declaring all its metrics."""
+        spec = self.model.task.metrics.get(key)
+        return spec.heading if spec else key
+
     def by_id(self, values: np.ndarray) -> dict[str, object]:
         return dict(zip(self.images.ids, values.tolist(), strict=True))
 

@@ -1,35 +1,16 @@
 """`MODEL_CARD.md`: what a clinic must know of a model. It names no image, patient or path."""
 
 import re
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import jinja2
 
+from uq_lightning.core.metric_spec import MetricSpec, declared_among
 from uq_lightning.models.model import Model
 
-_FIGURES = {
-    "accuracy": "accuracy",
-    "kappa": "kappa",
-    "auc": "AUC",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
-    "ppv": "PPV",
-    "npv": "NPV",
-    "prevalence": "prevalence",
-    "ece": "calibration error",
-    "mae": "mean absolute error",
-    "rmse": "root mean squared error",
-    "referred": "share referred",
-    "error_kept": "error among those kept",
-    "reviewed": "share for review",
-    "missed": "share of the diseased called negative",
-    "set_coverage": "coverage of the sets",
-    "set_missed": "share of findings that the sets miss",
-    "interval_coverage": "coverage of the intervals",
-    "interval_width": "width of the intervals",
-    "flagged": "share flagged as unfamiliar",
-}
-_UNITS = {"screening": "by image", "patient": "by patient", "familiarity": ""}
+_UNITS = {"": "", "screening": "by image", "patient": "by patient"}
 
 
 def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], checked: str) -> str:
@@ -41,38 +22,37 @@ def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], check
         keep_trailing_newline=True,
     )
     environment.filters["text"] = _as_text
-    rules, origin = described["rules"], model.provenance
+    rules, origin, export = described["rules"], model.provenance, model.task.export()
+    in_use = {None, *rules, *(rule for own in rules.get("findings", {}).values() for rule in own)}
     return environment.get_template("card.md").render(
         described,
-        shown=model.classes.shown if model.classes else described["names"],
+        gives=export.gives,
+        shown=export.shown,
+        columns=[column for column in export.columns if column.rule in in_use],
         networks=[getattr(each, "name", type(each).__name__) for each in model.architectures],
         learnt_from=origin.count,
         foreign=origin.foreign,
         metrics=metrics,
-        figures=_figures(metrics, described["names"] if model.task.gives("findings") else []),
+        rows=_rows(metrics, model.task.metrics, export.scopes),
         steps=[step.explain() for step in model.posthoc],
         warnings=list(filter(None, (step.warning() for step in model.posthoc))),
-        screens=any("screening" in each for each in (rules, *rules.get("findings", {}).values())),
+        screens="screening" in in_use,
         gives_radius=model.gives_radius,
         checked=checked,
     )
 
 
-def _figures(metrics: dict[str, Any], findings: list[str]) -> list[tuple[str, str, str]]:
-    titles = _FIGURES | {
-        key[5:]: f"accuracy certified at radius {key.partition('@')[2]}"
-        for key in metrics
-        if re.fullmatch(r"test/certified_accuracy@[\d.]+", key)
-    }
-    rows = []
-    for finding in ("", *findings):
-        for unit, by in {"": "", **_UNITS}.items():
-            for name, title in titles.items():
-                key = "/".join(filter(None, ("test", finding, unit, name)))
-                if metrics.get(key) is not None:
-                    ends = (metrics.get(f"{key}_{end}") for end in ("low", "high"))
-                    interval = " to ".join(f"{end:.3g}" for end in ends if end is not None)
-                    rows.append((", ".join(filter(None, (finding, title, by))), f"{metrics[key]:.3g}", interval))
+def _rows(
+    metrics: dict[str, Any], specs: Mapping[str, MetricSpec], scopes: Sequence[str]
+) -> list[tuple[str, str, str]]:
+    """The title, value and interval of each declared metric that is defined."""
+    defined, rows = [key for key, value in metrics.items() if value is not None], []
+    for scope, (unit, by) in product(("", *scopes), _UNITS.items()):
+        prefix = "/".join(filter(None, ("test", scope, unit))) + "/"
+        for key, spec in declared_among(defined, specs, prefix).items():
+            ends = (metrics.get(f"{key}_{end}") for end in ("low", "high"))
+            interval = " to ".join(f"{end:.3g}" for end in ends if end is not None)
+            rows.append((", ".join(filter(None, (scope, spec.title, by))), f"{metrics[key]:.3g}", interval))
     return rows
 
 

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,19 @@ import numpy as np
 import onnxruntime
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.export.decisions import Columns, image_columns
 from uq_lightning.io.images.squares import SQUARES, read_square
 from uq_lightning.patients.decisions import Protocol, another_site, decide
 from uq_lightning.patients.examinations import Examinations, numbered
 
+Columns = dict[str, np.ndarray]
 Rows = list[dict[str, Any]]
 
 
 class Exported:
     def __init__(self, folder: Path) -> None:
         self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        # Found by name, since an export holds the module of its own task alone.
+        self.task = import_module(f"..{self.model['module']}", __package__)
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores too
         self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
@@ -92,7 +95,7 @@ class Exported:
             draws = outputs.reshape(len(images), count, *outputs.shape[1:])
         if np.isnan(draws).any():
             raise InputError("The network's output is NaN.")
-        columns = image_columns(self.model, draws)
+        columns = self.task.image_columns(self.model, draws.astype(np.float64))
         check = rules.get("familiarity")
         unfamiliar = plain["distance"] > check["threshold"] if check else np.zeros(len(images), bool)
         causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}

@@ -12,6 +12,7 @@ from uq_lightning.export.card import card
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
 from uq_lightning.export.rules import described
+from uq_lightning.models.model import Model
 
 _IMPORT = re.compile(r"from uq_lightning\.([\w.]+) import (\w+)")
 _OPTIONAL = """\
@@ -24,7 +25,7 @@ _OPTIONAL = """\
 _NAMES = ("model.onnx", "model.json", "requirements.txt", "MODEL_CARD.md", "predict.py")
 
 
-def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images: Path | None, count: int) -> str:
+def export(model: Model, file: Path, metrics: dict[str, Any], folder: Path, images: Path | None, count: int) -> str:
     """Gives the result of the check, which is on about `count` of `images`, or else of the model's own test split.
 
     Args:
@@ -33,9 +34,9 @@ def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images
     # The folder will be handed to others, so nothing else may lie in it.
     if any(path.name not in (*_NAMES, "support") for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} is not empty. Choose another output_dir.")
-    code = _script()
-    outputs = Outputs(folder, [*(name for name in code if name not in _NAMES), *_NAMES], model=file)
     description = described(model)
+    code = _script(description["module"])
+    outputs = Outputs(folder, [*(name for name in code if name not in _NAMES), *_NAMES], model=file)
     held_out, called = images_for(model, images, count)
     with outputs.writing() as draft:
         write_graph(model, draft / "model.onnx")
@@ -58,13 +59,14 @@ def export(model: Any, file: Path, metrics: dict[str, Any], folder: Path, images
     return checked
 
 
-def _script() -> dict[str, str]:
+def _script(task_module: str) -> dict[str, str]:
     """`predict.py`, and under `support/` the package's files that it imports, none of which needs PyTorch.
 
     An export so reads images and tables, groups patients and decides by the very code that the package runs.
     """
     package, code = resources.files("uq_lightning"), {}
-    pending = {"predict.py": "export/predict.py"}
+    task_file = task_module.replace(".", "/") + ".py"
+    pending = {"predict.py": "export/predict.py", f"support/{task_file}": task_file}
     while pending:
         name, source = pending.popitem()
         text = package.joinpath(source).read_text(encoding="utf-8")
@@ -74,4 +76,4 @@ def _script() -> dict[str, str]:
             path += f"/{member}.py" if package.joinpath(path).is_dir() else ".py"
             if f"support/{path}" not in code:
                 pending[f"support/{path}"] = path
-    return {f"{Path(name).parent.as_posix()}/__init__.py": "" for name in code if "/" in name} | code
+    return {f"{parent.as_posix()}/__init__.py": "" for name in code for parent in Path(name).parents[:-1]} | code

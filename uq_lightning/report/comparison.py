@@ -15,6 +15,7 @@ from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.private import is_private
 from uq_lightning.report.runs import Run
+from uq_lightning.tasks.known import main_keys
 
 # Keys into which other settings are copied, and which would show each difference twice.
 _COPIES = (
@@ -22,10 +23,6 @@ _COPIES = (
 )
 # These only choose the images of each split, which are compared themselves.
 _DIVIDING = ("split.stratum", "keep_seen", "data.independent")
-_MAIN = (
-    r"val/(accuracy|mae|nll|bits_per_dim)|test/(accuracy|auc|mae|auc_onset\d+|ece|nll|aurc|certified_accuracy@[\d.]+"
-    r"|bits_per_dim|set_size|shift/ece)|run/training_seconds"
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,11 @@ class Comparison:
         present = sorted({key for table in self.figures.values() for key in table})
         if absent := [key for key in self.keys if key not in present]:
             raise InputError(f"No finished run has {listing(absent)}. The keys are those of metrics.json.")
-        return [*self.keys] or [key for key in present if re.fullmatch(_MAIN, key)]
+        main = {*main_keys(present, "val/"), *main_keys(present, "test/"), "run/training_seconds"}
+        main |= {
+            f"{split}/{key}" for run in self.runs if run.test for key in run.per_image for split in ("val", "test")
+        }
+        return [*self.keys] or [key for key in present if key in main]
 
     def table(self) -> pd.DataFrame:
         """A row for each group, with each figure's mean and its standard deviation as `<key>_sd`."""

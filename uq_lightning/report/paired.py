@@ -1,6 +1,6 @@
 """Differences between groups of runs on the same patients, which tell far more than two separate intervals do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -9,11 +9,10 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from uq_lightning.core.errors import listing
+from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.metrics.influence import Linearised
 from uq_lightning.metrics.intervals import difference_interval
-from uq_lightning.report.outcomes import Figure, figures_of
 from uq_lightning.report.runs import Run
 
 _MEANING = (
@@ -22,8 +21,23 @@ _MEANING = (
 )
 
 
+@dataclass(frozen=True)
+class _Estimate:
+    """One metric of one run or group.
+
+    Attributes:
+        truth: The ground truth, by image or patient. Two estimates are paired where it is equal.
+        patients: Each row's, where the folder names them.
+        measured: The metric, or why it is undefined.
+    """
+
+    truth: pd.Series
+    patients: np.ndarray | None
+    measured: Linearised | str
+
+
 class Difference(NamedTuple):
-    """A group's figure less a baseline group's. `patients` is None where neither names them."""
+    """A group's metric less a baseline group's. `patients` is None where neither names them."""
 
     group: str
     baseline: str
@@ -44,15 +58,15 @@ class Paired:
         """The runs of one group must share their test images, labels and classes."""
         if len(groups) < 2:
             return cls([], [])
-        baselines: dict[str, list[tuple[str, Figure]]] = {}
+        baselines: dict[str, list[tuple[str, _Estimate]]] = {}
         differences = []
         for name, runs in groups.items():
-            for key, figure in _mean_figures(runs).items():
+            for key, estimate in _mean_estimates(runs).items():
                 earlier = baselines.setdefault(key, [])
-                if first := next((each for each in earlier if each[1].truth.equals(figure.truth)), None):
-                    differences.append(Difference(name, first[0], key, *_difference(figure, first[1])))
+                if first := next((each for each in earlier if each[1].truth.equals(estimate.truth)), None):
+                    differences.append(Difference(name, first[0], key, *_difference(estimate, first[1])))
                 else:
-                    earlier.append((name, figure))
+                    earlier.append((name, estimate))
         partnered = {name for each in differences for name in (each.group, each.baseline)}
         return cls(differences, [name for name in groups if name not in partnered])
 
@@ -90,34 +104,55 @@ class Paired:
         return "\n".join([*table, *found.notes])
 
 
-def _mean_figures(runs: Sequence[Run]) -> dict[str, Figure]:
+def _estimates(run: Run) -> dict[str, _Estimate]:
+    """By their keys in `metrics.json`."""
+    found = {}
+    try:
+        for key, truth, measure in run.saved_metrics():
+            patients = truth.index if truth.index.name == "patient" else run.predictions.get("patient")
+            found[f"test/{key}"] = _Estimate(
+                truth, None if patients is None else patients.to_numpy(), _attempt(measure)
+            )
+    except (InputError, ValueError) as error:
+        raise InputError(f"The predictions in {run.folder} are damaged: {error}") from error
+    return found
+
+
+def _attempt(measure: Callable[[], Linearised]) -> Linearised | str:
+    try:
+        return measure()
+    except UndefinedError as error:
+        return str(error)
+
+
+def _mean_estimates(runs: Sequence[Run]) -> dict[str, _Estimate]:
     """Those that all the runs have. One that is undefined in any run is undefined."""
-    each_run, means = [figures_of(run) for run in runs], {}
+    each_run, means = [_estimates(run) for run in runs], {}
     for key, first in each_run[0].items():
-        figures = [found[key] for found in each_run if key in found and found[key].truth.equals(first.truth)]
-        if len(figures) == len(runs):
-            defined = [figure.measured for figure in figures if isinstance(figure.measured, Linearised)]
-            reasons = [figure.measured for figure in figures if isinstance(figure.measured, str)]
+        estimates = [found[key] for found in each_run if key in found and found[key].truth.equals(first.truth)]
+        if len(estimates) == len(runs):
+            defined = [estimate.measured for estimate in estimates if isinstance(estimate.measured, Linearised)]
+            reasons = [estimate.measured for estimate in estimates if isinstance(estimate.measured, str)]
             measured = reasons[0] if reasons else Linearised.mean(defined)
-            means[key] = replace(first, patients=_patients(figures), measured=measured)
+            means[key] = replace(first, patients=_patients(estimates), measured=measured)
     return means
 
 
-def _difference(figure: Figure, baseline: Figure) -> tuple[Metric, int | None]:
-    patients = _patients([figure, baseline])
+def _difference(estimate: _Estimate, baseline: _Estimate) -> tuple[Metric, int | None]:
+    patients = _patients([estimate, baseline])
     count = None if patients is None else int(patients.max()) + 1
-    if isinstance(figure.measured, str):
-        return Metric(None, reason=figure.measured), count
+    if isinstance(estimate.measured, str):
+        return Metric(None, reason=estimate.measured), count
     if isinstance(baseline.measured, str):
         return Metric(None, reason=baseline.measured), count
-    difference = figure.measured - baseline.measured
-    interval = difference_interval(difference, np.arange(len(figure.truth)) if patients is None else patients)
+    difference = estimate.measured - baseline.measured
+    interval = difference_interval(difference, np.arange(len(estimate.truth)) if patients is None else patients)
     return Metric(difference.value, interval, format="+.4f"), count
 
 
-def _patients(figures: Sequence[Figure]) -> np.ndarray | None:
+def _patients(estimates: Sequence[_Estimate]) -> np.ndarray | None:
     """Numbers from 0. Images are one patient's if any of the runs says so."""
-    named = [pd.factorize(figure.patients)[0] for figure in figures if figure.patients is not None]
+    named = [pd.factorize(estimate.patients)[0] for estimate in estimates if estimate.patients is not None]
     if not named:
         return None
     count = len(named[0])

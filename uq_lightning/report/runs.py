@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,12 @@ import yaml
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import is_run, sweep_jobs
+from uq_lightning.core.metric_spec import PER_IMAGE
+from uq_lightning.core.task import Task
+from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.metrics.influence import of_mean
 from uq_lightning.report.earlier import meaning
+from uq_lightning.tasks.known import known_tasks
 
 _FREE = ("output_dir", "cache", "workers", "logger", "imports", "given", "max_blank")
 
@@ -56,14 +60,14 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        figures = folder / "metrics.json"
+        path = folder / "metrics.json"
         try:
-            metrics = dict(json.loads(figures.read_bytes())) if figures.exists() else None
+            metrics = dict(json.loads(path.read_bytes())) if path.exists() else None
         except (TypeError, ValueError) as error:
-            raise InputError(f"{figures} is damaged.") from error
+            raise InputError(f"{path} is damaged.") from error
         return cls(folder, read_settings(folder) if (folder / "config.yaml").exists() else None, metrics)
 
-    def table(self, name: str, key: str, wanted: Callable[[str], object]) -> pd.DataFrame:
+    def table(self, name: str, key: str, wanted: Callable[[str], object] = lambda _: True) -> pd.DataFrame:
         """The `wanted` columns of a CSV file in the folder, indexed and sorted by `key`. Empty without the file."""
         path = self.folder / name
         if not path.exists():
@@ -79,36 +83,46 @@ class Run:
             raise InputError(f"{path} is damaged.") from error
 
     @cached_property
-    def classes(self) -> tuple[str, ...]:
-        """In the order of the model's outputs. Empty for a model that is no classifier."""
-        path = self.folder / "predictions.csv"
-        if not path.exists() or self._labelled.empty:
-            return ()
-        header = pd.read_csv(path, nrows=0).columns
-        names = [column[2:] for column in header if column.startswith("p_") and "prediction" in header]
-        # Beside the column `positive`, `p_positive` is a screening rule's score, unless a class has that name too.
-        if "positive" in header and len(names) > 2 and not (self._labelled == "positive").any(axis=None):
-            names = [name for name in names if name != "positive"]
-        return tuple(names)
-
-    @cached_property
-    def findings(self) -> tuple[str, ...]:
-        """Empty for a model that is not a multi-label one."""
-        return tuple(column.removeprefix("label_") for column in self.labels if column != "label")
+    def predictions(self) -> pd.DataFrame:
+        return self.table("predictions.csv", "id")
 
     @cached_property
     def labels(self) -> pd.DataFrame:
-        """By image: the column `label`, or one for each finding, or none."""
-        return self._labelled.drop(columns="prediction", errors="ignore")
+        """By image: the column `label`, or several of `label_<name>`, or none."""
+        return self.predictions.filter(regex=r"(?s)\Alabel(_.+)?\Z")
+
+    @cached_property
+    def per_image(self) -> pd.DataFrame:
+        """Each image's value of each metric, where the task has left them in `scores.csv`."""
+        table = self.table("scores.csv", "id", lambda column: column.startswith(PER_IMAGE))
+        return table.rename(columns=lambda column: column.removeprefix(PER_IMAGE))
+
+    @cached_property
+    def task(self) -> type[Task] | None:
+        """The one that knows these files for its own. A folder names none, and must not make a user's code run."""
+        return next((task for task in known_tasks() if task.saved_names(self) is not None), None)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of the model's outputs, such as its classes."""
+        return (self.task and self.task.saved_names(self)) or ()
+
+    def saved_metrics(self) -> SavedMetrics:
+        """Those that can be computed again from the files, with each image's part in them."""
+        if not self.per_image.empty:
+            truth = pd.util.hash_pandas_object(self.labels)
+            for key, values in self.per_image.reindex(truth.index).items():
+                yield str(key), truth, partial(if_complete, of_mean, values)
+        elif self.task:
+            yield from self.task.saved_metrics(self)
 
     @cached_property
     def test(self) -> dict[str, str]:
         """What the figures are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
-        rows = self._labelled if self.metrics else pd.DataFrame()
-        if not len(rows):
+        if not (self.metrics and len(self.labels)):
             return {}
         labels = self.labels.to_numpy().tolist()
-        parts = {"test images": rows.index, "classes": self.classes or self.findings, "labels": labels}
+        parts = {"test images": self.labels.index, "classes": self.names, "labels": labels}
         return {name: hashlib.sha256(ascii(list(part)).encode()).hexdigest() for name, part in parts.items()}
 
     @cached_property
@@ -119,10 +133,6 @@ class Run:
             return json.loads(path.read_bytes()).get("data") if path.exists() else None
         except (AttributeError, ValueError) as error:
             raise InputError(f"{path} is damaged.") from error
-
-    @cached_property
-    def _labelled(self) -> pd.DataFrame:
-        return self.table("predictions.csv", "id", partial(re.fullmatch, r"(?s)label(_.+)?|prediction"))
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from uq_lightning.core.files import FORMULA, replacing
-from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.posthoc.screening import screening_rules
+from uq_lightning.posthoc.step import Step
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -29,7 +30,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def patients_file(folder: Path, steps: Iterable[object]) -> list[str]:
+def patients_file(folder: Path, steps: Iterable[Step]) -> list[str]:
     """`patients.csv`, for `Outputs`, if these post-hoc steps write one, or others' decisions would lie beside theirs.
 
     A user's own file of that name is in the way only of a model that decides for patients.
@@ -37,10 +38,10 @@ def patients_file(folder: Path, steps: Iterable[object]) -> list[str]:
     path = folder / "patients.csv"
     header = path.read_bytes().partition(b"\n")[0].split(b",") if path.is_file() else []
     is_stale = b"p_positive" in header and b"decision" in header
-    decides = any(isinstance(getattr(step, "step", step), ScreeningRule) for step in steps)
+    decides = bool(screening_rules(steps))
     return [path.name] if decides or is_stale else []
 
 
-def report_files(folder: Path, steps: Iterable[object]) -> list[str]:
+def report_files(folder: Path, steps: Iterable[Step]) -> list[str]:
     """What `Results.write` writes. `metrics.json` comes last: it marks the folder as finished."""
     return ["predictions.csv", *patients_file(folder, steps), "scores.csv", "curves.csv", "report.html", "metrics.json"]

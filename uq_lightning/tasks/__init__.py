@@ -1,6 +1,7 @@
 """A folder for each task, which owns all that differs between them."""
 
-from uq_lightning.core.task import MetricSpec, Task
+from uq_lightning.core.metric_spec import MetricSpec
+from uq_lightning.core.task import Task
 from uq_lightning.tasks.density.task import DensityEstimation
 from uq_lightning.tasks.multiclass.task import Multiclass
 from uq_lightning.tasks.multilabel.task import Multilabel

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import derive_seed, device_of, full_precision
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import MetricSpec, Task
+from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import Batch, fingerprint
 from uq_lightning.flows.pixels import Dequantisation
@@ -21,6 +22,7 @@ from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import log_density
 from uq_lightning.models.model import Model
 from uq_lightning.predictors.base import Predictor
+from uq_lightning.tasks.density.evaluations import density, samples
 
 Uniform = Callable[[Tensor], Tensor]
 
@@ -46,7 +48,11 @@ class DensityEstimation(Task):
     is_supervised = False
     columns = ("bits_per_dim",)
     decisions = ("novelty",)
-    metrics: ClassVar = {"bits_per_dim": MetricSpec("bits per dimension", False, lambda record: record.bits_per_dim)}
+    metrics: ClassVar = {
+        "bits_per_dim": MetricSpec("bits per dimension", False, lambda record: record.bits_per_dim),
+        "function_evaluations": MetricSpec("function evaluations", False),
+    }
+    evaluations: ClassVar = {"density": density, "samples": samples}
 
     def read(self, source: Source) -> Catalogue:
         return source.read()

@@ -22,23 +22,19 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
     ece = found.add(
         "ece", Metric(table.error), f"Expected calibration error ({settings.bins} bins of equal {settings.binning})"
     )
-    floor = found.add(
-        "ece_floor",
-        Metric(float(chance.mean())),
-        "ECE of a perfectly calibrated model on as many images",
-    )
+    floor = found.add("ece_floor", Metric(float(chance.mean())), "ECE under perfect calibration, on as many images")
     limit = found.add(
-        "ece_limit", Metric(float(np.quantile(chance, 0.95))), "ECE that such a model passes in 5% of test sets"
+        "ece_limit", Metric(float(np.quantile(chance, 0.95))), "95th percentile of ECE under perfect calibration"
     )
-    found.add("nll", trial.estimate(mean, log_losses(record.log_probs, labels)), "Negative log-likelihood (nats)")
-    found.add("brier", trial.estimate(mean, squared_errors(record.probs, labels)), "Brier score")
+    found.add("nll", trial.estimate(mean, log_losses(record.log_probs, labels)), f"{trial.title('nll')} (nats)")
+    found.add("brier", trial.estimate(mean, squared_errors(record.probs, labels)), trial.title("brier"))
     excess = trial.estimate(mean, record.confidence - correct, format="+.3f")
     found.add("overconfidence", excess, "Mean confidence less accuracy")
     detail = (
         f"A perfectly calibrated model would score about {floor} on these {len(record):,} images, "
         f"and up to {limit} by chance."
     )
-    found.headlines.append(Headline("Calibration error (ECE)", ece, detail))
+    found.headlines.append(Headline(trial.title("ece"), ece, detail))
     members = bin_of(record.confidence, settings.bins, settings.binning)
     in_bins = (members == each for each in np.unique(members))
     low, high = np.array([proportion_interval(correct[among], groups[among]) for among in in_bins]).T

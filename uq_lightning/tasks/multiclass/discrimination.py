@@ -20,13 +20,13 @@ def discrimination(trial: Trial, settings: Discrimination) -> Findings:
         columns["_one_pass"] = ("One pass", record.one_pass)
     for suffix, (column, log_probs) in columns.items():
         predicted = log_probs.argmax(1)
-        found.add(f"accuracy{suffix}", trial.proportion(predicted == labels), "Accuracy", column)
+        found.add(f"accuracy{suffix}", trial.proportion(predicted == labels), trial.title("accuracy"), column)
         if len(classes) > 20:
             top = (np.argpartition(-log_probs, 5, axis=1)[:, :5] == labels[:, None]).any(1)
             found.add(f"top5_accuracy{suffix}", trial.proportion(top), "Top-5 accuracy", column)
         if classes.ordered:
             kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
-            found.add(f"kappa{suffix}", kappa, "Quadratic kappa", column)
+            found.add(f"kappa{suffix}", kappa, trial.title("kappa"), column)
     if classes.ordered:
         median = classes.grades[classes.median(record.probs)]
         kappa = trial.estimate(quadratic_kappa, median, classes.grades[labels])
@@ -39,7 +39,7 @@ def discrimination(trial: Trial, settings: Discrimination) -> Findings:
         )
     commonest = np.bincount(labels).max() / len(labels)
     detail = f"Always naming the commonest class would score {commonest:.1%}."
-    found.headlines.append(Headline("Accuracy", found.cells["accuracy"].metric, detail))
+    found.headlines.append(Headline(trial.title("accuracy"), found.cells["accuracy"].metric, detail))
     found.warnings += _failures(record, classes.shown, found.cells["accuracy"].metric)
     if len(classes) <= settings.max_classes:
         _by_class(trial, found)
@@ -54,19 +54,17 @@ def _by_class(trial: Trial, found: Findings) -> None:
         positive, called = labels == position, record.predicted == position
         row = f"{shown[position]} (n = {positive.sum()})"
         metrics = {
-            "sensitivity": ("Sensitivity", trial.proportion(called, positive)),
-            "specificity": ("Specificity", trial.proportion(~called, ~positive)),
-            "auc": ("AUC", trial.estimate(area_under_roc, record.probs[:, position], positive)),
+            "sensitivity": trial.proportion(called, positive),
+            "specificity": trial.proportion(~called, ~positive),
+            "auc": trial.estimate(area_under_roc, record.probs[:, position], positive),
         }
+        for key, metric in metrics.items():
+            found.add(f"class_{name}/{key}", metric, row, trial.title(key), "Class")
         curves += roc_series(shown[position], record.probs[:, position], positive, position, dashed=False)
         if record.sampled:
-            metrics["auc_one_pass"] = (
-                "AUC, one pass",
-                trial.estimate(area_under_roc, plain[:, position], positive),
-            )
+            auc = trial.estimate(area_under_roc, plain[:, position], positive)
+            found.add(f"class_{name}/auc_one_pass", auc, row, "AUC, one pass", "Class")
             curves += roc_series(name, plain[:, position], positive, position, dashed=True)
-        for key, (column, metric) in metrics.items():
-            found.add(f"class_{name}/{key}", metric, row, column, "Class")
     counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)
     found.charts["confusion"] = Matrix(
         "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", shown, counts

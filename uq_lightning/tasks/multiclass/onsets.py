@@ -56,11 +56,11 @@ def _figures(
     record = trial.predictions
     add = partial(found.add, column=f"Grade {onset} or worse")
     called = trial.model.classes.grades[record.predicted] >= onset
-    auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), "AUC")
+    auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), trial.title("auc"))
     if record.sampled:
         add(f"auc_onset{onset}_one_pass", trial.estimate(area_under_roc, plain, positive), "AUC, one pass")
-    sensitivity = add(f"sensitivity_onset{onset}", trial.proportion(called, positive), "Sensitivity")
-    specificity = add(f"specificity_onset{onset}", trial.proportion(~called, ~positive), "Specificity")
+    sensitivity = add(f"sensitivity_onset{onset}", trial.proportion(called, positive), trial.title("sensitivity"))
+    specificity = add(f"specificity_onset{onset}", trial.proportion(~called, ~positive), trial.title("specificity"))
     detail = f"The predicted grade has sensitivity {sensitivity} and specificity {specificity}."
     found.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
     if record.screening is None and sensitivity.value is not None and sensitivity.value < 0.5:
@@ -76,7 +76,7 @@ def _figures(
         detail += f" Of the diseased images, {missed} are neither found nor referred."
     found.main.append(f"auc_onset{onset}")
     if record.screening is None:  # or its operating point is what decides, and has the headlines
-        found.headlines.append(Headline(f"AUC, grade {onset} or worse", auc, detail))
+        found.headlines.append(Headline(trial.title("auc_onset{}").format(onset), auc, detail))
 
 
 def _under_referral(

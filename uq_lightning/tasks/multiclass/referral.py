@@ -39,9 +39,9 @@ def referral(trial: Trial, _: Referral) -> Findings:
 def _rule(trial: Trial, found: Findings, refer: np.ndarray) -> None:
     errors, groups = trial.predictions.errors, trial.images.groups
     shares = {
-        "referred": ("Images referred", refer, None),
+        "referred": (trial.title("referred"), refer, None),
         "error": ("Error among all images", errors, None),
-        "error_kept": ("Error among the images kept", errors, ~refer),
+        "error_kept": (trial.title("error_kept"), errors, ~refer),
         "error_referred": ("Error among the images referred", errors, refer),
         "errors_caught": ("Mistakes that are referred", refer, errors),
     }
@@ -92,7 +92,7 @@ def _rankings(trial: Trial, found: Findings) -> None:
         add(
             f"aurc{suffix}",
             trial.estimate(area_under_risk_coverage, *columns, format=".4f"),
-            column="Risk-coverage area",
+            column=trial.title("aurc"),
         )
         half = trial.estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
         add(f"error{suffix}@0.5", half, column="Error of the surer half")

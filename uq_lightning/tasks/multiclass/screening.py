@@ -49,11 +49,11 @@ def _figures(trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefi
     scores = table[f"{prefix}p_positive"].fillna(0).to_numpy()
     called, ill = table[f"{prefix}positive"].to_numpy(bool), table[f"{prefix}has_disease"].to_numpy(bool)
     figures = {
-        "sensitivity": ("Sensitivity", trial.proportion(called, ill)),
-        "specificity": ("Specificity", trial.proportion(~called, ~ill)),
-        "auc": ("AUC", trial.estimate(area_under_roc, scores, ill)),
-        "ppv": ("PPV", trial.proportion(ill, called)),
-        "npv": ("NPV", trial.proportion(~ill, ~called)),
+        "sensitivity": (trial.title("sensitivity"), trial.proportion(called, ill)),
+        "specificity": (trial.title("specificity"), trial.proportion(~called, ~ill)),
+        "auc": (trial.title("auc"), trial.estimate(area_under_roc, scores, ill)),
+        "ppv": (trial.title("ppv"), trial.proportion(ill, called)),
+        "npv": (trial.title("npv"), trial.proportion(~ill, ~called)),
         "prevalence": ("Share with the disease", trial.proportion(ill)),
     }
     if rule.prevalence:
@@ -100,8 +100,8 @@ def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
     sent, reviewed, cleared = (decision == name for name in ("positive", "review", "negative"))
     rows = {
         "sent_on": ("Sent on as positive", trial.proportion(sent)),
-        "reviewed": ("For a person to review", trial.proportion(reviewed)),
-        "missed": ("Of those with the disease, called negative", trial.proportion(cleared, ill)),
+        "reviewed": (trial.title("reviewed"), trial.proportion(reviewed)),
+        "missed": (trial.title("missed"), trial.proportion(cleared, ill)),
     }
     for name, (row, metric) in rows.items():
         found.add(f"patient/{name}", metric, row, table="Patients")

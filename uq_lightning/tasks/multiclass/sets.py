@@ -15,8 +15,8 @@ def sets(trial: Trial, settings: Sets) -> Findings:
         return found
     labels, sizes = record.known_labels, record.sets.sum(1)
     covered = record.sets[np.arange(len(labels)), labels]
-    coverage = found.add("set_coverage", trial.proportion(covered), "Sets that hold the label")
-    size = found.add("set_size", trial.estimate(mean, sizes, format=".2f"), "Mean size")
+    coverage = found.add("set_coverage", trial.proportion(covered), trial.title("set_coverage"))
+    size = found.add("set_size", trial.estimate(mean, sizes, format=".2f"), trial.title("set_size"))
     found.add("set_single", trial.proportion(sizes == 1), "Sets of one class")
     found.add("set_empty", trial.proportion(sizes == 0), "Empty sets")
     detail = f"A set holds {size} of the {len(names)} classes on average."
@@ -24,11 +24,11 @@ def sets(trial: Trial, settings: Sets) -> Findings:
     if counts_differ(groups):
         weights = patient_weights(groups)
         promised = trial.proportion(covered, weights=weights)
-        found.add("set_coverage_by_patient", promised, "Sets that hold the label", "By patient")
+        found.add("set_coverage_by_patient", promised, trial.title("set_coverage"), "By patient")
         typical = trial.estimate(_weighted_mean, sizes, weights, format=".2f")
-        found.add("set_size_by_patient", typical, "Mean size", "By patient")
+        found.add("set_size_by_patient", typical, trial.title("set_size"), "By patient")
         detail += f" By patient, which is what the sets promise, {promised.in_full} hold the label."
-    found.headlines.append(Headline("Sets that hold the label", coverage, detail))
+    found.headlines.append(Headline(trial.title("set_coverage"), coverage, detail))
     shown = names if len(names) <= settings.max_classes else ()
     classes_by_patient = any(counts_differ(groups[labels == position]) for position in range(len(shown)))
     # As `per_class` fits them: a patient counts once for each label that they have.
@@ -43,7 +43,7 @@ def sets(trial: Trial, settings: Sets) -> Findings:
         if classes_by_patient:
             promised = trial.proportion(covered, among, weights)
             found.add(f"class_{name}/set_coverage_by_patient", promised, row, "Coverage by patient", "Class")
-        found.add(f"class_{name}/set_size", typical, row, "Mean size", "Class")
+        found.add(f"class_{name}/set_size", typical, row, trial.title("set_size"), "Class")
     if counts_differ(groups) or classes_by_patient:
         found.notes.append(
             "Patients have different numbers of images. The sets promise their coverage by patient: for one random "

@@ -16,26 +16,30 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import MetricSpec, Task
+from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folds import Stratum
 from uq_lightning.io.tables.names import class_key
-from uq_lightning.metrics.calibration import log_losses
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.binning import with_confidence
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import Predictor
+from uq_lightning.tasks.categorical import set_columns
+from uq_lightning.tasks.exporting import Export
 from uq_lightning.tasks.multiclass.adaptive import draw_until_settled
 from uq_lightning.tasks.multiclass.calibration import calibration
 from uq_lightning.tasks.multiclass.columns import DERIVED, summarise
 from uq_lightning.tasks.multiclass.discrimination import discrimination
 from uq_lightning.tasks.multiclass.examples import examples
+from uq_lightning.tasks.multiclass.exporting import export
+from uq_lightning.tasks.multiclass.metrics import METRICS
 from uq_lightning.tasks.multiclass.onsets import onsets
 from uq_lightning.tasks.multiclass.probe import fit_probe
 from uq_lightning.tasks.multiclass.referral import referral
+from uq_lightning.tasks.multiclass.saved import saved_metrics, saved_names
 from uq_lightning.tasks.multiclass.screening import screening
 from uq_lightning.tasks.multiclass.sets import sets
 
@@ -69,16 +73,13 @@ class Multiclass(Task):
     columns = ("log_probs",)
     decisions = ("before_table",)  # `log_probs` as they were before a calibration that must not change decisions
     derived: ClassVar = DERIVED
-    metrics: ClassVar = {
-        "accuracy": MetricSpec("accuracy", True, lambda record: ~record.errors),
-        "nll": MetricSpec(
-            "negative log-likelihood", False, lambda record: log_losses(record.log_probs, record.known_labels)
-        ),
-    }
+    metrics: ClassVar = METRICS
     evaluations: ClassVar = {
         each.__name__: each for each in (discrimination, onsets, calibration, referral, sets, screening, examples)
     }
     exported = "classifier"
+    saved_names = staticmethod(saved_names)
+    saved_metrics = staticmethod(saved_metrics)
 
     def read(self, source: Source) -> Catalogue:
         return source.read()
@@ -241,6 +242,5 @@ class Multiclass(Task):
         table.insert(0, "patient", record.ids if record.patient_names is None else record.patient_names)
         return table.iloc[record.examinations].reset_index(drop=True)
 
-
-def set_columns(names: np.ndarray, sets: np.ndarray) -> dict[str, Any]:
-    return {"set": [" | ".join(names[row]) for row in sets], "set_size": sets.sum(1)}
+    def export(self) -> Export:
+        return export(self.classes)

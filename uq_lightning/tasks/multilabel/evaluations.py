@@ -18,18 +18,6 @@ from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.models.model import Model
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
-_OF_REFERRAL = {
-    "referred": "Referred",
-    "error": "Error at a probability of 0.5",
-    "error_kept": "Error among those kept",
-    "aurc": "Risk-coverage area",
-    "aurc_one_pass": "The same for one pass",
-}
-_OF_SCREENING = {
-    f"{unit}/{name}": f"{title}, by {shown}"
-    for unit, shown in (("screening", "image"), ("patient", "patient"))
-    for name, title in {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}.items()
-} | {f"patient/{name}_at_prevalence": f"{name.upper()} at the prevalence given" for name in ("ppv", "npv")}
 _MOST_CURVES = 10
 _LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
 
@@ -54,11 +42,24 @@ def _add_means(found: Findings, trial: Trial, columns: dict[str, str]) -> None:
 
 
 def referral(trial: Trial, settings: Referral) -> Findings:
-    return _for_each_finding(settings, trial, _OF_REFERRAL)
+    columns = {
+        "referred": trial.title("referred"),
+        "error": "Error at a probability of 0.5",
+        "error_kept": trial.title("error_kept"),
+        "aurc": trial.title("aurc"),
+        "aurc_one_pass": "The same for one pass",
+    }
+    return _for_each_finding(settings, trial, columns)
 
 
 def screening(trial: Trial, settings: Screening) -> Findings:
-    return _for_each_finding(settings, trial, _OF_SCREENING)
+    columns = {
+        f"{unit}/{key}": f"{trial.title(key)}, by {shown}"
+        for unit, shown in (("screening", "image"), ("patient", "patient"))
+        for key in ("sensitivity", "specificity", "ppv", "npv")
+    }
+    columns |= {f"patient/{key}_at_prevalence": f"{trial.title(key)} at the prevalence given" for key in ("ppv", "npv")}
+    return _for_each_finding(settings, trial, columns)
 
 
 def _for_each_finding(evaluation: Evaluation, trial: Trial, columns: dict[str, str]) -> Findings:
@@ -77,7 +78,7 @@ def _for_each_finding(evaluation: Evaluation, trial: Trial, columns: dict[str, s
 
 def discrimination(trial: Trial, _: Discrimination) -> Findings:
     record, found, curves = trial.predictions, Findings("Findings"), [DIAGONAL]
-    statistics = {"auc": ("AUC", area_under_roc), "average_precision": ("Average precision", average_precision)}
+    statistics = {"auc": area_under_roc, "average_precision": average_precision}
     defined = []
     for colour, (name, own) in enumerate(_each(trial)):
         number = record.names.index(name)
@@ -86,8 +87,8 @@ def discrimination(trial: Trial, _: Discrimination) -> Findings:
             own.predictions.known_labels == 1,
         )
         found.add(f"{name}/prevalence", own.proportion(present), name, "Images with it", "Finding")
-        for key, (column, statistic) in statistics.items():
-            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, column, "Finding")
+        for key, statistic in statistics.items():
+            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, trial.title(key), "Finding")
         found.main.append(f"{name}/auc")
         if present.any() and not present.all():
             defined.append(number)
@@ -98,13 +99,15 @@ def discrimination(trial: Trial, _: Discrimination) -> Findings:
     if not defined:
         return found
     labels, row = record.known_labels[:, defined], "Mean over findings"
-    for key, (column, statistic) in statistics.items():
-        found.add(key, _mean_of(statistic, trial, record.log_odds[:, defined], labels), row, column, "Finding")
+    for key, statistic in statistics.items():
+        found.add(
+            key, _mean_of(statistic, trial, record.log_odds[:, defined], labels), row, trial.title(key), "Finding"
+        )
     if record.sampled:
         one_pass = _mean_of(area_under_roc, trial, record.one_pass[:, defined], labels)
         found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
-    found.headlines.append(Headline("AUC", found.cells["auc"].metric, detail))
+    found.headlines.append(Headline(trial.title("auc"), found.cells["auc"].metric, detail))
     found.warnings += _no_better_than_chance(found, [record.names[number] for number in defined])
     found.charts["roc"] = Lines(
         "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
@@ -157,7 +160,7 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
         detail = (
             f"The mean over findings. A perfectly calibrated model would score about {found.cells['ece_floor'].metric}."
         )
-        found.headlines.append(Headline("Calibration error (ECE)", found.cells["ece"].metric, detail))
+        found.headlines.append(Headline(trial.title("ece"), found.cells["ece"].metric, detail))
     found.charts["reliability"] = Lines(
         "Reliability diagram",
         f"Below the diagonal, a finding is rarer than said. Bins of under {_LEAST_IN_A_BIN} images are not drawn.",
@@ -173,13 +176,13 @@ def sets(trial: Trial, _: Sets) -> Findings:
     if record.sets is None:
         return found
     present = record.known_labels == 1
-    size = found.add("set_size", trial.estimate(mean, record.sets.sum(1), format=".2f"), "Mean size")
+    size = found.add("set_size", trial.estimate(mean, record.sets.sum(1), format=".2f"), trial.title("set_size"))
     if len(rows := np.flatnonzero(present.any(1))):
         shares = (present & ~record.sets)[rows].sum(1) / present[rows].sum(1)
         missed = trial.select(rows).proportion(shares, weights=patient_weights(record.groups[rows]))
         found.add("set_missed", missed, "Share of an image's findings that its set misses, by patient")
         detail = f"By patient, among images with a finding. A set holds {size} of the {len(record.names)} on average."
-        found.headlines.append(Headline("Findings missed by the sets", missed, detail))
+        found.headlines.append(Headline(trial.title("set_missed"), missed, detail))
     for number, name in enumerate(record.names):
         missed = trial.proportion(~record.sets[:, number], present[:, number])
         found.add(f"{name}/set_missed", missed, name, "Missed", "Finding")

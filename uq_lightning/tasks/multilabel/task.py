@@ -12,21 +12,27 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import Task, as_table
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.defaults import SHARED_METRICS
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.base import Predictor
-from uq_lightning.tasks.multiclass.task import set_columns
+from uq_lightning.tasks.categorical import set_columns
+from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.multiclass.metrics import BINARY_METRICS
 from uq_lightning.tasks.multilabel.columns import findings, names_of, patients, summarise
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 from uq_lightning.tasks.multilabel.evaluations import calibration, discrimination, referral, screening, sets
+from uq_lightning.tasks.multilabel.exporting import export
 from uq_lightning.tasks.multilabel.labels import with_findings
 from uq_lightning.tasks.multilabel.probe import fit_probe
+from uq_lightning.tasks.multilabel.saved import saved_metrics, saved_names
 
 MASKED = -1
 Policy = Literal["mask", "negative", "positive"]
@@ -66,8 +72,18 @@ class Multilabel(Task):
         "probs": lambda record: expit(record.log_odds.astype(np.float64)),
         "uncertainty": lambda record: np.max([own.uncertainty for own in record.findings.values()], 0),
     }
+    metrics: ClassVar = {
+        "nll": MetricSpec("negative log-likelihood", False),
+        **BINARY_METRICS,
+        "average_precision": MetricSpec("average precision", True, main=False),
+        **SHARED_METRICS,
+        "set_missed": MetricSpec("findings missed by the sets", None, main=False),
+        "set_size": MetricSpec("mean set size", False),
+    }
     evaluations: ClassVar = {each.__name__: each for each in (discrimination, calibration, referral, sets, screening)}
     exported = "multilabel"
+    saved_names = staticmethod(saved_names)
+    saved_metrics = staticmethod(saved_metrics)
 
     def read(self, source: Source) -> Catalogue:
         catalogue = source.read_cells("No Finding" if self.empty == "negative" else "")
@@ -184,3 +200,6 @@ class Multilabel(Task):
 
     def patients(self, record: Record) -> pd.DataFrame:
         return patients(record)
+
+    def export(self) -> Export:
+        return export(self.names)

@@ -18,6 +18,10 @@ _FORMAT = ".4g"
 _MOST_DOTS = 1000
 
 
+def gaussian_log_losses(residuals: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return (residuals**2 / variance + np.log(2 * np.pi * variance)) / 2
+
+
 def _root_mean(squares: np.ndarray) -> float:
     return mean(squares) ** 0.5
 
@@ -64,15 +68,13 @@ def _against_a_constant(trial: Trial, found: Findings) -> None:
 def accuracy(trial: Trial, _: object) -> Findings:
     record, found, estimate = trial.predictions, Findings("Accuracy"), partial(trial.estimate, format=_FORMAT)
     labels, residuals = record.known_labels, record.residuals
-    error = found.add("mae", estimate(mean, np.abs(residuals)), "Mean absolute error")
-    found.add("rmse", estimate(_root_mean, residuals**2), "Root mean squared error")
+    error = found.add("mae", estimate(mean, np.abs(residuals)), trial.title("mae"))
+    found.add("rmse", estimate(_root_mean, residuals**2), trial.title("rmse"))
     found.add("bias", estimate(mean, -residuals), "Mean of prediction less label")
     if record.sampled:
         found.add("mae_one_pass", estimate(mean, np.abs(labels - record.one_pass)), "Mean absolute error of one pass")
     constant = found.add("mae_constant", estimate(_about_the_median, labels), "That of these labels' own median")
-    found.headlines.append(
-        Headline("Mean absolute error", error, f"Always answering the median would score {constant}.")
-    )
+    found.headlines.append(Headline(trial.title("mae"), error, f"Always answering the median would score {constant}."))
     _against_a_constant(trial, found)
     found.main.append("rmse")
     rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
@@ -93,7 +95,7 @@ def calibration(trial: Trial, _: object) -> Findings:
     found.add("noise_variance", trial.estimate(mean, record.noise, format=_FORMAT), "Aleatoric variance")
     found.add("draws_variance", trial.estimate(mean, record.spread, format=_FORMAT), "Epistemic variance")
     detail = f"Lower is better. The residuals are {ratio} times as large as the model says."
-    found.headlines.append(Headline("Negative log-likelihood", loss, detail))
+    found.headlines.append(Headline(trial.title("nll"), loss, detail))
     found.charts["reliability"] = Lines(
         "Calibration",
         "Of the Gaussian's central intervals. Points below the diagonal are overconfident.",
@@ -108,7 +110,7 @@ def referral(trial: Trial, _: object) -> Findings:
     record, found, estimate = trial.predictions, Findings("Referral"), partial(trial.estimate, format=_FORMAT)
     columns = record.uncertainty, np.abs(record.residuals)
     if record.refer is not None:
-        referred = found.add("referred", trial.proportion(record.refer), "Images referred")
+        referred = found.add("referred", trial.proportion(record.refer), trial.title("referred"))
         kept = estimate(lambda errors, refer: mean(errors[~refer]), columns[1], record.refer)
         found.add("mae_kept", kept, "Mean absolute error among the images kept")
         detail = (
@@ -138,13 +140,15 @@ def intervals(trial: Trial, _: object) -> Findings:
         return found
     (lower, upper), labels = record.intervals.T, record.known_labels
     covered = (lower <= labels) & (labels <= upper)
-    coverage = found.add("interval_coverage", trial.proportion(covered), "Intervals that hold the label")
-    width = found.add("interval_width", trial.estimate(mean, upper - lower, format=_FORMAT), "Mean width")
+    coverage = found.add("interval_coverage", trial.proportion(covered), trial.title("interval_coverage"))
+    width = found.add(
+        "interval_width", trial.estimate(mean, upper - lower, format=_FORMAT), trial.title("interval_width")
+    )
     detail = f"Their mean width is {width}."
     if counts_differ(record.groups):
         promised = trial.proportion(covered, weights=patient_weights(record.groups))
-        found.add("interval_coverage_by_patient", promised, "Intervals that hold the label", "By patient")
+        found.add("interval_coverage_by_patient", promised, trial.title("interval_coverage"), "By patient")
         detail += f" By patient, which is what they promise, {promised.in_full} hold the label."
-    found.headlines.append(Headline("Intervals that hold the label", coverage, detail))
+    found.headlines.append(Headline(trial.title("interval_coverage"), coverage, detail))
     found.main.append("interval_width")
     return found

@@ -10,18 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import MetricSpec, Task, as_table, middle_pair
+from uq_lightning.core.task import Task, as_table, middle_pair
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.defaults import SHARED_METRICS
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.nn.units import Units
 from uq_lightning.predictors.base import Predictor
-from uq_lightning.tasks.regression.evaluations import accuracy, calibration, intervals, referral
+from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.regression.evaluations import accuracy, calibration, gaussian_log_losses, intervals, referral
+from uq_lightning.tasks.regression.exporting import EXPORT
 from uq_lightning.tasks.regression.labels import with_numbers
 from uq_lightning.tasks.regression.probe import fit_probe
+from uq_lightning.tasks.regression.saved import saved_metrics, saved_names
 
 
 @storable
@@ -52,6 +57,10 @@ class Regression(Task):
     metrics: ClassVar = {
         "mae": MetricSpec("mean absolute error", False, lambda record: np.abs(record.residuals)),
         "nll": MetricSpec("negative log-likelihood", False, lambda record: record.log_losses),
+        "rmse": MetricSpec("root mean squared error", False, main=False),
+        **SHARED_METRICS,
+        "interval_coverage": MetricSpec("intervals that hold the label", None, main=False),
+        "interval_width": MetricSpec("mean interval width", False, main=False),
     }
     evaluations: ClassVar = {
         "discrimination": accuracy,
@@ -60,6 +69,8 @@ class Regression(Task):
         "sets": intervals,
     }
     exported = "regression"
+    saved_names = staticmethod(saved_names)
+    saved_metrics = staticmethod(saved_metrics)
 
     def read(self, source: Source) -> Catalogue:
         catalogue = source.read_cells()
@@ -153,6 +164,5 @@ class Regression(Task):
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
         return {"deviation": record.uncertainty} | ({"spread": record.spread} if record.sampled else {})
 
-
-def gaussian_log_losses(residuals: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    return (residuals**2 / variance + np.log(2 * np.pi * variance)) / 2
+    def export(self) -> Export:
+        return EXPORT

@@ -1,0 +1,41 @@
+"""Pooling, uncertainty and sets over classes, for the exports of classifiers and of multi-label models.
+
+An export copies this file, so it needs only NumPy.
+"""
+
+from typing import Any
+
+import numpy as np
+
+
+def _normalised(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _entropy(log_probs: np.ndarray) -> np.ndarray:
+    return -(np.exp(log_probs) * log_probs.clip(min=-1e3)).sum(-1)
+
+
+def classified(draws: np.ndarray, score: str, rules: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Calibrated log-probabilities, uncertainty and referral. Members' medians pool by the mean."""
+    draws, count = _normalised(draws), draws.shape[1]
+    ordered = np.sort(draws, 1)
+    medians = _normalised(np.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]))
+    log_probs = _normalised(_normalised(np.logaddexp.reduce(medians, 1)) / rules.get("temperature", 1))
+    every = draws.reshape(len(draws), -1, draws.shape[-1])
+    if score == "iqr":
+        is_other = np.arange(every.shape[2]) != log_probs.argmax(1)[:, None, None]
+        uncertainty = np.subtract(*np.quantile((np.exp(every) * is_other).sum(2), (0.75, 0.25), axis=1))
+    elif score == "mutual_information":
+        uncertainty = (_entropy(_normalised(np.logaddexp.reduce(every, 1))) - _entropy(every).mean(1)).clip(min=0)
+    elif score == "entropy":
+        uncertainty = _entropy(log_probs)
+    else:  # 1 − (p₁ − p₂), from the small terms
+        others = np.sort(np.exp(log_probs), 1)[:, :-1]
+        uncertainty = others.sum(1) + others[:, -1]
+    return log_probs, uncertainty, uncertainty >= rules.get("referral", np.inf)
+
+
+def set_columns(names: np.ndarray, sets: np.ndarray) -> dict[str, np.ndarray]:
+    return {"set": np.array([" | ".join(names[row]) for row in sets], object), "set_size": sets.sum(1)}

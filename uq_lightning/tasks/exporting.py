@@ -1,0 +1,78 @@
+"""What a task tells an export: how to decide without PyTorch, and what the model card says of its output."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from uq_lightning import posthoc
+from uq_lightning.core.errors import InputError
+from uq_lightning.posthoc.step import Step
+
+Rules = dict[str, Any]
+Writers = Mapping[type, Callable[[Any], Rules]]
+
+REFIT = "`uq-train model=refit checkpoint=RUN` can give the same weights another"
+
+
+class Column(NamedTuple):
+    """A row of the model card's table of outputs, in Markdown. One with a `rule` is there if the model has that."""
+
+    names: str
+    meaning: str
+    rule: str | None = None
+
+
+@dataclass(frozen=True)
+class Export:
+    """A task's part of an export.
+
+    Attributes:
+        image_columns: From the content of `model.json` and draws `[images, transformations, members, outputs]` to the
+            columns of `predictions.csv`. Its module is copied into the export, and so may need only NumPy.
+        writers: For each type of post-hoc step of its own, the plain numbers that `image_columns` takes.
+        gives: Ends the model card's sentence "This model gives each image".
+        names: Of the outputs.
+        shown: The names as people read them.
+        scopes: The parts of the model that have metrics of their own, under `test/<scope>/`.
+    """
+
+    image_columns: Callable[..., Any]
+    writers: Writers
+    gives: str
+    columns: Sequence[Column]
+    names: Sequence[str] = ()
+    shown: Sequence[str] = ()
+    scopes: Sequence[str] = ()
+
+
+def attributes(step: Step, *names: str) -> dict[str, Any]:
+    return {name: getattr(step, name) for name in names}
+
+
+_SHARED_WRITERS: Writers = {
+    posthoc.ReferByRate: lambda step: {"referral": step.threshold},
+    posthoc.ReferByErrorBound: lambda step: {"referral": step.threshold},
+    posthoc.FeatureDistance: lambda step: {"familiarity": attributes(step, "threshold", "rate", "patients")},
+}
+
+
+def rules_of(steps: Iterable[Step], own: Writers) -> Rules:
+    """The `rules` of `model.json`."""
+    rules: Rules = {}
+    for step in steps:
+        writer = {**_SHARED_WRITERS, **own}.get(type(step))  # a subclass may do something else
+        if writer is None:
+            raise InputError(
+                f"The step {type(step).__name__} cannot be exported. {REFIT}, such as calibration=temperature or "
+                "familiarity=distance."
+            )
+        _merge(rules, writer(step))
+    return rules
+
+
+def _merge(rules: Rules, further: Rules) -> None:
+    for name, value in further.items():
+        if isinstance(value, dict):
+            _merge(rules.setdefault(name, {}), value)
+        else:
+            rules[name] = value

@@ -1,0 +1,31 @@
+"""A multi-label model's folder of results, read back for `uq-compare`."""
+
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.metrics.influence import mean_over_findings, of_auc
+
+if TYPE_CHECKING:
+    from uq_lightning.report.runs import Run
+
+
+def saved_names(run: "Run") -> tuple[str, ...] | None:
+    """The findings that have a label and a probability."""
+    names = [column.removeprefix("label_") for column in run.labels if column != "label"]
+    return tuple(name for name in names if f"p_{name}" in run.predictions) or None
+
+
+def saved_metrics(run: "Run") -> SavedMetrics:
+    names, rows = run.names, run.predictions
+    labels, measures = rows[[f"label_{name}" for name in names]], []
+    for name, (_, truth) in zip(names, labels.items(), strict=True):
+        # Masked labels weigh nothing. The result is cached, since the mean needs it again.
+        measure = cache(partial(if_complete, of_auc, rows[f"p_{name}"], truth == 1, truth.notna()))
+        yield f"{name}/auc", truth, measure
+        if truth.nunique() == 2:
+            measures.append(measure)
+    if measures:
+        yield "auc", pd.util.hash_pandas_object(labels), lambda: mean_over_findings([each() for each in measures])
