@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from uq_lightning import InputError
+from uq_lightning.core.task import default_task
 from uq_lightning.data import Resize, Unlabelled
 from uq_lightning.runs.splits import Surveyed
 
