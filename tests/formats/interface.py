@@ -1,4 +1,4 @@
-"""Lists what a release promises: public names with their arguments, and the commands' settings.
+"""Lists what a release promises: the names, arguments and settings that its manual shows.
 
 At a release, `python tests/formats/interface.py > tests/formats/released.json` renews the promise.
 """
@@ -6,7 +6,7 @@ At a release, `python tests/formats/interface.py > tests/formats/released.json` 
 import inspect
 import json
 import re
-from importlib import import_module
+import runpy
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,11 +15,9 @@ from hydra.utils import get_object
 
 import uq_lightning as uq
 
+ROOT = Path(__file__).parents[2]
 CONF = Path(str(files("uq_lightning.conf").joinpath("train.yaml"))).parent
-PACKAGES = ("data", "flows", "metrics", "nn", "posthoc", "predictors", "smoothing")
-# What `uq.load` and `predict` give. Of a model, the manual documents these methods alone.
-MODELS = {"classifier.Classifier": ("predict", "accelerated", "table"), "flow.Flow": ("predict", "sample", "table")}
-RECORDS = ("uq_lightning.predictions.Predictions", "uq_lightning.densities.Densities")
+MODEL, RECORD = "uq_lightning.models.Model", "uq_lightning.predictions.Predictions"
 
 
 def arguments(function):
@@ -38,18 +36,6 @@ def member(owner, name):
     return arguments(value) if callable(value) else None
 
 
-def entries(path, *, methods):
-    found = get_object(path)
-    if not inspect.isclass(found):
-        return {path: arguments(found)}
-    listed = {path: None if issubclass(found, Exception) else arguments(found)}
-    for owner in found.__mro__ if methods else ():
-        if owner.__module__.startswith("uq_lightning"):
-            names = (name for name in vars(owner) if name == "__call__" or not name.startswith(("_", "model_")))
-            listed |= {f"{path}:{name}": member(found, name) for name in names}
-    return listed
-
-
 def keys(node, prefix=""):
     if not isinstance(node, dict):
         return []
@@ -59,33 +45,66 @@ def keys(node, prefix=""):
 
 def configs():
     texts = {path.relative_to(CONF).as_posix(): path.read_text(encoding="utf-8") for path in CONF.rglob("*.yaml")}
-    targets = {target for text in texts.values() for target in re.findall(r"_target_: (uq_lightning\S+)", text)}
-    return {name: keys(yaml.safe_load(text)) for name, text in texts.items()}, targets
+    contents = {name: yaml.safe_load(text) or {} for name, text in texts.items()}
+
+    def with_groups(content):
+        """A key that moves into a group is still set in the same way."""
+        chosen = [each for entry in content.get("defaults", ()) if isinstance(entry, dict) for each in entry.items()]
+        groups = {group.removeprefix("override /"): option for group, option in chosen}
+        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | content
+
+    return {name: keys(with_groups(each) if isinstance(each, dict) else each) for name, each in contents.items()}
 
 
-def public_names(packages=PACKAGES):
-    modules = [import_module(f"uq_lightning.{package}") for package in packages]
-    return [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+def public_names():
+    """The page on the API shows each of these, with its arguments."""
+    for name in uq.__all__:
+        found = getattr(uq, name)
+        if inspect.ismodule(found):
+            yield from (f"uq_lightning.{name}.{each}" for each in getattr(found, "__all__", ()))
+        else:
+            yield f"uq_lightning.{name}"
 
 
-def listing():
-    settings, targets = configs()
+def members(path, shown):
+    """Of this package's own methods and attributes, those that are shown. The others are hooks, and may change."""
+    found = get_object(path)
+    owners = [owner for owner in getattr(found, "__mro__", ()) if owner.__module__.startswith("uq_lightning")]
+    return {f"{path}:{name}": member(found, name) for owner in owners for name in vars(owner) if name in shown}
+
+
+def listing(manual, results=(MODEL, RECORD)):
+    python = " ".join(re.findall(r"```python\n(.*?)```", manual, re.S))
+    # What an example uses or defines, and what the text names by itself.
+    shown = {*re.findall(r"(?:\.|def )([a-z]\w*)", python), *re.findall(r"`(?:model\.|record\.)?(\w+)[`(]", manual)}
+    shown |= {name for listed in re.findall(r"members: \[(.*?)\]", manual) for name in listed.split(", ")}
     names = {}
-    for path in targets:
-        names |= entries(path, methods=False)
-    for path in (*public_names(), *RECORDS, *(f"{uq.__name__}.{name}" for name in ("load", "Inference", "InputError"))):
-        names |= entries(path, methods=True)
-    for kind, methods in MODELS.items():
-        path = f"uq_lightning.models.{kind}"
-        names |= {f"{path}:{name}": member(get_object(path), name) for name in methods}
+    for path in public_names():
+        found = get_object(path)
+        names[path] = None if inspect.isclass(found) and issubclass(found, Exception) else arguments(found)
+    for path in (*names, *results):
+        names |= members(path, shown)
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`.*?`", manual, re.S))))
+    settings = {
+        name: [key for key in each if set(key.split(".")) <= words]
+        for name, each in configs().items()
+        if Path(name).stem in words or "/" not in name
+    }
     return {"names": names, "settings": settings}
 
 
-if __name__ == "__main__":
+def written(promise):
+    """As JSON with a line for each name."""
     parts = (
         f' "{part}": {{\n'
         + ",\n".join(f"  {json.dumps(key)}: {json.dumps(each[key])}" for key in sorted(each))
         + "\n }"
-        for part, each in listing().items()
+        for part, each in promise.items()
     )
-    print("{\n" + ",\n".join(parts) + "\n}")
+    return "{\n" + ",\n".join(parts) + "\n}"
+
+
+if __name__ == "__main__":
+    generate = runpy.run_path(str(ROOT / "scripts" / "config_reference.py"))["on_page_markdown"]
+    pages = (ROOT / "README.md", *ROOT.glob("docs/**/*.md"))
+    print(written(listing("\n".join(generate(page.read_text(encoding="utf-8")) for page in pages))))

@@ -1,11 +1,11 @@
-"""Programs and command lines that were written against the last release keep working."""
+"""Programs and command lines that were written from the last release's manual keep working."""
 
 import inspect
 import json
 from pathlib import Path
 
 import pytest
-from formats.interface import arguments, configs, member
+from formats.interface import RECORD, arguments, configs, member
 from hydra.utils import get_object
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encoding="utf-8"))
@@ -43,7 +43,13 @@ def test_every_public_name_takes_the_arguments_that_it_took():
     broken = {}
     for path, before in RELEASED["names"].items():
         owner, _, name = path.partition(":")
-        found = get_object(owner)
+        try:
+            found = get_object(owner)
+        except ImportError:
+            broken[path] = "is gone"
+            continue
+        if owner == RECORD and name:  # its columns are attributes of each record, and not of the class
+            found = found.of_probabilities([[0.9, 0.1]], labels=[0])
         if name and not hasattr(found, name):
             broken[path] = "is gone"
         elif before is not None:
@@ -54,7 +60,7 @@ def test_every_public_name_takes_the_arguments_that_it_took():
 
 
 def test_every_option_and_setting_of_the_commands_is_still_there():
-    settings, _ = configs()
+    settings = configs()
     assert set(RELEASED["settings"]) <= set(settings)
     lost = {name: set(keys) - set(settings[name]) for name, keys in RELEASED["settings"].items()}
     assert {name: keys for name, keys in lost.items() if keys} == {}
