@@ -15,8 +15,9 @@ def beside_uq_predict(bench):
     run, _ = bench.train(*data, *bench.sized((), TINY))
     bench.run("uq-export", f"checkpoint={run}", f"output_dir={export}")  # which checks it against the model
     for title, images, target in (("one image, cold", folder / "a" / "0.jpg", 3), (f"{count} images", folder, 1)):
-        command = [sys.executable, export / "predict.py", images, bench.folder / "out.csv"]
+        command = [sys.executable, export / "predict.py", images, bench.folder / f"{images.stem}.csv"]
         ours = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
-        given = (f"checkpoint={run}", f"input={images}", f"output_dir={bench.folder}/predicted", "accelerator=cpu")
+        output = bench.folder / f"predicted_{images.stem}"  # no command replaces the results of other input
+        given = (f"checkpoint={run}", f"input={images}", f"output_dir={output}", "accelerator=cpu")
         peers = {"uq-predict": (partial(bench.run, "uq-predict", *given), target)}
         yield Contest(f"An exported ResNet18 on {title}", ours, peers, 3, warm_up=False)

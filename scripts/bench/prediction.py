@@ -134,7 +134,7 @@ def cold_start(bench):
     imports = partial(subprocess.run, [sys.executable, "-c", bench.sized("import torch, torchvision", "")], check=True)
     for name, settings in recipes.items():
         run, _ = bench.train(*settings, "trainer.max_steps=0")
-        image, output = folder / "a" / "0.jpg", bench.folder / "predicted"
+        image, output = folder / "a" / "0.jpg", bench.folder / f"predicted_{run.name}"
         given = (f"checkpoint={run}", f"input={image}", f"output_dir={output}", f"accelerator={bench.device.type}")
         predict = partial(bench.run, "uq-predict", *given)
         predict()

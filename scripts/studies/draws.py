@@ -25,6 +25,8 @@ def main(path, most=None):
     plain = uq.predictors.OnePass(model.network)
     values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
     onsets = model.classes.onsets
+    # The familiarity check reads features, which no number of draws changes, and no column here is about it.
+    model.posthoc = tuple(step for step in model.posthoc if step.writes != "unfamiliar")
 
     columns = {"accuracy": "Accuracy"} | {f"auc_onset{onset}": f"AUC, onset {onset}" for onset in onsets}
     columns |= {"aurc": "Risk-coverage area, by margin", "aurc_iqr": "The same, by IQR"}

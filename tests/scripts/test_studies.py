@@ -43,8 +43,8 @@ def rows(capfd):
 @pytest.fixture
 def mnist(tmp_path):
     (tmp_path / "mnist").mkdir()
-    for split in ("train", "t10k"):
-        pixels, labels = np.random.default_rng(0).integers(0, 256, (100, 28, 28)), np.arange(100) % 10
+    for seed, split in enumerate(("train", "t10k")):
+        pixels, labels = np.random.default_rng(seed).integers(0, 256, (100, 28, 28)), np.arange(100) % 10
         for name, array in (("images-idx3", pixels), ("labels-idx1", labels)):
             (tmp_path / "mnist" / f"{split}-{name}-ubyte").write_bytes(idx(array))
     return tmp_path / "mnist"
