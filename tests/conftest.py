@@ -5,10 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from matplotlib.figure import Figure
-from PIL import Image
-from shortcuts import compose_once, import_once
-from support import QUICK, run
+from shortcuts import blank_charts, compose_once, import_once
+from support import FLOW, QUICK, run
 
 # The studies, the benchmarks and the trial of a GPU run only when named: scripts/test tests/scripts
 collect_ignore = ["scripts"]
@@ -49,19 +47,17 @@ def _seeded():
 
 @pytest.fixture(autouse=True)
 def _blank_charts(request, monkeypatch):
-    """Laying charts out takes half the time of a tiny run. They are still built, and shared runs get real ones."""
-
-    def save(figure, file, **_):
-        Image.new("RGB", (1, 1)).save(file, "png")
-
+    """Shared runs, which are set up before this, get real ones."""
     if not request.node.get_closest_marker("charts") and request.path.parent.name not in ("report", "callbacks"):
-        monkeypatch.setattr(Figure, "savefig", save)
+        blank_charts(monkeypatch)
 
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that one worker is not left to run them alone at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("simulated", "scripts", "cli", "training"))
-    items.sort(key=lambda item: item.path.name not in ("test_simulated.py", "test_try_gpu.py", "test_processes.py"))
+    slowest = ["simulated", "manual", "processes", "contract", "screening", "smoothing", "two_processes", "export"]
+    places = {f"test_{name}.py": place for place, name in enumerate(slowest)}
+    items.sort(key=lambda item: item.path.parent.name not in ("cli", "training", "tasks", "report", "callbacks"))
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 def pytest_runtest_setup(item):
@@ -74,4 +70,12 @@ def digits_run(tmp_path_factory):
     """A finished run, which tests must not change."""
     folder = tmp_path_factory.mktemp("digits")
     assert run("uq-train", *QUICK, f"output_dir={folder}") == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def flow_run(tmp_path_factory):
+    """Likewise, of a flow."""
+    folder = tmp_path_factory.mktemp("flow")
+    assert run("uq-train", *FLOW, f"output_dir={folder}") == 0
     return folder

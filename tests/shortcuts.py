@@ -7,6 +7,8 @@ from functools import cache, partial
 import torch
 from hydra._internal.core_plugins.importlib_resources_config_source import ImportlibResourcesConfigSource
 from hydra._internal.hydra import Hydra
+from matplotlib.figure import Figure
+from PIL import Image
 
 SLOW_IMPORTS = [
     "uq_lightning.cli.train",
@@ -15,6 +17,11 @@ SLOW_IMPORTS = [
     "timm",
     "torch._dynamo",
 ]
+
+
+def blank_charts(patch):
+    """Laying charts out takes half the time of a tiny run. They are still built."""
+    patch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "png"))
 
 
 def compose_once(patch):

@@ -29,6 +29,13 @@ PLAIN = (*QUICK[:6], "predictor=one_pass", "callbacks=[]", "evaluations=[]")
 SCORED = (*PLAIN, "evaluations=[discrimination]", QUICK[-1])
 BARE = (*PLAIN, "trainer.max_steps=4")
 
+# Enough for a digits experiment to learn findings or a number.
+LEARNS = ("network.widths=[8]", "network.hidden=32", "trainer.max_steps=120", "trainer.val_check_interval=1.0")
+LEARNS += ("optimizer.lr=1e-2", "callbacks=[]", "predictor.draws=3")
+
+FLOW = ("experiment=digits_flow", "network.hidden=[32]", "trainer.max_steps=60", "trainer.val_check_interval=0.5")
+FLOW += ("optimizer.lr=0.02", "trainer.accelerator=cpu")
+
 
 def run(command, *arguments):
     """Run a command in this process, and return its exit status."""
@@ -54,6 +61,16 @@ def finish(process):
         process.kill()
     assert process.returncode == 0, output
     return output
+
+
+def without_torch(site, *arguments):
+    """Python with these four packages and no other."""
+    site.mkdir(exist_ok=True)
+    for name in ("numpy", "onnxruntime", "PIL", "scipy", "numpy.libs", "pillow.libs", "scipy.libs"):
+        if not (site / name).is_symlink():
+            (site / name).symlink_to(Path(np.__file__).parents[1] / name)
+    command = [sys.executable, "-S", *map(str, arguments)]
+    return subprocess.run(command, env={"PYTHONPATH": str(site)}, capture_output=True, text=True, check=False)
 
 
 def metrics(folder):

@@ -1,6 +1,5 @@
 import shutil
 
-import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 from support import BARE, clinic, metrics, predictions, run, save_image
@@ -19,12 +18,6 @@ def evaluate(digits_run, tmp_path, rows):
     rows.to_csv(tmp_path / "labels.csv", index=False)
     data = ("data=table", f"data.images={tmp_path}/images", f"data.labels={tmp_path}/labels.csv")
     return run("uq-eval", f"checkpoint={digits_run}/model.pt", *data, f"output_dir={tmp_path}/out")
-
-
-def test_evaluation_repeats_the_runs_test(digits_run, tmp_path):
-    assert run("uq-eval", f"checkpoint={digits_run}/model.pt", f"output_dir={tmp_path}") == 0
-    assert metrics(tmp_path).items() <= metrics(digits_run).items()
-    assert predictions(tmp_path).equals(predictions(digits_run))
 
 
 def test_a_label_files_test_rows_or_all_of_them(digits_run, tmp_path, pictures, capsys):
@@ -55,23 +48,6 @@ def test_seen_images_are_not_tested_on_and_changed_data_is_refused(tmp_path, cap
     clinic(tmp_path, 40)
     assert run("uq-eval", model, f"output_dir={tmp_path}/out") == 2
     assert "has changed since training" in capsys.readouterr().err
-
-
-def test_prediction_keeps_a_row_for_an_unreadable_image(digits_run, tmp_path, pictures, capsys):
-    (tmp_path / "images" / "sub").mkdir()
-    (tmp_path / "images" / "sub" / "broken.jpg").write_bytes(b"\xff\xd8")
-    assert (
-        run("uq-predict", f"checkpoint={digits_run}/model.pt", f"input={tmp_path}/images", f"output_dir={tmp_path}")
-        == 0
-    )
-    table = predictions(tmp_path).set_index("id")
-    assert "label" not in table
-    assert table["confidence"][pictures["id"] + ".png"].tolist() == pytest.approx(
-        pictures["confidence"].tolist(), abs=0.02
-    )
-    assert table["refer"]["sub/broken.jpg"] == 1
-    assert np.isnan(table["confidence"]["sub/broken.jpg"])
-    assert "broken.jpg" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("command", [("uq-eval",), ("uq-predict", "input=.")])

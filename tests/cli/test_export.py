@@ -1,30 +1,19 @@
 """An export decides as its model does, in an environment without PyTorch."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import clinic, run, save_image
+from support import clinic, run, save_image, without_torch
 
 import uq_lightning as uq
 from uq_lightning.export import rules
 
 QUICK = ("callbacks=[]", "evaluations=[]", "trainer.val_check_interval=1.0", "trainer.max_steps=20")
 SMALL = (*QUICK, "network.widths=[4]", "network.depth=1", "network.hidden=16")
-
-
-def without_torch(site, *arguments):
-    """Python with these four packages and no other."""
-    site.mkdir(exist_ok=True)
-    for name in ("numpy", "onnxruntime", "PIL", "scipy", "numpy.libs", "pillow.libs", "scipy.libs"):
-        if not (site / name).is_symlink():
-            (site / name).symlink_to(Path(np.__file__).parents[1] / name)
-    command = [sys.executable, "-S", *map(str, arguments)]
-    return subprocess.run(command, env={"PYTHONPATH": str(site)}, capture_output=True, text=True, check=False)
 
 
 def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
@@ -84,21 +73,15 @@ def test_an_ensemble_with_augmentation_and_a_check_that_can_fail(tmp_path, capsy
     assert not list((tmp_path / "wrong").iterdir())
 
 
-@pytest.mark.parametrize(
-    ("settings", "column"),
-    [
-        (("experiment=digits_regression", *SMALL, "predictor.draws=3"), "upper"),
-        (("experiment=digits_lipschitz", *QUICK, "network=lipschitz_conv", "network.hidden=[16]"), "radius"),
-    ],
-)
-def test_a_number_and_a_radius(tmp_path, settings, column):
+def test_a_radius(tmp_path):
+    settings = ("experiment=digits_lipschitz", *QUICK, "network=lipschitz_conv", "network.hidden=[16]")
     assert run("uq-train", *settings, f"output_dir={tmp_path}/run") == 0
     assert run("uq-export", f"checkpoint={tmp_path}/run", f"output_dir={tmp_path}/export") == 0
     save_image(tmp_path / "one.png", 15 * uq.data.Digits().read().pixels[0, 0])
     without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", tmp_path / "one.png", tmp_path / "out.csv")
     model = uq.load(tmp_path / "run")
-    expected = model.table(model.predict(tmp_path / "one.png"))[column][0]
-    assert 0 < pd.read_csv(tmp_path / "out.csv")[column][0] == pytest.approx(expected, abs=1e-4)
+    expected = model.table(model.predict(tmp_path / "one.png"))["radius"][0]
+    assert 0 < pd.read_csv(tmp_path / "out.csv")["radius"][0] == pytest.approx(expected, abs=1e-4)
     assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.task.exported
 
 

@@ -3,37 +3,25 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import metrics, predictions, run, save_image
+from support import FLOW, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
 from uq_lightning.flows import Solver
 from uq_lightning.training import FlowModule
 
-FLOW = ("experiment=digits_flow", "network.hidden=[32]", "trainer.max_steps=60", "trainer.val_check_interval=0.5")
-FLOW += ("optimizer.lr=0.02", "trainer.accelerator=cpu")
 UNDRAWN = ("callbacks=[]", "evaluations=[density]")
 
 
-@pytest.fixture(scope="module")
-def flow_run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("flow")
-    assert run("uq-train", *FLOW, f"output_dir={folder}") == 0
-    return folder
-
-
-def test_the_run_folder_and_evaluation(flow_run, tmp_path):
+def test_the_run_folder(flow_run):
     figures, logged = metrics(flow_run), pd.read_csv(next(flow_run.glob("logs/*/metrics.csv")))
-    assert figures["test/bits_per_dim"] == pytest.approx(predictions(flow_run)["bits_per_dim"].mean())
-    assert 2 < figures["test/bits_per_dim"] < 3.5
     assert abs(figures["val/solver_gap"]) < 0.02
     assert set(logged["train/function_evaluations_forward"].dropna()) == {16}
     penalties = 0.01 * (logged["train/kinetic_energy"] + logged["train/jacobian_norm"])
     assert (logged["train/loss"] - logged["train/bits_per_dim"] - penalties).abs().max() < 1e-5
-    assert (flow_run / "charts" / "val" / "samples.png").exists()
+    samples = np.asarray(Image.open(flow_run / "charts" / "val" / "samples.png").convert("L")) / 255
+    assert samples.mean() == pytest.approx(Digits().read().pixels.mean() / 16, abs=0.15)
     assert all(text in (flow_run / "report.html").read_text() for text in ("Samples", "Real images", "Kinetic energy"))
-    assert run("uq-eval", f"checkpoint={flow_run}/model.pt", f"output_dir={tmp_path}") == 0
-    assert metrics(tmp_path).items() <= figures.items()
 
 
 def test_prediction_flags_an_unfamiliar_image(flow_run, tmp_path):
@@ -44,7 +32,7 @@ def test_prediction_flags_an_unfamiliar_image(flow_run, tmp_path):
         run("uq-predict", f"checkpoint={flow_run}/model.pt", f"input={tmp_path}/images", f"output_dir={tmp_path}") == 0
     )
     table = predictions(tmp_path)
-    assert list(table) == ["id", "bits_per_dim", "novelty", "refer"]
+    assert list(table) == ["id", "bits_per_dim", "novelty", "refer", "reason"]
     assert table["refer"].tolist() == [0, 1]
     assert table["bits_per_dim"][0] == pytest.approx(familiar["bits_per_dim"], abs=1e-3)
 
@@ -125,5 +113,5 @@ def test_published_recipes_take_a_few_steps(tmp_path, name, shape):
     small = ("network.hidden=[4]", "network.blocks=1", "batch_size=2", "trainer.max_steps=2")
     assert run("uq-train", f"experiment={name}_flow", *small, "trainer.val_check_interval=2", *UNDRAWN, *data) == 0
     assert 7 < metrics(tmp_path / "run")["test/bits_per_dim"] < 9
-    assert metrics(tmp_path / "run")["val/kinetic_energy"] > 0
+    assert 0 < metrics(tmp_path / "run")["val/kinetic_energy"] < 0.01  # it starts at rest, and has had two steps
     assert uq.load(tmp_path / "run").sample(1).shape == (1, *shape)

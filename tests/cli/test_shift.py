@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 from sklearn import metrics as sklearn
 from sklearn.datasets import load_digits
 from support import QUICK, metrics, predictions, run, save_image
@@ -105,8 +106,8 @@ def test_published_folders_and_unfamiliar_images(digits_run, tmp_path):
 
 
 def test_an_ensemble_of_test_time_augmentations(digits_run, tmp_path, capsys):
-    other = ("seed=1", "perturbation=fgsm", "evaluations=[]")
-    assert run("uq-train", *QUICK[:-1], *other, f"output_dir={tmp_path}/other") == 0
+    other = ("seed=1", "perturbation=fgsm", "evaluations=[]", "trainer.max_steps=4", "callbacks=[]")
+    assert run("uq-train", *QUICK[:-2], *other, f"output_dir={tmp_path}/other") == 0
     refit = ("uq-train", "model=refit", "calibration=none", "evaluations=[]")
     assert run(*refit, f"checkpoint=[{digits_run},{tmp_path}/other]", f"output_dir={tmp_path}/both") == 0
     images = torch.rand(3, 1, 8, 8)
@@ -120,7 +121,12 @@ def test_an_ensemble_of_test_time_augmentations(digits_run, tmp_path, capsys):
 def test_a_sampled_method_trains_and_reopens(tmp_path, method):
     settings = (f"predictor={method}", f"randomness={'none' if method == 'batch_norm' else method}", "evaluations=[]")
     assert run("uq-train", *QUICK[:-2], "callbacks=[]", *settings, f"output_dir={tmp_path}") == 0
-    assert (pd.read_csv(tmp_path / "scores.csv")["mutual_information"] > 0).all()
+    images = torch.from_numpy(load_digits().images[predictions(tmp_path)["id"].astype(int)[:20], None] / 16).float()
+    draws = uq.load(tmp_path).predictor(images).detach().double().exp().numpy()
+    information = stats.entropy(draws.mean(1), axis=1) - stats.entropy(draws, axis=2).mean(1)
+    assert information.min() > 1e-8  # the draws differ
+    written = pd.read_csv(tmp_path / "scores.csv")["mutual_information"][:20]
+    assert written.to_numpy() == pytest.approx(information, rel=0.02, abs=1e-6)
     assert run("uq-eval", f"checkpoint={tmp_path}", f"output_dir={tmp_path}/again") == 0
     pd.testing.assert_frame_equal(predictions(tmp_path), predictions(tmp_path / "again"))
 

@@ -9,9 +9,9 @@ from support import SCORED, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.runs.splits import Splits
 from uq_lightning.training import HeatModule
 
 CERTIFIED = ("evaluations=certified", "evaluations.certified.draws=400")
@@ -33,7 +33,8 @@ def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_
     assert student["test/certified_accuracy@0.25"] > teacher["test/certified_accuracy@0.25"]
     assert student["test/accuracy"] > teacher["test/accuracy"] - 0.03
     assert student["posthoc/temperature"] != teacher["posthoc/temperature"]
-    assert student["val/attack_distance_median"] > 0
+    # No attack gets inside a certified radius, and none needs the distance between two digits, which is about 3.
+    assert 0.25 < student["val/attack_distance_median"] < 2
     assert 0 < student["val/certified_accuracy@0.25"] < student["val/certified_accuracy@0"]
     assert student["test/certified_accuracy@0.75"] is None  # 400 staged draws cannot reach it
     assert "test/certified_radius_median" not in student
@@ -87,7 +88,8 @@ def test_no_labels_are_needed(digits_run, tmp_path):
     data += (CERTIFIED[1], "evaluations.attacks.steps=10")
     assert run("uq-train", *heat(digits_run, tmp_path / "run", *data)) == 0
     figures = metrics(tmp_path / "run")
-    assert figures["test/certified_share@0"] > 0
+    assert figures["test/certified_share@0"] == pytest.approx(1 - figures["test/abstention_rate"])
+    assert figures["test/certified_share@0"] >= 0.25
     assert not {"test/accuracy", "test/certified_accuracy@0", "posthoc/temperature"} & set(figures)
 
 
@@ -97,7 +99,8 @@ def test_two_processes_certify_as_one_does(digits_run, tmp_path):
     assert run("uq-train", *heat(digits_run, tmp_path / "two", *settings)) == 0
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
-    images = Splits.of(Digits().read(), model.provenance.splitting, model, None, 0).images["val"]
+    catalogue = model.provenance.catalogue(model.task)
+    images = ImageSet.of(catalogue, model.preprocessing, model.task).subset(catalogue.rows["split"].to_numpy() == "val")
     expected = CertifiedAccuracy(0.25, draws=1000, max_images=33)(Trial(model, images, 0)).flat("val/")
     expected |= {key: value for key, value in metrics(tmp_path / "one").items() if "certified" in key}
     assert {key: two[key] for key in expected} == expected

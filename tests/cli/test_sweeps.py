@@ -7,6 +7,7 @@ import hydra
 import pandas as pd
 import pytest
 import yaml
+from shortcuts import blank_charts
 from support import BARE, metrics, run
 
 from uq_lightning.report.comparison import Comparison
@@ -18,7 +19,9 @@ GRID = ("-m", *BARE, "optimizer.lr=-1,0.01,0.001", "seed=0,1")
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sweep")
-    assert run("uq-train", *GRID, f"output_dir={folder}") == 2
+    with pytest.MonkeyPatch.context() as patch:
+        blank_charts(patch)
+        assert run("uq-train", *GRID, f"output_dir={folder}") == 2
     return folder
 
 

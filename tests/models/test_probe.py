@@ -76,7 +76,9 @@ def test_cut_points_lose_nothing_in_the_tails():
     log_probs = CutPoints(4)(torch.tensor([[-200.0], [0.3], [200.0]]))
     torch.testing.assert_close(log_probs.logsumexp(1), torch.zeros(3), atol=1e-6, rtol=0)
     assert log_probs[2, 0].item() == pytest.approx(-200)
-    assert log_probs.isfinite().all()
+    # Far out, each class's log-probability falls by one for each unit of the score.
+    further = CutPoints(4)(torch.tensor([[-300.0], [300.0]]))
+    assert (log_probs[[0, 2]] - further).flatten().tolist() == pytest.approx([0, *[100] * 6, 0], abs=1e-3)
 
 
 @pytest.mark.parametrize("disc", [False, True])

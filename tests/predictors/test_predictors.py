@@ -82,5 +82,5 @@ def test_very_sure_images_do_not_tie():
     logits = torch.tensor([[[50.0, 0], [51, 0]], [[60, 0], [61, 0]]])
     values = Multiclass().kept(augmented(nn.Identity()), logits.log_softmax(2))
     margins = margin_uncertainty(values["log_probs"].double().exp().numpy())
-    assert values["iqr"][0] > values["iqr"][1] > 0
-    assert margins[0] > margins[1] > 0
+    assert values["iqr"].tolist() == pytest.approx((np.exp([-50, -60]) - np.exp([-51, -61])) / 2, rel=1e-4, abs=0)
+    assert margins[0] / margins[1] == pytest.approx(np.exp(10), rel=1e-4)

@@ -10,6 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.strategies import SingleDeviceStrategy
+from shortcuts import blank_charts
 from simulated.device import DEVICE, own_random_numbers, traffic, waits
 from support import PLAIN, QUICK, clinic, metrics, predictions, run
 from torch.utils.data import DataLoader, TensorDataset
@@ -84,6 +85,7 @@ def teacher(tmp_path_factory):
     rules = ("sets=aps", "familiarity=distance", "trainer.max_steps=10")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("uq_lightning.training.trainer.Trainer", trainer)
+        blank_charts(patch)
         assert run("uq-train", *QUICK, *rules, f"output_dir={folder}") == 0
     return folder
 
@@ -228,18 +230,21 @@ def test_a_step_answers_on_the_device_of_its_input(step):
 
 
 @pytest.mark.parametrize(
-    ("settings", "key"),
+    "settings",
     [
-        (("calibration=binning", "referral=error_bound"), "test/accuracy"),
-        (("calibration=shift_temperature", "corruptions=simple"), "test/accuracy"),
-        (("calibration=shift_many", "corruptions=simple"), "test/accuracy"),
-        (("screening=sensitivity", "classes.ordered=true", "screening.onset=5"), "test/screening/sensitivity"),
+        ("calibration=binning", "referral=error_bound"),
+        ("calibration=shift_temperature", "corruptions=simple"),
+        ("calibration=shift_many", "corruptions=simple"),
+        ("screening=sensitivity", "classes.ordered=true", "screening.onset=5"),
     ],
 )
-def test_the_other_steps_are_fitted_on_the_device(teacher, tmp_path, settings, key):
+def test_the_other_steps_are_fitted_on_the_device(tmp_path, settings):
     quick = ("trainer.max_steps=2", "trainer.val_check_interval=1.0", "evaluations=[discrimination]", QUICK[-1])
-    assert run("uq-train", *PLAIN, *quick, *settings, f"output_dir={tmp_path}") == 0
-    assert 0 <= metrics(tmp_path)[key] <= 1
+    assert run("uq-train", *PLAIN, *quick, *SMALL_SPLITS, *settings, f"output_dir={tmp_path}") == 0
+    there = predictions(tmp_path)
+    images = torch.from_numpy(uq.data.Digits().read().pixels[there["id"].astype(int)] / 16).float()
+    here = uq.load(tmp_path, torch.device("cpu")).predict(images)
+    assert there["confidence"].to_numpy() == pytest.approx(here.confidence, abs=1e-4)
 
 
 def test_the_probe_and_a_flows_samples(tmp_path):

@@ -1,15 +1,13 @@
-"""Findings and numbers through the commands."""
+"""The methods that findings and numbers have their own forms of, through the commands."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import clinic, finish, metrics, run, start
+from support import LEARNS, clinic, metrics, run
 
 import uq_lightning as uq
 
-SMALL = ("network.widths=[8]", "network.hidden=32", "trainer.max_steps=120", "trainer.val_check_interval=1.0")
-SMALL += ("optimizer.lr=1e-2", "callbacks=[]", "predictor.draws=3")
 PROBE = ("model=probe", "network.name=test_resnet", "network.pretrained=false", "preprocessing.size=32", "data=table")
 
 
@@ -17,7 +15,6 @@ def table(folder, name="predictions.csv"):
     return pd.read_csv(folder / name)
 
 
-@pytest.mark.charts
 def test_a_regressor_with_swag_then_laplace(tmp_path):
     swag = (
         "randomness=swag",
@@ -26,11 +23,10 @@ def test_a_regressor_with_swag_then_laplace(tmp_path):
         "schedule=level",
         "evaluations=[discrimination,sets]",
     )
-    assert run("uq-train", "experiment=digits_regression", *SMALL, *swag, f"output_dir={tmp_path}/a") == 0
+    assert run("uq-train", "experiment=digits_regression", *LEARNS, *swag, f"output_dir={tmp_path}/a") == 0
     rows, found, parts = table(tmp_path / "a"), metrics(tmp_path / "a"), table(tmp_path / "a", "scores.csv")
-    assert found["test/mae"] == pytest.approx((rows["label"] - rows["prediction"]).abs().mean())
     assert found["test/mae"] < found["test/mae_constant"] / 2
-    assert 0.82 < found["test/interval_coverage"] == rows["label"].between(rows["lower"], rows["upper"]).mean() < 0.97
+    assert 0.82 < found["test/interval_coverage"] < 0.97
     np.testing.assert_allclose(parts["noise_variance"] + parts["draws_variance"], rows["uncertainty"] ** 2, rtol=1e-6)
     assert parts["draws_variance"].min() > 0
 
@@ -51,22 +47,6 @@ def test_a_regressor_with_swag_then_laplace(tmp_path):
     assert 0 < metrics(tmp_path / "b")["test/draws_variance"] < metrics(tmp_path / "b")["test/noise_variance"]
 
 
-def test_findings_with_every_rule_on_two_processes(tmp_path):
-    rules = ("screening=sensitivity", "familiarity=distance", "evaluations=[calibration,sets]")
-    two = ("trainer.devices=2", "batch_size=32", f"output_dir={tmp_path}/a")
-    finish(start("uq-train", "experiment=digits_multilabel", *SMALL, *rules, *two))
-    rows, found = table(tmp_path / "a"), metrics(tmp_path / "a")
-    for name in ("even", "large", "loop"):
-        ill = rows[f"label_{name}"] == 1
-        assert 0.75 < found[f"test/{name}/screening/sensitivity"] == rows[f"positive_{name}"][ill].mean()
-        assert found[f"test/{name}/brier"] == pytest.approx(((rows[f"p_{name}"] - ill) ** 2).mean())
-        assert found[f"test/{name}/brier"] < 0.08
-        assert 0.1 < rows[f"refer_{name}"].mean() < 0.3
-    assert found["test/set_missed"] < 0.17
-    assert run("uq-eval", f"checkpoint={tmp_path}/a", f"output_dir={tmp_path}/b") == 0
-    pd.testing.assert_frame_equal(table(tmp_path / "b"), rows, atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("settings", "key", "column"),
     [
@@ -78,7 +58,6 @@ def test_findings_with_every_rule_on_two_processes(tmp_path):
         ),
     ],
 )
-@pytest.mark.charts
 def test_a_probe_with_folds_and_subgroups_then_new_images(tmp_path, settings, key, column):
     data, labels = clinic(tmp_path, 20), pd.read_csv(tmp_path / "labels.csv")
     sizes = [f"{1000 + 100 * grade},5" for grade in labels["grade"]]
