@@ -1,4 +1,4 @@
-"""Callbacks for any LightningModule, which log their figures through it."""
+"""Callbacks for any LightningModule, which log their metrics through it."""
 
 from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.callbacks.named import Calibration, CertifiedAccuracy, TestTimeAugmentation

@@ -12,11 +12,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import distributed, nn
 
-from uq_lightning.callbacks.listening import replaced
+from uq_lightning.callbacks.capture import replaced
+from uq_lightning.callbacks.inspection import ADVICE, SHARDED, StepInspector, uncompiled
 from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_since
 from uq_lightning.callbacks.pictures import log_pictures
 from uq_lightning.callbacks.tracing import untraced
-from uq_lightning.callbacks.watching import ADVICE, SHARDED, Watch, uncompiled
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import Count, checked
@@ -38,16 +38,16 @@ _SANITY_IMAGES = 2  # enough to find a mistake, where an image may take thousand
 
 
 class Evaluate(Callback):
-    """Log each Evaluation's figures as `val/<prefix><key>` or `test/<prefix><key>`, and send its charts to the loggers.
+    """Log each Evaluation's metrics as `val/<prefix><key>` or `test/<prefix><key>`, and send its charts to the loggers.
 
     It works on any LightningModule, and changes neither its weights, its mode nor the random streams. It measures the
     weights that the module's step validated, and refuses a step that scores something other than `forward`, unless
-    `network` is given. Under DDP every image counts once, so the figures are those of one process. With several
+    `network` is given. Under DDP every image counts once, so the metrics are those of one process. With several
     loaders, keys end in `/dataloader_idx_0`.
 
     Args:
         evaluations: What to measure.
-        predictor: Wraps the network, as test-time augmentation does. Without it the figures are of one pass, which
+        predictor: Wraps the network, as test-time augmentation does. Without it the metrics are of one pass, which
             is taken from the module's own step where that calls the network on the batch's images.
         prefix: Keeps these keys apart from those of the module, or of another callback.
         every_n_validations: During `fit`, run at every nth validation, and at one that ends training.
@@ -57,7 +57,7 @@ class Evaluate(Callback):
             from the module to it, or the name of the module's part or method.
         unpack: From a batch to its images and labels, where it is no pair, nor a dict with the usual keys.
         task: `uq.tasks.Multilabel()` or `Regression()`, where neither module nor network has that attribute.
-        log_images: Also send pictures of the data, or a flow's samples, to the loggers. They may show patients.
+        log_images: Also send images of the data, or a flow's samples, to the loggers. They may show patients.
 
     Example:
         ```python
@@ -89,7 +89,7 @@ class Evaluate(Callback):
         self.task = task
         self._validations = 0
         self._keys: set[str] = set()
-        self._round: _Round | None = None
+        self._epoch: _Epoch | None = None
 
     @property
     def state_key(self) -> str:
@@ -118,23 +118,23 @@ class Evaluate(Callback):
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._validations += 1
             due = self._validations % self.every_n_validations == 0 or _is_last_validation(trainer)
-        self._round = _Round(self, trainer, pl_module) if due else None
+        self._epoch = _Epoch(self, trainer, pl_module) if due else None
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._round = _Round(self, trainer, pl_module)
+        self._epoch = _Epoch(self, trainer, pl_module)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if self._round:
-            self._round.before_step(dataloader_idx)
+        if self._epoch:
+            self._epoch.before_step(dataloader_idx)
 
     def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        if self._round:
-            self._round.after_step()
+        if self._epoch:
+            self._epoch.after_step()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        finished, self._round = self._round, None
+        finished, self._epoch = self._epoch, None
         if finished:
             finished.log()
 
@@ -143,15 +143,15 @@ class Evaluate(Callback):
     on_test_epoch_end = on_validation_epoch_end
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if self._round:
-            self._round.abandon()
-        self._round = None
+        if self._epoch:
+            self._epoch.abandon()
+        self._epoch = None
 
     def _with_predictor(self, model: Model) -> Model:
         return model.bare(self.predictor) if self.predictor else model.bare()
 
 
-class _Measuring:
+class _LoaderEvaluation:
     """One callback's work on one loader. It is set up at the first step, when every hook has prepared the module."""
 
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule, number: int) -> None:
@@ -180,7 +180,7 @@ class _Measuring:
             )
         self.recording = Recording(self.model, self.loader.source, keep=self.is_deferred, max_images=max_images)
         is_traced = not (self.is_ours and _has_our_step(module))
-        self.watch = Watch(
+        self.inspector = StepInspector(
             trainer,
             network,
             self.normalised.task if self.model.task.is_supervised else None,
@@ -198,7 +198,7 @@ class _Measuring:
 
     def record(self) -> None:
         with seeded(self.module.device, 0):
-            outputs = self.watch.outputs(self.batch)
+            outputs = self.inspector.outputs(self.batch)
             pixels = self.batch._replace(images=self.normalised.pixels(self.batch.images))
             model = self.model
             if self.is_deferred:
@@ -208,8 +208,8 @@ class _Measuring:
                 with uncompiled():
                     self.recording.add(pixels, measured(partial(model.measure, outputs=outputs), pixels))
             else:
-                self.watch.confirm()
-                with self.watch.restored():
+                self.inspector.confirm()
+                with self.inspector.restored():
                     self.recording.measure(pixels)
 
     def findings(self) -> list[Findings]:
@@ -220,12 +220,12 @@ class _Measuring:
             return [evaluate(evaluation, trial) for evaluation in self.callback.evaluations]
 
 
-class _Round:
+class _Epoch:
     """One callback's work during one validation or test."""
 
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule) -> None:
         self.callback, self.trainer, self.module = callback, trainer, module
-        self.loaders: dict[int, _Measuring] = {}
+        self.loaders: dict[int, _LoaderEvaluation] = {}
         self.earlier = dict(trainer.callback_metrics)
         self._step = "test_step" if trainer.testing else "validation_step"
         self._refusal: InputError | None = None
@@ -234,19 +234,19 @@ class _Round:
         """Wrap the step itself: other callbacks' batch hooks, and the module's, may run on either side of ours."""
         self._number, step, once = number, getattr(self.trainer.strategy, self._step), ExitStack()
 
-        def watched(batch: object, *others: Any) -> Any:
+        def inspected(batch: object, *others: Any) -> Any:
             once.close()
             with untraced(), self._refusing_together():
                 if number not in self.loaders:
-                    self.loaders[number] = _Measuring(self.callback, self.trainer, self.module, number)
+                    self.loaders[number] = _LoaderEvaluation(self.callback, self.trainer, self.module, number)
                 self.loaders[number].read(batch)
             if self._refusal:
                 return step(batch, *others)
-            with self.loaders[number].watch.step(batch, self.loaders[number].batch.images):
+            with self.loaders[number].inspector.step(batch, self.loaders[number].batch.images):
                 return step(batch, *others)
 
         if not self._refusal:
-            once.enter_context(replaced(self.trainer.strategy, self._step, watched))
+            once.enter_context(replaced(self.trainer.strategy, self._step, inspected))
 
     def after_step(self) -> None:
         if not self._refusal:
@@ -275,45 +275,45 @@ class _Round:
                 raise self._refusal or InputError(next(filter(None, reasons)))
 
     def log(self) -> None:
-        figures: dict[str, float] = {}
+        metrics: dict[str, float] = {}
         for each in self.loaders.values():
             if each.is_deferred and not self._refusal:
                 with self._refusing_together():
-                    each.watch.confirm()
+                    each.inspector.confirm()
         self._refuse()
         for each in self.loaders.values():
-            with closing(each.recording), each.watch.restored():
+            with closing(each.recording), each.inspector.restored():
                 sections = each.findings()
             for found in sections:
-                figures |= each.loader.keyed(found.flat(self.callback.prefix))
+                metrics |= each.loader.keyed(found.flat(self.callback.prefix))
                 if self.trainer.is_global_zero and not self.trainer.sanity_checking:
                     self._show(found, each.loader)
-        log_before_module(self.module, self._not_taken(figures))
+        log_before_module(self.module, self._not_taken(metrics))
 
     def _show(self, found: Findings, loader: Loader) -> None:
         callback, trainer = self.callback, self.trainer
         key = f"{loader.prefix}{callback.prefix}{{}}{loader.suffix}"
-        takers = (*trainer.loggers, *_callbacks(trainer))
-        log_pictures(takers, found, key, trainer.global_step, images=callback.log_images)
+        destinations = (*trainer.loggers, *_callbacks(trainer))
+        log_pictures(destinations, found, key, trainer.global_step, images=callback.log_images)
         for note in found.notes:
             if not found.cells and note.startswith("Not measured"):
                 warnings.warn(f"{found.title}: {note}", stacklevel=2)
 
-    def _not_taken(self, figures: dict[str, float]) -> dict[str, float]:
-        """Under a key that is logged twice, Lightning would keep one figure or a mixture, and not say which."""
+    def _not_taken(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Under a key that is logged twice, Lightning would keep one metric or a mixture, and not say which."""
         own: dict[str, float] = getattr(self.module, "own_figures", dict)()
-        figures = {key: value for key, value in figures.items() if key not in own}
+        metrics = {key: value for key, value in metrics.items() if key not in own}
         for other in _callbacks(self.trainer):
-            if isinstance(other, Evaluate) and other is not self.callback and (both := other._keys & set(figures)):
+            if isinstance(other, Evaluate) and other is not self.callback and (both := other._keys & set(metrics)):
                 raise InputError(f"Two callbacks log {listing(sorted(both), 3)}. Give one of them a prefix=.")
-        self.callback._keys |= set(figures)
-        if taken := set(figures) & set(logged_since(self.trainer, self.earlier)):
+        self.callback._keys |= set(metrics)
+        if taken := set(metrics) & set(logged_since(self.trainer, self.earlier)):
             warnings.warn(
                 f"The module logs {listing(sorted(taken))} itself, and that is what is kept. For "
                 f"{type(self.callback).__name__}'s as well, give it a prefix=.",
                 stacklevel=2,
             )
-        return {key: value for key, value in figures.items() if key not in taken}
+        return {key: value for key, value in metrics.items() if key not in taken}
 
 
 def _has_our_step(module: LightningModule) -> bool:

@@ -1,4 +1,4 @@
-"""A Trainer's validation and test loaders, and the keys of their figures."""
+"""A Trainer's validation and test loaders, and the keys of their metrics."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,21 +33,21 @@ class Loader:
         """Call it once for each of the loader's batches, in turn."""
         return batch if self.source is not None else self._numbering.numbered(as_batch(batch, task, unpack))
 
-    def keyed(self, figures: Mapping[str, float | None]) -> dict[str, float]:
-        """The figures under this loader's keys. Those that are undefined are left out."""
-        return {self.prefix + name + self.suffix: value for name, value in figures.items() if value is not None}
+    def keyed(self, metrics: Mapping[str, float | None]) -> dict[str, float]:
+        """The metrics under this loader's keys. Those that are undefined are left out."""
+        return {self.prefix + name + self.suffix: value for name, value in metrics.items() if value is not None}
 
 
-def log_figures(module: LightningModule, figures: Mapping[str, float]) -> None:
-    """Every process must have the same figures, and no key may be logged twice in one validation."""
+def log_figures(module: LightningModule, metrics: Mapping[str, float]) -> None:
+    """Every process must have the same metrics, and no key may be logged twice in one validation."""
     dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
-    for key, value in with_plain_keys(figures, module.loggers).items():
-        figure = torch.tensor(value, dtype=dtype, device=module.device)
+    for key, value in with_plain_keys(metrics, module.loggers).items():
+        logged = torch.tensor(value, dtype=dtype, device=module.device)
         # The largest of equal values is exact, where their mean might be rounded.
-        module.log(key, figure, reduce_fx="max", sync_dist=True, add_dataloader_idx=False)
+        module.log(key, logged, reduce_fx="max", sync_dist=True, add_dataloader_idx=False)
 
 
-def log_before_module(module: LightningModule, figures: Mapping[str, float]) -> None:
+def log_before_module(module: LightningModule, metrics: Mapping[str, float]) -> None:
     """For a callback at the epoch's end, where the module has its turn next, and may log the same keys as its own.
 
     Lightning refuses a key that is logged in two ways in one hook. Of two hooks, it keeps the later entry's value.
@@ -57,10 +57,10 @@ def log_before_module(module: LightningModule, figures: Mapping[str, float]) -> 
     assert results is not None
     module._current_fx_name = hook.replace("_end", "_start")
     try:
-        log_figures(module, figures)
+        log_figures(module, metrics)
     finally:
         module._current_fx_name = hook
-    for entry in [f"{hook}.{key}" for key in figures if f"{hook}.{key}" in results]:  # from an earlier validation
+    for entry in [f"{hook}.{key}" for key in metrics if f"{hook}.{key}" in results]:  # from an earlier validation
         results[entry] = results.pop(entry)
 
 

@@ -30,14 +30,14 @@ def has_failed(logger: object) -> bool:
     return logger in _FAILED
 
 
-def with_plain_keys(figures: Mapping[str, float], loggers: Iterable[object]) -> dict[str, float]:
+def with_plain_keys(metrics: Mapping[str, float], loggers: Iterable[object]) -> dict[str, float]:
     """For W&B, `val/certified_accuracy@0.25` is also given as `val_certified_accuracy_at_0_25`.
 
     Its tables sort and filter reliably only by keys of letters, digits and underscores. Keys that would share a plain
     name get none.
     """
     if not any(isinstance(logger, WandbLogger) for logger in loggers):
-        return dict(figures)
-    plain = {key: re.sub(r"[^A-Za-z0-9]", "_", key.replace("@", "_at_")) for key in figures if "@" in key}
+        return dict(metrics)
+    plain = {key: re.sub(r"[^A-Za-z0-9]", "_", key.replace("@", "_at_")) for key in metrics if "@" in key}
     uses = Counter(plain.values())
-    return {**figures, **{name: figures[key] for key, name in plain.items() if uses[name] == 1}}
+    return {**metrics, **{name: metrics[key] for key, name in plain.items() if uses[name] == 1}}

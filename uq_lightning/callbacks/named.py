@@ -32,7 +32,7 @@ class Calibration(Evaluate):
 
 
 class TestTimeAugmentation(Evaluate):
-    """Logs `val/tta_accuracy`, `val/tta_aurc` and the other figures of referral, and the same for one pass.
+    """Logs `val/tta_accuracy`, `val/tta_aurc` and the other metrics of referral, and the same for one pass.
 
     An image's prediction is the median over `draws` transformations, and its uncertainty by default their
     interquartile range (Ayhan and Berens 2018). `options` are those of `Evaluate`.

@@ -1,4 +1,4 @@
-"""Sending charts to the loggers that take pictures, for which Lightning has no common interface."""
+"""Sending charts to the loggers that take images, for which Lightning has no common interface."""
 
 import io
 from collections.abc import Iterable
@@ -23,33 +23,37 @@ class ChartFolder(Callback):
         self.folder = folder
 
 
-def log_pictures(takers: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
-    """Send each chart to those of `takers` that take pictures, under `charts/` and `key`, with its name for `{}`.
+def log_pictures(destinations: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
+    """Send each chart to those of `destinations` that take images, under `charts/` and `key`, with its name for `{}`.
 
-    Galleries may show patients. They go only where `images` is set, here or on the taker.
+    Galleries may show patients. They go only where `images` is set, here or on the destination.
     """
-    takers = [taker for taker in takers if isinstance(taker, ChartFolder | TensorBoardLogger | WandbLogger)]
-    if not takers:
+    destinations = [
+        destination
+        for destination in destinations
+        if isinstance(destination, ChartFolder | TensorBoardLogger | WandbLogger)
+    ]
+    if not destinations:
         return
     from uq_lightning.report.charts import contact_sheet, render  # drawing takes time, even to import
 
     charts = {name: render(chart, "png") for name, chart in found.charts.items()}
     sheets = {each.title.lower().replace(" ", "_"): contact_sheet(each.images) for each in found.galleries}
-    for taker in takers:
-        allowed = charts | sheets if images or getattr(taker, "images", False) else charts
+    for destination in destinations:
+        allowed = charts | sheets if images or getattr(destination, "images", False) else charts
         for name, content in allowed.items():
-            # Without `charts/`, a picture would replace the figure of the same name in W&B.
-            with forgiving(taker):
-                _send(taker, f"charts/{key.replace('{}', name)}", content, step)
+            # Without `charts/`, a chart would replace the metric of the same name in W&B.
+            with forgiving(destination):
+                _send(destination, f"charts/{key.replace('{}', name)}", content, step)
 
 
-def _send(taker: object, key: str, content: bytes, step: int) -> None:
-    if isinstance(taker, ChartFolder):
-        with replacing(taker.folder / f"{key}.png", durable=False) as file:
+def _send(destination: object, key: str, content: bytes, step: int) -> None:
+    if isinstance(destination, ChartFolder):
+        with replacing(destination.folder / f"{key}.png", durable=False) as file:
             file.write(content)
-    elif isinstance(taker, WandbLogger):
-        taker.log_image(key, [Image.open(io.BytesIO(content))], step)
-    elif isinstance(taker, TensorBoardLogger):
-        taker.experiment.add_image(
+    elif isinstance(destination, WandbLogger):
+        destination.log_image(key, [Image.open(io.BytesIO(content))], step)
+    elif isinstance(destination, TensorBoardLogger):
+        destination.experiment.add_image(
             key, np.array(Image.open(io.BytesIO(content)).convert("RGB")), step, dataformats="HWC"
         )

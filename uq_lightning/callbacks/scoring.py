@@ -31,13 +31,13 @@ def tolerance(*dtypes: torch.dtype) -> float:
 
 
 class Scored:
-    """The results of a step that count: those that it compared with the labels, or else those that it kept."""
+    """The results of a step that count: those that it compared with the labels, or else those that it stored."""
 
     def __init__(self, trace: Trace) -> None:
-        self.nodes, self.compared, self.kept = trace.nodes, trace.compared, trace.kept()
+        self.nodes, self.compared, self.stored = trace.nodes, trace.compared, trace.stored()
 
     def __bool__(self) -> bool:
-        return bool(self.compared or self.kept)
+        return bool(self.compared or self.stored)
 
     def include(self, outputs: Tensor, task: Task) -> bool:
         """A step may score several things, as a teacher and its student, and it is enough that these are one of them.
@@ -50,12 +50,12 @@ class Scored:
             read[node] = reference.reading(node, [read[parent] for parent in node.parents])
         # Of `p * log q`, say, each side is a result.
         sides = [node if node.operation in LOSSES else side for node in self.compared for side in node.parents]
-        compared, kept = ([read[node] for node in nodes if node.is_output] for nodes in (sides, self.kept))
+        compared, stored = ([read[node] for node in nodes if node.is_output] for nodes in (sides, self.stored))
         results = (
             [each for each in compared if each.is_linked]
-            or [each for each in kept if each.is_linked and each.descends]
+            or [each for each in stored if each.is_linked and each.descends]
             or compared
-            or kept
+            or stored
         )
         return any(each.agrees for each in results)
 

@@ -68,7 +68,7 @@ class Trace(TorchFunctionMode):
             is_image = tensor.ndim >= max(images.ndim, 3) or tensor.shape == images.shape or tensor.numel() == largest
             self._known[tensor] = self._added(Node()) if is_image else None
 
-    def kept(self) -> list[Node]:
+    def stored(self) -> list[Node]:
         """After the step: the outputs that it has stored, returned, or handed to NumPy or Python."""
         alive = list(self._known.items())
         viewed = {id(tensor._base) for tensor, _ in alive}  # a slice keeps the whole alive

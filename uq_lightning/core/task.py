@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class Task(ABC):
-    """Owns the labels, the loss, how draws pool, what is kept of each image, and how that is shown and measured.
+    """Owns the labels, the loss, how draws pool, the summary of each image, and how that is shown and measured.
 
     A task must give `size`, `encode`, `loss` and `summarise`, and name its `columns`. All else has a default that suits
     a few numbers for each image. A network says which task it has by its attribute `task`.
@@ -155,7 +155,7 @@ class Task(ABC):
 
     @abstractmethod
     def summarise(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
-        """What is kept of a batch's draws `[B, S, …]`, which are on the CPU in double precision."""
+        """The columns of the record, from a batch's draws `[B, S, …]`, which are on the CPU in double precision."""
 
     def kept(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
         """The summary of a batch's draws, with their number and the predictor's own scores."""
@@ -164,7 +164,7 @@ class Task(ABC):
         return count | self.summarise(predictor, draws) | predictor.scores(draws)
 
     def drawn(self, model: "Model", predictor: "Predictor", images: Tensor) -> dict[str, Tensor]:
-        """Draw for these images, and keep the summary."""
+        """Draw for these images, and summarise the draws."""
         return self.kept(predictor, predictor(images))
 
     def measure(self, model: "Model", batch: "Batch", outputs: Tensor | None = None) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""How often the familiarity check flags images that are of the model's own kind."""
+"""How often the out-of-distribution check flags in-distribution images."""
 
 import numpy as np
 import pandas as pd

@@ -39,7 +39,7 @@ class Cell(NamedTuple):
 
 
 class Headline(NamedTuple):
-    """One of the few figures that open the report and are printed."""
+    """One of the few metrics that open the report and are printed."""
 
     title: str
     metric: Metric
@@ -149,12 +149,12 @@ class Findings:
     def main_figures(self) -> list[tuple[str, str, Metric]]:
         """The key, title and value of each headline, and of each of `main`."""
         titles = {id(headline.metric): headline.title for headline in self.headlines}
-        figures = []
+        metrics = []
         for key, (metric, row, column, _) in self.cells.items():
             if id(metric) in titles or key in self.main:
                 title = row if column in ("Value", "One pass") else f"{row}, {column[0].lower()}{column[1:]}"
-                figures.append((key, titles.get(id(metric), title), metric))
-        return figures
+                metrics.append((key, titles.get(id(metric), title), metric))
+        return metrics
 
     def flat(self, prefix: str) -> dict[str, float | None]:
         """Each value under `prefix` and its key, and the ends of its interval under `_low` and `_high`."""

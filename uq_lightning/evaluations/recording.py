@@ -41,7 +41,7 @@ class Recording:
         self, model: Model, source: ImageSet | None = None, *, keep: bool = False, max_images: int | None = None
     ) -> None:
         self.model, self.source, self.max_images = model, source, max_images
-        self._kept = KeptImages(max_images) if keep and source is None else None
+        self._images = KeptImages(max_images) if keep and source is None else None
         self._parts: list[Values] = []
         self._shape: tuple[int, ...] = ()
 
@@ -51,9 +51,9 @@ class Recording:
 
     def add(self, batch: Batch, values: Values | None = None) -> None:
         """Without `values`, the model runs when an Evaluation asks for its record."""
-        if self._kept is not None:
+        if self._images is not None:
             require_pixels(batch.images)
-            self._kept.add(batch)
+            self._images.add(batch)
         self._shape = self._shape or tuple(batch.images.shape[1:])
         known = {
             "index": batch.positions,
@@ -63,7 +63,7 @@ class Recording:
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
 
     def trial(self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images) -> Trial:
-        """With `shared`, every process of a distributed job must call it. Its figures have no intervals.
+        """With `shared`, every process of a distributed job must call it. Its metrics have no intervals.
 
         `completed` adds what else is known of the images, such as their patients, before any rule decides for them.
         """
@@ -73,9 +73,9 @@ class Recording:
             values = {name: value[rows] for name, value in values.items()}
         labels, holders = values.pop("label"), values.pop("holder")
         if self.source is None:
-            images = ImageSet.numbered(self._kept or not_kept, values["index"], self._shape)
+            images = ImageSet.numbered(self._images or not_kept, values["index"], self._shape)
             images = replace(images, labels=None if are_unknown(labels) else labels)
-            images = replace(images, holders=holders if shared and self._kept else None)
+            images = replace(images, holders=holders if shared and self._images else None)
         else:
             images = self.source.subset(values["index"])
         images, is_measured = completed(images), len(values) > 1
@@ -89,5 +89,5 @@ class Recording:
         return np.sort(np.argsort(np.array(list(map(priority, positions.tolist())), np.uint64))[:count])
 
     def close(self) -> None:
-        if self._kept is not None:
-            self._kept.close()
+        if self._images is not None:
+            self._images.close()

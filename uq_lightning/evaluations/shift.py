@@ -20,7 +20,7 @@ from uq_lightning.models.model import Model
 
 Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
 
-_FIGURES = {
+_METRICS = {
     "accuracy": ("Accuracy", ".1%"),
     "ece": ("ECE", ".3f"),
     "ece_uncalibrated": ("ECE before calibration", ".3f"),
@@ -106,7 +106,7 @@ class PublishedShift:
             "Only the files that are named like a test image were used."
             if all(matched)
             else "These images could not be matched with the test images by name. If any is a damaged copy of one "
-            "that the model was fitted on, the figures flatter it."
+            "that the model was fitted on, the metrics flatter it."
         )
         return found
 
@@ -121,10 +121,10 @@ def _benchmark(
     fitted = [name for step in trial.model.posthoc for name in step.fitted_corruptions if name in types]
     if not (scored := [name for name in dict.fromkeys(types) if name not in fitted]) or not severities:
         raise UndefinedError("no corruption is left that calibration was not fitted on")
-    rows = [{"type": "clean", "severity": 0} | _figures(trial, clean)]
+    rows = [{"type": "clean", "severity": 0} | _measured(trial, clean)]
     for name in scored:
         rows += [
-            {"type": name, "severity": level} | _figures(trial, corrupted(name, level))
+            {"type": name, "severity": level} | _measured(trial, corrupted(name, level))
             for level in sorted({*severities})
         ]
     table = pd.DataFrame(rows)
@@ -136,7 +136,7 @@ def _benchmark(
     if fitted:
         found.notes.append(f"Calibration was fitted on {listing(fitted)}, so that is left out.")
     _tabulate(found, table)
-    cells = {key: found.cells[f"shift/{key}"].metric for key in _FIGURES}
+    cells = {key: found.cells[f"shift/{key}"].metric for key in _METRICS}
     detail = f"It is {cells['ece_uncalibrated']} before calibration. Accuracy is {cells['accuracy']}."
     found.headlines.append(Headline("Mean ECE under shift", cells["ece"], detail))
     caption = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
@@ -151,25 +151,25 @@ def _benchmark(
     return found
 
 
-def _figures(trial: Trial, images: ImageSet) -> dict[str, float]:
+def _measured(trial: Trial, images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
     raw = trial.model.predict_raw(images, shared=trial.shared)
     record = trial.model.apply_steps(raw)
-    figures = {
+    metrics = {
         "images": len(record),
         "accuracy": 1 - record.errors.mean(),
         "ece_floor": calibrated_errors(record.confidence, 15, "width", 20, ~record.errors, images.groups).mean(),
     }
     for suffix, each in {"": record, "_uncalibrated": raw}.items():
-        figures[f"ece{suffix}"] = expected_calibration_error(each.probs, images.labels)
-        figures[f"nll{suffix}"] = negative_log_likelihood(each.log_probs, images.labels)
-    return figures
+        metrics[f"ece{suffix}"] = expected_calibration_error(each.probs, images.labels)
+        metrics[f"nll{suffix}"] = negative_log_likelihood(each.log_probs, images.labels)
+    return metrics
 
 
 def _tabulate(found: Findings, table: pd.DataFrame) -> None:
     shifted = table[table["severity"] > 0]
-    for key, (title, format) in _FIGURES.items():
+    for key, (title, format) in _METRICS.items():
 
         def metric(value: float, format: str = format) -> Metric:
             return (

@@ -27,7 +27,7 @@ def shortcuts(trial: Trial) -> Findings:
         found.notes.append(
             f"Each image took up to {most} transformations, until its decision was settled. Its "
             "probabilities are then noisier, and an error bound or a set's coverage holds only approximately. "
-            "Any figures under shift are of all the draws."
+            "Any metrics under shift are of all the draws."
         )
     if model.deployment.precision != "float32":
         _against_float32(trial.limited(COMPARED), found)

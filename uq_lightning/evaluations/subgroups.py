@@ -1,4 +1,4 @@
-"""The main figures for each value of a column: by site, by sex, by image quality."""
+"""The main metrics for each value of a column: by site, by sex, by image quality."""
 
 from collections.abc import Sequence
 
@@ -32,14 +32,14 @@ def groups_of(columns: pd.DataFrame | None, name: str) -> dict[str, np.ndarray]:
 
 
 def main_figures(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
-    """By key, the title and value of each main figure that needs only the record."""
-    hasty = Deferring.of(trial)
-    figures = {}
+    """By key, the title and value of each main metric that needs only the record."""
+    deferred = Deferring.of(trial)
+    metrics = {}
     for evaluation in evaluations:
         if not need_images([evaluation]):
-            for key, title, metric in evaluate(evaluation, hasty).main_figures():
-                figures[key] = title, hasty.completed(metric)
-    return figures
+            for key, title, metric in evaluate(evaluation, deferred).main_figures():
+                metrics[key] = title, deferred.completed(metric)
+    return metrics
 
 
 def subgroups(trial: Trial, evaluations: Sequence[Evaluation], name: str) -> Findings:
@@ -56,7 +56,7 @@ def subgroups(trial: Trial, evaluations: Sequence[Evaluation], name: str) -> Fin
         if patients < FEW_PATIENTS:
             small.append(value)
     found.notes.append(
-        "Every group is judged by the same rules and thresholds. A figure by patient is of the patients who have an "
+        "Every group is judged by the same rules and thresholds. A metric by patient is of the patients who have an "
         "image in the group, each decided on all their images. Among many groups, some will differ by chance."
     )
     if small:

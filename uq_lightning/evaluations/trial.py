@@ -107,7 +107,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Deferring(Trial):
-    """Leaves out the resampling, which takes nearly all of the time, until it is known which figures are wanted."""
+    """Leaves out the resampling, which takes nearly all of the time, until it is known which metrics are wanted."""
 
     _pending: dict[int, tuple[Metric, Callable[[], Metric]]] = field(default_factory=dict)  # alive, so no id recurs
 
@@ -122,7 +122,7 @@ class Deferring(Trial):
         return metric
 
     def completed(self, metric: Metric) -> Metric:
-        """The same figure with its interval."""
+        """The same metric with its interval."""
         return self._pending[id(metric)][1]() if id(metric) in self._pending else metric
 
 

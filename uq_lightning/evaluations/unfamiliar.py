@@ -1,4 +1,4 @@
-"""Whether uncertainty tells unfamiliar images from the model's own kind."""
+"""Out-of-distribution detection: whether uncertainty tells unfamiliar images from the test images."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,7 +16,7 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
 from uq_lightning.models.model import Model
 
-_FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
+_METRICS: dict[str, tuple[str, Callable[..., float]]] = {
     "auroc": ("AUROC", area_under_roc),
     "aupr": ("AUPR", average_precision),
     "fpr95": ("FPR at 95% TPR", partial(false_positive_rate, sensitivity=0.95)),
@@ -25,7 +25,7 @@ _FIGURES: dict[str, tuple[str, Callable[..., float]]] = {
 
 @settings
 class Unfamiliar:
-    """The test images beside those under the folder `images`, which are the positives; up to `max_images` of each.
+    """Out-of-distribution detection of the folder `images`, beside the test images; up to `max_images` of each.
 
     Example:
         ```python
@@ -50,19 +50,19 @@ class Unfamiliar:
         others = self._others(trial.model)
         # As one input, or a step that looks at the whole input would give away which folder an image is from.
         mixed = replace(trial, images=own.beside(others), known=None)
-        strange, found = np.arange(len(mixed.images)) >= len(own), Findings("Unfamiliar images")
+        is_unfamiliar, found = np.arange(len(mixed.images)) >= len(own), Findings("Unfamiliar images")
         found.notes.append(
             f"{len(others):,} images from {self.images} are the positives, beside {len(own):,} test images. By chance, "
-            f"AUROC is 0.5 and AUPR {strange.mean():.2f}. FPR is the share of test images that are flagged by the "
+            f"AUROC is 0.5 and AUPR {is_unfamiliar.mean():.2f}. FPR is the share of test images flagged by the "
             "threshold that catches 95% of the unfamiliar ones."
         )
         curves, record = [DIAGONAL], mixed.predictions
         scores = ({"distance": record.distance} if trial.model.familiarity else {}) | record.task.uncertainties(record)
         for colour, (name, values) in enumerate(scores.items()):
-            for key, (title, statistic) in _FIGURES.items():
-                metric = mixed.estimate(statistic, values, strange)
+            for key, (title, statistic) in _METRICS.items():
+                metric = mixed.estimate(statistic, values, is_unfamiliar)
                 found.add(f"unfamiliar/{name}/{key}", metric, SCORE_NAMES.get(name, name), title, "Score")
-            curves += roc_series(SCORE_NAMES.get(name, name), values, strange, colour, dashed=False)
+            curves += roc_series(SCORE_NAMES.get(name, name), values, is_unfamiliar, colour, dashed=False)
         first = next(iter(scores))
         metric = found.cells[f"unfamiliar/{first}/auroc"].metric
         found.headlines.append(Headline("AUROC for unfamiliar images", metric, f"By {SCORE_NAMES.get(first, first)}."))

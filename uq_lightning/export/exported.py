@@ -40,7 +40,7 @@ class Exported:
         given = self.model["preprocessing"]
         square = SQUARES[given["kind"]]
         pixels = read_square(
-            Path(path), lambda picture: square(picture, **given["settings"]), given["least_side"], given["bits"]
+            Path(path), lambda image: square(image, **given["settings"]), given["least_side"], given["bits"]
         )
         return pixels.astype(np.float32) / 255
 

@@ -27,7 +27,7 @@ _DIVIDING = ("split.stratum", "keep_seen", "data.independent")
 
 @dataclass(frozen=True)
 class Comparison:
-    """`keys` are the figures to show; by default the main ones. The CSV table has all of them."""
+    """`keys` are the metrics to show; by default the main ones. The CSV table has all of them."""
 
     runs: Sequence[Run]
     keys: Sequence[str] = ()
@@ -64,7 +64,7 @@ class Comparison:
 
     @cached_property
     def figures(self) -> dict[str, pd.DataFrame]:
-        """For each group, the `mean`, `std` and `count` of each figure over its finished seeds."""
+        """For each group, the `mean`, `std` and `count` of each metric over its finished seeds."""
         tables = {name: _by_seed(runs) for name, runs in self.groups.items()}
         return {name: table.agg(["mean", "std", "count"]) for name, table in tables.items() if len(table)}
 
@@ -80,13 +80,13 @@ class Comparison:
         return [*self.keys] or [key for key in present if key in main]
 
     def table(self) -> pd.DataFrame:
-        """A row for each group, with each figure's mean and its standard deviation as `<key>_sd`."""
+        """A row for each group, with each metric's mean and its standard deviation as `<key>_sd`."""
         rows = []
         for name, about in self._about().items():
-            figures = self.figures.get(name, pd.DataFrame())
+            metrics = self.figures.get(name, pd.DataFrame())
             row: dict[str, Any] = {"group": name} | about
-            for key in (key for key in figures if not key.endswith(("_low", "_high"))):
-                row |= {key: figures[key]["mean"], f"{key}_sd": figures[key]["std"]}
+            for key in (key for key in metrics if not key.endswith(("_low", "_high"))):
+                row |= {key: metrics[key]["mean"], f"{key}_sd": metrics[key]["std"]}
             rows.append(row)
         return pd.DataFrame(rows)
 
@@ -103,7 +103,7 @@ class Comparison:
             found.append(f"Unfinished, and left out of the figures: {listing(unfinished, 50)}.")
         if unlike := self._unlike():
             found.append(
-                "These runs were not all tested on the same images, labels and classes, so their figures differ by "
+                "These runs were not all tested on the same images, labels and classes, so their metrics differ by "
                 f"that too, and they are not averaged as seeds. {unlike}"
             )
         if len({(_recipe(runs[0]), repr(runs[0].test)) for runs in self._tested.values()}) < len(self._tested):
@@ -115,13 +115,13 @@ class Comparison:
         return found
 
     def sections(self) -> list[Findings]:
-        figures, curves = Findings("Settings and figures", warnings=self.warnings()), Findings("Curves")
-        figures.notes.append(
+        table, curves = Findings("Settings and metrics", warnings=self.warnings()), Findings("Curves")
+        table.notes.append(
             "The mean over a group's finished runs, ± their standard deviation. That spread is of training alone: "
-            "each run's report has the intervals for its test images. Choose between groups by val/ figures."
+            "each run's report has the intervals for its test images. Choose between groups by val/ metrics."
         )
         for (row, column), text in self.summary().stack().items():
-            figures.add(f"{column}/{row}", Metric(text, format="s"), row, column)
+            table.add(f"{column}/{row}", Metric(text, format="s"), row, column)
         for colour, (name, runs) in enumerate(self.groups.items()):
             for key, rows in (line for run in runs if run.metrics for line in read_curves(run.folder).items()):
                 chart: Any = curves.charts.setdefault(repr(key), Lines(key[0], "One line for each run.", *key[1:], []))
@@ -129,7 +129,7 @@ class Comparison:
                 if any(series.label == label for series in chart.series):
                     label = ""  # one entry in the legend for each group
                 chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
-        return [figures, curves, self.paired.findings()]
+        return [table, curves, self.paired.findings()]
 
     def _unlike(self) -> str:
         """How groups were tested otherwise than the first, in a sentence."""
@@ -169,7 +169,7 @@ class Comparison:
 
 
 def _by_seed(runs: Sequence[Run]) -> pd.DataFrame:
-    """The finished runs' figures. Repeats of one seed are one row, or they would make the spread too small."""
+    """The finished runs' metrics. Repeats of one seed are one row, or they would make the spread too small."""
     finished = [run for run in runs if run.metrics]
     seeds = [str((run.settings or {}).get("seed", run.folder)) for run in finished]
     return pd.DataFrame([run.metrics for run in finished], seeds, dtype=float).groupby(level=0).mean()

@@ -19,9 +19,9 @@ def write_curves(sections: Iterable[Findings], folder: Path) -> None:
         for series in chart.series:
             if series.label and series.style in ("solid", "dashed", "points", "steps"):
                 points = np.column_stack([series.x, series.y])
-                kept = np.linspace(0, len(points) - 1, min(len(points), _MOST)).round().astype(int)
+                chosen = np.linspace(0, len(points) - 1, min(len(points), _MOST)).round().astype(int)
                 names = (chart.title, chart.x_label, chart.y_label, series.label, series.style)
-                rows += [(*names, *point) for point in points[kept]]
+                rows += [(*names, *point) for point in points[chosen]]
     write_csv(pd.DataFrame(rows, columns=[*_NAMES, "x", "y"]), folder / "curves.csv")
 
 

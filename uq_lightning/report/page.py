@@ -29,7 +29,7 @@ def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
     environment.filters |= {
         "tables": _tables,
         "svg": lambda chart: _embedded(render(chart, "svg"), "svg+xml"),
-        "picture": _picture,
+        "image": _image,
         "marked": marked,
     }
     shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
@@ -59,7 +59,7 @@ def _tables(section: Findings) -> dict[str, _Table]:
     return tables
 
 
-def _picture(image: np.ndarray) -> str:
+def _image(image: np.ndarray) -> str:
     """A small image keeps its exact pixels. As PNG, a page of photographs would take ten megabytes."""
     format = "png" if image.shape[-1] < 100 else "jpeg"
     return _embedded(thumbnail(image, 448, format), format)

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from uq_lightning import posthoc
 from uq_lightning.core.files import write_text
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
@@ -20,23 +19,21 @@ from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import are_seen
+from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
 from uq_lightning.report.tables import write_csv
 
 
 def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
-    """A rule or a radius is never left unmeasured, and a screening rule's figures open the report."""
-    chosen, steps = (
-        list(evaluations),
-        {kind for step in model.posthoc for kind in type(getattr(step, "step", step)).__mro__},
-    )
+    """A rule or a radius is never left unmeasured, and a screening rule's metrics open the report."""
+    chosen, screens = list(evaluations), bool(screening_rules(model.posthoc))
     if model.gives_radius and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
         chosen.append(CertifiedAccuracy())
-    if posthoc.ScreeningRule in steps and not any(isinstance(each, Screening) for each in chosen):
+    if screens and not any(isinstance(each, Screening) for each in chosen):
         chosen.insert(0, Screening())
-    if posthoc.FeatureDistance in steps and not any(isinstance(each, Familiarity) for each in chosen):
-        chosen.insert(1 if posthoc.ScreeningRule in steps else len(chosen), Familiarity())
+    if model.familiarity and not any(isinstance(each, Familiarity) for each in chosen):
+        chosen.insert(1 if screens else len(chosen), Familiarity())
     return chosen
 
 
@@ -64,7 +61,7 @@ class Results:
         Args:
             fingerprints: Those of the trial's images.
             notes: Where the images came from.
-            by: Columns, for each value of which the main figures are given too.
+            by: Columns, for each value of which the main metrics are given too.
             redirect: Gives what is run in an Evaluation's place.
             left_out: How many images are not in the trial because the model has learnt from their patients.
         """
@@ -73,7 +70,7 @@ class Results:
             groups_of(trial.images.columns, name)  # refuses a wrong one before any image is predicted
         evaluations = with_those_of_the_rules(evaluations, trial.model)
         steps = trial.model.posthoc
-        method = Findings("How these figures were made", notes=[*notes, *(step.explain() for step in steps)])
+        method = Findings("How these metrics were made", notes=[*notes, *(step.explain() for step in steps)])
         method.warnings += warnings
         method.notes.append(
             "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
@@ -83,7 +80,7 @@ class Results:
         if seen := int(are_seen(fingerprints, trial.model.provenance.seen, blank).sum()):
             method.warnings.append(
                 f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
-                "calibrated this model, so the figures flatter it."
+                "calibrated this model, so the results flatter it."
             )
         if not trial.model.provenance.is_whole:
             method.warnings.append(
@@ -92,7 +89,7 @@ class Results:
             )
         if trial.model.provenance.foreign:
             method.warnings.append(
-                "The weights were trained elsewhere. If on any of these images, the figures flatter them."
+                "The weights were trained elsewhere. If on any of these images, the results flatter them."
             )
         method.warnings += filter(None, (step.warning() for step in steps))
         method.notes += trial.predictions.notes  # every process must take part in predicting

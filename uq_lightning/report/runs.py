@@ -118,7 +118,7 @@ class Run:
 
     @cached_property
     def test(self) -> dict[str, str]:
-        """What the figures are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
+        """What the metrics are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
         if not (self.metrics and len(self.labels)):
             return {}
         labels = self.labels.to_numpy().tolist()

@@ -18,7 +18,7 @@ DISSENT = 16
 
 
 def draw_until_settled(model: Model, predictor: TestTimeAugmentation, images: Tensor) -> dict[str, Tensor]:
-    """What is kept of the first 8, 12, 16, 24, … of the predictor's draws: for each image, those that settle it.
+    """The summary of the first 8, 12, 16, 24, … of the predictor's draws: for each image, those that settle it.
 
     An image is settled when nearly all resamples of its draws lead to its decision. That is no guarantee.
     """

@@ -1,4 +1,4 @@
-"""What is kept of a classifier's draws, and what its record derives from that."""
+"""The summary of a classifier's draws, and what its record derives from that."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The images behind the figures."""
+"""The images behind the metrics."""
 
 import numpy as np
 import torch

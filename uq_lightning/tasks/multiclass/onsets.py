@@ -32,7 +32,7 @@ def onsets(trial: Trial, _: Onsets) -> Findings:
         curves += roc_series(name, scores, positive, colour, dashed=False)
         if record.sampled:
             curves += roc_series(name, plain, positive, colour, dashed=True)
-        _figures(trial, found, onset, positive, scores, plain)
+        _add_metrics(trial, found, onset, positive, scores, plain)
         _under_referral(trial, found, onset, positive, scores, plain)
     if found.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
@@ -45,7 +45,7 @@ def onsets(trial: Trial, _: Onsets) -> Findings:
     return found
 
 
-def _figures(
+def _add_metrics(
     trial: Trial,
     found: Findings,
     onset: int,
@@ -69,8 +69,8 @@ def _figures(
             f"that, set a threshold: screening=sensitivity screening.onset={onset}."
         )
     if record.refer is not None:
-        kept = trial.estimate(area_under_roc, scores, positive, ~record.refer)
-        add(f"auc_onset{onset}_kept", kept, "AUC among the images that the rule keeps")
+        accepted = trial.estimate(area_under_roc, scores, positive, ~record.refer)
+        add(f"auc_onset{onset}_kept", accepted, "AUC among the images that the rule keeps")
         missed = trial.proportion(~called & ~record.refer, positive)
         add(f"missed_onset{onset}", missed, "Diseased images neither found nor referred")
         detail += f" Of the diseased images, {missed} are neither found nor referred."

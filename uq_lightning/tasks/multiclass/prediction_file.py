@@ -41,7 +41,7 @@ def read_predictions(path: Path, classes: Classes, label_column: str | None = No
     if unlabelled.any():
         notes.append(f"Rows left out for having no label: {unlabelled.sum()}.")
     if (unpredicted := ~unlabelled & unpredicted).any():
-        warnings.append(f"Rows left out for having no probabilities: {unpredicted.sum()}. The figures are of the rest.")
+        warnings.append(f"Rows left out for having no probabilities: {unpredicted.sum()}. The metrics are of the rest.")
     rows = rows.where(~unlabelled & ~unpredicted)
     if not len(rows):
         raise InputError(f"{path} has no row with both a label and probabilities.")

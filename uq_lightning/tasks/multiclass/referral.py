@@ -1,4 +1,4 @@
-"""Whether uncertainty finds the mistakes, and what referring by it buys."""
+"""Selective prediction: whether uncertainty finds the mistakes, and what referring by it buys."""
 
 from functools import partial
 
@@ -51,19 +51,19 @@ def _rule(trial: Trial, found: Findings, refer: np.ndarray) -> None:
         add(key, trial.proportion(hits, among), row)
         if weights is not None:
             add(f"{key}_by_patient", trial.proportion(hits, among, weights), row, "By patient")
-    referred, overall, kept, caught = (
+    referred, overall, accepted, caught = (
         found.cells[key].metric for key in ("referred", "error", "error_kept", "errors_caught")
     )
-    detail = f"Error is {overall} among all images and {kept.in_full} among those kept."
-    if kept.value is None:
+    detail = f"Error is {overall} among all images and {accepted.in_full} among those kept."
+    if accepted.value is None:
         detail = "No image is kept."
     elif caught.value is not None:
         detail += f" Referral catches {caught} of the mistakes."
-    if weights is not None and kept.value is not None:
+    if weights is not None and accepted.value is not None:
         detail += f" By patient, error among those kept is {found.cells['error_kept_by_patient'].metric.in_full}."
         found.notes.append(
             "Patients have different numbers of images. An error bound holds by patient: for one random image of "
-            "a random patient. The other figures count every image alike."
+            "a random patient. The other metrics count every image alike."
         )
     found.headlines.append(Headline("Referred", referred, detail))
 

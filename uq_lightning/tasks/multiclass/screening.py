@@ -11,27 +11,27 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
-from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 
 _MEANINGS = (
     "Sensitivity is the share of those with disease who are called positive, and specificity the share of those "
     "without who are not. PPV is the share of positives who have the disease, and NPV the share of the others who do "
     "not; both change with how common the disease is. AUC is the chance that someone with the disease scores above "
-    "someone without: 0.5 is guessing, and 1 is perfect. These figures are of the threshold alone, before any review."
+    "someone without: 0.5 is guessing, and 1 is perfect. These metrics are of the threshold alone, before any review."
 )
 
 
 def screening(trial: Trial, _: Screening) -> Findings:
     record, found = trial.predictions, Findings("Screening")
-    rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
+    rule = next(iter(screening_rules(trial.model.posthoc)), None)
     if record.screening is None or rule is None:
         return found
     record.known_labels  # noqa: B018 - without labels, nothing here is defined
     by_patient = trial.select(record.examinations)
     found.notes.append(_MEANINGS)
     curves = [DIAGONAL]
-    curves += _figures(by_patient, found, rule, "patient", "patient_", "By patient")
-    curves += _figures(trial, found, rule, "screening", "", "By image")
+    curves += _add_metrics(by_patient, found, rule, "patient", "patient_", "By patient")
+    curves += _add_metrics(trial, found, rule, "screening", "", "By image")
     found.charts["screening_roc"] = Lines(
         "Disease found against false alarms",
         "The ROC curve, over all thresholds. A dot is the threshold in use.",
@@ -43,12 +43,14 @@ def screening(trial: Trial, _: Screening) -> Findings:
     return found
 
 
-def _figures(trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefix: str, column: str) -> list[Series]:
+def _add_metrics(
+    trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefix: str, column: str
+) -> list[Series]:
     table = trial.predictions.screening
     assert table is not None
     scores = table[f"{prefix}p_positive"].fillna(0).to_numpy()
     called, ill = table[f"{prefix}positive"].to_numpy(bool), table[f"{prefix}has_disease"].to_numpy(bool)
-    figures = {
+    metrics = {
         "sensitivity": (trial.title("sensitivity"), trial.proportion(called, ill)),
         "specificity": (trial.title("specificity"), trial.proportion(~called, ~ill)),
         "auc": (trial.title("auc"), trial.estimate(area_under_roc, scores, ill)),
@@ -58,19 +60,19 @@ def _figures(trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefi
     }
     if rule.prevalence:
         groups, where = trial.images.groups, f"at a prevalence of {100 * rule.prevalence:g}%"
-        figures["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(trial, called, ill, groups, rule.prevalence)
-        figures["npv_at_prevalence"] = f"NPV {where}", _at_prevalence(trial, ~called, ~ill, groups, 1 - rule.prevalence)
+        metrics["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(trial, called, ill, groups, rule.prevalence)
+        metrics["npv_at_prevalence"] = f"NPV {where}", _at_prevalence(trial, ~called, ~ill, groups, 1 - rule.prevalence)
     counts = {
         "true_positives": called & ill,
         "false_negatives": ~called & ill,
         "false_positives": called & ~ill,
         "true_negatives": ~called & ~ill,
     }
-    figures |= {
+    metrics |= {
         name: (name.replace("_", " ").capitalize(), Metric(int(each.sum()), format=",d"))
         for name, each in counts.items()
     }
-    for name, (row, metric) in figures.items():
+    for name, (row, metric) in metrics.items():
         found.add(f"{key}/{name}", metric, row, column)
     found.main += [f"{key}/{name}" for name in ("sensitivity", "specificity", "auc", "ppv", "npv")]
     colour = int(key == "screening")

@@ -1,4 +1,4 @@
-"""Coverage and size of prediction sets."""
+"""Coverage and size of conformal prediction sets."""
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def sets(trial: Trial, settings: Sets) -> Findings:
     if counts_differ(groups) or classes_by_patient:
         found.notes.append(
             "Patients have different numbers of images. The sets promise their coverage by patient: for one random "
-            "image of a random patient. The other figures count every image alike."
+            "image of a random patient. The other metrics count every image alike."
         )
     return found
 

@@ -1,4 +1,4 @@
-"""What is kept of a multi-label model's draws, and each finding as the record of a classifier."""
+"""The summary of a multi-label model's draws, and each finding as the record of a classifier."""
 
 from dataclasses import replace
 

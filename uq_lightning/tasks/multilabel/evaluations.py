@@ -1,4 +1,4 @@
-"""The figures of a multi-label model: for each finding, on the images where it is not masked, and their mean."""
+"""The metrics of a multi-label model: for each finding, on the images where it is not masked, and their mean."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -63,14 +63,14 @@ def screening(trial: Trial, settings: Screening) -> Findings:
 
 
 def _for_each_finding(evaluation: Evaluation, trial: Trial, columns: dict[str, str]) -> Findings:
-    """These figures of a classifier's Evaluation, in one table."""
+    """These metrics of a classifier's Evaluation, in one table."""
     found = Findings("")
     for name, own in _each(trial):
-        theirs = evaluation(hasty := Deferring.of(own))
+        theirs = evaluation(deferred := Deferring.of(own))
         found.title = theirs.title
         found.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
         for key in (key for key in columns if key in theirs.cells):
-            found.add(f"{name}/{key}", hasty.completed(theirs.cells[key].metric), name, columns[key], "Finding")
+            found.add(f"{name}/{key}", deferred.completed(theirs.cells[key].metric), name, columns[key], "Finding")
     _add_means(found, trial, columns)
     found.main += [key for key in list(columns)[:2] if key in found.cells]
     return found
@@ -144,13 +144,13 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
         record = own.predictions
         probs, present = record.probs[:, 1], record.known_labels == 1
         table = reliability(probs, present, bins, binning)
-        figures = {
+        metrics = {
             "ece": Metric(table.error),
             "ece_floor": Metric(float(calibrated_errors(probs, bins, binning, 200, present, record.groups).mean())),
             "nll": own.estimate(mean, log_losses(record.log_probs, record.known_labels)),
             "brier": own.estimate(mean, (probs - present) ** 2),
         }
-        for key, metric in figures.items():
+        for key, metric in metrics.items():
             found.add(f"{name}/{key}", metric, name, columns[key], "Finding")
         if colour < _MOST_CURVES:
             shown = table.count >= _LEAST_IN_A_BIN

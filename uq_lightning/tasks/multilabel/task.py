@@ -49,7 +49,7 @@ class Multilabel(Task):
 
     Attributes:
         names: The findings. By default, those that the data has.
-        uncertain: What a label file's −1 stands for. A masked label takes no part in training, fitting or any figure.
+        uncertain: What a label file's −1 stands for. A masked label takes no part in training, fitting or any metric.
         empty: What its empty cell stands for. It must be given if there are any.
         onsets: For a column of grades, the lowest that counts as the finding.
         separator: What joins the names in one cell, or `space`. It must be given where the column leaves a doubt.

@@ -1,4 +1,4 @@
-"""The figures of a regressor, in the labels' own units."""
+"""The metrics of a regressor, in the labels' own units."""
 
 from functools import partial
 
@@ -111,11 +111,10 @@ def referral(trial: Trial, _: object) -> Findings:
     columns = record.uncertainty, np.abs(record.residuals)
     if record.refer is not None:
         referred = found.add("referred", trial.proportion(record.refer), trial.title("referred"))
-        kept = estimate(lambda errors, refer: mean(errors[~refer]), columns[1], record.refer)
-        found.add("mae_kept", kept, "Mean absolute error among the images kept")
-        detail = (
-            f"The mean absolute error is {columns[1].mean():{_FORMAT}} among all, and {kept.in_full} among those kept."
-        )
+        accepted = estimate(lambda errors, refer: mean(errors[~refer]), columns[1], record.refer)
+        overall = format(columns[1].mean(), _FORMAT)
+        found.add("mae_kept", accepted, "Mean absolute error among the images kept")
+        detail = f"The mean absolute error is {overall} among all, and {accepted.in_full} among those kept."
         found.headlines.append(Headline("Referred", referred, detail))
     found.add("aurc", estimate(area_under_risk_coverage, *columns), "Risk-coverage area, of the absolute error")
     found.add(

@@ -13,19 +13,19 @@ from uq_lightning.core.runtime import evaluating
 
 # Where `Module.__call__` looks first. Unlike a hook, what is put there runs outside the code of `Module.compile`.
 _CALL = "_compiled_call_impl"
-# Calls that are made from compiled code. Each new listener there would have it compiled again.
+# Calls that are made from compiled code. Each new interceptor there would have it compiled again.
 _OUT_OF_REACH: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
 
 
 class _Call(NamedTuple):
     part: nn.Module
-    on_images: bool  # whether it was given the images that are listened for, and nothing else
+    on_images: bool  # whether it was given the images of the batch, and nothing else
     outputs: "ref[Tensor]"
     copy: Tensor  # since the outputs may be changed in place afterwards
 
 
-class Listener:
-    """Hears the calls of a network and of its direct parts: `self(x)`, `self.forward(x)` and `self.model(x)`.
+class OutputCapture:
+    """Captures the calls of a network and of its direct parts: `self(x)`, `self.forward(x)` and `self.model(x)`.
 
     A call counts only if it was given the batch's images, in evaluation mode and with the network's own weights, and a
     part's only if the network does nothing but pass its images to that part.
@@ -39,7 +39,7 @@ class Listener:
         self._stand_ins: list[nn.Module] | None = None
 
     @contextmanager
-    def hearing(self, images: Tensor) -> Iterator[list[_Call]]:
+    def capturing(self, images: Tensor) -> Iterator[list[_Call]]:
         """`images` must be a copy that the step cannot change."""
         calls: list[_Call] = []
         network, weights = self.network, set(map(id, self.network.parameters()))
@@ -49,25 +49,25 @@ class Listener:
         with ExitStack() as stack:
             for part, name, function in ways:
                 if name not in _OUT_OF_REACH.get(part, ()):
-                    ear = _Ear(part, function, images, weights, calls)
-                    stack.enter_context(replaced(part, name, ear.call))
-                    stack.callback(ear.leave, name)
+                    interceptor = _Interceptor(part, function, images, weights, calls)
+                    stack.enter_context(replaced(part, name, interceptor.call))
+                    stack.callback(interceptor.leave, name)
             yield calls
 
     def outputs(self, calls: list[_Call], images: Tensor) -> Tensor | None:
-        """What the network gave for these images, if it was heard to, and always the same."""
+        """What the network gave for these images, if that was captured, and always the same."""
         whole = [call for call in calls if call.part is self.network]
         if calls and not whole:
             whole = [call for call in calls if call.part in self._parts_that_stand_in(images)]
-        heard = [call.copy for call in whole if call.on_images]
-        self.missed = bool(whole) and not heard
-        return heard[0] if heard and all(_same(heard[0], other) for other in heard[1:]) else None
+        captured = [call.copy for call in whole if call.on_images]
+        self.missed = bool(whole) and not captured
+        return captured[0] if captured and all(_same(captured[0], other) for other in captured[1:]) else None
 
     def _parts_that_stand_in(self, images: Tensor) -> list[nn.Module]:
         if self._stand_ins is None:
             self._stand_ins = []
             try:
-                with evaluating(self.network), torch.no_grad(), self.hearing(images[:1]) as calls:
+                with evaluating(self.network), torch.no_grad(), self.capturing(images[:1]) as calls:
                     whole = self.network(images[:1].clone())
             except Exception:  # it may take whole batches only; if it takes none, its next pass will say so
                 return []
@@ -78,7 +78,7 @@ class Listener:
         return self._stand_ins
 
 
-class _Ear:
+class _Interceptor:
     """Takes the place of one way to call a part, and notes the calls."""
 
     def __init__(

@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 
-from uq_lightning.callbacks.listening import Listener
+from uq_lightning.callbacks.capture import OutputCapture
 from uq_lightning.callbacks.scoring import Scored, tolerance
 from uq_lightning.callbacks.tracing import Trace, untraced
 from uq_lightning.callbacks.weights import Weights
@@ -28,11 +28,11 @@ ADVICE = (
 )
 
 
-class Watch:
-    """Watches the steps of one loader. The first is traced, and shows what the step scores and with which weights.
+class StepInspector:
+    """Inspects the steps of one loader. The first is traced, and shows what the step scores and with which weights.
 
     Args:
-        task: None for a model that gives no logits, of which only the weights are watched.
+        task: None for a model that gives no logits, of which only the weights are followed.
         is_named: Whether the user has said which network to measure, so that the step need not show it.
         is_traced: False for this package's own steps, which swap no weights.
         is_deferred: Whether the network runs again once the last step is over.
@@ -50,19 +50,19 @@ class Watch:
     ) -> None:
         self.trainer, self.network, self.task = trainer, network, task
         self.is_named, self.is_traced, self.is_deferred = is_named, is_traced, is_deferred
-        self._listener = Listener(network) if task else None
+        self._capture = OutputCapture(network) if task else None
         self._calls: list[Any] = []
         self._is_first = True
         self._trace: Trace | None = None
         self._weights: Weights | None = None
-        self._witness: tuple[Tensor, Tensor] | None = None  # the first batch, and the network's outputs for it
+        self._first_batch: tuple[Tensor, Tensor] | None = None  # the first batch, and the network's outputs for it
 
     @contextmanager
     def step(self, batch: object, images: Tensor) -> Iterator[None]:
         """The step runs inside the block. `images` must be a copy that it cannot change."""
         with ExitStack() as stack:
-            if self._listener:
-                self._calls = stack.enter_context(self._listener.hearing(images))
+            if self._capture:
+                self._calls = stack.enter_context(self._capture.capturing(images))
             if self._is_first and self.is_traced:
                 with untraced():
                     self._trace = Trace(batch, images, self._copy_weights)
@@ -72,12 +72,12 @@ class Watch:
 
     def outputs(self, batch: Batch) -> Tensor | None:
         """After each step: the network's outputs, if they are at hand. A step that scored others is refused."""
-        heard = None
-        if self._listener:
+        captured = None
+        if self._capture:
             with uncompiled(), self.trainer.precision_plugin.forward_context():
-                heard = self._listener.outputs(self._calls, batch.images)
+                captured = self._capture.outputs(self._calls, batch.images)
         is_first, self._is_first = self._is_first, False
-        return self._examine(batch, heard) if is_first else heard
+        return self._examine(batch, captured) if is_first else captured
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -87,13 +87,13 @@ class Watch:
 
     def confirm(self) -> None:
         """Before the callback runs the network: a step or hook may switch more than weights, as by a flag."""
-        if not self._witness:
+        if not self._first_batch:
             return
-        (images, heard), self._witness = self._witness, None
+        (images, captured), self._first_batch = self._first_batch, None
         with self.restored():
             again = self._pass(self.network, images)
             # A network that draws at random never gives the same twice.
-            if not _are_close(again, heard) and _are_close(again, self._pass(self.network, images, seed=1)):
+            if not _are_close(again, captured) and _are_close(again, self._pass(self.network, images, seed=1)):
                 raise InputError(
                     "The network gives other outputs outside the module's step than inside it, with the same weights, "
                     "and the callback has to run it again. Give a function that sets it up as the step does, as in "
@@ -104,7 +104,7 @@ class Watch:
         if not isinstance(self.trainer.strategy, SHARDED):
             self._weights = Weights(self.network)
 
-    def _examine(self, batch: Batch, heard: Tensor | None) -> Tensor | None:
+    def _examine(self, batch: Batch, captured: Tensor | None) -> Tensor | None:
         scored, self._trace = Scored(self._trace) if self._trace else None, None
         if not (scored and self._weights):
             self._weights = None
@@ -112,26 +112,26 @@ class Watch:
                 self._copy_weights()
         elif not self.is_deferred:
             self._weights.forget_unchanged()
-        outputs = heard
+        outputs = captured
         if self.task and not self.is_named:
             with self.restored():
-                outputs = self._require_scored(scored, batch, heard, self.task)
-        if outputs is not None and self.is_traced and (self.is_deferred or heard is not None):
-            self._witness = batch.images.clone(), outputs.clone()
+                outputs = self._require_scored(scored, batch, captured, self.task)
+        if outputs is not None and self.is_traced and (self.is_deferred or captured is not None):
+            self._first_batch = batch.images.clone(), outputs.clone()
         if self.is_deferred:
-            self._listener = None
+            self._capture = None
             if self._weights:
                 self._weights.leave_device()
         return outputs
 
-    def _require_scored(self, scored: Scored | None, batch: Batch, heard: Tensor | None, task: Task) -> Tensor:
+    def _require_scored(self, scored: Scored | None, batch: Batch, captured: Tensor | None, task: Task) -> Tensor:
         """What the network gives for the images."""
         name, images = type(self.trainer.lightning_module).__name__, batch.images
         step = f"{name}.{'test' if self.trainer.testing else 'validation'}_step"
-        if not scored and self._listener and self._listener.missed:
+        if not scored and self._capture and self._capture.missed:
             raise InputError(f"{step} calls its network on other images than the batch's. {ADVICE}")
         try:
-            given = heard if heard is not None else self._pass(self.network, images)
+            given = captured if captured is not None else self._pass(self.network, images)
             draws = as_draws(Normalised(self.network, task=task), images, given)
         except torch.OutOfMemoryError:
             raise
@@ -142,7 +142,7 @@ class Watch:
         outputs = task.mean(draws) if given.ndim == 3 else task.outputs(given, len(images))
         if scored and not scored.include(outputs, task):
             raise InputError(
-                f"{step} scores other outputs than forward gives for the batch's images, so a callback's figures would "
+                f"{step} scores other outputs than forward gives for the batch's images, so a callback's metrics would "
                 f"be of another model. {self._advice(scored, images, task)} To measure forward all the same, give "
                 "network=lambda module: module."
             )
