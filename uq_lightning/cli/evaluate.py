@@ -28,7 +28,7 @@ def evaluate(composed: DictConfig) -> None:
 
 
 def _work(config: dict[str, Any]) -> None:
-    from uq_lightning.runs.evaluation_job import EvaluationJob
+    from uq_lightning.runs.eval_config import EvalConfig
 
-    job = build(EvaluationJob, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
-    log.info("%s\n\nReport: %s", job.run().summary(), job.output_dir / "report.html")
+    evaluation = build(EvalConfig, {"data": None} | config, shared=("sigma", "radii", "corruptions"))
+    log.info("%s\n\nReport: %s", evaluation.run().summary(), evaluation.output_dir / "report.html")

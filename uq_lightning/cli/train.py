@@ -120,9 +120,9 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     from uq_lightning.core.runtime import from_first_process
-    from uq_lightning.runs.attempt import run_once
+    from uq_lightning.runs.run import run_once
     from uq_lightning.runs.cross_validation import cross_validate
-    from uq_lightning.runs.job import Job
+    from uq_lightning.runs.config import RunConfig
     from uq_lightning.runs.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
@@ -130,9 +130,9 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     config = from_first_process(config.copy)  # under torchrun or srun each process has timestamped its own output_dir
     folder = RunFolder(Path(str(config["output_dir"])), config)
     if config["split"].get("folds"):
-        results = cross_validate(partial(build, Job, shared=shared), folder)
+        results = cross_validate(partial(build, RunConfig, shared=shared), folder)
     else:
-        results = run_once(build(Job, config, shared), folder)
+        results = run_once(build(RunConfig, config, shared), folder)
     if results is None:
         log.info("Once every fold is done, the same command without split.fold pools them and makes the final model.")
     else:

@@ -1,1 +1,1 @@
-"""A run from data to report: splits, training, post-hoc steps, the run folder and resuming."""
+"""A run from data to report. `run.py` has the whole flow: prepare, fit, test."""

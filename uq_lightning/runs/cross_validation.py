@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,93 +27,95 @@ from uq_lightning.models.seen import are_seen
 from uq_lightning.models.storage import load, read_tensors, save_in_run
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.report.results import Results, with_those_of_the_rules
-from uq_lightning.runs.attempt import Attempt
-from uq_lightning.runs.job import Job
+from uq_lightning.runs.config import RunConfig
+from uq_lightning.runs.inputs import Inputs, read_inputs
+from uq_lightning.runs.run import Fitted, fit, predict_test, prepare, write_results
 from uq_lightning.runs.run_folder import RunFolder
-from uq_lightning.runs.workbench import Workbench
 from uq_lightning.training.loggers import logging_run
 
 log = logging.getLogger(__name__)
 
-MakeJob = Callable[[dict[str, Any]], Job]
+MakeConfig = Callable[[dict[str, Any]], RunConfig]
 
 
 @dataclass
 class Fold:
-    """What one fold's model said of the patients whom it never saw. Only the first fold's model is kept at hand."""
+    """What one fold's model said of the patients whom it never saw. Only the first fold's model stays in memory."""
 
     name: str
-    record: Any
+    record: Record
     seen: int
     warnings: list[str]
     model: Model | None
 
 
-def cross_validate(make_job: MakeJob, folder: RunFolder) -> Results | None:
+def cross_validate(make_config: MakeConfig, folder: RunFolder) -> Results | None:
     """With `split.fold`, run that fold alone. Otherwise run the folds that are not finished, and then the final model.
 
-    Each fold's job is made afresh from its config, since callbacks, loggers and steps all keep state.
+    Each fold's config is instantiated afresh, since callbacks, loggers and steps all keep state.
     """
-    job = make_job(folder.config)
-    bench = Workbench(job, folder)
-    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
-    names = sorted(set(folds) - {""}, key=lambda name: (len(name), name))
-    if job.split.fold is not None:
-        if not job.trains:
+    config = make_config(folder.config)
+    inputs = read_inputs(config, folder)
+    names = sorted(set(inputs.folds) - {""}, key=lambda name: (len(name), name))
+    if config.split.fold is not None:
+        if not config.trains:
             raise InputError("Nothing is trained here, so all folds take moments. Leave out split.fold.")
-        if class_key(job.split.fold) not in names:
-            raise InputError(f"split.fold must be one of {listing(names)}, not {job.split.fold}.")
-        _fold(make_job, folder, bench, class_key(job.split.fold), keep_model=False)
+        if class_key(config.split.fold) not in names:
+            raise InputError(f"split.fold must be one of {listing(names)}, not {config.split.fold}.")
+        _fold(make_config, folder, inputs, class_key(config.split.fold), keep_model=False)
         return None
-    final = Attempt(job, bench, folder)
-    final.announce()
-    with final.holding_folder() as run_id:
-        done = [_fold(make_job, folder, bench, name, keep_model=name == names[0]) for name in names]
+    final = prepare(config, inputs, folder)
+    final.splits.log_notes()
+    with final.claim_folder() as run_id:
+        done = [_fold(make_config, folder, inputs, name, keep_model=name == names[0]) for name in names]
         log.info("\nThe final model")
-        with logging_run(job.logger, run_id, folder.config):  # only now: a process has one W&B run at a time
-            final.learn()
-            results = _pooled(job, final, done, folds)
-            final.publish(results)
+        with logging_run(config.logger, run_id, folder.config):  # only now: a process has one W&B run at a time
+            fitted = fit(final)
+            results = _pooled(config, inputs, fitted, done)
+            write_results(final, fitted, results)
     return results
 
 
-def _fold(make_job: MakeJob, parent: RunFolder, bench: Workbench, name: str, *, keep_model: bool) -> Fold:
+def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str, *, keep_model: bool) -> Fold:
     folder = parent.of_fold(name)
-    job, record_file = make_job(folder.config), folder.path / "record.pt"
-    data, data_file = _data_digest(job, bench), folder.path / "data.sha256"
-    if job.trains and from_first_process(lambda: _is_done(folder, job, bench, name)):
+    config, record_file = make_config(folder.config), folder.path / "record.pt"
+    data, data_file = _data_digest(config, inputs), folder.path / "data.sha256"
+    if config.trains and from_first_process(lambda: _is_done(folder, config, inputs, name)):
         if data_file.read_text(encoding="utf-8").strip() != data:
             raise InputError(
                 f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
             )
         log.info("Fold %s is finished already.", name)
         summary = json.loads((folder.path / "metrics.json").read_bytes())
-        model = load(folder.path, job.device).accelerated(job.inference) if keep_model else None
+        model = load(folder.path, config.device).accelerated(config.inference) if keep_model else None
         warnings = [text for step in (model or load(folder.path)).posthoc if (text := step.warning())]
         return Fold(name, load_record(record_file), summary["test/seen_images"], warnings, model)
     log.info("\nFold %s", name)
-    attempt = Attempt(job, bench, folder)
-    with attempt.running() if job.trains else nullcontext():
-        attempt.learn()
-        record, model = attempt.tested().predictions, attempt.model
-        seen = int(are_seen(attempt.splits.fingerprints["test"], model.provenance.seen, record.blank).sum())
-        if job.trains and rank_and_world()[0] == 0:
+    run = prepare(config, inputs, folder)
+    with ExitStack() as stack:
+        if config.trains:  # only then is there work that is worth a folder of its own
+            run_id = stack.enter_context(run.claim_folder())
+            stack.enter_context(logging_run(config.logger, run_id, folder.config))
+        fitted = fit(run)
+        record, model = predict_test(run, fitted.model).predictions, fitted.model
+        seen = int(are_seen(run.splits.fingerprints["test"], model.provenance.seen, record.blank).sum())
+        if config.trains and rank_and_world()[0] == 0:
             save_in_run(model, folder.path)
             save_record(record, record_file)
             write_text(data_file, data + "\n")
-            summary = attempt.learning.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
+            summary = fitted.training.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
             write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
     warnings = [text for step in model.posthoc if (text := step.warning())]
     return Fold(name, record, seen, warnings, model if keep_model else None)
 
 
-def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
+def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) -> bool:
     """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint."""
     if not folder.finished():
         return False
     try:
-        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(job, bench).encode()
-        own = bench.surveyed.images.ids[bench.splitting.folds_of(bench.catalogue.rows)[0] == name]
+        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
+        own = inputs.surveyed.images.ids[inputs.folds == name]
         json.loads((folder.path / "metrics.json").read_bytes())
         read_tensors(folder.path / "model.pt")
         record: Any = None if has_other_data else load_record(folder.path / "record.pt")
@@ -125,17 +127,16 @@ def _is_done(folder: RunFolder, job: Job, bench: Workbench, name: str) -> bool:
     return False
 
 
-def _data_digest(job: Job, bench: Workbench) -> str:
+def _data_digest(config: RunConfig, inputs: Inputs) -> str:
     """Of all that a fold's predictions and decisions rest on."""
-    images = bench.surveyed.images
-    eyes = eye_header(images.columns, getattr(job.screening, "eye_column", None))
+    images = inputs.surveyed.images
+    eyes = eye_header(images.columns, getattr(config.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
-    folds, _ = bench.splitting.folds_of(bench.catalogue.rows)
-    return digest(images.ids, bench.surveyed.fingerprints, images.labels, images.groups, sides, folds)
+    return digest(images.ids, inputs.surveyed.fingerprints, images.labels, images.groups, sides, inputs.folds)
 
 
-def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Results:
-    everything = final.bench.surveyed.images
+def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) -> Results:
+    everything, folds = inputs.surveyed.images, inputs.folds
     of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
     places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
     left_out = int((folds != "").sum()) - len(places)
@@ -159,7 +160,7 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
 
         return on_first_fold if need_images([evaluation]) else evaluation
 
-    evaluations = with_those_of_the_rules(job.chosen_evaluations.values(), final.model)
+    evaluations = with_those_of_the_rules(config.chosen_evaluations.values(), final.model)
     notes = [
         *final.notes,
         f"Every figure is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "
@@ -172,7 +173,7 @@ def _pooled(job: Job, final: Attempt, done: list[Fold], folds: np.ndarray) -> Re
         np.empty(0),
         notes,
         final.warnings,
-        job.by,
+        config.by,
         redirect=without_the_final_model,
         left_out=left_out,
     )

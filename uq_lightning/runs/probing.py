@@ -20,9 +20,9 @@ from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.familiarity import FeatureDistance
-from uq_lightning.runs.learners import Learner
+from uq_lightning.core.record import Record
 from uq_lightning.runs.splits import Splits
-from uq_lightning.training.fitting import Learning
+from uq_lightning.training.train import TrainingSummary, run_metrics
 
 
 class ProbeSettings:
@@ -50,86 +50,68 @@ class ProbeSettings:
         self.model, self.body, self.penalty, self.blocks, self.finetuning = model, body, penalty, blocks, finetuning
 
 
-class Probing(Learner):
-    """Fits the head. With `then`, that learner goes on from there."""
-
-    model: Model
-
-    def __init__(self, probe: ProbeSettings, store: FeatureStore, then: Learner | None, *, from_features: bool) -> None:
-        self.model, self.head, self.penalty, self.store, self.then = (
-            probe.model,
-            probe.body.head,
-            probe.penalty,
-            store,
-            then,
-        )
-        if then:
-            self.model = then.model
-        self.from_features = from_features and then is None
-        self._left_out: LeftOut | None = None
-        self._distances: np.ndarray | None = None
-
-    def rehearse(self, splits: Splits) -> None:
-        if splits.images["train"].labels is None:
-            raise InputError("These images have no labels. Use data=table or data=folder.")
-        if self.then:
-            self.then.rehearse(splits)
-
-    def learn(self, splits: Splits) -> Learning:
-        train, began = splits.images["train"], time.perf_counter()
-        assert train.labels is not None
-        features, network = self._features(splits, "train"), cast(Network, self.model.network)
-        self._left_out = fit_head(self.head, features, train.labels, train.groups, self.penalty, network)
-        kind = "ridge regression on the grade" if isinstance(self.head.link, CutPoints) else "ridge regression"
-        note = (
-            f"The head is {kind}, on {self.store.size:,} features of the frozen backbone. Its penalty of "
-            f"{self._left_out.penalty:.3g} and its probabilities were fitted on patients left out one at a time."
-        )
-        run = {"run/steps": 0, "run/best_step": None, "run/training_seconds": time.perf_counter() - began}
-        rows = self._left_out.rows
-        record = _record(self.model, train.subset(rows), self._left_out.logits, None, splits.blank["train"][rows])
-        run |= {f"val/{key}": value for key, value in self.model.task.validation_metrics(record).items()}
-        learning = self.then.learn(splits) if self.then else Learning(run, Findings("Training"))
-        learning.metrics["run/penalty"] = self._left_out.penalty
-        learning.notes.insert(0, note)
-        return learning
-
-    def refer_to_training(self, model: Model, check: FeatureDistance, splits: Splits) -> None:
-        if not self.from_features or self._left_out is None:
-            super().refer_to_training(model, check, splits)
-            return
-        rows = self._left_out.rows
-        features = self._standardised(self._features(splits, "train")[rows])
-        groups, exposure = splits.images["train"].groups[rows], splits.exposure["train"][rows]
-        if check.leaves_out:
-            self._distances = check.refer_to_all_but_each(features, groups, exposure)
-        else:
-            check.refer_to(features, groups).refer_to_exposure(exposure)
-
-    def record(self, model: Any, splits: Splits, name: str) -> Any:
-        """A split that is empty has the training patients in its place, each as if left out."""
-        if not self.from_features or self._left_out is None:
-            return super().record(model, splits, name)
-        if not len(splits.images[name]):
-            rows = self._left_out.rows
-            images, blank = splits.images["train"].subset(rows), splits.blank["train"][rows]
-            return _record(model, images, self._left_out.logits, self._distances, blank)
-        features = self._features(splits, name)
-        with torch.no_grad():
-            logits = model.network.units(self.head(features.to(self.head.centre)))
-        check, exposure = model.familiarity, torch.from_numpy(splits.exposure[name])
-        distances = check and check.distance(self._standardised(features), exposure).numpy()
-        return _record(model, splits.images[name], logits, distances, splits.blank[name])
-
-    def _features(self, splits: Splits, name: str) -> Tensor:
-        return self.store.of(splits.images[name], splits.fingerprints[name])
-
-    def _standardised(self, features: Tensor) -> Tensor:
-        """What `uq.nn.features` gives for these images. It takes the place of `features`, which may be a gigabyte."""
-        return features.sub_(self.head.centre.cpu()).div_(self.head.scale.cpu())
+def fit_probe(
+    model: Model, penalty: float | None, store: FeatureStore, splits: Splits
+) -> tuple[TrainingSummary, LeftOut]:
+    """Fit the head in place. Also returns its prediction of each training patient, had it been fitted without them."""
+    train, head, began = splits.images["train"], _head(model), time.perf_counter()
+    assert train.labels is not None
+    features, network = _features(store, splits, "train"), cast(Network, model.network)
+    left_out = fit_head(head, features, train.labels, train.groups, penalty, network)
+    kind = "ridge regression on the grade" if isinstance(head.link, CutPoints) else "ridge regression"
+    note = (
+        f"The head is {kind}, on {store.size:,} features of the frozen backbone. Its penalty of "
+        f"{left_out.penalty:.3g} and its probabilities were fitted on patients left out one at a time."
+    )
+    metrics = run_metrics(seconds=time.perf_counter() - began)
+    validation = model.task.validation_metrics(left_out_record(model, splits, left_out, None))
+    metrics |= {f"val/{key}": value for key, value in validation.items()}
+    return TrainingSummary(metrics, Findings("Training"), [note]), left_out
 
 
-def _record(model: Model, images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray) -> Any:
+def set_reference_from_features(
+    model: Model, check: FeatureDistance, store: FeatureStore, splits: Splits, left_out: LeftOut
+) -> np.ndarray | None:
+    """Show an out-of-distribution check the training images. Returns their leave-one-out distances, if it has those."""
+    features = _standardised(model, _features(store, splits, "train")[left_out.rows])
+    groups, exposure = splits.images["train"].groups[left_out.rows], splits.exposure["train"][left_out.rows]
+    if check.leaves_out:
+        return check.refer_to_all_but_each(features, groups, exposure)
+    check.refer_to(features, groups).refer_to_exposure(exposure)
+    return None
+
+
+def left_out_record(model: Model, splits: Splits, left_out: LeftOut, distances: np.ndarray | None) -> Record:
+    """The training patients, each as if left out. They take the place of a held-out split that is empty."""
+    images, blank = splits.images["train"].subset(left_out.rows), splits.blank["train"][left_out.rows]
+    return _record(model, images, left_out.logits, distances, blank)
+
+
+def record_from_features(model: Model, store: FeatureStore, splits: Splits, name: str) -> Record:
+    """What `predict_raw` gives for a split, without running the backbone."""
+    features, head = _features(store, splits, name), _head(model)
+    with torch.no_grad():
+        logits = cast(Network, model.network).units(head(features.to(head.centre)))
+    check, exposure = model.familiarity, torch.from_numpy(splits.exposure[name])
+    distances = check.distance(_standardised(model, features), exposure).numpy() if check else None
+    return _record(model, splits.images[name], logits, distances, splits.blank[name])
+
+
+def _head(model: Model) -> Any:
+    return cast(Probe, model.network.body).head
+
+
+def _features(store: FeatureStore, splits: Splits, name: str) -> Tensor:
+    return store.of(splits.images[name], splits.fingerprints[name])
+
+
+def _standardised(model: Model, features: Tensor) -> Tensor:
+    """What `uq.nn.features` gives for these images. It takes the place of `features`, which may be a gigabyte."""
+    head = _head(model)
+    return features.sub_(head.centre.cpu()).div_(head.scale.cpu())
+
+
+def _record(model: Model, images: ImageSet, logits: Tensor, distances: np.ndarray | None, blank: np.ndarray) -> Record:
     values = {
         name: value.cpu().numpy() for name, value in model.measure_draws(model.task.link(logits)[:, None]).items()
     }

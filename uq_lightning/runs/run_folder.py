@@ -23,7 +23,7 @@ from uq_lightning.core.files import LEDGER, Outputs, write_text
 from uq_lightning.report.earlier import DEFAULTS, kept_defaults
 from uq_lightning.report.runs import changed_settings, deciding, read_config, read_settings
 from uq_lightning.report.tables import report_files
-from uq_lightning.runs.rules import HELD_OUT
+from uq_lightning.runs.splits import HELD_OUT
 
 # What may change when a run resumes. Where training uses one of the shared keys, a copy of it is under `model`.
 _AFTER_TRAINING = (

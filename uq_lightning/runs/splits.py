@@ -1,5 +1,6 @@
 """A source's images, read once and divided into splits."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -16,6 +17,11 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import SPLITS, Splitting
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
+from uq_lightning.models.seen import unseen
+
+log = logging.getLogger(__name__)
+
+HELD_OUT = ("val", "calibration")
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,12 @@ class Surveyed:
 
 @dataclass(frozen=True)
 class Splits:
-    """The images of each split, what their survey found, and what a reader should know of how they were chosen."""
+    """The images of each split, what their survey found, and what a reader should know of how they were chosen.
+
+    Attributes:
+        test_digest: Of the ids that were assigned to the test split.
+        left_out: How many of those are not scored, because the model learns from them or from their patients.
+    """
 
     images: dict[str, ImageSet]
     fingerprints: dict[str, np.ndarray]
@@ -55,16 +66,27 @@ class Splits:
     exposure: dict[str, np.ndarray]
     notes: list[str]
     warnings: list[str]
+    test_digest: str
+    left_out: int
 
     @classmethod
-    def of(cls, catalogue: Catalogue, splitting: Splitting, model: Model, cache: Path | None, workers: int) -> Self:
-        assigned = splitting.assign(catalogue.rows)
-        return cls.dividing(Surveyed.of(catalogue, model, cache, workers), catalogue, *assigned, model.classes)
-
-    @classmethod
-    def dividing(
-        cls, surveyed: Surveyed, catalogue: Catalogue, assigned: np.ndarray, notes: list[str], classes: Classes | None
+    def of(
+        cls,
+        surveyed: Surveyed,
+        catalogue: Catalogue,
+        assigned: np.ndarray,
+        notes: list[str],
+        classes: Classes,
+        trained: np.ndarray,
+        disjoint: dict[str, tuple[str, ...]],
     ) -> Self:
+        """Divide the images by the name of the split that each is `assigned`.
+
+        A split in `disjoint` loses the patients who have an image in the splits that it lists there, or among the
+        fingerprints that are `trained` on already.
+        """
+        test_ids = np.sort(surveyed.images.ids[assigned == "test"])
+        assigned, leaks = _without_leaks(surveyed, assigned, trained, disjoint)
         masks = {name: assigned == name for name in SPLITS}
         images = {name: surveyed.images.subset(mask) for name, mask in masks.items()}
         sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items() if len(split))
@@ -82,10 +104,30 @@ class Splits:
             {name: values[mask] for name, mask in masks.items()}
             for values in (surveyed.fingerprints, surveyed.blank, surveyed.exposure)
         )
-        return cls(images, fingerprints, blanks, exposure, notes, warnings)
+        left_out = len(test_ids) - len(images["test"])
+        return cls(images, fingerprints, blanks, exposure, notes, warnings + leaks, digest(test_ids), left_out)
+
+    def log_notes(self) -> None:
+        for note in self.notes:
+            log.info(note)
+        for warning in self.warnings:
+            log.warning("Warning: %s", warning)
 
     @property
     def digest(self) -> str:
         """Changes with any image or label that training sees."""
         train, val = self.images["train"], self.images["val"]
         return digest(self.fingerprints["train"], train.labels, self.fingerprints["val"], val.labels)
+
+
+def _without_leaks(
+    surveyed: Surveyed, assigned: np.ndarray, trained: np.ndarray, disjoint: dict[str, tuple[str, ...]]
+) -> tuple[np.ndarray, list[str]]:
+    """The assignment with those patients marked as unused, and warnings that say how many they are."""
+    prints, groups, assigned, warnings = surveyed.fingerprints, surveyed.images.groups, assigned.copy(), []
+    for name, others in disjoint.items():
+        rows, known = np.flatnonzero(assigned == name), np.r_[trained, prints[np.isin(assigned, others)]]
+        is_unseen, warning = unseen(prints[rows], groups[rows], known, blank=surveyed.blank[rows], split=name)
+        assigned[rows[~is_unseen]] = "unused"
+        warnings += [warning] if warning else []
+    return assigned, warnings

@@ -6,8 +6,9 @@ import re
 import signal
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -17,6 +18,7 @@ from torch import distributed, nn
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings
 from uq_lightning.core.stopping import on_stop, stop
+from uq_lightning.core.task import Task
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
 
 log = logging.getLogger(__name__)
@@ -43,20 +45,26 @@ _LOWER = r"[/_](nll|mae|rmse|ece|brier|bits_per_dim|aurc)$"
 
 @settings
 class Monitor:
-    """The validation figure that picks the weights to keep. With no `metric`, the last weights are kept.
+    """The validation metric that selects the weights. With no `metric`, training ends with its last weights.
 
-    Without a `mode`, it is known from the name which way is better.
+    Without a `mode`, the task or the name says which way is better.
     """
 
     metric: str | None = "val/nll"
     mode: Literal["min", "max"] | None = None
 
-    def __post_init__(self) -> None:
-        if self.metric and not (self.mode or re.search(f"{_HIGHER}|{_LOWER}", self.metric)):
-            raise InputError(f"Say whether {self.metric} should be low or high: monitor.mode=min or monitor.mode=max.")
+    def for_task(self, task: Task) -> Self:
+        """With the direction that the task declares for the metric, or else that its name implies."""
+        if self.mode or not self.metric:
+            return self
+        spec = task.metrics.get(self.metric.removeprefix("val/"))
+        highest = self.highest if spec is None or spec.higher_is_better is None else spec.higher_is_better
+        return replace(self, mode="max" if highest else "min")
 
     @property
     def highest(self) -> bool:
+        if self.metric and not (self.mode or re.search(f"{_HIGHER}|{_LOWER}", self.metric)):
+            raise InputError(f"Say whether {self.metric} should be low or high: monitor.mode=min or monitor.mode=max.")
         return self.mode == "max" if self.mode else bool(re.search(_HIGHER, self.metric or ""))
 
     def require_among(self, keys: Collection[str]) -> None:
@@ -72,6 +80,7 @@ class KeepBest(Callback):
 
     def __init__(self, monitor: Monitor) -> None:
         self.monitor = monitor
+        # Checkpoints hold these keys. "figures" are the validation metrics of that step.
         self.best: dict[str, Any] = {"score": math.inf, "step": None, "figures": {}, "weights": None}
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:

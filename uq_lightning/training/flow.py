@@ -198,11 +198,11 @@ class FlowModule(FlowTraining):
     def validation_figures(self, trial: Trial) -> dict[str, float]:
         figures = super().validation_figures(replace(trial, known=trial.predictions.updated(coarse=None)))
         figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(trial.predictions.coarse.mean())
-        for concern in self.concerns(figures):
-            log.warning("Warning at step %d: %s", self.global_step, concern)
+        for warning in self.warnings_for(figures):
+            log.warning("Warning at step %d: %s", self.global_step, warning)
         return figures
 
-    def concerns(self, figures: Mapping[str, float]) -> list[str]:
+    def warnings_for(self, figures: Mapping[str, float]) -> list[str]:
         gap = abs(figures.get("val/solver_gap", 0))
         text = (
             f"The training solver and the accurate one disagree by {gap:.3f} bits/dim, so training may be exploiting "

@@ -72,7 +72,7 @@ class TrainingModule(LightningModule, ABC):
     def check(self, batch: Batch, steps: int) -> None:
         """Refuse a first batch or a number of steps that this module cannot learn from."""
 
-    def concerns(self, figures: Mapping[str, float]) -> list[str]:
+    def warnings_for(self, figures: Mapping[str, float]) -> list[str]:
         """What a report must warn of, given the validation figures of the weights that were kept."""
         return []
 
@@ -216,7 +216,7 @@ class TrainingModule(LightningModule, ABC):
     def on_test_epoch_end(self) -> None:
         self.on_validation_epoch_end()
 
-    def rehearse(self, images: ImageSet) -> set[str]:
+    def dry_run(self, images: ImageSet) -> set[str]:
         """A validation of these few images outside any Trainer, which gives the keys that a real one will log."""
         batch = images[range(len(images))].to(self.device)
         recording = Recording(self.model, images)

@@ -3,7 +3,7 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from pydantic import BaseModel, Field, StrictInt
 from torch import nn
 
 from uq_lightning.core.errors import InputError, listing
@@ -18,6 +19,10 @@ from uq_lightning.core.hardware import choose_precision
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.training.checkpoints import AtomicCheckpointIO
 from uq_lightning.training.synced_norms import require_syncable
+
+__all__ = ["Callback", "Trainer", "TrainerOptions", "make_trainer", "most_seconds"]
+
+_Count = Annotated[StrictInt, Field(ge=1)]
 
 _FIXED = {
     "max_epochs": -1,
@@ -48,10 +53,23 @@ _REFUSED = (
 )
 
 
-def most_seconds(options: dict[str, Any]) -> float:
+class TrainerOptions(BaseModel, extra="allow", frozen=True):
+    """The arguments of Lightning's Trainer that are read here. Any other is passed on, for Lightning to check."""
+
+    accelerator: Any
+    num_nodes: _Count
+    precision: Any
+    max_steps: Annotated[StrictInt, Field(ge=0)]
+    val_check_interval: _Count | Annotated[float, Field(gt=0, le=1, strict=True)]
+    log_every_n_steps: _Count
+    accumulate_grad_batches: _Count
+    max_time: Any = None
+
+
+def most_seconds(options: TrainerOptions) -> float:
     """`max_time`, which Lightning would take for the end of training, and not for a pause."""
     try:
-        seconds = Timer(options.get("max_time")).time_remaining()
+        seconds = Timer(options.max_time).time_remaining()
     except (MisconfigurationException, TypeError) as error:
         raise InputError(
             f"trainer.max_time must be days:hours:minutes:seconds, as in 00:12:00:00. ({error})"
@@ -60,40 +78,36 @@ def most_seconds(options: dict[str, Any]) -> float:
 
 
 def make_trainer(
-    options: dict[str, Any],
+    options: TrainerOptions,
     network: nn.Module,
     device: torch.device,
     callbacks: list[Callback],
     logger: Logger | None,
     folder: Path,
 ) -> Trainer:
-    """`options` are the Trainer's own arguments. A fractional `val_check_interval` is a share of `max_steps`."""
-    if fixed := sorted(set(options) & set(_FIXED)):
+    """A fractional `val_check_interval` is a share of `max_steps`."""
+    given = dict(options)
+    if fixed := sorted(set(given) & set(_FIXED)):
         raise InputError(f"trainer.{listing(fixed)} cannot be set. The length of training is trainer.max_steps.")
-    if refused := sorted(set(options) & set(_REFUSED)):
+    if refused := sorted(set(given) & set(_REFUSED)):
         raise InputError(f"trainer.{listing(refused)} is not supported. For a short trial, lower trainer.max_steps.")
-    if options.get("limit_val_batches") == 0:
+    if given.get("limit_val_batches") == 0:
         raise InputError("trainer.limit_val_batches=0 would skip validation, after which the checkpoints are written.")
-    steps, interval = options["max_steps"], options["val_check_interval"]
-    for name, least in {"max_steps": 0, "log_every_n_steps": 1, "accumulate_grad_batches": 1}.items():
-        if type(options[name]) is not int or options[name] < least:
-            raise InputError(f"trainer.{name} must be a whole number, {least} or more, not {options[name]!r}.")
-    if not (isinstance(interval, int | float) and interval > 0 and (isinstance(interval, int) or interval <= 1)):
-        raise InputError(f"trainer.val_check_interval must be a number of steps or a fraction, not {interval!r}.")
-    if options.get("sync_batchnorm"):
+    steps, interval = options.max_steps, options.val_check_interval
+    if given.get("sync_batchnorm"):
         require_syncable(network)
         if device.type == "cpu" and rank_and_world()[1] > 1:
             raise InputError("trainer.sync_batchnorm needs GPUs: PyTorch does not have it for CPUs.")
     interval = min(interval, steps) if isinstance(interval, int) else math.ceil(interval * steps - 1e-9)
     world = rank_and_world()[1]
     # The launcher may present each process as a node of its own.
-    devices = min(world, int(os.environ.get("LOCAL_WORLD_SIZE", world // options["num_nodes"])))
+    devices = min(world, int(os.environ.get("LOCAL_WORLD_SIZE", world // options.num_nodes)))
     derived = {
         "accelerator": device.type,
         "devices": devices,
         "num_nodes": world // devices,
-        "precision": choose_precision(options["precision"], device),
-        "val_check_interval": max(interval, 1) * options["accumulate_grad_batches"],
+        "precision": choose_precision(options.precision, device),
+        "val_check_interval": max(interval, 1) * options.accumulate_grad_batches,
         "callbacks": [_ValidateLastStep(), *callbacks],
         "logger": logger or False,
         "max_time": None,
@@ -103,7 +117,7 @@ def make_trainer(
     }
     arguments: dict[str, Any] = {
         "strategy": "ddp" if world > 1 else "auto",
-        **options,
+        **given,
         **_FIXED,
         **derived,
     }

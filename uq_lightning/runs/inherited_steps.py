@@ -1,4 +1,4 @@
-"""The post-hoc steps that a new model keeps from its checkpoint, to be fitted afresh."""
+"""The post-hoc steps that a new model inherits from its checkpoint, to be fitted afresh."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -31,10 +31,10 @@ def group_of(step: Step) -> str:
     return next(groups, _BY_OUTPUT.get(step.writes, type(step).__name__))
 
 
-def kept_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> dict[str, list[Step]]:
+def inherited_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> dict[str, list[Step]]:
     """Copies of these models' steps by group, less the groups that the user has chosen anew."""
     named = {*given, *(GROUPS[:3] if "posthoc" in given else ())}
-    kept: dict[str, list[Step]] = {}
+    inherited: dict[str, list[Step]] = {}
     for steps in members:
         own: dict[str, list[Step]] = {}
         for step in (each.step if isinstance(each, EachFinding) else each for each in steps):
@@ -42,16 +42,16 @@ def kept_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> dict[
             if group not in named and (group in GROUPS or "posthoc" not in named):
                 own.setdefault(group, []).append(step)
         for group, found in own.items():
-            if _aims(kept.setdefault(group, found)) != _aims(found):
+            if _aims(inherited.setdefault(group, found)) != _aims(found):
                 setting = group if group in GROUPS else "posthoc"
                 raise InputError(f"The ensemble's members differ in their {group} step. Choose one with {setting}=.")
-    return copy.deepcopy(kept)
+    return copy.deepcopy(inherited)
 
 
-def merged(kept: Mapping[str, list[Step]], asked: Mapping[str, list[Step]], given: Sequence[str]) -> tuple[Step, ...]:
-    """The kept steps, with any single keys that the user has set, and those that are asked for in the other groups."""
-    steps = {**asked, **kept}
-    for group, own in kept.items():
+def merged(inherited: Mapping[str, list[Step]], asked: Mapping[str, list[Step]], given: Sequence[str]) -> tuple[Step, ...]:
+    """The inherited steps, with any single keys that the user has set, and those that are asked for in the other groups."""
+    steps = {**asked, **inherited}
+    for group, own in inherited.items():
         if keys := [key.split(".")[1] for key in given if key.startswith(f"{group}.")]:
             if len(own) > 1 or not isinstance(own[0], type(asked[group][0])):
                 raise InputError(

@@ -30,7 +30,7 @@ from uq_lightning.tasks.multiclass.prediction_file import read_predictions
 
 
 @settings
-class EvaluationJob:
+class EvalConfig:
     """The instantiated config of `uq-eval`; `conf/eval.yaml` says what each key means."""
 
     checkpoint: Path | None

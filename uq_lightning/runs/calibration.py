@@ -1,0 +1,97 @@
+"""What a run fits once the weights are fixed: the predictor's statistics and the post-hoc steps."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from uq_lightning.core.record import Record
+from uq_lightning.core.runtime import device_of
+from uq_lightning.data.blank import exposure
+from uq_lightning.data.gathering import collect
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.models.head_fitting import LeftOut
+from uq_lightning.models.model import Model
+from uq_lightning.models.seen import are_seen
+from uq_lightning.nn.features import features
+from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
+from uq_lightning.runs.prepared import PreparedRun
+from uq_lightning.runs.probing import left_out_record, record_from_features, set_reference_from_features
+from uq_lightning.runs.splits import HELD_OUT, Splits
+
+log = logging.getLogger(__name__)
+
+
+def prepare_predictor(run: PreparedRun, model: Model) -> list[str]:
+    """Give the predictor its statistics of the training images. Returns a note if those are not the training split."""
+    train, val = run.splits.images["train"], run.splits.images["val"]
+    is_own = run.inputs.has_checkpoint_splits and np.isin(run.splits.fingerprints["train"], model.provenance.trained).all()
+    # A refit's training split may be a sliver of other data.
+    if not (run.is_refit and model.needs_training_images) or (is_own and 20 * len(train) > len(val)):
+        model.prepare(train)
+        return []
+    images, which = run.inputs.checkpoint_training_images(), "that the weights learnt from"
+    if images is None:
+        everything = run.inputs.surveyed.images
+        images = everything.subset(np.isin(everything.groups, np.r_[train.groups, val.groups]))
+        which = "of the training and validation splits, which stand in for those that the weights learnt from"
+    model.prepare(images)
+    return [f"The predictor's statistics are of the {len(images):,} images {which}."]
+
+
+def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dict[str, Record]:
+    """Fit each post-hoc step on its split. Returns the held-out splits' records, as the steps leave them."""
+    if run.steps:
+        log.info("Fitting calibration and decision rules on held-out images.")
+    splits, distances = run.splits, None
+    model.posthoc = model.task.adapted(run.steps)
+    if check := model.familiarity:
+        if run.from_features:
+            assert run.features and left_out
+            distances = set_reference_from_features(model, check, run.features, splits, left_out)
+        else:
+            train = splits.images["train"]
+            # In a refit on another site's images, nearly all are in the validation split.
+            _set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
+    raw = {}
+    for name in HELD_OUT:
+        if run.from_features and left_out and not len(splits.images[name]):
+            raw[name] = left_out_record(model, splits, left_out, distances)
+        else:
+            raw[name] = predict_split(run, model, name)
+    model.fit_steps(raw, splits.images)
+    return {name: replace(model.apply_steps(record), warnings=()) for name, record in raw.items()}
+
+
+def predict_split(run: PreparedRun, model: Model, name: str) -> Record:
+    """A split's record, before any post-hoc step."""
+    if run.from_features:
+        assert run.features
+        return record_from_features(model, run.features, run.splits, name)
+    return model.predict_raw(run.splits.images[name], shared=True)
+
+
+def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> None:
+    """Show an out-of-distribution check the images that are to count as in distribution."""
+    network, images = model.first_network, images.sample(MOST_REFERENCE_IMAGES)
+    values = collect(
+        lambda batch: {"features": features(network, batch.images), "exposure": exposure(batch.images)},
+        images,
+        device_of(model),
+        "Taking features",
+        shared=True,
+    )
+    check.refer_to(torch.from_numpy(values["features"]), images.groups).refer_to_exposure(values["exposure"])
+
+
+def leak_warnings(model: Model, splits: Splits) -> list[str]:
+    """For `keep_seen=true`."""
+    calibration = splits.fingerprints["calibration"]
+    shared = are_seen(calibration, model.provenance.trained, splits.blank["calibration"]).sum()
+    if not (shared and model.posthoc):
+        return []
+    return [
+        f"{shared:,} of the {len(calibration):,} calibration images are identical to ones that trained or selected "
+        "this model, so a referral rate, error bound or set coverage may not hold."
+    ]

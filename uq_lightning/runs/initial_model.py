@@ -1,0 +1,191 @@
+"""The model that a run starts from, new or from a checkpoint, and the method that gives it its weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings
+from uq_lightning.core.task import Task, default_task
+from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.flows.architectures import FlowArchitecture
+from uq_lightning.flows.pixels import Dequantisation
+from uq_lightning.io.tables.names import class_key
+from uq_lightning.models.backbone_weights import load_backbone
+from uq_lightning.models.ensembles import ensemble
+from uq_lightning.models.model import Model
+from uq_lightning.models.refit import Refit
+from uq_lightning.models.storage import load_for_command
+from uq_lightning.models.wrapping import Wrapper
+from uq_lightning.nn.architectures import Architecture, Timm
+from uq_lightning.nn.backbone import Backbone
+from uq_lightning.nn.lipschitz import LipschitzArchitecture
+from uq_lightning.nn.stochastic import Randomised
+from uq_lightning.posthoc.step import Step
+from uq_lightning.runs.config import OwnPredictor, RunConfig
+from uq_lightning.training.module import TrainingModule
+from uq_lightning.runs.probing import ProbeSettings
+from uq_lightning.tasks import DensityEstimation
+from uq_lightning.training.flow import FlowTraining, Likelihood
+from uq_lightning.training.heat import HeatModule
+
+Method = TrainingModule | ProbeSettings | Refit
+
+_NEEDS_TRAINING = {
+    HeatModule: "Heat smoothing starts from a trained classifier. Train one first, as with "
+    "`uq-train experiment=digits output_dir=RUN` (or experiment=cifar10), then add checkpoint=RUN/model.pt.",
+    Refit: "model=refit starts from a trained classifier: add checkpoint=RUN/model.pt, or model.weights=FILE.",
+}
+
+
+def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
+    """One of the kind that `model=` trains."""
+    method = config.model
+    maker: Any = method.func
+    is_flow = isinstance(maker, type) and issubclass(maker, FlowTraining)
+    if config.is_given("classes") or method.keywords.get("weights"):
+        config.resolved_task.with_classes(config.classes)  # refuses a task that has none
+    if is_flow:
+        return _flow(config, method.keywords.get("likelihood", Likelihood()), catalogue)
+    if config.checkpoint_files:
+        if method.keywords.get("weights"):
+            raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
+        model = _from_files(config, is_supervised=True)
+        if not method.keywords.get("student"):
+            _require_same(config, "network", config.network, model.architectures[0])
+        if config.trains and len(model.members) > 1:
+            raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
+        model.task = config.resolved_task.with_classes(_classes_of(config, model)) if model.classes else config.resolved_task
+        return model
+    if not isinstance(config.network, Architecture) or config.preprocessing is None:
+        raise InputError("A flow's network needs model=flow.")
+    if maker is ProbeSettings:
+        return _probe(config, config.network, config.preprocessing, catalogue)
+    if isinstance(config.network, Backbone):
+        raise InputError("network=backbone is for model=probe, where model.blocks trains its last blocks.")
+    if method.keywords.get("weights") and maker is Refit:
+        if not config.classes:
+            raise InputError(
+                "model.weights needs network.name, and classes.names in the order of the network's outputs. "
+                "torchvision's ImageFolder sorts them as text, with capitals first."
+            )
+        return Model(
+            config.network, config.resolved_task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False
+        )
+    order = catalogue.classes
+    if advice := next(
+        (text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None
+    ):
+        if not config.resolved_task.gives("predicted") or not (order := config.network.pretrained_classes()):
+            raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
+        if len(config.classes) not in (0, len(order)):
+            raise InputError(
+                f"classes.names has {len(config.classes)} names, and the pretrained head {len(order)} classes."
+            )
+    elif "label" not in catalogue.rows and not config.classes:
+        raise InputError("These images have no labels. Use data=table or data=folder.")
+    return _new(config, config.network, config.preprocessing, catalogue, order)
+
+def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
+    """What `model=` names, around this model; and the Lightning module that takes gradient steps, if there is one."""
+    make, pixels = config.model, getattr(model.task, "pixels", None)
+    if config.checkpoint_files and pixels and "likelihood" in make.keywords and "model.likelihood.alpha" not in config.given:
+        # A checkpoint's flow keeps its own logit transform, unless the user names one.
+        make = partial(make, likelihood=replace(make.keywords["likelihood"], alpha=pixels.alpha))
+    method = make(model.train(), seed=config.seed)
+    if isinstance(method, ProbeSettings) and method.blocks and method.finetuning:
+        method.body.train_only_last(method.blocks)
+        return method, method.finetuning(model, seed=config.seed)
+    return method, None if isinstance(method, ProbeSettings | Refit) else method
+
+
+def _new(
+    config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue, order: Sequence[str] | None
+) -> Model:
+    task = config.resolved_task.with_classes(config.classes) if config.resolved_task.gives("predicted") else config.resolved_task
+    return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)
+
+def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Model:
+    if config.checkpoint_files:
+        flow = _from_files(config, is_supervised=False)
+        _require_same(config, "network", config.network, flow.architectures[0])
+        return flow
+    if config.task:
+        raise InputError("A flow learns from no labels, so it has no meaning for this task. Leave out task=.")
+    if not isinstance(config.network, FlowArchitecture) or config.preprocessing is None:
+        raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
+    are_images = len(config.preprocessing.shape) == 3
+    pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
+    return Model(config.network, DensityEstimation(pixels), config.preprocessing)
+
+def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Model:
+    if isinstance(network, Timm):
+        if network.batch_renorm and "network.batch_renorm" in config.given:
+            raise InputError("A probe's backbone is frozen, so network.batch_renorm would do nothing.")
+        network = Backbone(network.name, network.pretrained)
+    if not isinstance(network, Backbone):
+        raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
+    if network.ordinal and not config.resolved_task.gives("predicted"):
+        raise InputError("An ordinal head is for grades, which are classes. Leave out network.ordinal.")
+    is_ordinal = config.resolved_task.gives("predicted") and (network.ordinal or config.classes.ordered)
+    model = _new(config, replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
+    if model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
+        raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
+    if network.weights:
+        load_backbone(model.network, network.weights)
+    return model
+
+def _from_files(config: RunConfig, *, is_supervised: bool) -> Model:
+    model = config.checkpoint_model
+    if model.task.is_supervised != is_supervised:
+        needed = "a classifier" if is_supervised else "a flow"
+        raise InputError(f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here.")
+    _require_same(config, "preprocessing", config.preprocessing, model.preprocessing)
+    return model.bare()
+
+def _require_same(config: RunConfig, group: str, asked: object, own: object) -> None:
+    """A checkpoint's weights belong with its network and preprocessing, so a setting may only repeat those."""
+    own = own.base if isinstance(own, Randomised) else own
+    for key in (key for key in config.given if key.partition(".")[0] == group):
+        name = key.partition(".")[2].partition(".")[0]
+        ours, theirs = (getattr(each, name, each) if name else each for each in (asked, own))
+        if ours != theirs:
+            teach = ", or teach it with model=heat_lipschitz" if isinstance(asked, LipschitzArchitecture) else ""
+            raise InputError(
+                f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out{teach}."
+            )
+
+def _classes_of(config: RunConfig, model: Model) -> Classes:
+    """Their names belong to the weights. What their order means may be said afresh."""
+    asked, own = config.classes, model.classes
+    if "classes.names" in config.given and list(map(class_key, asked.names)) != list(map(class_key, own.names)):
+        raise InputError(f"The checkpoint brings its own classes.names, which are {listing(own.names)}.")
+    changes = {
+        name: getattr(asked, name) for name in ("ordered", "onsets", "titles") if f"classes.{name}" in config.given
+    }
+    return replace(own, **changes).found_in(())
+
+def with_predictor(config: RunConfig, model: Model) -> Model:
+    """The model with the predictor that it is to have once it is trained."""
+    predictor, trains = config.predictor, config.trains
+    if not model.task.is_supervised:
+        return model
+    if "predictor.uncertainty" in config.given and not model.task.has_rankings:
+        raise InputError("There is one uncertainty for this task. Leave out predictor.uncertainty.")
+    earlier = config.checkpoint_model if config.checkpoint_files else model
+    if predictor is None or isinstance(predictor, OwnPredictor):
+        if config.checkpoint_files and trains:  # it may hold statistics of the old weights
+            raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
+        changes = {name: value for name, value in asdict(predictor or OwnPredictor()).items() if value is not None}
+        return model.bare(earlier.wrap_with(changes) if changes else earlier.wrap)
+    own = getattr(earlier.predictor, "augment", None)
+    is_chosen = trains or config.is_given("augmentation") or "predictor.augment" in " ".join(config.given)
+    if own and not is_chosen and isinstance(predictor, partial) and "augment" in predictor.keywords:
+        predictor = partial(predictor, augment=own)
+    return model.bare(predictor)

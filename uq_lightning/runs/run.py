@@ -1,0 +1,123 @@
+"""Train, calibrate and test one model: `prepare`, `fit`, `test`. Every process of a distributed job runs all three."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from uq_lightning.core.record import Record
+from uq_lightning.core.runtime import rank_and_world, reseed
+from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.models.head_fitting import LeftOut
+from uq_lightning.models.model import Model
+from uq_lightning.models.refit import Refit
+from uq_lightning.models.storage import save_in_run
+from uq_lightning.report.results import Results
+from uq_lightning.report.tables import write_csv
+from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, predict_split, prepare_predictor
+from uq_lightning.runs.config import RunConfig
+from uq_lightning.runs.dry_run import dry_run
+from uq_lightning.runs.initial_model import make_method
+from uq_lightning.runs.inputs import Inputs, read_inputs
+from uq_lightning.runs.prepared import PreparedRun
+from uq_lightning.runs.probing import ProbeSettings, fit_probe
+from uq_lightning.runs.run_folder import RunFolder
+from uq_lightning.training.loggers import log_results, logging_run
+from uq_lightning.training.train import TrainingSummary, run_metrics, train
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A finished model, its predictions of the held-out splits, and what the report says of how it was made."""
+
+    model: Model
+    held_out: dict[str, Record]
+    training: TrainingSummary
+    notes: list[str]
+    warnings: list[str]
+
+
+def run_once(config: RunConfig, folder: RunFolder) -> Results:
+    """A run with one test split. `cross_validation.py` takes the same steps for each fold."""
+    run = prepare(config, read_inputs(config, folder), folder)
+    run.splits.log_notes()
+    with run.claim_folder() as run_id, logging_run(config.logger, run_id, folder.config):
+        fitted = fit(run)
+        results = test(run, fitted)
+        write_results(run, fitted, results)
+    return results
+
+
+def prepare(config: RunConfig, inputs: Inputs, folder: RunFolder) -> PreparedRun:
+    """Make the model, split the data, and refuse whatever would fail once training has been paid for."""
+    model = inputs.fresh_model()
+    steps = config.steps_for(model)
+    reseed(config.device, config.seed)
+    method, module = make_method(config, model)
+    features = inputs.features if isinstance(method, ProbeSettings) else None
+    run = PreparedRun(config, inputs, folder, method, module, features, steps)
+    run.model.grouping = inputs.catalogue.grouping or model.grouping
+    dry_run(run)
+    run.model.provenance = run.provenance()
+    return run
+
+
+def fit(run: PreparedRun) -> Fitted:
+    """Train or resume, and then fit the predictor's statistics and the post-hoc steps."""
+    config = run.config
+    training, left_out = _fit_weights(run)
+    model = run.with_predictor().to(config.device).eval()
+    predictor_notes = prepare_predictor(run, model)
+    if not run.from_features:
+        model = model.accelerated(replace(config.inference, adaptive=False))
+    held_out = fit_posthoc(run, model, left_out)
+    if config.inference.adaptive:  # it stops drawing by the thresholds that have just been fitted
+        model = model.accelerated(config.inference)
+    notes = [*run.splits.notes, *predictor_notes, *config.checkpoint_notes, *training.notes]
+    return Fitted(model, held_out, training, notes, [*run.splits.warnings, *leak_warnings(model, run.splits)])
+
+
+def test(run: PreparedRun, fitted: Fitted) -> Results:
+    """Run the evaluations on the test split."""
+    return Results.of(
+        predict_test(run, fitted.model),
+        run.config.chosen_evaluations.values(),
+        run.splits.fingerprints["test"],
+        [*fitted.notes, "Nothing was fitted or selected on the test split."],
+        fitted.warnings,
+        run.config.by,
+        left_out=run.splits.left_out,
+    )
+
+
+def predict_test(run: PreparedRun, model: Model) -> Trial:
+    log.info("Testing.")
+    return Trial(model, run.splits.images["test"], known=model.apply_steps(predict_split(run, model, "test")))
+
+
+def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
+    """The model, the predictions and the report, all or none."""
+    results.sections.insert(-1, fitted.training.section)
+    results.metrics |= fitted.training.metrics
+    if rank_and_world()[0] == 0:
+        with run.folder.outputs(run.steps, images=run.splits.digest).writing() as draft:
+            save_in_run(fitted.model, draft)
+            for name, record in fitted.held_out.items():
+                write_csv(fitted.model.table(record), draft / f"{name}_predictions.csv")
+            log_results(run.config.logger, results, draft)
+            results.write(draft)
+
+
+def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:
+    """In place. A probe also gives its leave-one-patient-out predictions of the training split."""
+    if isinstance(run.method, Refit):
+        return TrainingSummary(run_metrics(), Findings("Training", warnings=run.method.warnings)), None
+    if isinstance(run.method, ProbeSettings):
+        assert run.features
+        summary, left_out = fit_probe(run.model, run.method.penalty, run.features, run.splits)
+        if run.module:  # its last blocks go on from that head
+            finetuning = train(run.trainer, run.module, run.data_module())
+            summary = replace(finetuning, notes=[*summary.notes, *finetuning.notes])
+        return replace(summary, metrics=summary.metrics | {"run/penalty": left_out.penalty}), left_out
+    return train(run.trainer, run.method, run.data_module()), None
