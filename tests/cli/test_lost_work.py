@@ -9,7 +9,6 @@ from support import BARE, PLAIN, clinic, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.models import Model
-from uq_lightning.runs import attempt
 from uq_lightning.training import ClassifierModule
 
 REFIT = ("uq-train", "model=refit", "evaluations=[]")
@@ -62,7 +61,7 @@ def test_a_run_that_fails_after_training_is_mended_or_used_as_it_is(tmp_path, mo
         raise uq.InputError("after training")
 
     with monkeypatch.context() as patch:
-        patch.setattr(attempt, "fit_rules", failing)
+        patch.setattr("uq_lightning.runs.run.fit_posthoc", failing)
         assert run("uq-train", *BARE, f"output_dir={tmp_path}/run") == 2
     assert run(*REFIT, f"checkpoint={tmp_path}/run/checkpoints/last.ckpt", f"output_dir={tmp_path}/refit") == 0
     assert run("uq-train", *BARE, "optimizer.lr=0.1", f"output_dir={tmp_path}/run") == 2
@@ -165,6 +164,6 @@ def test_a_workers_error_has_no_traceback(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr("uq_lightning.data.readers.ArrayReader.__call__", failing)
 
     monkeypatch.setattr(ClassifierModule, "check", once_checked)
-    monkeypatch.setattr(attempt.Attempt, "_rehearse_the_rest", lambda _: None)
+    monkeypatch.setattr("uq_lightning.models.model.Model.dry_run", lambda *_: None)
     assert run("uq-train", *BARE, "workers=1", f"output_dir={tmp_path}") == 2
     assert capsys.readouterr().err.strip().endswith("Error: a file has gone")

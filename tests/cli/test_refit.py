@@ -12,7 +12,7 @@ from support import BARE, metrics, predictions, run
 import uq_lightning as uq
 from uq_lightning.models.seen import unseen
 from uq_lightning.posthoc import ReferByRate
-from uq_lightning.runs.kept_steps import kept_steps
+from uq_lightning.runs.inherited_steps import inherited_steps
 
 SMALL = (*BARE, "data=table", "data.label_column=label")
 STEPS = "calibration=none familiarity.shrinkage=0.2 screening=specificity screening.specificity=0.6"
@@ -48,13 +48,13 @@ def test_a_single_key_of_a_step_that_the_config_lacks_is_refused(trained, tmp_pa
 
 def test_an_ensembles_members_must_agree_on_what_a_step_promises():
     assert (
-        kept_steps([[ReferByRate(0.1, threshold=1)], [ReferByRate(0.1, threshold=2)], []], ())["referral"][0].rate
+        inherited_steps([[ReferByRate(0.1, threshold=1)], [ReferByRate(0.1, threshold=2)], []], ())["referral"][0].rate
         == 0.1
     )
     members = [[ReferByRate(0.1)], [ReferByRate(0.2)]]
-    assert kept_steps(members, ["referral"]) == {}
+    assert inherited_steps(members, ["referral"]) == {}
     with pytest.raises(uq.InputError, match="referral="):
-        kept_steps(members, ())
+        inherited_steps(members, ())
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support import BARE, run
 
 from uq_lightning.cli import launch
 from uq_lightning.training import ClassifierModule
-from uq_lightning.training.trainer import make_trainer
+from uq_lightning.training.trainer import TrainerOptions, make_trainer
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,9 @@ def test_tasks_that_each_see_one_gpu_keep_their_ranks(tmp_path, monkeypatch):
             launch.launch(print, options)
             assert launch.choose_device("gpu") == torch.device("cuda", 0)
         with mock.patch("uq_lightning.training.trainer.rank_and_world", return_value=(6, 8)):
-            trainer = make_trainer(options, torch.nn.Identity(), torch.device("cpu"), [], None, tmp_path)
+            trainer = make_trainer(
+                TrainerOptions(**options), torch.nn.Identity(), torch.device("cpu"), [], None, tmp_path
+            )
         assert (trainer.global_rank, trainer.world_size, trainer.local_rank) == (6, 8, 0)
 
 

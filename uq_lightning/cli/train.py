@@ -120,9 +120,9 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     from uq_lightning.core.runtime import from_first_process
-    from uq_lightning.runs.run import run_once
-    from uq_lightning.runs.cross_validation import cross_validate
     from uq_lightning.runs.config import RunConfig
+    from uq_lightning.runs.cross_validation import cross_validate
+    from uq_lightning.runs.run import run_once
     from uq_lightning.runs.run_folder import RunFolder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 def prepare_predictor(run: PreparedRun, model: Model) -> list[str]:
     """Give the predictor its statistics of the training images. Returns a note if those are not the training split."""
     train, val = run.splits.images["train"], run.splits.images["val"]
-    is_own = run.inputs.has_checkpoint_splits and np.isin(run.splits.fingerprints["train"], model.provenance.trained).all()
+    is_own = (
+        run.inputs.has_checkpoint_splits and np.isin(run.splits.fingerprints["train"], model.provenance.trained).all()
+    )
     # A refit's training split may be a sliver of other data.
     if not (run.is_refit and model.needs_training_images) or (is_own and 20 * len(train) > len(val)):
         model.prepare(train)
@@ -44,19 +46,18 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     """Fit each post-hoc step on its split. Returns the held-out splits' records, as the steps leave them."""
     if run.steps:
         log.info("Fitting calibration and decision rules on held-out images.")
-    splits, distances = run.splits, None
+    splits, store, distances = run.splits, run.cached_features, None
     model.posthoc = model.task.adapted(run.steps)
     if check := model.familiarity:
-        if run.from_features:
-            assert run.features and left_out
-            distances = set_reference_from_features(model, check, run.features, splits, left_out)
+        if store and left_out:
+            distances = set_reference_from_features(model, check, store, splits, left_out)
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
             _set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
     raw = {}
     for name in HELD_OUT:
-        if run.from_features and left_out and not len(splits.images[name]):
+        if store and left_out and not len(splits.images[name]):
             raw[name] = left_out_record(model, splits, left_out, distances)
         else:
             raw[name] = predict_split(run, model, name)
@@ -66,9 +67,8 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
 
 def predict_split(run: PreparedRun, model: Model, name: str) -> Record:
     """A split's record, before any post-hoc step."""
-    if run.from_features:
-        assert run.features
-        return record_from_features(model, run.features, run.splits, name)
+    if store := run.cached_features:
+        return record_from_features(model, store, run.splits, name)
     return model.predict_raw(run.splits.images[name], shared=True)
 
 

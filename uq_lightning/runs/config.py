@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -21,16 +21,16 @@ from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.models.ensembles import ensemble, model_files
 from uq_lightning.models.inference import Inference
+from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
+from uq_lightning.models.storage import load_for_command
 from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.inherited_steps import GROUPS, group_of, inherited_steps, merged
-from uq_lightning.models.model import Model
-from uq_lightning.models.storage import load_for_command
 from uq_lightning.training.checkpoints import Monitor
-from uq_lightning.training.trainer import Callback, TrainerOptions
 from uq_lightning.training.loggers import Logger
+from uq_lightning.training.trainer import Callback, TrainerOptions
 
 
 @settings

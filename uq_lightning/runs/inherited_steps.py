@@ -48,8 +48,10 @@ def inherited_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> 
     return copy.deepcopy(inherited)
 
 
-def merged(inherited: Mapping[str, list[Step]], asked: Mapping[str, list[Step]], given: Sequence[str]) -> tuple[Step, ...]:
-    """The inherited steps, with any single keys that the user has set, and those that are asked for in the other groups."""
+def merged(
+    inherited: Mapping[str, list[Step]], asked: Mapping[str, list[Step]], given: Sequence[str]
+) -> tuple[Step, ...]:
+    """The inherited steps, with any single keys that the user has set, and those asked for in the other groups."""
     steps = {**asked, **inherited}
     for group, own in inherited.items():
         if keys := [key.split(".")[1] for key in given if key.startswith(f"{group}.")]:

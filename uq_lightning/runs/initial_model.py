@@ -1,16 +1,13 @@
 """The model that a run starts from, new or from a checkpoint, and the method that gives it its weights."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.settings import settings
-from uq_lightning.core.task import Task, default_task
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
@@ -18,22 +15,18 @@ from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.backbone_weights import load_backbone
-from uq_lightning.models.ensembles import ensemble
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import load_for_command
-from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
-from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.config import OwnPredictor, RunConfig
-from uq_lightning.training.module import TrainingModule
 from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.tasks import DensityEstimation
 from uq_lightning.training.flow import FlowTraining, Likelihood
 from uq_lightning.training.heat import HeatModule
+from uq_lightning.training.module import TrainingModule
 
 Method = TrainingModule | ProbeSettings | Refit
 
@@ -61,7 +54,9 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
             _require_same(config, "network", config.network, model.architectures[0])
         if config.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        model.task = config.resolved_task.with_classes(_classes_of(config, model)) if model.classes else config.resolved_task
+        model.task = (
+            config.resolved_task.with_classes(_classes_of(config, model)) if model.classes else config.resolved_task
+        )
         return model
     if not isinstance(config.network, Architecture) or config.preprocessing is None:
         raise InputError("A flow's network needs model=flow.")
@@ -76,12 +71,13 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 "torchvision's ImageFolder sorts them as text, with capitals first."
             )
         return Model(
-            config.network, config.resolved_task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False
+            config.network,
+            config.resolved_task.with_classes(config.classes.found_in(())),
+            config.preprocessing,
+            fetch=False,
         )
     order = catalogue.classes
-    if advice := next(
-        (text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None
-    ):
+    if advice := next((text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None):
         if not config.resolved_task.gives("predicted") or not (order := config.network.pretrained_classes()):
             raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
         if len(config.classes) not in (0, len(order)):
@@ -92,10 +88,16 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
         raise InputError("These images have no labels. Use data=table or data=folder.")
     return _new(config, config.network, config.preprocessing, catalogue, order)
 
+
 def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
     """What `model=` names, around this model; and the Lightning module that takes gradient steps, if there is one."""
     make, pixels = config.model, getattr(model.task, "pixels", None)
-    if config.checkpoint_files and pixels and "likelihood" in make.keywords and "model.likelihood.alpha" not in config.given:
+    if (
+        config.checkpoint_files
+        and pixels
+        and "likelihood" in make.keywords
+        and "model.likelihood.alpha" not in config.given
+    ):
         # A checkpoint's flow keeps its own logit transform, unless the user names one.
         make = partial(make, likelihood=replace(make.keywords["likelihood"], alpha=pixels.alpha))
     method = make(model.train(), seed=config.seed)
@@ -106,10 +108,19 @@ def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule
 
 
 def _new(
-    config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue, order: Sequence[str] | None
+    config: RunConfig,
+    network: Architecture,
+    preprocessing: Preprocessing,
+    catalogue: Catalogue,
+    order: Sequence[str] | None,
 ) -> Model:
-    task = config.resolved_task.with_classes(config.classes) if config.resolved_task.gives("predicted") else config.resolved_task
+    task = (
+        config.resolved_task.with_classes(config.classes)
+        if config.resolved_task.gives("predicted")
+        else config.resolved_task
+    )
     return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)
+
 
 def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Model:
     if config.checkpoint_files:
@@ -123,6 +134,7 @@ def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Mo
     are_images = len(config.preprocessing.shape) == 3
     pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
     return Model(config.network, DensityEstimation(pixels), config.preprocessing)
+
 
 def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Model:
     if isinstance(network, Timm):
@@ -141,6 +153,7 @@ def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessin
         load_backbone(model.network, network.weights)
     return model
 
+
 def _from_files(config: RunConfig, *, is_supervised: bool) -> Model:
     model = config.checkpoint_model
     if model.task.is_supervised != is_supervised:
@@ -148,6 +161,7 @@ def _from_files(config: RunConfig, *, is_supervised: bool) -> Model:
         raise InputError(f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here.")
     _require_same(config, "preprocessing", config.preprocessing, model.preprocessing)
     return model.bare()
+
 
 def _require_same(config: RunConfig, group: str, asked: object, own: object) -> None:
     """A checkpoint's weights belong with its network and preprocessing, so a setting may only repeat those."""
@@ -161,6 +175,7 @@ def _require_same(config: RunConfig, group: str, asked: object, own: object) -> 
                 f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out{teach}."
             )
 
+
 def _classes_of(config: RunConfig, model: Model) -> Classes:
     """Their names belong to the weights. What their order means may be said afresh."""
     asked, own = config.classes, model.classes
@@ -170,6 +185,7 @@ def _classes_of(config: RunConfig, model: Model) -> Classes:
         name: getattr(asked, name) for name in ("ordered", "onsets", "titles") if f"classes.{name}" in config.given
     }
     return replace(own, **changes).found_in(())
+
 
 def with_predictor(config: RunConfig, model: Model) -> Model:
     """The model with the predictor that it is to have once it is trained."""

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.hardware import choose_workers
 from uq_lightning.core.runtime import reseed
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
 from uq_lightning.models.feature_store import FeatureStore
@@ -64,7 +62,9 @@ class Inputs:
     def surveyed(self) -> Surveyed:
         config = self.config
         is_new = not (config.checkpoint_files or self.folder.checkpoint.exists())
-        return Surveyed.to_learn_from(self.catalogue, self.model, config.cache, config.chosen_workers, config.max_blank, is_new)
+        return Surveyed.to_learn_from(
+            self.catalogue, self.model, config.cache, config.chosen_workers, config.max_blank, is_new
+        )
 
     @cached_property
     def features(self) -> FeatureStore:

@@ -62,16 +62,16 @@ class PreparedRun:
         return isinstance(self.method, Refit)
 
     @cached_property
-    def from_features(self) -> bool:
-        """Whether its predictions come from a probe's cached features, so that the network need not run."""
-        is_frozen = self.features is not None and self.module is None
-        return is_frozen and type(self.with_predictor().predictor) is OnePass and self.config.inference == Inference()
+    def cached_features(self) -> FeatureStore | None:
+        """A probe's features, if they give its predictions without the network being run again."""
+        is_plain = type(self.with_predictor().predictor) is OnePass and self.config.inference == Inference()
+        return self.features if is_plain and not self.module else None
 
     @property
     def leaves_one_out(self) -> bool:
         """Whether the steps are fitted on each training patient left out in turn: several times a split's patients."""
         allowed = all(getattr(step, "leaves_out", not step.fitted_corruptions) for step in self.chosen_steps)
-        return bool(self.config.split.folds) and self.from_features and allowed
+        return bool(self.config.split.folds and self.cached_features and allowed)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -107,7 +107,7 @@ class PreparedRun:
         return splits
 
     def _disjoint_splits(self, assigned: np.ndarray) -> dict[str, tuple[str, ...]]:
-        """The splits that may have no image that a checkpoint learnt from, and the other splits that each must avoid."""
+        """The splits that must avoid the images that a checkpoint learnt from, and the splits that each must avoid."""
         disjoint: dict[str, tuple[str, ...]] = {}
         # A checkpoint's own validation split only selected its weights, and may go on to set its temperature.
         val = self.inputs.surveyed.fingerprints[assigned == "val"]
@@ -140,7 +140,9 @@ class PreparedRun:
     def trainer(self) -> Trainer:
         config = self.config
         deadline = self.inputs.began + most_seconds(config.trainer)
-        own = run_callbacks(config.monitor.for_task(self.model.task), self.folder.path, self.folder.checkpoint, deadline)
+        own = run_callbacks(
+            config.monitor.for_task(self.model.task), self.folder.path, self.folder.checkpoint, deadline
+        )
         callbacks = [*config.chosen_callbacks, *own]
         return make_trainer(config.trainer, self.model, config.device, callbacks, config.logger, self.folder.path)
 

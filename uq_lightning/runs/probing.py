@@ -10,6 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.record import Record
 from uq_lightning.core.settings import Positive, checked
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.findings import Findings
@@ -20,7 +21,6 @@ from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.familiarity import FeatureDistance
-from uq_lightning.core.record import Record
 from uq_lightning.runs.splits import Splits
 from uq_lightning.training.train import TrainingSummary, run_metrics
 

@@ -69,7 +69,7 @@ def fit(run: PreparedRun) -> Fitted:
     training, left_out = _fit_weights(run)
     model = run.with_predictor().to(config.device).eval()
     predictor_notes = prepare_predictor(run, model)
-    if not run.from_features:
+    if not run.cached_features:
         model = model.accelerated(replace(config.inference, adaptive=False))
     held_out = fit_posthoc(run, model, left_out)
     if config.inference.adaptive:  # it stops drawing by the thresholds that have just been fitted

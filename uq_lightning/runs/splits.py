@@ -14,7 +14,7 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.splits import SPLITS, Splitting
+from uq_lightning.data.splits import SPLITS
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
 from uq_lightning.models.seen import unseen
