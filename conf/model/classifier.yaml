@@ -1,3 +1,4 @@
+# Train or finetune a whole network on labelled images.
 _target_: uq_lightning.training.ClassifierModule
 _partial_: true
 optimizer: ${optimizer}

@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow, trained by maximum likelihood (FFJORD, regularised).
 defaults:
   - override /network: flow_multiscale
   - override /preprocessing: thumbnail

@@ -1,4 +1,5 @@
 # @package _global_
+# A continuous normalising flow, trained by flow matching.
 defaults:
   - override /network: flow_unet
   - override /preprocessing: thumbnail

@@ -1,4 +1,5 @@
 # @package _global_
+# Heat smoothing: finetune a trained classifier, without labels, to give its average under noise.
 defaults:
   - override /predictor: one_pass
   - override /callbacks: [calibration, certified]
@@ -21,4 +22,4 @@ model:
     projections: 1  # null for the exact penalty
     delta: 0.1
 monitor:
-  metric: null  # figures on clean images would pick the least smoothed weights
+  metric: null  # metrics on clean images would pick the least smoothed weights

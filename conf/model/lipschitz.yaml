@@ -17,4 +17,4 @@ model:
   label_smoothing: 0.0
   margin: ${margin}
 monitor:
-  metric: null  # figures on clean images would pick the least robust weights
+  metric: null  # metrics on clean images would pick the least robust weights

@@ -25,8 +25,8 @@ def main() -> None:
 
 
 def train(composed: DictConfig) -> float | None:
-    """Run one job, and return its monitored validation figure for Hydra's sweepers."""
-    config = _settled(composed)
+    """Run one job, and return its monitored validation metric for Hydra's sweepers."""
+    config = _checked_config(composed)
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
     from uq_lightning.runs.run_folder import RunFolder
@@ -34,11 +34,11 @@ def train(composed: DictConfig) -> float | None:
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
     folder = RunFolder(Path(str(config["output_dir"])), config)
-    if kept := folder.earlier_defaults():
-        print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(kept, 20)}.")
-        for key, value in kept.items():  # before resolving, so that each copy of a setting follows it
+    if defaults := folder.earlier_defaults():
+        print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(defaults, 20)}.")
+        for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
             OmegaConf.update(composed, key, value, merge=False)
-        config = _settled(composed)
+        config = _checked_config(composed)
         folder = RunFolder(folder.path, config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
@@ -64,7 +64,7 @@ def train(composed: DictConfig) -> float | None:
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
-def _settled(composed: DictConfig) -> dict[str, Any]:
+def _checked_config(composed: DictConfig) -> dict[str, Any]:
     """The job's config as plain containers. Settings that would do nothing are refused."""
     config = resolve(composed)
     given = _given()
@@ -112,7 +112,7 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
     from uq_lightning.training.checkpoints import Monitor
 
     if not monitor["metric"]:
-        raise InputError("A search needs a figure to optimise, such as monitor.metric=val/nll.")
+        raise InputError("A search needs a metric to optimise, such as monitor.metric=val/nll.")
     wanted = "maximize" if Monitor(monitor["metric"], monitor["mode"]).highest else "minimize"
     if not direction.endswith(wanted):
         raise InputError(f"The search would find the worst {monitor['metric']}. Add hydra.sweeper.direction={wanted}.")

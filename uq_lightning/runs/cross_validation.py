@@ -163,9 +163,9 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
     evaluations = with_those_of_the_rules(config.chosen_evaluations.values(), final.model)
     notes = [
         *final.notes,
-        f"Every figure is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "
+        f"Every metric is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "
         "fold's calibration and thresholds were fitted without it too. model.pt is one more model, made in the same "
-        "way from all the folds: the figures estimate how it will do, and the settings below are its own.",
+        "way from all the folds: the metrics estimate how it will do, and the settings below are its own.",
     ]
     results = Results.of(
         trial,
@@ -187,11 +187,11 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
     warnings += _new_warnings(done, warnings)
     if left_out:
         warnings.append(
-            f"{left_out:,} images were left out of the figures: their patients have an image that is identical to one "
+            f"{left_out:,} images were left out of the metrics: their patients have an image that is identical to one "
             "that their fold's model learnt from."
         )
     if seen := results.metrics["test/seen_images"]:
-        warnings.append(f"{seen:,} images are identical to ones in another fold, so the figures flatter the model.")
+        warnings.append(f"{seen:,} images are identical to ones in another fold, so the metrics flatter the model.")
     return results
 
 
@@ -216,7 +216,7 @@ def _spread(trial: Trial, evaluations: list[Evaluation], names: list[str]) -> Fi
     """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
     found = Findings("Between folds")
     found.notes.append(
-        "Each fold is small, so its figures vary more than the pooled ones are uncertain. The folds' models share most "
+        "Each fold is small, so its metrics vary more than the pooled ones are uncertain. The folds' models share most "
         "of their training patients, so this spread is no confidence interval."
     )
     assert trial.images.columns is not None
@@ -226,8 +226,8 @@ def _spread(trial: Trial, evaluations: list[Evaluation], names: list[str]) -> Fi
         for key, (title, metric) in main_figures(fold, evaluations).items():
             found.add(f"folds/{name}/{key}", metric, title, f"Fold {name}")
             by_key.setdefault(key, []).append((title, metric))
-    for key, figures in by_key.items():
-        values, (title, first) = [metric.value for _, metric in figures if metric.value is not None], figures[0]
+    for key, metrics in by_key.items():
+        values, (title, first) = [metric.value for _, metric in metrics if metric.value is not None], metrics[0]
         deviation = Metric(None, reason="it is undefined in some folds")
         if len(values) == len(names):
             deviation = Metric(float(np.std(values, ddof=1)), format=first.format)

@@ -124,9 +124,9 @@ class EvalConfig:
         surveyed = Surveyed.of(catalogue, model, self.cache, choose_workers(self.workers, device))
         images, prints, warnings = surveyed.images, surveyed.fingerprints, list(catalogue.warnings)
         if not self.keep_seen and self.rows in ("test", "all"):  # one who names another split means its images
-            kept, said = unseen(prints, images.groups, model.provenance.seen, blank=surveyed.blank)
-            if said:
-                images, prints, warnings = images.subset(kept), prints[kept], [said, *warnings]
+            is_unseen, leak = unseen(prints, images.groups, model.provenance.seen, blank=surveyed.blank)
+            if leak:
+                images, prints, warnings = images.subset(is_unseen), prints[is_unseen], [leak, *warnings]
         outputs = self._outputs(model_file(checkpoint), model, images, evaluations)
         outputs.depend_on(images=prints)
         left_out = len(surveyed.images) - len(images)

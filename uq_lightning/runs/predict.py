@@ -38,8 +38,8 @@ def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str
             part = images.subset(np.arange(start, min(start + size, len(images))))
             path = _parts(folder, images, identity) / f"{digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
             try:
-                if (kept := _kept(path, part)) is not None:
-                    records.append(kept)
+                if (saved := _saved_part(path, part)) is not None:
+                    records.append(saved)
                     resumed += len(part)
                 else:
                     records.append(model.predict_raw(part, title="" if len(starts) > 1 else "Predicting"))
@@ -57,14 +57,14 @@ def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str
 
 def decided(model: Model, raw: Any, images: ImageSet) -> tuple[Any, pd.DataFrame | None]:
     """The readable images' record after the post-hoc steps, and with a screening rule the rows of `patients.csv`."""
-    # From the table as it is now, which may have been mended since a part was kept.
+    # From the table as it is now, which may have been mended since a part was saved.
     known = images.subset(pd.Index(images.ids).get_indexer(raw.ids))
     rules = [step for step in model.posthoc if screening_rules([step])]
     others = [step for step in model.posthoc if step not in rules]
     record = model.apply_steps(replace(raw, groups=known.groups, columns=known.columns), others)
     if not rules:
         return record, None
-    # A file that could not be read counts for its patient as a blank picture does.
+    # A file that could not be read counts for its patient as a blank image does.
     rows = pd.Index(record.ids).get_indexer(images.ids)
     everyone = replace(record.select(rows), **images.known).updated(blank=record.blank[rows] | (rows < 0))
     for rule in rules:
@@ -82,7 +82,7 @@ def _parts(folder: Path, images: ImageSet, identity: str) -> Path:
     return folder / PARTS / digest(np.array([identity, Path(images.items[0]).absolute().parent.as_posix()]))[:16]
 
 
-def _kept(path: Path, part: ImageSet) -> Any:
+def _saved_part(path: Path, part: ImageSet) -> Any:
     """None for a part that is absent, damaged, or another's."""
     with suppress(InputError):
         record: Any = load_record(path)

@@ -93,7 +93,7 @@ class PreparedRun:
                 "fitted without them. What a rule promises is then a close estimate, and no guarantee."
             )
         disjoint = {} if self.config.keep_seen else self._disjoint_splits(assigned)
-        splits = Splits.of(
+        splits = Splits.dividing(
             self.inputs.surveyed, catalogue, assigned, notes, model.classes, model.provenance.trained, disjoint
         )
         if self.config.split.folds and self.features and not self.leaves_one_out and self.chosen_steps:

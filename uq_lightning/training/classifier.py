@@ -41,10 +41,10 @@ class ClassifierTraining(TrainingModule):
         predictor = OnePass(self.network)
         return predictor.task.plain(predictor.pool(predictor(self.read(batch).images)))
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
+    def validation_metrics(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
-        figures = {} if record.labels is None else trial.model.task.validation_metrics(record)
-        return {f"val/{key}": value for key, value in figures.items()}
+        metrics = {} if record.labels is None else trial.model.task.validation_metrics(record)
+        return {f"val/{key}": value for key, value in metrics.items()}
 
 
 class ClassifierModule(ClassifierTraining):

@@ -124,7 +124,7 @@ class FlowTraining(TrainingModule):
         require_pixels(batch.images)
         return self.model.measure(batch)
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
+    def validation_metrics(self, trial: Trial) -> dict[str, float]:
         return {key: value for key, value in Density()(trial).flat("val/").items() if value is not None}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -144,7 +144,7 @@ class FlowModule(FlowTraining):
     Args:
         flow: What `uq.flows.MLP().build(shape)` gives, a `ContinuousFlow`, a velocity field f(t, z) of your own, or a
             loaded model. Batches `[B, C, H, W]` are pixels in [0, 1], and others are points.
-        solver: The one that trains. `likelihood` has the one behind the figures.
+        solver: The one that trains. `likelihood` has the one behind the metrics.
 
     Example:
         ```python
@@ -195,18 +195,18 @@ class FlowModule(FlowTraining):
         coarse = replace(self.density, solver=self.solver).measure(self.model, batch)
         return super().measure(batch) | {"coarse": coarse["bits_per_dim"]}
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
-        figures = super().validation_figures(replace(trial, known=trial.predictions.updated(coarse=None)))
-        figures["val/solver_gap"] = figures["val/bits_per_dim"] - float(trial.predictions.coarse.mean())
-        for warning in self.warnings_for(figures):
+    def validation_metrics(self, trial: Trial) -> dict[str, float]:
+        metrics = super().validation_metrics(replace(trial, known=trial.predictions.updated(coarse=None)))
+        metrics["val/solver_gap"] = metrics["val/bits_per_dim"] - float(trial.predictions.coarse.mean())
+        for warning in self.warnings_for(metrics):
             log.warning("Warning at step %d: %s", self.global_step, warning)
-        return figures
+        return metrics
 
-    def warnings_for(self, figures: Mapping[str, float]) -> list[str]:
-        gap = abs(figures.get("val/solver_gap", 0))
+    def warnings_for(self, metrics: Mapping[str, float]) -> list[str]:
+        gap = abs(metrics.get("val/solver_gap", 0))
         text = (
             f"The training solver and the accurate one disagree by {gap:.3f} bits/dim, so training may be exploiting "
-            "its error. Reported figures are the accurate solver's. Lower solver.step, or raise the penalties."
+            "its error. Reported metrics are the accurate solver's. Lower solver.step, or raise the penalties."
         )
         return [text] if gap > LARGEST_GAP else []
 

@@ -103,10 +103,10 @@ class HeatModule(ClassifierTraining):
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return super().measure(batch) | {"teacher_class": OnePass(self.teacher)(batch.images)[:, 0].argmax(1)}
 
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
+    def validation_metrics(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
         agreement = float((record.scores["teacher_class"] == record.predicted).mean())
-        return super().validation_figures(trial) | {"val/teacher_agreement": agreement}
+        return super().validation_metrics(trial) | {"val/teacher_agreement": agreement}
 
 
 def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Model:

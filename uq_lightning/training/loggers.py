@@ -41,7 +41,7 @@ class WeightsAndBiases(WandbLogger):
     """One W&B run for a job, however often it is resumed. It is told nothing that names a patient, an image or a path.
 
     Args:
-        images: Upload pictures of the data, and a flow's samples, which can copy them. They may show patients.
+        images: Upload images from the data, and a flow's samples, which can copy them. They may show patients.
         model: Upload the finished `model.pt` as an artifact.
         options: Those of Lightning's `WandbLogger`, and so of `wandb.init`.
     """
@@ -106,12 +106,12 @@ class WeightsAndBiases(WandbLogger):
 
 
 def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
-    """Send a finished run's figures and charts to the logger, and keep the charts in the folder."""
+    """Send a finished run's metrics and charts to the logger, and keep the charts in the folder."""
     step = int(results.metrics["run/steps"] or 0)
     if logger:
-        figures = {key: value for key, value in results.metrics.items() if value is not None}
-        withheld = ("val/", *(_of_one_patient(figures) if isinstance(logger, WandbLogger) else ()))
-        final = {key: value for key, value in figures.items() if not key.startswith(withheld)}
+        metrics = {key: value for key, value in results.metrics.items() if value is not None}
+        withheld = ("val/", *(_of_one_patient(metrics) if isinstance(logger, WandbLogger) else ()))
+        final = {key: value for key, value in metrics.items() if not key.startswith(withheld)}
         logger.log_metrics(with_plain_keys(final, [logger]), step)
     for section in results.sections:
         key = "train/curve_{}" if section.title == "Training" else "test/{}"
@@ -121,9 +121,9 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
             logger.log_results(results, folder / "model.pt", step)
 
 
-def _of_one_patient(figures: dict[str, float]) -> list[str]:
+def _of_one_patient(metrics: dict[str, float]) -> list[str]:
     """How the keys of subgroups begin, for each column of `by` of which some value singles out a patient."""
-    alone = [key for key, value in figures.items() if re.fullmatch(r"(?s)test/by/.*/patients", key) and value == 1]
+    alone = [key for key, value in metrics.items() if re.fullmatch(r"(?s)test/by/.*/patients", key) and value == 1]
     return [key.partition("=")[0] + "=" for key in alone]
 
 

@@ -1,4 +1,4 @@
-"""What the Lightning modules share: optimiser, schedule, batches, and logging figures that count each image once."""
+"""What the Lightning modules share: optimiser, schedule, batches, and logging metrics that count each image once."""
 
 import math
 from abc import ABC, abstractmethod
@@ -31,12 +31,12 @@ _MOST_UNREAD = 1000
 
 
 class TrainingModule(LightningModule, ABC):
-    """Trains `network`, by epochs or by steps. A subclass gives the losses, and the figures of every validation.
+    """Trains `network`, by epochs or by steps. A subclass gives the losses, and the metrics of every validation.
 
     Attributes:
         seed: If given, a step's randomness is a function of it, the step and the rank, and so survives resuming.
             Without it, the random streams are left to `seed_everything`.
-        latest: The figures of the current or last validation, the callbacks' among them, and no earlier one.
+        latest: The metrics of the current or last validation, the callbacks' among them, and no earlier one.
         history: Every row that was logged during `fit`, with its `step`.
     """
 
@@ -51,7 +51,7 @@ class TrainingModule(LightningModule, ABC):
         self._unread: list[tuple[int, dict[str, Tensor]]] = []  # steps, and their values that are still on the device
         self._is_checked = False
         self._loaders: dict[int, tuple[Loader, Recording]] = {}
-        self._figures: dict[str, float] = {}
+        self._metrics: dict[str, float] = {}
         try:
             optimizer(model.network.parameters())
         except (TypeError, ValueError) as error:
@@ -62,7 +62,7 @@ class TrainingModule(LightningModule, ABC):
         """The `loss` to minimise, and other scalars to log beside it."""
 
     @abstractmethod
-    def validation_figures(self, trial: Trial) -> dict[str, float]:
+    def validation_metrics(self, trial: Trial) -> dict[str, float]:
         """What every validation logs, whichever callbacks run. A test logs the same under `test/`."""
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
@@ -72,8 +72,8 @@ class TrainingModule(LightningModule, ABC):
     def check(self, batch: Batch, steps: int) -> None:
         """Refuse a first batch or a number of steps that this module cannot learn from."""
 
-    def warnings_for(self, figures: Mapping[str, float]) -> list[str]:
-        """What a report must warn of, given the validation figures of the weights that were kept."""
+    def warnings_for(self, metrics: Mapping[str, float]) -> list[str]:
+        """What a report must warn of, given the validation metrics of the selected weights."""
         return []
 
     def read(self, batch: Any) -> Batch:
@@ -173,7 +173,7 @@ class TrainingModule(LightningModule, ABC):
 
     def on_validation_start(self) -> None:
         self._read_losses()
-        self._loaders, self._figures, self._earlier = {}, {}, dict(self.trainer.callback_metrics)
+        self._loaders, self._metrics, self._earlier = {}, {}, dict(self.trainer.callback_metrics)
         if distributed.is_initialized():
             # Each process has updated its own normalisation statistics since DDP last made them equal.
             for buffer in self.model.buffers():
@@ -191,10 +191,10 @@ class TrainingModule(LightningModule, ABC):
     def own_figures(self) -> dict[str, float]:
         """Of the validation that is ending. The callbacks leave these keys alone. Every process must call it."""
         for loader, recording in self._loaders.values():
-            figures = self.validation_figures(recording.trial(shared=True))
-            self._figures |= loader.keyed({key.removeprefix("val/"): value for key, value in figures.items()})
+            metrics = self.validation_metrics(recording.trial(shared=True))
+            self._metrics |= loader.keyed({key.removeprefix("val/"): value for key, value in metrics.items()})
         self._loaders = {}
-        return self._figures
+        return self._metrics
 
     def on_validation_epoch_end(self) -> None:
         trainer = self.trainer
@@ -221,7 +221,7 @@ class TrainingModule(LightningModule, ABC):
         batch = images[range(len(images))].to(self.device)
         recording = Recording(self.model, images)
         recording.add(batch, measured(self.measure, batch))
-        return set(self.validation_figures(recording.trial(shared=False)))
+        return set(self.validation_metrics(recording.trial(shared=False)))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._read_losses()

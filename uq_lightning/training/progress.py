@@ -41,10 +41,10 @@ class Progress(Callback):
         for logger in trainer.loggers:
             logger.log_metrics({"run/training_seconds": self.seconds}, trainer.global_step)
         if trainer.is_global_zero:
-            figures = "  ".join(f"{key} {module.latest[key]:.3f}" for key in self.shown if key in module.latest)
+            metrics = "  ".join(f"{key} {module.latest[key]:.3f}" for key in self.shown if key in module.latest)
             if sys.stderr.isatty():
                 self.bar.clear()
-            print(f"Step {trainer.global_step}/{trainer.max_steps}  {figures}", flush=True)
+            print(f"Step {trainer.global_step}/{trainer.max_steps}  {metrics}", flush=True)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self.bar.close()
@@ -61,7 +61,7 @@ class Progress(Callback):
 
 
 def training_curves(history: list[dict[str, float]], metric: str | None) -> Findings:
-    """A chart for each figure that training logged, with its validation counterpart, and one for the monitored one."""
+    """A chart for each metric that training logged, with its validation counterpart, and one for the monitored one."""
     table, found = pd.DataFrame(history), Findings("Training")
     keys = [key for key in table.columns if key.startswith("train/") or key == metric]
     for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
