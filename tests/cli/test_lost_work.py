@@ -140,15 +140,15 @@ def test_a_stopped_prediction_resumes_and_refers_blank_pictures(digits_run, tmp_
     assert run(*command, f"output_dir={tmp_path}/whole") == 0
     assert "blank or nearly black, and are referred whatever is predicted: 007.png" in capsys.readouterr().err
     assert predictions(tmp_path / "whole").loc[7, ["refer", "reason"]].tolist() == [1, "unreadable"]
-    unrevised, sizes = Model.unrevised, []
+    predict_raw, sizes = Model.predict_raw, []
 
     def stopping(model, images, **options):
         sizes.append(len(images))
         if len(sizes) == 2:
             signal.raise_signal(signal.SIGINT)
-        return unrevised(model, images, **options)
+        return predict_raw(model, images, **options)
 
-    monkeypatch.setattr(Model, "unrevised", stopping)
+    monkeypatch.setattr(Model, "predict_raw", stopping)
     assert [run(*command, f"output_dir={tmp_path}/parts") for _ in range(2)] == [130, 0]
     assert sizes == [512, 88, 88]
     assert predictions(tmp_path / "parts").equals(predictions(tmp_path / "whole"))
