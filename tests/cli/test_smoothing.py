@@ -9,9 +9,9 @@ from support import SCORED, metrics, predictions, run, save_image
 
 import uq_lightning as uq
 from uq_lightning.data import Digits
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.runs.splits import Splits
 from uq_lightning.training import HeatModule
 
 CERTIFIED = ("evaluations=certified", "evaluations.certified.draws=400")
@@ -99,7 +99,8 @@ def test_two_processes_certify_as_one_does(digits_run, tmp_path):
     assert run("uq-train", *heat(digits_run, tmp_path / "two", *settings)) == 0
     assert run("uq-eval", f"checkpoint={tmp_path}/two/model.pt", f"output_dir={tmp_path}/one") == 0
     model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
-    images = Splits.of(Digits().read(), model.provenance.splitting, model, None, 0).images["val"]
+    catalogue = model.provenance.catalogue(model.task)
+    images = ImageSet.of(catalogue, model.preprocessing, model.task).subset(catalogue.rows["split"].to_numpy() == "val")
     expected = CertifiedAccuracy(0.25, draws=1000, max_images=33)(Trial(model, images, 0)).flat("val/")
     expected |= {key: value for key, value in metrics(tmp_path / "one").items() if "certified" in key}
     assert {key: two[key] for key in expected} == expected

@@ -10,10 +10,9 @@ from sklearn.datasets import load_digits
 from support import PLAIN, QUICK, finish, metrics, predictions, run, save_image, start
 
 import uq_lightning as uq
-from uq_lightning.data import Digits
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Calibration, Referral
 from uq_lightning.evaluations.trial import Trial
-from uq_lightning.runs.splits import Splits
 
 TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", "callbacks.augmentation.max_images=null")
 TWO += ("evaluations=[discrimination,calibration]",)
@@ -61,7 +60,8 @@ def test_two_nodes_of_srun_evaluate_one_image_as_one_process_does(two, tmp_path,
 
 def test_callbacks_give_the_one_process_figures_on_an_odd_set(two):
     model, logged = uq.load(two), metrics(two)
-    images = Splits.of(Digits().read(), model.provenance.splitting, model, None, 0).images["val"]
+    catalogue = model.provenance.catalogue(model.task)
+    images = ImageSet.of(catalogue, model.preprocessing, model.task).subset(catalogue.rows["split"].to_numpy() == "val")
     assert len(images) % 2 == 1
     augmented = model.bare(lambda network: uq.predictors.TestTimeAugmentation(network, model.predictor.augment, 2))
     expected = Calibration()(Trial(model.bare(), images, 0)).flat("val/")

@@ -20,6 +20,7 @@ import yaml
 import uq_lightning
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import LEDGER, Outputs, write_text
+from uq_lightning.posthoc.step import Step
 from uq_lightning.report.earlier import DEFAULTS, kept_defaults
 from uq_lightning.report.runs import changed_settings, deciding, read_config, read_settings
 from uq_lightning.report.tables import report_files
@@ -89,13 +90,13 @@ class RunFolder:
                 f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir."
             )
 
-    def require_free(self, steps: Iterable[object] = ()) -> None:
+    def require_free(self, steps: Iterable[Step] = ()) -> None:
         """Refuse a finished run, and any file in the results' way that is not this run's own."""
         self.require_unfinished()
         if not self.is_fold:
             self.outputs(steps)
 
-    def outputs(self, steps: Iterable[object], **inputs: Any) -> Outputs:
+    def outputs(self, steps: Iterable[Step], **inputs: Any) -> Outputs:
         """The results of a model with these post-hoc steps."""
         charts = (*self.path.glob("charts/test/**/*.png"), *self.path.glob("charts/train/curve_*.png"))
         names = ["provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
@@ -138,7 +139,7 @@ class RunFolder:
         return {}
 
     @contextmanager
-    def claimed(self, circumstances: dict[str, Any], steps: Iterable[object] = ()) -> Iterator[str]:
+    def claimed(self, circumstances: dict[str, Any], steps: Iterable[Step] = ()) -> Iterator[str]:
         """Hold the folder against other jobs, record the config and the environment, and give the run's id."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
