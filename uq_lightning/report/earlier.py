@@ -36,6 +36,7 @@ _CHOSEN: dict[str, dict[str, Any] | None] = {
         "contrast": [0.8, 1.2],
     },
     "familiarity": None,
+    "schedule": {"final": 0.0},  # with randomness=swag
 }
 
 

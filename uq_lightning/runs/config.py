@@ -1,6 +1,5 @@
 """The settings of one run of `uq-train`."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from pydantic import Field
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.hardware import choose_device, choose_workers
-from uq_lightning.core.settings import Fraction, Seed, is_storable, settings
+from uq_lightning.core.settings import Fraction, Seed, describe, is_storable, rebuild, settings
 from uq_lightning.core.task import Task, default_task
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
@@ -120,7 +119,7 @@ class RunConfig:
         changes = {name: getattr(asked, name) for name in names}
         if "names" in changes and changes["names"] != getattr(own, "names", ()):
             raise InputError("The checkpoint brings its own task.names. Leave that setting out.")
-        return replace(own, **changes) if changes else own  # type: ignore[type-var]
+        return rebuild(describe(own) | {name: describe(value) for name, value in changes.items()}) if changes else own
 
     @cached_property
     def source(self) -> Source | None:

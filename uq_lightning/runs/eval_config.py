@@ -110,13 +110,12 @@ class EvalConfig:
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         model.require_suitable(evaluations)
-        task: Any = model.task
+        task = model.task
         if idle := [f"task.{name}" for name in self._reading if not (self.data and hasattr(task, name))]:
             raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
         if self.data:
-            catalogue = (replace(task, **self._reading) if self._reading else task).read(
-                self.data.grouped_as(model.grouping)
-            )
+            reader = rebuild(describe(task) | self._reading) if self._reading else task
+            catalogue = reader.read(self.data.grouped_as(model.grouping))
             catalogue = model.provenance.found_again(catalogue) or catalogue
         else:
             catalogue = model.provenance.catalogue(task)

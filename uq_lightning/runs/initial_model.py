@@ -39,11 +39,11 @@ _NEEDS_TRAINING = {
 
 def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
     """One of the kind that `model=` trains."""
-    method = config.model
+    method, task = config.model, config.resolved_task
     maker: Any = method.func
     is_flow = isinstance(maker, type) and issubclass(maker, FlowTraining)
     if config.is_given("classes") or method.keywords.get("weights"):
-        config.resolved_task.with_classes(config.classes)  # refuses a task that has none
+        task.with_classes(config.classes)  # refuses a task that has none
     if is_flow:
         return _flow(config, method.keywords.get("likelihood", Likelihood()), catalogue)
     if config.checkpoint_files:
@@ -54,9 +54,7 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
             _require_same(config, "network", config.network, model.architectures[0])
         if config.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        model.task = (
-            config.resolved_task.with_classes(_classes_of(config, model)) if model.classes else config.resolved_task
-        )
+        model.task = task.with_classes(_classes_of(config, model)) if model.classes else task
         return model
     if not isinstance(config.network, Architecture) or config.preprocessing is None:
         raise InputError("A flow's network needs model=flow.")
@@ -70,15 +68,10 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 "model.weights needs network.name, and classes.names in the order of the network's outputs. "
                 "torchvision's ImageFolder sorts them as text, with capitals first."
             )
-        return Model(
-            config.network,
-            config.resolved_task.with_classes(config.classes.found_in(())),
-            config.preprocessing,
-            fetch=False,
-        )
+        return Model(config.network, task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False)
     order = catalogue.classes
     if advice := next((text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None):
-        if not config.resolved_task.gives("predicted") or not (order := config.network.pretrained_classes()):
+        if not task.gives("predicted") or not (order := config.network.pretrained_classes()):
             raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
         if len(config.classes) not in (0, len(order)):
             raise InputError(
@@ -92,12 +85,8 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
 def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
     """What `model=` names, around this model; and the Lightning module that takes gradient steps, if there is one."""
     make, pixels = config.model, getattr(model.task, "pixels", None)
-    if (
-        config.checkpoint_files
-        and pixels
-        and "likelihood" in make.keywords
-        and "model.likelihood.alpha" not in config.given
-    ):
+    names_alpha = "model.likelihood.alpha" in config.given
+    if config.checkpoint_files and pixels and "likelihood" in make.keywords and not names_alpha:
         # A checkpoint's flow keeps its own logit transform, unless the user names one.
         make = partial(make, likelihood=replace(make.keywords["likelihood"], alpha=pixels.alpha))
     method = make(model.train(), seed=config.seed)
@@ -114,11 +103,9 @@ def _new(
     catalogue: Catalogue,
     order: Sequence[str] | None,
 ) -> Model:
-    task = (
-        config.resolved_task.with_classes(config.classes)
-        if config.resolved_task.gives("predicted")
-        else config.resolved_task
-    )
+    task = config.resolved_task
+    if task.gives("predicted"):
+        task = task.with_classes(config.classes)
     return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)
 
 

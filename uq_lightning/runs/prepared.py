@@ -93,7 +93,7 @@ class PreparedRun:
                 "fitted without them. What a rule promises is then a close estimate, and no guarantee."
             )
         disjoint = {} if self.config.keep_seen else self._disjoint_splits(assigned)
-        splits = Splits.dividing(
+        splits = Splits.of(
             self.inputs.surveyed, catalogue, assigned, notes, model.classes, model.provenance.trained, disjoint
         )
         if self.config.split.folds and self.features and not self.leaves_one_out and self.chosen_steps:
@@ -140,9 +140,7 @@ class PreparedRun:
     def trainer(self) -> Trainer:
         config = self.config
         deadline = self.inputs.began + most_seconds(config.trainer)
-        own = run_callbacks(
-            config.monitor.for_task(self.model.task), self.folder.path, self.folder.checkpoint, deadline
-        )
+        own = run_callbacks(config.monitor, self.folder.path, self.folder.checkpoint, deadline)
         callbacks = [*config.chosen_callbacks, *own]
         return make_trainer(config.trainer, self.model, config.device, callbacks, config.logger, self.folder.path)
 

@@ -14,7 +14,7 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.splits import SPLITS, Splitting
+from uq_lightning.data.splits import SPLITS
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
 from uq_lightning.models.seen import unseen
@@ -70,12 +70,7 @@ class Splits:
     left_out: int
 
     @classmethod
-    def of(cls, catalogue: Catalogue, splitting: Splitting, model: Model, cache: Path | None, workers: int) -> Self:
-        surveyed, assigned = Surveyed.of(catalogue, model, cache, workers), splitting.assign(catalogue.rows)
-        return cls.dividing(surveyed, catalogue, *assigned, model.classes, model.provenance.trained, {})
-
-    @classmethod
-    def dividing(
+    def of(
         cls,
         surveyed: Surveyed,
         catalogue: Catalogue,

@@ -2,13 +2,11 @@
 
 import logging
 import math
-import re
 import signal
 import time
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -18,8 +16,8 @@ from torch import distributed, nn
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings
 from uq_lightning.core.stopping import on_stop, stop
-from uq_lightning.core.task import Task
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
+from uq_lightning.tasks.known import higher_is_better
 
 log = logging.getLogger(__name__)
 
@@ -39,33 +37,24 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         return content
 
 
-_HIGHER = r"accuracy|auc|kappa|sensitivity|specificity|agreement|average_precision"
-_LOWER = r"[/_](nll|mae|rmse|ece|brier|bits_per_dim|aurc)$"
-
-
 @settings
 class Monitor:
     """The validation metric that selects the weights. With no `metric`, training ends with its last weights.
 
-    Without a `mode`, the task or the name says which way is better.
+    Without a `mode`, the task declares which way is better.
     """
 
     metric: str | None = "val/nll"
     mode: Literal["min", "max"] | None = None
 
-    def for_task(self, task: Task) -> Self:
-        """With the direction that the task declares for the metric, or else that its name implies."""
-        if self.mode or not self.metric:
-            return self
-        spec = task.metrics.get(self.metric.removeprefix("val/"))
-        highest = self.highest if spec is None or spec.higher_is_better is None else spec.higher_is_better
-        return replace(self, mode="max" if highest else "min")
-
     @property
     def highest(self) -> bool:
-        if self.metric and not (self.mode or re.search(f"{_HIGHER}|{_LOWER}", self.metric)):
+        """Not settled when it is made, since a user's task may not have been imported by then."""
+        if self.mode or not self.metric:
+            return self.mode == "max"
+        if (is_higher_better := higher_is_better(self.metric)) is None:
             raise InputError(f"Say whether {self.metric} should be low or high: monitor.mode=min or monitor.mode=max.")
-        return self.mode == "max" if self.mode else bool(re.search(_HIGHER, self.metric or ""))
+        return is_higher_better
 
     def require_among(self, keys: Collection[str]) -> None:
         if self.metric and self.metric not in keys:
@@ -79,7 +68,7 @@ class KeepBest(Callback):
     """Holds the best weights in its state, so that one checkpoint file holds all that a resumed run needs."""
 
     def __init__(self, monitor: Monitor) -> None:
-        self.monitor = monitor
+        self.monitor, self.sign = monitor, -1 if monitor.highest else 1
         # Checkpoints hold these keys. "figures" are the validation metrics of that step.
         self.best: dict[str, Any] = {"score": math.inf, "step": None, "figures": {}, "weights": None}
 
@@ -88,7 +77,7 @@ class KeepBest(Callback):
         self.monitor.require_among(module.latest)
         if metric is None:
             self.best |= {"step": trainer.global_step, "figures": dict(module.latest)}
-        elif (score := module.latest[metric] * (-1 if self.monitor.highest else 1)) <= self.best["score"]:
+        elif (score := module.latest[metric] * self.sign) <= self.best["score"]:
             weights = {name: value.to("cpu", copy=True) for name, value in module.model.network.state_dict().items()}
             self.best = {
                 "score": score,

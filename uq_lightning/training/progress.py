@@ -9,16 +9,15 @@ from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.core.runtime import progress
 from uq_lightning.evaluations.findings import Findings, Lines, Series
+from uq_lightning.tasks.known import main_keys
 from uq_lightning.training.checkpoints import validates_next
-
-_SHOWN = ("val/accuracy", "val/mae", "val/nll", "val/ece", "val/function_evaluations")
 
 
 class Progress(Callback):
     """A bar over all steps, a line for each validation, and the seconds spent on training steps alone."""
 
     def __init__(self, metric: str | None) -> None:
-        self.shown = list(dict.fromkeys((*_SHOWN, metric)))
+        self.metric = metric
         self.seconds = 0.0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
@@ -41,7 +40,8 @@ class Progress(Callback):
         for logger in trainer.loggers:
             logger.log_metrics({"run/training_seconds": self.seconds}, trainer.global_step)
         if trainer.is_global_zero:
-            metrics = "  ".join(f"{key} {module.latest[key]:.3f}" for key in self.shown if key in module.latest)
+            shown = dict.fromkeys([*main_keys(module.latest, "val/"), self.metric])
+            metrics = "  ".join(f"{key} {module.latest[key]:.3f}" for key in shown if key in module.latest)
             if sys.stderr.isatty():
                 self.bar.clear()
             print(f"Step {trainer.global_step}/{trainer.max_steps}  {metrics}", flush=True)
