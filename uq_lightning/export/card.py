@@ -26,8 +26,7 @@ def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], check
     in_use = {None, *rules, *(rule for own in rules.get("findings", {}).values() for rule in own)}
     return environment.get_template("card.md").render(
         described,
-        gives=export.gives,
-        shown=export.shown,
+        export=export,
         columns=[column for column in export.columns if column.rule in in_use],
         networks=[getattr(each, "name", type(each).__name__) for each in model.architectures],
         learnt_from=origin.count,

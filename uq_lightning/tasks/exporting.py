@@ -34,6 +34,7 @@ class Export:
         names: Of the outputs.
         shown: The names as people read them.
         scopes: The parts of the model that have metrics of their own, under `test/<scope>/`.
+        note: What the model card says above its metrics.
     """
 
     image_columns: Callable[..., Any]
@@ -43,6 +44,7 @@ class Export:
     names: Sequence[str] = ()
     shown: Sequence[str] = ()
     scopes: Sequence[str] = ()
+    note: str = ""
 
 
 def attributes(step: Step, *names: str) -> dict[str, Any]:

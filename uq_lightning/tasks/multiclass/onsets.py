@@ -21,19 +21,24 @@ def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) 
     return retained_auc(uncertainty, scores, positive, 0.5) - area_under_roc(scores, positive)
 
 
+def _columns(trial: Trial, onset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which images have the disease, and its probability: the median over the draws, and that of one pass."""
+    record = trial.predictions
+    positive = trial.model.classes.grades[record.known_labels] >= onset
+    return positive, record.scores[f"onset{onset}_median"], record.scores[f"onset{onset}_one_pass"]
+
+
 def onsets(trial: Trial, _: Onsets) -> Findings:
     found = Findings("Disease by onset")
     curves = [DIAGONAL]
     record = trial.predictions
-    grades = trial.model.classes.grades
     for colour, onset in enumerate(trial.model.classes.onsets):
-        name, positive = f"Grade {onset} or worse", grades[record.known_labels] >= onset
-        scores, plain = (record.scores[f"onset{onset}_{kind}"] for kind in ("median", "one_pass"))
+        name, (positive, scores, plain) = f"Grade {onset} or worse", _columns(trial, onset)
         curves += roc_series(name, scores, positive, colour, dashed=False)
         if record.sampled:
             curves += roc_series(name, plain, positive, colour, dashed=True)
-        _add_metrics(trial, found, onset, positive, scores, plain)
-        _under_referral(trial, found, onset, positive, scores, plain)
+        _add_metrics(trial, found, onset)
+        _under_referral(trial, found, onset)
     if found.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
         roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
@@ -45,15 +50,8 @@ def onsets(trial: Trial, _: Onsets) -> Findings:
     return found
 
 
-def _add_metrics(
-    trial: Trial,
-    found: Findings,
-    onset: int,
-    positive: np.ndarray,
-    scores: np.ndarray,
-    plain: np.ndarray,
-) -> None:
-    record = trial.predictions
+def _add_metrics(trial: Trial, found: Findings, onset: int) -> None:
+    record, (positive, scores, plain) = trial.predictions, _columns(trial, onset)
     add = partial(found.add, column=f"Grade {onset} or worse")
     called = trial.model.classes.grades[record.predicted] >= onset
     auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), trial.title("auc"))
@@ -79,15 +77,8 @@ def _add_metrics(
         found.headlines.append(Headline(trial.title("auc_onset{}").format(onset), auc, detail))
 
 
-def _under_referral(
-    trial: Trial,
-    found: Findings,
-    onset: int,
-    positive: np.ndarray,
-    scores: np.ndarray,
-    plain: np.ndarray,
-) -> None:
-    record = trial.predictions
+def _under_referral(trial: Trial, found: Findings, onset: int) -> None:
+    record, (positive, scores, plain) = trial.predictions, _columns(trial, onset)
     rankings = {"": ("the model's uncertainty", record.uncertainty, scores)}
     if record.sampled:
         rankings["_iqr"] = ("this onset's IQR", record.scores[f"onset{onset}_iqr"], scores)

@@ -22,4 +22,5 @@ _COLUMNS = (
 
 def export(names: tuple[str, ...]) -> Export:
     gives = "a probability for each of these findings"
-    return Export(image_columns, _WRITERS, gives, _COLUMNS, names, shown=names, scopes=names)
+    note = "A row that names no finding is the mean over the findings, unless it is about the sets."
+    return Export(image_columns, _WRITERS, gives, _COLUMNS, names, shown=names, scopes=names, note=note)
