@@ -55,7 +55,7 @@ def test_sampling(flow_run, tmp_path, capsys):
 
 def test_the_wrong_kind_of_model_is_refused(flow_run, digits_run, tmp_path, capsys):
     assert run("uq-sample", f"checkpoint={digits_run}/model.pt", f"output_dir={tmp_path}") == 2
-    assert "holds a classifier" in capsys.readouterr().err
+    assert "this is a classifier" in capsys.readouterr().err
     assert run("uq-eval", f"checkpoint={flow_run}/model.pt", "evaluations=referral", f"output_dir={tmp_path}") == 2
     assert "Referral cannot be used with a flow" in capsys.readouterr().err
 
