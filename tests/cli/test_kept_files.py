@@ -10,7 +10,6 @@ from support import BARE, clinic, predictions, run
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.models.storage import read_tensors
-from uq_lightning.runs import attempt
 from uq_lightning.training import ClassifierModule
 
 
@@ -27,7 +26,7 @@ def zero_the_middle(path):
     "name", ["patients.csv", "scores.csv", "val_predictions.csv", "config.yaml", "environment.json", "report.html"]
 )
 def test_training_leaves_a_users_file_alone_and_does_no_work(tmp_path, monkeypatch, capsys, name):
-    monkeypatch.setattr(attempt, "Workbench", None)
+    monkeypatch.setattr("uq_lightning.runs.run.read_inputs", None)
     (tmp_path / name).write_text('{"image": "label"}')
     assert run("uq-train", *BARE, "screening=sensitivity", f"output_dir={tmp_path}") == 2
     assert name in capsys.readouterr().err
