@@ -34,7 +34,9 @@ def main(path, most=None):
     rows = []
     # Fewer draws are the first ones of the same sequence, so one run of the most serves every row.
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
-        reduced = {key: np.asarray(v) for key, v in model.task.kept(predictor, torch.from_numpy(draws)).items()}
+        reduced = {
+            key: np.asarray(v) for key, v in model.task.record_columns(predictor, torch.from_numpy(draws)).items()
+        }
         record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
         record, cells = model.apply_steps(record), {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):

@@ -50,7 +50,7 @@ def test_compare_groups_the_seeds_and_lists_unfinished_jobs(sweep, tmp_path, cap
     assert [*table.iloc[1][["val/nll", "val/nll_sd"]]] == pytest.approx(
         [statistics.mean(values), statistics.stdev(values)]
     )
-    assert "Unfinished, and left out of the figures: 0, 1." in capsys.readouterr().out
+    assert "Unfinished, and left out of the metrics: 0, 1." in capsys.readouterr().out
     assert f"{statistics.mean(values):.4g} ±" in (tmp_path / "comparison.html").read_text()
 
 

@@ -211,5 +211,5 @@ def test_other_data_is_shown_without_its_path(tmp_path, capsys):
 def test_repeats_of_a_seed_do_not_shrink_the_spread(tmp_path):
     folders = [write(tmp_path / str(n), predicted(seed), {"seed": seed}) for n, seed in enumerate((0, 0, 0, 1))]
     first, last = (metrics(folders[n])["test/accuracy"] for n in (0, 3))
-    figures = Comparison(find_runs(folders)).figures["Group 1"]["test/accuracy"]
+    figures = Comparison(find_runs(folders)).statistics["Group 1"]["test/accuracy"]
     assert figures.tolist() == pytest.approx([(first + last) / 2, abs(first - last) / 2**0.5, 2])

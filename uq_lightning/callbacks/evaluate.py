@@ -13,9 +13,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import distributed, nn
 
 from uq_lightning.callbacks.capture import replaced
+from uq_lightning.callbacks.charts import log_charts
 from uq_lightning.callbacks.inspection import ADVICE, SHARDED, StepInspector, uncompiled
 from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_since
-from uq_lightning.callbacks.pictures import log_pictures
 from uq_lightning.callbacks.tracing import untraced
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import seeded
@@ -105,7 +105,7 @@ class Evaluate(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._keys = set()
 
-    def rehearse(self, model: Model, images: ImageSet) -> set[str]:
+    def dry_run(self, model: Model, images: ImageSet) -> set[str]:
         """Refuse a bad setting before training starts, and give the keys that every validation will log."""
         model.require_suitable(self.evaluations)
         trial: Trial = Trial(self._with_predictor(model), images, resamples=0)
@@ -294,14 +294,14 @@ class _Epoch:
         callback, trainer = self.callback, self.trainer
         key = f"{loader.prefix}{callback.prefix}{{}}{loader.suffix}"
         destinations = (*trainer.loggers, *_callbacks(trainer))
-        log_pictures(destinations, found, key, trainer.global_step, images=callback.log_images)
+        log_charts(destinations, found, key, trainer.global_step, images=callback.log_images)
         for note in found.notes:
             if not found.cells and note.startswith("Not measured"):
                 warnings.warn(f"{found.title}: {note}", stacklevel=2)
 
     def _not_taken(self, metrics: dict[str, float]) -> dict[str, float]:
         """Under a key that is logged twice, Lightning would keep one metric or a mixture, and not say which."""
-        own: dict[str, float] = getattr(self.module, "own_figures", dict)()
+        own: dict[str, float] = getattr(self.module, "own_metrics", dict)()
         metrics = {key: value for key, value in metrics.items() if key not in own}
         for other in _callbacks(self.trainer):
             if isinstance(other, Evaluate) and other is not self.callback and (both := other._keys & set(metrics)):

@@ -38,7 +38,7 @@ class Loader:
         return {self.prefix + name + self.suffix: value for name, value in metrics.items() if value is not None}
 
 
-def log_figures(module: LightningModule, metrics: Mapping[str, float]) -> None:
+def log_metrics(module: LightningModule, metrics: Mapping[str, float]) -> None:
     """Every process must have the same metrics, and no key may be logged twice in one validation."""
     dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
     for key, value in with_plain_keys(metrics, module.loggers).items():
@@ -57,7 +57,7 @@ def log_before_module(module: LightningModule, metrics: Mapping[str, float]) -> 
     assert results is not None
     module._current_fx_name = hook.replace("_end", "_start")
     try:
-        log_figures(module, metrics)
+        log_metrics(module, metrics)
     finally:
         module._current_fx_name = hook
     for entry in [f"{hook}.{key}" for key in metrics if f"{hook}.{key}" in results]:  # from an earlier validation

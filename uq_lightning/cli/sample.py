@@ -29,7 +29,7 @@ def sample(composed: DictConfig) -> None:
     from uq_lightning.core.imports import import_named
     from uq_lightning.core.runtime import progress
     from uq_lightning.models.storage import load_for_command, model_file
-    from uq_lightning.report.charts import picture
+    from uq_lightning.report.charts import as_pil
     from uq_lightning.report.tables import write_csv
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
@@ -44,7 +44,7 @@ def sample(composed: DictConfig) -> None:
             size = min(64, count - start)
             for number, drawn in enumerate(model.sample(size, **given, start=start).cpu().numpy(), start):
                 if drawn.ndim == 3:
-                    picture(drawn).save(draft / f"sample_{number:06}.png")
+                    as_pil(drawn).save(draft / f"sample_{number:06}.png")
                 else:
                     vectors.append(drawn)
             bar.update(size)

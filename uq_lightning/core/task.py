@@ -157,7 +157,7 @@ class Task(ABC):
     def summarise(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
         """The columns of the record, from a batch's draws `[B, S, …]`, which are on the CPU in double precision."""
 
-    def kept(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
+    def record_columns(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
         """The summary of a batch's draws, with their number and the predictor's own scores."""
         draws = draws.cpu().double()  # in single precision, a sure image's probability rounds to 1 and its spread to 0
         count = {"draws": torch.full((len(draws),), draws.shape[1])}
@@ -165,7 +165,7 @@ class Task(ABC):
 
     def drawn(self, model: "Model", predictor: "Predictor", images: Tensor) -> dict[str, Tensor]:
         """Draw for these images, and summarise the draws."""
-        return self.kept(predictor, predictor(images))
+        return self.record_columns(predictor, predictor(images))
 
     def measure(self, model: "Model", batch: "Batch", outputs: Tensor | None = None) -> dict[str, Tensor]:
         """The columns of one batch. `outputs` are the network's own for it, if it has run already."""

@@ -146,7 +146,7 @@ class Findings:
         self.cells[key] = Cell(metric, row, column, table)
         return metric
 
-    def main_figures(self) -> list[tuple[str, str, Metric]]:
+    def main_metrics(self) -> list[tuple[str, str, Metric]]:
         """The key, title and value of each headline, and of each of `main`."""
         titles = {id(headline.metric): headline.title for headline in self.headlines}
         metrics = []

@@ -31,13 +31,13 @@ def groups_of(columns: pd.DataFrame | None, name: str) -> dict[str, np.ndarray]:
     return {texts[keys == key].iloc[0] or "(empty)": np.flatnonzero(keys == key) for key in order}
 
 
-def main_figures(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
+def main_metrics(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
     """By key, the title and value of each main metric that needs only the record."""
     deferred = Deferring.of(trial)
     metrics = {}
     for evaluation in evaluations:
         if not need_images([evaluation]):
-            for key, title, metric in evaluate(evaluation, deferred).main_figures():
+            for key, title, metric in evaluate(evaluation, deferred).main_metrics():
                 metrics[key] = title, deferred.completed(metric)
     return metrics
 
@@ -51,7 +51,7 @@ def subgroups(trial: Trial, evaluations: Sequence[Evaluation], name: str) -> Fin
         patients = len(np.unique(group.images.groups))
         found.add(f"{prefix}images", Metric(len(rows), format=",d"), "Images", value, name)
         found.add(f"{prefix}patients", Metric(patients, format=",d"), "Patients", value, name)
-        for key, (title, metric) in main_figures(group, evaluations).items():
+        for key, (title, metric) in main_metrics(group, evaluations).items():
             found.add(prefix + key, metric, title, value, name)
         if patients < FEW_PATIENTS:
             small.append(value)

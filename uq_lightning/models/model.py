@@ -343,7 +343,7 @@ class Model(nn.Module):
 
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
         """The values of one pass, from its draws `[B, members, C]`."""
-        return self.task.kept(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
+        return self.task.record_columns(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
 
     @property
     def _values_per_image(self) -> int:

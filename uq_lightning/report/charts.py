@@ -39,7 +39,7 @@ def render(chart: Chart, format: str) -> bytes:
     return file.getvalue()
 
 
-def picture(image: np.ndarray) -> Image.Image:
+def as_pil(image: np.ndarray) -> Image.Image:
     """From `[channels, H, W]` in [0, 1]."""
     pixels = (255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)
     return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
@@ -47,7 +47,7 @@ def picture(image: np.ndarray) -> Image.Image:
 
 def thumbnail(image: np.ndarray, side: int, format: str = "png") -> bytes:
     """A file that is no larger than `side`."""
-    small, file = picture(image), io.BytesIO()
+    small, file = as_pil(image), io.BytesIO()
     small.thumbnail((side, side))
     small.save(file, format, quality=90)
     return file.getvalue()

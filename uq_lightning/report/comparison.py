@@ -63,14 +63,14 @@ class Comparison:
         return {name: {key: texts[key][number] for key in shown} for number, name in enumerate(self.groups)}
 
     @cached_property
-    def figures(self) -> dict[str, pd.DataFrame]:
+    def statistics(self) -> dict[str, pd.DataFrame]:
         """For each group, the `mean`, `std` and `count` of each metric over its finished seeds."""
         tables = {name: _by_seed(runs) for name, runs in self.groups.items()}
         return {name: table.agg(["mean", "std", "count"]) for name, table in tables.items() if len(table)}
 
     @cached_property
     def shown(self) -> list[str]:
-        present = sorted({key for table in self.figures.values() for key in table})
+        present = sorted({key for table in self.statistics.values() for key in table})
         if absent := [key for key in self.keys if key not in present]:
             raise InputError(f"No finished run has {listing(absent)}. The keys are those of metrics.json.")
         main = {*main_keys(present, "val/"), *main_keys(present, "test/"), "run/training_seconds"}
@@ -83,7 +83,7 @@ class Comparison:
         """A row for each group, with each metric's mean and its standard deviation as `<key>_sd`."""
         rows = []
         for name, about in self._about().items():
-            metrics = self.figures.get(name, pd.DataFrame())
+            metrics = self.statistics.get(name, pd.DataFrame())
             row: dict[str, Any] = {"group": name} | about
             for key in (key for key in metrics if not key.endswith(("_low", "_high"))):
                 row |= {key: metrics[key]["mean"], f"{key}_sd": metrics[key]["std"]}
@@ -100,7 +100,7 @@ class Comparison:
     def warnings(self) -> list[str]:
         found = []
         if unfinished := [self._name(run) for run in self.runs if not run.metrics]:
-            found.append(f"Unfinished, and left out of the figures: {listing(unfinished, 50)}.")
+            found.append(f"Unfinished, and left out of the metrics: {listing(unfinished, 50)}.")
         if unlike := self._unlike():
             found.append(
                 "These runs were not all tested on the same images, labels and classes, so their metrics differ by "
@@ -157,9 +157,9 @@ class Comparison:
         return str(run.folder.resolve().relative_to(shared))
 
     def _cell(self, name: str, key: str) -> str:
-        if key not in self.figures.get(name, ()):
+        if key not in self.statistics.get(name, ()):
             return ""
-        mean, spread, count = self.figures[name][key]
+        mean, spread, count = self.statistics[name][key]
         if not count:
             return "undefined"
         text = f"{mean:.4g} ± {spread:.2g}" if count > 1 else f"{mean:.4g}"

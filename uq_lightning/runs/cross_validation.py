@@ -17,7 +17,7 @@ from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import from_first_process, rank_and_world
 from uq_lightning.evaluations.findings import Findings, Metric
 from uq_lightning.evaluations.recording import need_images
-from uq_lightning.evaluations.subgroups import main_figures
+from uq_lightning.evaluations.subgroups import main_metrics
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.model import Model
@@ -223,7 +223,7 @@ def _spread(trial: Trial, evaluations: list[Evaluation], names: list[str]) -> Fi
     by_key: dict[str, list[tuple[str, Metric]]] = {}
     for name in names:
         fold = replace(trial.select(trial.images.columns["fold"].to_numpy() == name), resamples=0)
-        for key, (title, metric) in main_figures(fold, evaluations).items():
+        for key, (title, metric) in main_metrics(fold, evaluations).items():
             found.add(f"folds/{name}/{key}", metric, title, f"Fold {name}")
             by_key.setdefault(key, []).append((title, metric))
     for key, metrics in by_key.items():

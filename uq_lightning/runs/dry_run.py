@@ -92,6 +92,6 @@ def _try_training(run: PreparedRun, module: TrainingModule, steps: int) -> None:
     module.check(data.first_batch(device), steps)
     for callback in callbacks:
         if isinstance(callback, Evaluate):
-            keys |= callback.rehearse(module.model, images)
+            keys |= callback.dry_run(module.model, images)
     if all(isinstance(callback, Evaluate) for callback in callbacks):  # any other may log the monitored metric
         run.config.monitor.require_among(keys)

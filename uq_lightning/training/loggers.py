@@ -9,11 +9,11 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
+from uq_lightning.callbacks.charts import ChartFolder, log_charts
 from uq_lightning.callbacks.loggers import forgiving, has_failed, with_plain_keys
-from uq_lightning.callbacks.pictures import ChartFolder, log_pictures
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import rank_and_world
-from uq_lightning.report.charts import picture
+from uq_lightning.report.charts import as_pil
 from uq_lightning.report.private import without_paths
 from uq_lightning.report.results import Results
 
@@ -99,7 +99,7 @@ class WeightsAndBiases(WandbLogger):
         table.insert(0, "row", table.index + 1)  # of predictions.csv, which stays in the run's folder
         if self.images and len(trial.images.shape) == 3:
             pixels = trial.images[table.index.to_numpy()].images.numpy()
-            table.insert(0, "image", [wandb.Image(picture(image)) for image in pixels])
+            table.insert(0, "image", [wandb.Image(as_pil(image)) for image in pixels])
         self.log_table("test/most_uncertain", list(table), table.astype(object).to_numpy().tolist(), step=step)
         if self.model:
             self.experiment.log_artifact(str(model_file), f"model-{self.experiment.id}", "model")
@@ -115,7 +115,7 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
         logger.log_metrics(with_plain_keys(final, [logger]), step)
     for section in results.sections:
         key = "train/curve_{}" if section.title == "Training" else "test/{}"
-        log_pictures([ChartFolder(folder), logger], section, key, step)
+        log_charts([ChartFolder(folder), logger], section, key, step)
     if isinstance(logger, WeightsAndBiases):
         with forgiving(logger):
             logger.log_results(results, folder / "model.pt", step)

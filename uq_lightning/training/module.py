@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, distributed, nn
 
-from uq_lightning.callbacks.loaders import Loader, log_figures, logged_since
+from uq_lightning.callbacks.loaders import Loader, log_metrics, logged_since
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import reseed
 from uq_lightning.core.task import task_of
@@ -188,7 +188,7 @@ class TrainingModule(LightningModule, ABC):
         batch = loader.read(batch, task_of(self.network))
         recording.add(batch, measured(self.measure, batch))
 
-    def own_figures(self) -> dict[str, float]:
+    def own_metrics(self) -> dict[str, float]:
         """Of the validation that is ending. The callbacks leave these keys alone. Every process must call it."""
         for loader, recording in self._loaders.values():
             metrics = self.validation_metrics(recording.trial(shared=True))
@@ -198,7 +198,7 @@ class TrainingModule(LightningModule, ABC):
 
     def on_validation_epoch_end(self) -> None:
         trainer = self.trainer
-        log_figures(self, self.own_figures())
+        log_metrics(self, self.own_metrics())
         fresh = logged_since(trainer, self._earlier)
         self.latest = {key: float(value) for key, value in fresh.items() if key.startswith(("val/", "test/"))}
         if trainer.state.fn == "fit" and not trainer.sanity_checking:

@@ -181,7 +181,7 @@ class Multiclass(Task):
         decides = any(step.split == "calibration" for step in model.posthoc)
         if model.deployment.adaptive and decides and isinstance(predictor, TestTimeAugmentation):
             return draw_until_settled(model, predictor, images)
-        return self.kept(predictor, predictor(images))
+        return self.record_columns(predictor, predictor(images))
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         diseased = {f"onset{onset}_one_pass": self.classes.grades >= onset for onset in self.classes.onsets}

@@ -23,7 +23,7 @@ class ChartFolder(Callback):
         self.folder = folder
 
 
-def log_pictures(destinations: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
+def log_charts(destinations: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
     """Send each chart to those of `destinations` that take images, under `charts/` and `key`, with its name for `{}`.
 
     Galleries may show patients. They go only where `images` is set, here or on the destination.
