@@ -103,5 +103,4 @@ def test_the_config_reference_has_every_group_option_and_setting(hook):
 
 
 def test_every_option_begins_by_saying_what_it_is(hook):
-    described = [option for option in OPTIONS if option.parent.name != "model"]
-    assert [option for option in described if not hook["split"](ROOT / "conf" / option)[0]] == []
+    assert [option for option in OPTIONS if not hook["split"](ROOT / "conf" / option)[0]] == []
