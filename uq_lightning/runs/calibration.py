@@ -17,7 +17,7 @@ from uq_lightning.models.seen import are_seen
 from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.runs.prepared import PreparedRun
-from uq_lightning.runs.probing import left_out_record, record_from_features, set_reference_from_features
+from uq_lightning.runs.probing import record_from_features, record_of, set_reference_from_features
 from uq_lightning.runs.splits import HELD_OUT, Splits
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def prepare_predictor(run: PreparedRun, model: Model) -> list[str]:
     """Give the predictor its statistics of the training images. Returns a note if those are not the training split."""
     train, val = run.splits.images["train"], run.splits.images["val"]
     is_own = (
-        run.inputs.has_checkpoint_splits and np.isin(run.splits.fingerprints["train"], model.provenance.trained).all()
+        run.inputs.has_checkpoint_splits and np.isin(run.splits["train"].fingerprints, model.provenance.trained).all()
     )
     # A refit's training split may be a sliver of other data.
     if not (run.is_refit and model.needs_training_images) or (is_own and 20 * len(train) > len(val)):
@@ -50,7 +50,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     model.posthoc = model.task.adapted(run.steps)
     if check := model.familiarity:
         if store and left_out:
-            distances = set_reference_from_features(model, check, store, splits, left_out)
+            distances = set_reference_from_features(model, check, store, splits["train"], left_out.rows)
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
@@ -58,7 +58,8 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     raw = {}
     for name in HELD_OUT:
         if store and left_out and not len(splits.images[name]):
-            raw[name] = left_out_record(model, splits, left_out, distances)
+            # The training patients take its place, each as if left out.
+            raw[name] = record_of(model, splits["train"].subset(left_out.rows), left_out.logits, distances)
         else:
             raw[name] = predict_split(run, model, name)
     model.fit_steps(raw, splits.images)
@@ -68,7 +69,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
 def predict_split(run: PreparedRun, model: Model, name: str) -> Record:
     """A split's record, before any post-hoc step."""
     if store := run.cached_features:
-        return record_from_features(model, store, run.splits, name)
+        return record_from_features(model, store, run.splits[name])
     return model.predict_raw(run.splits.images[name], shared=True)
 
 
@@ -87,8 +88,8 @@ def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> No
 
 def leak_warnings(model: Model, splits: Splits) -> list[str]:
     """For `keep_seen=true`."""
-    calibration = splits.fingerprints["calibration"]
-    shared = are_seen(calibration, model.provenance.trained, splits.blank["calibration"]).sum()
+    calibration = splits["calibration"].fingerprints
+    shared = are_seen(calibration, model.provenance.trained, splits["calibration"].blank).sum()
     if not (shared and model.posthoc):
         return []
     return [

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,33 +78,28 @@ def cross_validate(make_config: MakeConfig, folder: RunFolder) -> Results | None
 
 def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str, *, keep_model: bool) -> Fold:
     folder = parent.of_fold(name)
-    config, record_file = make_config(folder.config), folder.path / "record.pt"
-    data, data_file = _data_digest(config, inputs), folder.path / "data.sha256"
+    config = make_config(folder.config)
     if config.trains and from_first_process(lambda: _is_done(folder, config, inputs, name)):
-        if data_file.read_text(encoding="utf-8").strip() != data:
-            raise InputError(
-                f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
-            )
         log.info("Fold %s is finished already.", name)
-        summary = json.loads((folder.path / "metrics.json").read_bytes())
-        model = load(folder.path, config.device).accelerated(config.inference) if keep_model else None
-        warnings = [text for step in (model or load(folder.path)).posthoc if (text := step.warning())]
-        return Fold(name, load_record(record_file), summary["test/seen_images"], warnings, model)
-    log.info("\nFold %s", name)
-    run = prepare(config, inputs, folder)
-    with ExitStack() as stack:
-        if config.trains:  # only then is there work that is worth a folder of its own
-            run_id = stack.enter_context(run.claim_folder())
-            stack.enter_context(logging_run(config.logger, run_id, folder.config))
-        fitted = fit(run)
-        record, model = predict_test(run, fitted.model).predictions, fitted.model
-        seen = int(are_seen(run.splits.fingerprints["test"], model.provenance.seen, record.blank).sum())
-        if config.trains and rank_and_world()[0] == 0:
-            save_in_run(model, folder.path)
-            save_record(record, record_file)
-            write_text(data_file, data + "\n")
-            summary = fitted.training.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
-            write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
+        seen = json.loads((folder.path / "metrics.json").read_bytes())["test/seen_images"]
+        record = load_record(folder.path / "record.pt")
+        model = load(folder.path, config.device).accelerated(config.inference) if keep_model else load(folder.path)
+    else:
+        log.info("\nFold %s", name)
+        run = prepare(config, inputs, folder)
+        with ExitStack() as stack:
+            if config.trains:  # only then is there work that is worth a folder of its own
+                run_id = stack.enter_context(run.claim_folder())
+                stack.enter_context(logging_run(config.logger, run_id, folder.config))
+            fitted = fit(run)
+            record, model = predict_test(run, fitted.model).predictions, fitted.model
+            seen = int(are_seen(run.splits["test"].fingerprints, model.provenance.seen, record.blank).sum())
+            if config.trains and rank_and_world()[0] == 0:
+                save_in_run(model, folder.path)
+                save_record(record, folder.path / "record.pt")
+                write_text(folder.path / "data.sha256", _data_digest(config, inputs) + "\n")
+                summary = fitted.training.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
+                write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
     warnings = [text for step in model.posthoc if (text := step.warning())]
     return Fold(name, record, seen, warnings, model if keep_model else None)
 
@@ -113,16 +108,18 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
     """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint."""
     if not folder.finished():
         return False
-    try:
-        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
-        own = inputs.surveyed.images.ids[inputs.folds == name]
+    has_other_data = False
+    with suppress(OSError, ValueError):
         json.loads((folder.path / "metrics.json").read_bytes())
         read_tensors(folder.path / "model.pt")
-        record: Any = None if has_other_data else load_record(folder.path / "record.pt")
-        if has_other_data or set(record.ids) <= set(own):
-            return True  # other data is refused by the caller
-    except (OSError, ValueError):
-        pass
+        has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
+        own = inputs.surveyed.images.ids[inputs.folds == name]
+        if not has_other_data and set(load_record(folder.path / "record.pt").ids) <= set(own):
+            return True
+    if has_other_data:
+        raise InputError(
+            f"The images, labels or patients have changed since fold {name} was run. Start in a new output_dir."
+        )
     (folder.path / "metrics.json").unlink()
     return False
 

@@ -121,8 +121,8 @@ class PreparedRun:
 
     def provenance(self) -> Provenance:
         """The model's own, with this run's data added."""
-        config, earlier, prints = self.config, self.model.provenance, self.splits.fingerprints
-        learnt = np.r_[prints["train"], prints["val"]]
+        config, earlier, splits = self.config, self.model.provenance, self.splits
+        learnt = np.r_[splits["train"].fingerprints, splits["val"].fingerprints]
         trained = earlier.trained if self.is_refit else np.unique(np.r_[earlier.trained, learnt])
         if config.data:
             splitting = earlier.splitting if self.inputs.has_checkpoint_splits else self.splitting
@@ -133,7 +133,7 @@ class PreparedRun:
             evaluations={name: describe(each) for name, each in config.chosen_evaluations.items() if is_storable(each)},
             trained=trained,
             count=max(earlier.count, len(trained)),
-            seen=np.unique(np.r_[trained, learnt, prints["calibration"]]),  # every step is fitted afresh
+            seen=np.unique(np.r_[trained, learnt, splits["calibration"].fingerprints]),  # every step is fitted afresh
         )
 
     @cached_property

@@ -83,7 +83,7 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
     return Results.of(
         predict_test(run, fitted.model),
         run.config.chosen_evaluations.values(),
-        run.splits.fingerprints["test"],
+        run.splits["test"].fingerprints,
         [*fitted.notes, "Nothing was fitted or selected on the test split."],
         fitted.warnings,
         run.config.by,
@@ -115,7 +115,7 @@ def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:
         return TrainingSummary(run_metrics(), Findings("Training", warnings=run.method.warnings)), None
     if isinstance(run.method, ProbeSettings):
         assert run.features
-        summary, left_out = fit_probe(run.model, run.method.penalty, run.features, run.splits)
+        summary, left_out = fit_probe(run.model, run.method.penalty, run.features, run.splits["train"])
         if run.module:  # its last blocks go on from that head
             finetuning = train(run.trainer, run.module, run.data_module())
             summary = replace(finetuning, notes=[*summary.notes, *finetuning.notes])

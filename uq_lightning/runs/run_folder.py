@@ -84,15 +84,12 @@ class RunFolder:
             raise InputError(f"{self.path} holds a run with other settings: {differences}. Choose another output_dir.")
         return has_results and not changed
 
-    def require_unfinished(self) -> None:
+    def require_free(self, steps: Iterable[Step] = ()) -> None:
+        """Refuse a finished run, and any file in the results' way that is not this run's own."""
         if self.finished():
             raise InputError(
                 f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir."
             )
-
-    def require_free(self, steps: Iterable[Step] = ()) -> None:
-        """Refuse a finished run, and any file in the results' way that is not this run's own."""
-        self.require_unfinished()
         if not self.is_fold:
             self.outputs(steps)
 

@@ -50,6 +50,9 @@ class Surveyed:
         require_few_blanks(surveyed.images, surveyed.blank & is_black_or_white(surveyed.exposure), max_blank)
         return surveyed
 
+    def subset(self, rows: np.ndarray) -> "Surveyed":
+        return Surveyed(self.images.subset(rows), self.fingerprints[rows], self.blank[rows], self.exposure[rows])
+
 
 @dataclass(frozen=True)
 class Splits:
@@ -60,10 +63,7 @@ class Splits:
         left_out: How many of those are not scored, because the model learns from them or from their patients.
     """
 
-    images: dict[str, ImageSet]
-    fingerprints: dict[str, np.ndarray]
-    blank: dict[str, np.ndarray]
-    exposure: dict[str, np.ndarray]
+    parts: dict[str, Surveyed]
     notes: list[str]
     warnings: list[str]
     test_digest: str
@@ -87,8 +87,8 @@ class Splits:
         """
         test_ids = np.sort(surveyed.images.ids[assigned == "test"])
         assigned, leaks = _without_leaks(surveyed, assigned, trained, disjoint)
-        masks = {name: assigned == name for name in SPLITS}
-        images = {name: surveyed.images.subset(mask) for name, mask in masks.items()}
+        parts = {name: surveyed.subset(assigned == name) for name in SPLITS}
+        images = {name: part.images for name, part in parts.items()}
         sizes = "; ".join(f"{name} {len(split):,}" for name, split in images.items() if len(split))
         notes, warnings = [f"Images in each split: {sizes}.", *catalogue.notes, *notes], list(catalogue.warnings)
         if classes and (labels := images["train"].labels) is not None:
@@ -100,12 +100,15 @@ class Splits:
             warnings.append(
                 f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}."
             )
-        fingerprints, blanks, exposure = (
-            {name: values[mask] for name, mask in masks.items()}
-            for values in (surveyed.fingerprints, surveyed.blank, surveyed.exposure)
-        )
         left_out = len(test_ids) - len(images["test"])
-        return cls(images, fingerprints, blanks, exposure, notes, warnings + leaks, digest(test_ids), left_out)
+        return cls(parts, notes, warnings + leaks, digest(test_ids), left_out)
+
+    def __getitem__(self, name: str) -> Surveyed:
+        return self.parts[name]
+
+    @property
+    def images(self) -> dict[str, ImageSet]:
+        return {name: part.images for name, part in self.parts.items()}
 
     def log_notes(self) -> None:
         for note in self.notes:
@@ -116,8 +119,8 @@ class Splits:
     @property
     def digest(self) -> str:
         """Changes with any image or label that training sees."""
-        train, val = self.images["train"], self.images["val"]
-        return digest(self.fingerprints["train"], train.labels, self.fingerprints["val"], val.labels)
+        train, val = self["train"], self["val"]
+        return digest(train.fingerprints, train.images.labels, val.fingerprints, val.images.labels)
 
 
 def _without_leaks(
