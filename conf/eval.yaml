@@ -18,7 +18,7 @@ task:  # how to read the labels of data=, for findings or numbers; null is as in
   empty: null
   decimal: null
   separator: null
-by: []  # columns of the label file, for each value of which the main figures are given too
+by: []  # columns of the label file, for each value of which the main metrics are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 
 # For predictions=, whose columns give the classes and their order.
@@ -36,7 +36,7 @@ trainer:
 hydra:
   help:
     header: |
-      Test a saved model, and write its figures, predictions and report. Nothing is fitted.
+      Test a saved model, and write its metrics, predictions and report. Nothing is fitted.
 
       Examples:
         uq-eval checkpoint=RUN/model.pt                            the test split of its own data
@@ -45,7 +45,7 @@ hydra:
         uq-eval checkpoint=RUN/model.pt evaluations=[certified,attacks] sigma=0.25 radii=[0,0.25,0.5]
         uq-eval checkpoint=RUN/model.pt evaluations=shift corruptions=standard
         uq-eval checkpoint=RUN/model.pt evaluations=unfamiliar evaluations.unfamiliar.images=FOLDER
-        uq-eval checkpoint=RUN/model.pt by=[site,sex]              the main figures for each subgroup
+        uq-eval checkpoint=RUN/model.pt by=[site,sex]              the main metrics for each subgroup
         uq-eval predictions=FILE                                   from label and p_<class> columns alone
 
       A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

@@ -36,7 +36,7 @@ sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificat
 radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing; see also model=refit
 keep_seen: false  # also test and calibrate on images that are identical to ones that the model learns from
-by: []  # columns of the label file, for each value of which the main figures are given too
+by: []  # columns of the label file, for each value of which the main metrics are given too
 cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
 max_blank: 0.2  # the largest share of nearly black or white images that is trained on; a model refers them all
 

@@ -6,4 +6,4 @@ perturbation:
   steps: 7
   warmup: 0.1
 monitor:
-  metric: null  # figures on clean images would pick the least robust weights
+  metric: null  # metrics on clean images would pick the least robust weights

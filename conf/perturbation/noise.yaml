@@ -4,4 +4,4 @@ perturbation:
   _target_: uq_lightning.smoothing.Noise
   sigma: ${sigma}
 monitor:
-  metric: null  # figures on clean images would pick the least robust weights
+  metric: null  # metrics on clean images would pick the least robust weights

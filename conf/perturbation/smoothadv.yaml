@@ -8,4 +8,4 @@ perturbation:
   draws: 1
   warmup: 0.1
 monitor:
-  metric: null  # figures on clean images would pick the least robust weights
+  metric: null  # metrics on clean images would pick the least robust weights

@@ -182,7 +182,7 @@ def as_pixels(image: Any) -> Tensor:
     if isinstance(image, Image.Image):
         image = np.array(image if image.mode == "L" else upright_rgb(image))
     if not isinstance(image, Tensor | np.ndarray):
-        raise InputError(f"An image must be a PIL picture, a tensor or an array, not a {type(image).__name__}.")
+        raise InputError(f"An image must be a PIL image, a tensor or an array, not a {type(image).__name__}.")
     pixels = torch.as_tensor(image)
     if pixels.ndim == 2:
         pixels = pixels[None]

@@ -8,7 +8,7 @@ KEEP_SEEN = "keep_seen=true uses them all the same, for figures that flatter the
 
 
 def are_seen(fingerprints: np.ndarray, known: np.ndarray, blank: np.ndarray | None = None) -> np.ndarray:
-    """Whether each image is identical to a `known` one. Blank pictures are alike whoever they are of, so none is."""
+    """Whether each image is identical to a `known` one. Blank images are alike whoever they are of, so none is."""
     return np.isin(fingerprints, known) & (True if blank is None else ~blank)
 
 

@@ -13,7 +13,7 @@ MANY_GROUPS = 10  # fewer may be sites, cameras or kinds of lesion
 SMALL_GROUP = 16  # images
 
 _PEOPLE = ("patient", "subject", "participant", "person", "donor", "individual", "mrn")
-# These hold pictures of one person or place, and come before names such as 10_left, which a stereo pair has too.
+# These hold images of one person or place, and come before names such as 10_left, which a stereo pair has too.
 _WHOLES = ("case", "drive", "trip", "route", "sequence", "seq", "video", "clip", "recording")
 _PARTS = ("lesion", "slide", "wsi", "specimen")
 # These also name cohorts and categories.

@@ -133,7 +133,7 @@ def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
 
 
 def _refuse_namesakes(rows: Cells, names: Sequence[str], keys: Sequence[str]) -> None:
-    """007 and 7 are one patient whose id a spreadsheet has rewritten, unless each has pictures of both eyes."""
+    """007 and 7 are one patient whose id a spreadsheet has rewritten, unless each has images of both eyes."""
     if len({name.casefold() for name in names}) == len(set(keys)):
         return
     eyes: dict[tuple[str, int], set[str]] = defaultdict(set)

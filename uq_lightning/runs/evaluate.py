@@ -1,4 +1,4 @@
-"""`uq.evaluate`: the figures and the report of any network on any data, without a Trainer or a command."""
+"""`uq.evaluate`: the metrics and the report of any network on any data, without a Trainer or a command."""
 
 import os
 import warnings
@@ -49,7 +49,7 @@ def evaluate(
     task: Task | None = None,
     keep_seen: bool = False,
 ) -> dict[str, float | None]:
-    """The figures of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
+    """The metrics of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
 
     Args:
         network: Any module from images to logits, a Predictor, or a model of `uq.load`. It runs on its own device.
@@ -69,8 +69,8 @@ def evaluate(
         ```python
         network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 6 * 10, 2))
         dataset = torch.utils.data.TensorDataset(torch.rand(20, 3, 6, 10), torch.arange(20) % 2)
-        figures = uq.evaluate(network, dataset)
-        assert figures["test/accuracy_low"] < figures["test/accuracy"] < figures["test/accuracy_high"]
+        metrics = uq.evaluate(network, dataset)
+        assert metrics["test/accuracy_low"] < metrics["test/accuracy"] < metrics["test/accuracy_high"]
         ```
     """
     if output_dir is not None:
@@ -157,7 +157,7 @@ def _outputs(folder: Path, model: Model, evaluations: list[Evaluation]) -> Outpu
 
 
 _NOT_PIXELS = (
-    "The images are not in [0, 1]. The figures are of the network on them as they are; if they are normalised, give "
+    "The images are not in [0, 1]. The metrics are of the network on them as they are; if they are normalised, give "
     "mean= and std= to see examples, and for anything that adds noise or augments."
 )
 
