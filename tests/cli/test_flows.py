@@ -76,9 +76,9 @@ def test_a_runaway_solve_leaves_the_last_good_checkpoint(flow_run, tmp_path, mon
 
     with monkeypatch.context() as patch:
         patch.setattr(FlowModule, "losses", failing)
-        assert run("uq-train", *FLOW, f"output_dir={tmp_path}") == 2
+        assert run("uq-train", *FLOW, *UNDRAWN, f"output_dir={tmp_path}") == 2
     assert "passed its solver's max_steps" in capsys.readouterr().err
-    assert run("uq-train", *FLOW, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *FLOW, *UNDRAWN, f"output_dir={tmp_path}") == 0
     assert "Resuming at step 30" in capsys.readouterr().out
     torch.testing.assert_close(uq.load(tmp_path).state_dict(), uq.load(flow_run).state_dict(), atol=0, rtol=0)
 

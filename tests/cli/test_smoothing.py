@@ -25,7 +25,8 @@ def heat(teacher, folder, *settings):
 
 def test_smoothing_certifies_more_and_refits_the_teachers_steps(digits_run, tmp_path):
     settings = ("evaluations=[discrimination,certified]", "evaluations.discrimination.max_classes=0", CERTIFIED[1])
-    settings += ("callbacks=[certified,attacks]", "radii=[0,0.25,0.75]")
+    settings += ("callbacks=[certified,attacks]", "radii=[0,0.25,0.75]", "trainer.max_steps=150")
+    settings += ("trainer.val_check_interval=1.0",)
     assert run("uq-train", *heat(digits_run, tmp_path / "heat", *settings)) == 0
     certify = (*CERTIFIED, "sigma=0.25", "repeat=false")
     assert run("uq-eval", f"checkpoint={digits_run}/model.pt", *certify, f"output_dir={tmp_path}/teacher") == 0

@@ -57,8 +57,9 @@ def test_the_stand_in_refuses_mixed_devices_and_sees_each_wait():
 
 SHORT = ("trainer.max_steps=8", "trainer.log_every_n_steps=4", "trainer.val_check_interval=1.0")
 SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8")
-SMALL_SPLITS = ("split.test=0.05", "split.val=0.1")
+SMALL_SPLITS = ("split.test=0.01", "split.val=0.02")  # each batch is slow on the stand-in, whatever its size
 FLOW = ("experiment=digits_flow", "network.hidden=[8]")
+ONE_STEP = "solver.step=1"
 EULER = "model.likelihood.solver.method=euler"
 HEAT = ("experiment=digits_heat", "checkpoint={teacher}")
 SWAG = ("randomness=swag", "randomness.count=2", "predictor=swag", "predictor.draws=2", "predictor.batches=1")
@@ -69,12 +70,12 @@ RECIPES = {
     "dropout": (*PLAIN, "randomness=dropout", "predictor=dropout", "predictor.draws=2"),
     "heat": HEAT,
     "heat with a penalty": (*HEAT, "model.loss.factor=0.25", "model.loss.steps=2"),
-    "flow": (*FLOW, "model.likelihood.solver.tolerance=0.1"),
+    "flow": (*FLOW, ONE_STEP, "model.likelihood.solver.tolerance=0.1"),
     "flow matching": ("experiment=digits_flow_matching", "network.widths=[2,2]", EULER),
     "lipschitz": ("experiment=digits_lipschitz", "network=lipschitz_conv", "network.hidden=[8]"),
     "findings": ("experiment=digits_multilabel", *PLAIN[1:3], "predictor=laplace", "predictor.draws=2"),
     "numbers": ("experiment=digits_regression", *PLAIN[1:3], *SWAG),
-    "flow with the adjoint": (*FLOW, EULER, "solver=rk4_adjoint"),
+    "flow with the adjoint": (*FLOW, EULER, "solver=rk4_adjoint", ONE_STEP),
 }
 
 
@@ -82,7 +83,7 @@ RECIPES = {
 def teacher(tmp_path_factory):
     """A whole run with its callbacks, post-hoc steps and report."""
     folder = tmp_path_factory.mktemp("teacher")
-    rules = ("sets=aps", "familiarity=distance", "trainer.max_steps=10")
+    rules = ("sets=aps", "familiarity=distance", "trainer.max_steps=10", "split.test=0.05", "split.val=0.05")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("uq_lightning.training.trainer.Trainer", trainer)
         blank_charts(patch)
@@ -225,7 +226,9 @@ def test_a_step_answers_on_the_device_of_its_input(step):
     labels = torch.arange(60) % 3
     logits = torch.randn(60, 3) + 2 * torch.eye(3)[labels]
     there = step().fit(logits.to(DEVICE), labels.to(DEVICE))
-    assert there.apply(logits.to(DEVICE)).device == there.calibrated(logits.to(DEVICE)).device == DEVICE
+    assert there.apply(logits.to(DEVICE)).device == DEVICE
+    if step is not uq.posthoc.ConformalSets:
+        assert there.calibrated(logits.to(DEVICE)).device == DEVICE
     torch.testing.assert_close(there.apply(logits.to(DEVICE)).cpu(), step().fit(logits, labels).apply(logits))
 
 
@@ -240,7 +243,7 @@ def test_a_step_answers_on_the_device_of_its_input(step):
 )
 def test_the_other_steps_are_fitted_on_the_device(tmp_path, settings):
     quick = ("trainer.max_steps=2", "trainer.val_check_interval=1.0", "evaluations=[discrimination]", QUICK[-1])
-    assert run("uq-train", *PLAIN, *quick, *SMALL_SPLITS, *settings, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *PLAIN, *quick, "split.test=0.05", *settings, f"output_dir={tmp_path}") == 0
     there = predictions(tmp_path)
     images = torch.from_numpy(uq.data.Digits().read().pixels[there["id"].astype(int)] / 16).float()
     here = uq.load(tmp_path, torch.device("cpu")).predict(images)

@@ -21,7 +21,7 @@ TWO += ("evaluations=[discrimination,calibration]",)
 @pytest.fixture(scope="module")
 def two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("two")
-    finish(start("uq-train", "-m", *QUICK, "trainer.devices=2,1", *TWO[1:], f"output_dir={folder}"))
+    assert run("uq-train", "-m", *QUICK, "trainer.devices=2,1", *TWO[1:], f"output_dir={folder}") == 0
     return folder / "0"
 
 
