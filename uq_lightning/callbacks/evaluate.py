@@ -204,7 +204,7 @@ class _LoaderEvaluation:
             if self.is_deferred:
                 self.recording.add(pixels)
             # A Lipschitz network's radius needs a pass of its own.
-            elif self.takes_outputs and outputs is not None and model.task.is_supervised and not model.gives_radius:
+            elif self.takes_outputs and outputs is not None and not model.gives_radius:
                 with uncompiled():
                     self.recording.add(pixels, measured(partial(model.measure, outputs=outputs), pixels))
             else:

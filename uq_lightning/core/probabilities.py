@@ -1,29 +1,23 @@
 """Probabilities over classes. Every softmax of the package is here."""
 
-from typing import overload
+from typing import TypeVar
 
 import numpy as np
 import torch
 from scipy import special
 from torch import Tensor
 
+Values = TypeVar("Values", Tensor, np.ndarray)
 
-@overload
-def log_probabilities(logits: Tensor) -> Tensor: ...
-@overload
-def log_probabilities(logits: np.ndarray) -> np.ndarray: ...
-def log_probabilities(logits: Tensor | np.ndarray) -> Tensor | np.ndarray:
+
+def log_probabilities(logits: Values) -> Values:
     """Along the last axis, and in single precision at least."""
     if isinstance(logits, Tensor):
         return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
     return special.log_softmax(logits, axis=-1)
 
 
-@overload
-def probabilities(logits: Tensor) -> Tensor: ...
-@overload
-def probabilities(logits: np.ndarray) -> np.ndarray: ...
-def probabilities(logits: Tensor | np.ndarray) -> Tensor | np.ndarray:
+def probabilities(logits: Values) -> Values:
     """From logits or log-probabilities. An array's rows sum to 1 in double precision."""
     if isinstance(logits, Tensor):
         return logits.softmax(-1)

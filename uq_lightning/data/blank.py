@@ -38,13 +38,12 @@ def blank_mask(images: Tensor) -> Tensor:
     return ((highest - lowest).amax(1) < FLAT) | (highest.amax(1) < DARK)
 
 
-def exposure(images: np.ndarray | Tensor) -> Tensor:
+def exposure(pixels: Tensor) -> Tensor:
     """`[B, M]`: each image's `MEASURES`. All but the first two stay the same when it is made brighter.
 
     Haze takes the contrast, and a grey copy has no saturation. A negative turns round the skew of the grey levels, and
     whether the centre is the brighter part. Swapped channels and casts move the ratios of the colours.
     """
-    pixels = images if isinstance(images, Tensor) else torch.tensor(images)
     if pixels.ndim != 4:  # vectors
         return pixels.new_zeros(len(pixels), len(MEASURES))
     values = pixels.flatten(1).float()

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -65,7 +65,7 @@ class Source(ABC):
 
     def grouped_as(self, grouping: Setting) -> Self:
         """The same source, which finds its patients as a model's training did where its own settings say nothing."""
-        return self
+        return replace(self, trained_grouping=grouping) if hasattr(self, "trained_grouping") else self  # type: ignore[type-var]
 
 
 def as_frame(rows: Cells) -> pd.DataFrame:

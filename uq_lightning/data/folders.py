@@ -1,9 +1,8 @@
 """Sources that are folders of image files, with no label file."""
 
 from collections import defaultdict
-from dataclasses import field, replace
+from dataclasses import field
 from pathlib import Path
-from typing import Self
 
 import pandas as pd
 
@@ -36,9 +35,6 @@ class Folder(Source):
     independent: bool = False
     class_level: Count | None = None
     trained_grouping: Setting = field(default_factory=dict)
-
-    def grouped_as(self, grouping: Setting) -> Self:
-        return replace(self, trained_grouping=grouping)
 
     def read(self) -> Catalogue:
         warnings: list[str] = []
@@ -120,9 +116,6 @@ class Unlabelled(Source):
     def __post_init__(self) -> None:
         if self.table is None and (self.image_column or self.patient_column or self.sheet or self.encoding != "utf-8"):
             raise InputError("image_column, patient_column, encoding and sheet describe a table, and none is given.")
-
-    def grouped_as(self, grouping: Setting) -> Self:
-        return replace(self, trained_grouping=grouping)
 
     def read(self) -> Catalogue:
         grouping = Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Self
 
 import pandas as pd
 
@@ -64,9 +63,6 @@ class Table(Source):
     @property
     def _grouping(self) -> Grouping:
         return Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
-
-    def grouped_as(self, grouping: Setting) -> Self:
-        return replace(self, trained_grouping=grouping)
 
     def read(self) -> Catalogue:
         catalogue = self._read(one_hot=True)

@@ -12,8 +12,8 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.radius import one_pass_certificates
+from uq_lightning.evaluations.findings import Findings, Headline, Metric, Series
+from uq_lightning.evaluations.radius import certified_chart, certified_names, one_pass_certificates
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.models.model import Model
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
@@ -135,12 +135,7 @@ class CertifiedAccuracy:
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
     def _accuracies(self, trial: Trial, found: Findings, radii: np.ndarray) -> None:
-        key, title = (
-            "certified_accuracy",
-            "Certified accuracy" if self.top == 1 else f"Certified top-{self.top} accuracy",
-        )
-        if trial.images.labels is None:
-            key, title = "certified_share", "Images certified"
+        key, title = certified_names(trial, self.top)
         reached = {}
         for radius in self._grid:
             metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
@@ -159,10 +154,7 @@ class CertifiedAccuracy:
         if not self.staged:
             steps = np.linspace(0, 1.02 * self.ceiling, 200)
             curves.append(Series("", steps, [np.mean((radii > 0) & (radii >= step)) for step in steps], colour=0))
-        curves.append(Series("", list(reached), [metric.value or 0 for metric in reached.values()], "points", 0))
-        found.charts["certified"] = Lines(
-            title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, curves
-        )
+        found.charts["certified"] = certified_chart(title, curves, reached)
 
     def _statement(self, images: int, precision: str) -> str:
         vote = "the class that the network names most often"

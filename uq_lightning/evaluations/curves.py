@@ -6,7 +6,7 @@ import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.record import Record
-from uq_lightning.evaluations.findings import Series
+from uq_lightning.evaluations.findings import Lines, Series
 
 DIAGONAL = Series("", (0, 1), (0, 1), "guide")
 
@@ -54,3 +54,8 @@ def referral_series(label: str, metric: Callable[[float], float], *, dashed: boo
 def random_referral(value: float) -> Series:
     """Referring at random leaves a metric where it was, on average."""
     return Series("Random referral", (0, 80), (value, value), "guide")
+
+
+def referral_chart(error: str, curves: list[Series], overall: float) -> Lines:
+    caption = "The error on the images kept, as the most uncertain are referred. Lower is better."
+    return Lines("Referral curve", caption, "Images referred (%)", error, [*curves, random_referral(overall)])

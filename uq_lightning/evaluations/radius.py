@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial, mean
 
 _STATEMENT = (
@@ -18,9 +18,8 @@ _STATEMENT = (
 def one_pass_certificates(trial: Trial, grid: Sequence[float]) -> Findings:
     record, found = trial.predictions, Findings("Certified robustness", notes=[_STATEMENT])
     assert record.radius is not None
-    radii, key, title = record.radius, "certified_share", "Images certified"
-    if record.labels is not None:
-        radii, key, title = np.where(record.errors, 0, radii), "certified_accuracy", "Certified accuracy"
+    radii = record.radius if record.labels is None else np.where(record.errors, 0, record.radius)
+    key, title = certified_names(trial)
     shares = {radius: trial.proportion((radii > 0) & (radii >= radius)) for radius in grid}
     for radius, share in shares.items():
         found.add(f"{key}@{radius:g}", share, f"{title} at radius {radius:g}")
@@ -30,11 +29,18 @@ def one_pass_certificates(trial: Trial, grid: Sequence[float]) -> Findings:
     detail = "For the very prediction that was made, with no chance of error."
     found.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
     steps = np.linspace(0, 1.02 * max(*grid, np.quantile(radii, 0.95), 0.01), 200)
-    curves = [
-        Series("", steps, 1 - np.searchsorted(np.sort(radii), steps, side="right") / len(radii), colour=0),
-        Series("", list(shares), [share.value or 0 for share in shares.values()], "points", 0),
-    ]
-    found.charts["certified"] = Lines(
-        title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, curves
-    )
+    curve = Series("", steps, 1 - np.searchsorted(np.sort(radii), steps, side="right") / len(radii), colour=0)
+    found.charts["certified"] = certified_chart(title, [curve], shares)
     return found
+
+
+def certified_names(trial: Trial, top: int = 1) -> tuple[str, str]:
+    """The key and the title. Without labels, any certificate counts."""
+    if trial.images.labels is None:
+        return "certified_share", "Images certified"
+    return "certified_accuracy", "Certified accuracy" if top == 1 else f"Certified top-{top} accuracy"
+
+
+def certified_chart(title: str, curves: list[Series], shares: dict[float, Metric]) -> Lines:
+    points = Series("", list(shares), [share.value or 0 for share in shares.values()], "points", 0)
+    return Lines(title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, [*curves, points])

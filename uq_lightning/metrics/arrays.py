@@ -38,6 +38,11 @@ def as_columns(**columns: Array) -> list[np.ndarray]:
     return arrays
 
 
+def as_groups(groups: Array | None, count: int) -> np.ndarray:
+    """The patient of each of `count` images. Without `groups`, each image stands alone."""
+    return np.arange(count) if groups is None else as_columns(groups=groups, images=np.arange(count))[0]
+
+
 def as_labels(labels: Array, rows: np.ndarray) -> np.ndarray:
     """One class number for each row of `[N, C]`."""
     array = as_array(labels, "labels")

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.files import replacing
+from uq_lightning.core.files import digest_of, replacing
 from uq_lightning.core.imports import import_named
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import describe, rebuild
@@ -126,9 +126,7 @@ def _private_beside(path: Path) -> dict[str, Any] | None:
     except (InputError, OSError) as error:
         log.warning("Warning: %s The model is opened without it.", error)
         return None
-    with path.open("rb") as file:
-        own = hashlib.file_digest(file, "sha256").hexdigest()
-    return private if isinstance(private, dict) and private.get("model_sha256") == own else None
+    return private if isinstance(private, dict) and private.get("model_sha256") == digest_of(path) else None
 
 
 def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, imports: Sequence[str] = ()) -> Any:

@@ -10,8 +10,8 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.settings import NonNegative, OpenFraction, checked, storable
-from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits, beside
-from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
+from uq_lightning.metrics.arrays import Array, as_array, as_groups, as_labels, as_logits, beside
+from uq_lightning.posthoc.ranks import conformal_quantile, nonconformity, one_of_each, patients_needed
 from uq_lightning.posthoc.step import Step
 
 
@@ -56,9 +56,7 @@ class ConformalSets(Step):
         """Fit on `[N, C]`. One random image of each group (a patient) counts; with `per_class`, one of each label."""
         scores = self._scores(log_probs)
         truth = as_labels(labels, scores)
-        own, members = as_columns(
-            labels=scores[np.arange(len(truth)), truth], groups=range(len(truth)) if groups is None else groups
-        )
+        own, members = as_array(scores[np.arange(len(truth)), truth], "labels"), as_groups(groups, len(truth))
 
         def threshold(among: np.ndarray) -> float:
             return conformal_quantile(own[among][one_of_each(members[among])], self.coverage)
@@ -80,15 +78,7 @@ class ConformalSets(Step):
         return beside(scores <= np.array(self.thresholds), log_probs)
 
     def _scores(self, log_probs: Array) -> np.ndarray:
-        rows = log_probabilities(as_logits(log_probs))
-        if self.score == "threshold":
-            return -rows
-        order = np.argsort(-rows, axis=1, kind="stable")
-        ordered = np.exp(np.take_along_axis(rows, order, 1))
-        scores = ordered.cumsum(1) - ordered
-        if self.score == "raps":
-            scores += self.penalty * (np.arange(1, rows.shape[1] + 1) - self.free).clip(0)
-        return np.take_along_axis(scores, order.argsort(1), 1)
+        return nonconformity(log_probabilities(as_logits(log_probs)), self.score, self.penalty, self.free)
 
     def explain(self) -> str:
         whose = " for each class" if self.per_class else ""
@@ -104,7 +94,7 @@ class ConformalSets(Step):
     def warning(self) -> str | None:
         if not (count := self.thresholds.count(math.inf)):
             return None
-        needed = math.ceil(self.coverage / (1 - self.coverage) - 1e-9)
+        needed = patients_needed(1 - self.coverage)
         which = "every class" if count == len(self.thresholds) else f"{count} of the classes"
         return (
             f"Every prediction set holds {which}: a coverage of {self.coverage:.1%} takes {needed} calibration "

@@ -1,6 +1,5 @@
 """Referring images that are unlike the training data (Lee et al. 2018)."""
 
-import math
 from typing import Self
 
 import numpy as np
@@ -10,19 +9,18 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.metrics.arrays import Array, as_array, as_groups
 from uq_lightning.posthoc.components import folds, private_components
 from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
-from uq_lightning.posthoc.ranks import conformal_quantile
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.ranks import conformal_quantile, patients_needed
+from uq_lightning.posthoc.step import Step, once_fitted
 
 MOST_REFERENCE_IMAGES = 10_000
 
 
 def patients_of(features: Tensor, groups: Array | None) -> np.ndarray:
     """Each row's patient, as a number from 0."""
-    rows = np.arange(len(features))
-    return rows if groups is None else pd.factorize(as_columns(groups=groups, features=rows)[0])[0]
+    return pd.factorize(as_groups(groups, len(features)))[0]
 
 
 @storable
@@ -125,17 +123,14 @@ class FeatureDistance(Step):
     def fit(self, distance: Array, groups: Array | None = None) -> Self:
         """On the distances of held-out images. With too few patients for `rate`, the threshold is the farthest."""
         distances = as_array(distance, "distance")
-        members = np.arange(len(distances)) if groups is None else as_columns(groups=groups, distance=distance)[0]
-        farthest = pd.Series(distances).groupby(members).max().to_numpy()
+        farthest = pd.Series(distances).groupby(as_groups(groups, len(distances))).max().to_numpy()
         self.threshold = min(conformal_quantile(farthest, 1 - self.rate), float(farthest.max()))
         self.patients = len(farthest)
         return self
 
     def apply(self, distance: Array) -> np.ndarray:
         """Whether each image is unfamiliar: bool `[N]`."""
-        if self.threshold is None:
-            raise InputError("FeatureDistance must be fitted before it is applied.")
-        return as_array(distance, "distance") > self.threshold
+        return as_array(distance, "distance") > once_fitted(self, self.threshold)
 
     @property
     def _expected(self) -> float:
@@ -156,6 +151,6 @@ class FeatureDistance(Step):
         if self._expected <= self.rate + 1e-9:
             return None
         return (
-            f"A false-alarm rate of {self.rate:.1%} takes {math.ceil(1 / self.rate - 1 - 1e-9)} calibration patients. "
+            f"A false-alarm rate of {self.rate:.1%} takes {patients_needed(self.rate)} calibration patients. "
             f"With {self.patients}, the familiarity check flags about {self._expected:.1%} of familiar ones."
         )

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, checked, storable
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.ranks import patients_needed
+from uq_lightning.posthoc.step import Step, once_fitted
 
 
 @storable
@@ -51,9 +51,7 @@ class FindingSets(Step):
 
     def apply(self, log_odds: np.ndarray) -> np.ndarray:
         """Whether each finding is in each image's set: bool `[N, K]`."""
-        if self.threshold is None:
-            raise InputError("FindingSets must be fitted before it is applied.")
-        return np.asarray(log_odds) >= self.threshold
+        return np.asarray(log_odds) >= once_fitted(self, self.threshold)
 
     def explain(self) -> str:
         return (
@@ -65,5 +63,5 @@ class FindingSets(Step):
     def warning(self) -> str | None:
         if self.threshold != -math.inf:
             return None
-        needed = math.ceil(1 / self.missed - 1 - 1e-9)
+        needed = patients_needed(self.missed)
         return f"Every set holds every finding: missing {self.missed:.0%} takes {needed} calibration patients with one."

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_columns
-from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
-from uq_lightning.posthoc.step import Step
+from uq_lightning.metrics.arrays import Array, as_array, as_groups
+from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
+from uq_lightning.posthoc.step import Step, once_fitted
 
 
 @storable
@@ -36,9 +35,7 @@ class Novelty(Step):
         return self
 
     def apply(self, bits_per_dim: Array) -> np.ndarray:
-        if self.centre is None:
-            raise InputError("Novelty must be fitted before it is applied.")
-        return np.abs(as_array(bits_per_dim, "bits_per_dim") - self.centre)
+        return np.abs(as_array(bits_per_dim, "bits_per_dim") - once_fitted(self, self.centre))
 
     def explain(self) -> str:
         return f"Novelty is an image's distance from {self.centre:.3f} bits/dim, the validation split's mean."
@@ -69,16 +66,13 @@ class FlagByFalseAlarms(Step):
     def fit(self, novelty: Array, groups: Array | None = None) -> Self:
         """The bound needs independent examples, so of each group (a patient) one random image is used."""
         scores = as_array(novelty, "novelty")
-        if groups is not None:
-            scores = scores[one_of_each(as_columns(novelty=scores, groups=groups)[1])]
+        scores = scores[one_of_each(as_groups(groups, len(scores)))]
         self.threshold = min(conformal_quantile(scores, 1 - self.rate), float(scores.max()))
         self.patients = len(scores)
         return self
 
     def apply(self, novelty: Array) -> np.ndarray:
-        if self.threshold is None:
-            raise InputError("FlagByFalseAlarms must be fitted before it is applied.")
-        return as_array(novelty, "novelty") > self.threshold
+        return as_array(novelty, "novelty") > once_fitted(self, self.threshold)
 
     def explain(self) -> str:
         return self.warning() or (
@@ -90,7 +84,7 @@ class FlagByFalseAlarms(Step):
         return {} if self.threshold is None or math.isinf(self.threshold) else {"novelty_threshold": self.threshold}
 
     def warning(self) -> str | None:
-        needed = math.ceil(1 / self.rate - 1 - 1e-9)
+        needed = patients_needed(self.rate)
         if self.threshold == math.inf:  # as a model file may hold it
             outcome = "No image is ever flagged"
         elif self.patients and self.patients < needed:

@@ -6,10 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import bdtr
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_columns
-from uq_lightning.posthoc.ranks import one_of_each
+from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
+from uq_lightning.posthoc.ranks import one_of_each, patients_needed
+from uq_lightning.posthoc.step import once_fitted
 
 
 @storable
@@ -43,7 +43,7 @@ class OperatingPoint:
     def fit(self, scores: Array, diseased: Array, groups: Array | None = None) -> Self:
         """The guarantee needs independent examples, so of each group (a patient) one random image is used."""
         values, truth = as_columns(scores=scores, diseased=diseased)
-        members = np.arange(len(values)) if groups is None else as_columns(groups=groups, scores=scores)[0]
+        members = as_groups(groups, len(values))
         among = (truth != 0) == (self.figure == "sensitivity")
         ordered = np.sort(values[among][one_of_each(members[among])])
         self.examples, rank = len(ordered), self._rank(len(ordered))
@@ -60,9 +60,7 @@ class OperatingPoint:
 
     def apply(self, scores: Array) -> np.ndarray:
         """Whether each score is positive: bool `[N]`."""
-        if self.threshold is None:
-            raise InputError("An OperatingPoint must be fitted before it is applied.")
-        return as_array(scores, "scores") >= self.threshold
+        return as_array(scores, "scores") >= once_fitted(self, self.threshold)
 
     @property
     def is_supported(self) -> bool:
@@ -72,7 +70,7 @@ class OperatingPoint:
     def needed(self) -> int:
         """The fewest diseased patients, or for a specificity healthy ones, that support it."""
         if self.confidence is None:
-            return math.ceil(self.level / (1 - self.level) - 1e-9)
+            return patients_needed(1 - self.level)
         return math.ceil(math.log1p(-self.confidence) / math.log(self.level) - 1e-9)
 
     @property

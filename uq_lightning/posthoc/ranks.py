@@ -1,4 +1,4 @@
-"""What guarantees from held-out examples are made of."""
+"""What guarantees from held-out examples are made of. An export copies this file, so it needs only NumPy."""
 
 import math
 
@@ -32,3 +32,20 @@ def conformal_quantile(scores: np.ndarray, level: float) -> float:
     """
     ordered = np.r_[np.sort(scores), np.inf]
     return float(ordered[math.ceil(len(ordered) * level - 1e-9) - 1])
+
+
+def patients_needed(rate: float) -> int:
+    """The fewest scores whose `conformal_quantile` at the level 1 − `rate` is finite."""
+    return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def nonconformity(log_probs: np.ndarray, score: str, penalty: float, free: int) -> np.ndarray:
+    """Each class's score `[N, C]`, as `ConformalSets` describes them."""
+    if score == "threshold":
+        return -log_probs
+    order = np.argsort(-log_probs, axis=1, kind="stable")
+    ordered = np.exp(np.take_along_axis(log_probs, order, 1))
+    scores = ordered.cumsum(1) - ordered
+    if score == "raps":
+        scores += penalty * (np.arange(1, scores.shape[1] + 1) - free).clip(0)
+    return np.take_along_axis(scores, order.argsort(1), 1)

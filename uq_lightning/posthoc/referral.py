@@ -6,12 +6,11 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import Count, Fraction, OpenFraction, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_columns
+from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.metrics.intervals import proportion_upper_bound
 from uq_lightning.posthoc.ranks import one_of_each
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, once_fitted
 
 
 class _Threshold(Step):
@@ -24,9 +23,7 @@ class _Threshold(Step):
 
     def apply(self, uncertainty: Array) -> np.ndarray:
         """Whether to refer each image: bool `[N]`."""
-        if self.threshold is None:
-            raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
-        return as_array(uncertainty, "uncertainty") >= self.threshold
+        return as_array(uncertainty, "uncertainty") >= once_fitted(self, self.threshold)
 
     def fitted(self) -> dict[str, float]:
         return {} if self.threshold is None or math.isinf(self.threshold) else {"referral_threshold": self.threshold}
@@ -63,9 +60,7 @@ class ReferByRate(_Threshold):
         """With each image's `examination`, the rate is of those in which any image is referred."""
         scores, self.unit = as_array(uncertainty, "uncertainty"), "images" if examination is None else "patients"
         if examination is not None:
-            scores = (
-                pd.Series(scores).groupby(as_columns(examination=examination, uncertainty=scores)[0]).max().to_numpy()
-            )
+            scores = pd.Series(scores).groupby(as_groups(examination, len(scores))).max().to_numpy()
         values, counts = np.unique(scores, return_counts=True)
         # Halfway between neighbours, so that rounding cannot carry one of these images across.
         thresholds = np.r_[
@@ -123,12 +118,8 @@ class ReferByErrorBound(_Threshold):
 
     def fit(self, uncertainty: Array, errors: Array, groups: Array | None = None) -> Self:
         """The bound needs independent examples, so of each group (a patient) one random image is used."""
-        scores, wrong, members = as_columns(
-            uncertainty=uncertainty,
-            errors=errors,
-            groups=range(len(as_array(errors, "errors"))) if groups is None else groups,
-        )
-        chosen = one_of_each(members)
+        scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
+        chosen = one_of_each(as_groups(groups, len(scores)))
         order = chosen[scores[chosen].argsort()]
         scores, mistakes = scores[order], np.r_[0, (wrong[order] != 0).cumsum()]
 

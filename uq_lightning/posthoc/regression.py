@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_columns
-from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each
-from uq_lightning.posthoc.step import Step
+from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
+from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
+from uq_lightning.posthoc.step import Step, once_fitted
 
 
 @storable
@@ -71,16 +70,14 @@ class ConformalIntervals(Step):
 
     def fit(self, residuals: Array, uncertainty: Array, groups: Array | None = None) -> Self:
         errors, deviations = as_columns(residuals=residuals, uncertainty=uncertainty)
-        members = np.arange(len(errors)) if groups is None else as_columns(groups=groups, residuals=residuals)[0]
+        members = as_groups(groups, len(errors))
         self.reach = conformal_quantile(np.abs(errors / deviations)[one_of_each(members)], self.coverage)
         return self
 
     def apply(self, prediction: Array, uncertainty: Array) -> np.ndarray:
         """The lower and upper ends `[N, 2]`."""
-        if self.reach is None:
-            raise InputError("ConformalIntervals must be fitted before it is applied.")
         centres, deviations = as_columns(prediction=prediction, uncertainty=uncertainty)
-        return centres[:, None] + self.reach * deviations[:, None] * [-1, 1]
+        return centres[:, None] + once_fitted(self, self.reach) * deviations[:, None] * [-1, 1]
 
     def explain(self) -> str:
         return (
@@ -95,5 +92,5 @@ class ConformalIntervals(Step):
     def warning(self) -> str | None:
         if self.reach != math.inf:
             return None
-        needed = math.ceil(self.coverage / (1 - self.coverage) - 1e-9)
+        needed = patients_needed(1 - self.coverage)
         return f"Every interval is infinite: a coverage of {self.coverage:.1%} takes {needed} calibration patients."

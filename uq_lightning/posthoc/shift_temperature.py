@@ -11,7 +11,7 @@ from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Fraction, NonNegative, Positive, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.metrics.arrays import Array, as_columns, as_labels, as_logits
+from uq_lightning.metrics.arrays import Array, as_groups, as_labels, as_logits
 from uq_lightning.metrics.calibration import negative_log_likelihood
 from uq_lightning.metrics.patients import members_of
 from uq_lightning.posthoc.shift import FEW, FittedUnderShift
@@ -78,7 +78,7 @@ class ShiftTemperature(FittedUnderShift):
         clean, *corrupted = (as_logits(each) for each in log_probs_by_set)
         truth = as_labels(labels, clean)
         self.temperature = TemperatureScaling().fit(clean, truth).temperature
-        self._describe(clean, truth, _patients(len(truth), groups))
+        self._describe(clean, truth, members_of(as_groups(groups, len(truth))))
         distances = np.array([self.distance(rows) for rows in corrupted])
         self.farthest = float(distances.max())
 
@@ -116,7 +116,7 @@ class ShiftTemperature(FittedUnderShift):
     def _worth(self, images: int, groups: Array | None) -> float:
         """The number of independent images whose mean would vary as much."""
         each = (
-            min(self.images_per_patient, images) if groups is None else _images_per_patient(_patients(images, groups))
+            min(self.images_per_patient, images) if groups is None else _images_per_patient(as_groups(groups, images))
         )
         return images / (1 + self.correlation * (each - 1))
 
@@ -173,13 +173,9 @@ def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return probabilities(rows), rows - rows.mean(1, keepdims=True)
 
 
-def _patients(images: int, groups: Array | None) -> np.ndarray:
-    rows = np.arange(images)
-    return rows if groups is None else members_of(as_columns(log_probs=rows, groups=groups)[1])
-
-
-def _images_per_patient(patients: np.ndarray) -> float:
+def _images_per_patient(groups: np.ndarray) -> float:
     """Of a random image's patient."""
+    patients = members_of(groups)
     return float(np.bincount(patients)[patients].mean())
 
 

@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 from torch import Tensor
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.image_set import ImageSet
 
 if TYPE_CHECKING:
     from uq_lightning.models.model import Model
 
+T = TypeVar("T")
 # Arguments of `fit` that get a list of log-probabilities: the split's own, and then those of each `altered` set.
 ALTERED = frozenset(("log_probs_by_level", "log_probs_by_set"))
 
@@ -96,3 +98,10 @@ class Step:
         return None
 
     note: Callable[..., str | None] = staticmethod(lambda: None)  # of an input as a whole; it reads as `apply` does
+
+
+def once_fitted(step: object, value: T | None) -> T:
+    """A value that `fit` sets. None is refused."""
+    if value is None:
+        raise InputError(f"{type(step).__name__} must be fitted before it is applied.")
+    return value

@@ -6,7 +6,7 @@ import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.probabilities import margin_uncertainty, probabilities
-from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, random_referral, referral_series
+from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, referral_chart, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.questions import Referral
 from uq_lightning.evaluations.trial import Trial, mean
@@ -107,13 +107,7 @@ def _rankings(trial: Trial, found: Findings) -> None:
             low, high = gain.interval
             verdict = "better than" if low > 0 else "worse than" if high < 0 else "not clearly different from"
             found.notes.append(f"On these images, referral by {method} is {verdict} referral by the one-pass margin.")
-    found.charts["referral"] = Lines(
-        "Referral curve",
-        "The error on the images kept, as the most uncertain are referred. Lower is better.",
-        "Images referred (%)",
-        "Error",
-        [*curves, random_referral(errors.mean())],
-    )
+    found.charts["referral"] = referral_chart("Error", curves, errors.mean())
 
 
 def _right_and_wrong(trial: Trial, found: Findings) -> None:

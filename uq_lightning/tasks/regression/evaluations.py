@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from uq_lightning.data.image_set import sampled
-from uq_lightning.evaluations.curves import DIAGONAL, random_referral, referral_series
+from uq_lightning.evaluations.curves import DIAGONAL, referral_chart, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.influence import of_mean
@@ -120,16 +120,8 @@ def referral(trial: Trial, _: object) -> Findings:
     found.add(
         "mae@0.5", estimate(partial(retained_error, referred=0.5), *columns), "Mean absolute error of the surer half"
     )
-    found.charts["referral"] = Lines(
-        "Referral curve",
-        "The error on the images kept, as the most uncertain are referred. Lower is better.",
-        "Images referred (%)",
-        "Mean absolute error",
-        [
-            referral_series("By standard deviation", partial(retained_error, *columns)),
-            random_referral(columns[1].mean()),
-        ],
-    )
+    curve = referral_series("By standard deviation", partial(retained_error, *columns))
+    found.charts["referral"] = referral_chart("Mean absolute error", [curve], columns[1].mean())
     return found
 
 
