@@ -56,7 +56,7 @@ def test_the_stand_in_refuses_mixed_devices_and_sees_each_wait():
 
 
 SHORT = ("trainer.max_steps=8", "trainer.log_every_n_steps=4", "trainer.val_check_interval=1.0")
-SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8")
+SHORT += ("callbacks=[]", "evaluations=[]", "batch_size=8", "workers=0")  # the teacher's run starts workers
 SMALL_SPLITS = ("split.test=0.01", "split.val=0.02")  # each batch is slow on the stand-in, whatever its size
 FLOW = ("experiment=digits_flow", "network.hidden=[8]")
 ONE_STEP = "solver.step=1"
@@ -243,7 +243,7 @@ def test_a_step_answers_on_the_device_of_its_input(step):
 )
 def test_the_other_steps_are_fitted_on_the_device(tmp_path, settings):
     quick = ("trainer.max_steps=2", "trainer.val_check_interval=1.0", "evaluations=[discrimination]", QUICK[-1])
-    assert run("uq-train", *PLAIN, *quick, "split.test=0.05", *settings, f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *PLAIN, *quick, "split.test=0.05", "workers=0", *settings, f"output_dir={tmp_path}") == 0
     there = predictions(tmp_path)
     images = torch.from_numpy(uq.data.Digits().read().pixels[there["id"].astype(int)] / 16).float()
     here = uq.load(tmp_path, torch.device("cpu")).predict(images)

@@ -41,7 +41,7 @@ def test_two_nodes_of_srun_evaluate_one_image_as_one_process_does(two, tmp_path,
     save_image(tmp_path / "images" / "0" / "only.png", 15 * load_digits().images[0])
     settings = (f"checkpoint={two}", "data=folder", f"data.images={tmp_path}/images", "trainer.accelerator=cpu")
     settings += ("evaluations=[certified,attacks,shift]", "sigma=0.25", "evaluations.attacks.steps=5")
-    settings += ("evaluations.certified.draws=1000",)
+    settings += ("evaluations.certified.draws=1000", "evaluations.shift.severities=[1,5]")
     assert run("uq-eval", *settings, f"output_dir={tmp_path}/one") == 0
     step = {"JOB_ID": 7, "STEP_ID": 0, "STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2, "STEP_TASKS_PER_NODE": "1(x2)"}
     monkeypatch.setenv("MASTER_PORT", str(free_port()))
@@ -81,7 +81,8 @@ def test_testing_gives_the_one_process_figures_on_an_odd_set(two, tmp_path):
 def test_torchrun_gives_the_same_run(two, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     port = free_port()
-    torchrun = ("torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python")
+    torchrun = ("python", "-m", "torch.distributed.run")  # which is all that the program torchrun calls
+    torchrun += ("--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--no-python")
     finish(start(*torchrun, Path(sys.executable).with_name("uq-train"), *PLAIN, *TWO[:3]))
     (folder,) = tmp_path.glob("outputs/*")
     torch.testing.assert_close(uq.load(folder).state_dict(), uq.load(two).state_dict(), atol=0, rtol=0)
