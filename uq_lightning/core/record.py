@@ -102,11 +102,12 @@ class Record:
 
     def score(self, name: str) -> np.ndarray:
         """One of the `scores`, or one that the task derives, such as a classifier's `entropy` and `margin`."""
-        if name in self.scores:
-            return self.scores[name]
-        if name == "uncertainty" or name not in self.task.derived:
-            raise InputError(f"There is no score called {name!r}. There are margin, entropy, {listing(self.scores)}.")
-        return getattr(self, name)
+        if name in self.task.derived_scores:
+            return getattr(self, name)
+        if name not in self.scores:
+            known = listing([*self.task.derived_scores, *self.scores], 12)
+            raise InputError(f"There is no score called {name!r}. There are {known}.")
+        return self.scores[name]
 
     @property
     def sampled(self) -> bool:

@@ -42,6 +42,7 @@ class Task(ABC):
         advice: What it adds to the refusal of a post-hoc step or an Evaluation.
         is_supervised: Whether it learns from labels, and its network gives outputs from which any predictor can draw.
         has_rankings: Whether a predictor's `uncertainty` chooses between several scores.
+        derived_scores: Those of `derived` that are high where a prediction is uncertain, and so may be chosen.
         columns: Those of its record that `summarise` gives. A step or an Evaluation suits it by the ones that it reads.
         decisions: Further columns that only a post-hoc step writes.
         derived: Columns that are worked out from the others. One of these or of `columns` should be `uncertainty`.
@@ -54,6 +55,7 @@ class Task(ABC):
     advice: ClassVar[str] = ""
     is_supervised: ClassVar[bool] = True
     has_rankings: ClassVar[bool] = False
+    derived_scores: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[str, ...]]
     decisions: ClassVar[tuple[str, ...]] = ()
     derived: ClassVar[Mapping[str, Callable[["Record"], Any]]] = {}

@@ -70,6 +70,7 @@ class Multiclass(Task):
 
     title = "a classifier"
     has_rankings = True
+    derived_scores = ("margin", "entropy", "doubt")
     columns = ("log_probs",)
     decisions = ("before_table",)  # `log_probs` as they were before a calibration that must not change decisions
     derived: ClassVar = DERIVED
