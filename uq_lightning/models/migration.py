@@ -36,6 +36,11 @@ def migrated_record(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
     return {"task": task, "labels": None, "values": values} | {name: fields[name] for name in own if name in fields}
 
 
+def migrated_module_state(state: dict[str, Any]) -> dict[str, Any]:
+    """A Lightning checkpoint of 0.1 held the weights of a user's own flow twice: also as its `architecture`."""
+    return {name: each for name, each in state.items() if not name.startswith("model.architecture.")}
+
+
 def _from_first(content: dict[str, Any]) -> dict[str, Any]:
     """Format 1 held the private part of its provenance itself."""
     content = migrated_outline(

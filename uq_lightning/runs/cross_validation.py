@@ -24,7 +24,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
 from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.seen import are_seen
-from uq_lightning.models.storage import load, read_tensors, save_in_run
+from uq_lightning.models.storage import FORMAT_VERSION, is_ours, load, read_tensors, save_in_run
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.runs.config import RunConfig
@@ -105,16 +105,20 @@ def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str,
 
 
 def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) -> bool:
-    """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint."""
+    """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint.
+
+    So does one of an earlier format, whose rules were fitted otherwise than the other folds' and the final model's are.
+    """
     if not folder.finished():
         return False
     has_other_data = False
     with suppress(OSError, ValueError):
         json.loads((folder.path / "metrics.json").read_bytes())
-        read_tensors(folder.path / "model.pt")
+        stored = read_tensors(folder.path / "model.pt")
+        is_current = is_ours(stored, folder.path / "model.pt") and stored["format_version"] == FORMAT_VERSION
         has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
         own = inputs.surveyed.images.ids[inputs.folds == name]
-        if not has_other_data and set(load_record(folder.path / "record.pt").ids) <= set(own):
+        if is_current and not has_other_data and set(load_record(folder.path / "record.pt").ids) <= set(own):
             return True
     if has_other_data:
         raise InputError(

@@ -23,6 +23,7 @@ from uq_lightning.flows.continuous import ContinuousFlow
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import Stack
+from uq_lightning.models.migration import migrated_module_state
 from uq_lightning.models.model import Model
 from uq_lightning.tasks import DensityEstimation
 from uq_lightning.training.arguments import remembered
@@ -133,6 +134,7 @@ class FlowTraining(TrainingModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
+        checkpoint["state_dict"] = migrated_module_state(checkpoint["state_dict"])
         self._take_shape(tuple(checkpoint.get("shape", ())))
 
 
