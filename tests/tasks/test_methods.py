@@ -92,7 +92,7 @@ def test_a_probe_with_folds_and_subgroups_then_new_images(tmp_path, settings, ke
         (["evaluations=certified"], "CertifiedAccuracy cannot be used with a regressor"),
         (["screening=sensitivity"], "ScreeningRule cannot be used"),
         (["perturbation=adversarial"], "no perturbation but noise"),
-        (["predictor.uncertainty=margin"], "its standard deviation"),
+        (["predictor.uncertainty=margin"], "one uncertainty for this task"),
         (["randomness=swag", "monitor.metric=val/nll"], "no earlier step"),
     ],
 )
