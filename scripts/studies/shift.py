@@ -17,11 +17,11 @@ from scipy.special import entr, logsumexp
 from sklearn.linear_model import LinearRegression
 
 import uq_lightning as uq
+from uq_lightning.core.probabilities import probabilities
 from uq_lightning.data.corruptions import SEVERITIES
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.calibration import calibrated_errors
 from uq_lightning.posthoc import Binning, ShiftCalibration, ShiftTemperature, TemperatureScaling
-from uq_lightning.predictions import probabilities
 from uq_lightning.predictors import MonteCarloBatchNorm, MonteCarloDropout, OnePass, TestTimeAugmentation, Variational
 
 TRAINING = ("experiment=cifar10", "network.widths=[16,32,64]", "network.depth=1", "trainer.max_steps=1500")
