@@ -42,7 +42,10 @@ def test_the_stored_evaluations_are_run_again(tmp_path):
     assert metrics(tmp_path)["test/set_coverage"] == sum(covered) / 359
 
 
-@pytest.mark.parametrize("path", sorted(FIRST.with_name("1-kinds").glob("*.pt")), ids=lambda path: path.stem)
+FURTHER = [path for folder in ("1-kinds", "2") for path in sorted(FIRST.with_name(folder).glob("*.pt"))]
+
+
+@pytest.mark.parametrize("path", FURTHER, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_each_further_kind_of_model_predicts_as_it_did(path):
     model = uq.load(path)
     table = model.table(model.predict(torch.from_numpy(load_digits().images[:6, None] / 16).float()))

@@ -35,6 +35,7 @@ def multilabel(rows):
         figures[f"{name}/brier"] = ((probs - ill) ** 2).mean()
         figures[f"{name}/screening/sensitivity"] = rows[f"positive_{name}"][ill].mean()
         figures[f"{name}/referred"] = ((rows[f"refer_{name}"] == 1) | (rows["reason"] == "unfamiliar")).mean()
+    figures["referred"] = rows["refer"].mean()
     return {"auc": np.mean([figures[f"{name}/auc"] for name in FINDINGS])} | figures
 
 

@@ -49,7 +49,10 @@ def referral(trial: Trial, settings: Referral) -> Findings:
         "aurc": trial.title("aurc"),
         "aurc_one_pass": "The same for one pass",
     }
-    return _for_each_finding(settings, trial, columns)
+    found, refer = _for_each_finding(settings, trial, columns), trial.predictions.refer
+    if refer is not None:  # a mean over findings would understate how many images a person must see
+        found.add("referred", trial.proportion(refer), "Any finding", columns["referred"], "Finding")
+    return found
 
 
 def screening(trial: Trial, settings: Screening) -> Findings:
