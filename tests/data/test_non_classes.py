@@ -1,10 +1,13 @@
 """What ends up in a column of classes, and is none."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
+from uq_lightning.tasks import Multiclass
 
 AGES = np.random.default_rng(0).normal(60, 10, 1000).round().astype(int).astype(str).tolist()
 
@@ -60,3 +63,11 @@ def test_it_is_refused_unless_the_classes_are_listed(labels, message):
 )
 def test_odd_classes_are_kept(names):
     assert set(Classes().found_in(names * 5).names) == set(names)
+
+
+def test_one_column_of_chexpert_is_refused_unless_its_classes_are_listed():
+    rows = pd.DataFrame({"id": list("abc"), "label": ["-1.0", "0.0", "1.0"]})
+    with pytest.raises(InputError, match="task=multilabel"):
+        Multiclass().bind(Catalogue(rows, unlabelled=5))
+    assert Multiclass().bind(Catalogue(rows)).size == 3
+    assert Multiclass(Classes(("-1", "0", "1"))).bind(Catalogue(rows, unlabelled=5)).size == 3

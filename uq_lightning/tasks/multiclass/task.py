@@ -86,7 +86,14 @@ class Multiclass(Task):
         return source.read()
 
     def bind(self, catalogue: Catalogue) -> Self:
-        return replace(self, classes=self.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes))
+        classes = self.classes.found_in(catalogue.rows.get("label", ()), catalogue.classes)
+        if catalogue.unlabelled and not self.classes.names and set(classes.names) == {"-1", "0", "1"}:
+            raise InputError(
+                "The labels are -1, 0, 1 and empty, as CheXpert writes uncertain, absent, present and not mentioned. "
+                "Rewrite them as 0 and 1, or give two or more such columns to task=multilabel. If they are three "
+                "classes, set classes.names=[-1,0,1]."
+            )
+        return replace(self, classes=classes)
 
     def with_classes(self, classes: Classes) -> Self:
         return replace(self, classes=classes)
