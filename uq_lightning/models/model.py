@@ -266,14 +266,14 @@ class Model(nn.Module):
         """The record before any post-hoc step."""
 
         def measure(batch: Batch) -> dict[str, Tensor]:
+            if isinstance(self.preprocessing, AsGiven):  # a user's own tensors may be on any scale
+                return self.measure(batch)
             return self.measure(batch) | {"blank": torch.from_numpy(is_blank(batch.images))}
 
         at_once = max(1, VALUES_AT_ONCE // self._values_per_image)
         values = collect(measure, images, device_of(self), title, shared=shared, most=at_once)
-        blank = values.pop("blank")
-        record = self.record(values, images.subset(values["index"]))
-        # A user's own tensors may be on any scale.
-        return record if isinstance(self.preprocessing, AsGiven) else record.updated(blank=blank)
+        blank = values.pop("blank", None)
+        return self.record(values, images.subset(values["index"])).updated(blank=blank)
 
     def apply_steps(self, record: Record, steps: Iterable[Step] | None = None) -> Record:
         """A record as the post-hoc steps leave it, or only these of them. Blank and unfamiliar images are referred."""

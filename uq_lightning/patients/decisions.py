@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from uq_lightning.patients.examinations import Examinations, numbered
+from uq_lightning.patients.examinations import Examinations
 
 _SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before an input is called another site's
 ANOTHER_SITE = (
@@ -36,14 +36,14 @@ class Protocol:
 
     @classmethod
     def of(cls, examinations: Examinations) -> Self:
-        images, views = np.bincount(examinations.numbers), np.bincount(_eye_numbers(examinations))
+        images, views = np.bincount(examinations.numbers), np.bincount(examinations.eye_numbers)
         eyes = np.quantile(_eyes_seen(examinations), 0.5, method="higher")
         return cls(int(eyes), int(np.quantile(images, 0.25, method="higher")), int(views.max()), int(images.max()))
 
 
 def by_eye(scores: np.ndarray, examinations: Examinations) -> np.ndarray:
     """For each examination, the worse eye's mean over its views. An image of an unknown eye counts as an eye."""
-    eyes = _eye_numbers(examinations)
+    eyes = examinations.eye_numbers
     return _highest(_mean(scores, eyes)[eyes], examinations.numbers)
 
 
@@ -82,7 +82,7 @@ def decide(
         threshold[has_eyes] = thresholds.get("eyes", math.nan)
         incomplete = np.where(has_eyes, eyes < protocol.eyes, images < protocol.images)
         # More images than the rule has known may be of two visits, or of two people with one id.
-        numbers = _eye_numbers(examinations)
+        numbers = examinations.eye_numbers
         views = _highest(np.bincount(numbers)[numbers], examinations.numbers)
         averaged = np.where(
             has_eyes, views > (protocol.most_views or np.inf), images > (protocol.most_images or np.inf)
@@ -140,14 +140,9 @@ def beta_binomial_tail(least: int, count: int, a: float, b: float) -> float:
     return sum(math.exp(each - log_beta(a, b)) for each in logs) / (count + 1)
 
 
-def _eye_numbers(examinations: Examinations) -> np.ndarray:
-    pairs = enumerate(zip(examinations.numbers.tolist(), examinations.eyes, strict=True))
-    return numbered((number, eye or position) for position, (number, eye) in pairs)
-
-
 def _eyes_seen(examinations: Examinations) -> np.ndarray:
     is_first = np.zeros(len(examinations.numbers), bool)
-    is_first[np.unique(_eye_numbers(examinations), return_index=True)[1]] = True
+    is_first[np.unique(examinations.eye_numbers, return_index=True)[1]] = True
     return examinations.total(is_first & (examinations.eyes != "")).astype(int)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -67,6 +68,12 @@ class Examinations:
     def firsts(self) -> np.ndarray:
         """The position of each examination's first image."""
         return np.unique(self.numbers, return_index=True)[1]
+
+    @cached_property
+    def eye_numbers(self) -> np.ndarray:
+        """Equal for the views of one eye in one examination. An image of an unknown eye has a number of its own."""
+        pairs = enumerate(zip(self.numbers.tolist(), self.eyes, strict=True))
+        return numbered((number, eye or position) for position, (number, eye) in pairs)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """From a value for each image to their sum for each examination."""

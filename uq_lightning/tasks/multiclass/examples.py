@@ -11,12 +11,12 @@ from uq_lightning.evaluations.findings import Findings, Gallery
 from uq_lightning.evaluations.questions import Examples
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.nn.regions import region_maps
-from uq_lightning.posthoc.screening import ScreeningRule
+from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 
 
 def examples(trial: Trial, settings: Examples) -> Findings:
     record, found = trial.predictions, Findings("Images")
-    rule = next((step for step in trial.model.posthoc if isinstance(step, ScreeningRule)), None)
+    rule = next(iter(screening_rules(trial.model.posthoc)), None)
     for title, caption, ranked in _by_screening(record) if rule else _by_uncertainty(record):
         if len(chosen := ranked[: settings.count]):
             texts = [_describe(record, trial.model.classes, row) for row in chosen]
