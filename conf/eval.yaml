@@ -2,6 +2,7 @@ defaults:
   - command
   - _self_
   - data: null
+  - screening: null
   - corruptions: simple
   - evaluations: []
   - inference: default
@@ -9,6 +10,9 @@ defaults:
 checkpoint: ???
 predictions: null  # in its place: a table of any model's output, with a label column and a p_<class> column for each class
 label_column: null  # of predictions=: the header of the true labels, where several could be or none is recognised
+probability_column: null  # of predictions=, without p_<class> headers: that of the disease, or a list with each class's
+logit_column: null  # likewise, for log-odds or logits
+reference: null  # of predictions=: a table like it, on which screening= sets its threshold
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
 keep_seen: false  # also score images that the model has learnt from, and their patients' others
@@ -18,7 +22,11 @@ task:  # how to read the labels of data=, for findings or numbers; null is as in
   empty: null
   decimal: null
   separator: null
-by: []  # columns of the label file, for each value of which the main metrics are given too
+screening:  # for a model's own rule, where null is as in training; predictions= takes screening=sensitivity
+  prevalence: null  # among the people to be screened here
+  eye_column: null
+  visit_column: null
+by: []  # columns of the label file, for each value or band of which the main metrics are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
 
 # For predictions=, whose columns give the classes and their order.
@@ -41,11 +49,13 @@ hydra:
       Examples:
         uq-eval checkpoint=RUN/model.pt                            the test split of its own data
         uq-eval checkpoint=RUN/model.pt data=table data.images=FOLDER data.labels=FILE
+        uq-eval checkpoint=RUN/model.pt data=table ... 'data.label_map={NPDR:2,PDR:4}' screening.prevalence=0.1
         uq-eval checkpoint=RUN/model.pt data=folder data.images=FOLDER output_dir=RESULTS trainer.devices=2
         uq-eval checkpoint=RUN/model.pt evaluations=[certified,attacks] sigma=0.25 radii=[0,0.25,0.5]
         uq-eval checkpoint=RUN/model.pt evaluations=shift corruptions=standard
         uq-eval checkpoint=RUN/model.pt evaluations=unfamiliar evaluations.unfamiliar.images=FOLDER
         uq-eval checkpoint=RUN/model.pt by=[site,sex]              the main metrics for each subgroup
         uq-eval predictions=FILE                                   from label and p_<class> columns alone
+        uq-eval predictions=FILE label_column=malignant probability_column=score screening=sensitivity reference=FILE
 
       A label file's test rows are used, or all rows where it has no split column. rows=val or rows=all chooses others.

@@ -1,6 +1,7 @@
 # A folder for each class: images/<class>/…, or images/{train,val,test}/<class>/….
 _target_: uq_lightning.data.Folder
 images: ???
+label_map: null  # from the folders' names to the classes, as in 'data.label_map={NPDR:2,PDR:4}'
 patient_pattern: null  # a regular expression that finds the patient in an image's path
 independent: false  # each image stands alone, whatever its path suggests
 class_level: null  # which folder of a path is the class, where 1 is the top one; null is the first below any split

@@ -7,6 +7,7 @@ image_column: null
 label_column: null  # or a list of one-hot columns
 patient_column: null
 split_column: null
+label_map: null  # from the file's own scale to the classes, as in 'data.label_map={NPDR:2,PDR:4,ungradable:null}'
 patient_pattern: null  # a regular expression that finds the patient in an image's path
 independent: false  # each image stands alone, whatever its path and its other columns suggest
 encoding: utf-8  # of a CSV; such as cp1252 or utf-16

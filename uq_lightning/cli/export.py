@@ -1,6 +1,5 @@
 """`uq-export`."""
 
-import json
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +19,7 @@ def main() -> None:
 
 @messages()
 def export(composed: DictConfig) -> None:
-    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1)], imports=Names)
+    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1)], imports=Names, validations=Names)
     if config["workers"] is not None:
         raise InputError("An export reads its few images itself, so workers would do nothing.")
     from uq_lightning.export import folder
@@ -28,11 +27,6 @@ def export(composed: DictConfig) -> None:
 
     path, output = model_file(Path(str(config["checkpoint"]))), Path(str(config["output_dir"]))
     model = load(path, imports=config["imports"])
-    # A model file that has been copied may lie beside another model's metrics.
-    is_in_its_run = path.name == "model.pt" and all(
-        path.with_name(name).exists() for name in ("config.yaml", "metrics.json")
-    )
-    metrics = json.loads(path.with_name("metrics.json").read_bytes()) if is_in_its_run else {}
     images = None if config["input"] is None else Path(str(config["input"]))
-    checked = folder.export(model, path, metrics, output, images, config["count"])
+    checked = folder.export(model, path, list(map(Path, config["validations"])), output, images, config["count"])
     log.info("%s\n\nExport: %s\nRun it: python %s FOLDER OUT.csv", checked, output, output / "predict.py")

@@ -12,7 +12,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
-from uq_lightning.core.files import Outputs, digest_of, require_no_run
+from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, stamp
 from uq_lightning.core.stopping import Stopped, handling_stops
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def predict(composed: DictConfig) -> None:
         from uq_lightning.data.image_set import ImageSet
         from uq_lightning.models.storage import load_for_command, model_file
         from uq_lightning.posthoc.screening import screening_rules
-        from uq_lightning.report.tables import patients_file, write_csv
+        from uq_lightning.report.tables import patient_files, write_csv
         from uq_lightning.runs.predict import PARTS, decided, forget_parts, image_rows, predict_in_parts
 
         source = Unlabelled(Path(str(config["input"])), **{key: config[key] for key in _OF_THE_TABLE})
@@ -64,11 +64,12 @@ def predict(composed: DictConfig) -> None:
     images = replace(images, tolerant=True, workers=choose_workers(config["workers"], device))
     for rule in screening_rules(model.posthoc):
         rule.examinations(images)  # refuses now what the rule would refuse once every image had been predicted
-    file = digest_of(model_file(Path(str(config["checkpoint"]))))
+    path = model_file(Path(str(config["checkpoint"])))
+    file, name = digest_of(path), model_name(path)
     identity = f"{file} {config['inference']}"
     outputs = Outputs(
         folder,
-        ["scores.csv", *patients_file(folder, model.posthoc), "predictions.csv"],
+        ["scores.csv", *patient_files(folder, model.posthoc), "predictions.csv"],
         model=file,
         images=dict(zip(images.ids, map(Path, images.items), strict=True)),
         table=source.table,
@@ -85,12 +86,15 @@ def predict(composed: DictConfig) -> None:
 
     record, patients = decided(model, raw, images)
     table, scores = image_rows(model, record, images), model.scores(record)
+    made = stamp(name)
     with outputs.writing() as draft:
         if scores:
             write_csv(table[["id"]].merge(pd.DataFrame({"id": record.ids} | scores), how="left"), draft / "scores.csv")
         if patients is not None:
-            write_csv(patients, draft / "patients.csv")
-        write_csv(table, draft / "predictions.csv")
+            write_csv(patients.assign(**made), draft / "patients.csv")
+        if (features := model.site_features(record)) is not None:
+            write_csv(features, draft / "site_features.csv")
+        write_csv(table.assign(**made), draft / "predictions.csv")
     forget_parts(folder, images, identity)
 
     shown = table[[column for column in table if not column.startswith("p_")]] if patients is None else patients

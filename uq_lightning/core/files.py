@@ -11,6 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -140,6 +141,16 @@ class Outputs:
             else:
                 cause = "has changed since it was written" if named else "is not known to be a result of this command"
             raise InputError(f"{path} {cause}, and would be replaced. {self.remedy}")
+
+
+def model_name(file: Path) -> str:
+    """What results call the model in this file: the beginning of its SHA-256, as text that no spreadsheet rewrites."""
+    return f"sha256:{digest_of(file)[:12]}"
+
+
+def stamp(model: str) -> dict[str, str]:
+    """The columns by which a row of results names its model and its time."""
+    return {"model": model, "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
 
 
 def digest_of(value: Any) -> str:

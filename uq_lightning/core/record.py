@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from uq_lightning.core.task import Task
 
 # The columns that any record may have. Each is None until something has written it.
-DECISIONS = ("refer", "sets", "unfamiliar", "another_site", "blank", "screening")
+DECISIONS = ("refer", "sets", "unfamiliar", "another_site", "site_coordinates", "site_distance", "blank", "screening")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Record:
     - `refer`: which images a person should see.
     - `sets`: whether each class or finding is in the image's conformal prediction set.
     - `unfamiliar`: which images are out of distribution, and `another_site`, whether their input is as a whole.
+      That goes by the input's `site_distance`, which is from each image's `site_coordinates`.
     - `blank`: which images are one flat colour or nearly black. `predict` refers these, and unfamiliar ones.
     - `screening`: a table of `p_positive`, `positive` and any `has_disease`; and after `patient_`, the columns of
       `patients.csv` for the examination that the image is of.

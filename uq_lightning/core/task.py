@@ -104,6 +104,10 @@ class Task(ABC):
     def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:  # noqa: B027 - most take any
         """Refuse targets that do not suit a network with `size` outputs."""
 
+    def shows_every_output(self, labels: np.ndarray) -> bool:
+        """Whether a head could be fitted on these labels and lose none of its classes or findings."""
+        return bool(np.ptp(labels))
+
     # The network and its training
 
     def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:

@@ -2,16 +2,18 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.names import GROUP
 from uq_lightning.patients.grouping import Setting
+from uq_lightning.patients.identifiers import patient_key
 
 STRATUM = " stratum"  # where labels are no classes, what the splits keep in proportion. No header begins with a space.
 SPLIT_NAMES = {
@@ -20,6 +22,15 @@ SPLIT_NAMES = {
     **dict.fromkeys(("calibration", "calib", "cal"), "calibration"),
     **dict.fromkeys(("test", "testing", "private"), "test"),
 }
+
+
+class Stage(NamedTuple):
+    """What is left of a source once images have been left out for a `cause`. `patients` is None where it is unknown."""
+
+    key: str
+    cause: str
+    images: int
+    patients: int | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class Catalogue:
         reader: For a source of other items: from a preprocessing to a function that gives an item's float pixels.
         grouping: The setting by which its patients were found, which a model keeps for later images.
         unlabelled: How many rows of a label file were left out for an empty label.
+        unlabelled_patients: How many patients went with them. None if those rows do not name theirs.
+        is_mapped: Whether the user has said what the labels mean, with a `label_map`.
+        unpredicted: For a table of predictions, what it held before its labelled rows without one were left out.
     """
 
     rows: pd.DataFrame
@@ -48,6 +62,21 @@ class Catalogue:
     reader: Callable[[Preprocessing], Callable[[Any], np.ndarray]] | None = None
     grouping: Setting = field(default_factory=dict)
     unlabelled: int = 0
+    unlabelled_patients: int | None = 0
+    is_mapped: bool = False
+    unpredicted: Stage | None = None
+
+    @property
+    def stages(self) -> list[Stage]:
+        """From everyone in the source to its rows."""
+        groups = next((self.rows[name] for name in (GROUP, "patient") if name in self.rows), None)
+        images, patients = len(self.rows), len(self.rows) if groups is None else groups.nunique()
+        last = [Stage("unpredicted", "no prediction", images, patients)] if self.unpredicted else []
+        labelled = self.unpredicted or Stage("", "", images, patients)
+        lost = self.unlabelled if groups is None else self.unlabelled_patients
+        enrolled = None if lost is None or labelled.patients is None else labelled.patients + lost
+        first = Stage("enrolled", "", labelled.images + self.unlabelled, enrolled)
+        return [first, labelled._replace(key="unlabelled", cause="no label"), *last]
 
 
 class Source(ABC):
@@ -66,6 +95,14 @@ class Source(ABC):
     def grouped_as(self, grouping: Setting) -> Self:
         """The same source, which finds its patients as a model's training did where its own settings say nothing."""
         return replace(self, trained_grouping=grouping) if hasattr(self, "trained_grouping") else self  # type: ignore[type-var]
+
+
+def patients_lost(rows: Cells, kept: Iterable[object]) -> int | None:
+    """How many patients of a table have none of its `kept` rows. None if some are lost and it names no patients."""
+    left = rows.where(kept)
+    if "patient" not in rows.columns:
+        return 0 if len(left) == len(rows) else None
+    return len(set(map(patient_key, filter(None, rows["patient"]))) - set(map(patient_key, left["patient"])))
 
 
 def as_frame(rows: Cells) -> pd.DataFrame:

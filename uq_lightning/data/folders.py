@@ -1,7 +1,7 @@
 """Sources that are folders of image files, with no label file."""
 
 from collections import defaultdict
-from dataclasses import field
+from dataclasses import field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +9,7 @@ import pandas as pd
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
+from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
@@ -28,6 +29,7 @@ class Folder(Source):
         independent: Each image stands alone, whatever its path suggests.
         class_level: Which folder of a path is the class, where 1 is the top one. By default the first below any split.
         trained_grouping: See `grouped_as`.
+        label_map: From the folders' names to the classes.
     """
 
     images: Path
@@ -35,6 +37,7 @@ class Folder(Source):
     independent: bool = False
     class_level: Count | None = None
     trained_grouping: Setting = field(default_factory=dict)
+    label_map: LabelMap = field(default_factory=dict)
 
     def read(self) -> Catalogue:
         warnings: list[str] = []
@@ -51,7 +54,9 @@ class Folder(Source):
                 f"Each image in {self.images} must be inside its class's folder. These are not: {listing(loose)}. "
                 "For images with a label file, use data=table."
             )
-        labels = unified(pd.Series([part[depth] for part in parts]))
+        labels = unified(pd.Series(mapped((part[depth] for part in parts), self.label_map)))
+        if not all(labels):
+            raise InputError("data.label_map must give each folder a class. To skip a folder, move it away.")
         rows = Cells({"id": list(found), "item": list(found.values()), "label": labels.tolist()})
         if splits:
             rows = rows.assign(split=(splits[part[0]] or "" for part in parts))
@@ -60,7 +65,8 @@ class Folder(Source):
         if not (splits or self.class_level or "patient" in grouped.rows.columns):
             self._refuse_two_levels_of_classes(inside)
         warnings += label_warnings(labels)
-        return Catalogue(as_frame(grouped.rows), notes=[grouped.note], warnings=warnings, grouping=grouped.setting)
+        catalogue = Catalogue(as_frame(grouped.rows), notes=[grouped.note], warnings=warnings, grouping=grouped.setting)
+        return replace(catalogue, is_mapped=bool(self.label_map))
 
     def _refuse_two_levels_of_classes(self, inside: dict[str, set[str]]) -> None:
         shared = {name for name in set.intersection(*inside.values()) if name and not is_meaningful(name)}

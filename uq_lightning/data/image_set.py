@@ -136,10 +136,11 @@ class ImageSet(Dataset[Batch]):
         return replace(self, groups=groups, columns=known.drop(columns=["id", GROUP], errors="ignore"))
 
     def beside(self, other: Self) -> Self:
-        """These images and then the other's, as one input without labels."""
+        """These images and then the other's, as one input."""
         positions, ids = np.arange(len(self) + len(other)), np.r_[self.ids, other.ids]
         groups = np.r_[self.groups, self.groups.max() + 1 + other.groups]
-        both = type(self)(partial(_either, self, other), positions, ids, None, groups, self.shape)
+        labels = None if self.labels is None or other.labels is None else np.concatenate([self.labels, other.labels])
+        both = type(self)(partial(_either, self, other), positions, ids, labels, groups, self.shape)
         return replace(both, tolerant=self.tolerant, workers=self.workers)
 
     def sample(self, count: int | None) -> Self:

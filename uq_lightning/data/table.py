@@ -8,7 +8,8 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.data.catalogue import Catalogue, Source, as_frame, split_in, with_named_splits
+from uq_lightning.data.catalogue import Catalogue, Source, as_frame, patients_lost, split_in, with_named_splits
+from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
@@ -32,6 +33,7 @@ class Table(Source):
         splits: For each label file, the split of all its rows.
         independent: Each image stands alone, whatever its path and its other columns suggest.
         trained_grouping: See `grouped_as`.
+        label_map: From the file's own labels to the classes. A label that is mapped to nothing skips its image.
     """
 
     images: Path
@@ -47,6 +49,7 @@ class Table(Source):
     splits: tuple[str, ...] = ()
     independent: bool = False
     trained_grouping: Setting = field(default_factory=dict)
+    label_map: LabelMap = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, values in {"folders": self.folders, "splits": self.splits}.items():
@@ -79,10 +82,10 @@ class Table(Source):
         if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
             parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
         rows = Cells.joined(parts)
-        rows = rows.assign(label=(label or empty for label in rows["label"]))
+        rows = rows.assign(label=(label or empty for label in mapped(rows["label"], self.label_map)))
         if ungraded := rows["label"].count(""):
             notes.append(f"Rows left out for having no label: {ungraded}.")
-        rows = rows.where(rows["label"])
+        rows, lost = rows.where(rows["label"]), patients_lost(rows, rows["label"])
         if not len(rows):
             raise InputError(f"{listing(self._paths)} has no labelled rows.")
         rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
@@ -96,7 +99,8 @@ class Table(Source):
         rows = _without_repeats(grouped.rows, notes)
         if unused := len(index.found) - len(rows):
             notes.append(f"Images in the folder that have no label, and are not used: {unused}.")
-        return Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting, unlabelled=ungraded)
+        catalogue = Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting)
+        return replace(catalogue, unlabelled=ungraded, unlabelled_patients=lost, is_mapped=bool(self.label_map))
 
     def _file(self, number: int, index: ImageIndex, notes: list[str], warnings: list[str], one_hot: bool) -> Cells:
         named = {"image": self.image_column, "label": self.label_column, **self._grouping.roles}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.evaluations.findings import Findings, Headline
+from uq_lightning.evaluations.findings import Findings, Headline, Metric
 from uq_lightning.evaluations.trial import Trial
 
 
@@ -31,6 +31,9 @@ class Familiarity:
         found.headlines.append(
             Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
         )
+        if record.site_distance is not None and (is_tested := np.isfinite(record.site_distance)).any():
+            distance = Metric(float(record.site_distance[is_tested].mean()), format=".1f")  # each fold has its own
+            found.add("site/distance", distance, "Distance of the input as a whole from the known sites")
         if record.labels is not None and classes and len(classes) <= self.max_classes:
             for position, (name, shown) in enumerate(zip(classes.names, classes.shown, strict=True)):
                 share = trial.proportion(record.unfamiliar, record.labels == position)

@@ -126,6 +126,7 @@ class Findings:
     """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`.
 
     Attributes:
+        verdicts: On the model's targets. They come before everything else.
         in_short: Plain sentences that open the report, with `counts` below them.
         main: The keys that are given for each subgroup and fold, besides those of the headlines.
     """
@@ -141,6 +142,7 @@ class Findings:
     in_short: list[str] = field(default_factory=list)
     counts: Counts | None = None
     main: list[str] = field(default_factory=list)
+    verdicts: list[str] = field(default_factory=list)
 
     def add(self, key: str, metric: Metric, row: str, column: str = "Value", table: str = "") -> Metric:
         self.cells[key] = Cell(metric, row, column, table)

@@ -30,6 +30,7 @@ def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], check
         columns=[column for column in export.columns if column.rule in in_use],
         networks=[getattr(each, "name", type(each).__name__) for each in model.architectures],
         learnt_from=origin.count,
+        adapted_to=origin.site,
         foreign=origin.foreign,
         metrics=metrics,
         rows=_rows(metrics, model.task.metrics, export.scopes),

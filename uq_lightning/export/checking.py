@@ -44,8 +44,12 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     (record, patients), exported = decided(model, model.accelerated().predict_raw(images), images), Exported(folder)
     read = exported.read if isinstance(images.read, FileReader) else images.read
     known = {"id": images.ids.tolist()} | ({} if images.columns is None else images.columns.to_dict("list"))
-    rows, their_patients = exported.predict(known, lambda position: read(images.items[position]))
+    rows, their_patients, site_features = exported.predict(known, lambda position: read(images.items[position]))
     largest = _difference(image_rows(model, record, images), pd.DataFrame(rows))
+    if site_features and (own := model.site_features(record)) is not None:
+        ours, theirs = (each.set_index("patient").sort_index() for each in (pd.DataFrame(site_features), own))
+        if not np.allclose(ours, theirs, rtol=1e-2, atol=0.05):  # they are rounded to hundredths
+            raise InputError("The export differs from the model in its site features, so it was not written.")
     whose = ""
     if patients is not None:
         _difference(patients, pd.DataFrame(their_patients))

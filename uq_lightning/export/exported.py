@@ -5,23 +5,32 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.io.images.squares import SQUARES, read_square
-from uq_lightning.patients.decisions import Protocol, another_site, decide
+from uq_lightning.patients.decisions import Protocol, decide
 from uq_lightning.patients.examinations import Examinations, numbered
+from uq_lightning.patients.sites import check_site, site_feature_columns
 
 Columns = dict[str, np.ndarray]
 Rows = list[dict[str, Any]]
 
 
+class Tables(NamedTuple):
+    """The rows of `predictions.csv`, and of any `patients.csv` and `site_features.csv`."""
+
+    images: Rows
+    patients: Rows
+    site_features: Rows
+
+
 class Exported:
     def __init__(self, folder: Path) -> None:
-        self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"))
+        self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"), object_hook=_with_infinities)
         # Found by name, since an export holds the module of its own task alone.
         self.task = import_module(f"..{self.model['module']}", __package__)
         options = onnxruntime.SessionOptions()
@@ -44,8 +53,8 @@ class Exported:
         )
         return pixels.astype(np.float32) / 255
 
-    def predict(self, known: dict[str, list[str]], read: Callable[[int], np.ndarray]) -> tuple[Rows, Rows]:
-        """The rows of `predictions.csv` and of any `patients.csv`.
+    def predict(self, known: dict[str, list[str]], read: Callable[[int], np.ndarray]) -> Tables:
+        """Predict and decide.
 
         Args:
             known: Each image's `id`, any `patient`, and the other columns of its table.
@@ -69,15 +78,27 @@ class Exported:
             raise InputError("None of the images could be read.")
         for row, patient in zip(rows, known.get("patient", ()), strict=False):
             row["patient"] = patient
-        warnings: list[str] = []
-        if check := self.model["rules"].get("familiarity"):
-            reasons, is_read = np.array([row["reason"] for row in rows]), ["uncertainty" in row for row in rows]
-            flagged = reasons[is_read] == "unfamiliar"
-            warnings += filter(None, [another_site(flagged, patients[is_read], check["rate"], check["patients"])])
+        elsewhere, site_features = self._site(rows, patients)
+        warnings = [elsewhere] if elsewhere else []
         decided = [] if examinations is None else self._patients(rows, examinations, bool(warnings), warnings)
         for warning in dict.fromkeys(warnings):
             print(f"Warning: {warning}", file=sys.stderr)
-        return rows, decided
+        return Tables(rows, decided, site_features)
+
+    def _site(self, rows: Rows, patients: np.ndarray) -> tuple[str | None, Rows]:
+        """Any warning of another site, and the patients' site features. It takes the coordinates out of the rows."""
+        placed, check = [row.pop("site_coordinates", None) for row in rows], self.model["rules"].get("familiarity")
+        shown = np.flatnonzero([row["reason"] != "unreadable" for row in rows])
+        if not (check and len(shown)):
+            return None, []
+        coordinates = np.array([placed[row] for row in shown]) if check["sites"] else None
+        flagged = np.array([rows[row]["reason"] == "unfamiliar" for row in shown])
+        warning = check_site(check, flagged, coordinates, patients[shown], "patient" in rows[0])[1]
+        if coordinates is None:
+            return warning, []
+        names = np.array([rows[row].get("patient", rows[row]["id"]) for row in shown], object)
+        columns = site_feature_columns(check["sites"], coordinates, patients[shown], names)
+        return warning, [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
     def _run(self, images: np.ndarray, draws: np.ndarray) -> Columns:
         inputs = {"images": images, "draws": draws} if self.model["draws"] else {"images": images}
@@ -101,6 +122,7 @@ class Exported:
         causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}
         reasons = np.select(list(causes.values()), list(causes), "").astype(object)
         columns |= {"refer": reasons != "", "reason": reasons}
+        columns |= {"site_coordinates": plain["site_coordinates"]} if "site_coordinates" in plain else {}
         return columns | ({"radius": np.floor(plain["radius"] * 1e5) / 1e5} if "radius" in plain else {})
 
     def _patients(self, rows: Rows, examinations: Examinations, is_elsewhere: bool, warnings: list[str]) -> Rows:
@@ -112,6 +134,7 @@ class Exported:
                 examinations,
                 rule["thresholds"],
                 Protocol(**rule["protocol"]),
+                rule["curves"],
                 are_named="patient" in rows[0],
                 another_site=is_elsewhere,
             )
@@ -122,6 +145,11 @@ class Exported:
                 decided.append(row | {"finding": finding} if finding else row)
             warnings += said
         return decided
+
+
+def _with_infinities(entry: dict[str, Any]) -> Any:
+    """JSON has no infinity, so `model.json` writes a threshold that nothing reaches as {"infinity": 1} or −1."""
+    return entry["infinity"] * np.inf if entry in ({"infinity": 1}, {"infinity": -1}) else entry
 
 
 def _reason(row: dict[str, Any], finding: str | None) -> str:

@@ -1,17 +1,18 @@
 """Writing an export, whole or not at all."""
 
-import json
 import re
+from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.files import Outputs, write_text
+from uq_lightning.core.files import Outputs, model_name, stamp, write_text
 from uq_lightning.export.card import card
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
-from uq_lightning.export.rules import described
+from uq_lightning.export.rules import as_json, described
+from uq_lightning.export.validations import own_metrics, validated_sites
 from uq_lightning.models.model import Model
 
 _IMPORT = re.compile(r"from uq_lightning\.([\w.]+) import (\w+)")
@@ -25,22 +26,25 @@ _OPTIONAL = """\
 _NAMES = ("model.onnx", "model.json", "requirements.txt", "MODEL_CARD.md", "predict.py")
 
 
-def export(model: Model, file: Path, metrics: dict[str, Any], folder: Path, images: Path | None, count: int) -> str:
+def export(model: Model, file: Path, validations: Sequence[Path], folder: Path, images: Path | None, count: int) -> str:
     """Gives the result of the check, which is on about `count` of `images`, or else of the model's own test split.
 
     Args:
         file: The one from which `model` was loaded.
+        validations: Folders of `uq-eval` on this model, which the card lists as sites.
     """
     # The folder will be handed to others, so nothing else may lie in it.
     if any(path.name not in (*_NAMES, "support") for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} is not empty. Choose another output_dir.")
-    description = described(model)
+    metrics = own_metrics(file)
+    sites = validated_sites(model, file, metrics, validations)
+    description: dict[str, Any] = {**stamp(model_name(file)), "validated_at": sites, **described(model)}
     code = _script(description["module"])
     outputs = Outputs(folder, [*(name for name in code if name not in _NAMES), *_NAMES], model=file)
     held_out, called = images_for(model, images, count)
     with outputs.writing() as draft:
         write_graph(model, draft / "model.onnx")
-        write_text(draft / "model.json", json.dumps(description, indent=1) + "\n")
+        write_text(draft / "model.json", as_json(description))
         checked = check(model, draft, held_out, called)
         for name, text in code.items():
             write_text(draft / name, text)

@@ -44,7 +44,7 @@ class Graph(nn.Module):
             outputs = [self.task.outputs(member(seen), images.shape[0]) for member in self.members]
         found = {"outputs": torch.stack(outputs, 1), "blank": blank_mask(images)}
         if self.familiarity:
-            found["distance"] = self.familiarity.distance(as_features(inputs, images.shape[0]), exposure(images))
+            found |= self.familiarity.measure(as_features(inputs, images.shape[0]), exposure(images))
         if isinstance(first, Verified):
             found["radius"] = first.radius(images, outputs[0])
         return found

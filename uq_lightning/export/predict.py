@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.files import FORMULA, Outputs, write_text
+from uq_lightning.core.files import FORMULA, Outputs, stamp, write_text
 from uq_lightning.export.exported import Exported, Rows
 from uq_lightning.patients.grouping import Grouping
 from uq_lightning.patients.unlabelled import read_unlabelled
@@ -44,7 +44,7 @@ def main() -> None:
     parser.add_argument("--independent", action="store_true", help="each image stands alone, whatever its path")
     parser.add_argument("--encoding", default="utf-8", help="of the table")
     given = parser.parse_args()
-    of_patients = given.output.with_name(f"{given.output.stem}_patients.csv")
+    of_patients, of_sites = (f"{given.output.stem}_{name}.csv" for name in ("patients", "site_features"))
     if given.output.suffix.lower() != ".csv":
         raise InputError(f"The output must be a .csv file, not {given.output}.")
     if not given.table and (given.image_column or given.patient_column):
@@ -56,7 +56,9 @@ def main() -> None:
     files = found.rows["item"]
     outputs = Outputs(
         given.output.parent,
-        [of_patients.name] * bool(model.screens) + [given.output.name],
+        [of_patients] * bool(model.screens)
+        + [of_sites] * ("familiarity" in model.model["rules"])
+        + [given.output.name],
         "Choose another output.",
         model=[here / "model.onnx", here / "model.json"],
         images=dict(zip(found.rows["id"], map(Path, files), strict=True)),
@@ -65,12 +67,17 @@ def main() -> None:
     )
     for text in (*found.notes, *(f"Warning: {warning}" for warning in found.warnings)):
         print(text, file=sys.stderr)
-    rows, patients = model.predict(found.rows.columns, lambda position: model.read(files[position]))
+    tables = model.predict(found.rows.columns, lambda position: model.read(files[position]))
+    made = stamp(model.model["model"])
+    written = {
+        given.output.name: [row | made for row in tables.images],
+        of_patients: [row | made for row in tables.patients],
+        of_sites: tables.site_features,
+    }
     with outputs.writing() as draft:
-        write(rows, draft / given.output.name)
-        if patients:
-            write(patients, draft / of_patients.name)
-    print(f"Wrote {given.output}" + (f" and {of_patients}" if patients else ""))
+        for name in filter(written.get, written):
+            write(written[name], draft / name)
+    print("Wrote " + ", ".join(str(given.output.with_name(name)) for name in filter(written.get, written)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """`model.json`: a model's preprocessing and post-hoc steps, as plain numbers."""
 
+import json
+import math
 from typing import Any
 
 from uq_lightning.core.errors import InputError
@@ -43,3 +45,16 @@ def described(model: Model) -> dict[str, Any]:
         "visit_column": screening and screening.visit_column,
         "rules": rules_of(model.posthoc, export.writers),
     }
+
+
+def as_json(description: dict[str, Any]) -> str:
+    """Python would write an infinite threshold as a word that other readers refuse."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(finite, value))
+        return {"infinity": 1 if value > 0 else -1} if isinstance(value, float) and math.isinf(value) else value
+
+    return json.dumps(finite(description), indent=1, allow_nan=False) + "\n"

@@ -16,6 +16,7 @@ from uq_lightning.flows.stack import Stack, log_density
 from uq_lightning.metrics.arrays import Array
 from uq_lightning.posthoc.familiarity import FeatureDistance, patients_of
 from uq_lightning.posthoc.lighting import Limits
+from uq_lightning.posthoc.sites import SiteMap
 
 _CPU = torch.device("cpu")
 _NETWORK = ResidualMLP(width=128, depth=2)
@@ -57,8 +58,9 @@ class FeatureFlow(FeatureDistance):
         rest: Positive | None = None,
         limits: Limits = (),
         edge: Positive = 1.0,
+        sites: SiteMap | None = None,
     ) -> None:
-        super().__init__(rate, shrinkage, reference, threshold, patients, exposures, rest, limits, edge)
+        super().__init__(rate, shrinkage, reference, threshold, patients, exposures, rest, limits, edge, sites)
         self.components, self.steps, self.weights, self.lowest = components, steps, weights, lowest
 
     def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:

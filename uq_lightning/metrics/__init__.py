@@ -9,6 +9,7 @@ from uq_lightning.metrics.referral import area_under_risk_coverage
 
 if TYPE_CHECKING:
     from uq_lightning.metrics.accumulating import CalibrationError, RiskCoverageArea
+from uq_lightning.metrics.risk import calibration_intercept, calibration_slope, net_benefit
 
 __all__ = [
     "CalibrationError",
@@ -16,8 +17,11 @@ __all__ = [
     "area_under_risk_coverage",
     "area_under_roc",
     "brier_score",
+    "calibration_intercept",
+    "calibration_slope",
     "expected_calibration_error",
     "negative_log_likelihood",
+    "net_benefit",
     "quadratic_kappa",
 ]
 

@@ -157,6 +157,23 @@ def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[flo
     return None if half < 1e-12 else (difference.value - half, difference.value + half)
 
 
+def unpaired_difference_interval(
+    first: float, first_limits: tuple[float, float], second: float, second_limits: tuple[float, float]
+) -> tuple[float, float]:
+    """Of a metric on some patients less that on others, from their own intervals (Newcombe 1998; Zou and Donner 2008).
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        assert intervals.unpaired_difference_interval(5, (2, 8), 5, (1, 9)) == (-5, 5)
+        ```
+    """
+    below = np.hypot(first - first_limits[0], second_limits[1] - second)
+    above = np.hypot(first_limits[1] - first, second - second_limits[0])
+    return float(first - second - below), float(first - second + above)
+
+
 def bootstrap_interval(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:

@@ -19,18 +19,18 @@ _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
 
 class FeatureStore:
-    """Keeps features under `folder`, in a file for each image, named by its pixels.
+    """Keeps features under `folder`, in a file for each image, named by its pixels; or without one, in memory.
 
     The folder's name is a hash of the trunk's weights and settings, so other weights can never be served these.
     """
 
-    def __init__(self, network: Network, folder: Path, batch_size: int = 32) -> None:
+    def __init__(self, network: Network, folder: Path | None, batch_size: int = 32) -> None:
         assert isinstance(network.body, Probe)
         self.network, self.trunk, self.size = network, network.body.trunk, len(network.body.head.centre)
         digest = hashlib.sha256(ascii((self.trunk, self.trunk.stages, self.trunk.statistics, self.trunk.disc)).encode())
         for tensor in (network.mean, network.std, *self.trunk.state_dict().values()):
             digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
-        self.cache = Cache(folder, f"features/{digest.hexdigest()[:32]}")
+        self.cache = folder and Cache(folder, f"features/{digest.hexdigest()[:32]}")
         self.batch_size = batch_size
         self._unwritten: dict[int, np.ndarray] = {}  # or each fold of a run would compute them again
 
@@ -44,7 +44,7 @@ class FeatureStore:
         return torch.from_numpy(matrix)
 
     def _read(self, key: int) -> np.ndarray | None:
-        return self._unwritten[key] if key in self._unwritten else self.cache.read(f"{key:014x}")
+        return self._unwritten.get(key) if key in self._unwritten or not self.cache else self.cache.read(f"{key:014x}")
 
     def _stored(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The matrix, and the rows of it that are still to be computed."""
@@ -72,5 +72,5 @@ class FeatureStore:
         return found
 
     def _write(self, key: int, row: np.ndarray) -> None:
-        if not self.cache.write(f"{key:014x}", row):
+        if not (self.cache and self.cache.write(f"{key:014x}", row)):
             self._unwritten[key] = row

@@ -35,7 +35,7 @@ from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.lipschitz import LipschitzArchitecture, lipschitz_in, verified_in
 from uq_lightning.nn.own import Given
 from uq_lightning.nn.stochastic import Randomised, Randomness
-from uq_lightning.patients.decisions import another_site
+from uq_lightning.patients.sites import check_site, site_feature_columns
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import screening_rules
@@ -88,6 +88,11 @@ class Model(nn.Module):
     def classes(self) -> Classes:
         """Empty for a task that has none."""
         return getattr(self.task, "classes", Classes())
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether its classes are grades of one scale, by their own settings or by a screening rule's."""
+        return self.classes.ordered or any(rule.onset is not None for rule in screening_rules(self.posthoc))
 
     @property
     def predictor(self) -> Predictor:
@@ -224,9 +229,13 @@ class Model(nn.Module):
         if any(isinstance(step, FeatureDistance) for step in steps):
             FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
 
-    def fit_steps(self, records: Mapping[str, Record], splits: Mapping[str, ImageSet]) -> None:
+    def fit_steps(
+        self, records: Mapping[str, Record], splits: Mapping[str, ImageSet], but_for: Sequence[Step] = ()
+    ) -> None:
         """Fit each post-hoc step on its split's raw record, as the earlier steps leave that."""
         for number, step in enumerate(self.posthoc):
+            if step in but_for:
+                continue
             raw = records[step.split]
             altered = [self.predict_raw(images, shared=True) for images in step.altered(splits[step.split])]
             record, *others = (
@@ -280,8 +289,7 @@ class Model(nn.Module):
         for step in self.posthoc if steps is None else steps:
             record = apply_step(step, record)
             if isinstance(step, FeatureDistance):
-                warning = another_site(record.unfamiliar, record.groups, step.rate, step.patients)
-                record = _warned(record.updated(another_site=np.full(len(record), bool(warning))), warning)
+                record = _with_site_checked(record, step)
         if record.unfamiliar is not None:
             record = _also_referring(record, record.unfamiliar)
         if record.blank is None or not record.blank.any():
@@ -305,6 +313,15 @@ class Model(nn.Module):
         """The columns of `scores.csv`."""
         scores = self.task.scores(record)
         return scores and scores | {"precision": np.full(len(record), self.deployment.precision)}
+
+    def site_features(self, record: Record) -> pd.DataFrame | None:
+        """The rows of `site_features.csv`, for a model that knows its sites."""
+        if not (self.familiarity and self.familiarity.sites) or record.site_coordinates is None:
+            return None
+        shown = record if record.blank is None else record.select(~record.blank)
+        names = shown.ids if shown.patient_names is None else shown.patient_names
+        sites = self.familiarity.sites.sites
+        return pd.DataFrame(site_feature_columns(sites, shown.site_coordinates, shown.groups, names))
 
     def record(self, values: Values, images: ImageSet) -> Record:
         """The record of the gathered values, before any post-hoc step."""
@@ -338,7 +355,7 @@ class Model(nn.Module):
             values = self.task.drawn(self, predictor, batch.images)
         if self.familiarity:
             found = as_features(inputs, len(plain)) if listens else features(self.first_network, batch.images)
-            values["distance"] = self.familiarity.distance(found, exposure(batch.images))
+            values |= self.familiarity.measure(found, exposure(batch.images))
         return values | {"one_pass": plain[:, 0].float()}
 
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
@@ -355,6 +372,15 @@ class Model(nn.Module):
 def _without_blanks(record: Record, blank: np.ndarray | None) -> Record:
     """A blank image is referred in any case, and one alone could move a fitted threshold far."""
     return (record if blank is None or blank.all() else record.select(~blank)).updated(blank=None)
+
+
+def _with_site_checked(record: Record, check: FeatureDistance) -> Record:
+    """A blank image tells nothing of its site."""
+    shown = record if record.blank is None else record.select(~record.blank)
+    are_named = record.patient_names is not None or len(np.unique(record.groups)) < len(record)
+    test, warning = check_site(check.plain, shown.unfamiliar, shown.site_coordinates, shown.groups, are_named)
+    found = {"another_site": bool(warning), "site_distance": test.distance if test else np.nan}
+    return _warned(record.updated(**{name: np.full(len(record), each) for name, each in found.items()}), warning)
 
 
 def _also_referring(record: Record, images: np.ndarray) -> Record:

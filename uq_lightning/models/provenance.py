@@ -17,7 +17,7 @@ from uq_lightning.data.splits import Splitting
 class Provenance:
     """Where a model came from, so that a later evaluation can find its test split and avoid the other ones.
 
-    Only `evaluations`, `foreign` and `count` are in `model.pt`. The rest is private, and stays in the run's folder.
+    Only `evaluations`, `foreign`, `count` and `site` are in `model.pt`. The rest stays private, in the run's folder.
 
     Attributes:
         test_digest: A hash of the test split's ids.
@@ -27,6 +27,7 @@ class Provenance:
         foreign: Whether the weights learnt their task elsewhere, from images that are not known.
         count: How many images trained or selected the weights; a lower bound if it went on from a lone `model.pt`.
         is_whole: False if a `model.pt` has left its run's folder, so that `trained` and `seen` lack its images.
+        site: What the user called the site to which `uq-adapt` has adapted it. Empty if it has not.
     """
 
     source: Source | None = None
@@ -38,9 +39,12 @@ class Provenance:
     foreign: bool = False
     count: int = 0
     is_whole: bool = True
+    site: str = ""
 
     def catalogue(self, task: Task) -> Catalogue:
         """The model's own data, with each row's split as it was in training."""
+        if self.site:
+            raise InputError("This model was adapted on all of its site's graded images. Name others with data=.")
         if self.source is None or self.splitting is None:
             cause = "" if self.is_whole else ": that is in the provenance.pt of its run's folder, and not in model.pt"
             raise InputError(f"This model does not know where its data is{cause}. Add data=table or data=folder.")

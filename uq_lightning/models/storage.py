@@ -86,7 +86,7 @@ def _content(model: Model, members: list[nn.Module]) -> dict[str, Any]:
         "weights": [{name: value.cpu() for name, value in state.items()} for state in weights],
         "posthoc": describe(model.posthoc),
         "grouping": dict(model.grouping),
-        "provenance": {"evaluations": origin.evaluations, "foreign": origin.foreign, "count": origin.count},
+        "provenance": {name: getattr(origin, name) for name in ("evaluations", "foreign", "count", "site")},
     }
     parts = outline(model)
     return content | parts | {"network": _without_paths(parts["network"])}
@@ -191,6 +191,7 @@ def _opened(content: dict[str, Any], path: Path) -> Model:
 
 def _provenance(shared: dict[str, Any], private: dict[str, Any] | None) -> Provenance:
     known = {"evaluations": dict(shared["evaluations"]), "foreign": shared["foreign"], "count": shared["count"]}
+    known["site"] = str(shared.get("site", ""))
     if private is None:
         return Provenance(**known, is_whole=False)
     return Provenance(

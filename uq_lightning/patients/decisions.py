@@ -1,7 +1,7 @@
 """From the scores of images to `positive`, `negative` or `review` for each examination."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,13 +9,7 @@ import numpy as np
 
 from uq_lightning.patients.examinations import Examinations
 
-_SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before an input is called another site's
-ANOTHER_SITE = (
-    "{flagged:,} of {count:,} {unit} unfamiliar, where about {expected:.0%} would be by chance. That points to another "
-    "camera or site, for which the model's figures and thresholds do not hold, so no patient is called negative. Fit "
-    "its rules again on labelled local patients: `uq-train model=refit checkpoint=RUN data=table data.images=FOLDER "
-    "data.labels=FILE`."
-)
+_SUREST = 1e-12  # a probability of 0 or 1 counts as this near it
 
 
 @dataclass(frozen=True)
@@ -58,6 +52,7 @@ def decide(
     examinations: Examinations,
     thresholds: Mapping[str, float],
     protocol: Protocol,
+    curves: Mapping[str, Sequence[float]],
     *,
     are_named: bool = True,
     another_site: bool = False,
@@ -68,18 +63,19 @@ def decide(
         scores: Each image's probability of disease. That of an unreadable one has no say.
         reasons: Why each image is referred: `unreadable`, `unfamiliar` or `uncertain`; or else empty.
         thresholds: For a single `image`, for the mean over a `patient`'s images, and for the worse of their `eyes`.
+        curves: For each of those ways, the curve from its pooled score to the probability of disease.
         are_named: Whether patients are known. If not, each image is taken for one.
     """
     scores, images = np.where(reasons == "unreadable", np.nan, scores), np.bincount(examinations.numbers)
     worst, eyes = _highest(scores, examinations.numbers), _eyes_seen(examinations)
-    pooled, threshold = worst, np.full(len(images), thresholds["image"])
+    pooled, way = worst, np.full(len(images), "image", object)
     incomplete, averaged = np.zeros(len(images), bool), np.zeros(len(images), bool)
     warnings = []
     if "patient" in thresholds:
         has_eyes = (eyes > 0) & ("eyes" in thresholds)
         pooled = np.where(has_eyes, by_eye(scores, examinations), by_mean(scores, examinations))
-        threshold[(images > 1) | are_named] = thresholds["patient"]
-        threshold[has_eyes] = thresholds.get("eyes", math.nan)
+        way[(images > 1) | are_named] = "patient"
+        way[has_eyes] = "eyes"
         incomplete = np.where(has_eyes, eyes < protocol.eyes, images < protocol.images)
         # More images than the rule has known may be of two visits, or of two people with one id.
         numbers = examinations.eye_numbers
@@ -91,7 +87,11 @@ def decide(
             warnings.append("Where no eyes are named, a patient's images are averaged, by a threshold of its own.")
     elif (images > 1).any():
         warnings.append("The model was fitted on one image of each patient, so a patient is positive if any image is.")
-    positive = pooled >= threshold
+    threshold = np.array([thresholds[each] for each in way], float)
+    positive, risk = pooled >= threshold, pooled.copy()
+    for name, curve in curves.items():
+        rows = (way == name) & ~np.isnan(pooled)
+        risk[rows] = recalibrated(pooled[rows], curve)
     causes = {reason: examinations.any(reasons == reason) for reason in ("unreadable", "unfamiliar")} | {
         "site": np.full(len(images), another_site),
         "unsupported": threshold == math.inf,
@@ -110,34 +110,18 @@ def decide(
             "a table with image, patient and eye columns."
         )
     visits = examinations.visits[examinations.firsts]
-    columns = {"p_positive": pooled, "decision": decision, "reason": reason, "positive": positive, "visit": visits}
+    columns = {"p_positive": risk, "decision": decision, "reason": reason, "positive": positive, "visit": visits}
     return columns | {"images": images, "eyes": eyes}, warnings
 
 
-def another_site(unfamiliar: np.ndarray, patients: np.ndarray, rate: float, fitted_on: int) -> str | None:
-    """A warning, if far more of an input's patients have an unfamiliar image than a check at `rate` would flag.
-
-    Its threshold was itself drawn by chance, from `fitted_on` patients, so the count of false alarms is beta-binomial.
-    """
-    count, flagged = len(np.unique(patients)), len(np.unique(patients[unfamiliar]))
-    expected, beyond = max(rate, 1 / (fitted_on + 1)), max(1, math.floor((fitted_on + 1) * rate + 1e-9))
-    if (
-        flagged <= 2 * expected * count
-        or beta_binomial_tail(flagged, count, beyond, fitted_on + 1 - beyond) >= _SURPRISE
-    ):
-        return None
-    unit = "patients have an image that is" if count < len(patients) else "images are"
-    return ANOTHER_SITE.format(flagged=flagged, count=count, unit=unit, expected=expected)
+def log_odds_of(probabilities: np.ndarray) -> np.ndarray:
+    clipped = np.clip(np.asarray(probabilities, float), _SUREST, 1 - _SUREST)
+    return np.log(clipped) - np.log1p(-clipped)
 
 
-def beta_binomial_tail(least: int, count: int, a: float, b: float) -> float:
-    """P(X ≥ least). Not by SciPy, which an export may lack."""
-
-    def log_beta(first: float, second: float) -> float:
-        return math.lgamma(first) + math.lgamma(second) - math.lgamma(first + second)
-
-    logs = (log_beta(k + a, count - k + b) - log_beta(k + 1, count - k + 1) for k in range(least, count + 1))
-    return sum(math.exp(each - log_beta(a, b)) for each in logs) / (count + 1)
+def recalibrated(probabilities: np.ndarray, curve: Sequence[float]) -> np.ndarray:
+    """By a logistic curve in the log-odds, with this intercept and slope."""
+    return np.exp(-np.logaddexp(0, -(curve[0] + curve[1] * log_odds_of(probabilities))))
 
 
 def _eyes_seen(examinations: Examinations) -> np.ndarray:

@@ -12,7 +12,7 @@ from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.settings import NonNegative, OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_groups, as_labels, as_logits, beside
 from uq_lightning.posthoc.ranks import conformal_quantile, nonconformity, one_of_each, patients_needed
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, Target
 
 
 @storable
@@ -90,6 +90,9 @@ class ConformalSets(Step):
 
     def fitted(self) -> dict[str, float]:
         return {"set_coverage": self.coverage}
+
+    def targets(self) -> list[Target]:
+        return [Target("set_coverage", "set_coverage_target_met", "coverage of the sets", self.coverage)]
 
     def warning(self) -> str | None:
         if not (count := self.thresholds.count(math.inf)):

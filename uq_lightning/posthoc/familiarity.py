@@ -1,6 +1,6 @@
 """Referring images that are unlike the training data (Lee et al. 2018)."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from uq_lightning.metrics.arrays import Array, as_array, as_groups
 from uq_lightning.posthoc.components import folds, private_components
 from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
 from uq_lightning.posthoc.ranks import conformal_quantile, patients_needed
+from uq_lightning.posthoc.sites import SiteMap
 from uq_lightning.posthoc.step import Step, once_fitted
 
 MOST_REFERENCE_IMAGES = 10_000
@@ -36,6 +37,8 @@ class FeatureDistance(Step):
 
     The threshold is the ⌈(n + 1)(1 − rate)⌉-th smallest of n held-out patients' farthest images. A new patient like
     them then has any image flagged with probability at most `rate`. That is no promise to find a strange image.
+
+    It also learns the training images' `sites`, against which an input is tested as a whole.
 
     Example:
         ```python
@@ -62,10 +65,11 @@ class FeatureDistance(Step):
         rest: Positive | None = None,
         limits: Limits = (),
         edge: Positive = 1.0,
+        sites: SiteMap | None = None,
     ) -> None:
         self.rate, self.shrinkage, self.reference, self.exposures = rate, shrinkage, reference, exposures
         self.threshold, self.patients = threshold, patients
-        self.rest, self.limits, self.edge = rest, limits, edge
+        self.rest, self.limits, self.edge, self.sites = rest, limits, edge, sites
 
     def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:
         """Take what is familiar from the training images' features `[N, D]`. `groups` are their patients."""
@@ -75,6 +79,11 @@ class FeatureDistance(Step):
     def refer_to_exposure(self, exposure: np.ndarray) -> Self:
         """Take what is familiar from the training images' measures of light and colour `[N, M]`."""
         self.exposures, self.limits = (), limits_of(exposure)
+        return self
+
+    def refer_to_sites(self, features: Tensor, groups: Array | None = None, labels: np.ndarray | None = None) -> Self:
+        """Learn the training images' sites. With their `labels`, another mix of those is no other site."""
+        self.sites = SiteMap.of(features.detach().float().cpu(), patients_of(features, groups), labels)
         return self
 
     def refer_to_all_but_each(self, features: Tensor, groups: Array, exposure: np.ndarray | None = None) -> np.ndarray:
@@ -98,6 +107,11 @@ class FeatureDistance(Step):
         self.rest = found.rests[count].item()
         self.edge = max(1.0, round(float(np.quantile(left_out, 0.99)), 2))
         return left_out
+
+    def measure(self, features: Tensor, exposure: Tensor) -> dict[str, Tensor]:
+        """The columns that it gives a record: `distance`, and any `site_coordinates`."""
+        placed = {"site_coordinates": self.sites.coordinates(features)} if self.sites else {}
+        return {"distance": self.distance(features, exposure)} | placed
 
     def distance(self, features: Tensor, exposure: Tensor | None = None) -> Tensor:
         """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
@@ -131,6 +145,12 @@ class FeatureDistance(Step):
     def apply(self, distance: Array) -> np.ndarray:
         """Whether each image is unfamiliar: bool `[N]`."""
         return as_array(distance, "distance") > once_fitted(self, self.threshold)
+
+    @property
+    def plain(self) -> dict[str, Any]:
+        """What `check_site` and an export need of it."""
+        sites = self.sites.sites if self.sites else None
+        return {"threshold": self.threshold, "rate": self.rate, "patients": self.patients, "sites": sites}
 
     @property
     def _expected(self) -> float:

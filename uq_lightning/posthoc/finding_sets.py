@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.posthoc.ranks import patients_needed
-from uq_lightning.posthoc.step import Step, once_fitted
+from uq_lightning.posthoc.step import Step, Target, once_fitted
 
 
 @storable
@@ -59,6 +59,9 @@ class FindingSets(Step):
             f"over patients like the {self.patients:,} with a finding that it was fitted on. A rare finding may be "
             "missed more often, and none of this holds under a shift."
         )
+
+    def targets(self) -> list[Target]:
+        return [Target("set_missed", "set_missed_target_met", "share of findings missed", self.missed, is_least=False)]
 
     def warning(self) -> str | None:
         if self.threshold != -math.inf:

@@ -1,13 +1,15 @@
 """A threshold for a chosen sensitivity or specificity."""
 
+import bisect
 import math
 from typing import Literal, Self
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, expit
 
 from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
+from uq_lightning.patients.decisions import log_odds_of
 from uq_lightning.posthoc.ranks import one_of_each, patients_needed
 from uq_lightning.posthoc.step import once_fitted
 
@@ -40,17 +42,27 @@ class OperatingPoint:
         self.figure, self.level, self.confidence = figure, level, confidence
         self.threshold, self.examples = threshold, examples
 
-    def fit(self, scores: Array, diseased: Array, groups: Array | None = None) -> Self:
-        """The guarantee needs independent examples, so of each group (a patient) one random image is used."""
+    def fit(self, scores: Array, diseased: Array, groups: Array | None = None, *, interpolate: bool = False) -> Self:
+        """The guarantee needs independent examples, so of each group (a patient) one random image is used.
+
+        Args:
+            interpolate: For probabilities, and a level on average: go the part of the way to the next score, in
+                log-odds, that k was rounded down by. The level is then a close estimate, and no guarantee.
+        """
         values, truth = as_columns(scores=scores, diseased=diseased)
         members = as_groups(groups, len(values))
         among = (truth != 0) == (self.figure == "sensitivity")
         ordered = np.sort(values[among][one_of_each(members[among])])
         self.examples, rank = len(ordered), self._rank(len(ordered))
+        inwards = ordered if self.figure == "sensitivity" else ordered[::-1]
+        score = inwards[rank - 1] if rank else math.nan
+        if interpolate and self.confidence is None and 0 < rank < len(ordered):
+            part, ends = (len(ordered) + 1) * (1 - self.level) - rank, inwards[rank - 1 : rank + 1]
+            score = np.clip(expit(log_odds_of(ends) @ [1 - part, part]), ends.min(), ends.max())
         if self.figure == "sensitivity":
-            self.threshold = float(ordered[rank - 1]) if rank else -math.inf
+            self.threshold = float(score) if rank else -math.inf
         else:
-            self.threshold = float(np.nextafter(ordered[-rank], math.inf)) if rank else math.inf
+            self.threshold = float(np.nextafter(score, math.inf)) if rank else math.inf
         return self
 
     def _rank(self, count: int) -> int:
@@ -72,6 +84,12 @@ class OperatingPoint:
         if self.confidence is None:
             return patients_needed(1 - self.level)
         return math.ceil(math.log1p(-self.confidence) / math.log(self.level) - 1e-9)
+
+    @property
+    def advised(self) -> int:
+        """The fewest with which the threshold does not rest on the most extreme one alone."""
+        counts = range(self.needed, 3 * self.needed + 3)
+        return counts[bisect.bisect_left(counts, 2, key=self._rank)]
 
     @property
     def aim(self) -> str:

@@ -10,7 +10,7 @@ from uq_lightning.core.settings import Count, Fraction, OpenFraction, checked, s
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.metrics.intervals import proportion_upper_bound
 from uq_lightning.posthoc.ranks import one_of_each
-from uq_lightning.posthoc.step import Step, once_fitted
+from uq_lightning.posthoc.step import Step, Target, once_fitted
 
 
 class _Threshold(Step):
@@ -149,6 +149,9 @@ class ReferByErrorBound(_Threshold):
             f"confidence, the error among the rest is at most {self.error:.1%}, for one image each of patients like "
             f"the {self.examples} of the calibration split."
         )
+
+    def targets(self) -> list[Target]:
+        return [Target("error_kept", "error_target_met", "error among the images kept", self.error, is_least=False)]
 
     def warning(self) -> str | None:
         return None if self.supported else self.explain()

@@ -9,7 +9,7 @@ from torch import Tensor
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
-from uq_lightning.posthoc.step import Step, once_fitted
+from uq_lightning.posthoc.step import Step, Target, once_fitted
 
 
 @storable
@@ -88,6 +88,9 @@ class ConformalIntervals(Step):
 
     def fitted(self) -> dict[str, float]:
         return {"interval_coverage": self.coverage}
+
+    def targets(self) -> list[Target]:
+        return [Target("interval_coverage", "interval_target_met", "coverage of the intervals", self.coverage)]
 
     def warning(self) -> str | None:
         if self.reach != math.inf:

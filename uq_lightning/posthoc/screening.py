@@ -1,26 +1,31 @@
 """A decision for each image and each patient: is there disease?"""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.core.probabilities import probabilities
 from uq_lightning.core.record import Record
-from uq_lightning.core.settings import OpenFraction, checked, storable
+from uq_lightning.core.settings import Fraction, OpenFraction, checked, storable
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.io.tables.names import header_named
-from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide
+from uq_lightning.io.tables.names import DISEASE, header_named
+from uq_lightning.metrics.risk import platt_curve
+from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide, recalibrated
 from uq_lightning.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.posthoc.operating_point import OperatingPoint
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, Target
 
 if TYPE_CHECKING:
     from uq_lightning.models.model import Model
+
+Way = Literal["image", "eyes", "patient"]  # of pooling
 
 # Of two classes, the names that say which is the disease.
 _HEALTHY = {"0", "no", "false", "negative", "neg", "normal", "healthy", "benign", "control", "absent", "none"}
@@ -36,6 +41,9 @@ class ScreeningRule(Step):
     visit is decided by itself. A patient who is not positive is for review, and never negative, if an image is
     referred, the examination is incomplete, the input is of another site, or the data could not support the rule.
 
+    A pooled score is no longer a probability, so each way also has a logistic curve that makes it one again. The
+    curve changes no decision.
+
     Args:
         confidence: Reach the level with this probability, and not only on average.
         onset: For grades, the lowest that counts as disease.
@@ -43,6 +51,7 @@ class ScreeningRule(Step):
         prevalence: Among the people to be screened, at which the report also gives the predictive values.
         eye_column: The label file's header, if it is not `eye`, `laterality` or `side`.
         visit_column: Likewise, if it is not `visit`, `study`, `date` or the like; `none` pools a patient's visits.
+        threshold: One that is given, as a vendor's is. Nothing is then fitted, and the level is only its target.
 
     Example:
         ```python
@@ -56,6 +65,7 @@ class ScreeningRule(Step):
     split = "calibration"
     writes = "screening"
     for_each_finding = True
+    interpolates = False  # see `OperatingPoint.fit`
 
     @checked
     def __init__(
@@ -69,14 +79,19 @@ class ScreeningRule(Step):
         eye_column: str | None = None,
         diseased: tuple[bool, ...] = (),
         disease: str = "",
-        points: dict[Literal["image", "eyes", "patient"], OperatingPoint] | None = None,
+        points: dict[Way, OperatingPoint] | None = None,
         visit_column: str | None = None,
         protocol: dict[str, int] | None = None,
+        threshold: Fraction | None = None,
+        curves: dict[Way, tuple[float, float]] | None = None,
     ) -> None:
         if (sensitivity is None) == (specificity is None):
             raise InputError("One threshold sets a sensitivity or a specificity, and not both. Give one of them.")
         if onset is not None and positive:
             raise InputError("screening.onset and screening.positive both say what the disease is. Give one of them.")
+        if threshold is not None and confidence is not None:
+            raise InputError("screening.confidence is for fitting a threshold, and screening.threshold gives one.")
+        self.threshold, self.curves = threshold, curves or {}
         self.sensitivity, self.specificity, self.confidence = sensitivity, specificity, confidence
         self.onset, self.positive, self.prevalence, self.eye_column = onset, positive, prevalence, eye_column
         self.diseased, self.disease, self.points = diseased, disease, points or {}
@@ -92,7 +107,7 @@ class ScreeningRule(Step):
                 raise InputError("screening.onset needs grades: classes.ordered=true, and classes.names in order.")
             diseased = classes.grades >= self.onset
         else:
-            diseased = _evident(classes)
+            diseased = evident_disease(classes)
         if diseased.all() or not diseased.any():
             raise InputError(f"The screening settings must divide the classes {listing(classes.names)} in two.")
         if "positive" in classes.names and not np.array_equal(diseased, np.array(classes.names) == "positive"):
@@ -113,9 +128,7 @@ class ScreeningRule(Step):
         self.for_classes(model.classes)
         if images is None:
             return
-        for setting, name in {"eye_column": self.eye_column, "visit_column": self.visit_column}.items():
-            if name not in (None, NO_VISITS) and not header_named(images.columns, name or ""):
-                raise InputError(f"screening.{setting}: the data has no column {name!r}.")
+        require_named_columns(images, vars(self))
         self.examinations(images)
 
     def examinations(self, images: Record | ImageSet) -> Examinations:
@@ -125,17 +138,34 @@ class ScreeningRule(Step):
 
     def fit(self, record: Record) -> Self:
         """On a labelled record, whose `groups` are the patients."""
-        scores, truth = self._scores(record), np.array(self.diseased)[record.known_labels]
-        examinations = self.examinations(record)
-        self.points = {"image": self._point().fit(scores, truth, record.groups)}
+        scores, truth, examinations = self._scores(record), self.truth(record), self.examinations(record)
+        if truth is None:
+            if self.threshold is None:
+                raise UndefinedError("the images have no labels")
+            truth = np.zeros(len(record), bool)
+        self.points, self.curves = {}, {}
         self.protocol = asdict(Protocol.of(examinations))
+        self._fit_way("image", scores, truth, record.groups, np.arange(len(record)))
         if len(examinations.firsts) < len(record):
-            # Each image stands for its examination, and one of each patient's is drawn.
-            own, ill = examinations.numbers, examinations.any(truth)[examinations.numbers]
-            self.points["patient"] = self._point().fit(by_mean(scores, examinations)[own], ill, record.groups)
+            ill, numbers = examinations.any(truth), examinations.numbers
+            self._fit_way("patient", by_mean(scores, examinations), ill, record.groups, numbers)
             if (examinations.eyes != "").mean() > 0.5:
-                self.points["eyes"] = self._point().fit(by_eye(scores, examinations)[own], ill, record.groups)
+                self._fit_way("eyes", by_eye(scores, examinations), ill, record.groups, numbers)
         return self
+
+    def _fit_way(self, way: Way, scores: np.ndarray, ill: np.ndarray, groups: np.ndarray, numbers: np.ndarray) -> None:
+        """Each image stands for the examination at its number, and one of each patient's is drawn."""
+        self.points[way] = point = self.operating_point()
+        if self.threshold is None:
+            point.fit(scores[numbers], ill[numbers], groups, interpolate=self.interpolates)
+            with suppress(UndefinedError):
+                self.curves[way] = platt_curve(scores, ill)
+
+    def truth(self, images: Record | ImageSet) -> np.ndarray | None:
+        """Whether each image shows the disease, by its label or by a label file that says only yes or no."""
+        if images.columns is not None and DISEASE in images.columns:
+            return images.columns[DISEASE].to_numpy() == "yes"
+        return None if images.labels is None else np.array(self.diseased)[images.labels]
 
     def apply(self, record: Record) -> Record:
         """The record with its `screening`. It comes last, since a patient's decision takes in every referral."""
@@ -148,13 +178,13 @@ class ScreeningRule(Step):
             examinations,
             self.thresholds,
             Protocol(**self.protocol or {}),
+            {str(way): curve for way, curve in self.curves.items()},
             are_named=record.patient_names is not None,
             another_site=record.another_site is not None and bool(record.another_site.any()),
         )
         table = pd.DataFrame({"p_positive": scores, "positive": self.points["image"].apply(scores)})
-        if record.labels is not None:
-            table["has_disease"] = np.array(self.diseased)[record.labels]
-            decided["has_disease"] = examinations.any(table["has_disease"].to_numpy())
+        if (truth := self.truth(record)) is not None:
+            table["has_disease"], decided["has_disease"] = truth, examinations.any(truth)
         table = table.assign(**{f"patient_{name}": each[examinations.numbers] for name, each in decided.items()})
         return replace(record.updated(screening=table), warnings=(*record.warnings, *warnings))
 
@@ -162,10 +192,11 @@ class ScreeningRule(Step):
     def thresholds(self) -> dict[str, float]:
         return {name: point.threshold or 0.0 for name, point in self.points.items()}
 
-    def _point(self) -> OperatingPoint:
+    def operating_point(self) -> OperatingPoint:
+        """Of its target, and not yet fitted."""
         if self.sensitivity is None:
-            return OperatingPoint("specificity", self.specificity or 0, self.confidence)
-        return OperatingPoint("sensitivity", self.sensitivity, self.confidence)
+            return OperatingPoint("specificity", self.specificity or 0, self.confidence, self.threshold)
+        return OperatingPoint("sensitivity", self.sensitivity, self.confidence, self.threshold)
 
     def _scores(self, record: Record) -> np.ndarray:
         if len(self.diseased) != record.log_probs.shape[1]:
@@ -173,21 +204,39 @@ class ScreeningRule(Step):
         return probabilities(record.deciding)[:, np.array(self.diseased)].sum(1).clip(max=1)
 
     @property
+    def _way(self) -> Way:
+        return "eyes" if "eyes" in self.points else "patient" if "patient" in self.points else "image"
+
+    @property
     def _deciding(self) -> OperatingPoint:
-        return self.points.get("eyes") or self.points.get("patient") or self.points["image"]
+        return self.points[self._way]
+
+    @property
+    def _patient_threshold(self) -> float:
+        """On the scale of `patients.csv`."""
+        threshold, curve = self.thresholds[self._way], self.curves.get(self._way)
+        return float(recalibrated(np.array(threshold), curve)) if curve and self._deciding.is_supported else threshold
 
     def explain(self) -> str:
         point, image = self._deciding, self.points["image"]
         text = f"The disease is {self.disease}. An image is positive from a probability of {image.threshold:.3g}."
-        if point is not image:
-            whose = "the worse eye's mean over its views" if "eyes" in self.points else "the mean over their images"
-            text += f" A patient is positive from {point.threshold:.3g}, for {whose}."
+        if point is not image or self.curves:
+            whose = {"eyes": "the worse eye's mean over its views", "patient": "the mean over their images"}
+            scale = ", as a logistic curve recalibrates it" if self.curves else ""
+            text += f" A patient is positive from {self._patient_threshold:.3g}, for "
+            text += f"{whose.get(self._way, 'their image')}{scale}."
+        if self.threshold is not None:
+            return f"{text} That threshold was given."
         kind = "diseased" if point.figure == "sensitivity" else "healthy"
         return f"{text} That was set for {point.aim}, on {point.examples:,} {kind} patients who were held out."
 
     def fitted(self) -> dict[str, float]:
-        named = {"screening_threshold": self.points["image"], "patient_threshold": self._deciding}
-        return {name: point.threshold or 0.0 for name, point in named.items() if point.is_supported}
+        named = {"screening_threshold": self.thresholds["image"], "patient_threshold": self._patient_threshold}
+        return {name: threshold for name, threshold in named.items() if math.isfinite(threshold)}
+
+    def targets(self) -> list[Target]:
+        point = self.operating_point()
+        return [Target(f"patient/{point.figure}", "patient/target_met", f"{point.figure} by patient", point.level)]
 
     def warning(self) -> str | None:
         point = self._deciding
@@ -200,7 +249,15 @@ class ScreeningRule(Step):
         )
 
 
-def _evident(classes: Classes) -> np.ndarray:
+def require_named_columns(images: Record | ImageSet, given: Mapping[str, Any]) -> None:
+    """Refuse the `eye_column` or `visit_column` among these settings of a rule, if the data lacks it."""
+    for setting in ("eye_column", "visit_column"):
+        if (name := given.get(setting)) not in (None, NO_VISITS) and not header_named(images.columns, name or ""):
+            raise InputError(f"screening.{setting}: the data has no column {name!r}.")
+
+
+def evident_disease(classes: Classes) -> np.ndarray:
+    """Of two classes, whether each is the disease, where their names or their order say so."""
     keys = np.array([name.casefold() for name in classes.names])
     if len(classes) == 2:
         if classes.ordered:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -15,6 +15,22 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Arguments of `fit` that get a list of log-probabilities: the split's own, and then those of each `altered` set.
 ALTERED = frozenset(("log_probs_by_level", "log_probs_by_set"))
+
+
+class Target(NamedTuple):
+    """A proportion that a step was fitted to reach, on which a report gives its verdict.
+
+    Attributes:
+        key: Of the metric in `metrics.json`, less the split.
+        verdict_key: Likewise of the verdict.
+        is_least: Whether the metric must be at least `level`, or else at most.
+    """
+
+    key: str
+    verdict_key: str
+    title: str
+    level: float
+    is_least: bool = True
 
 
 class Step:
@@ -92,6 +108,9 @@ class Step:
     def fitted(self) -> dict[str, float]:
         """Fitted values for `metrics.json`."""
         return {}
+
+    def targets(self) -> list[Target]:
+        return []
 
     def warning(self) -> str | None:
         """What a user must be told if the fit could not do what was asked."""

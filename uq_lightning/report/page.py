@@ -17,7 +17,7 @@ class _Table:
     rows: dict[str, dict[str, Metric]] = field(default_factory=dict)
 
 
-def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
+def page(title: str, subject: str, sections: Sequence[Findings], *, all_open: bool = False) -> str:
     """The warnings and the opening sections' headlines, then each section that has something to show."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("uq_lightning.report", "."),
@@ -33,14 +33,16 @@ def page(title: str, subject: str, sections: Sequence[Findings]) -> str:
         "marked": marked,
     }
     shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
+    opened = sections if all_open else opening(sections)
     return environment.get_template("page.html").render(
         heading=title,
         subject=subject,
+        verdicts=[text for section in sections for text in section.verdicts],
         warnings=[warning for section in sections for warning in section.warnings],
         in_short=[text for section in sections for text in section.in_short],
         counts=[section.counts for section in sections if section.counts],
-        headlines=[headline for section in opening(sections) for headline in section.headlines],
-        all_open=len(opening(sections)) == len(sections),
+        headlines=[headline for section in opened for headline in section.headlines],
+        all_open=len(opened) == len(sections),
         sections=shown,
     )
 

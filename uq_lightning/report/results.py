@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +17,7 @@ from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import are_seen
 from uq_lightning.posthoc.screening import screening_rules
@@ -39,10 +40,13 @@ def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model) -> 
 
 @dataclass
 class Results:
+    """`stamp` has the columns that name the model and the time, for the results of a model file."""
+
     trial: Trial
     sections: list[Findings]
     metrics: dict[str, float | None]
     folds: np.ndarray | None = None
+    stamp: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -95,6 +99,7 @@ class Results:
         method.notes += trial.predictions.notes  # every process must take part in predicting
         method.warnings += trial.predictions.warnings
         sections = [evaluate(redirect(evaluation), trial) for evaluation in evaluations]
+        sections.append(verdict(trial, sections))
         sections += [subgroups(trial, evaluations, name) for name in by]
         sections.append(evaluate(redirect(shortcuts), trial))
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
@@ -107,23 +112,34 @@ class Results:
         }
         return cls(trial, [*sections, method], metrics)
 
-    def write(self, folder: Path) -> None:
+    def add(self, section: Findings) -> None:
+        """A further section, before the one on how the metrics were made."""
+        self.sections.insert(-1, section)
+        self.metrics |= section.flat("test/")
+
+    def write(self, folder: Path, *, is_of_training: bool = False) -> None:
         """Into the draft of an `Outputs` of `report_files`."""
+        self.write_tables(folder, is_of_training=is_of_training)
+        write_curves(self.sections, folder)
+        write_text(folder / "report.html", page("Model report", self.subject, self.sections))
+        write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
+
+    def write_tables(self, folder: Path, *, is_of_training: bool = False) -> None:
+        """A training run's predictions are the same bytes for the same seed, and may be of several folds' models."""
         model, record, ids = self.trial.model, self.trial.predictions, self.trial.images.ids
         table = model.table(record)
         if self.folds is not None:
             table.insert(table.columns.get_loc("refer") + 1, "fold", self.folds)
-        write_csv(table, folder / "predictions.csv")
+        write_csv(table if is_of_training else table.assign(**self.stamp), folder / "predictions.csv")
         if record.screening is not None:
-            write_csv(record.patients(), folder / "patients.csv")
+            write_csv(record.patients().assign(**self.stamp), folder / "patients.csv")
+        if not is_of_training and (features := model.site_features(record)) is not None:
+            write_csv(features, folder / "site_features.csv")
         others = {
             name: list(map(values.get, ids)) for section in self.sections for name, values in section.scores.items()
         }
         if scores := model.scores(record) | others:
             write_csv(pd.DataFrame({"id": ids} | scores), folder / "scores.csv")
-        write_curves(self.sections, folder)
-        write_text(folder / "report.html", page("Model report", self.subject, self.sections))
-        write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
 
     @property
     def subject(self) -> str:
@@ -133,7 +149,8 @@ class Results:
 
     def summary(self) -> str:
         """The top of the report, for a terminal."""
-        lines = [self.subject, *(f"Warning: {warning}" for section in self.sections for warning in section.warnings)]
+        lines = [self.subject, *(textwrap.fill(text, 110) for section in self.sections for text in section.verdicts)]
+        lines += (f"Warning: {warning}" for section in self.sections for warning in section.warnings)
         lines += (textwrap.fill(text, 110) for section in self.sections for text in section.in_short)
         for section in opening(self.sections):
             lines += (f"  {title}: {metric.in_full}\n      {detail}" for title, metric, detail in section.headlines)

@@ -73,7 +73,7 @@ class Run:
         if not path.exists():
             return pd.DataFrame()
         # Names stay as they are written: `007` is not `7`, and `NA` may be a class.
-        texts = dict.fromkeys(("id", "label", "prediction", "patient"), str)
+        texts = dict.fromkeys(("id", "label", "prediction", "patient", "finding", "model"), str)
         try:
             columns = [column for column in pd.read_csv(path, nrows=0) if column == key or wanted(column)]
             blanks = {column: [""] for column in columns if column not in texts}

@@ -8,6 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from uq_lightning.core.files import FORMULA, replacing
+from uq_lightning.core.record import Record
+from uq_lightning.models.model import Model
+from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.posthoc.step import Step
 
@@ -30,18 +33,26 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def patients_file(folder: Path, steps: Iterable[Step]) -> list[str]:
-    """`patients.csv`, for `Outputs`, if these post-hoc steps write one, or others' decisions would lie beside theirs.
+def patient_files(folder: Path, steps: Iterable[Step], prefix: str = "") -> list[str]:
+    """Those with a row for each patient, for `Outputs`: what these steps write, and what would lie stale beside it.
 
-    A user's own file of that name is in the way only of a model that decides for patients.
+    A user's own `patients.csv` is in the way only of a model that decides for patients.
     """
-    path = folder / "patients.csv"
+    steps, path = list(steps), folder / f"{prefix}patients.csv"
     header = path.read_bytes().partition(b"\n")[0].split(b",") if path.is_file() else []
     is_stale = b"p_positive" in header and b"decision" in header
-    decides = bool(screening_rules(steps))
-    return [path.name] if decides or is_stale else []
+    names = [path.name] if screening_rules(steps) or is_stale else []
+    return names + [f"{prefix}site_features.csv"] * any(isinstance(step, FeatureDistance) for step in steps)
 
 
 def report_files(folder: Path, steps: Iterable[Step]) -> list[str]:
     """What `Results.write` writes. `metrics.json` comes last: it marks the folder as finished."""
-    return ["predictions.csv", *patients_file(folder, steps), "scores.csv", "curves.csv", "report.html", "metrics.json"]
+    return ["predictions.csv", *patient_files(folder, steps), "scores.csv", "curves.csv", "report.html", "metrics.json"]
+
+
+def write_reference(model: Model, record: Record, folder: Path) -> None:
+    """The calibration patients, against whom `uq-monitor` holds later ones."""
+    if record.screening is not None:
+        write_csv(record.patients(), folder / "calibration_patients.csv")
+    if (features := model.site_features(record)) is not None:
+        write_csv(features, folder / "calibration_site_features.csv")

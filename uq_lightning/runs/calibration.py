@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
@@ -46,11 +47,11 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     """Fit each post-hoc step on its split. Returns the held-out splits' records, as the steps leave them."""
     if run.steps:
         log.info("Fitting calibration and decision rules on held-out images.")
-    splits, store, distances = run.splits, run.cached_features, None
+    splits, store, familiar = run.splits, run.cached_features, {}
     model.posthoc = model.task.adapted(run.steps)
     if check := model.familiarity:
         if store and left_out:
-            distances = set_reference_from_features(model, check, store, splits["train"], left_out.rows)
+            familiar = set_reference_from_features(model, check, store, splits["train"], left_out.rows)
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
@@ -59,7 +60,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     for name in HELD_OUT:
         if store and left_out and not len(splits.images[name]):
             # The training patients take its place, each as if left out.
-            raw[name] = record_of(model, splits["train"].subset(left_out.rows), left_out.logits, distances)
+            raw[name] = record_of(model, splits["train"].subset(left_out.rows), left_out.logits, familiar)
         else:
             raw[name] = predict_split(run, model, name)
     model.fit_steps(raw, splits.images)
@@ -69,13 +70,22 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
 def predict_split(run: PreparedRun, model: Model, name: str) -> Record:
     """A split's record, before any post-hoc step."""
     if store := run.cached_features:
-        return record_from_features(model, store, run.splits[name])
+        split = run.splits[name]
+        return record_from_features(model, store.of(split.images, split.fingerprints), split)
     return model.predict_raw(run.splits.images[name], shared=True)
 
 
 def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> None:
     """Show an out-of-distribution check the images that are to count as in distribution."""
-    network, images = model.first_network, images.sample(MOST_REFERENCE_IMAGES)
+    images = images.sample(MOST_REFERENCE_IMAGES)
+    found, exposures = features_and_exposure(model, images)
+    check.refer_to(found, images.groups).refer_to_exposure(exposures)
+    check.refer_to_sites(found, images.groups, images.labels)
+
+
+def features_and_exposure(model: Model, images: ImageSet) -> tuple[Tensor, np.ndarray]:
+    """What an out-of-distribution check reads of each image."""
+    network = model.first_network
     values = collect(
         lambda batch: {"features": features(network, batch.images), "exposure": exposure(batch.images)},
         images,
@@ -83,7 +93,7 @@ def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> No
         "Taking features",
         shared=True,
     )
-    check.refer_to(torch.from_numpy(values["features"]), images.groups).refer_to_exposure(values["exposure"])
+    return torch.from_numpy(values["features"]), values["exposure"]
 
 
 def leak_warnings(model: Model, splits: Splits) -> list[str]:

@@ -178,11 +178,8 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
         redirect=without_the_final_model,
         left_out=left_out,
     )
-    results.sections.insert(-1, spread := _spread(trial, evaluations, [fold.name for fold in done]))
-    results.metrics |= spread.flat("test/") | {
-        "test/seen_images": sum(fold.seen for fold in done),
-        "run/folds": len(done),
-    }
+    results.add(_spread(trial, evaluations, [fold.name for fold in done]))
+    results.metrics |= {"test/seen_images": sum(fold.seen for fold in done), "run/folds": len(done)}
     results.folds = folds[np.sort(places)]
     warnings = results.sections[-1].warnings
     warnings += _new_warnings(done, warnings)

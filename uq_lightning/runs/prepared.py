@@ -18,10 +18,10 @@ from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.seen import are_seen
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictors.base import OnePass
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import Method, with_predictor
 from uq_lightning.runs.inputs import Inputs
+from uq_lightning.runs.probing import is_plain_probe
 from uq_lightning.runs.run_folder import RunFolder
 from uq_lightning.runs.splits import Splits
 from uq_lightning.training.data import SplitsModule
@@ -64,7 +64,7 @@ class PreparedRun:
     @cached_property
     def cached_features(self) -> FeatureStore | None:
         """A probe's features, if they give its predictions without the network being run again."""
-        is_plain = type(self.with_predictor().predictor) is OnePass and self.config.inference == Inference()
+        is_plain = is_plain_probe(self.with_predictor()) and self.config.inference == Inference()
         return self.features if is_plain and not self.module else None
 
     @property
@@ -126,7 +126,7 @@ class PreparedRun:
         trained = earlier.trained if self.is_refit else np.unique(np.r_[earlier.trained, learnt])
         if config.data:
             splitting = earlier.splitting if self.inputs.has_checkpoint_splits else self.splitting
-            earlier = replace(earlier, source=config.storable_source, splitting=splitting)
+            earlier = replace(earlier, source=config.storable_source, splitting=splitting, site="")
         return replace(
             earlier,
             test_digest=self.splits.test_digest,

@@ -20,6 +20,7 @@ from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.familiarity import FeatureDistance
+from uq_lightning.predictors.base import OnePass
 from uq_lightning.runs.splits import Surveyed
 from uq_lightning.training.train import TrainingSummary, run_metrics
 
@@ -53,7 +54,7 @@ def fit_probe(
     model: Model, penalty: float | None, store: FeatureStore, train: Surveyed
 ) -> tuple[TrainingSummary, LeftOut]:
     """Fit the head in place. Also returns its prediction of each training patient, had it been fitted without them."""
-    images, head, began = train.images, _head(model), time.perf_counter()
+    images, head, began = train.images, head_of_probe(model), time.perf_counter()
     assert images.labels is not None
     features, network = store.of(images, train.fingerprints), cast(Network, model.network)
     left_out = fit_head(head, features, images.labels, images.groups, penalty, network)
@@ -63,45 +64,55 @@ def fit_probe(
         f"{left_out.penalty:.3g} and its probabilities were fitted on patients left out one at a time."
     )
     metrics = run_metrics(seconds=time.perf_counter() - began)
-    validation = model.task.validation_metrics(record_of(model, train.subset(left_out.rows), left_out.logits, None))
+    validation = model.task.validation_metrics(record_of(model, train.subset(left_out.rows), left_out.logits, {}))
     metrics |= {f"val/{key}": value for key, value in validation.items()}
     return TrainingSummary(metrics, Findings("Training"), [note]), left_out
 
 
 def set_reference_from_features(
     model: Model, check: FeatureDistance, store: FeatureStore, train: Surveyed, rows: np.ndarray
-) -> np.ndarray | None:
-    """Show an out-of-distribution check these training images. Returns their leave-one-out distances, if it has any."""
-    features = _standardised(model, store.of(train.images, train.fingerprints)[rows])
-    groups, exposure = train.images.groups[rows], train.exposure[rows]
+) -> dict[str, np.ndarray]:
+    """Show an out-of-distribution check these training images. Returns its columns for them, as if left out."""
+    features = standardised(model, store.of(train.images, train.fingerprints)[rows])
+    return show_familiar(check, features, train.subset(rows))
+
+
+def show_familiar(check: FeatureDistance, features: Tensor, shown: Surveyed) -> dict[str, np.ndarray]:
+    """The same from any network's features. A check that leaves no one out gives no distance."""
+    groups = shown.images.groups
+    check.refer_to_sites(features, groups, shown.images.labels)
+    columns = {"site_coordinates": check.sites.coordinates(features).numpy()} if check.sites else {}
     if check.leaves_out:
-        return check.refer_to_all_but_each(features, groups, exposure)
-    check.refer_to(features, groups).refer_to_exposure(exposure)
-    return None
+        return columns | {"distance": check.refer_to_all_but_each(features, groups, shown.exposure)}
+    check.refer_to(features, groups).refer_to_exposure(shown.exposure)
+    return columns
 
 
-def record_from_features(model: Model, store: FeatureStore, split: Surveyed) -> Record:
-    """What `predict_raw` gives for a split, without running the backbone."""
-    features, head = store.of(split.images, split.fingerprints), _head(model)
+def record_from_features(model: Model, features: Tensor, split: Surveyed) -> Record:
+    """What `predict_raw` gives for a split, from its trunk's features, which are overwritten."""
+    head = head_of_probe(model)
     with torch.no_grad():
         logits = cast(Network, model.network).units(head(features.to(head.centre)))
     check, exposure = model.familiarity, torch.from_numpy(split.exposure)
-    distances = check.distance(_standardised(model, features), exposure).numpy() if check else None
-    return record_of(model, split, logits, distances)
+    measured = check.measure(standardised(model, features), exposure) if check else {}
+    return record_of(model, split, logits, {name: each.numpy() for name, each in measured.items()})
 
 
-def record_of(model: Model, split: Surveyed, logits: Tensor, distances: np.ndarray | None) -> Record:
+def record_of(model: Model, split: Surveyed, logits: Tensor, familiar: dict[str, np.ndarray]) -> Record:
     measured = model.measure_draws(model.task.link(logits)[:, None])
     values = {name: value.cpu().numpy() for name, value in measured.items()}
-    if distances is not None:
-        values["distance"] = distances
-    return model.record(values, split.images).updated(blank=split.blank)
+    return model.record(values | familiar, split.images).updated(blank=split.blank)
 
 
-def _head(model: Model) -> Any:
+def is_plain_probe(model: Model) -> bool:
+    """Whether a trunk's features give its predictions, without the network being run again."""
+    return isinstance(getattr(model.network, "body", None), Probe) and type(model.predictor) is OnePass
+
+
+def head_of_probe(model: Model) -> Any:
     return cast(Probe, model.network.body).head
 
 
-def _standardised(model: Model, features: Tensor) -> Tensor:
+def standardised(model: Model, features: Tensor) -> Tensor:
     """What `uq.nn.features` gives for these images. It takes the place of `features`, which may be a gigabyte."""
-    return features.sub_(_head(model).centre.cpu()).div_(_head(model).scale.cpu())
+    return features.sub_(head_of_probe(model).centre.cpu()).div_(head_of_probe(model).scale.cpu())

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
+from uq_lightning.core.files import model_name, stamp
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world, reseed
 from uq_lightning.evaluations.findings import Findings
@@ -12,7 +13,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import save_in_run
 from uq_lightning.report.results import Results
-from uq_lightning.report.tables import write_csv
+from uq_lightning.report.tables import write_csv, write_reference
 from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, predict_split, prepare_predictor
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.dry_run import dry_run
@@ -105,8 +106,10 @@ def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
             save_in_run(fitted.model, draft)
             for name, record in fitted.held_out.items():
                 write_csv(fitted.model.table(record), draft / f"{name}_predictions.csv")
+            write_reference(fitted.model, fitted.held_out["calibration"], draft)
             log_results(run.config.logger, results, draft)
-            results.write(draft)
+            results.stamp = stamp(model_name(draft / "model.pt"))
+            results.write(draft, is_of_training=True)
 
 
 def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:

@@ -23,7 +23,7 @@ from uq_lightning.core.files import LEDGER, Outputs, write_text
 from uq_lightning.posthoc.step import Step
 from uq_lightning.report.earlier import DEFAULTS, kept_defaults
 from uq_lightning.report.runs import changed_settings, deciding, read_config, read_settings
-from uq_lightning.report.tables import report_files
+from uq_lightning.report.tables import patient_files, report_files
 from uq_lightning.runs.splits import HELD_OUT
 
 # What may change when a run resumes. Where training uses one of the shared keys, a copy of it is under `model`.
@@ -99,7 +99,7 @@ class RunFolder:
         names = ["provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
         names += [path.relative_to(self.path).as_posix() for path in charts]
         names += ["patients.csv"] if self.config.get("screening") else []
-        names += report_files(self.path, steps)
+        names += [*patient_files(self.path, steps, "calibration_"), *report_files(self.path, steps)]
         if self._began_earlier() and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
             # Earlier releases kept no ledger, and wrote model.pt first of their results.
             since = (self.path / "model.pt").stat().st_mtime_ns

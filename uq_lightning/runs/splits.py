@@ -14,6 +14,7 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.label_map import refuse_yes_or_no_as_grades
 from uq_lightning.data.splits import SPLITS
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
@@ -36,6 +37,8 @@ class Surveyed:
     @classmethod
     def of(cls, catalogue: Catalogue, model: Model, cache: Path | None, workers: int) -> Self:
         """The first process reads them, which fills the cache, while the others wait."""
+        if model.is_graded:
+            refuse_yes_or_no_as_grades(catalogue, model.classes)
         images = replace(ImageSet.of(catalogue, model.preprocessing, model.task, cache), workers=workers)
         return cls(images, *from_first_process(images.survey))
 

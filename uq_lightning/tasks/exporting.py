@@ -54,7 +54,7 @@ def attributes(step: Step, *names: str) -> dict[str, Any]:
 _SHARED_WRITERS: Writers = {
     posthoc.ReferByRate: lambda step: {"referral": step.threshold},
     posthoc.ReferByErrorBound: lambda step: {"referral": step.threshold},
-    posthoc.FeatureDistance: lambda step: {"familiarity": attributes(step, "threshold", "rate", "patients")},
+    posthoc.FeatureDistance: lambda step: {"familiarity": step.plain},
 }
 
 

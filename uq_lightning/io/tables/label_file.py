@@ -93,7 +93,7 @@ class LabelFile:
         if not chosen:
             # A legend's numbers can pass for images' names, and its header for a table's.
             tables = {
-                name: table for name, table in tables.items() if any(map(self.files_named, table["id"]))
+                name: table for name, table in tables.items() if any(map(self.files_named, table.columns.get("id", ())))
             } or tables
             if len({str(headers[name]).casefold() for name in tables}) > 1:
                 raise InputError(f"{self.path} holds different tables: {listing(tables)}. Choose with data.sheet.")
@@ -109,7 +109,7 @@ class LabelFile:
         for sheet in sheets:
             rows = sheet.rows()
             header = self._header(rows)
-            if header is None:
+            if header is None and "image" in self.named:
                 earlier = (headers[name] for name in tables if self._continues(sheet, headers[name], tables[name]))
                 header, rows = next(earlier, None), sheet.rows()
             if header is not None:
@@ -131,7 +131,9 @@ class LabelFile:
         return any(tidy(row.get(header.roles["label"][0], "")) in known for row in rows)
 
     def _warn_of_lost_rows(self, unread: list[Sheet], tables: dict[str, Cells]) -> None:
-        listed = self._files(name for table in tables.values() for name in table["id"]) if unread else set()
+        listed = (
+            self._files(name for table in tables.values() for name in table.columns.get("id", ())) if unread else set()
+        )
         for sheet in unread:
             if lost := sorted(text for text in set(sheet.texts()) if self._files([text]) - listed):
                 self.warnings.append(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 ROLES = ("id", "item", "label", "patient", "split")
 GROUP = " group"  # a column that is equal for one patient's rows, however spelt. No header begins with a space.
+DISEASE = " disease"  # `yes` or `no`, in place of labels that say only whether there is disease
 TAGS = ("", "id", "no", "nr", "num", "number", "code")
 
 # Headers without their case, spaces and punctuation. A later group counts only where no earlier one is present.

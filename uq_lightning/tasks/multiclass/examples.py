@@ -46,7 +46,7 @@ def _by_screening(record: Record) -> list[tuple[str, str, np.ndarray]]:
     assert record.screening is not None
     table = record.screening.sort_values("p_positive", ascending=False, kind="stable")
     order, called = table.index.to_numpy(), table["positive"].to_numpy(bool)
-    if record.labels is None:
+    if "has_disease" not in table:
         return [("Positive", "The highest probabilities of disease.", order[called])]
     ill = table["has_disease"].to_numpy(bool)
     galleries = [

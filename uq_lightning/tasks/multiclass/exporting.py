@@ -9,7 +9,7 @@ WRITERS: Writers = {
     posthoc.TemperatureScaling: lambda step: {"temperature": step.temperature},
     posthoc.ConformalSets: lambda step: {"sets": attributes(step, "score", "penalty", "free", "thresholds")},
     posthoc.ScreeningRule: lambda step: {
-        "screening": attributes(step, "diseased", "thresholds") | {"protocol": step.protocol or {}}
+        "screening": attributes(step, "diseased", "thresholds", "curves") | {"protocol": step.protocol or {}}
     },
 }
 _COLUMNS = (

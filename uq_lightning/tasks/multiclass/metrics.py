@@ -14,6 +14,8 @@ BINARY_METRICS = {
     "prevalence": MetricSpec("prevalence", None, main=False),
     "reviewed": MetricSpec("for a person to review", None, main=False),
     "missed": MetricSpec("of those with the disease, called negative", False, main=False),
+    "calibration_intercept": MetricSpec("calibration intercept", None, main=False),
+    "calibration_slope": MetricSpec("calibration slope", None, main=False),
     "brier": MetricSpec("Brier score", False, main=False),
     "error_kept": MetricSpec("error among the images kept", False, main=False),
 }

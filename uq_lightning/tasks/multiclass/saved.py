@@ -36,11 +36,11 @@ def saved_names(run: "Run") -> tuple[str, ...] | None:
 
 def saved_metrics(run: "Run") -> SavedMetrics:
     rows = run.predictions
+    scores = run.table("scores.csv", "id", partial(re.fullmatch, f"{_ONSET}|has_disease")).reindex(rows.index)
     if {"label", "uncertainty"} <= set(rows):
-        scores = run.table("scores.csv", "id", partial(re.fullmatch, f"{_ONSET}|has_disease")).reindex(rows.index)
         yield from _of_classes(run, rows, scores)
-        yield from _of_screening("screening", rows.join(scores))
-        yield from _of_screening("patient", run.table("patients.csv", "patient"))
+    yield from screening_metrics("screening", rows.join(scores))
+    yield from screening_metrics("patient", run.table("patients.csv", "patient"))
 
 
 def _of_classes(run: "Run", rows: pd.DataFrame, scores: pd.DataFrame) -> SavedMetrics:
@@ -71,7 +71,7 @@ def _of_classes(run: "Run", rows: pd.DataFrame, scores: pd.DataFrame) -> SavedMe
     yield "aurc", truth, partial(if_complete, of_risk_coverage, rows["uncertainty"], predicted != labels)
 
 
-def _of_screening(unit: str, rows: pd.DataFrame) -> SavedMetrics:
+def screening_metrics(unit: str, rows: pd.DataFrame) -> SavedMetrics:
     if not {"p_positive", "positive", "has_disease"} <= set(rows):
         return
     truth, called = rows["has_disease"].astype(float), rows["positive"]

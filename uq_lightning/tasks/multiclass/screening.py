@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.findings import Counts, Findings, Headline, Lines, Metric, Series
 from uq_lightning.evaluations.questions import Screening
@@ -12,6 +13,7 @@ from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
+from uq_lightning.tasks.multiclass.risk import add_risk
 
 _MEANINGS = (
     "Sensitivity is the share of those with disease who are called positive, and specificity the share of those "
@@ -26,7 +28,8 @@ def screening(trial: Trial, _: Screening) -> Findings:
     rule = next(iter(screening_rules(trial.model.posthoc)), None)
     if record.screening is None or rule is None:
         return found
-    record.known_labels  # noqa: B018 - without labels, nothing here is defined
+    if "has_disease" not in record.screening:
+        raise UndefinedError("the images have no labels")
     by_patient = trial.select(record.examinations)
     found.notes.append(_MEANINGS)
     curves = [DIAGONAL]
@@ -40,6 +43,7 @@ def screening(trial: Trial, _: Screening) -> Findings:
         curves,
     )
     _decisions(by_patient, found, rule)
+    add_risk(by_patient, found, rule.prevalence)
     return found
 
 
@@ -137,12 +141,12 @@ def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
     reviews = f"{of_100(reviewed).capitalize()} need a manual review."
     if not reviewed.any():
         reviews = "No patient needs a manual review."
+    clears = f"It clears the other {of_100(cleared)}, and so misses the disease in {of_100(cleared & ill)}."
     found.in_short += [
         f"The model looks for {rule.disease}. It was tested on {tested}.",
         f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
         f"specialist, and {of_100(sent & ~ill)} of those are false alarms. {reviews} "
-        f"It clears the other {of_100(cleared)}, and "
-        f"so misses the disease in {of_100(cleared & ill)}.",
+        + (clears if cleared.any() else "It clears no one."),
     ]
     if rule.prevalence:
         ppv, npv = (found.cells[f"patient/{name}_at_prevalence"].metric for name in ("ppv", "npv"))

@@ -139,6 +139,9 @@ class Multiclass(Task):
                 f"The labels run from {labels.min()} to {labels.max()}, and the network's classes from 0 to {size - 1}."
             )
 
+    def shows_every_output(self, labels: np.ndarray) -> bool:
+        return len(np.unique(labels)) == self.size
+
     def outputs(self, given: object, count: int) -> Tensor:
         if not isinstance(given, Tensor):
             raise InputError(

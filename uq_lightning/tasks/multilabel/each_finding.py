@@ -14,7 +14,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.posthoc.screening import ScreeningRule
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, Target
 from uq_lightning.tasks.multilabel.columns import PRESENCE
 
 
@@ -71,6 +71,13 @@ class EachFinding(Step):
 
     def fitted(self) -> dict[str, float]:
         return {f"{name}/{key}": value for name, step in self.copies.items() for key, value in step.fitted().items()}
+
+    def targets(self) -> list[Target]:
+        return [
+            Target(f"{name}/{key}", f"{name}/{verdict_key}", f"{title} for {name}", level, is_least)
+            for name, step in self.copies.items()
+            for key, verdict_key, title, level, is_least in step.targets()
+        ]
 
     def warning(self) -> str | None:
         return self._by_finding({name: step.warning() or "" for name, step in self.copies.items()}) or None

@@ -62,6 +62,7 @@ def screening(trial: Trial, settings: Screening) -> Findings:
         for key in ("sensitivity", "specificity", "ppv", "npv")
     }
     columns |= {f"patient/{key}_at_prevalence": f"{trial.title(key)} at the prevalence given" for key in ("ppv", "npv")}
+    columns |= {f"patient/{key}": trial.title(key) for key in ("calibration_intercept", "calibration_slope")}
     return _for_each_finding(settings, trial, columns)
 
 

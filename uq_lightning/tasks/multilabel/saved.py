@@ -7,6 +7,7 @@ import pandas as pd
 
 from uq_lightning.evaluations.saved import SavedMetrics, if_complete
 from uq_lightning.metrics.influence import mean_over_findings, of_auc
+from uq_lightning.tasks.multiclass.saved import screening_metrics
 
 if TYPE_CHECKING:
     from uq_lightning.report.runs import Run
@@ -27,5 +28,8 @@ def saved_metrics(run: "Run") -> SavedMetrics:
         yield f"{name}/auc", truth, measure
         if truth.nunique() == 2:
             measures.append(measure)
+    patients = run.table("patients.csv", "patient")
+    for name, own in patients.dropna(subset="has_disease").groupby("finding") if "has_disease" in patients else ():
+        yield from screening_metrics(f"{name}/patient", own)
     if measures:
         yield "auc", pd.util.hash_pandas_object(labels), lambda: mean_over_findings([each() for each in measures])

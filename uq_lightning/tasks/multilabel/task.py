@@ -130,6 +130,9 @@ class Multilabel(Task):
         if labels.ndim != 2 or labels.shape[1] != size:
             raise InputError(f"The network gives {size} findings, and the labels are {list(labels.shape)}.")
 
+    def shows_every_output(self, labels: np.ndarray) -> bool:
+        return bool(((labels == 0).any(0) & (labels == 1).any(0)).all())
+
     def outputs(self, given: object, count: int) -> Tensor:
         if isinstance(given, Tensor) and given.shape == (count,):
             return given[:, None]

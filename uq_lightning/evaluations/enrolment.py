@@ -1,0 +1,29 @@
+"""The flow of patients from enrolled to analysed, as STARD and TRIPOD ask for it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from uq_lightning.data.catalogue import Stage
+from uq_lightning.evaluations.findings import Findings, Metric
+
+
+def patient_flow(stages: Sequence[Stage]) -> Findings:
+    """From the data's `stages`, of which the first holds everyone and the last those who are analysed."""
+    found = Findings("Flow of patients")
+
+    def add(key: str, row: str, images: int, patients: int | None) -> None:
+        found.add(f"flow/{key}/images", Metric(images, format=",d"), row, "Images")
+        unknown = "the rows that were left out name no patients" if patients is None else ""
+        found.add(f"flow/{key}/patients", Metric(patients, reason=unknown, format=",d"), row, "Patients")
+
+    add("enrolled", "Enrolled", stages[0].images, stages[0].patients)
+    for before, after in pairwise(stages):
+        if before.images > after.images:
+            lost = None if before.patients is None or after.patients is None else before.patients - after.patients
+            add(after.key, f"Left out: {after.cause}", before.images - after.images, lost)
+    add("analysed", "Analysed", stages[-1].images, stages[-1].patients)
+    found.notes.append(
+        "A patient is left out when none of their images is left, and otherwise is decided on the rest. Patients who "
+        "could not be graded are seldom like the others, so the more there are, the less the metrics say of everyone."
+    )
+    return found

@@ -1,0 +1,55 @@
+"""Whether a proportion is shown to reach its target, and if not yet, how many more patients would tell."""
+
+import bisect
+import math
+
+from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
+
+MOST_GROWTH = 20  # of a sample, past which its proportion says nothing of which way it will be settled
+
+
+def reaches(interval: tuple[float, float], level: float, *, is_least: bool = True) -> bool | None:
+    """By a 95% interval, so that each verdict is wrong in at most 2.5% of studies. None while it holds the level.
+
+    Example:
+        ```python
+        from uq_lightning.metrics.verdict import reaches
+
+        assert [reaches((0.84, 0.93), level) for level in (0.8, 0.9, 0.95)] == [True, None, False]
+        ```
+    """
+    low, high = interval
+    if is_least:
+        return True if low >= level else False if high < level else None
+    return True if high <= level else False if low > level else None
+
+
+def patients_to_settle(value: float, interval: tuple[float, float], level: float, patients: int) -> int | None:
+    """How many more such patients give an interval that leaves out the level, if the proportion stays as it is.
+
+    None if that takes over `MOST_GROWTH` times as many.
+
+    Example:
+        ```python
+        from uq_lightning.metrics.verdict import patients_to_settle
+
+        assert patients_to_settle(1.0, (0.025 ** (1 / 20), 1.0), level=0.9, patients=20) == 16
+        ```
+    """
+    from scipy.optimize import brentq
+
+    def ends(trials: float) -> tuple[float, float]:
+        bounds = (proportion_lower_bound, proportion_upper_bound)
+        low, high = (float(bound(value * trials, trials, 0.025)) for bound in bounds)
+        return low, high
+
+    def excess_width(log_trials: float) -> float:
+        low, high = ends(math.exp(log_trials))
+        return (high - low) - (interval[1] - interval[0])
+
+    if excess_width(-5) <= 0:
+        return None
+    each = math.exp(brentq(excess_width, -5, 25)) / patients  # the independent trials that a patient is worth
+    counts = range(patients + 1, MOST_GROWTH * patients + 1)
+    first = bisect.bisect_left(counts, True, key=lambda count: reaches(ends(count * each), level) is not None)
+    return counts[first] - patients if first < len(counts) else None

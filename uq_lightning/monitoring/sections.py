@@ -1,0 +1,147 @@
+"""The monitor's page: the alarm, the shares over time, and sensitivity where labels have come back."""
+
+import numpy as np
+import pandas as pd
+
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.metrics.intervals import proportion_interval
+from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
+from uq_lightning.monitoring.alarms import Alarms
+
+_SHARES = {"positive": "Positive", "reviewed": "For review"}
+_MOST_PERIODS, _IN_A_PERIOD, _MOST_POINTS = 12, 20, 2000
+
+
+def alarm_section(alarms: Alarms, false_alarms: float) -> Findings:
+    found, first = Findings("Alarm", verdicts=[alarms.verdict()]), alarms.first
+    counts = {
+        "patients": ("Patients watched", len(alarms.cases)),
+        "alarm": ("Alarms", int(first is not None)),
+        "alarm_at": ("Raised at patient", first and (first.alarm or 0) + 1),
+        "since": ("The change began at about patient", first and first.since + 1),
+        "scores_moved": ("The scores have moved", int(alarms.scores_moved)),
+        "images_moved": ("The images have moved", None if alarms.images_moved is None else int(alarms.images_moved)),
+    }
+    for key, (row, value) in counts.items():
+        word = {None: "not known", 0: "no", 1: "yes"}.get(value, "") if key.endswith("moved") else ""
+        found.add(key, Metric(value, reason=word, format=",d"), row)
+    found.in_short.append(
+        f"If patients go on coming as the reference's did, the chance that this monitor ever raises an alarm is at "
+        f"most {100 * false_alarms:g}%, however long it watches and however often it is run."
+    )
+    lines = []
+    for each in (each for each in alarms.watches if len(each.positions)):
+        shown = np.unique(np.linspace(0, len(each.positions) - 1, _MOST_POINTS).astype(int))
+        heights = each.evidence.log_values[shown] / -np.log(each.false_alarms)
+        lines.append(Series(each.title, each.positions[shown] + 1, heights.clip(max=2)))
+    found.charts["evidence"] = Lines(
+        "Evidence of a change",
+        "The logarithm of each test martingale, as a share of that which raises the alarm. It is drawn up to 2.",
+        "Patients, in order of time",
+        "Evidence",
+        [*lines, Series("Alarm", (1, len(alarms.cases)), (1, 1), "guide")],
+    )
+    return found
+
+
+def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> Findings:
+    """Of one finding's cases, in periods of equally many."""
+    found, prefix = Findings(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
+    count = int(np.clip(len(cases) // _IN_A_PERIOD, 1, _MOST_PERIODS))
+    periods = [cases.iloc[rows] for rows in np.array_split(np.arange(len(cases)), count)]
+    rows = {"reference": ("The reference", reference), "all": ("All results", cases)}
+    rows |= {f"period_{number}": (_name(own), own) for number, own in enumerate(periods, 1) if count > 1}
+    metrics = {key: _metrics(own) for key, (_, own) in rows.items()}
+    shown = [name for name, (_, metric) in metrics["all"].items() if metric.value is not None]
+    for key, (row, _) in rows.items():
+        for name in shown:
+            title, metric = metrics[key][name]
+            found.add(f"{prefix}{key}/{name}", metric, row, title, "Patients")
+    middles = np.array([own.index.to_numpy().mean() + 1 for own in periods])
+    for name in (name for name in shown if name in (*_SHARES, "sensitivity", "score")):
+        title, own = metrics["all"][name][0], [_metrics(period)[name][1] for period in periods]
+        values, *band = np.array([(each.value, *(each.interval or (None, None))) for each in own], float).T
+        lines = [Series(title, middles, values, "points", band=(band[0], band[1]))]
+        if (before := metrics["reference"][name][1].value) is not None:
+            lines.append(Series("The reference", (1, len(cases)), (before, before), "guide"))
+        found.charts[prefix + name] = Lines(
+            title, "Bars are 95% intervals.", "Patients, in order of time", title, lines
+        )
+        if name != "score" and not finding:
+            detail = "" if before is None else f"It was {metrics['reference'][name][1]} in the reference."
+            found.headlines.append(Headline(title, metrics["all"][name][1], detail))
+    if cases["positive"].notna().any():
+        found.notes.append(_of_labels(cases))
+    return found
+
+
+def _name(cases: pd.DataFrame) -> str:
+    numbers = f"{cases.index[0] + 1:,} to {cases.index[-1] + 1:,}"
+    if cases["time"].isna().any():
+        return f"{numbers} ({' to '.join(dict.fromkeys(cases['source'].iloc[[0, -1]]))})"
+    return f"{numbers} ({' to '.join(dict.fromkeys(f'{each:%Y-%m-%d}' for each in cases['time'].iloc[[0, -1]]))})"
+
+
+def _metrics(cases: pd.DataFrame) -> dict[str, tuple[str, Metric]]:
+    scores = cases["score"].dropna()
+    half = 1.96 * scores.sem() if len(scores) > 1 else None
+    mean = (
+        Metric(float(scores.mean()), half and (scores.mean() - half, scores.mean() + half))
+        if len(scores)
+        else Metric(None)
+    )
+    metrics = {name: (title, _share(cases[name], cases["patient"])) for name, title in _SHARES.items()}
+    metrics |= {"score": ("Mean score", mean)}
+    if cases["diseased"].notna().any():
+        metrics["labelled"] = "With a label", _share(cases["diseased"].notna(), cases["patient"])
+    else:
+        metrics["labelled"] = "With a label", Metric(None)
+    return metrics | {
+        "sensitivity": ("Sensitivity", _called_rightly(cases, 1)),
+        "specificity": ("Specificity", _called_rightly(cases, 0)),
+    }
+
+
+def _share(marks: pd.Series, patients: pd.Series) -> Metric:
+    known = marks.notna()
+    if not known.any():
+        return Metric(None)
+    hits = marks[known].to_numpy(float)
+    return Metric(float(hits.mean()), proportion_interval(hits, pd.factorize(patients[known])[0]), format=".1%")
+
+
+def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
+    """Sensitivity for the kind 1, and specificity for 0.
+
+    Labels come back mostly for the positives, which would flatter the first. So the labelled patients of each call
+    stand for all who got that call (Begg and Greenes 1983).
+    """
+    cases = cases[cases["positive"].notna()]
+    is_kind, is_called = (
+        (cases["diseased"] == kind).astype(float).where(cases["diseased"].notna()),
+        cases["positive"] == kind,
+    )
+    if not is_kind.any():
+        return Metric(None, reason="no such patient has a label")
+    if is_kind.notna().all() or is_called.nunique() == 1:
+        return _share(is_called[is_kind == 1], cases["patient"][is_kind == 1])
+    rightly, wrongly = (_share(is_kind[among], cases["patient"][among]) for among in (is_called, ~is_called))
+    if rightly.value is None or wrongly.value is None or not (rightly.interval and wrongly.interval):
+        return Metric(None, reason="it needs labels for both positive and other patients")
+    share = float(is_called.mean())
+    interval = predictive_value_interval(rightly.value, rightly.interval, wrongly.value, wrongly.interval, share)
+    return Metric(predictive_value(rightly.value, wrongly.value, share), interval, format=".1%")
+
+
+def _of_labels(cases: pd.DataFrame) -> str:
+    labelled, positive = cases["diseased"].notna(), cases["positive"] == 1
+    if labelled.all():
+        return "Every patient has a label. Sensitivity and specificity are of the threshold, before any review."
+    if not labelled.any():
+        return "No labels have come back, so sensitivity is not known."
+    counts = f"{(labelled & positive).sum():,} of {positive.sum():,} positive patients"
+    return (
+        f"Labels have come back for {counts}, and {(labelled & ~positive).sum():,} of {(~positive).sum():,} others. "
+        "Sensitivity needs both, and takes each to stand for all who got the same call. So grade a random sample of "
+        "the negatives, and not only those who come back with symptoms."
+    )

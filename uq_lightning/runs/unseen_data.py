@@ -1,0 +1,95 @@
+"""The labelled images that a saved model is validated or adapted on, and the flow of patients that led to them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.record import Record
+from uq_lightning.core.settings import describe, rebuild
+from uq_lightning.data.catalogue import Catalogue, Source, Stage
+from uq_lightning.data.label_map import with_answers
+from uq_lightning.data.splits import patients, require_separate_patients
+from uq_lightning.models.feature_store import FeatureStore
+from uq_lightning.models.inference import Inference
+from uq_lightning.models.model import Model
+from uq_lightning.models.seen import unseen
+from uq_lightning.posthoc.screening import screening_rules
+from uq_lightning.runs.probing import is_plain_probe, record_from_features
+from uq_lightning.runs.splits import Surveyed
+
+Rows = Literal["test", "val", "calibration", "train", "all"]
+
+
+@dataclass(frozen=True)
+class UnseenData:
+    """`stages` lead from everyone in the source to the `surveyed` images."""
+
+    surveyed: Surveyed
+    notes: list[str]
+    warnings: list[str]
+    stages: list[Stage]
+
+    @classmethod
+    def of(
+        cls, catalogue: Catalogue, model: Model, rows: Rows, cache: Path | None, workers: int, *, keep_seen: bool
+    ) -> Self:
+        """The catalogue's `rows`, less the patients who have an image that the model has learnt from."""
+        if model.classes and screening_rules(model.posthoc):
+            catalogue = with_answers(catalogue, model.classes)
+        catalogue, stages = chosen_rows(catalogue, rows)
+        surveyed, warnings = Surveyed.of(catalogue, model, cache, workers), list(catalogue.warnings)
+        if not keep_seen and rows in ("test", "all"):  # one who names another split means its images
+            images, seen = surveyed.images, model.provenance.seen
+            is_unseen, leak = unseen(surveyed.fingerprints, images.groups, seen, blank=surveyed.blank)
+            if leak:
+                surveyed, warnings = surveyed.subset(is_unseen), [leak, *warnings]
+                left = len(surveyed.images), len(np.unique(surveyed.images.groups))
+                stages.append(Stage("seen", "the model has learnt from them", *left))
+        return cls(surveyed, catalogue.notes, warnings, stages)
+
+    @property
+    def seen_images(self) -> int:
+        """How many were left out because the model has learnt from their patients."""
+        return self.stages[-2].images - self.stages[-1].images if self.stages[-1].key == "seen" else 0
+
+
+def read_for(model: Model, source: Source | None, reading: dict[str, str | None]) -> Catalogue:
+    """The source, or without one the model's own data. `reading` has settings of its task, for another label file."""
+    task, changes = model.task, {name: value for name, value in reading.items() if value is not None}
+    if idle := [f"task.{name}" for name in changes if not (source and hasattr(task, name))]:
+        raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
+    if source is None:
+        return model.provenance.catalogue(task)
+    catalogue = (rebuild(describe(task) | changes) if changes else task).read(source.grouped_as(model.grouping))
+    return model.provenance.found_again(catalogue) or catalogue
+
+
+def chosen_rows(catalogue: Catalogue, wanted: Rows) -> tuple[Catalogue, list[Stage]]:
+    """One split of a catalogue, or all of it, and the stages from everyone in its source to that."""
+    rows, stages = catalogue.rows, catalogue.stages
+    if "split" not in rows and wanted not in ("test", "all"):
+        raise InputError(f"The data has no splits, so rows={wanted} would do nothing.")
+    if "split" not in rows or wanted == "all":
+        return replace(catalogue, notes=["All of the data's images were used.", *catalogue.notes]), stages
+    require_separate_patients(rows)
+    chosen = rows[rows["split"] == wanted]
+    if chosen.empty:
+        present = listing(sorted(set(rows["split"])))
+        raise InputError(f"The data has no {wanted} rows, only {present}. Choose with rows=val or rows=all.")
+    stages.append(Stage("other_splits", "in another split", len(chosen), patients(chosen).nunique()))
+    return replace(catalogue, rows=chosen, notes=[f"The data's {wanted} rows were used.", *catalogue.notes]), stages
+
+
+def feature_store(model: Model, cache: Path | None, inference: Inference = Inference()) -> FeatureStore | None:  # noqa: B008
+    """A probe's, if its features give its predictions. Every command then computes them once."""
+    return FeatureStore(model.network, cache) if is_plain_probe(model) and inference == Inference() else None  # type: ignore[arg-type]
+
+
+def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None) -> Record:
+    """Before any post-hoc step."""
+    if store is None:
+        return model.predict_raw(surveyed.images, shared=True)
+    return record_from_features(model, store.of(surveyed.images, surveyed.fingerprints), surveyed)
