@@ -60,6 +60,8 @@ class ForeignTables:
                 raise InputError(f"The tables' classes differ: {listing(classes.names)}, and {listing(names)}.")
             require_named_columns(record, vars(rule))
         rule.for_classes(classes).fit(reference).curves = {}
+        if rule.disease == "1" and self.label_column:
+            rule.disease = self.label_column
         return rule
 
     def refuse_with_a_model(self, tables: str, advice: str = "") -> None:
