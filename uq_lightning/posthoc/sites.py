@@ -55,7 +55,7 @@ class SiteMap:
         if count < _FEWEST_PATIENTS:
             return None
         centre, scale = (each.float() for each in centre_and_scale(features))
-        rows, kinds = (features - centre).div_(scale), _kinds_of_case(labels, len(features))
+        rows, kinds = (features.float() - centre).div_(scale), _kinds_of_case(labels, len(features))
         directions = _random_directions_beside(_span_of_means(rows, kinds))
         points = patient_means((rows @ directions).double().numpy(), patients)
         if points.var(0).sum() < 1e-6:
