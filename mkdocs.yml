@@ -52,6 +52,7 @@ nav:
       - Lipschitz networks: lipschitz.md
       - Randomised smoothing and attacks: smoothing.md
   - Deploy a model:
+      - Another site: sites.md
       - export.md
       - Speed: speed.md
       - model-files.md
@@ -69,6 +70,7 @@ nav:
       - api.md
   - Benchmarks:
       - benchmarks/fundus.md
+      - benchmarks/sites.md
       - benchmarks/cifar10.md
       - benchmarks/tasks.md
       - benchmarks/shift.md

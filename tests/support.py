@@ -81,7 +81,11 @@ def metrics(folder):
 
 
 def predictions(folder):
-    return pd.read_csv(folder / "predictions.csv", dtype={"id": str, "label": str, "prediction": str})
+    return unstamped(pd.read_csv(folder / "predictions.csv", dtype={"id": str, "label": str, "prediction": str}))
+
+
+def unstamped(table):
+    return table.drop(columns=["model", "time"], errors="ignore")
 
 
 def save_image(path, pixels):
@@ -100,9 +104,9 @@ def retina(width=96, height=72, x=50, y=36, radius=40, colour=(170, 90, 40)):
     return (np.hypot(columns - x, rows - y) <= radius)[..., None] * np.array(colour)
 
 
-def clinic(folder, patients=30):
+def clinic(folder, patients=30, seed=0):
     """Two photographs for each patient, with a spot that grows with the grade; and the settings that name them."""
-    random, rows = np.random.default_rng(0), []
+    random, rows = np.random.default_rng(seed), []
     for patient in range(patients):
         for eye in ("a", "b"):
             pixels, grade = retina(), patient % 5

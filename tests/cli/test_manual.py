@@ -48,6 +48,16 @@ def check_the_readmes_screening():
     assert set(decided["decision"]) <= {"positive", "negative", "review"}
 
 
+def write_a_second_site():
+    shutil.rmtree("NEW_FOLDER")
+    clinic(Path("second"), 60, seed=1)
+    Path("second/images").rename("NEW_FOLDER")
+    Path("second/labels.csv").replace("new_labels.csv")
+    for name in ("earlier.csv", "later.csv"):
+        scores = np.random.default_rng(len(name)).random(30)
+        pd.DataFrame({"score": scores, "malignant": scores + scores[::-1] / 2 > 0.8}).to_csv(name, index=False)
+
+
 PAGES = [pytest.param(ROOT / "README.md", marks=pytest.mark.charts), *filter(blocks, sorted(ROOT.glob("docs/**/*.md")))]
 
 
@@ -60,6 +70,8 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
     for folder, labels in (("FOLDER", "labels.csv"), ("NEW_FOLDER", "new_labels.csv")):
         shutil.copytree("deepdrid/images", folder)
         shutil.copy("deepdrid/labels.csv", labels)
+    if page.name == "sites.md":
+        write_a_second_site()
     torch.save(timm.create_model("test_resnet", num_classes=5).state_dict(), "own.pt")
     if not any("output_dir=RUN" in code for _, code in blocks(page)):
         shutil.copytree(digits_run, "RUN")
