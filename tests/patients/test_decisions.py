@@ -9,7 +9,7 @@ from scipy.stats import betabinom
 
 from uq_lightning.core.record import Record
 from uq_lightning.data import Classes
-from uq_lightning.patients.decisions import another_site, beta_binomial_tail
+from uq_lightning.patients.sites import beta_binomial_tail, check_site
 from uq_lightning.posthoc import ReferByRate, ScreeningRule
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.predictions import Predictions
@@ -86,8 +86,9 @@ def test_another_site_is_what_chance_does_not_explain():
     for least, count in ((0, 5), (3, 5), (9, 100), (60, 2000)):
         assert beta_binomial_tail(least, count, 3, 158) == pytest.approx(betabinom.sf(least - 1, count, 3, 158))
     patients = np.arange(200) // 2
-    assert another_site(np.arange(200) < 12, patients, 0.02, 160) is None
-    assert another_site(np.arange(200) < 60, patients, 0.02, 160).startswith("30 of 100 patients")
+    check = {"rate": 0.02, "patients": 160}
+    assert check_site(check, np.arange(200) < 12, None, patients, True) == (None, None)
+    assert check_site(check, np.arange(200) < 60, None, patients, True)[1].startswith("30 of 100 patients")
 
 
 def test_under_a_screening_rule_the_referral_rate_is_of_patients():

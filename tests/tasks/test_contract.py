@@ -11,7 +11,7 @@ import pytest
 import torch
 from scipy import stats
 from sklearn import metrics as sklearn
-from support import LEARNS, metrics, run, save_image, without_torch
+from support import LEARNS, metrics, run, save_image, unstamped, without_torch
 
 import uq_lightning as uq
 
@@ -95,7 +95,7 @@ TASKS = {
 
 
 def table(folder):
-    return pd.read_csv(folder / "predictions.csv")
+    return unstamped(pd.read_csv(folder / "predictions.csv"))
 
 
 @pytest.fixture(scope="module", params=TASKS)
@@ -141,6 +141,8 @@ def test_evaluation_repeats_the_runs_test(trained, tmp_path):
     again, first = ({k: v for k, v in metrics(each).items() if k.startswith("test/")} for each in (tmp_path, trained))
     # On two processes the batches differ, and so does their rounding.
     tolerance = 1e-5 * (metrics(trained)["run/processes"] - 1)
+    assert again.pop("test/flow/analysed/images") == 359
+    again = {key: value for key, value in again.items() if not key.startswith("test/flow/")}
     assert again == pytest.approx(first, abs=tolerance, rel=0)
     pd.testing.assert_frame_equal(table(tmp_path), table(trained), atol=tolerance, rtol=0)
 
