@@ -21,12 +21,12 @@ def test_names_are_one_several_or_none(given, expected):
 @pytest.mark.parametrize("count", [0, 2.5, True, "many"])
 def test_a_wrong_count_is_refused_by_name(command, count):
     with pytest.raises(ValidationError) as refusal:
-        command.__wrapped__(OmegaConf.create({"count": count, "imports": []}))
+        command.__wrapped__(OmegaConf.create({"count": count, "imports": [], "validations": []}))
     assert explain(refusal.value).startswith("count: Input should be ")
     assert explain(refusal.value).endswith(f"not {count!r}")
 
 
 def test_no_command_imports_torch_before_it_has_read_its_arguments():
-    commands = ("train", "evaluate", "predict", "sample", "export", "compare", "dashboard")
+    commands = ("train", "evaluate", "predict", "sample", "export", "compare", "dashboard", "adapt", "monitor")
     code = f"import sys, {', '.join(f'uq_lightning.cli.{name}' for name in commands)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

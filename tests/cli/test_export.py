@@ -41,8 +41,8 @@ def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
     done = without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", *arguments)
     assert done.returncode == 0, done.stderr
     for ours, theirs in {"out_patients.csv": "patients.csv", "out.csv": "predictions.csv"}.items():
-        found = pd.read_csv(tmp_path / ours)
-        pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / "own" / theirs), check_like=True, atol=2e-4)
+        found, expected = (pd.read_csv(tmp_path / each).drop(columns="time") for each in (ours, f"own/{theirs}"))
+        pd.testing.assert_frame_equal(found, expected, check_like=True, atol=2e-4)
     assert set(found["reason"].dropna()) == {"uncertain", "unfamiliar", "unreadable"}
     assert "'=2a.png" in set(found["id"])
 

@@ -152,7 +152,8 @@ def test_a_stopped_prediction_resumes_and_refers_blank_pictures(digits_run, tmp_
     assert [run(*command, f"output_dir={tmp_path}/parts") for _ in range(2)] == [130, 0]
     assert sizes == [512, 88, 88]
     assert predictions(tmp_path / "parts").equals(predictions(tmp_path / "whole"))
-    assert sorted(path.name for path in (tmp_path / "parts").glob("[!.]*")) == ["predictions.csv", "scores.csv"]
+    written = {path.name for path in (tmp_path / "parts").glob("[!.]*")}
+    assert written == {"predictions.csv", "scores.csv", "site_features.csv"}
     assert not (tmp_path / "parts" / ".unfinished").exists()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import logit
 from sklearn import metrics as sklearn
 from support import metrics, predictions, retina, run, save_image
 
@@ -54,9 +55,8 @@ def screened(clinic):
 
 
 def patients(folder):
-    return pd.read_csv(folder / "patients.csv", keep_default_na=False, na_values={"p_positive": ""}).set_index(
-        "patient"
-    )
+    table = pd.read_csv(folder / "patients.csv", keep_default_na=False, na_values={"p_positive": ""})
+    return table.drop(columns="time").set_index("patient")
 
 
 def test_the_figures_are_those_of_the_files(screened):
@@ -65,7 +65,9 @@ def test_the_figures_are_those_of_the_files(screened):
     assert table.groupby("patient")["fold"].nunique().max() == 1
     assert table["p_positive"].to_numpy() == pytest.approx(table[["p_2", "p_3", "p_4"]].sum(axis=1).to_numpy())
     worse_eye = table.groupby(["patient", table["id"].str[-2]])["p_positive"].mean().groupby("patient").max()
-    assert people["p_positive"].to_numpy() == pytest.approx(worse_eye[people.index].to_numpy())
+    for _, of_fold in table.groupby("fold")["patient"]:  # each fold's calibration is a line in log-odds
+        raw, calibrated = (logit(each[of_fold.unique()]) for each in (worse_eye, people["p_positive"]))
+        assert np.corrcoef(raw, calibrated)[0, 1] == pytest.approx(1)
     ill = table["label"].astype(int) >= 2
     levels = {"screening": (ill, table), "patient": (ill.groupby(table["patient"]).any()[people.index], people)}
     for level, (truth, rows) in levels.items():

@@ -21,7 +21,7 @@ def write(folder, highest, dtype=np.uint16, suffix="png", shades=SHADES):
 
 
 def surveyed(folder, bits=None, max_blank=0.2, is_new=True):
-    model = SimpleNamespace(task=default_task(), preprocessing=Resize(8, 1, bits=bits))
+    model = SimpleNamespace(task=default_task(), preprocessing=Resize(8, 1, bits=bits), is_graded=False)
     return Surveyed.to_learn_from(Unlabelled(folder).read(), model, None, 0, max_blank, is_new)
 
 

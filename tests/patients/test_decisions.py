@@ -67,7 +67,9 @@ def test_each_visit_is_decided_by_itself():
         ["a", "2", "positive"],
         ["a", "1", "negative"],
     ]
-    assert fitted(sensitivity=0.9, visit_column="none").apply(visits).patients()["p_positive"].item() == 0.545
+    rule = fitted(sensitivity=0.9, visit_column="none")
+    rule.curves = {}  # which leaves the worse eye's mean as it is
+    assert rule.apply(visits).patients()["p_positive"].item() == pytest.approx(0.545)
 
 
 def test_a_specificity_without_enough_healthy_patients_clears_no_one():

@@ -145,7 +145,7 @@ def test_far_more_flags_than_the_rate_allows_point_to_another_site(flagged, coun
     record = model.apply_steps(record.updated(distance=2.0 * (np.arange(count) < flagged)))
     warnings = record.warnings
     assert set(record.another_site) == {warned}
-    assert ["model=refit" in text for text in warnings] == [True] * warned
+    assert ["uq-adapt" in text for text in warnings] == [True] * warned
 
 
 def test_left_out_patients_keep_the_rate_with_features_that_are_seldom_on():

@@ -93,6 +93,13 @@ def test_clean_patients_are_not_taken_for_shifted():
         assert least <= np.mean(shifted) <= most
 
 
+def test_a_patient_counts_once_where_the_fit_had_one_image_of_each():
+    step = ShiftTemperature().fit([clinic(0, signal).log_probs[::8] for signal in (2, 1)], np.arange(60) % 3)
+    single = clinic(1, 1.2).log_probs[::8]
+    assert step.distance(single.repeat(8, 0), PATIENTS) == pytest.approx(step.distance(single))
+    assert step.distance(single.repeat(8, 0)) > step.distance(single) > 0
+
+
 def test_images_that_are_not_alike_count_in_full():
     assert sum(fitted(0, correlation=0).counts) > 400
     assert sum(fitted(0, correlation=1).counts) == pytest.approx(60)

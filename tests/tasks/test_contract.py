@@ -141,7 +141,7 @@ def test_evaluation_repeats_the_runs_test(trained, tmp_path):
     again, first = ({k: v for k, v in metrics(each).items() if k.startswith("test/")} for each in (tmp_path, trained))
     # On two processes the batches differ, and so does their rounding.
     tolerance = 1e-5 * (metrics(trained)["run/processes"] - 1)
-    assert again.pop("test/flow/analysed/images") == 359
+    assert again["test/flow/analysed/images"] == 359
     again = {key: value for key, value in again.items() if not key.startswith("test/flow/")}
     assert again == pytest.approx(first, abs=tolerance, rel=0)
     pd.testing.assert_frame_equal(table(tmp_path), table(trained), atol=tolerance, rtol=0)

@@ -73,6 +73,7 @@ def test_callbacks_give_the_one_process_figures_on_an_odd_set(two):
 def test_testing_gives_the_one_process_figures_on_an_odd_set(two, tmp_path):
     assert run("uq-eval", f"checkpoint={two}/model.pt", f"output_dir={tmp_path}") == 0
     alone = {key: value for key, value in metrics(tmp_path).items() if key.startswith("test/")}
+    alone = {key: value for key, value in alone.items() if not key.startswith("test/flow/")}
     assert alone["test/images"] % 2 == 1
     assert {key: metrics(two)[key] for key in alone} == pytest.approx(alone, abs=1e-5)
     assert predictions(two)[["id", "prediction", "refer"]].equals(predictions(tmp_path)[["id", "prediction", "refer"]])

@@ -182,10 +182,8 @@ def _images_per_patient(groups: np.ndarray) -> float:
 def _correlation(whitened: np.ndarray, patients: np.ndarray, classes: int) -> float:
     """Of two images of one patient, on average over the directions of `whitened` `[N, D]`, centred by class."""
     count, each = patients.max() + 1, _images_per_patient(patients)
-    if each == 1:
-        return 0.0
-    if count <= classes or not whitened.size:
-        return 1.0
+    if each == 1 or count <= classes or not whitened.size:
+        return 1.0  # it cannot be told, so a patient counts once
     between = sum(np.square(np.bincount(patients, direction)).sum() for direction in whitened.T)
     # Centring the classes has taken about one patient's worth each from the spread between patients.
     effect = between / np.square(whitened).sum() * count / (count - classes)
