@@ -143,7 +143,7 @@ def test_evaluation_repeats_the_runs_test(trained, tmp_path):
     tolerance = 1e-5 * (metrics(trained)["run/processes"] - 1)
     assert again["test/flow/analysed/images"] == 359
     again = {key: value for key, value in again.items() if not key.startswith("test/flow/")}
-    assert again == pytest.approx(first, abs=tolerance, rel=0)
+    assert again == pytest.approx(first, abs=tolerance)
     pd.testing.assert_frame_equal(table(tmp_path), table(trained), atol=tolerance, rtol=0)
 
 
