@@ -8,11 +8,13 @@ site: the local site  # its name, for the model card
 cache: ${user_cache:}  # a probe's features are kept here, and shared with uq-eval
 accelerator: auto
 by: []  # columns of the label file, for each value of which the main metrics are given too
-task:  # how to read the labels, for findings or numbers; null is as in training
+task:  # how to read the labels, for findings, numbers or masks; null is as in training
   uncertain: null
   empty: null
   decimal: null
   separator: null
+  ignore: null
+  smeared: null
 screening:  # null is as in training
   prevalence: null  # among the people to be screened here
   eye_column: null

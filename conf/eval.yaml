@@ -17,11 +17,13 @@ cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
 keep_seen: false  # also score images that the model has learnt from, and their patients' others
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma
-task:  # how to read the labels of data=, for findings or numbers; null is as in training
+task:  # how to read the labels of data=, for findings, numbers or masks; null is as in training
   uncertain: null
   empty: null
   decimal: null
   separator: null
+  ignore: null
+  smeared: null
 screening:  # for a model's own rule, where null is as in training; predictions= takes screening=sensitivity
   prevalence: null  # among the people to be screened here
   eye_column: null

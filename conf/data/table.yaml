@@ -14,3 +14,6 @@ encoding: utf-8  # of a CSV; such as cp1252 or utf-16
 sheet: null  # of a workbook, or a list; null takes the visible ones that hold labels
 folders: []  # for each label file, its images' folder under `images`
 splits: []  # for each label file, the split of its rows
+# For task=segmentation:
+masks: null  # their folder, in which each has its image's name, with any suffix such as _mask; or a `mask` column names them
+class_table: null  # a table with a `name` for each `index`, or `r`, `g` and `b`; null takes a classes.csv beside them

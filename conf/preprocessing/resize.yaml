@@ -1,4 +1,4 @@
-# The whole picture, squeezed into a square.
+# The whole picture, squeezed into a square, or into size=[height,width].
 _target_: uq_lightning.data.Resize
 size: 224
 channels: 3

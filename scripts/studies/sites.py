@@ -189,7 +189,7 @@ def watch(study):
 
 
 def calibrations(study):
-    """Fitted on one image of each of a fifth of the home's patients, and tested on another fifth and the second site."""
+    """Fitted on one image each of a fifth of the home's patients, and tested on another fifth and the second site."""
     val, test, *train = np.array_split(np.random.default_rng(0).permutation(study.home), 5)
     model = study.trained_on(np.concatenate(train))[0].bare()
     one_of_each = uq.posthoc.ranks.one_of_each(study.all.images.groups[study.rows(val)])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from uq_lightning.callbacks.tracing import untraced
 from uq_lightning.core.runtime import evaluating
+from uq_lightning.nn.outputs import main_output
 
 # Where `Module.__call__` looks first. Unlike a hook, what is put there runs outside the code of `Module.compile`.
 _CALL = "_compiled_call_impl"
@@ -34,8 +35,8 @@ class OutputCapture:
         missed: Whether the network was last called on other images alone.
     """
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network, self.missed = network, False
+    def __init__(self, network: nn.Module, *, is_dense: bool = False) -> None:
+        self.network, self.missed, self._most_axes = network, False, 4 if is_dense else 3
         self._stand_ins: list[nn.Module] | None = None
 
     @contextmanager
@@ -49,7 +50,7 @@ class OutputCapture:
         with ExitStack() as stack:
             for part, name, function in ways:
                 if name not in _OUT_OF_REACH.get(part, ()):
-                    interceptor = _Interceptor(part, function, images, weights, calls)
+                    interceptor = _Interceptor(part, function, images, weights, calls, self._most_axes)
                     stack.enter_context(replaced(part, name, interceptor.call))
                     stack.callback(interceptor.leave, name)
             yield calls
@@ -68,7 +69,7 @@ class OutputCapture:
             self._stand_ins = []
             try:
                 with evaluating(self.network), torch.no_grad(), self.capturing(images[:1]) as calls:
-                    whole = self.network(images[:1].clone())
+                    whole = main_output(self.network(images[:1].clone()))
             except Exception:  # it may take whole batches only; if it takes none, its next pass will say so
                 return []
             # The very tensor, and unchanged: equal values could be chance, as with an untrained network's.
@@ -82,10 +83,16 @@ class _Interceptor:
     """Takes the place of one way to call a part, and notes the calls."""
 
     def __init__(
-        self, part: nn.Module, function: Callable[..., Any], images: Tensor, weights: set[int], calls: list[_Call]
+        self,
+        part: nn.Module,
+        function: Callable[..., Any],
+        images: Tensor,
+        weights: set[int],
+        calls: list[_Call],
+        most_axes: int,
     ) -> None:
         self.part, self.function, self.images, self.weights, self.calls = part, function, images, weights, calls
-        self.was_compiled = False
+        self.most_axes, self.was_compiled = most_axes, False
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -98,8 +105,9 @@ class _Interceptor:
             on_images = _same(given[0], self.images)  # judged now, since the call may change its input in place
         outputs = self.function(*arguments, **keywords)
         with untraced():
-            if isinstance(outputs, Tensor) and outputs.ndim <= 3 and self._is_plain():
-                self.calls.append(_Call(self.part, on_images, ref(outputs), outputs.detach().clone()))
+            main = main_output(outputs)
+            if isinstance(main, Tensor) and main.ndim <= self.most_axes and self._is_plain():
+                self.calls.append(_Call(self.part, on_images, ref(main), main.detach().clone()))
         return outputs
 
     def _is_plain(self) -> bool:

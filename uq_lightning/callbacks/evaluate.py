@@ -56,7 +56,7 @@ class Evaluate(Callback):
         network: What maps the batch's images to the logits that the step scores, where `forward` does not: a function
             from the module to it, or the name of the module's part or method.
         unpack: From a batch to its images and labels, where it is no pair, nor a dict with the usual keys.
-        task: `uq.tasks.Multilabel()` or `Regression()`, where neither module nor network has that attribute.
+        task: `uq.tasks.Multilabel()`, `Regression()` or `Segmentation()`, where neither module nor network has one.
         log_images: Also send images of the data, or a flow's samples, to the loggers. They may show patients.
 
     Example:

@@ -50,7 +50,8 @@ class StepInspector:
     ) -> None:
         self.trainer, self.network, self.task = trainer, network, task
         self.is_named, self.is_traced, self.is_deferred = is_named, is_traced, is_deferred
-        self._capture = OutputCapture(network) if task else None
+        self._is_dense = bool(task and task.is_dense)
+        self._capture = OutputCapture(network, is_dense=self._is_dense) if task else None
         self._calls: list[Any] = []
         self._is_first = True
         self._trace: Trace | None = None
@@ -65,7 +66,7 @@ class StepInspector:
                 self._calls = stack.enter_context(self._capture.capturing(images))
             if self._is_first and self.is_traced:
                 with untraced():
-                    self._trace = Trace(batch, images, self._copy_weights)
+                    self._trace = Trace(batch, images, self._copy_weights, is_dense=self._is_dense)
                 stack.enter_context(uncompiled())
                 stack.enter_context(self._trace)
             yield
@@ -139,7 +140,7 @@ class StepInspector:
             advice = self._advice(scored, images, task)
             cause = str(error).rstrip(".")
             raise InputError(f"{name}.forward gives no logits for the batch's images: {cause}. {advice}") from error
-        outputs = task.mean(draws) if given.ndim == 3 else task.outputs(given, len(images))
+        outputs = task.mean(draws) if given.ndim == draws.ndim else task.outputs(given, len(images))
         if scored and not scored.include(outputs, task):
             raise InputError(
                 f"{step} scores other outputs than forward gives for the batch's images, so a callback's metrics would "

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from uq_lightning.callbacks.tracing import LOSSES, SIGMOIDS, Node, Trace
-from uq_lightning.core.task import Task
+from uq_lightning.callbacks.tracing import LOSSES, SIGMOIDS, SOFTMAXES, Node, Trace
+from uq_lightning.core.task import Task, default_task
 
 # Operations that rearrange or summarise outputs, and so make no new prediction.
 _NEUTRAL = {
@@ -15,6 +15,7 @@ _NEUTRAL = {
     *("contiguous", "clone", "detach", "to", "cpu", "float", "double", "cat", "stack", "repeat"),
     *("max", "amax", "min", "amin", "topk", "sort", "mean", "sum", "norm", "std", "var"),
 }
+_ON_ROWS_OF_PIXELS = {"getitem", *LOSSES, *SOFTMAXES, *SIGMOIDS}
 
 
 class _Reading(NamedTuple):
@@ -61,7 +62,7 @@ class Scored:
 
     def have_other_labels(self, outputs: Tensor, labels: Tensor, task: Task) -> bool:
         """Whether every loss of these outputs had other classes for them. Soft and masked labels show nothing."""
-        if not task.gives("probs"):
+        if not (task.gives("probs") or task.is_dense):
             return False
         reference, differences = self._reference(outputs, task), []
         for node in self.compared:
@@ -82,6 +83,9 @@ class _Reference:
     """A network's outputs `[B, C]`, and the forms in which a step may hold them."""
 
     def __init__(self, outputs: Tensor, task: Task, share: float) -> None:
+        self.neutral = _NEUTRAL
+        if task.is_dense:  # the trace has a map's first pixel, and loses sight of it once the pixels are laid in rows
+            outputs, task, self.neutral = outputs[..., 0, 0], default_task(), _NEUTRAL | _ON_ROWS_OF_PIXELS
         self.outputs, self.share = outputs.float().cpu(), share
         self.is_softmax, self.are_numbers = task.gives("log_probs"), not task.gives("probs")
         self.size = max(1.0, float(self.outputs.amax(1).nan_to_num().abs().max()))
@@ -101,7 +105,7 @@ class _Reference:
         else:
             is_decided = not node.is_float or not any(parent.is_float for parent in node.parents)
             is_summary = value is not None and value.ndim == 0
-            agrees = follows and (is_linked or is_decided or is_summary or node.operation in _NEUTRAL)
+            agrees = follows and (is_linked or is_decided or is_summary or node.operation in self.neutral)
         return _Reading(agrees, agrees or any(each.descends for each in parents), is_linked)
 
     def is_given(self, operation: str, given: Tensor) -> bool:

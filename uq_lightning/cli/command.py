@@ -152,6 +152,8 @@ def resolve(config: DictConfig) -> dict[str, Any]:
     """Plain containers, with `output_dir` set to this job's own folder."""
     if sweeping():
         config.output_dir = HydraConfig.get().runtime.output_dir
+    if OmegaConf.select(config, "data.masks") and OmegaConf.is_missing(config.data, "labels"):
+        config.data.labels = []  # the masks are found by their names
     if missing := _missing(cast(dict[str, Any], OmegaConf.to_container(config))):
         raise InputError(f"Missing: {listing(f'{key}=…' for key in missing)}. --help shows examples.")
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))

@@ -7,7 +7,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 _KEYS = r"output_dir|checkpoint|input|table|predictions|reference|results|labels|validations|cache|"
 _KEYS += r"(?:model|network)\.weights|"
-_KEYS += r"(?:data|evaluations\.\w+)\.(?:images|labels|root|table)"
+_KEYS += r"(?:data|evaluations\.\w+)\.(?:images|labels|masks|class_table|root|table)"
 _PATH = re.compile(rf"(\+*(?:{_KEYS}))=(.+)")
 
 

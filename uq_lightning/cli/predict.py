@@ -75,10 +75,11 @@ def predict(composed: DictConfig) -> None:
         table=source.table,
         settings={key: config[key] for key in ("inference", *_OF_THE_TABLE) if key != "table"},
     )
+    pictures = outputs.staging(images.ids, model.task.folders(model.posthoc))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with handling_stops():
-            raw = predict_in_parts(model, images, folder, identity)
+            raw = predict_in_parts(model, images, folder, identity, pictures)
     except Stopped as stop:
         advice = f" The same command with output_dir={folder} resumes." if (folder / PARTS).exists() else ""
         log.warning("Stopped by %s.%s", stop.signal.name, advice)
@@ -95,9 +96,13 @@ def predict(composed: DictConfig) -> None:
         if (features := model.site_features(record)) is not None:
             write_csv(features, draft / "site_features.csv")
         write_csv(table.assign(**made), draft / "predictions.csv")
+        pictures.copy_into(draft)
     forget_parts(folder, images, identity)
+    pictures.discard()
 
-    shown = table[[column for column in table if not column.startswith("p_")]] if patients is None else patients
+    shown = (
+        table[[column for column in table if not column.startswith(("p_", "area_"))]] if patients is None else patients
+    )
     text = shown.head(12).astype(object).where(shown.head(12).notna(), "").map(_cell).to_string(index=False)
     log.info("%s%s", text, "\n…" if len(shown) > 12 else "")
     for note in (*catalogue.notes, *record.notes):
@@ -105,6 +110,8 @@ def predict(composed: DictConfig) -> None:
     for warning in filter(None, (*catalogue.warnings, *record.warnings, *(step.warning() for step in model.posthoc))):
         log.warning("Warning: %s", warning)
     log.info("\nReferred: %d of %d\nPredictions: %s", table["refer"].sum(), len(table), folder / "predictions.csv")
+    if pictures.kinds:
+        log.info("Pictures: %s", ", ".join(str(folder / kind) for kind in pictures.kinds))
     if patients is not None:
         counts = ", ".join(
             f"{(patients['decision'] == name).sum():,} {name}" for name in ("positive", "negative", "review")

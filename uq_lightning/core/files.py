@@ -9,13 +9,14 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.staging import Staging
 
 # What a spreadsheet would run as a formula. A plain negative number is harmless, and may be a class.
 FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
@@ -87,6 +88,13 @@ class Outputs:
         """Add input that was not known at first, and check again."""
         self._inputs |= {name: digest_of(value) for name, value in inputs.items()}
         self._require_ours(self.names)
+
+    def staging(self, ids: Iterable[str], kinds: Sequence[str], prefix: str = "") -> Staging:
+        """For pictures of these images, which join `names`. Call it once all the input is known."""
+        staging = Staging(self.folder / f".pictures-{digest_of(self._inputs)[:16]}", ids, kinds, prefix)
+        self.names[:0] = staging.names
+        self._require_ours(staging.names)
+        return staging
 
     @contextmanager
     def writing(self) -> Iterator[Path]:

@@ -16,6 +16,7 @@ from uq_lightning.core.metric_spec import PER_IMAGE, MetricSpec
 
 if TYPE_CHECKING:
     from uq_lightning.core.record import Record
+    from uq_lightning.core.staging import Staging
     from uq_lightning.data.catalogue import Catalogue, Source
     from uq_lightning.data.classes import Classes
     from uq_lightning.data.folds import Stratum
@@ -41,6 +42,7 @@ class Task(ABC):
         title: What a message calls a model of this task.
         advice: What it adds to the refusal of a post-hoc step or an Evaluation.
         is_supervised: Whether it learns from labels, and its network gives outputs from which any predictor can draw.
+        is_dense: Whether labels `[B, H, W]` and outputs `[B, C, h, w]` are maps of the image, and move when it does.
         has_rankings: Whether a predictor's `uncertainty` chooses between several scores.
         derived_scores: Those of `derived` that are high where a prediction is uncertain, and so may be chosen.
         columns: Those of its record that `summarise` gives. A step or an Evaluation suits it by the ones that it reads.
@@ -54,6 +56,7 @@ class Task(ABC):
     title: ClassVar[str] = "a model of this task"
     advice: ClassVar[str] = ""
     is_supervised: ClassVar[bool] = True
+    is_dense: ClassVar[bool] = False
     has_rankings: ClassVar[bool] = False
     derived_scores: ClassVar[tuple[str, ...]] = ()
     columns: ClassVar[tuple[str, ...]]
@@ -101,6 +104,10 @@ class Task(ABC):
         """A batch's labels, from any of the forms in which data sets give them to the one that `loss` takes."""
         return labels
 
+    def kept(self, labels: Tensor) -> Tensor:
+        """What a record holds of a batch's targets."""
+        return labels
+
     def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:  # noqa: B027 - most take any
         """Refuse targets that do not suit a network with `size` outputs."""
 
@@ -115,6 +122,9 @@ class Task(ABC):
         network = architecture.build(self.size, shape, fetch=fetch)
         network.task = self
         return network
+
+    def check(self, model: "Model", parts: Sequence[object]) -> None:  # noqa: B027 - most take any
+        """Refuse a preprocessing or a predictor, or any of these steps and Evaluations, that has no meaning for it."""
 
     def prepare(self, network: nn.Module, splits: Mapping[str, "ImageSet"]) -> None:  # noqa: B027 - most need nothing
         """Before training, refuse labels that cannot be learnt from, and give the network what it needs of them."""
@@ -159,6 +169,10 @@ class Task(ABC):
         """Pooled draws as a person reads them: probabilities, or a mean and a variance."""
         return pooled
 
+    def at_input_size(self, pooled: Tensor, images: Tensor) -> Tensor:
+        """Pooled draws in the form that calling a model gives."""
+        return pooled
+
     @abstractmethod
     def summarise(self, predictor: "Predictor", draws: Tensor) -> dict[str, Tensor]:
         """The columns of the record, from a batch's draws `[B, S, …]`, which are on the CPU in double precision."""
@@ -176,6 +190,16 @@ class Task(ABC):
     def measure(self, model: "Model", batch: "Batch", outputs: Tensor | None = None) -> dict[str, Tensor]:
         """The columns of one batch. `outputs` are the network's own for it, if it has run already."""
         return model.measure_by_predictor(batch, outputs)
+
+    def measure_in(
+        self, model: "Model", batch: "Batch", source: "ImageSet", files: "Staging | None"
+    ) -> dict[str, Tensor]:
+        """As `measure`, for a batch of a `source` that knows more of its images. It writes into its `folders`."""
+        return model.measure(batch)
+
+    def folders(self, steps: Iterable["Step"]) -> tuple[str, ...]:
+        """Those in which each predicted image gets a PNG file, under these post-hoc steps."""
+        return ()
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The record's columns, from those that were gathered."""

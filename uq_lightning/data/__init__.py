@@ -8,6 +8,7 @@ from uq_lightning.data.fundus import Fundus
 from uq_lightning.data.preprocessing import Resize
 from uq_lightning.data.public import CIFAR10, MNIST, DigitFindings, Digits
 from uq_lightning.data.samplers import BalancedThenStratified, Shuffled
+from uq_lightning.data.scenes import DigitScenes
 from uq_lightning.data.splits import Splitting
 from uq_lightning.data.table import Table
 from uq_lightning.data.toys import Toy, Vectors
@@ -19,6 +20,7 @@ __all__ = [
     "BalancedThenStratified",
     "Classes",
     "DigitFindings",
+    "DigitScenes",
     "Digits",
     "Folder",
     "Fundus",

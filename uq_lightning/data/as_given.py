@@ -19,5 +19,9 @@ class AsGiven(Preprocessing):
     def shape(self) -> tuple[int, ...]:
         return self.dimensions
 
+    @property
+    def keeps_whole_picture(self) -> bool:
+        return True
+
     def _square(self, image: Image.Image) -> np.ndarray:
         raise InputError("this network came without a preprocessing, so it takes tensors and not files")

@@ -5,7 +5,8 @@ costs torch several times as much, and a GPU a launch. Only what touches the pix
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from uq_lightning.core.settings import Fraction, NonNegative, settings, storable
 from uq_lightning.data.pixel_range import require_pixels
 
 _LUMA = (0.299, 0.587, 0.114)
+_PIXELS_AT_ONCE = 2**16  # for each thread of a CPU
 
 
 @storable
@@ -89,6 +91,20 @@ class Augmentation:
         require_pixels(images)
         return self.transform(images, torch.rand(len(images), self.UNIFORMS))
 
+    def with_masks(self, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Augment images, and move their masks `[B, H, W]` alike. Pixels that come in from outside get the label −1."""
+        require_pixels(images)
+        uniforms = torch.rand(len(images), self.UNIFORMS)
+        if self.moves:
+            plan = _uploaded(self.plan(uniforms.numpy(), (1, *masks.shape[1:]))[:4], masks.device)
+            masks = _in_parts(_moved_masks, masks, plan)
+        return self.transform(images, uniforms), masks
+
+    @property
+    def moves(self) -> bool:
+        """Whether any pixel may change its place."""
+        return bool(self.crop or self.horizontal_flip or self.vertical_flip or self.rotation or self.shift)
+
     def transform(self, images: Tensor, uniforms: Tensor) -> Tensor:
         """Give image i the transformation that row i of `uniforms` `[B, UNIFORMS]`, in [0, 1), stands for."""
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.is_floating_point():
@@ -96,15 +112,25 @@ class Augmentation:
         pixels = images.to(torch.promote_types(images.dtype, torch.float32))
         plan = self.plan(uniforms.detach().to("cpu", pixels.dtype).numpy(), images.shape[1:])
         with full_precision(images.device):
-            return transformed(pixels, [upload(torch.from_numpy(part), images.device) for part in plan], self.fill).to(
-                images.dtype
-            )
+            fill = self.fill if self.rotation or self.shift else None
+            return _in_parts(partial(transformed, fill=fill), pixels, _uploaded(plan, images.device)).to(images.dtype)
+
+    def way_back(self, numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
+        """What `moved_back` needs: for each row of `numbers`, the inverse of its movement `[2, 3]`, and its crop."""
+        height, width = shape[-2:]
+        low, high = self._box(numbers[:, :5])
+        at = np.array([[0, 1, 0], [0, 0, 1]], numbers.dtype)  # the origin, and a step along x and along y
+        across, down = self._source_positions(numbers[:, 9:], at[0], at[1], height / width)
+        sources = ((high - low) / 2)[..., None] * (across + down) + ((high + low) / 2)[..., None]
+        inverse = np.linalg.inv(sources[..., 1:] - sources[..., :1])
+        return [np.concatenate([inverse, -inverse @ sources[..., :1]], 2), low, high]
 
     def plan(self, numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
         """What `transformed` needs for images of `shape`: small arrays, each with a row for each row of `numbers`."""
         channels, height, width = shape
         low, high = self._box(numbers[:, :5])
-        across, down = self._source_positions(numbers[:, 9:], height, width)
+        x, y = _centres(width, numbers)[None], _centres(height, numbers)[:, None]
+        across, down = self._source_positions(numbers[:, 9:], x, y, height / width)
         centre, half = ((high + low) / 2)[..., None, None], ((high - low) / 2)[..., None, None]
         inside = [_inside(low[:, [axis]], high[:, [axis]], count) for axis, count in enumerate((width, height))]
         return [across, down, half * across + centre, half * down, *inside, *self._colour(numbers[:, 5:9], channels)]
@@ -128,20 +154,21 @@ class Augmentation:
         contrast = _between(self.contrast, contrast)
         return [saturating, rotation, np.stack([contrast, 1 - contrast, self.brightness * (2 * brightness - 1)], 1)]
 
-    def _source_positions(self, uniforms: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where in the crop each output pixel comes from, as (x, y): the sum of `[B, 2, 1, W]` and `[B, 2, H, 1]`."""
-        flip_x, flip_y, angle, shift_x, shift_y = uniforms.T[..., None, None]
-        x = _centres(width, uniforms) - 2 * self.shift * (2 * shift_x - 1)
-        y = _centres(height, uniforms)[:, None] - 2 * self.shift * (2 * shift_y - 1)
-        (cos, sin), aspect = _cos_and_sin(math.radians(self.rotation) * (2 * angle - 1)), height / width
+    def _source_positions(
+        self, uniforms: np.ndarray, x: np.ndarray, y: np.ndarray, aspect: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where in the crop the output's points come from: the sum of `[B, 2, *x.shape]` and `[B, 2, *y.shape]`."""
+        flip_x, flip_y, angle, shift_x, shift_y = uniforms.T.reshape(5, -1, *[1] * x.ndim)
+        x, y = x - 2 * self.shift * (2 * shift_x - 1), y - 2 * self.shift * (2 * shift_y - 1)
+        cos, sin = _cos_and_sin(math.radians(self.rotation) * (2 * angle - 1))
         sign_x = 1 - 2 * (flip_x < self.horizontal_flip).astype(uniforms.dtype)
         sign_y = 1 - 2 * (flip_y < self.vertical_flip).astype(uniforms.dtype)
         across = np.stack([sign_x * cos * x, sign_y * sin / aspect * x], 1)
         return across, np.stack([-sign_x * sin * aspect * y, sign_y * cos * y], 1)
 
 
-def transformed(images: Tensor, plan: Sequence[Tensor], fill: float) -> Tensor:
-    """The part of an augmentation that touches the pixels."""
+def transformed(images: Tensor, plan: Sequence[Tensor], fill: float | None) -> Tensor:
+    """The part of an augmentation that touches the pixels. `fill` is None where none comes in from outside."""
     across, down, source_across, source_down, columns, rows, saturating, rotation, levels = plan
     columns, rows = (each / torch.linalg.vector_norm(each, 1, 1, keepdim=True) for each in (columns, rows))
     mean = (rows[:, None, None] @ images).squeeze(2) @ columns[..., None]  # of each channel, over the crop
@@ -150,9 +177,45 @@ def transformed(images: Tensor, plan: Sequence[Tensor], fill: float) -> Tensor:
     moved = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     # Hue, saturation and contrast all leave a grey offset as it is, so brightness can be added last.
     coloured = torch.baddbmm(lost * (matrix @ mean) + added, kept * matrix, moved.flatten(2)).view(moved.shape)
-    # A weight of 0 or 1, since a boolean mask takes longer.
-    outside = (across + down).abs_().amax(1, keepdim=True).gt_(1)
-    return coloured.clamp_(0, 1).lerp_(coloured.new_full((), fill), outside)
+    coloured.clamp_(0, 1)
+    return coloured if fill is None else coloured.lerp_(coloured.new_full((), fill), _outside(across, down))
+
+
+def moved_back(maps: Tensor, way: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Maps `[B, C, h, w]` of transformed images, laid on the originals; and which cells `[B, 1, h, w]` they cover."""
+    inverse, low, high = (each[:, None, None] for each in way)
+    y, x = ((2 * torch.arange(count, device=maps.device) + 1) / count - 1 for count in maps.shape[2:])
+    places = torch.stack(torch.broadcast_tensors(x, y[:, None]), -1)
+    grid = inverse[..., 0] * places[..., :1] + inverse[..., 1] * places[..., 1:] + inverse[..., 2]
+    covered = ((grid.abs() <= 1) & (places >= low) & (places <= high)).all(-1)[:, None]
+    return F.grid_sample(maps, grid.to(maps.dtype), padding_mode="border", align_corners=False), covered
+
+
+def _moved_masks(masks: Tensor, plan: Sequence[Tensor]) -> Tensor:
+    across, down, source_across, source_down = plan
+    grid = (source_across + source_down).movedim(1, -1)
+    moved = F.grid_sample(masks[:, None].float(), grid, "nearest", "border", align_corners=False)
+    return moved.lerp_(moved.new_full((), -1), _outside(across, down))[:, 0]
+
+
+def _outside(across: Tensor, down: Tensor) -> Tensor:
+    """A weight of 0 or 1, since a boolean mask takes longer."""
+    return (across + down).abs_().amax(1, keepdim=True).gt_(1)
+
+
+def _uploaded(plan: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    return [upload(torch.from_numpy(part), device) for part in plan]
+
+
+def _in_parts(work: Callable[[Tensor, list[Tensor]], Tensor], batch: Tensor, plan: list[Tensor]) -> Tensor:
+    """A CPU takes an image for each thread. The system would give it fresh pages for a whole batch's intermediates."""
+    size = torch.get_num_threads() * max(1, _PIXELS_AT_ONCE // math.prod(batch.shape[-2:]))
+    if batch.device.type != "cpu" or len(batch) <= size:
+        return work(batch, plan).to(batch.dtype)
+    result = batch.new_empty(batch.shape)
+    for rows in (slice(start, start + size) for start in range(0, len(batch), size)):
+        result[rows] = work(batch[rows], [part[rows] for part in plan])
+    return result
 
 
 def _cos_and_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

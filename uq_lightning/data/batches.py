@@ -17,6 +17,7 @@ Unpack = Callable[[Any], tuple[Any, Any]]
 
 _IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs")
 LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+_MASK_KEYS = ("mask", "masks", "segmentation")  # beside a label, these are something else
 _ADVICE = "Say where they are with unpack=lambda batch: (images, labels)."
 
 
@@ -24,6 +25,7 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     """The images and labels of `(images, labels, …)`, of a dict with the usual keys, or of images alone."""
     if isinstance(batch, Mapping):
         images, labels = ([key for key in keys if key in batch] for keys in (_IMAGE_KEYS, LABEL_KEYS))
+        labels = labels or [key for key in _MASK_KEYS if key in batch]
         if len(images) != 1 or len(labels) > 1 or (not labels and len(batch) > 1):
             raise InputError(f"It is not clear which of {listing(batch)} are the images and the labels. {_ADVICE}")
         return batch[images[0]], batch[labels[0]] if labels else None

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.io.images.masks import StoredMask
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
 from uq_lightning.patients.grouping import Setting
@@ -50,6 +52,9 @@ class Catalogue:
         unlabelled: How many rows of a label file were left out for an empty label.
         unlabelled_patients: How many patients went with them. None if those rows do not name theirs.
         is_mapped: Whether the user has said what the labels mean, with a `label_map`.
+        class_table: For masks, the class that each of their values stands for, where that is known.
+        stored_mask: For masks that are no files, from a `label` to its mask.
+        targets: For labels that are too large to hold, from an item to its own.
         unpredicted: For a table of predictions, what it held before its labelled rows without one were left out.
     """
 
@@ -64,6 +69,9 @@ class Catalogue:
     unlabelled: int = 0
     unlabelled_patients: int | None = 0
     is_mapped: bool = False
+    class_table: dict[int, str] = field(default_factory=dict)
+    stored_mask: Callable[[Any], StoredMask] | None = None
+    targets: Callable[[Any], np.ndarray] | None = None
     unpredicted: Stage | None = None
 
     @property
@@ -91,6 +99,15 @@ class Source(ABC):
         A label file's empty cell stands for the label `empty`, and without one its row is left out.
         """
         return self.read()
+
+    def read_masks(self) -> Catalogue:
+        """As `read`, where each label is the path of a mask, or what `stored_mask` takes."""
+        if "label" in (catalogue := self.read()).rows:
+            raise InputError(
+                f"{type(self).__name__} has no masks. Use data=table with a `mask` column, or data=folder with "
+                "data.masks=FOLDER."
+            )
+        return catalogue
 
     def grouped_as(self, grouping: Setting) -> Self:
         """The same source, which finds its patients as a model's training did where its own settings say nothing."""

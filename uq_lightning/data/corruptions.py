@@ -67,7 +67,7 @@ class SimpleCorruptions(Corruptions):
     def corrupt(self, image: np.ndarray, name: str, severity: int, random: np.random.Generator) -> np.ndarray:
         from scipy.ndimage import gaussian_filter
 
-        strength, side = severity / 5, image.shape[-1]
+        strength, side = severity / 5, min(image.shape[1:])
         match name:
             case "speckle_noise":
                 image = image * random.normal(1, 0.8 * strength, image.shape)
@@ -75,7 +75,7 @@ class SimpleCorruptions(Corruptions):
                 image = gaussian_filter(image, (0.3 + 0.9 * strength) * np.sqrt(side / 8), axes=(1, 2))
             case "occlusion":
                 size, image = max(1, round(0.6 * strength * side)), image.copy()
-                top, left = random.integers(side - size + 1, size=2)
+                top, left = (random.integers(each - size + 1) for each in image.shape[1:])
                 image[:, top : top + size, left : left + size] = 0.5
             case "gaussian_noise":
                 image = image + random.normal(0, 0.4 * strength, image.shape)
@@ -106,10 +106,8 @@ class StandardCorruptions(Corruptions):
     )
 
     def check(self, shape: tuple[int, ...]) -> None:
-        if shape and shape[-1] < 32:
-            raise InputError(
-                f"The standard corruptions need 32 pixels or more, not {shape[-1]}. Use corruptions=simple."
-            )
+        if shape and (side := min(shape[-2:])) < 32:
+            raise InputError(f"The standard corruptions need 32 pixels or more, not {side}. Use corruptions=simple.")
         _library()
 
     def corrupt(self, image: np.ndarray, name: str, severity: int, random: np.random.Generator) -> np.ndarray:

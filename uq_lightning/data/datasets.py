@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame
 from uq_lightning.data.pixel_range import are_pixels
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.io.images.masks import StoredMask, mask_in, mask_of
 from uq_lightning.io.images.pictures import upright_rgb
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP, HEADERS, bare
@@ -42,6 +43,9 @@ class OwnDataset(Source):
     def read_cells(self, empty: str = "") -> Catalogue:
         return GivenDataset(self.recipe.build(Dataset)).read_cells()
 
+    def read_masks(self) -> Catalogue:
+        return GivenDataset(self.recipe.build(Dataset)).read_masks()
+
 
 @dataclass(frozen=True)
 class GivenDataset(Source):
@@ -57,6 +61,19 @@ class GivenDataset(Source):
 
     def read_cells(self, empty: str = "") -> Catalogue:
         return self._read(_as_cells)
+
+    def read_masks(self) -> Catalogue:
+        catalogue = self._read(lambda _: "mask")
+        if "label" not in (rows := catalogue.rows):
+            return catalogue
+        return replace(catalogue, rows=rows.assign(label=rows["item"]), stored_mask=self._stored_mask)
+
+    def _stored_mask(self, position: int) -> StoredMask:
+        mask, name = unpack(self.dataset[int(position)])[1], f"of item {position}"
+        if isinstance(mask, Image.Image):
+            return mask_in(mask, name)
+        values = np.asarray(mask)
+        return mask_of(values[0] if values.ndim == 3 and len(values) == 1 else values, name)
 
     def _read(self, as_text: Callable[[Tensor], str]) -> Catalogue:
         if isinstance(self.dataset, IterableDataset) or not hasattr(self.dataset, "__len__") or not len(self.dataset):
@@ -150,7 +167,7 @@ def _known_of(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:
             known[str(name)] = str(value.item() if isinstance(value, Tensor) else value)
     label = unpack(item)[1]
     if label is not None:
-        known["label"] = label if isinstance(label, str) else as_text(torch.as_tensor(np.asarray(label)))
+        known["label"] = label if isinstance(label, str) else as_text(torch.as_tensor(np.array(label)))
     return known
 
 

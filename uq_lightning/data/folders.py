@@ -11,6 +11,8 @@ from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
 from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
+from uq_lightning.data.mask_files import refuse_masks
+from uq_lightning.data.table import Table
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.patients.detection import MANY_GROUPS
@@ -30,6 +32,8 @@ class Folder(Source):
         class_level: Which folder of a path is the class, where 1 is the top one. By default the first below any split.
         trained_grouping: See `grouped_as`.
         label_map: From the folders' names to the classes.
+        masks: For segmentation, the folder in which each image has a mask of its name. `images` needs no subfolders.
+        class_table: As in `Table`.
     """
 
     images: Path
@@ -38,8 +42,17 @@ class Folder(Source):
     class_level: Count | None = None
     trained_grouping: Setting = field(default_factory=dict)
     label_map: LabelMap = field(default_factory=dict)
+    masks: Path | None = None
+    class_table: Path | None = None
+
+    def read_masks(self) -> Catalogue:
+        if self.class_level:
+            raise InputError("Masks give the classes, so data.class_level would do nothing.")
+        shared = ("patient_pattern", "independent", "trained_grouping", "label_map", "masks", "class_table")
+        return Table(self.images, (), **{name: getattr(self, name) for name in shared}).read_masks()
 
     def read(self) -> Catalogue:
+        refuse_masks(self.masks, self.class_table)
         warnings: list[str] = []
         found = find_images(self.images, warnings)
         parts = [name.split("/") for name in found]

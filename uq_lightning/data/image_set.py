@@ -28,6 +28,7 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
+from uq_lightning.io.images.masks import picture_size
 from uq_lightning.io.images.pictures import open_picture, upright_rgb
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
@@ -57,6 +58,8 @@ class ImageSet(Dataset[Batch]):
         workers: Processes that read batches ahead of the network.
         columns: What else is known of each image: its `patient`, and the other columns of its label file.
         holders: For images that a distributed loader has dealt out, the one process that can read each.
+        targets: From an item to its mask, at the picture's own size. A batch has them at the size of its images, and
+            `labels` only sum them up.
     """
 
     read: Callable[[Any], np.ndarray]
@@ -69,6 +72,7 @@ class ImageSet(Dataset[Batch]):
     workers: int = 0
     columns: pd.DataFrame | None = None
     holders: np.ndarray | None = None
+    targets: Callable[[Any], np.ndarray] | None = None
 
     @classmethod
     def of(
@@ -85,7 +89,8 @@ class ImageSet(Dataset[Batch]):
         groups = pd.factorize(patients(rows), sort=True)[0]
         items, ids = rows["item"].to_numpy(), rows["id"].to_numpy()
         columns = rows.drop(columns=["id", "item", "label", GROUP, STRATUM], errors="ignore").reset_index(drop=True)
-        return cls(read, items, ids, labels, groups, preprocessing.shape, columns=columns)
+        targets = None if labels is None else catalogue.targets
+        return cls(read, items, ids, labels, groups, preprocessing.shape, columns=columns, targets=targets)
 
     @classmethod
     def in_memory(cls, images: Tensor) -> Self:
@@ -122,6 +127,8 @@ class ImageSet(Dataset[Batch]):
                 log.warning("Unreadable, so it has no prediction: %s", error)
         index = np.array(kept, dtype=np.int64)
         labels = np.full(len(index), -1) if self.labels is None else self.labels[index]
+        if self.targets and kept:
+            labels = np.stack([_nearest(self.targets(item), self.shape[1:]) for item in self.items[index]], dtype=int)
         return Batch(torch.from_numpy(images[: len(kept)]), torch.from_numpy(labels), torch.from_numpy(index))
 
     def subset(self, chosen: np.ndarray) -> Self:
@@ -174,6 +181,12 @@ class ImageSet(Dataset[Batch]):
         measures = np.array(exposures, np.float32).reshape(-1, len(MEASURES))
         return np.array(fingerprints, np.int64), np.array(blank, bool), measures
 
+    def own_size(self, position: int) -> tuple[int, ...]:
+        """The height and width of an image before any preprocessing, as far as they are known."""
+        if isinstance(self.read, FileReader):
+            return picture_size(Path(self.items[position]), self.read.preprocessing.bits)
+        return self.shape[1:]
+
     def photograph(self, position: int, side: int = 448) -> np.ndarray | None:
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""
         if not isinstance(self.read, FileReader):
@@ -182,6 +195,12 @@ class ImageSet(Dataset[Batch]):
         picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255
+
+
+def _nearest(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """The values at the centres of another grid's cells."""
+    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
+    return mask[rows][:, columns]
 
 
 def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:

@@ -23,9 +23,9 @@ _BATCH_SIZE = 32
 class Loading:
     """Where the items have an index, each is read once, whatever a loader's shuffling or `drop_last`."""
 
-    def __init__(self, data: Any, preprocessing: Preprocessing | None = None) -> None:
+    def __init__(self, data: Any, preprocessing: Preprocessing | None = None, *, has_masks: bool = False) -> None:
         if isinstance(data, Dataset) or _holds_items(data):
-            data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing))
+            data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing, has_masks))
         if not isinstance(data, Iterable) or isinstance(data, str | Tensor):
             raise InputError(
                 f"The data must be a Dataset, a DataLoader or a list of batches, not a {type(data).__name__}."
@@ -119,8 +119,12 @@ def _holds_items(data: Any) -> bool:
     return not isinstance(data, list | tuple) or getattr(unpack(data[0])[0], "ndim", 0) < 4
 
 
-def _collate(preprocessing: Preprocessing | None, items: list[Any]) -> Any:
+def _collate(preprocessing: Preprocessing | None, has_masks: bool, items: list[Any]) -> Any:
+    masks = {id(unpack(item)[1]) for item in items} if has_masks else ()
+
     def converted(value: Any) -> Any:
+        if isinstance(value, Image.Image) and id(value) in masks:
+            return torch.from_numpy(np.array(value, np.int64))
         if isinstance(value, Image.Image):
             return as_pixels(torch.from_numpy(preprocessing(value)) if preprocessing else value)
         if isinstance(value, Mapping):

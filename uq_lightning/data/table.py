@@ -11,6 +11,7 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source, as_frame, patients_lost, split_in, with_named_splits
 from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
+from uq_lightning.data.mask_files import MaskFinder, refuse_masks, with_class_table
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
@@ -34,6 +35,9 @@ class Table(Source):
         independent: Each image stands alone, whatever its path and its other columns suggest.
         trained_grouping: See `grouped_as`.
         label_map: From the file's own labels to the classes. A label that is mapped to nothing skips its image.
+        masks: For segmentation, their folder. Without a `mask` column they are found by the images' names, and then
+            `labels` may be empty.
+        class_table: For segmentation, a table with a `name` for each `index`, or for each `r`, `g` and `b`.
     """
 
     images: Path
@@ -50,6 +54,8 @@ class Table(Source):
     independent: bool = False
     trained_grouping: Setting = field(default_factory=dict)
     label_map: LabelMap = field(default_factory=dict)
+    masks: Path | None = None
+    class_table: Path | None = None
 
     def __post_init__(self) -> None:
         for name, values in {"folders": self.folders, "splits": self.splits}.items():
@@ -68,17 +74,32 @@ class Table(Source):
         return Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
 
     def read(self) -> Catalogue:
+        refuse_masks(self.masks, self.class_table)
         catalogue = self._read(one_hot=True)
         return replace(catalogue, warnings=catalogue.warnings + label_warnings(catalogue.rows["label"]))
 
     def read_cells(self, empty: str = "") -> Catalogue:
+        refuse_masks(self.masks, self.class_table)
         return self._read(one_hot=False, empty=empty)
 
-    def _read(self, one_hot: bool, empty: str = "") -> Catalogue:
+    def read_masks(self) -> Catalogue:
+        if self.label_map:
+            raise InputError("The classes of masks are mapped by data.class_table. Leave out data.label_map.")
+        if not self._paths and (self.image_column or self.label_column or self.patient_column or self.split_column):
+            raise InputError("Columns are named, and there is no label file. Add data.labels=FILE.")
+        catalogue = self._read(one_hot=False, masks=MaskFinder(self.images, self.masks))
+        folders = [path.parent for path in self._paths] + ([self.masks, self.masks.parent] if self.masks else [])
+        return with_class_table(catalogue, self.class_table, folders)
+
+    def _read(self, one_hot: bool, empty: str = "", masks: MaskFinder | None = None) -> Catalogue:
         notes: list[str] = []
         warnings: list[str] = []
-        index = ImageIndex(self.images, lambda: find_images(self.images, warnings))
-        parts = [self._file(number, index, notes, warnings, one_hot) for number in range(len(self._paths))]
+        index = ImageIndex(
+            self.images, lambda: (masks.without_masks if masks else dict)(find_images(self.images, warnings))
+        )
+        parts = [self._file(number, index, notes, warnings, one_hot, masks) for number in range(len(self._paths))]
+        if masks and not parts:
+            parts = [masks.with_named(Cells({"id": list(index.found)}), None)]
         if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
             parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
         rows = Cells.joined(parts)
@@ -91,25 +112,37 @@ class Table(Source):
         rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
         rows = index.with_files(with_named_splits(rows.assign(label=unified(pd.Series(rows["label"])))))
         paths = [Path(item).relative_to(self.images).as_posix() for item in rows["item"]]
+        rows = masks.with_paired(rows, paths) if masks else rows
         if "split" not in rows.columns:
             rows = _with_splits_of_folders(rows, paths, notes)
         classes = list(map(class_key, rows["label"])) if one_hot else None
         grouped = group(rows, paths, rows["item"], self._grouping, classes=classes, refuse_doubt=True)
         notes += filter(None, [grouped.note])
         rows = _without_repeats(grouped.rows, notes)
-        if unused := len(index.found) - len(rows):
+        if unused := len(set(index.found.values()) - {*rows["item"], *(rows["label"] if masks else ())}):
             notes.append(f"Images in the folder that have no label, and are not used: {unused}.")
         catalogue = Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting)
         return replace(catalogue, unlabelled=ungraded, unlabelled_patients=lost, is_mapped=bool(self.label_map))
 
-    def _file(self, number: int, index: ImageIndex, notes: list[str], warnings: list[str], one_hot: bool) -> Cells:
+    def _file(
+        self,
+        number: int,
+        index: ImageIndex,
+        notes: list[str],
+        warnings: list[str],
+        one_hot: bool,
+        masks: MaskFinder | None,
+    ) -> Cells:
         named = {"image": self.image_column, "label": self.label_column, **self._grouping.roles}
+        if masks and not self.label_column:
+            del named["label"]
         if not self.splits:
             named["split"] = self.split_column
         path, prefix = self._paths[number], f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
         rows = LabelFile(
             path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, warnings, one_hot
         ).read()
+        rows = masks.with_named(rows, path) if masks else rows
         prefix = prefix or _own_folder(path, rows, index)
         rows = rows.assign(id=(prefix + name if name else "" for name in rows["id"]))
         return rows.assign(split=[self.splits[number]] * len(rows)) if self.splits else rows

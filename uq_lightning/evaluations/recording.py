@@ -42,6 +42,7 @@ class Recording:
     ) -> None:
         self.model, self.source, self.max_images = model, source, max_images
         self._images = KeptImages(max_images) if keep and source is None else None
+        self._masks = KeptImages(max_images) if self._images and model.task.is_dense else None
         self._parts: list[Values] = []
         self._shape: tuple[int, ...] = ()
 
@@ -54,10 +55,12 @@ class Recording:
         if self._images is not None:
             require_pixels(batch.images)
             self._images.add(batch)
+        if self._masks is not None:
+            self._masks.add(batch._replace(images=batch.labels))
         self._shape = self._shape or tuple(batch.images.shape[1:])
         known = {
             "index": batch.positions,
-            "label": batch.labels,
+            "label": self.model.task.kept(batch.labels),
             "holder": torch.full_like(batch.positions, rank_and_world()[0]),
         }
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
@@ -76,6 +79,8 @@ class Recording:
             images = ImageSet.numbered(self._images or not_kept, values["index"], self._shape)
             images = replace(images, labels=None if are_unknown(labels) else labels)
             images = replace(images, holders=holders if shared and self._images else None)
+            if (masks := self._masks) and images.labels is not None:
+                images = replace(images, targets=lambda position: masks(position).astype(int))
         else:
             images = self.source.subset(values["index"])
         images, is_measured = completed(images), len(values) > 1
@@ -89,5 +94,5 @@ class Recording:
         return np.sort(np.argsort(np.array(list(map(priority, positions.tolist())), np.uint64))[:count])
 
     def close(self) -> None:
-        if self._images is not None:
-            self._images.close()
+        for kept in filter(None, (self._images, self._masks)):
+            kept.close()

@@ -16,8 +16,6 @@ from uq_lightning.export.exported import Exported
 from uq_lightning.models.model import Model
 from uq_lightning.runs.predict import decided, image_rows
 
-TOLERANCE = 1e-4  # of a probability; of a regressor's number, as a share of the largest
-
 
 def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, str]:
     """About `count` images of whole patients, and what to call them."""
@@ -44,15 +42,18 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     (record, patients), exported = decided(model, model.accelerated().predict_raw(images), images), Exported(folder)
     read = exported.read if isinstance(images.read, FileReader) else images.read
     known = {"id": images.ids.tolist()} | ({} if images.columns is None else images.columns.to_dict("list"))
-    rows, their_patients, site_features = exported.predict(known, lambda position: read(images.items[position]))
-    largest = _difference(image_rows(model, record, images), pd.DataFrame(rows))
+    rows, their_patients, site_features = exported.predict(
+        known, lambda position: read(images.items[position]), images.own_size
+    )
+    tolerance = model.task.export().tolerance
+    largest = _difference(image_rows(model, record, images), pd.DataFrame(rows), tolerance)
     if site_features and (own := model.site_features(record)) is not None:
         ours, theirs = (each.set_index("patient").sort_index() for each in (pd.DataFrame(site_features), own))
         if not np.allclose(ours, theirs, rtol=1e-2, atol=0.05):  # they are rounded to hundredths
             raise InputError("The export differs from the model in its site features, so it was not written.")
     whose = ""
     if patients is not None:
-        _difference(patients, pd.DataFrame(their_patients))
+        _difference(patients, pd.DataFrame(their_patients), tolerance)
         whose = ", also for each patient"
     return (
         f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "
@@ -60,7 +61,7 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     )
 
 
-def _difference(expected: pd.DataFrame, found: pd.DataFrame) -> float:
+def _difference(expected: pd.DataFrame, found: pd.DataFrame, tolerance: float) -> float:
     largest, wrong = 0.0, []
     for name in expected:
         ours, theirs = found[name], expected[name]
@@ -72,7 +73,7 @@ def _difference(expected: pd.DataFrame, found: pd.DataFrame) -> float:
             # A score may add up the differences of many probabilities.
             if name != "uncertainty":
                 largest = max(largest, gap)
-            if not gap <= TOLERANCE * (10 if name == "uncertainty" else 1):
+            if not gap <= tolerance * (10 if name == "uncertainty" else 1):
                 wrong.append(f"{name} by {gap:.1e}")
         elif count := int((ours.astype(object).fillna("") != theirs.astype(object).fillna("")).sum()):
             wrong.append(f"{name} in {count} of {len(ours)} rows")

@@ -1,6 +1,7 @@
 """An exported model: its graph, its preprocessing and its rules."""
 
 import json
+import math
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -11,6 +12,7 @@ import numpy as np
 import onnxruntime
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.staging import Staging
 from uq_lightning.io.images.squares import SQUARES, read_square
 from uq_lightning.patients.decisions import Protocol, decide
 from uq_lightning.patients.examinations import Examinations, numbered
@@ -36,7 +38,7 @@ class Exported:
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # decoding needs the cores too
         self.session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-        self.at_once = max(1, min(256, 2**17 // self.model["shape"][-1] ** 2))
+        self.at_once = max(1, min(256, 2**17 // math.prod(self.model["shape"][1:])))
 
     @property
     def screens(self) -> dict[str | None, dict[str, Any]]:
@@ -53,12 +55,20 @@ class Exported:
         )
         return pixels.astype(np.float32) / 255
 
-    def predict(self, known: dict[str, list[str]], read: Callable[[int], np.ndarray]) -> Tables:
+    def predict(
+        self,
+        known: dict[str, list[str]],
+        read: Callable[[int], np.ndarray],
+        size: Callable[[int], tuple[int, ...]],
+        files: Staging | None = None,
+    ) -> Tables:
         """Predict and decide.
 
         Args:
             known: Each image's `id`, any `patient`, and the other columns of its table.
             read: Gives the pixels at a position.
+            size: Gives that picture's own height and width, at which a mask is made.
+            files: Takes the masks.
         """
         ids, columns_of = known["id"], {name: self.model[name] for name in ("eye_column", "visit_column")}
         patients = numbered(known.get("patient", ids))
@@ -71,7 +81,11 @@ class Exported:
                     images[position] = read(position)
                 except InputError as error:
                     print(f"Unreadable, so it has no prediction: {error}", file=sys.stderr)
-            columns = self._columns(np.stack(list(images.values()))) if images else {}
+            sizes = [list(map(size, images))] if self.model["pictures"] else []
+            columns = self._columns(np.stack(list(images.values())), *sizes) if images else {}
+            for position, pictures in zip(images, columns.pop("pictures", ()), strict=False):
+                for kind, picture in pictures.items() if files else ():
+                    picture.save(files.path(kind, ids[position]), compress_level=1)  # type: ignore[union-attr]
             for position, values in zip(images, zip(*columns.values(), strict=True), strict=True):
                 rows[position] = {"id": ids[position]} | dict(zip(columns, values, strict=True))
         if all(len(row) == 3 for row in rows):
@@ -105,18 +119,25 @@ class Exported:
         names = [output.name for output in self.session.get_outputs()]
         return dict(zip(names, self.session.run(None, inputs), strict=True))
 
-    def _columns(self, images: np.ndarray) -> Columns:
+    def _drawn(self, images: np.ndarray, plain: Columns, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """Where a mask's draw has not seen a part of the image, the plain pass stands in."""
+        found = self._run(images[rows], draws)
+        if "covered" not in found:
+            return found["outputs"]
+        return np.where(found["covered"][:, None], found["outputs"], plain["outputs"][rows])
+
+    def _columns(self, images: np.ndarray, *sizes: list[tuple[int, ...]]) -> Columns:
         count, rules = self.model["draws"], self.model["rules"]
         plain = self._run(images, np.zeros(len(images), np.int64))
         draws = plain["outputs"][:, None]
         if count:
             passes = np.arange(len(images) * count)
             parts = np.split(passes, range(self.at_once, len(passes), self.at_once))
-            outputs = np.concatenate([self._run(images[part // count], 1 + part % count)["outputs"] for part in parts])
+            outputs = np.concatenate([self._drawn(images, plain, part // count, 1 + part % count) for part in parts])
             draws = outputs.reshape(len(images), count, *outputs.shape[1:])
         if np.isnan(draws).any():
             raise InputError("The network's output is NaN.")
-        columns = self.task.image_columns(self.model, draws.astype(np.float64))
+        columns = self.task.image_columns(self.model, draws if sizes else draws.astype(np.float64), *sizes)
         check = rules.get("familiarity")
         unfamiliar = plain["distance"] > check["threshold"] if check else np.zeros(len(images), bool)
         causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.data.augmentation import transformed
+from uq_lightning.data.augmentation import moved_back, transformed
 from uq_lightning.data.blank import blank_mask, exposure
 from uq_lightning.models.model import Model
 from uq_lightning.nn.features import as_features, head_inputs
@@ -21,7 +21,10 @@ _MOST_BYTES = 2**31 - 2**26  # of one ONNX file
 
 
 class Graph(nn.Module):
-    """`outputs` are `[B, members, C]`. With test-time augmentation, `draws` `[B]` picks each image's; 0 is none."""
+    """`outputs` are `[B, members, C]`. With test-time augmentation, `draws` `[B]` picks each image's; 0 is none.
+
+    A mask's are `[B, members, C, h, w]`. They are moved back onto the image, of which they have seen what is `covered`.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -29,10 +32,12 @@ class Graph(nn.Module):
         self.members = nn.ModuleList(network if isinstance(network, Ensemble) else [network])
         self.task, self.familiarity, self.fill = model.task, model.familiarity, 0.0
         self.plan: list[Tensor] = []
+        self.way_back: list[Tensor] = []
         if isinstance(predictor, TestTimeAugmentation):
             augment: Any = predictor.augment
-            plan = augment.plan(predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape)
-            self.plan, self.fill = list(map(torch.from_numpy, plan)), augment.fill
+            given = predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape
+            self.plan, self.fill = list(map(torch.from_numpy, augment.plan(*given))), augment.fill
+            self.way_back = list(map(torch.from_numpy, augment.way_back(*given))) if model.task.is_dense else []
 
     def forward(self, images: Tensor, draws: Tensor | None = None) -> dict[str, Tensor]:
         seen, first = images, self.members[0]
@@ -43,6 +48,10 @@ class Graph(nn.Module):
             inputs = hooks.enter_context(head_inputs(first)) if self.familiarity else []
             outputs = [self.task.outputs(member(seen), images.shape[0]) for member in self.members]
         found = {"outputs": torch.stack(outputs, 1), "blank": blank_mask(images)}
+        if draws is not None and self.way_back:
+            way, maps = [part[(draws - 1).clamp(min=0)] for part in self.way_back], found["outputs"]
+            back, found["covered"] = moved_back(maps.flatten(1, 2), way)
+            found["outputs"] = torch.where(draws.view(-1, 1, 1, 1, 1) > 0, back.unflatten(1, maps.shape[1:3]), maps)
         if self.familiarity:
             found |= self.familiarity.measure(as_features(inputs, images.shape[0]), exposure(images))
         if isinstance(first, Verified):

@@ -13,6 +13,7 @@ import numpy as np
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import FORMULA, Outputs, stamp, write_text
 from uq_lightning.export.exported import Exported, Rows
+from uq_lightning.io.images.masks import picture_size
 from uq_lightning.patients.grouping import Grouping
 from uq_lightning.patients.unlabelled import read_unlabelled
 
@@ -67,7 +68,13 @@ def main() -> None:
     )
     for text in (*found.notes, *(f"Warning: {warning}" for warning in found.warnings)):
         print(text, file=sys.stderr)
-    tables = model.predict(found.rows.columns, lambda position: model.read(files[position]))
+    pictures = outputs.staging(found.rows["id"], model.model["pictures"], f"{given.output.stem}_")
+    tables = model.predict(
+        found.rows.columns,
+        lambda position: model.read(files[position]),
+        lambda position: picture_size(Path(files[position]), model.model["preprocessing"]["bits"]),
+        pictures,
+    )
     made = stamp(model.model["model"])
     written = {
         given.output.name: [row | made for row in tables.images],
@@ -77,7 +84,10 @@ def main() -> None:
     with outputs.writing() as draft:
         for name in filter(written.get, written):
             write(written[name], draft / name)
-    print("Wrote " + ", ".join(str(given.output.with_name(name)) for name in filter(written.get, written)))
+        pictures.copy_into(draft)
+    pictures.discard()
+    names = [*filter(written.get, written), *(pictures.prefix + kind for kind in pictures.kinds)]
+    print("Wrote " + ", ".join(str(given.output.with_name(name)) for name in names))
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ def described(model: Model) -> dict[str, Any]:
         "kind": model.task.exported,
         "module": export.image_columns.__module__.partition(".")[2],
         "names": list(export.names),
+        "task": dict(export.settings),
+        "pictures": list(model.task.folders(model.posthoc)),
         "shape": list(preprocessing.shape),
         "preprocessing": {
             "kind": type(preprocessing).__name__,

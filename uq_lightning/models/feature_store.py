@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,19 +19,22 @@ from uq_lightning.nn.backbone import Probe
 _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
 
-class FeatureStore:
-    """Keeps features under `folder`, in a file for each image, named by its pixels; or without one, in memory.
+def cache_of_trunk(network: Network, folder: Path) -> Cache:
+    """Its name is a hash of a probe's frozen weights and settings, so other weights can never be served its entries."""
+    trunk: Any = network.body.trunk
+    digest = hashlib.sha256(ascii((trunk, trunk.stages, trunk.statistics, trunk.disc)).encode())
+    for tensor in (network.mean, network.std, *trunk.state_dict().values()):
+        digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
+    return Cache(folder, f"features/{digest.hexdigest()[:32]}")
 
-    The folder's name is a hash of the trunk's weights and settings, so other weights can never be served these.
-    """
+
+class FeatureStore:
+    """Keeps features under `folder`, in a file for each image, named by its pixels; or without one, in memory."""
 
     def __init__(self, network: Network, folder: Path | None, batch_size: int = 32) -> None:
         assert isinstance(network.body, Probe)
         self.network, self.trunk, self.size = network, network.body.trunk, len(network.body.head.centre)
-        digest = hashlib.sha256(ascii((self.trunk, self.trunk.stages, self.trunk.statistics, self.trunk.disc)).encode())
-        for tensor in (network.mean, network.std, *self.trunk.state_dict().values()):
-            digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
-        self.cache = folder and Cache(folder, f"features/{digest.hexdigest()[:32]}")
+        self.cache = folder and cache_of_trunk(network, folder)
         self.batch_size = batch_size
         self._unwritten: dict[int, np.ndarray] = {}  # or each fold of a run would compute them again
 

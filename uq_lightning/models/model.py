@@ -17,6 +17,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked
+from uq_lightning.core.staging import Staging
 from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.blank import exposure, is_blank
@@ -51,7 +52,8 @@ class Model(nn.Module):
     """A network, its task, the preprocessing of its images, a predictor, and the post-hoc steps that act on its record.
 
     `predict` gives the whole record. Calling a model gives its pooled and calibrated draws: a classifier's
-    log-probabilities `[B, C]`, each finding's log-odds `[B, K]`, or a regressor's mean and log-variance `[B, 2]`.
+    log-probabilities `[B, C]`, each finding's log-odds `[B, K]`, or a regressor's mean and log-variance `[B, 2]`,
+    or each pixel's log-probabilities `[B, C, H, W]`.
 
     Attributes:
         network: Images in [0, 1] to outputs, in one pass; or for several architectures, their `Ensemble`.
@@ -154,7 +156,7 @@ class Model(nn.Module):
         other.posthoc = ()
         if wrap is not self.wrap:
             other.wrap, other.deployment = wrap, Deployment(self.network)
-        if (values := other._values_per_image) > MOST_VALUES:
+        if (values := other.values_per_image) > MOST_VALUES:
             raise InputError(f"Draws × classes is {values:,}, and at most {MOST_VALUES:,} are held. Take fewer draws.")
         return other
 
@@ -229,12 +231,20 @@ class Model(nn.Module):
         if any(isinstance(step, FeatureDistance) for step in steps):
             FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
 
+    def fit_summary_steps(self, splits: Mapping[str, ImageSet]) -> None:
+        """Fit the steps that change how an image is summarised. They come before any record that the others read."""
+        for step in self.posthoc:
+            if step.changes_summary:
+                step.forget()
+                raw = self.predict_raw(splits[step.split], shared=True)
+                fit_step(step, _without_blanks(raw, raw.blank))
+
     def fit_steps(
         self, records: Mapping[str, Record], splits: Mapping[str, ImageSet], but_for: Sequence[Step] = ()
     ) -> None:
         """Fit each post-hoc step on its split's raw record, as the earlier steps leave that."""
         for number, step in enumerate(self.posthoc):
-            if step in but_for:
+            if step in but_for or step.changes_summary:
                 continue
             raw = records[step.split]
             altered = [self.predict_raw(images, shared=True) for images in step.altered(splits[step.split])]
@@ -251,7 +261,7 @@ class Model(nn.Module):
         if not self.task.is_supervised:
             raise InputError(f"Use `predict` for {self.task.title}.")
         predictor = self.wrap(self.deployment.network)
-        pooled = predictor.pool(predictor(images))
+        pooled = self.task.at_input_size(predictor.pool(predictor(images)), images)
         for step in self.posthoc:
             if hasattr(step, "calibrated"):
                 pooled = step.calibrated(pooled)
@@ -271,15 +281,18 @@ class Model(nn.Module):
         """
         return self.apply_steps(self.predict_raw(image_set(images, self.preprocessing, self.grouping), shared=shared))
 
-    def predict_raw(self, images: ImageSet, *, shared: bool = False, title: str = "Predicting") -> Record:
-        """The record before any post-hoc step."""
+    def predict_raw(
+        self, images: ImageSet, *, shared: bool = False, title: str = "Predicting", files: Staging | None = None
+    ) -> Record:
+        """The record before any post-hoc step. `files` takes any pictures that the task makes of each image."""
 
         def measure(batch: Batch) -> dict[str, Tensor]:
+            values = self.task.measure_in(self, batch, images, files)
             if isinstance(self.preprocessing, AsGiven):  # a user's own tensors may be on any scale
-                return self.measure(batch)
-            return self.measure(batch) | {"blank": torch.from_numpy(is_blank(batch.images))}
+                return values
+            return values | {"blank": torch.from_numpy(is_blank(batch.images))}
 
-        at_once = max(1, VALUES_AT_ONCE // self._values_per_image)
+        at_once = max(1, VALUES_AT_ONCE // self.values_per_image)
         values = collect(measure, images, device_of(self), title, shared=shared, most=at_once)
         blank = values.pop("blank", None)
         return self.record(values, images.subset(values["index"])).updated(blank=blank)
@@ -338,32 +351,38 @@ class Model(nn.Module):
         verified = verified_in(network) if self.gives_radius else None
         if verified:  # outputs from elsewhere may have been rounded to half precision
             network, outputs = verified, None
-        predictor, first = self.wrap(network), innermost(network)
-        is_plain = type(predictor) is OnePass
-        if is_plain and outputs is not None:
+        predictor = self.wrap(network)
+        if type(predictor) is OnePass and outputs is not None:
             return self.measure_draws(as_draws(network, batch.images, outputs))
-        # The features come from the pass that is made in any case, unless that is compiled and takes no hooks.
-        listens = self.familiarity is not None and not isinstance(first, Compiled)
-        with ExitStack() as hooks:
-            inputs = hooks.enter_context(head_inputs(first)) if listens else []
-            plain = (predictor if is_plain else OnePass(first))(batch.images)
-        if is_plain:
+        plain, familiar = self.first_pass(predictor, batch.images)
+        if type(predictor) is OnePass:
             values = self.measure_draws(plain)
             if verified:
                 values["radius"] = verified.radius(batch.images, plain[:, 0])
         else:
             values = self.task.drawn(self, predictor, batch.images)
-        if self.familiarity:
-            found = as_features(inputs, len(plain)) if listens else features(self.first_network, batch.images)
-            values |= self.familiarity.measure(found, exposure(batch.images))
-        return values | {"one_pass": plain[:, 0].float()}
+        return values | familiar | {"one_pass": plain[:, 0].float()}
+
+    def first_pass(self, predictor: Predictor, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The draws of `OnePass`, or for any other predictor of its first network; and what familiarity measures."""
+        first = innermost(predictor)
+        # The features come from the pass that is made in any case, unless that is compiled and takes no hooks.
+        listens = self.familiarity is not None and not isinstance(first, Compiled)
+        with ExitStack() as hooks:
+            inputs = hooks.enter_context(head_inputs(first)) if listens else []
+            plain = (predictor if type(predictor) is OnePass else OnePass(first))(images)
+        if not self.familiarity:
+            return plain, {}
+        found = as_features(inputs, len(plain)) if listens else features(self.first_network, images)
+        return plain, self.familiarity.measure(found, exposure(images))
 
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
         """The values of one pass, from its draws `[B, members, C]`."""
         return self.task.record_columns(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
 
     @property
-    def _values_per_image(self) -> int:
+    def values_per_image(self) -> int:
+        """Draws × outputs."""
         return (
             math.prod(getattr(layer, "draws", 1) for layer in self.layers) * len(self.members) * max(self.task.size, 1)
         )

@@ -21,7 +21,8 @@ _OF_A_PREDICTOR = ("draws", "one_pass", "distance")
 
 def require_suitable(model: "Model", parts: Iterable[object], images: ImageSet | None) -> None:
     """A part may name the columns that it `reads`, and may have a `check`. It may read what an earlier one writes."""
-    task = model.task
+    task, parts = model.task, list(parts)
+    task.check(model, parts)
     columns = {*_OF_ANY_RECORD, *task.columns, *task.derived, *task.score_names}
     columns |= {*(_OF_A_PREDICTOR if task.is_supervised else ()), *(step.writes for step in model.posthoc)}
     # A user's predictor names its scores only when it runs, and a user's step may be written for those.

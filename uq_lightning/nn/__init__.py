@@ -9,6 +9,7 @@ from uq_lightning.nn.batch_renorm import (
     renorm_limits,
     set_renorm_limits,
 )
+from uq_lightning.nn.dense import SegmentationModel
 from uq_lightning.nn.features import features
 from uq_lightning.nn.lipschitz import LipschitzConvNet, LipschitzDense
 from uq_lightning.nn.own import Normalised
@@ -27,6 +28,7 @@ __all__ = [
     "Network",
     "Normalised",
     "PaperResNet50",
+    "SegmentationModel",
     "SmallConvNet",
     "Timm",
     "Torchvision",

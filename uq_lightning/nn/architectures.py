@@ -1,5 +1,6 @@
 """Recipes for networks. A model file stores the recipe and the weights, never the code."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, Fraction, settings, storable
 from uq_lightning.nn.batch_renorm import convert_batch_renorm
-from uq_lightning.nn.patches import require_whole_patches
+from uq_lightning.nn.outputs import main_output
+from uq_lightning.nn.patches import require_whole_patches, size_of
 from uq_lightning.nn.resnet import ResNet50, convolution
 from uq_lightning.nn.weights import needed_keys, set_weights
 
@@ -42,7 +44,7 @@ class Network(nn.Module):
         self.units: nn.Module = nn.Identity()  # a regressor puts its own here
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.units(self.body(self.normalised(images)))
+        return self.units(main_output(self.body(self.normalised(images))))
 
     def normalised(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -125,16 +127,17 @@ class SmallConvNet(Architecture):
     batch_renorm: bool = True
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        inputs, side, _ = shape
+        inputs, *sides = shape
         layers: list[nn.Module] = []
         for stage, width in enumerate(self.widths):
             for layer in range(self.depth):
                 stride = 2 if stage > 0 and layer == 0 else 1
                 layers += [*convolution(inputs, width, 3, stride), nn.ReLU(inplace=True)]
-                inputs, side = width, -(-side // stride)
-        if side > 8:  # or the head would grow with the image's area
-            layers, side = [*layers, nn.AdaptiveAvgPool2d(8)], 8
-        head = [nn.Linear(inputs * side**2, self.hidden), nn.ReLU(), nn.Dropout(self.dropout)]
+                inputs, sides = width, [-(-side // stride) for side in sides]
+        if max(sides) > 8:  # or the head would grow with the image's area
+            sides = [min(side, 8) for side in sides]
+            layers.append(nn.AdaptiveAvgPool2d((sides[0], sides[1])))
+        head = [nn.Linear(inputs * math.prod(sides), self.hidden), nn.ReLU(), nn.Dropout(self.dropout)]
         return Network(nn.Sequential(*layers, nn.Flatten(), *head, nn.Linear(self.hidden, classes)))
 
 
@@ -156,32 +159,37 @@ class Timm(Architecture):
     def pretrained_classes(self) -> tuple[str, ...]:
         from timm.data import ImageNetInfo, infer_imagenet_subset
 
-        if not (self.pretrained and (card := self._card()) and card.has_weights):
+        if not (self.pretrained and (card := self.card()) and card.has_weights):
             return ()
         subset = infer_imagenet_subset(card.to_dict())
         return tuple(ImageNetInfo(subset).label_names() if subset else map(str, range(card.num_classes)))
 
-    def _card(self) -> Any:
+    def card(self) -> Any:
         import timm
 
         # Not `timm.is_model`: this also keeps out `hf-hub:` and `local-dir:` names, which fetch and read files.
-        _require_known(self.name, timm.list_models() + timm.list_pretrained(), "timm")
+        require_known(self.name, timm.list_models() + timm.list_pretrained(), "timm")
         return timm.models.get_pretrained_cfg(self.name)
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        return self.created(shape, fetch, num_classes=classes)
+
+    def created(self, shape: Shape, fetch: bool, **given: Any) -> Network:
+        """With these arguments of `timm.create_model`."""
         import timm
 
-        card = self._card()
+        card = self.card()
         if self.pretrained and not (card and card.has_weights):
             raise InputError(f"timm has no pretrained weights for {self.name}. Set network.pretrained=false.")
-        options: dict[str, Any] = {"img_size": shape[1]} if card and card.fixed_input_size else {}
+        options: dict[str, Any] = {"img_size": size_of(shape)} if card and card.fixed_input_size else {}
         try:
-            body: Any = timm.create_model(self.name, self.pretrained and fetch, num_classes=classes, **options)
+            body: Any = timm.create_model(self.name, self.pretrained and fetch, **given, **options)
         except AssertionError as error:
             if not options:
                 raise
             raise InputError(
-                f"{self.name} cannot take {shape[1]} px. It was made for preprocessing.size={card.input_size[-1]}."
+                f"{self.name} cannot take {size_of(shape)} px. It was made for "
+                f"preprocessing.size={card.input_size[-1]}."
             ) from error
         if fetch:
             require_whole_patches(body, self.name, shape)
@@ -211,7 +219,7 @@ class Torchvision(Architecture):
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
         from torchvision import models
 
-        _require_known(self.name, models.list_models(models), "torchvision")
+        require_known(self.name, models.list_models(models), "torchvision")
         weights = models.get_model_weights(self.name).DEFAULT
         # The Inception networks have auxiliary heads, and weights that were trained on another input scale.
         inception = self.name in ("googlenet", "inception_v3")
@@ -235,7 +243,7 @@ class Torchvision(Architecture):
         return Network(body, weights.transforms().mean, weights.transforms().std)
 
 
-def _require_known(name: str, known: list[str], library: str) -> None:
+def require_known(name: str, known: list[str], library: str) -> None:
     if name not in known:
         near = get_close_matches(name, known)
         hint = f" Nearest: {listing(near)}." if near else ""

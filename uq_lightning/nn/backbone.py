@@ -12,6 +12,7 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.nn.architectures import Architecture, Network, Shape, Timm
 from uq_lightning.nn.heads import Head
+from uq_lightning.nn.patches import size_of
 
 Statistic = Literal["mean", "std", "max"]
 
@@ -53,7 +54,9 @@ class Backbone(Architecture):
             with torch.no_grad():
                 size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
         except (AssertionError, RuntimeError) as error:
-            raise InputError(f"{self.name} fails at {shape[1]} px; check preprocessing.size. ({error})") from error
+            raise InputError(
+                f"{self.name} fails at {size_of(shape)} px; check preprocessing.size. ({error})"
+            ) from error
         body = Probe(trunk, Head(size, classes, ordinal=self.ordinal))
         return Network(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
 
@@ -118,9 +121,10 @@ _STATISTICS = {
 class Probe(nn.Module):
     """A trunk and a head. Whatever is frozen also stays in evaluation mode, so that its norm layers keep still."""
 
-    def __init__(self, trunk: Trunk, head: Head) -> None:
+    def __init__(self, trunk: Trunk, head: nn.Module) -> None:
         super().__init__()
-        self.trunk, self.head = trunk, head
+        self.trunk = trunk
+        self.head: Any = head
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.trunk(images))

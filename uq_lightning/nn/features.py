@@ -13,8 +13,8 @@ from uq_lightning.core.runtime import evaluating
 def features(network: nn.Module, images: Tensor) -> Tensor:
     """`[B, D]`: the input of the network's head, in evaluation mode. This is timm's `pre_logits`.
 
-    The head is the last linear layer or convolution that the network lists. A convolution's input is averaged over
-    the image.
+    The head is the last linear layer or convolution that the network lists, or any layer whose
+    `takes_features` is true. A map is averaged over the image.
 
     Example:
         ```python
@@ -51,6 +51,10 @@ def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
     It is left empty if another layer with weights runs last, since that one is then the head.
     """
     inputs: list[Tensor] = []
+    if marked := [layer for layer in network.modules() if getattr(layer, "takes_features", False)]:
+        with marked[0].register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
+            yield inputs
+        return
     head, called = head_of(network), []
 
     def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:

@@ -1,6 +1,6 @@
 """What users' networks really give: one logit, probabilities, or something else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakSet
 
@@ -15,9 +15,16 @@ from uq_lightning.core.task import task_of
 _GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device
 
 
+def main_output(given: Any) -> Any:
+    """The logits among several outputs: under `logits` as Hugging Face has them, or `out` as torchvision does."""
+    if isinstance(given, Mapping):
+        return next((given[key] for key in ("logits", "out") if key in given), given)
+    return given if isinstance(given, Tensor) else getattr(given, "logits", given)
+
+
 def logits_of(network: nn.Module, images: Tensor) -> Tensor:
     """One pass as `[B, C]`, in whichever mode the network is."""
-    return task_of(network).outputs(network(images), len(images))
+    return task_of(network).outputs(main_output(network(images)), len(images))
 
 
 def require_logits(network: nn.Module, images: Tensor, outputs: Tensor | None = None) -> None:
@@ -39,7 +46,7 @@ def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | No
     if outputs is None:
         with evaluating(network), torch.no_grad():
             outputs = logits_of(network, images[:2].clone())
-    if ((outputs >= 0) & (outputs <= 1)).all() and _gives_probabilities_on_noise(network, images, outputs):
+    if outputs.min() >= 0 and outputs.max() <= 1 and _gives_probabilities_on_noise(network, images, outputs):
         return True
     _GIVE_LOGITS.add(network)
     return False
@@ -48,10 +55,10 @@ def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | No
 def _gives_probabilities_on_noise(network: nn.Module, images: Tensor, outputs: Tensor) -> bool:
     noise = torch.rand(8, *images.shape[1:], generator=torch.Generator().manual_seed(0)).to(images)
     with evaluating(network), torch.no_grad(), _LastSigmoid() as sigmoid:
-        given = network(noise)
+        given = main_output(network(noise))
     if sigmoid.result is not None and torch.equal(sigmoid.result.flatten().to(given), given.flatten()):
         return True
-    return given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs)
+    return given.ndim > 1 and given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs)
 
 
 def _sum_to_one(rows: Tensor) -> bool:

@@ -11,6 +11,7 @@ from uq_lightning.core.imports import Recipe
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import Task, task_of
 from uq_lightning.nn.architectures import Architecture, Network, Shape
+from uq_lightning.nn.outputs import main_output
 
 Statistic = float | Sequence[float] | Tensor
 
@@ -50,7 +51,8 @@ class Normalised(nn.Module):
             images = images.clone()  # a network may normalise its input in place
         # It may also hold its weights in half or double precision.
         weights = (weight for weight in self.network.parameters() if weight.is_floating_point())
-        return self.network(images.to(next(weights, images).dtype) if images.is_floating_point() else images)
+        images = images.to(next(weights, images).dtype) if images.is_floating_point() else images
+        return main_output(self.network(images))
 
     def pixels(self, normalised: Tensor) -> Tensor:
         """The images from which a loader made these."""
@@ -105,4 +107,4 @@ class OwnNetwork(Architecture):
 
 class _AsItIs(Network):
     def forward(self, images: Tensor) -> Tensor:
-        return self.units(self.body(((images - self.mean) / self.std).contiguous()))
+        return self.units(main_output(self.body(((images - self.mean) / self.std).contiguous())))

@@ -12,28 +12,36 @@ from uq_lightning.core.runtime import evaluating
 
 
 class _Reached(Exception):
-    """Ends a pass at the layer that cuts the patches, with that layer's stride and the width of its input."""
+    """Ends a pass at the layer that cuts the patches, with that layer's stride and the sides of its input."""
+
+
+def size_of(shape: tuple[int, ...]) -> int | tuple[int, ...]:
+    """The side of a square image, or else its height and width."""
+    return shape[1] if shape[1] == shape[2] else shape[1:]
 
 
 def require_whole_patches(network: nn.Module, name: str, shape: tuple[int, ...]) -> None:
-    (stride, cells), side = _first_cut(network, shape), shape[-1]
-    if cells % stride:
-        patch = stride * max(round(side / cells), 1)
-        nearest = [size for size in (side // patch * patch, (side // patch + 1) * patch) if size]
+    stride, cells = _first_cut(network, shape)
+    if any(count % stride for count in cells):
+        patch = stride * max(round(shape[-1] / cells[-1]), 1)
+        around = ([(side + up) // patch * patch for side in shape[1:]] for up in (0, patch - 1))
+        nearest = [
+            str(rows) if rows == columns else f"[{rows},{columns}]" for rows, columns in around if rows * columns
+        ]
         raise InputError(
-            f"{name} takes patches of {patch} px, so at {side} px it would not see the right and bottom edges. "
-            f"Set {' or '.join(f'preprocessing.size={size}' for size in nearest)}."
+            f"{name} takes patches of {patch} px, so at {size_of(shape)} px it would not see the right and bottom "
+            f"edges. Set {' or '.join(f'preprocessing.size={size}' for size in nearest)}."
         )
 
 
-def _first_cut(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, int]:
-    """The patches' stride, and the width that is cut. A network may first pad, resize or convolve its images."""
+def _first_cut(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
+    """The patches' stride, and the sides that are cut. A network may first pad, resize or convolve its images."""
     layers = [layer for name, layer in network.named_modules() if _cuts_patches(name, layer)]
     if not layers:
-        return 1, shape[-1]
+        return 1, shape[-2:]
 
     def stop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        raise _Reached(_stride(layer), inputs[0].shape[-1])
+        raise _Reached(_stride(layer), inputs[0].shape[-2:])
 
     with ExitStack() as hooks, evaluating(network), torch.no_grad():
         for layer in layers:
@@ -44,8 +52,8 @@ def _first_cut(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, int]:
             return reached.args[0], reached.args[1]
         except (AssertionError, RuntimeError):  # it refuses this size itself, without naming a better one
             if _takes_pixels(layers[0]):
-                return _stride(layers[0]), shape[-1]
-    return 1, shape[-1]
+                return _stride(layers[0]), shape[-2:]
+    return 1, shape[-2:]
 
 
 def _cuts_patches(name: str, layer: Any) -> bool:

@@ -49,6 +49,7 @@ class FeatureDistance(Step):
     """
 
     split = "calibration"
+    group = "familiarity"
     writes = "unfamiliar"
     needs_labels = False
     leaves_out = True  # whether `refer_to_all_but_each` gives its distances

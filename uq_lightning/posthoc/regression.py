@@ -23,6 +23,7 @@ class VarianceScaling(Step):
     """
 
     split = "val"
+    group = "calibration"
     maps = ("noise", "spread")
 
     @checked

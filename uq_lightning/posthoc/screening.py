@@ -63,6 +63,7 @@ class ScreeningRule(Step):
     """
 
     split = "calibration"
+    group = "screening"
     writes = "screening"
     for_each_finding = True
     interpolates = False  # see `OperatingPoint.fit`

@@ -44,6 +44,9 @@ class Step:
         split: Where it is fitted. `val` also picks the checkpoint, so a guarantee needs `calibration`.
         writes: `log_probs` or `confidence` for a calibration, `refer` or `sets` for a decision, or any other column.
         maps: Columns of one kind, each of which `apply` is given in turn and replaces.
+        group: That of the config which chooses it, where this does not follow from what it `writes`.
+        changes_summary: Whether it acts before an image is summarised, as on pixels. It is then fitted first, on a
+            record that is made after `forget`, and every later record has been through it.
         depends_on_input: Whether an image's result depends on the others. Decisions then rest on what came before it.
         for_each_finding: Whether a multi-label model may fit a copy of it for each finding.
         one_fit_for_all_findings: Whether those copies share one fit, on each image's least certain finding.
@@ -67,6 +70,8 @@ class Step:
     split: ClassVar[Literal["val", "calibration"]]
     writes: ClassVar[str] = ""
     maps: ClassVar[tuple[str, ...]] = ()
+    group: ClassVar[str] = ""
+    changes_summary: ClassVar[bool] = False
     depends_on_input: ClassVar[bool] = False
     for_each_finding: ClassVar[bool] = False
     one_fit_for_all_findings: ClassVar[bool] = False
@@ -75,6 +80,7 @@ class Step:
     fit: Callable[..., Any]
     apply: Callable[..., Any]
     calibrated: Callable[[Tensor], Tensor]
+    forget: Callable[[], None]
 
     @property
     def reads(self) -> tuple[str, ...]:

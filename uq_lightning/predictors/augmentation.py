@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.core.runtime import seeded
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import seeded, upload
 from uq_lightning.core.settings import Seed, checked, storable
-from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.augmentation import Augmentation, moved_back
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictors.base import Draws, Predictor, Score
 
@@ -20,7 +22,8 @@ class TestTimeAugmentation(Predictor):
     """Predict `draws` random transformations of each image, and pool them by the median (Ayhan and Berens 2018).
 
     Draw s is one transformation, shared by all images and fixed by `seed`; more draws extend the same sequence.
-    `augment` is an `Augmentation`, or any function of a batch that draws from torch's global random stream.
+    `augment` is an `Augmentation`, or any function of a batch that draws from torch's global random stream. A mask's
+    draws are each moved back onto the image, and pool by their mean.
 
     Example:
         ```python
@@ -68,7 +71,24 @@ class TestTimeAugmentation(Predictor):
 
         # An `Augmentation` clips to [0, 1]. Another function may well suit normalised images.
         with from_pixels(images if isinstance(self.augment, Augmentation) else None):
-            return self._transformed(images, stop - start, augmented)
+            draws = self._transformed(images, stop - start, augmented)
+        return self._moved_back(draws, images, uniforms[start:]) if self.task.is_dense else draws
+
+    def _moved_back(self, draws: Tensor, images: Tensor, uniforms: Tensor) -> Tensor:
+        """In place. Where a draw has not seen a part of the image, one plain pass stands in."""
+        if not isinstance(self.augment, Augmentation):
+            raise InputError("A mask's draws must be moved back, which takes a uq.data.Augmentation.")
+        if not self.augment.moves:
+            return draws
+        way = self.augment.way_back(uniforms.float().numpy(), images.shape)
+        by_draw, plain = draws.unflatten(1, (len(uniforms), -1)), cache(lambda: self._inner(images).flatten(0, 1))
+        for number in range(len(uniforms)):
+            maps = by_draw[:, number].flatten(0, 1)
+            own = [upload(torch.from_numpy(part[[number] * len(maps)]), maps.device) for part in way]
+            maps, covered = moved_back(maps, own)
+            maps = maps if covered.all() else torch.where(covered, maps, plain())
+            by_draw[:, number] = self.task.link(maps).unflatten(0, (len(images), -1))
+        return draws
 
     def pool(self, draws: Tensor) -> Tensor:
         """The logarithm of each class's median probability, renormalised, since medians do not sum to 1.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -13,7 +13,7 @@ from uq_lightning.core.runtime import evaluating, full_precision, out_of_autocas
 from uq_lightning.core.settings import checked, storable
 from uq_lightning.core.task import task_of
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.nn.outputs import logits_of, require_logits
+from uq_lightning.nn.outputs import logits_of, main_output, require_logits
 
 Score = Literal["iqr", "mutual_information", "entropy", "margin"]
 VALUES_AT_ONCE = 2**20  # images × draws × classes in one batch, so that memory does not grow with the draws
@@ -88,11 +88,12 @@ def running(network: nn.Module, images: Tensor) -> Iterator[None]:
         yield
 
 
-def as_draws(network: nn.Module, images: Tensor, given: object) -> Tensor:
+def as_draws(network: nn.Module, images: Tensor, given: Any) -> Tensor:
     """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
-    if isinstance(given, Tensor) and given.ndim == 3 and any(isinstance(part, Predictor) for part in network.modules()):
+    task, given = task_of(network), main_output(given)
+    has_an_axis_of_draws = isinstance(given, Tensor) and given.ndim == (5 if task.is_dense else 3)
+    if has_an_axis_of_draws and any(isinstance(part, Predictor) for part in network.modules()):
         return given
-    task = task_of(network)
     outputs = task.outputs(given, len(images))
     require_logits(network, images, outputs)
     return task.link(outputs)[:, None]

@@ -63,8 +63,9 @@ def _tables(section: Findings) -> dict[str, _Table]:
 
 def _image(image: np.ndarray) -> str:
     """A small image keeps its exact pixels. As PNG, a page of photographs would take ten megabytes."""
-    format = "png" if image.shape[-1] < 100 else "jpeg"
-    return _embedded(thumbnail(image, 448, format), format)
+    format = "png" if min(image.shape[-2:]) < 100 else "jpeg"
+    side = 1120 if image.shape[-1] > 2.5 * image.shape[-2] else 448  # panels side by side
+    return _embedded(thumbnail(image, side, format), format)
 
 
 def _embedded(content: bytes, kind: str) -> str:

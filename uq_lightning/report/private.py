@@ -18,7 +18,7 @@ def is_private(key: str, value: object) -> bool:
         return any(is_private(key, each) for each in value)
     if value is None or isinstance(value, bool):
         return False
-    if re.fullmatch(r"data\.(images|labels|root)|output_dir|checkpoint", key):
+    if re.fullmatch(r"data\.(images|labels|masks|root)|output_dir|checkpoint", key):
         return True  # a folder called 2024 arrives as a number
     if not isinstance(value, str) or re.fullmatch(_HARMLESS, key):
         return False

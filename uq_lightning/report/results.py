@@ -12,6 +12,7 @@ import pandas as pd
 
 from uq_lightning.core.files import write_text
 from uq_lightning.core.runtime import rank_and_world
+from uq_lightning.core.staging import Staging
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.shortcuts import shortcuts
@@ -40,13 +41,17 @@ def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model) -> 
 
 @dataclass
 class Results:
-    """`stamp` has the columns that name the model and the time, for the results of a model file."""
+    """`stamp` has the columns that name the model and the time, for the results of a model file.
+
+    `pictures` are those that were made of each image as it was predicted.
+    """
 
     trial: Trial
     sections: list[Findings]
     metrics: dict[str, float | None]
     folds: np.ndarray | None = None
     stamp: dict[str, str] = field(default_factory=dict)
+    pictures: Staging | None = None
 
     @classmethod
     def of(
@@ -121,6 +126,8 @@ class Results:
         """Into the draft of an `Outputs` of `report_files`."""
         self.write_tables(folder, is_of_training=is_of_training)
         write_curves(self.sections, folder)
+        if self.pictures:
+            self.pictures.copy_into(folder)
         write_text(folder / "report.html", page("Model report", self.subject, self.sections))
         write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
 

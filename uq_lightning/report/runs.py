@@ -113,7 +113,7 @@ class Run:
             truth = pd.util.hash_pandas_object(self.labels)
             for key, values in self.per_image.reindex(truth.index).items():
                 yield str(key), truth, partial(if_complete, of_mean, values)
-        elif self.task:
+        if self.task:
             yield from self.task.saved_metrics(self)
 
     @cached_property

@@ -19,7 +19,9 @@ from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.subgroups import main_metrics
 from uq_lightning.evaluations.trial import Evaluation, Trial
+from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
+from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.provenance import Provenance, digest
 from uq_lightning.models.storage import load, model_file, save_in_run
 from uq_lightning.report.paired import Paired
@@ -50,7 +52,7 @@ class AdaptConfig:
     cache: Path | None
     workers: Annotated[int, Field(ge=0)] | None
     accelerator: str
-    task: dict[str, str | None]
+    task: dict[str, Any]
     screening: dict[str, Any]
     by: str | tuple[str, ...]
 
@@ -70,7 +72,9 @@ class AdaptConfig:
         require_enough(old, local)
         outputs = self._outputs(file, old, local)
 
-        adaptation = Adaptation(old, local, raw_record(old, local, store), store)
+        cache_patches(old, self.cache, local.fingerprints, Inference())
+        raw = raw_record(old, local, store)
+        adaptation = Adaptation.of(old, local, raw, store)
         model, fitted_on = adaptation.fitted_on(np.ones(len(images), bool))
         if lacking := [text for step in model.posthoc if step.targets() and (text := step.warning())]:
             raise InputError(f"Too few patients are graded, so no model was written. {' '.join(lacking)}")
@@ -82,7 +86,7 @@ class AdaptConfig:
         notes = [*data.notes, _METHOD, f"The head was {'corrected too' if changes_weights else 'left as it was'}."]
         trial = Trial(model, images, known=adaptation.cross_fitted())
         results = Results.of(trial, evaluations, np.empty(0), notes, data.warnings, self.by, left_out=data.seen_images)
-        before = Trial(old, images, known=old.apply_steps(adaptation.raw))
+        before = Trial(old, images, known=old.apply_steps(raw))
         comparison = _beside(results, before, evaluations)
         results.sections.insert(0, comparison)
         results.metrics |= comparison.flat("test/")

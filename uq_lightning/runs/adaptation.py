@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -44,6 +44,16 @@ class Adaptation:
     local: Surveyed
     raw: Record
     store: FeatureStore | None
+
+    @classmethod
+    def of(cls, model: Model, local: Surveyed, raw: Record, store: FeatureStore | None) -> Self:
+        """A temperature of pixels is fitted once, on all the patients: each fit of it takes a pass over the images."""
+        if any(step.changes_summary for step in model.posthoc):
+            model = copy.copy(model)
+            model.posthoc = copy.deepcopy(model.posthoc)
+            model.fit_summary_steps(dict.fromkeys(HELD_OUT, local.images))
+            raw = model.predict_raw(local.images)
+        return cls(model, local, raw, store)
 
     def cross_fitted(self) -> Record:
         """Each patient as decided by an adaptation to the other nine tenths."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
+from uq_lightning.core.staging import Staging
 from uq_lightning.data.blank import exposure
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
@@ -56,6 +57,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
             _set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
+    model.fit_summary_steps(splits.images)
     raw = {}
     for name in HELD_OUT:
         if store and left_out and not len(splits.images[name]):
@@ -67,12 +69,12 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     return {name: replace(model.apply_steps(record), warnings=()) for name, record in raw.items()}
 
 
-def predict_split(run: PreparedRun, model: Model, name: str) -> Record:
+def predict_split(run: PreparedRun, model: Model, name: str, files: Staging | None = None) -> Record:
     """A split's record, before any post-hoc step."""
     if store := run.cached_features:
         split = run.splits[name]
         return record_from_features(model, store.of(split.images, split.fingerprints), split)
-    return model.predict_raw(run.splits.images[name], shared=True)
+    return model.predict_raw(run.splits.images[name], shared=True, files=files)
 
 
 def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> None:

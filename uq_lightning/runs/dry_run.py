@@ -60,7 +60,17 @@ def _check_training_settings(run: PreparedRun) -> None:
             )
     if run.is_refit and config.trains:
         raise InputError("model=refit leaves the weights as they are, so trainer.max_steps must be 0.")
-    if isinstance(method, ProbeSettings) and not (bool(method.blocks) == config.trains == bool(run.module)):
+    if isinstance(method, ProbeSettings) and not method.has_closed_form:
+        if not config.trains:
+            raise InputError("A head for masks is trained by gradient. Set trainer.max_steps, or use model=refit.")
+        if config.is_given("augmentation") and not (
+            method.blocks or hasattr(run.with_predictor().predictor, "augment")
+        ):
+            raise InputError(
+                "A frozen backbone's patches are cached, so augmentation would do nothing. It takes model.blocks, or "
+                "predictor=augmentation."
+            )
+    elif isinstance(method, ProbeSettings) and not (bool(method.blocks) == config.trains == bool(run.module)):
         raise InputError("To train a probe's last blocks, set both model.blocks and trainer.max_steps; else neither.")
     if run.module and config.monitor.metric and snapshots_in(run.module.network):
         raise InputError(

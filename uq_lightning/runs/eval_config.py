@@ -20,6 +20,7 @@ from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
+from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.storage import load_for_command, model_file
 from uq_lightning.posthoc.screening import require_named_columns, screening_rules
 from uq_lightning.report.results import Results
@@ -42,7 +43,7 @@ class EvalConfig(ForeignTables):
     rows: Rows
     keep_seen: bool
     repeat: bool
-    task: dict[str, str | None]
+    task: dict[str, Any]
     by: str | tuple[str, ...]
     evaluations: dict[str, Evaluation | None]
     inference: Inference
@@ -58,6 +59,8 @@ class EvalConfig(ForeignTables):
         if rank_and_world()[0] == 0:
             with outputs.writing() as draft:
                 results.write(draft)
+            if results.pictures:
+                results.pictures.discard()
         return results
 
     def _outputs(self, file: Path, model: Model, images: ImageSet, evaluations: list[Evaluation]) -> Outputs:
@@ -73,7 +76,12 @@ class EvalConfig(ForeignTables):
         )
 
     def _of_table(self, path: Path) -> tuple[Outputs, Results]:
-        if self.data or any(self.task.values()) or self.keep_seen or self.inference != Inference():
+        if (
+            self.data
+            or any(each is not None for each in self.task.values())
+            or self.keep_seen
+            or self.inference != Inference()
+        ):
             raise InputError(
                 "predictions= is evaluated as it is, so data=, task.*, keep_seen and inference.* would do nothing."
             )
@@ -123,11 +131,13 @@ class EvalConfig(ForeignTables):
         require_columns(model, images, self.screening, self.by)
         outputs = self._outputs(model_file(checkpoint), model, images, evaluations)
         outputs.depend_on(images=prints)
-        record = model.apply_steps(raw_record(model, data.surveyed, feature_store(model, self.cache, self.inference)))
-        trial = Trial(model, images, known=record)
+        pictures = outputs.staging(images.ids, model.task.folders(model.posthoc))
+        store = feature_store(model, self.cache, self.inference)
+        cache_patches(model, self.cache, prints, self.inference)
+        trial = Trial(model, images, known=model.apply_steps(raw_record(model, data.surveyed, store, pictures)))
         results = Results.of(trial, evaluations, prints, data.notes, data.warnings, self.by, left_out=data.seen_images)
         results.add(patient_flow(data.stages))
-        results.stamp = stamp(model_name(model_file(checkpoint)))
+        results.stamp, results.pictures = stamp(model_name(model_file(checkpoint))), pictures
         return outputs, results
 
 

@@ -62,7 +62,7 @@ def evaluate(
             `ImageFolder`'s paths. Intervals take a patient's images as one unit.
         mean: With `std`, how the data has normalised pixels in [0, 1].
         unpack: From a batch to its images and labels, where they are not in the usual places.
-        task: `uq.tasks.Multilabel()` or `Regression()`, for a network that has no such attribute of its own.
+        task: `uq.tasks.Multilabel()`, `Regression()` or `Segmentation()`, for a network that has no such attribute.
         keep_seen: Also score the images that a loaded model has learnt from, and their patients' others.
 
     Example:
@@ -79,7 +79,8 @@ def evaluate(
         network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = _model(network, normalised, classes)
-    loading = Loading(dataset, model.preprocessing if isinstance(network, Model) else None)
+    preprocessing = model.preprocessing if isinstance(network, Model) else None
+    loading = Loading(dataset, preprocessing, has_masks=model.task.is_dense)
     loading.require_classes(model.classes.names)
     usual: Sequence[Evaluation] = OF_A_RECORD if model.task.is_supervised else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
@@ -127,6 +128,8 @@ def evaluate(
             warnings.warn(_NOT_PIXELS, stacklevel=2)
         elif loading.can_read_again:
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
+            if model.task.is_dense and images.labels is not None:
+                images = replace(images, targets=lambda item: as_pixels(loading.item(item)).labels[0].cpu().numpy())
             if evaluations is None and output_dir is not None and model.task.is_supervised and _is_picture(images):
                 chosen.append(Examples())
         if outputs:

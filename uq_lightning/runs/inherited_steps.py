@@ -6,14 +6,10 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import describe, rebuild
-from uq_lightning.posthoc.familiarity import FeatureDistance
-from uq_lightning.posthoc.regression import VarianceScaling
-from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.posthoc.step import Step
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 GROUPS = ("calibration", "referral", "sets", "familiarity", "screening")  # in the order in which they act
-_BY_CLASS = {FeatureDistance: "familiarity", ScreeningRule: "screening", VarianceScaling: "calibration"}
 _BY_OUTPUT = {
     "log_probs": "calibration",
     "confidence": "calibration",
@@ -27,8 +23,7 @@ _AIMS = ("rate", "error", "confidence", "coverage", "missed", "sensitivity", "sp
 
 def group_of(step: Step) -> str:
     """The group of the config that chooses such a step. A user's step that writes a new score has none but itself."""
-    groups = (group for kind, group in _BY_CLASS.items() if isinstance(step, kind))
-    return next(groups, _BY_OUTPUT.get(step.writes, type(step).__name__))
+    return step.group or _BY_OUTPUT.get(step.writes, type(step).__name__)
 
 
 def inherited_steps(members: Sequence[Sequence[Step]], given: Sequence[str]) -> dict[str, list[Step]]:

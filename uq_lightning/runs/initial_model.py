@@ -90,9 +90,10 @@ def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule
         # A checkpoint's flow keeps its own logit transform, unless the user names one.
         make = partial(make, likelihood=replace(make.keywords["likelihood"], alpha=pixels.alpha))
     method = make(model.train(), seed=config.seed)
-    if isinstance(method, ProbeSettings) and method.blocks and method.finetuning:
+    if isinstance(method, ProbeSettings) and (method.blocks or not method.has_closed_form) and method.finetuning:
         method.body.train_only_last(method.blocks)
-        return method, method.finetuning(model, seed=config.seed)
+        frozen = {} if method.blocks else {"augmentation": None}  # an augmented image's patches are in no cache
+        return method, method.finetuning(model, seed=config.seed, **frozen)
     return method, None if isinstance(method, ProbeSettings | Refit) else method
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 from uq_lightning.core.errors import InputError, NothingReadError
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of, progress
+from uq_lightning.core.staging import Staging
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 PARTS = ".unfinished"
 
 
-def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str) -> Any:
+def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str, files: Staging | None = None) -> Any:
     """The readable images' record, before any post-hoc step.
 
     A part is used again only for the same files, and the same `identity` of model and settings.
@@ -38,11 +39,11 @@ def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str
             part = images.subset(np.arange(start, min(start + size, len(images))))
             path = _parts(folder, images, identity) / f"{digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
             try:
-                if (saved := _saved_part(path, part)) is not None:
+                if (saved := _saved_part(path, part)) is not None and (not files or files.has(saved.ids)):
                     records.append(saved)
                     resumed += len(part)
                 else:
-                    records.append(model.predict_raw(part, title="" if len(starts) > 1 else "Predicting"))
+                    records.append(model.predict_raw(part, title="" if len(starts) > 1 else "Predicting", files=files))
                     if len(starts) > 1:
                         save_record(records[-1], path)
             except NothingReadError:

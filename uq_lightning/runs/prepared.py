@@ -10,10 +10,12 @@ from uq_lightning.core.errors import listing
 from uq_lightning.core.hardware import choose_precision
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.settings import describe, is_storable
+from uq_lightning.core.staging import Staging
 from uq_lightning.data.splits import Splitting
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
+from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.seen import are_seen
@@ -144,6 +146,16 @@ class PreparedRun:
         callbacks = [*config.chosen_callbacks, *own]
         return make_trainer(config.trainer, self.model, config.device, callbacks, config.logger, self.folder.path)
 
+    def cache_patches(self, model: Model, inference: Inference) -> None:
+        folder = self.config.cache or self.inputs.folder.checkpoint.parent
+        cache_patches(model, folder, self.inputs.surveyed.fingerprints, inference)
+
+    @cached_property
+    def staging(self) -> Staging:
+        """For any pictures of the tested images. The folds share it."""
+        images = self.inputs.surveyed.images if self.config.split.folds else self.splits.images["test"]
+        return Staging(self.inputs.folder.path / ".pictures", images.ids, self.model.task.folders(self.steps))
+
     def data_module(self) -> SplitsModule:
         images = self.splits.images
         return SplitsModule(images["train"], images["val"], self.config.sampler, self.config.seed, self.splits.digest)
@@ -154,4 +166,4 @@ class PreparedRun:
         precision = choose_precision(config.trainer.precision, config.device)
         circumstances = {"device": config.device.type, "processes": processes, "precision": precision}
         circumstances["data"] = self.splits.digest  # by which `uq-compare` knows runs that learnt from other labels
-        return self.folder.claimed(circumstances, self.steps) if rank == 0 else nullcontext("")
+        return self.folder.claimed(circumstances, self.steps, self.staging.names) if rank == 0 else nullcontext("")

@@ -11,7 +11,10 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.record import Record
+from uq_lightning.core.runtime import device_of, evaluating
 from uq_lightning.core.settings import Positive, checked
+from uq_lightning.data.gathering import collect
+from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import LeftOut, fit_head
@@ -19,6 +22,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
+from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.runs.splits import Surveyed
@@ -29,10 +33,10 @@ class ProbeSettings:
     """`model=probe`.
 
     Args:
-        seed: Nothing in the head's fit is random.
+        seed: Nothing in a closed-form fit is random.
         penalty: Of the ridge regression, for each feature. By default the best for patients who are left out.
         blocks: After the head is fitted, train it and this many of the backbone's last blocks.
-        finetuning: Makes the Lightning module that does that.
+        finetuning: Makes the Lightning module that does that, and that trains a head for masks.
     """
 
     @checked
@@ -47,6 +51,9 @@ class ProbeSettings:
         body = getattr(model.network, "body", None)
         if not isinstance(body, Probe):
             raise InputError("model=probe needs network=backbone, or the checkpoint of a probe.")
+        self.has_closed_form = not isinstance(model.network, PatchProbe)
+        if penalty and not self.has_closed_form:
+            raise InputError("A head for masks is trained by gradient, so model.penalty would do nothing.")
         self.model, self.body, self.penalty, self.blocks, self.finetuning = model, body, penalty, blocks, finetuning
 
 
@@ -67,6 +74,20 @@ def fit_probe(
     validation = model.task.validation_metrics(record_of(model, train.subset(left_out.rows), left_out.logits, {}))
     metrics |= {f"val/{key}": value for key, value in validation.items()}
     return TrainingSummary(metrics, Findings("Training"), [note]), left_out
+
+
+def prepare_patch_head(model: Model, train: ImageSet, *, is_new: bool) -> None:
+    """Fill an attached cache with the training images' patches, and standardise a new head by a sample of them."""
+    probe, device = cast(PatchProbe, model.network), device_of(model)
+
+    def moments(batch: Batch) -> dict[str, Tensor]:
+        with evaluating(probe):
+            patches = probe.patches(batch.images)
+        return {"mean": patches.mean((2, 3)), "square": patches.square().mean((2, 3))}
+
+    found = collect(moments, train if probe.cached else train.sample(256), device, "Computing features", shared=True)
+    if is_new:
+        probe.body.head.standardise_by(*(torch.from_numpy(found[name]).mean(0) for name in ("mean", "square")))
 
 
 def set_reference_from_features(
@@ -106,7 +127,8 @@ def record_of(model: Model, split: Surveyed, logits: Tensor, familiar: dict[str,
 
 def is_plain_probe(model: Model) -> bool:
     """Whether a trunk's features give its predictions, without the network being run again."""
-    return isinstance(getattr(model.network, "body", None), Probe) and type(model.predictor) is OnePass
+    is_pooled = isinstance(getattr(model.network, "body", None), Probe) and not isinstance(model.network, PatchProbe)
+    return is_pooled and type(model.predictor) is OnePass
 
 
 def head_of_probe(model: Model) -> Any:

@@ -9,7 +9,9 @@ from uq_lightning.core.runtime import rank_and_world, reseed
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.head_fitting import LeftOut
+from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
+from uq_lightning.models.patch_cache import detach_caches
 from uq_lightning.models.refit import Refit
 from uq_lightning.models.storage import save_in_run
 from uq_lightning.report.results import Results
@@ -20,7 +22,7 @@ from uq_lightning.runs.dry_run import dry_run
 from uq_lightning.runs.initial_model import make_method
 from uq_lightning.runs.inputs import Inputs, read_inputs
 from uq_lightning.runs.prepared import PreparedRun
-from uq_lightning.runs.probing import ProbeSettings, fit_probe
+from uq_lightning.runs.probing import ProbeSettings, fit_probe, prepare_patch_head
 from uq_lightning.runs.run_folder import RunFolder
 from uq_lightning.training.loggers import log_results, logging_run
 from uq_lightning.training.train import TrainingSummary, run_metrics, train
@@ -56,7 +58,7 @@ def prepare(config: RunConfig, inputs: Inputs, folder: RunFolder) -> PreparedRun
     steps = config.steps_for(model)
     reseed(config.device, config.seed)
     method, module = make_method(config, model)
-    features = inputs.features if isinstance(method, ProbeSettings) else None
+    features = inputs.features if isinstance(method, ProbeSettings) and method.has_closed_form else None
     run = PreparedRun(config, inputs, folder, method, module, features, steps)
     run.model.grouping = inputs.catalogue.grouping or model.grouping
     dry_run(run)
@@ -69,9 +71,11 @@ def fit(run: PreparedRun) -> Fitted:
     config = run.config
     training, left_out = _fit_weights(run)
     model = run.with_predictor().to(config.device).eval()
+    detach_caches(model)
     predictor_notes = prepare_predictor(run, model)
     if not run.cached_features:
         model = model.accelerated(replace(config.inference, adaptive=False))
+    run.cache_patches(model, config.inference)
     held_out = fit_posthoc(run, model, left_out)
     if config.inference.adaptive:  # it stops drawing by the thresholds that have just been fitted
         model = model.accelerated(config.inference)
@@ -94,13 +98,16 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
 
 def predict_test(run: PreparedRun, model: Model) -> Trial:
     log.info("Testing.")
-    return Trial(model, run.splits.images["test"], known=model.apply_steps(predict_split(run, model, "test")))
+    return Trial(
+        model, run.splits.images["test"], known=model.apply_steps(predict_split(run, model, "test", run.staging))
+    )
 
 
 def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
     """The model, the predictions and the report, all or none."""
     results.sections.insert(-1, fitted.training.section)
     results.metrics |= fitted.training.metrics
+    results.pictures = run.staging
     if rank_and_world()[0] == 0:
         with run.folder.outputs(run.steps, images=run.splits.digest).writing() as draft:
             save_in_run(fitted.model, draft)
@@ -110,12 +117,21 @@ def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
             log_results(run.config.logger, results, draft)
             results.stamp = stamp(model_name(draft / "model.pt"))
             results.write(draft, is_of_training=True)
+        run.staging.discard()
 
 
 def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:
     """In place. A probe also gives its leave-one-patient-out predictions of the training split."""
     if isinstance(run.method, Refit):
         return TrainingSummary(run_metrics(), Findings("Training", warnings=run.method.warnings)), None
+    if isinstance(run.method, ProbeSettings) and not run.method.has_closed_form:
+        assert run.module
+        if not run.method.blocks:
+            run.cache_patches(run.model.to(run.config.device), Inference())
+        prepare_patch_head(
+            run.model.to(run.config.device), run.splits.images["train"], is_new=not run.config.checkpoint_files
+        )
+        return train(run.trainer, run.module, run.data_module()), None
     if isinstance(run.method, ProbeSettings):
         assert run.features
         summary, left_out = fit_probe(run.model, run.method.penalty, run.features, run.splits["train"])

@@ -84,19 +84,19 @@ class RunFolder:
             raise InputError(f"{self.path} holds a run with other settings: {differences}. Choose another output_dir.")
         return has_results and not changed
 
-    def require_free(self, steps: Iterable[Step] = ()) -> None:
+    def require_free(self, steps: Iterable[Step] = (), pictures: Iterable[str] = ()) -> None:
         """Refuse a finished run, and any file in the results' way that is not this run's own."""
         if self.finished():
             raise InputError(
                 f"{self.path} holds a finished run, which is never overwritten. Choose another output_dir."
             )
         if not self.is_fold:
-            self.outputs(steps)
+            self.outputs(steps, pictures)
 
-    def outputs(self, steps: Iterable[Step], **inputs: Any) -> Outputs:
+    def outputs(self, steps: Iterable[Step], pictures: Iterable[str] = (), **inputs: Any) -> Outputs:
         """The results of a model with these post-hoc steps."""
         charts = (*self.path.glob("charts/test/**/*.png"), *self.path.glob("charts/train/curve_*.png"))
-        names = ["provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
+        names = [*pictures, "provenance.pt", "model.pt", *(f"{name}_predictions.csv" for name in HELD_OUT)]
         names += [path.relative_to(self.path).as_posix() for path in charts]
         names += ["patients.csv"] if self.config.get("screening") else []
         names += [*patient_files(self.path, steps, "calibration_"), *report_files(self.path, steps)]
@@ -136,7 +136,9 @@ class RunFolder:
         return {}
 
     @contextmanager
-    def claimed(self, circumstances: dict[str, Any], steps: Iterable[Step] = ()) -> Iterator[str]:
+    def claimed(
+        self, circumstances: dict[str, Any], steps: Iterable[Step] = (), pictures: Iterable[str] = ()
+    ) -> Iterator[str]:
         """Hold the folder against other jobs, record the config and the environment, and give the run's id."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -144,7 +146,7 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"Another job is running in {self.path}.") from None
         with lock:
-            self.require_free(steps)
+            self.require_free(steps, pictures)
             (self.path / "metrics.json").unlink(missing_ok=True)  # a fold's, under another rule
             for partial in (*self.path.glob(".*.partial"), *self.checkpoint.parent.glob(".*.partial")):
                 partial.unlink()  # left by a job that was killed while it wrote

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild
+from uq_lightning.core.staging import Staging
 from uq_lightning.data.catalogue import Catalogue, Source, Stage
 from uq_lightning.data.label_map import with_answers
 from uq_lightning.data.splits import patients, require_separate_patients
@@ -56,7 +57,7 @@ class UnseenData:
         return self.stages[-2].images - self.stages[-1].images if self.stages[-1].key == "seen" else 0
 
 
-def read_for(model: Model, source: Source | None, reading: dict[str, str | None]) -> Catalogue:
+def read_for(model: Model, source: Source | None, reading: dict[str, Any]) -> Catalogue:
     """The source, or without one the model's own data. `reading` has settings of its task, for another label file."""
     task, changes = model.task, {name: value for name, value in reading.items() if value is not None}
     if idle := [f"task.{name}" for name in changes if not (source and hasattr(task, name))]:
@@ -88,8 +89,8 @@ def feature_store(model: Model, cache: Path | None, inference: Inference = Infer
     return FeatureStore(model.network, cache) if is_plain_probe(model) and inference == Inference() else None  # type: ignore[arg-type]
 
 
-def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None) -> Record:
+def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None, files: Staging | None = None) -> Record:
     """Before any post-hoc step."""
     if store is None:
-        return model.predict_raw(surveyed.images, shared=True)
+        return model.predict_raw(surveyed.images, shared=True, files=files)
     return record_from_features(model, store.of(surveyed.images, surveyed.fingerprints), surveyed)

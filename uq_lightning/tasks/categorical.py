@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 
-def _normalised(logits: np.ndarray) -> np.ndarray:
-    shifted = logits - logits.max(-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+def normalised(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    shifted = logits - logits.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def _entropy(log_probs: np.ndarray) -> np.ndarray:
@@ -19,16 +19,16 @@ def _entropy(log_probs: np.ndarray) -> np.ndarray:
 
 def classified(draws: np.ndarray, score: str, rules: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Calibrated log-probabilities, uncertainty and referral. Members' medians pool by the mean."""
-    draws, count = _normalised(draws), draws.shape[1]
+    draws, count = normalised(draws), draws.shape[1]
     ordered = np.sort(draws, 1)
-    medians = _normalised(np.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]))
-    log_probs = _normalised(_normalised(np.logaddexp.reduce(medians, 1)) / rules.get("temperature", 1))
+    medians = normalised(np.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]))
+    log_probs = normalised(normalised(np.logaddexp.reduce(medians, 1)) / rules.get("temperature", 1))
     every = draws.reshape(len(draws), -1, draws.shape[-1])
     if score == "iqr":
         is_other = np.arange(every.shape[2]) != log_probs.argmax(1)[:, None, None]
         uncertainty = np.subtract(*np.quantile((np.exp(every) * is_other).sum(2), (0.75, 0.25), axis=1))
     elif score == "mutual_information":
-        uncertainty = (_entropy(_normalised(np.logaddexp.reduce(every, 1))) - _entropy(every).mean(1)).clip(min=0)
+        uncertainty = (_entropy(normalised(np.logaddexp.reduce(every, 1))) - _entropy(every).mean(1)).clip(min=0)
     elif score == "entropy":
         uncertainty = _entropy(log_probs)
     else:  # 1 − (p₁ − p₂), from the small terms

@@ -1,7 +1,7 @@
 """What a task tells an export: how to decide without PyTorch, and what the model card says of its output."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from uq_lightning import posthoc
@@ -28,13 +28,16 @@ class Export:
 
     Attributes:
         image_columns: From the content of `model.json` and draws `[images, transformations, members, outputs]` to the
-            columns of `predictions.csv`. Its module is copied into the export, and so may need only NumPy.
+            columns of `predictions.csv`. Its module is copied into the export, and so may need only NumPy. For a
+            dense task it also takes the pictures' sizes, and gives each one's `pictures` by their folders.
         writers: For each type of post-hoc step of its own, the plain numbers that `image_columns` takes.
         gives: Ends the model card's sentence "This model gives each image".
         names: Of the outputs.
         shown: The names as people read them.
         scopes: The parts of the model that have metrics of their own, under `test/<scope>/`.
         note: What the model card says above its metrics.
+        settings: What else `image_columns` needs, under `task` in `model.json`.
+        tolerance: How far the export's numbers may be from the model's: probabilities, or shares of the largest.
     """
 
     image_columns: Callable[..., Any]
@@ -45,6 +48,8 @@ class Export:
     shown: Sequence[str] = ()
     scopes: Sequence[str] = ()
     note: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    tolerance: float = 1e-4
 
 
 def attributes(step: Step, *names: str) -> dict[str, Any]:

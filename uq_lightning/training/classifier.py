@@ -39,7 +39,8 @@ class ClassifierTraining(TrainingModule):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Probabilities `[B, C]`; or for a regressor, each image's mean and variance."""
         predictor = OnePass(self.network)
-        return predictor.task.plain(predictor.pool(predictor(self.read(batch).images)))
+        images = self.read(batch).images
+        return predictor.task.plain(predictor.task.at_input_size(predictor.pool(predictor(images)), images))
 
     def validation_metrics(self, trial: Trial) -> dict[str, float]:
         record = trial.predictions
@@ -51,7 +52,7 @@ class ClassifierModule(ClassifierTraining):
     """Cross-entropy on augmented images, with any BatchRenorm layers' limits on Ayhan and Berens' (2018) schedule.
 
     It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`. A network whose attribute `task` is
-    `uq.tasks.Multilabel()` or `Regression()` is trained on that task's loss; a regressor also logs `val/mae`.
+    `uq.tasks.Multilabel()`, `Regression()` or `Segmentation()` is trained on that task's loss, and logs its metrics.
 
     Args:
         network: Any network from images to logits, or a `Classifier`.
@@ -93,6 +94,10 @@ class ClassifierModule(ClassifierTraining):
         self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
         if not isinstance(perturbation, Noise | None) and not self.model.task.gives("predicted"):
             raise InputError("An attack changes an image's one class, so this task takes no perturbation but noise.")
+        if self.model.task.is_dense and not isinstance(augmentation, Augmentation | None):
+            raise InputError(
+                "Masks must move with their images. Give a uq.data.Augmentation, or augment in the Dataset."
+            )
         self.margin, self._has_snapshots = margin, snapshots_in(self.network) is not None
         if margin:
             margin.require_suitable(self.network)
@@ -113,8 +118,11 @@ class ClassifierModule(ClassifierTraining):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         set_renorm_limits(self.network, *renorm_limits(self.progress))
-        images = self.augmentation(batch.images) if self.augmentation else batch.images
-        labels = batch.labels
+        images, labels = batch.images, batch.labels
+        if isinstance(self.augmentation, Augmentation) and self.model.task.is_dense:
+            images, labels = self.augmentation.with_masks(images, labels)
+        elif self.augmentation:
+            images = self.augmentation(images)
         if self.perturbation:
             images, labels = self.perturbation(self.network, images, labels, self.progress)
         logits = logits_of(self.network, images)

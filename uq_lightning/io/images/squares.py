@@ -1,7 +1,7 @@
 """The work of every preprocessing, without PyTorch, so that an export runs the same code."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from traceback import walk_tb
 
@@ -19,7 +19,7 @@ _DECODERS = ("PIL", "imagecodecs", "pillow_heif", "pydicom", "tifffile")
 
 
 def as_square(image: Image.Image, square: Square, bits: int | None) -> np.ndarray:
-    """`uint8` pixels `[channels, size, size]`."""
+    """`uint8` pixels `[channels, H, W]`."""
     return _channels_first(square(upright_rgb(image, bits)))
 
 
@@ -59,14 +59,16 @@ def _channels_first(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1))
 
 
-def resized(image: Image.Image, size: int, channels: int, keep: float, stretch: bool) -> np.ndarray:
+def resized(image: Image.Image, size: int | Sequence[int], channels: int, keep: float, stretch: bool) -> np.ndarray:
     """See `Resize`."""
     width, height = image.size
-    across, down = (width, height) if stretch else (min(width, height),) * 2
+    rows, columns = (size, size) if isinstance(size, int) else size
+    across = width if stretch else min(width, height * columns / rows)
+    down = height if stretch else min(height, width * rows / columns)
     left, top = (width - keep * across) / 2, (height - keep * down) / 2
     box = (left, top, width - left, height - top)
     image = image.convert("L") if channels == 1 else image
-    return np.array(image.resize((size, size), Image.Resampling.BICUBIC, box))
+    return np.array(image.resize((columns, rows), Image.Resampling.BICUBIC, box))
 
 
 SQUARES: dict[str, Callable[..., np.ndarray]] = {"Resize": resized, "Fundus": retina}

@@ -1,0 +1,24 @@
+# @package _global_
+# CamVid's road scenes in SegNet's 11 classes: a head on a frozen DINOv2's patches.
+defaults:
+  - override /network: patch_backbone
+  - override /augmentation: mirror
+  - override /evaluations: [discrimination, calibration, referral, sets, few_examples]
+  - override /data: table
+  - override /model: probe
+  - override /task: segmentation
+
+data:
+  independent: true  # its published splits share sequences, which would otherwise be refused
+preprocessing:
+  size: [420, 560]
+task:
+  names: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
+  ignore: 11
+optimizer:
+  lr: 2.0e-3
+  weight_decay: 0.05
+trainer:
+  max_steps: 1200
+  val_check_interval: 0.34
+  precision: auto

@@ -1,0 +1,17 @@
+# @package _global_
+# Masks of the embedded digits' ink, with outer masks, in under a minute.
+defaults:
+  - override /network: small
+  - override /augmentation: gentle
+  - override /sets: masks
+  - override /data: digit_scenes
+  - override /task: segmentation
+
+preprocessing:
+  size: [16, 32]
+  channels: 1
+batch_size: 16
+optimizer:
+  lr: 1.0e-2
+trainer:
+  max_steps: 500

@@ -1,0 +1,21 @@
+# @package _global_
+# Polyps in endoscopy frames: a head on a frozen DINOv2's patches, with outer masks that miss at most 10%.
+defaults:
+  - override /network: patch_backbone
+  - override /sets: masks
+  - override /evaluations: [discrimination, calibration, referral, sets, few_examples]
+  - override /data: table
+  - override /model: probe
+  - override /task: segmentation
+
+preprocessing:
+  size: 336
+task:
+  names: [background, polyp]
+optimizer:
+  lr: 2.0e-3
+  weight_decay: 0.05
+trainer:
+  max_steps: 1200
+  val_check_interval: 0.34
+  precision: auto

@@ -1,0 +1,117 @@
+"""Metrics of masks, from a few counts for each image. They are exact over all pixels, and no pixel is kept."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.core.errors import UndefinedError
+
+IGNORED = -1  # the label of a pixel that takes no part in any loss or metric
+_VALUES_AT_ONCE = {"cpu": 2**19}  # classes × pixels: what stays in a CPU's cache
+
+
+class PixelCounts(NamedTuple):
+    """Of one image, or with a first axis of several. A table of bins holds pixels, summed probability, and hits.
+
+    Attributes:
+        top: `[C, bins, 3]`: the labelled pixels by their predicted class and its probability.
+        classwise: `[C, bins, 3]`: for each class, all the labelled pixels by its probability.
+        losses: `[2]`: the summed negative log-likelihood and Brier score.
+        masses: `[C, 4]`, of all pixels: those predicted to be the class, its probability summed over those and over
+            all, and its highest probability.
+    """
+
+    top: Tensor
+    classwise: Tensor
+    losses: Tensor
+    masses: Tensor
+
+
+def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperature: float = 1.0) -> PixelCounts:
+    """From one image's `logits` `[C, H, W]` and `labels` `[H, W]`. Bins are (low, high], and of equal width.
+
+    At most `bins` − 1 classes of a pixel lie past the first bin, and mostly one. Only those are binned, and the first
+    bin is what they leave of the totals.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import pixels
+
+        labels = torch.tensor([[0, 1], [1, pixels.IGNORED]])
+        counts = pixels.count_pixels(torch.tensor([0.0, 2.0]).view(2, 1, 1).expand(2, 2, 2), labels)
+        assert pixels.overlaps(counts.top.numpy(), counts.classwise.numpy())[1].tolist() == [2, 3, 2]
+        ```
+    """
+    size, device = len(logits), logits.device
+    flat = logits.flatten(1)
+    labels = flat.new_full(flat.shape[1:], IGNORED, dtype=torch.long) if labels is None else labels.flatten()
+    # By class, bin, and whether the label is that class, another, or ignored: pixels, and their probability.
+    top, raised = torch.zeros(2, 2, size * bins * 3, dtype=torch.float64, device=device)
+    totals, losses = top.new_zeros(size, 2), top.new_zeros(2)
+    true, peaks = torch.zeros(size + 1, dtype=torch.long, device=device), torch.zeros(size, device=device)
+    step = max(1024, _VALUES_AT_ONCE.get(device.type, 2**25) // size)
+    for scores, truth in zip(flat.split(step, 1), labels.split(step), strict=True):
+        truth, scores = truth.long(), scores.float()
+        probs, known = scores - scores.amax(0), (truth >= 0).float()
+        probs = probs if temperature == 1 else probs.div_(temperature)
+        own = probs.gather(0, truth.clamp(min=0)[None])[0]
+        sums = probs.clamp_(min=-80).exp_().sum(0)  # below that, floats are subnormal and slow
+        # The likeliest class has exactly 1 here. Of several that tie, the first is the prediction.
+        classes, pixels = (probs >= (sums / bins).clamp(max=1)).nonzero().T
+        chosen = probs[classes, pixels]
+        predicted = torch.full_like(truth, size - 1).scatter_reduce_(0, pixels, classes + size * (chosen < 1), "amin")
+        probs.div_(sums)
+        _add(raised, classes, chosen / sums[pixels], truth[pixels], bins)
+        _add(top, predicted, sums.reciprocal(), truth, bins)
+        totals += probs @ torch.stack([known, torch.ones_like(known)], 1)
+        torch.maximum(peaks, probs.amax(1), out=peaks)
+        true += torch.bincount(truth + 1, minlength=size + 1)
+        own = (own - sums.log()).masked_fill_(truth < 0, 0)
+        losses += torch.stack([-own.sum(), (probs.square_().sum(0) - 2 * own.exp() + 1) @ known])
+    top, raised = (each.view(2, size, bins, 3) for each in (top, raised))
+    classwise = _labelled(raised)
+    whole = torch.stack([true[1:].sum().expand(size), totals[:, 0], true[1:]], 1)
+    classwise[:, 0] = (whole - classwise[:, 1:].sum(1)).clamp(min=0)
+    masses = torch.stack([*top.sum((2, 3)), totals[:, 1], peaks], 1)
+    return PixelCounts(_labelled(top), classwise, losses, masses)
+
+
+def _add(table: Tensor, classes: Tensor, probs: Tensor, truth: Tensor, bins: int) -> None:
+    own_bin = (probs * bins).ceil_().sub_(1).nan_to_num_().clamp_(0, bins - 1).long()
+    keys = (classes * bins + own_bin) * 3 + (truth == classes) + 2 * (truth < 0)
+    table[0] += torch.bincount(keys, minlength=table.shape[1])
+    table[1].index_add_(0, keys, probs.double())
+
+
+def _labelled(table: Tensor) -> Tensor:
+    return torch.stack([table[0, ..., :2].sum(-1), table[1, ..., :2].sum(-1), table[0, ..., 1]], -1)
+
+
+def overlaps(top: np.ndarray, classwise: np.ndarray) -> np.ndarray:
+    """`[…, C, 3]`: each class's pixels that are both predicted and true, that are predicted, and that are true."""
+    return np.stack([top[..., 2].sum(-1), top[..., 0].sum(-1), classwise[..., 2].sum(-1)], -1)
+
+
+def dice_by_image(counts: np.ndarray) -> np.ndarray:
+    """From `overlaps` `[N, C, 3]`: the mean over the classes in an image's mask or label, or 1 if there are none."""
+    sizes = counts[..., 1] + counts[..., 2]
+    present = (sizes > 0).sum(1)
+    return np.where(present > 0, (2 * counts[..., 0] / sizes.clip(min=1)).sum(1) / present.clip(min=1), 1.0)
+
+
+def mean_iou(counts: np.ndarray) -> float:
+    """From `overlaps` `[N, C, 3]`: over all the images' pixels, and the classes that any mask or label has."""
+    both, predicted, true = counts.sum(0).T
+    if not (present := predicted + true > 0).any():
+        raise UndefinedError("no mask or label has it")
+    return float((both[present] / (predicted + true - both)[present]).mean())
+
+
+def binned_error(tables: np.ndarray) -> float:
+    """The ECE of all the images' pixels, from their tables of bins `[N, …, bins, 3]`. Further axes are averaged."""
+    pixels, claimed, hits = np.moveaxis(tables.sum(0), -1, 0)
+    if not pixels.any():
+        raise UndefinedError("there are no such pixels")
+    return float(np.abs(claimed - hits).sum() / pixels.sum())

@@ -1,0 +1,70 @@
+"""The masks behind the metrics, laid over their images."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uq_lightning.data.image_set import Batch
+from uq_lightning.evaluations.findings import Findings, Gallery
+from uq_lightning.evaluations.questions import Examples
+from uq_lightning.evaluations.trial import Trial
+from uq_lightning.tasks.segmentation.columns import PixelRules, at_size, first_object
+from uq_lightning.tasks.segmentation.pictures import class_colours
+
+_SIDE = 280  # of a panel, at most
+_YELLOW = np.array([1.0, 0.9, 0.0])[:, None, None]
+
+
+def examples(trial: Trial, settings: Examples) -> Findings:
+    record, found = trial.predictions, Findings("Masks")
+    order = np.argsort(record.uncertainty, kind="stable")
+    galleries = [("Most certain", "The highest expected Dice.", order), ("Least certain", "The lowest.", order[::-1])]
+    if record.labels is not None:
+        caption = "Their Dice is farthest below the expected one, so referral would miss them. Check their labels too."
+        galleries.insert(
+            0, ("Confident failures", caption, np.argsort(record.dice - record.expected_dice, kind="stable"))
+        )
+    for title, caption, ranked in galleries:
+        chosen = ranked[: settings.count]
+        texts = [[record.ids[row], f"Expected Dice {record.expected_dice[row]:.2f}"] for row in chosen]
+        if record.labels is not None:
+            texts = [
+                [name, f"{text}, true {record.dice[row]:.2f}"] for (name, text), row in zip(texts, chosen, strict=True)
+            ]
+        found.galleries.append(Gallery(title, caption, _panels(trial.select(chosen)), texts))
+    outer = ", with the edge of its outer mask in yellow" * (record.outer is not None)
+    found.notes.append(
+        f"From the left: the image, {'its label, ' * (record.labels is not None)}the predicted mask{outer}, and each "
+        "pixel's uncertainty, where white is the highest entropy."
+    )
+    return found
+
+
+def _panels(trial: Trial) -> np.ndarray:
+    """`[N, 3, H, panels × W]`."""
+    model, rules = trial.model, PixelRules.of(trial.model)
+    colours = class_colours(model.task.stored_values) / 255  # type: ignore[attr-defined]
+    first = first_object(trial.predictions)
+
+    def tinted(image: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        return np.where(classes >= first, 0.45 * image + 0.55 * colours[classes].transpose(2, 0, 1), image)
+
+    def panels(image: Tensor, labels: Tensor) -> np.ndarray:
+        size = tuple(max(1, round(side * min(1, _SIDE / max(image.shape[1:])))) for side in image.shape[1:])
+        predictor = model.wrap(model.deployment.network)
+        classes, entropy, outer = rules.maps(at_size(predictor.pool(predictor(image[None])), size)[0])
+        shown = at_size(image[None], size)[0].expand(3, -1, -1).cpu().numpy()
+        predicted = tinted(shown, classes)
+        if outer is not None:
+            edge = (outer != np.roll(outer, 1, 0)) | (outer != np.roll(outer, 1, 1))
+            predicted = np.where(edge, _YELLOW, predicted)
+        parts = [shown, predicted, np.broadcast_to(entropy, shown.shape)]
+        if labels.ndim == 2:
+            small = torch.nn.functional.interpolate(labels[None, None].float(), size, mode="nearest-exact")
+            parts.insert(1, tinted(shown, small[0, 0].long().cpu().numpy()))
+        return np.concatenate(parts, 2, dtype=np.float32)
+
+    def measure(batch: Batch) -> dict[str, Tensor]:
+        return {"panels": torch.from_numpy(np.stack(list(map(panels, batch.images, batch.labels))))}
+
+    return trial.collect(measure, "")["panels"]

@@ -1,0 +1,314 @@
+"""The task of a segmentation."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, StrictInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.metric_spec import MetricSpec
+from uq_lightning.core.record import Record
+from uq_lightning.core.settings import NonNegative, settings, storable
+from uq_lightning.core.staging import Staging
+from uq_lightning.core.task import Task
+from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.folds import Stratum
+from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.evaluations.defaults import SHARED_METRICS
+from uq_lightning.evaluations.questions import Calibration
+from uq_lightning.metrics.pixels import IGNORED, mean_iou
+from uq_lightning.models.model import Model
+from uq_lightning.nn.dense import for_masks
+from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.temperature import TemperatureScaling
+from uq_lightning.predictors.base import Predictor
+from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.segmentation.columns import DERIVED, at_size, measure
+from uq_lightning.tasks.segmentation.evaluations import (
+    calibration,
+    labelled_pixels,
+    outer_masks,
+    overlap,
+    per_pixel,
+    referral,
+    require_bins,
+)
+from uq_lightning.tasks.segmentation.examples import examples
+from uq_lightning.tasks.segmentation.exporting import export
+from uq_lightning.tasks.segmentation.labels import with_masks
+from uq_lightning.tasks.segmentation.saved import saved_metrics, saved_names
+from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
+
+MOST_VALUES = 2**30  # draws × classes × pixels of one image
+
+
+@storable
+@settings
+class Segmentation(Task):
+    """Labels `[B, H, W]` are each pixel's class, and outputs are logits `[B, C, H, W]` or a coarser grid of them.
+
+    They may come in a dict, under `out` or `logits`. One channel is the logit of the object. A draw is each cell's
+    log-probabilities, and draws pool by their mean probability.
+
+    Its record keeps no pixel. It has each image's `expected_dice`, `uncertainty`, which is 1 less that, and with labels
+    `dice`; and the counts from which the metrics follow exactly.
+
+    Attributes:
+        names: Of the classes. One that is first and is called `background` is left out of Dice, as the first of two is.
+        ignore: The value of pixels that have no label, or several; or their names in a class table.
+        values: Each class's value in the mask files. By default those of the data.
+        smeared: Whether a pixel's class is the one with the nearest value. By default it is so for JPEG masks.
+        dice_weight: Of the soft Dice loss, beside the cross-entropy.
+        bins: Of equal width, for the calibration errors.
+
+    Example:
+        ```python
+        network = torch.nn.Conv2d(3, 4, 1)
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 12), torch.randint(4, (6, 8, 12)))
+        print(uq.evaluate(network, data, task=uq.tasks.Segmentation(ignore=255))["test/miou"])
+        ```
+    """
+
+    names: tuple[str, ...] = ()
+    ignore: StrictInt | str | tuple[StrictInt | str, ...] | None = None
+    values: tuple[int, ...] = ()
+    smeared: bool | None = None
+    dice_weight: NonNegative = 1.0
+    bins: Annotated[int, Field(gt=0, le=100)] = 15
+
+    title = "a segmentation"
+    advice = "It takes calibration=temperature, referral=rate and sets=masks."
+    is_dense = True
+    columns = ("top", "classwise", "losses", "masses", "overlaps")
+    decisions = ("outer",)
+    derived: ClassVar = DERIVED
+    metrics: ClassVar = {
+        "dice": MetricSpec("Dice", True, lambda record: record.dice),
+        "miou": MetricSpec("mean IoU", True),
+        "nll": MetricSpec("negative log-likelihood", False),
+        **SHARED_METRICS,
+        "classwise_ece": MetricSpec("class-wise ECE", False, main=False),
+        "dice@{}": MetricSpec("Dice once the share {} is referred", True, main=False),
+        "set_missed": MetricSpec("of the object, missed by the outer masks", None, main=False),
+        "set_area": MetricSpec("outer masks' area over the object's", False, main=False),
+    }
+    evaluations: ClassVar = {
+        "discrimination": overlap,
+        "calibration": calibration,
+        "referral": referral,
+        "sets": outer_masks,
+        "examples": examples,
+    }
+    exported = "segmentation"
+    saved_names = staticmethod(saved_names)
+    saved_metrics = staticmethod(saved_metrics)
+
+    def __post_init__(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            raise InputError(f"A class is named twice in {listing(self.names)}.")
+        if self.values and (len(set(self.values)) < len(self.values) or len(self.names) not in (0, len(self.values))):
+            raise InputError("task.values needs another value for each of the classes.")
+
+    @property
+    def ignored(self) -> tuple[int | str, ...]:
+        return self.ignore if isinstance(self.ignore, tuple) else () if self.ignore is None else (self.ignore,)
+
+    @property
+    def first_object(self) -> int:
+        """The position of the first class that is no background."""
+        return int(self.size == 2 or self.names[0].casefold() in ("background", "bg", "_background_", "__background__"))
+
+    @property
+    def stored_values(self) -> tuple[int, ...]:
+        return self.values or tuple(range(self.size))
+
+    # Labels
+
+    def read(self, source: Source) -> Catalogue:
+        catalogue = source.read_masks()
+        return with_masks(catalogue, self) if "label" in catalogue.rows else catalogue
+
+    def bind(self, catalogue: Catalogue) -> Self:
+        return replace(self, names=tuple(catalogue.classes or ()), values=tuple(catalogue.class_table))
+
+    def with_classes(self, classes: Classes) -> Self:
+        raise InputError(
+            "A segmentation's classes are named by task.names, or by data.class_table. Leave out classes.*."
+        )
+
+    def with_size(self, size: int) -> Self:
+        if self.size not in (0, size):
+            raise InputError(f"The network gives {size} classes, and {self.size} are named.")
+        return replace(self, names=self.names or tuple(map(str, range(size))))
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    def stratum(self) -> Stratum:
+        """An image's stratum is the higher, the rarer its rarest class is."""
+        return "highest"
+
+    def encode(self, labels: Sequence[str]) -> np.ndarray:
+        """Each class's share of an image's labelled pixels. The mask itself is read with its batch."""
+        return self._shares(np.array([label.split() for label in labels], float))
+
+    def targets(self, labels: Tensor) -> Tensor:
+        """A negative label is ignored too."""
+        if labels.ndim == 4:
+            is_one_hot = labels.shape[1] > 1 and bool((labels.sum(1) == 1).all())
+            labels = labels.float().argmax(1) if is_one_hot else labels.squeeze(1)
+        if labels.ndim != 3 or (labels.is_floating_point() and (labels % 1 != 0).any()):
+            raise InputError(
+                f"Masks must be [B, H, W] with a whole number for each pixel's class. These are {labels.dtype} "
+                f"{list(labels.shape)}, from {labels.min()} to {labels.max()}. ToTensor divides a mask by 255."
+            )
+        labels = labels.long().clamp(min=IGNORED)
+        for value in self.ignored:
+            # A model that learnt from files has given their classes positions, which an ignored value may equal.
+            if isinstance(value, int) and not (self.values and value < self.size):
+                labels = labels.masked_fill(labels == value, IGNORED)
+        return labels
+
+    def kept(self, labels: Tensor) -> Tensor:
+        return (labels >= 0).flatten(1).float().mean(1, keepdim=True) if labels.ndim == 3 else labels
+
+    def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:
+        if labels.ndim == 3 and (highest := int(labels.max())) >= size:
+            raise InputError(
+                f"A mask holds {highest}, and the network's classes run from 0 to {size - 1}. If it marks pixels "
+                f"without a label, use Segmentation(ignore={highest}). Masks of 0 and 255 must be made 0 and 1."
+            )
+
+    @staticmethod
+    def _shares(counts: np.ndarray) -> np.ndarray:
+        return counts / counts.sum(1, keepdims=True).clip(min=1)
+
+    # The network and its training
+
+    def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
+        return super().build(for_masks(architecture), shape, fetch=fetch)
+
+    def check(self, model: Model, parts: Sequence[object]) -> None:
+        if not model.preprocessing.keeps_whole_picture:
+            raise InputError(
+                "A mask is of the whole picture, which this preprocessing crops. Use preprocessing=resize alone."
+            )
+        if any(not isinstance(getattr(layer, "augment", Augmentation()), Augmentation) for layer in model.layers):
+            raise InputError("A mask's draws must be moved back, which takes a uq.data.Augmentation.")
+        if (values := model.values_per_image * math.prod(model.preprocessing.shape[1:])) > MOST_VALUES:
+            raise InputError(
+                f"Draws × classes × pixels is {values:,}, and {MOST_VALUES:,} is the most. Take fewer draws."
+            )
+        for part in parts:
+            if isinstance(part, Calibration):
+                require_bins(part, self.bins)
+
+    def prepare(self, network: nn.Module, splits: Mapping[str, ImageSet]) -> None:
+        labels = splits["train"].labels
+        if labels is not None and labels.any(0).sum() < 2:
+            raise InputError("The training masks hold one class alone, so there is nothing to learn.")
+
+    def outputs(self, given: object, count: int) -> Tensor:
+        logits = given
+        if not isinstance(logits, Tensor) or logits.ndim not in (3, 4) or len(logits) != count:
+            found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise InputError(
+                "For masks a network must give logits [B, C, H, W], alone or under `out` or `logits` in a dict. For "
+                f"B = {count} this one gives {found}."
+            )
+        logits = logits[:, None] if logits.ndim == 3 else logits
+        return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
+
+    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        """On the outputs' own grid, with the label at each cell's centre.
+
+        Dice is of each image for one kind of object, and else of the batch, since most images lack a rare class.
+        """
+        if targets.shape[1:] != outputs.shape[2:]:
+            targets = F.interpolate(targets[:, None].float(), outputs.shape[2:], mode="nearest-exact")[:, 0].long()
+        log_probs, known = outputs.float().contiguous().log_softmax(1), (targets != IGNORED)[:, None]
+        truth = torch.zeros_like(log_probs).scatter_(1, targets.clamp(min=0)[:, None], 1) * known
+        wanted = truth.lerp(known / outputs.shape[1], smoothing) if smoothing else truth
+        loss = -(wanted * log_probs).sum() / known.sum().clamp(min=1)
+        if not self.dice_weight:
+            return loss
+        probs, axes = log_probs.exp() * known, (2, 3) if outputs.shape[1] == 2 else (0, 2, 3)
+        dice = (2 * (probs * truth).sum(axes) + 1) / (probs.sum(axes) + truth.sum(axes) + 1)
+        return loss + self.dice_weight * (1 - dice.mean())
+
+    # Prediction
+
+    def link(self, outputs: Tensor) -> Tensor:
+        return outputs.float().log_softmax(-3)
+
+    def mean(self, draws: Tensor) -> Tensor:
+        """The logarithm of the mean probability."""
+        return draws[:, 0] if draws.shape[1] == 1 else draws.logsumexp(1) - math.log(draws.shape[1])
+
+    def plain(self, pooled: Tensor) -> Tensor:
+        return pooled.exp()
+
+    def at_input_size(self, pooled: Tensor, images: Tensor) -> Tensor:
+        return self.link(at_size(pooled, images.shape[2:]))
+
+    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+        raise InputError("A segmentation's draws are summarised with their labels. Use `predict` or `uq.evaluate`.")
+
+    def median(self, draws: Tensor) -> Tensor:
+        """The mean: draws are moved back only roughly, and at an edge a median would take one draw's side."""
+        return self.mean(draws)
+
+    def measure(self, model: Model, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        return measure(self, model, batch, outputs, None, None)
+
+    def measure_in(self, model: Model, batch: Batch, source: ImageSet, files: Staging | None) -> dict[str, Tensor]:
+        return measure(self, model, batch, None, source, files)
+
+    def folders(self, steps: Iterable[Step]) -> tuple[str, ...]:
+        return "masks", "uncertainty", *["outer_masks"] * any(isinstance(step, OuterMasks) for step in steps)
+
+    def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
+        """The temperature comes first, since it acts on the pixels."""
+        own = (PixelTemperature() if type(step) in (TemperatureScaling, PixelTemperature) else step for step in steps)
+        return tuple(sorted(own, key=lambda step: not step.changes_summary))
+
+    # Results
+
+    def validation_metrics(self, record: Record) -> dict[str, float]:
+        if not (pixels := labelled_pixels(record)).any():
+            return {}
+        nll = per_pixel(record.losses[:, 0], pixels)
+        return {"dice": float(record.dice.mean()), "miou": mean_iou(record.overlaps), "nll": nll}
+
+    def table(self, record: Record) -> pd.DataFrame:
+        first = {"expected_dice": record.expected_dice, "uncertainty": record.uncertainty}
+        last = {} if record.outer is None else {"outer_area": np.divide(*record.outer.sum(1).T)}
+        last |= self._by_class("area", self._shares(record.masses[..., 0]))
+        if record.labels is not None:
+            first = {"dice": record.dice} | first
+            last |= self._by_class("label", self._shares(record.overlaps[..., 2]))
+        return self._table(record, first, last)
+
+    def scores(self, record: Record) -> dict[str, np.ndarray]:
+        if record.labels is None:
+            return super().scores(record)
+        both, predicted, true = np.moveaxis(record.overlaps, -1, 0)
+        pixels = self._by_class("intersection", both) | self._by_class("union", predicted + true - both)
+        return super().scores(record) | pixels
+
+    def _by_class(self, kind: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"{kind}_{name}": own for name, own in zip(self.names, values.T, strict=True)}
+
+    def export(self) -> Export:
+        return export(self)
