@@ -30,7 +30,7 @@ from uq_lightning.runs.adaptation import Adaptation, require_enough
 from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
 from uq_lightning.runs.splits import HELD_OUT, Surveyed
 
-SPLITS, SAMPLES, CHOICES, STREAMS = 4, 250, 400, 25
+SPLITS, SAMPLES, CHOICES, STREAMS = 4, 250, 100, 25
 SIZES, GRADED, SECOND_CAMERA = (2, 5, 10, 40, 100), (40, 80, 150), 40
 RANDOM = np.random.default_rng(0)
 

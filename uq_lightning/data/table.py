@@ -98,11 +98,9 @@ class Table(Source):
             self.images, lambda: (masks.without_masks if masks else dict)(find_images(self.images, warnings))
         )
         parts = [self._file(number, index, notes, warnings, one_hot, masks) for number in range(len(self._paths))]
-        if masks and not parts:
-            parts = [masks.with_named(Cells({"id": list(index.found)}), None)]
         if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
             parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
-        rows = Cells.joined(parts)
+        rows = masks.with_named(Cells({"id": list(index.found)}), None) if masks and not parts else Cells.joined(parts)
         rows = rows.assign(label=(label or empty for label in mapped(rows["label"], self.label_map)))
         if ungraded := rows["label"].count(""):
             notes.append(f"Rows left out for having no label: {ungraded}.")

@@ -221,7 +221,7 @@ class Segmentation(Task):
 
     def outputs(self, given: object, count: int) -> Tensor:
         logits = given
-        if not isinstance(logits, Tensor) or logits.ndim not in (3, 4) or len(logits) != count:
+        if not isinstance(logits, Tensor) or logits.ndim not in (3, 4) or logits.shape[0] != count:
             found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise InputError(
                 "For masks a network must give logits [B, C, H, W], alone or under `out` or `logits` in a dict. For "
