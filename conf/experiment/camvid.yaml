@@ -15,10 +15,12 @@ preprocessing:
 task:
   names: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
   ignore: 11
+monitor:
+  metric: null  # the last weights
 optimizer:
   lr: 2.0e-3
   weight_decay: 0.05
 trainer:
-  max_steps: 1200
-  val_check_interval: 0.34
+  max_steps: 1000
+  val_check_interval: 0.5
   precision: auto

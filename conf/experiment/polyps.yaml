@@ -12,10 +12,13 @@ preprocessing:
   size: 336
 task:
   names: [background, polyp]
+  dice_weight: 2.0
+monitor:
+  metric: null  # the last weights: a few validation images choose among the steps by chance
 optimizer:
   lr: 2.0e-3
   weight_decay: 0.05
 trainer:
-  max_steps: 1200
-  val_check_interval: 0.34
+  max_steps: 1000
+  val_check_interval: 0.5
   precision: auto
