@@ -40,6 +40,7 @@ nav:
       - Linear probe: probe.md
       - Finetuning a classifier: classifier.md
       - Multi-label and regression: tasks.md
+      - segmentation.md
       - Refitting: refit.md
       - Normalising flows: flows.md
   - Quantify uncertainty:
@@ -73,6 +74,7 @@ nav:
       - benchmarks/sites.md
       - benchmarks/cifar10.md
       - benchmarks/tasks.md
+      - benchmarks/segmentation.md
       - benchmarks/shift.md
       - benchmarks/robustness.md
       - benchmarks/flows.md

@@ -10,6 +10,7 @@ from pathlib import Path
 import callback
 import exported
 import images
+import masks
 import on_device
 import prediction
 import torch
@@ -22,6 +23,7 @@ GROUPS = {
     "augmentation": images.augmentation,
     "draws": prediction.draws,
     "callback": callback.calibration,
+    "masks": masks.metrics,
     "renorm": training.batch_renorm,
     "train": training.command,
     "certify": prediction.certificates,
@@ -43,8 +45,10 @@ def main():
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
     parser.add_argument("--quick", action="store_true", help="tiny work and one round, to see that it runs")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
+    parser.add_argument("--plain-allocator", action="store_true", help="as in a user's own process")
     given = parser.parse_args()
-    reuse_freed_memory()  # as the commands do, for every side that runs in this process
+    if not given.plain_allocator:
+        reuse_freed_memory()  # as the commands do, for every side that runs in this process
     name = torch.cuda.get_device_name(given.device) if given.device.type == "cuda" else platform.machine()
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")

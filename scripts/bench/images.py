@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from contest import Contest
 from PIL import Image
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import uq_lightning as uq
@@ -53,7 +54,7 @@ def check_augmentation(images):
 
 
 def augmentation(bench):
-    for side, count, target in ((32, 256, 10), (512, 8, 3)):
+    for side, count, target in ((32, 256, 10), (512, 8, 4)):
         images = torch.rand(count, 3, side, side, device=bench.device)
         check_augmentation(0.8 * images)
         whole = (255 * images).byte()  # torchvision is fastest on bytes
@@ -62,6 +63,14 @@ def augmentation(bench):
         yield Contest(
             f"Augmenting {count} images of {side} px", partial(uq.data.Augmentation.fundus_paper(), images), peers, 15
         )
+    masks, recipe = torch.randint(19, (count, side, side), device=bench.device), torchvision_recipe(side)
+
+    def with_masks():
+        pairs = [recipe(image, tv_tensors.Mask(mask)) for image, mask in zip(whole, masks.byte(), strict=True)]
+        return list(map(torch.stack, zip(*pairs, strict=True)))
+
+    ours = partial(uq.data.Augmentation.fundus_paper().with_masks, images, masks)
+    yield Contest(f"Augmenting {count} images of {side} px and their masks", ours, {"torchvision v2": (with_masks, 2)}, 15)
 
 
 def photographs(folder, count, size):

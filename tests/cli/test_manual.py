@@ -14,7 +14,7 @@ import timm
 import torch
 import yaml
 from shortened import shorten
-from support import clinic, metrics, predictions, run
+from support import clinic, metrics, predictions, retina, run, save_image
 
 ROOT = Path(__file__).parents[2]
 
@@ -72,6 +72,10 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
         shutil.copy("deepdrid/labels.csv", labels)
     if page.name == "sites.md":
         write_a_second_site()
+    if page.name == "segmentation.md":
+        shutil.copytree("FOLDER", "FRAMES")
+        for path in Path("FRAMES").iterdir():
+            save_image(Path("MASKS", path.name), retina()[..., 0] > 0)
     torch.save(timm.create_model("test_resnet", num_classes=5).state_dict(), "own.pt")
     if not any("output_dir=RUN" in code for _, code in blocks(page)):
         shutil.copytree(digits_run, "RUN")

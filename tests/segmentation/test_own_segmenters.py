@@ -81,6 +81,7 @@ def test_a_callback_that_runs_the_network_afterwards_still_has_the_masks(items):
     module, evaluations = Segmenter(), [uq.evaluations.Discrimination(), uq.evaluations.Examples()]
     found = validated(module, items, uq.callbacks.Evaluate(evaluations, task=TASK))
     assert found["val/miou"] == pytest.approx(uq.evaluate(module, items, task=TASK)["test/miou"])
+    assert validated(module, items, uq.callbacks.Calibration(task=TASK))["val/miou"] == found["val/miou"]
 
 
 def test_one_logit_and_masks_as_pictures(tmp_path):

@@ -104,6 +104,7 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
     found.add("classwise_ece", estimate(binned_error, record.classwise), "Class-wise ECE")
     found.add("nll", estimate(per_pixel, record.losses[:, 0], pixels), f"{trial.title('nll')} (nats)")
     found.add("brier", estimate(per_pixel, record.losses[:, 1], pixels), "Brier score")
+    found.add("miou", trial.estimate(mean_iou, record.overlaps), "Mean IoU, which calibration leaves as it is")
     curves = [DIAGONAL, _reliability("All pixels", top.sum(0))]
     for position, name in enumerate(names if len(names) <= _MOST_CLASSES else ()):
         for key, column, tables in (
