@@ -35,6 +35,7 @@ batch_size: 32  # for each process
 sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
 radii: []  # at which robustness is reported; empty is 0, sigma and twice sigma
 checkpoint: null  # a model.pt to start from, with its network, classes and preprocessing; see also model=refit
+teacher: null  # see model=heat
 keep_seen: false  # also test and calibrate on images that are identical to ones that the model learns from
 by: []  # columns of the label file, for each value of which the main metrics are given too
 cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
@@ -67,6 +68,9 @@ posthoc:
   - ${sets}
 
 hydra:
+  callbacks:
+    check_jobs:
+      _target_: uq_lightning.cli.sweep.CheckJobs
   help:
     header: |
       Train a model, fit its calibration and referral rule, test it, and write a report.
@@ -82,6 +86,7 @@ hydra:
         uq-train experiment=digits_heat checkpoint=RUN/model.pt    smooth a trained model, and certify it
         uq-train model=refit checkpoint=RUN calibration=shift_many sets=threshold    change those steps, keep the rest
         uq-train model=refit checkpoint=SWEEP                      an ensemble of its runs
+        uq-train -m experiment=digits,digits_heat,digits_flow      the three modules in one sweep
         uq-train experiment=digits_flow                            a density model
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job
 

@@ -10,6 +10,7 @@ _PACKAGES = (
 _HOMES = {
     "Inference": "models",
     "InputError": "core.errors",
+    "calibrate": "runs.calibrate",
     "evaluate": "runs.evaluate",
     "load": "models",
     "storable": "core.settings",

@@ -1,8 +1,8 @@
 # @package _global_
-# Smooth the model of experiment=digits, given as checkpoint=RUN/model.pt.
+# Smooth the model of experiment=digits, which it trains first unless checkpoint=RUN gives one.
 defaults:
   - override /network: small
-  - override /preprocessing: centre_square
+  - override /preprocessing: digits
   - override /augmentation: digits
   - override /data: digits
   - override /model: heat
@@ -10,5 +10,7 @@ defaults:
 sigma: 0.25
 radii: [0, 0.25, 0.5]
 batch_size: 64
+teacher:
+  optimizer: {lr: 3.0e-3}
 trainer:
   max_steps: 300

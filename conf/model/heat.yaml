@@ -21,5 +21,8 @@ model:
     steps: 1
     projections: 1  # null for the exact penalty
     delta: 0.1
+teacher:  # without checkpoint= or a pretrained network, a classifier is trained first, in the subfolder `teacher`
+  max_steps: 500
+  optimizer: {}  # what differs from the student's
 monitor:
   metric: null  # metrics on clean images would pick the least smoothed weights

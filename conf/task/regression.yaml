@@ -1,5 +1,5 @@
 # @package _global_
-# A number for each image, with its variance and an interval.
+# A number for each image, with its variance and an interval; or several, as with data.label_column=[angle,throttle].
 defaults:
   - override /calibration: variance
   - override /sets: intervals

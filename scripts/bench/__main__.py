@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import callback
+import detectors
 import exported
 import images
 import masks
@@ -24,6 +25,7 @@ GROUPS = {
     "draws": prediction.draws,
     "callback": callback.calibration,
     "masks": masks.metrics,
+    "ood": detectors.baselines,
     "renorm": training.batch_renorm,
     "train": training.command,
     "certify": prediction.certificates,

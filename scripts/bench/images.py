@@ -70,7 +70,9 @@ def augmentation(bench):
         return list(map(torch.stack, zip(*pairs, strict=True)))
 
     ours = partial(uq.data.Augmentation.fundus_paper().with_masks, images, masks)
-    yield Contest(f"Augmenting {count} images of {side} px and their masks", ours, {"torchvision v2": (with_masks, 2)}, 15)
+    yield Contest(
+        f"Augmenting {count} images of {side} px and their masks", ours, {"torchvision v2": (with_masks, 2)}, 15
+    )
 
 
 def photographs(folder, count, size):

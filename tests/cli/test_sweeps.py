@@ -13,7 +13,7 @@ from support import BARE, metrics, run
 from uq_lightning.report.comparison import Comparison
 from uq_lightning.report.runs import find_runs
 
-GRID = ("-m", *BARE, "optimizer.lr=-1,0.01,0.001", "seed=0,1")
+GRID = ("-m", *BARE, "optimizer.lr=1e30,0.01,0.001", "seed=0,1")
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +32,49 @@ def test_failed_jobs_are_reported_and_a_second_sweep_does_only_what_is_left(swee
     output, errors = capsys.readouterr()
     assert output.count("is finished already") == 3
     assert "Resuming at step 4" in output
-    assert all(f"Error in job {job}: optimizer" in errors for job in (0, 1))
+    assert all(f"Error in job {job}: The loss became" in errors for job in (0, 1))
     assert metrics(tmp_path / "3")["val/nll"] == metrics(sweep / "3")["val/nll"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (("experiment=digits", "optimizer.lr=0.1,-1"), "Error in job 1: optimizer"),
+        (("experiment=digits,digits_regression", "sets=aps"), "Error in job 1: ConformalSets cannot be used"),
+        (("experiment=digits,digits_heat,digits_flow", "checkpoint={}"), "Error in job 2: "),
+        (("experiment=digits", "network=small", "model=classifier,refit"), "Error in job 1: model=refit starts from"),
+    ],
+)
+def test_no_job_is_launched_until_all_their_settings_are_right(settings, message, digits_run, tmp_path, capsys):
+    assert run("uq-train", "-m", *(each.format(digits_run) for each in settings), f"output_dir={tmp_path}/sweep") == 2
+    errors = capsys.readouterr().err
+    assert (message in errors, errors.count("Error in job"), (tmp_path / "sweep").exists()) == (True, 1, False)
+
+
+def test_a_smoothing_job_trains_its_teacher_once_on_its_own_splits(tmp_path, capsys):
+    job = ("uq-train", "experiment=digits_heat", "network.widths=[8]", "teacher.max_steps=30", "trainer.max_steps=2")
+    job += ("split.seed=3", "callbacks=[]", "evaluations=[]", f"output_dir={tmp_path}")
+    assert run(*job) == 0
+    found = metrics(tmp_path)
+    assert found["val/accuracy"] > 0.5
+    assert (found["test/images"], found["test/left_out_images"], metrics(tmp_path / "teacher")["run/steps"]) == (
+        359,
+        0,
+        30,
+    )
+    (tmp_path / "metrics.json").unlink()
+    assert run(*job) == 0
+    assert capsys.readouterr().out.count("Training the teacher") == 1
+
+
+def test_compare_fits_a_terminal_with_a_table_for_each_kind(sweep, flow_run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "70")
+    assert run("uq-compare", sweep, flow_run, f"output_dir={tmp_path}") == 0
+    lines = capsys.readouterr().out.splitlines()[:-3]
+    assert max(map(len, lines)) <= 70
+    assert "val/nll" in lines[lines.index("Classifiers") + 1]
+    assert "bits_per_dim" in lines[lines.index("Flows") + 1]
+    assert f"{metrics(flow_run)['test/bits_per_dim']:.4g}" in lines[lines.index("Flows") + 2]
 
 
 def test_an_ensemble_does_not_pass_over_a_failed_job(sweep, tmp_path, capsys):

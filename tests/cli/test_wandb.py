@@ -64,6 +64,8 @@ def test_a_sweep_is_a_group_and_a_resumed_job_continues_its_run(tmp_path, monkey
     with mock.patch.object(wandb, "init", wraps=wandb.init) as init:
         assert run(*sweep) == 0
     assert [call.kwargs["group"] for call in init.call_args_list] == ["rates", "rates"]
+    assert [call.kwargs["name"] for call in init.call_args_list] == ["seed=0", "seed=1"]
+    assert (init.call_args.kwargs["job_type"], init.call_args.kwargs["tags"][0]) == ("classifier", "experiment=digits")
     (before, after), (other,) = (records(tmp_path / "rates" / job) for job in "01")
     assert before.name == after.name != other.name
     assert read(after)["summary"]["val/nll"] == metrics(tmp_path / "rates" / "0")["val/nll"]

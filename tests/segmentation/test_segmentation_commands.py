@@ -174,7 +174,7 @@ def test_a_probes_folds_pass_each_image_through_the_backbone_once(data, tmp_path
         (("calibration=binning",), "cannot be used with a segmentation"),
         (("evaluations=certified",), "cannot be used with a segmentation"),
         (("preprocessing.keep=0.8",), "crops"),
-        (("predictor=laplace",), "last linear layer"),
+        (("predictor=laplace",), "Laplace needs"),
         (("perturbation=fgsm",), "no perturbation but noise"),
         (("sets=masks", "sets.classes=[cat]"), "no class cat"),
         (("classes.ordered=true",), "task.names"),

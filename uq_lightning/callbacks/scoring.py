@@ -122,8 +122,12 @@ class _Reference:
         if self.is_softmax:
             tables = [value] if value.ndim == 2 and value.shape[1] > 1 else [F.pad(_column(value), (1, 0)), _row(value)]
             return any(self._among(each.log_softmax(1), self.outputs.log_softmax(1), slack) for each in tables)
-        if self.are_numbers and self._among(_column(value), self.outputs[:, :1], slack):
-            return True
+        if self.are_numbers:
+            means = self.outputs[:, : max(1, self.outputs.shape[1] // 2)]
+            if self._among(value if value.ndim == 2 else _column(value), means, slack):
+                return True
+            if any(self._among(_column(value), each, slack) for each in means.split(1, 1)):
+                return True
         return self._are_entries(value, self.outputs, slack)
 
     def _are_probabilities(self, value: Tensor) -> bool:

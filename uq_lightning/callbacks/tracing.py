@@ -106,7 +106,7 @@ class Trace(TorchFunctionMode):
             self._on_layer()
         node = Node(name, parents, is_layer or any(each.is_output for each in parents), is_layer)
         if name == "gaussian_nll_loss" and inputs[0].numel() == inputs[2].numel():
-            node.given = self._copy(torch.stack([inputs[0].flatten(), inputs[2].flatten().log()], 1))
+            node.given = self._copy(torch.column_stack([inputs[0], inputs[2].view_as(inputs[0]).log()]))
         elif name in SOFTMAXES | SIGMOIDS | LOSSES:
             node.given = self._copy(inputs[0])
         if name in LOSSES and node.given is not None:

@@ -36,9 +36,34 @@ Names = Annotated[
     list[str], BeforeValidator(lambda given: given if isinstance(given, list) else [given] if given else [])
 ]
 
+SWEPT = "UQ_SWEPT_KEYS"  # the variable by which a sweep tells its jobs, on any node, which keys it varies
+
+
+def _job_name() -> str | None:
+    """What the sweep varies, without any path. Outside one, W&B makes up a name."""
+    if not sweeping():
+        return None
+    from uq_lightning.report.private import is_private
+
+    job, swept = HydraConfig.get(), os.environ.get(SWEPT, "").split(",")
+    pairs = [word.lstrip("+").split("=", 1) for word in job.overrides.task if "=" in word]
+    varied = {key: value.strip("'\"") for key, value in pairs if key in swept}
+    shown = [
+        f"{key}={value}" for key, value in varied.items() if key in job.runtime.choices or not is_private(key, value)
+    ]
+    return " ".join([*shown, *[f"job={job.job.num}"] * (not shown or len(shown) < len(varied))])
+
+
+def _chosen(*groups: str) -> list[str]:
+    choices = HydraConfig.get().runtime.choices if HydraConfig.initialized() else {}
+    return [f"{group}={choices[group]}"[:64] for group in groups if choices.get(group)]  # W&B's limit on a tag
+
+
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "user_cache": lambda: platformdirs.user_cache_dir("uq-lightning"),
     "sweep_name": lambda: Path(HydraConfig.get().sweep.dir).resolve().name if sweeping() else None,
+    "job_name": _job_name,
+    "chosen": _chosen,
     "gpus": lambda accelerator, devices, per_task=None: None if accelerator == "cpu" or per_task else devices,
 }
 

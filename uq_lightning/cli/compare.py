@@ -1,5 +1,6 @@
 """`uq-compare`."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
         raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
     from uq_lightning.core.files import Outputs, digest_of, write_text
     from uq_lightning.report.comparison import Comparison
+    from uq_lightning.report.overview import overview, wrapped
     from uq_lightning.report.page import page
     from uq_lightning.report.runs import find_runs
     from uq_lightning.report.tables import write_csv
@@ -36,10 +38,9 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
         write_text(draft / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
         write_csv(comparison.table(), draft / "comparison.csv")
         write_csv(comparison.paired.table(), draft / "differences.csv")
-    print(comparison.summary().to_string())
-    if paired := comparison.paired.summary():
-        print(f"\n{paired}")
-    for text in comparison.warnings():
-        print(f"Warning: {text}")
-    print(f"\nTable: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
+    width = min(max(shutil.get_terminal_size().columns, 60), 120)
+    print(overview(comparison, width), end="\n\n")
+    for text in (*comparison.paired.findings().notes, *(f"Warning: {each}" for each in comparison.warnings())):
+        print(*wrapped(text, width), sep="\n")
+    print(f"Table: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
     print(f"Page:  {folder / 'comparison.html'}")

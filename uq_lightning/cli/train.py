@@ -26,7 +26,7 @@ def main() -> None:
 
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation metric for Hydra's sweepers."""
-    config = _checked_config(composed)
+    config = checked_config(composed)
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     from uq_lightning.cli.launch import launch
     from uq_lightning.runs.run_folder import RunFolder
@@ -38,13 +38,13 @@ def train(composed: DictConfig) -> float | None:
         print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(defaults, 20)}.")
         for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
             OmegaConf.update(composed, key, value, merge=False)
-        config = _checked_config(composed)
+        config = checked_config(composed)
         folder = RunFolder(folder.path, config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
     else:
         folder.require_free()
-        shared, saved = ("batch_size", "sigma", "radii", *HydraConfig.get().runtime.choices), folder.saved_at()
+        shared, saved = shared_keys(), folder.saved_at()
         try:
             launch(partial(_work, config, shared), config["trainer"])
         except Stopped as stop:
@@ -64,7 +64,7 @@ def train(composed: DictConfig) -> float | None:
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
-def _checked_config(composed: DictConfig) -> dict[str, Any]:
+def checked_config(composed: DictConfig) -> dict[str, Any]:
     """The job's config as plain containers. Settings that would do nothing are refused."""
     config = resolve(composed)
     given = _given()
@@ -94,12 +94,29 @@ def _checked_config(composed: DictConfig) -> dict[str, Any]:
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
         )
-    config["given"] = given
+    config["given"], config["teacher"] = given, _teacher(config, given)
     if config["split"].get("fold") is not None and sweeping():  # its jobs are the parts of one run
         from uq_lightning.runs.run_folder import moved
 
         return moved(config, HydraConfig.get().sweep.dir)
     return config
+
+
+def shared_keys() -> tuple[str, ...]:
+    """Those that are there only for other keys to refer to, or for the command itself."""
+    return "batch_size", "sigma", "radii", "teacher", *HydraConfig.get().runtime.choices
+
+
+def _teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any] | None:
+    """The settings of one that is to be trained: where no checkpoint or pretrained network is the teacher."""
+    is_given = any(key.partition(".")[0] == "teacher" for key in given)
+    if is_given and config["teacher"] and config["checkpoint"]:
+        raise InputError("The checkpoint is the teacher, so teacher.* would do nothing.")
+    if not config["teacher"] or config["checkpoint"] or (config["network"].get("pretrained") and not is_given):
+        return None
+    if config["split"].get("folds"):
+        raise InputError("One teacher would have seen every fold. Leave out split.folds.")
+    return config["teacher"]
 
 
 def _given() -> list[str]:
@@ -124,11 +141,19 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
     from uq_lightning.runs.cross_validation import cross_validate
     from uq_lightning.runs.run import run_once
     from uq_lightning.runs.run_folder import RunFolder
+    from uq_lightning.runs.teacher import of_teacher, teachers_folder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)
     config = from_first_process(config.copy)  # under torchrun or srun each process has timestamped its own output_dir
     folder = RunFolder(Path(str(config["output_dir"])), config)
+    if config["teacher"]:
+        teacher = RunFolder(teachers_folder(config), of_teacher(config))
+        if not from_first_process(teacher.finished):
+            log.info("Training the teacher, in %s.", teacher.path)
+            run_once(build(RunConfig, teacher.config, shared), teacher)
+            from_first_process(dict)  # the others wait until its model is written
+        config = config | {"checkpoint": str(teacher.path)}
     if config["split"].get("folds"):
         results = cross_validate(partial(build, RunConfig, shared=shared), folder)
     else:

@@ -104,6 +104,14 @@ class Task(ABC):
         """A batch's labels, from any of the forms in which data sets give them to the one that `loss` takes."""
         return labels
 
+    def training_targets(self, labels: Tensor) -> Tensor:
+        """As `targets`, in any further form that `loss` takes and no metric does."""
+        return self.targets(labels)
+
+    def is_labelled(self, labels: np.ndarray) -> np.ndarray:
+        """Which images take part in the metrics."""
+        return np.ones(len(labels), bool)
+
     def kept(self, labels: Tensor) -> Tensor:
         """What a record holds of a batch's targets."""
         return labels

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, count, islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import BatchSampler, DistributedSampler
@@ -34,12 +35,30 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     return batch, None
 
 
+def mixed_labels(batch: Any) -> tuple[Tensor, Tensor, Tensor] | None:
+    """Of MixUp's `(images, first, second, share)` or `(images, (first, second, share))`: those three."""
+    parts = list(batch[1:]) if isinstance(batch, tuple | list) else []
+    parts = list(parts[0]) if len(parts) == 1 and isinstance(parts[0], tuple | list) else parts
+    if len(parts) != 3 or not (isinstance(parts[2], float | np.floating) or torch.is_tensor(parts[2])):
+        return None
+    first, second, share = parts[0], parts[1], torch.as_tensor(parts[2])
+    are_classes = all(
+        torch.is_tensor(each) and each.ndim == 1 and not each.is_floating_point() for each in (first, second)
+    )
+    if not (are_classes and share.is_floating_point() and share.numel() in (1, len(first))):
+        return None
+    # A share for each image could be any other column, such as an age. MixUp pairs a batch with itself.
+    if share.ndim and not (first.sort().values.equal(second.sort().values) and share.equal(share.clamp(0, 1))):
+        return None
+    return first, second, share.to(first.device).float().reshape(-1, 1)
+
+
 def without_labels(batch: Any) -> tuple[Any, None]:
     """For a model that needs none, whatever they are."""
     return unpack(batch)[0], None
 
 
-def as_batch(batch: Any, task: Task, how: Unpack | None = None) -> Batch:
+def as_batch(batch: Any, task: Task, how: Unpack | None = None, *, to_train: bool = False) -> Batch:
     """Any batch as a `Batch`. Unless it is one already, its images are numbered from 0."""
     if isinstance(batch, Batch) and how is None:
         return batch
@@ -52,7 +71,7 @@ def as_batch(batch: Any, task: Task, how: Unpack | None = None) -> Batch:
         labels = torch.as_tensor(labels, device=images.device)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"A batch's labels must be the classes' numbers, not {labels!r:.60}. {_ADVICE}") from error
-    labels = task.targets(labels)
+    labels = task.training_targets(labels) if to_train else task.targets(labels)
     if len(labels) != len(images):
         raise InputError(f"A batch has {len(labels)} labels for {len(images)} images. {_ADVICE}")
     return Batch(images, labels, torch.arange(len(images)))

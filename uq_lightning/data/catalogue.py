@@ -18,6 +18,7 @@ from uq_lightning.patients.grouping import Setting
 from uq_lightning.patients.identifiers import patient_key
 
 STRATUM = " stratum"  # where labels are no classes, what the splits keep in proportion. No header begins with a space.
+MISSING = " NaN"  # a Dataset's NaN among several numbers. No cell of a file begins with a space either.
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev", "public"), "val"),

@@ -1,6 +1,7 @@
 """A user's torch `Dataset` as the source of a run's images."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from uq_lightning.core.runtime import progress
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import default_task
 from uq_lightning.data.batches import unpack
-from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame
+from uq_lightning.data.catalogue import MISSING, SPLIT_NAMES, Catalogue, Source, as_frame
 from uq_lightning.data.pixel_range import are_pixels
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.io.images.masks import StoredMask, mask_in, mask_of
@@ -157,7 +158,12 @@ def listed_classes(dataset: object) -> tuple[str, ...]:
 def _as_cells(label: Tensor) -> str:
     if label.numel() == 1:
         return repr(float(label))
-    return json.dumps({str(number): f"{value:g}" for number, value in enumerate(label.float().nan_to_num(-1).tolist())})
+    return json.dumps(
+        {
+            str(number): MISSING if math.isnan(value) else repr(value)
+            for number, value in enumerate(label.double().tolist())
+        }
+    )
 
 
 def _known_of(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:

@@ -1,11 +1,14 @@
 """Per-image values, computed batch by batch on each process and gathered once."""
 
 import math
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
+from multiprocessing.context import BaseContext
 
 import numpy as np
 import torch
@@ -32,22 +35,30 @@ def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.
         None,
         sampler=batches,
         num_workers=workers,
-        # Under DDP, and from Python 3.14, each worker would else be spawned, and import torch afresh.
-        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
+        multiprocessing_context=_workers_context() if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
-        worker_init_fn=_outlive_stop_signals,
+        worker_init_fn=partial(_outlive_stop_signals, os.getpid()),
         generator=torch.Generator(),  # so that it takes nothing from the global random stream
     )
 
 
-def _outlive_stop_signals(_: int) -> None:
+def _workers_context() -> BaseContext:
+    """Spawned workers would each import torch afresh. A process that uses NCCL must not fork, or it may deadlock."""
+    if not (distributed.is_initialized() and "nccl" in distributed.get_backend()):
+        return multiprocessing.get_context("fork")
+    server = multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload([__name__, "uq_lightning.tasks"])
+    return server
+
+
+def _outlive_stop_signals(owner: int, _: int) -> None:
     """A scheduler signals the workers too. They must outlive it for long enough that training can save.
 
     The same signal from a worker's own process means that it is exiting, and waits for the worker to go.
     """
 
     def wait() -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != owner:
             signal.alarm(120)
         os._exit(0)
 

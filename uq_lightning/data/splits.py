@@ -120,6 +120,11 @@ class Splitting:
             )
         return splits, notes
 
+    def calibration_among(self, rows: pd.DataFrame) -> np.ndarray:
+        """Which of these held-out rows are set apart for decision rules, as they would be from a validation split."""
+        others = rows.iloc[[0, 0]].assign(split=["train", "test"], patient=[-1, -2])  # so that none is carved out
+        return self.assign(pd.concat([rows.assign(split="val"), others], ignore_index=True))[0][:-2] == "calibration"
+
 
 def _stratified(strata: pd.Series, count: int, random: np.random.Generator) -> pd.Index:
     """A stratified sample of patients. Unlike in scikit-learn's, a class may be tiny."""

@@ -84,6 +84,11 @@ class Recording:
         else:
             images = self.source.subset(values["index"])
         images, is_measured = completed(images), len(values) > 1
+        if images.labels is not None and not (known := self.model.task.is_labelled(images.labels)).all():
+            if known.any():
+                images, values = images.subset(known), {name: value[known] for name, value in values.items()}
+            else:
+                images = replace(images, labels=None)
         model = self.model.with_inferred_shapes(images, values if is_measured else None, shared=shared)
         record = model.apply_steps(model.record(values, images)) if is_measured else None
         return Trial(model, images, resamples=0, known=record, shared=shared)

@@ -1,76 +1,245 @@
-"""Out-of-distribution detection: whether uncertainty tells unfamiliar images from the test images."""
+"""Out-of-distribution detection: how well each score tells unfamiliar images from the test images."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch.utils.data import Dataset, IterableDataset, Subset
 
+from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.record import Record
 from uq_lightning.core.settings import Count, settings
+from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.folders import Unlabelled
-from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.image_set import ImageSet, sampled
+from uq_lightning.data.loading import Loading
+from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines
+from uq_lightning.evaluations.detection import Detection
+from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric
 from uq_lightning.evaluations.trial import Trial
+from uq_lightning.metrics.detectors import BASELINES
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
+from uq_lightning.metrics.influence import OF_A_RANKING
+from uq_lightning.metrics.intervals import (
+    difference_interval,
+    false_positive_rates,
+    percentile_interval,
+    ranking_interval,
+)
+from uq_lightning.models.given_data import read_given
 from uq_lightning.models.model import Model
 
-_METRICS: dict[str, tuple[str, Callable[..., float]]] = {
-    "auroc": ("AUROC", area_under_roc),
-    "aupr": ("AUPR", average_precision),
-    "fpr95": ("FPR at 95% TPR", partial(false_positive_rate, sensitivity=0.95)),
-}
+_TITLES = {"auroc": "AUROC", "aupr": "AUPR", "fpr95": "FPR at 95% TPR"}
+_AREAS: dict[str, Callable[..., float]] = {"auroc": area_under_roc, "aupr": average_precision}
 
 
 @settings
 class Unfamiliar:
-    """Out-of-distribution detection of the folder `images`, beside the test images; up to `max_images` of each.
+    """Scores the test images against each set of out-of-distribution `images`, which are the positives.
+
+    The scores are the model's own uncertainties, and the baselines `msp`, `max_logit`, `energy`, `mahalanobis` and
+    `knn`, which all come from one pass. Keys are `unfamiliar/<set>/<score>/auroc`, `aupr` and `fpr95`, and the same
+    with `_difference` for that less the best baseline's. A set without a name has no part in its keys.
+
+    Attributes:
+        images: A folder or a Dataset, or a dict of them by name. A Dataset gives its images as the test data does. For
+            a network that came without a preprocessing, a folder's images are resized whole to the test images' size.
+        max_images: Of each set, and of the test images.
+        reference: The training images, likewise, from which the last two baselines measure. By default a model's own.
+        scores: By name, your own functions from a batch of images, as your network takes them, to a score for each. It
+            must be higher for an unfamiliar one, as those of pytorch-ood's detectors are.
+        max_reference: Of the training images.
+        neighbours: The k of `knn`; by default a thousandth of the training images.
 
     Example:
         ```python
-        evaluation = uq.evaluations.Unfamiliar(images="FOLDER", max_images=1000)  # for a model of `uq.load`
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(12, 3, 8, 8), torch.arange(12) % 3)
+        dark = torch.utils.data.TensorDataset(0.2 * torch.rand(9, 3, 8, 8))
+        darkness = {"darkness": lambda images: -images.mean((1, 2, 3))}
+        evaluation = uq.evaluations.Unfamiliar({"dark": dark}, reference=data, scores=darkness)
+        assert uq.evaluate(network, data, evaluations=[evaluation])["test/unfamiliar/dark/darkness/auroc"] == 1
         ```
     """
 
-    images: Path
+    images: Any
     max_images: Count | None = None
+    reference: Any = None
+    scores: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    max_reference: Count | None = 10_000
+    neighbours: Count | None = None
+
+    def __post_init__(self) -> None:
+        if not self._sets or any("/" in name for name in (*self._sets, *self.scores)):
+            raise InputError("Unfamiliar needs a set of images, and no name of a set or a score may hold a slash.")
+        if taken := [name for name in self.scores if name in (*BASELINES, *SCORE_NAMES)]:
+            raise InputError(f"There is a score called {listing(taken)} already. Give yours another name.")
+
+    def __repr__(self) -> str:
+        return f"Unfamiliar({list(self._sets)})"
+
+    @property
+    def _sets(self) -> dict[str, Any]:
+        given = self.images if isinstance(self.images, Mapping) else {"": self.images}
+        return {str(name): each for name, each in given.items()}
+
+    @property
+    def prefixes(self) -> list[str]:
+        """Of its keys, which no other Evaluation may have too."""
+        return [f"unfamiliar/{name}/" if name else "unfamiliar/" for name in self._sets]
 
     def check(self, model: Model, images: ImageSet | None = None) -> None:
-        """Before training it also reads the images, so that a broken one does not stop the run afterwards."""
-        others = self._others(model)
-        if images is not None:
-            others.survey()
-
-    def _others(self, model: Model) -> ImageSet:
-        return ImageSet.of(Unlabelled(self.images).read(), model.preprocessing, None).sample(self.max_images)
+        """Before training it also reads the folders' images, so that a broken one does not stop the run afterwards."""
+        if self.reference is not None and not model.task.is_supervised:
+            raise InputError(f"The reference is for distances between features, and {model.task.title} has none.")
+        for folder in filter(_is_folder, (*self._sets.values(), self.reference)):
+            catalogue = Unlabelled(Path(str(folder))).read()
+            if images is not None:
+                ImageSet.of(catalogue, model.preprocessing, None).sample(self.max_images).survey()
 
     def __call__(self, trial: Trial) -> Findings:
-        own = trial.images.sample(self.max_images)
-        others = self._others(trial.model)
-        # As one input, or a step that looks at the whole input would give away which folder an image is from.
-        mixed = replace(trial, images=own.beside(others), known=None)
-        is_unfamiliar, found = np.arange(len(mixed.images)) >= len(own), Findings("Unfamiliar images")
+        found, model, own = Findings("Unfamiliar images"), trial.model, trial.images.sample(self.max_images)
+        detection = Detection(trial, self.scores)
+        if (reference := self._reference(trial)) is not None:
+            detection = detection.referred_to(reference, self.neighbours)
+        elif model.task.is_supervised:
+            found.notes.append(
+                "Mahalanobis and nearest neighbours need features, and the training images as `reference`."
+            )
+        familiar, ours = detection.of(own)
+        for (name, given), prefix in zip(self._sets.items(), self.prefixes, strict=True):
+            others, theirs = detection.of(_read(given, trial, self.max_images, labelled=False))
+            others = replace(others, groups=others.groups + familiar.groups.max() + 1)
+            # As one input, or a step that looks at the whole input would give away which set an image is from.
+            record = model.apply_steps(Record.joined([familiar, others]))
+            scores = _scores_in(record) | {key: np.r_[ours[key], theirs[key]] for key in ours}
+            is_unfamiliar = np.arange(len(record)) >= len(familiar)
+            _add_metrics(found, prefix, name, scores, is_unfamiliar, record.groups, trial.resamples)
+            _add_overview(found, prefix, name, scores, is_unfamiliar)
         found.notes.append(
-            f"{len(others):,} images from {self.images} are the positives, beside {len(own):,} test images. By chance, "
-            f"AUROC is 0.5 and AUPR {is_unfamiliar.mean():.2f}. FPR is the share of test images flagged by the "
-            "threshold that catches 95% of the unfamiliar ones."
-        )
-        curves, record = [DIAGONAL], mixed.predictions
-        scores = ({"distance": record.distance} if trial.model.familiarity else {}) | record.task.uncertainties(record)
-        for colour, (name, values) in enumerate(scores.items()):
-            for key, (title, statistic) in _METRICS.items():
-                metric = mixed.estimate(statistic, values, is_unfamiliar)
-                found.add(f"unfamiliar/{name}/{key}", metric, SCORE_NAMES.get(name, name), title, "Score")
-            curves += roc_series(SCORE_NAMES.get(name, name), values, is_unfamiliar, colour, dashed=False)
-        first = next(iter(scores))
-        metric = found.cells[f"unfamiliar/{first}/auroc"].metric
-        found.headlines.append(Headline("AUROC for unfamiliar images", metric, f"By {SCORE_NAMES.get(first, first)}."))
-        found.charts["unfamiliar"] = Lines(
-            "Finding unfamiliar images",
-            "Nearer the top left is better.",
-            "Test images flagged",
-            "Unfamiliar ones flagged",
-            curves,
+            "FPR is the share of test images flagged by the threshold that catches 95% of the unfamiliar ones. A "
+            "difference is paired, and is from the baseline that does best on these very images, which favours that."
         )
         return found
+
+    def _reference(self, trial: Trial) -> ImageSet | None:
+        model = trial.model
+        if self.reference is not None:
+            return _read(self.reference, trial, self.max_reference, labelled=model.task.gives("predicted"))
+        if model.provenance.source and model.has_features:
+            with suppress(InputError):
+                catalogue = model.provenance.catalogue(model.task)
+                images = ImageSet.of(catalogue, model.preprocessing, model.task if model.classes else None)
+                return images.subset(catalogue.rows["split"].to_numpy() == "train").sample(self.max_reference)
+        return None
+
+
+def _is_folder(given: object) -> bool:
+    return isinstance(given, str | os.PathLike | int)  # a folder called 2024 arrives as a number
+
+
+def _read(given: Any, trial: Trial, most: int | None, *, labelled: bool) -> ImageSet:
+    model, shape = trial.model, trial.images.shape
+    preprocessing: Preprocessing = model.preprocessing
+    if isinstance(preprocessing, AsGiven) and len(shape) == 3:
+        preprocessing = Resize((shape[1], shape[2]), shape[0])  # type: ignore[arg-type]
+    if _is_folder(given):
+        return ImageSet.of(Unlabelled(Path(str(given))).read(), preprocessing, None).sample(most)
+    if most and isinstance(given, Dataset) and not isinstance(given, IterableDataset):
+        given = Subset(given, sampled(len(given), most).tolist())  # type: ignore[arg-type]
+    images = read_given(Loading(given, preprocessing), model, labelled=labelled).sample(most)
+    if images.shape != shape:
+        raise InputError(f"The test images are {list(shape)}, and those of Unfamiliar are {list(images.shape)}.")
+    return images
+
+
+def _scores_in(record: Record) -> dict[str, np.ndarray]:
+    """The familiarity check's distance, the task's uncertainties, and those of a user's own predictor or step."""
+    theirs = {*record.task.score_names, "draws", "radius"}
+    further = {name: each for name, each in record.scores.items() if name not in theirs and each.dtype.kind == "f"}
+    first = {"distance": further["distance"]} if "distance" in further else {}
+    return first | record.task.uncertainties(record) | (further if record.task.is_supervised else {})
+
+
+def _add_metrics(
+    found: Findings,
+    prefix: str,
+    name: str,
+    scores: dict[str, np.ndarray],
+    positive: np.ndarray,
+    groups: np.ndarray,
+    resamples: int,
+) -> None:
+    for key, title in _TITLES.items():
+        metrics, difference = (
+            _of_areas(key, scores, positive, groups, resamples)
+            if key in _AREAS
+            else _of_rates(scores, positive, groups, resamples)
+        )
+        sign = -1 if key == "fpr95" else 1
+        best = max(
+            scores.keys() & BASELINES.keys(), key=lambda each: (sign * (metrics[each].value or 0), each), default=None
+        )
+        for score, metric in metrics.items():
+            found.add(f"{prefix}{score}/{key}", metric, _title(score), title, name or "Score")
+            if best and resamples:
+                table = f"{name or 'Score'}, less the best baseline"
+                found.add(f"{prefix}{score}/{key}_difference", difference(score, best), _title(score), title, table)
+
+
+Measured = tuple[dict[str, Metric], Callable[[str, str], Metric]]  # of each score, and what gives a paired difference
+
+
+def _of_areas(
+    key: str, scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int
+) -> Measured:
+    linear = {name: OF_A_RANKING[_AREAS[key]](values, positive) for name, values in scores.items()}
+
+    def difference(first: str, second: str) -> Metric:
+        gap = linear[first] - linear[second]
+        return Metric(gap.value, None if first == second else difference_interval(gap, groups), format="+.3f")
+
+    return {
+        name: Metric(each.value, ranking_interval(each, groups) if resamples else None) for name, each in linear.items()
+    }, difference
+
+
+def _of_rates(scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int) -> Measured:
+    rates = {name: false_positive_rate(values, positive) for name, values in scores.items()}
+    resampled = dict(
+        zip(scores, false_positive_rates(np.stack(list(scores.values())), positive, groups, resamples), strict=True)
+    )
+
+    def difference(first: str, second: str) -> Metric:
+        interval = percentile_interval(resampled[first] - resampled[second], resamples)
+        return Metric(rates[first] - rates[second], interval, format="+.3f")
+
+    return {
+        name: Metric(rate, percentile_interval(resampled[name], resamples)) for name, rate in rates.items()
+    }, difference
+
+
+def _add_overview(found: Findings, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray) -> None:
+    called, first = f"unfamiliar images{f' of {name}' * bool(name)}", next(iter(scores))
+    found.notes.append(
+        f"{positive.sum():,} {called} are the positives, beside {(~positive).sum():,} test images. By chance, AUROC is "
+        f"0.5 and AUPR {positive.mean():.2f}."
+    )
+    found.headlines.append(
+        Headline(f"AUROC for {called}", found.cells[f"{prefix}{first}/auroc"].metric, f"By {_title(first)}.")
+    )
+    curves = [DIAGONAL]
+    for colour, (score, values) in enumerate(scores.items()):
+        curves += roc_series(_title(score), values, positive, colour, dashed=False)
+    found.charts[prefix.strip("/").replace("/", "_")] = Lines(
+        f"Finding {called}", "Nearer the top left is better.", "Test images flagged", "Unfamiliar ones flagged", curves
+    )
+
+
+def _title(score: str) -> str:
+    return (SCORE_NAMES | BASELINES).get(score, score)

@@ -1,6 +1,6 @@
 """Confidence intervals. `groups` `[N]` has equal values for the images of one patient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -189,13 +189,51 @@ def bootstrap_interval(
         assert low < 19.5 < high
         ```
     """
-    members = members_of(groups)
-    count, rows = members.max() + 1, np.arange(len(members))
-    random, values = np.random.default_rng(0), []
-    for _ in range(resamples):
-        chosen = rows.repeat(np.bincount(random.integers(count, size=count), minlength=count)[members])
+    rows, values = np.arange(len(groups)), []
+    for chosen in map(rows.repeat, _resampled(groups, resamples)):
         with suppress(UndefinedError):
             values.append(statistic(*(column[chosen] for column in columns)))
+    return percentile_interval(np.array(values), resamples)
+
+
+def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, resamples: int) -> np.ndarray:
+    """FPR@95 of each of several `scores` `[K, N]` in each of the same resamples, `[K, resamples]`. They sort once.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        images = np.arange(40)
+        assert not intervals.false_positive_rates(images[None], images >= 20, images, 10).any()
+        ```
+    """
+    ranks, rates = [np.unique(-each, return_inverse=True)[1] for each in scores], []
+    for counts in _resampled(groups, resamples):
+        positives, negatives = counts * positive, counts * ~positive
+        if positives.any() and negatives.any():
+            cuts = (np.argmax(np.bincount(own, positives).cumsum() / positives.sum() >= 0.95) for own in ranks)
+            rates.append([negatives @ (own <= cut) / negatives.sum() for own, cut in zip(ranks, cuts, strict=True)])
+    return np.reshape(rates, (-1, len(scores))).T
+
+
+def _resampled(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
+    """How often each image is drawn."""
+    members, random = members_of(groups), np.random.default_rng(0)
+    count = members.max() + 1
+    for _ in range(resamples):
+        yield np.bincount(random.integers(count, size=count), minlength=count)[members]
+
+
+def percentile_interval(values: np.ndarray, resamples: int) -> tuple[float, float] | None:
+    """From a statistic's `values` in those resamples that define it.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        assert intervals.percentile_interval(np.arange(41), 41) == (1, 39)
+        ```
+    """
     if len(values) < max(0.95 * resamples, 1) or not np.isfinite(values).all():
         return None
     low, high = np.quantile(values, (0.025, 0.975))

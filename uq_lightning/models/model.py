@@ -2,10 +2,13 @@
 
 import copy
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +37,7 @@ from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.features import as_features, features, head_inputs
 from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.lipschitz import LipschitzArchitecture, lipschitz_in, verified_in
-from uq_lightning.nn.own import Given
+from uq_lightning.nn.own import Given, Normalised, Supplied
 from uq_lightning.nn.stochastic import Randomised, Randomness
 from uq_lightning.patients.sites import check_site, site_feature_columns
 from uq_lightning.posthoc.applying import apply_step, fit_step
@@ -85,6 +88,13 @@ class Model(nn.Module):
         """A user's own network or Predictor, as it is. By default its task is the one that it carries."""
         model = cls(Given(network), task or task_of(network), AsGiven())
         return model.bare(OwnPooling) if isinstance(network, Predictor) else model
+
+    @classmethod
+    def supplied(cls, recipe: Supplied, network: nn.Module, task: Task, preprocessing: Preprocessing) -> Self:
+        """A user's own network, in a model that can be saved."""
+        model = cls(Given(Normalised(network, recipe.mean, recipe.std, task)), task, preprocessing)
+        model.architectures = [recipe]
+        return model
 
     @property
     def classes(self) -> Classes:
@@ -292,8 +302,7 @@ class Model(nn.Module):
                 return values
             return values | {"blank": torch.from_numpy(is_blank(batch.images))}
 
-        at_once = max(1, VALUES_AT_ONCE // self.values_per_image)
-        values = collect(measure, images, device_of(self), title, shared=shared, most=at_once)
+        values = collect(measure, images, device_of(self), title, shared=shared, most=self.images_at_once)
         blank = values.pop("blank", None)
         return self.record(values, images.subset(values["index"])).updated(blank=blank)
 
@@ -317,6 +326,17 @@ class Model(nn.Module):
     def sample(self, count: Count, temperature: NonNegative = 1.0, seed: Seed = 0, *, start: Seed = 0) -> Tensor:
         """A flow's samples from number `start`, each fixed by `seed`. `temperature` scales the latent."""
         return self.task.sample(self.network, count, temperature, seed, start)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a new model file, for `uq.load`. It holds a network's weights, and never its code."""
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists, and would be replaced. Choose another name.")
+        import_module("uq_lightning.models.storage").save(self, Path(path))  # which lies above this module
+
+    def export(self, output_dir: str | os.PathLike[str], images: str | os.PathLike[str] | None = None) -> str:
+        """As `uq-export`. It gives the result of its check, which is on the folder `images`, or else on noise."""
+        given = None if images is None else Path(images)
+        return import_module("uq_lightning.export.folder").export_model(self, Path(output_dir), given)
 
     def table(self, record: Record) -> pd.DataFrame:
         """The rows of `predictions.csv`."""
@@ -379,6 +399,10 @@ class Model(nn.Module):
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
         """The values of one pass, from its draws `[B, members, C]`."""
         return self.task.record_columns(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
+
+    @property
+    def images_at_once(self) -> int:
+        return max(1, VALUES_AT_ONCE // self.values_per_image)
 
     @property
     def values_per_image(self) -> int:

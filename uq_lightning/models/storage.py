@@ -3,6 +3,7 @@
 It is made to be shared. Paths, and a hash of each training image, are in `provenance.pt` beside it.
 """
 
+import copy
 import hashlib
 import io
 import logging
@@ -26,6 +27,7 @@ from uq_lightning.models.migration import migrated, migrated_outline
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.wrapping import described, nested
+from uq_lightning.nn.own import Supplied
 from uq_lightning.nn.weights import set_weights
 
 log = logging.getLogger(__name__)
@@ -68,11 +70,18 @@ def outline(model: Model) -> dict[str, Any]:
     }
 
 
-def blank_model(outlined: dict[str, Any]) -> Model:
-    """A model without its weights and post-hoc steps."""
+def blank_model(outlined: dict[str, Any], network: nn.Module | None = None) -> Model:
+    """A model without its weights and post-hoc steps. One of `uq.calibrate` needs the user's `network`."""
     outlined = migrated_outline(outlined)
-    with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
-        model = Model(*rebuild([outlined[part] for part in ("network", "task", "preprocessing")]), fetch=False)
+    recipes, task, preprocessing = rebuild([outlined[part] for part in ("network", "task", "preprocessing")])
+    if network is None:
+        with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
+            model = Model(recipes, task, preprocessing, fetch=False)
+    elif isinstance(recipes[0], Supplied):
+        inner = getattr(network, "evaluated_model", None)
+        model = Model.supplied(recipes[0], copy.deepcopy(inner.network if inner else network), task, preprocessing)
+    else:
+        raise InputError("It describes its own network, so leave out network=.")
     return model.bare(partial(nested, outlined["predictor"]))
 
 
@@ -129,10 +138,17 @@ def _private_beside(path: Path) -> dict[str, Any] | None:
     return private if isinstance(private, dict) and private.get("model_sha256") == digest_of(path) else None
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, imports: Sequence[str] = ()) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    *,
+    imports: Sequence[str] = (),
+    network: nn.Module | None = None,
+) -> Any:
     """The model in a `model.pt`, or in a run's folder, ready to predict. Nothing is downloaded.
 
-    A file never causes an import. If it was trained with classes of your own, name their modules in `imports`.
+    A file never causes an import. If it was trained with classes of your own, name their modules in `imports`. A model
+    of `uq.calibrate` needs a `network` of the same class, of which a copy gets the stored weights.
 
     Example:
         ```python
@@ -147,7 +163,7 @@ def load(path: str | os.PathLike[str], device: str | torch.device = "cpu", *, im
         raise InputError(f"{path} is a plain state dict. Bring it in with `uq-train model=refit model.weights=FILE`.")
     if not is_ours(content, path) or "weights" not in content:
         raise InputError(f"{path} is not a model file of uq-lightning. Use the model.pt in a run's folder.")
-    return _opened({"private": _private_beside(path)} | content, path).to(device)
+    return _opened({"private": _private_beside(path)} | content, path, network).to(device)
 
 
 def load_for_command(path: Path) -> Model:
@@ -174,11 +190,11 @@ def without_weights(model: Model) -> dict[str, Any]:
     return _content(model, []) | {"private": _private(model)}
 
 
-def _opened(content: dict[str, Any], path: Path) -> Model:
+def _opened(content: dict[str, Any], path: Path, network: nn.Module | None = None) -> Model:
     try:
         content = migrated(content)
         private = content["private"]
-        model = blank_model(content | {"network": (private or content)["network"]})
+        model = blank_model(content | {"network": (private or content)["network"]}, network)
         for member, weights in zip(model.members, content["weights"], strict=True):
             set_weights(member, weights)
         model.posthoc = tuple(rebuild(content["posthoc"]))

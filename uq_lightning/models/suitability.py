@@ -1,9 +1,11 @@
 """Whether a post-hoc step, an Evaluation or an inference setting suits a model."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.task import Task
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.inference import Inference
 from uq_lightning.nn.lipschitz import lipschitz_in
@@ -20,23 +22,33 @@ _OF_A_PREDICTOR = ("draws", "one_pass", "distance")
 
 
 def require_suitable(model: "Model", parts: Iterable[object], images: ImageSet | None) -> None:
-    """A part may name the columns that it `reads`, and may have a `check`. It may read what an earlier one writes."""
-    task, parts = model.task, list(parts)
-    task.check(model, parts)
-    columns = {*_OF_ANY_RECORD, *task.columns, *task.derived, *task.score_names}
-    columns |= {*(_OF_A_PREDICTOR if task.is_supervised else ()), *(step.writes for step in model.posthoc)}
+    """A part may name the columns that it `reads`, and may have a `check`."""
+    parts, further = list(parts), {step.writes for step in model.posthoc}
+    model.task.check(model, parts)
     # A user's predictor names its scores only when it runs, and a user's step may be written for those.
-    has_own_scores = type(model.predictor).scores is not Predictor.scores
+    if type(model.predictor).scores is not Predictor.scores:
+        theirs = (part for part in parts if not type(part).__module__.startswith("uq_lightning."))
+        further |= {name for part in theirs for name in getattr(part, "reads", ())}
+    require_columns(model.task, parts, further)
     for part in parts:
-        absent = [name for name in getattr(part, "reads", ()) if name not in columns]
-        if absent and (not has_own_scores or type(part).__module__.startswith("uq_lightning.")):
+        if check := getattr(part, "check", None):
+            check(model, images)
+
+
+def require_columns(task: Task, parts: Sequence[object], further: set[str]) -> None:
+    """Each part may read the task's columns, the `further` ones, and what an earlier part writes."""
+    columns = {*_OF_ANY_RECORD, *task.columns, *task.derived, *task.score_names, *further}
+    columns |= set(_OF_A_PREDICTOR if task.is_supervised else ())
+    for part in parts:
+        if absent := [name for name in getattr(part, "reads", ()) if name not in columns]:
             raise InputError(
                 f"{type(part).__name__} cannot be used with {task.title}: it reads {listing(absent)}, which neither "
                 f"the model nor an earlier step gives. {task.advice}".strip()
             )
-        if check := getattr(part, "check", None):
-            check(model, images)
         columns.add(getattr(part, "writes", ""))
+    prefixes = Counter(prefix for part in parts for prefix in getattr(part, "prefixes", ()))
+    if twice := [prefix for prefix, count in prefixes.items() if count > 1]:
+        raise InputError(f"Two Evaluations would both write the metrics under {twice[0]}. Give their sets other names.")
 
 
 def require_inference(model: "Model", inference: Inference, steps: Iterable[Step]) -> None:

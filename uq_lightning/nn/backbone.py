@@ -65,13 +65,15 @@ class Trunk(nn.Module):
     """Normalised images to features `[B, D]`."""
 
     def __init__(self, timm: Any, depths: tuple[float, ...], statistics: tuple[Statistic, ...], disc: bool) -> None:
-        from timm.models import VisionTransformer
+        from timm.models import Hiera, VisionTransformer
+        from timm.models.hieradet_sam2 import HieraDet
 
         super().__init__()
         self.timm, self.statistics, self.disc = timm, statistics, disc
         # Not every family can give its inner maps. Those that cannot have their own output alone.
         stages = len(getattr(timm, "feature_info", ())) if hasattr(timm, "forward_intermediates") else 0
         self.stages = sorted({max(round(depth * stages), 1) - 1 for depth in depths}) if stages else []
+        self.norm = not isinstance(timm, Hiera | HieraDet)  # which have no last norm layer for their maps
         self.skips_patches = disc and type(timm) is VisionTransformer and bool(self.stages)
         if self.skips_patches:
             timm.patch_drop = _KeepDisc(timm.num_prefix_tokens, timm.patch_embed.grid_size)
@@ -87,7 +89,7 @@ class Trunk(nn.Module):
         if self.skips_patches:
             last, tokens = self.timm.forward_intermediates(images, indices=self.stages, norm=True, output_fmt="NLC")
             return self.timm.forward_head(last, pre_logits=True), [(each, self.timm.patch_drop.mask) for each in tokens]
-        last, grids = self.timm.forward_intermediates(images, indices=self.stages, norm=True)
+        last, grids = self.timm.forward_intermediates(images, indices=self.stages, norm=self.norm)
         maps = []
         for grid in grids:
             mask = _disc(*grid.shape[2:]) if self.disc else np.ones(grid.shape[2:], bool)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +45,10 @@ class Normalised(nn.Module):
         self.training = network.training
 
     def forward(self, images: Tensor) -> Tensor:
+        return main_output(self.network(self.as_given(images)))
+
+    def as_given(self, images: Tensor) -> Tensor:
+        """Pixels, as the network takes them."""
         if self.mean is not None:
             mean, std = self._statistics(images)
             images = (images - mean) / std
@@ -51,8 +56,7 @@ class Normalised(nn.Module):
             images = images.clone()  # a network may normalise its input in place
         # It may also hold its weights in half or double precision.
         weights = (weight for weight in self.network.parameters() if weight.is_floating_point())
-        images = images.to(next(weights, images).dtype) if images.is_floating_point() else images
-        return main_output(self.network(images))
+        return images.to(next(weights, images).dtype) if images.is_floating_point() else images
 
     def pixels(self, normalised: Tensor) -> Tensor:
         """The images from which a loader made these."""
@@ -89,6 +93,26 @@ class Given:
     """A network that exists already. No recipe makes it again, so no model file can hold it."""
 
     network: nn.Module
+
+
+@storable
+@settings
+class Supplied(Architecture):
+    """A user's network of which a model file holds the weights and the normalisation, and never the code."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+    @classmethod
+    def of(cls, network: Normalised) -> Self:
+        mean, std = (None if each is None else tuple(each.flatten().tolist()) for each in (network.mean, network.std))
+        return cls(mean, std)
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        raise InputError(
+            "It holds the weights of your own network, and not its code. Open it with uq.load(FILE, network=NETWORK), "
+            "or give others the folder of its `export`."
+        )
 
 
 @storable

@@ -46,7 +46,7 @@ class PatchTrunk(Trunk):
     """Normalised images to the maps at its depths, joined as `[B, D, h, w]` at the finest."""
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.timm.forward_intermediates(images, indices=self.stages, norm=True, intermediates_only=True)
+        maps = self.timm.forward_intermediates(images, indices=self.stages, norm=self.norm, intermediates_only=True)
         size = maps[0].shape[2:]
         return torch.cat(
             [each if each.shape[2:] == size else F.interpolate(each, size, mode="bilinear") for each in maps], 1

@@ -6,28 +6,36 @@ from torch import Tensor, nn
 
 
 class Units(nn.Module):
-    """A mean and a log-variance `[B, 2]` in standard deviations of the training labels, to the labels' own units."""
+    """Means and then any log-variances, from standard deviations of the training labels to the labels' own units.
+
+    Args:
+        shape: Of one image's label: empty for a single number.
+    """
 
     follows_head = True
     centre: Tensor
     scale: Tensor
     is_fitted: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.tensor(0.0))
-        self.register_buffer("scale", torch.tensor(1.0))
+        self.register_buffer("centre", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
         self.register_buffer("is_fitted", torch.tensor(False))
 
     def fit_once(self, labels: np.ndarray) -> None:
         """Weights that have been trained keep the scale that they were trained for."""
         if not self.is_fitted:
-            self.centre.fill_(labels.mean())
-            self.scale.fill_(labels.std())
+            self.centre.copy_(torch.as_tensor(labels.mean(0)))
+            self.scale.copy_(torch.as_tensor(labels.std(0)))
             self.is_fitted.fill_(True)
 
     def forward(self, outputs: Tensor) -> Tensor:
-        if outputs.shape[1:] != (2,):  # for the Task to refuse
+        count = self.scale.numel()
+        outputs = outputs[:, None] if outputs.ndim == 1 else outputs
+        if outputs.shape[1:] not in ((count,), (2 * count,)):  # for the Task to refuse
             return outputs
-        mean, log_variance = outputs.to(self.scale.dtype).unbind(1)
-        return torch.stack([self.centre + self.scale * mean, log_variance + 2 * self.scale.log()], 1)
+        means, *log_variances = outputs.to(self.scale.dtype).split(count, 1)
+        return torch.cat(
+            [self.centre + self.scale * means, *(each + 2 * self.scale.log() for each in log_variances)], 1
+        )

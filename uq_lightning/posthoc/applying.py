@@ -23,7 +23,7 @@ def fit_step(step: Step, record: Record, altered: Sequence[Record] = ()) -> None
 def apply_step(step: Step, record: Record) -> Record:
     """The record with what the step's `apply` gives, and with any note of its on the input as a whole."""
     if step.maps:
-        return record.updated(**{name: np.asarray(step.apply(getattr(record, name))) for name in step.maps})
+        return record.updated(**{name: step.mapped(name, getattr(record, name)) for name in step.maps})
     result = step.apply(**_arguments(step, step.apply, record, is_input=True))
     if isinstance(result, Record):
         return result

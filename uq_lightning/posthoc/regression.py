@@ -4,9 +4,10 @@ import math
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
+from uq_lightning.core.settings import NonNegative, OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
 from uq_lightning.posthoc.step import Step, Target, once_fitted
@@ -15,6 +16,8 @@ from uq_lightning.posthoc.step import Step, Target, once_fitted
 @storable
 class VarianceScaling(Step):
     """Multiplies every variance by the likeliest factor, the mean of residual² / variance (Levi et al. 2022).
+
+    For a network that gives no variance of its own, it fits one that is `added` for all images.
 
     Example:
         ```python
@@ -27,25 +30,37 @@ class VarianceScaling(Step):
     maps = ("noise", "spread")
 
     @checked
-    def __init__(self, factor: Positive = 1.0) -> None:
-        self.factor = factor
+    def __init__(self, factor: Positive = 1.0, added: NonNegative = 0.0) -> None:
+        self.factor, self.added = factor, added
 
-    def fit(self, residuals: Array, variance: Array) -> Self:
+    def fit(self, residuals: Array, variance: Array, noise: Array | None = None) -> Self:
+        """`noise` is the network's own part of the `variance`, where draws add to that."""
         errors, variances = as_columns(residuals=residuals, variance=variance)
-        self.factor = float(np.mean(errors**2 / variances)) or 1.0
+        self.factor, self.added = 1.0, 0.0
+        if (variances if noise is None else as_array(noise, "noise")).any():
+            self.factor = float(np.mean(errors**2 / variances)) or 1.0
+        else:  # draws that spread too widely still leave a tenth of the error to it
+            self.added = float(max(np.mean(errors**2 - variances), np.mean(errors**2) / 10))
         return self
 
     def apply(self, variance: Array) -> np.ndarray:
-        return self.factor * as_array(variance, "variance")
+        return self.factor * as_array(variance, "variance") + self.added
+
+    def mapped(self, column: str, values: np.ndarray) -> np.ndarray:
+        return self.apply(values) if column == "noise" else self.factor * values
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
-        return log_probs + log_probs.new_tensor([0, math.log(self.factor)])
+        mean, log_variance = log_probs.unbind(1)
+        added = log_variance.new_tensor(self.added).log()
+        return torch.stack([mean, torch.logaddexp(log_variance + math.log(self.factor), added)], 1)
 
     def explain(self) -> str:
+        if self.added:
+            return f"The network gives no variance, so one of {self.added:.3g} was fitted on the validation split."
         return f"Variances are multiplied by {self.factor:.3g}, which was fitted on the validation split."
 
     def fitted(self) -> dict[str, float]:
-        return {"variance_factor": self.factor}
+        return {"added_variance": self.added} if self.added else {"variance_factor": self.factor}
 
 
 @storable
@@ -72,13 +87,13 @@ class ConformalIntervals(Step):
     def fit(self, residuals: Array, uncertainty: Array, groups: Array | None = None) -> Self:
         errors, deviations = as_columns(residuals=residuals, uncertainty=uncertainty)
         members = as_groups(groups, len(errors))
-        self.reach = conformal_quantile(np.abs(errors / deviations)[one_of_each(members)], self.coverage)
+        self.reach = conformal_quantile(np.abs(errors / widths_of(deviations))[one_of_each(members)], self.coverage)
         return self
 
     def apply(self, prediction: Array, uncertainty: Array) -> np.ndarray:
         """The lower and upper ends `[N, 2]`."""
         centres, deviations = as_columns(prediction=prediction, uncertainty=uncertainty)
-        return centres[:, None] + once_fitted(self, self.reach) * deviations[:, None] * [-1, 1]
+        return centres[:, None] + once_fitted(self, self.reach) * widths_of(deviations)[:, None] * [-1, 1]
 
     def explain(self) -> str:
         return (
@@ -98,3 +113,8 @@ class ConformalIntervals(Step):
             return None
         needed = patients_needed(1 - self.coverage)
         return f"Every interval is infinite: a coverage of {self.coverage:.1%} takes {needed} calibration patients."
+
+
+def widths_of(deviations: np.ndarray) -> np.ndarray:
+    """What intervals are in proportion to. Without a variance, they are all as wide."""
+    return np.where(deviations > 0, deviations, 1.0)

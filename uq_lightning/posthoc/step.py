@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
@@ -92,6 +93,10 @@ class Step:
     @property
     def calibrates(self) -> bool:
         return self.writes in ("log_probs", "confidence")
+
+    def mapped(self, column: str, values: np.ndarray) -> np.ndarray:
+        """One of its `maps`, replaced."""
+        return np.asarray(self.apply(values))
 
     def check(self, model: "Model", images: ImageSet | None = None) -> None:
         """Before training, refuse a model or images on which it would fail afterwards."""

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import device_of, normal_draw, progress, upload
@@ -15,7 +14,8 @@ from uq_lightning.data.gathering import loader, shard
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.features import after_head, head_of
 from uq_lightning.predictors.base import Draws, Predictor, Score, running
-from uq_lightning.predictors.sampled import from_head, last_layer_inputs
+from uq_lightning.predictors.linear_head import as_linear
+from uq_lightning.predictors.sampled import from_head
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
 
@@ -55,28 +55,19 @@ class LastLayerLaplace(Predictor):
         self.seed, self.statistics = seed, statistics
         if isinstance(network, Predictor):
             raise InputError("Laplace must wrap a plain network, not an ensemble or another predictor.")
-        if max(self._weights().shape) > MOST_UNITS:
+        if max(head_of(network).weight.flatten(1).shape) > MOST_UNITS:  # type: ignore[operator]
             raise InputError(f"Laplace takes a last layer of up to {MOST_UNITS:,} inputs and outputs.")
-
-    def _weights(self) -> Tensor:
-        """`[outputs, inputs]`, with any bias as one more input."""
-        head: nn.Linear = head_of(self.network)  # type: ignore[assignment]
-        weight = head.weight.detach().flatten(1)
-        return weight if head.bias is None else torch.cat([weight, head.bias.detach()[:, None]], 1)
-
-    def _inputs(self, images: Tensor) -> Tensor:
-        features = last_layer_inputs(self, images)
-        return features if head_of(self.network).bias is None else F.pad(features, (0, 1), value=1)
 
     def fit(self, images: Tensor | ImageSet) -> Self:
         """On the images that the network was trained on."""
         whole = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
-        pool, device, weights = whole.sample(self.max_images), device_of(self.network), self._weights()
+        pool, device = whole.sample(self.max_images), device_of(self.network)
+        weights = as_linear(self, pool[[0]].to(device).images)[1]
         information, scatter = (torch.zeros(size, size, dtype=torch.float64) for size in weights.shape)
         with progress("Fitting Laplace", len(pool)) as bar:
             for batch in loader(pool, shard(pool, device, 0, 1), device):
                 batch = batch.to(device)
-                inputs = self._inputs(batch.images)
+                inputs = as_linear(self, batch.images)[0]
                 with running(self.network, batch.images):
                     labels = None if pool.labels is None else batch.labels
                     information += self._information(inputs @ weights.T, labels).cpu()
@@ -121,13 +112,13 @@ class LastLayerLaplace(Predictor):
         """`[B, C, C]`: of the last layer's outputs, over all possible draws."""
         outward, inward, variances = self._posterior(images.device)
         with running(self.network, images):
-            return outward * ((self._inputs(images) @ inward).square() @ variances.T)[:, None] @ outward.T
+            return outward * ((as_linear(self, images)[0] @ inward).square() @ variances.T)[:, None] @ outward.T
 
     def forward(self, images: Tensor) -> Tensor:
         outward, inward, variances = self._posterior(images.device)
-        inputs, draws = self._inputs(images), []
+        (inputs, weights), draws = as_linear(self, images), []
         with running(self.network, images):
-            centre, turned, spreads = inputs @ self._weights().T, inputs @ inward, variances.sqrt()
+            centre, turned, spreads = inputs @ weights.T, inputs @ inward, variances.sqrt()
             for draw in range(self.draws):
                 change = spreads * normal_draw(spreads.shape, images.device, self.seed, draw)
                 draws.append(from_head(self, centre + turned @ change.T @ outward.T))

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.metric_spec import declared_among
 from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
 from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired
@@ -79,10 +80,20 @@ class Comparison:
         }
         return [*self.keys] or [key for key in present if key in main]
 
+    def leading(self, keys: Sequence[str], names: Sequence[str]) -> list[str]:
+        """One validation metric to choose between these groups by, and then the test's as their task lists them."""
+        runs = [run for name in names for run in self.groups[name] if run.metrics]
+        declared = declared_among(keys, runs[0].task.metrics, "test/") if runs and runs[0].task else {}
+        tested = [*declared, *(key for key in keys if key.startswith("test/"))]
+        tested.sort(key=lambda key: not key.startswith("test/patient/"))
+        monitored = [str((run.settings or {}).get("monitor.metric")) for run in runs]
+        validated = [key for key in (*monitored, *(f"val/{key[5:]}" for key in tested), *keys) if key in keys]
+        return list(dict.fromkeys([*validated[:1], *tested, *keys]))
+
     def table(self) -> pd.DataFrame:
         """A row for each group, with each metric's mean and its standard deviation as `<key>_sd`."""
         rows = []
-        for name, about in self._about().items():
+        for name, about in self.about.items():
             metrics = self.statistics.get(name, pd.DataFrame())
             row: dict[str, Any] = {"group": name} | about
             for key in (key for key in metrics if not key.endswith(("_low", "_high"))):
@@ -93,7 +104,7 @@ class Comparison:
     def summary(self) -> pd.DataFrame:
         """The table as text, with a column for each group."""
         columns = {
-            name: about | {key: self._cell(name, key) for key in self.shown} for name, about in self._about().items()
+            name: about | {key: self.cell(name, key) for key in self.shown} for name, about in self.about.items()
         }
         return pd.DataFrame(columns)
 
@@ -141,7 +152,8 @@ class Comparison:
                 others.append(f"{name} has other {respects[0]}")
         return f"Beside {first}: {listing(others, 20)}." if others else ""
 
-    def _about(self) -> dict[str, dict[str, str]]:
+    @cached_property
+    def about(self) -> dict[str, dict[str, str]]:
         return {
             name: {
                 "runs": listing(map(self._name, runs), 3),
@@ -156,7 +168,7 @@ class Comparison:
         shared = os.path.commonpath([each.folder.resolve().parent for each in self.runs])
         return str(run.folder.resolve().relative_to(shared))
 
-    def _cell(self, name: str, key: str) -> str:
+    def cell(self, name: str, key: str) -> str:
         if key not in self.statistics.get(name, ()):
             return ""
         mean, spread, count = self.statistics[name][key]

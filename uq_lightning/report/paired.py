@@ -94,15 +94,6 @@ class Paired:
             )
         return found
 
-    def summary(self) -> str:
-        """For a terminal."""
-        found = self.findings()
-        columns: dict[str, dict[str, str]] = {}
-        for metric, row, column, _ in found.cells.values():
-            columns.setdefault(column, {})[row] = metric.in_full
-        table = [found.title, pd.DataFrame(columns).fillna("").to_string()] if columns else []
-        return "\n".join([*table, *found.notes])
-
 
 def _estimates(run: Run) -> dict[str, _Estimate]:
     """By their keys in `metrics.json`."""

@@ -102,6 +102,13 @@ class Run:
         """The one that knows these files for its own. A folder names none, and must not make a user's code run."""
         return next((task for task in known_tasks() if task.saved_names(self) is not None), None)
 
+    @property
+    def kind(self) -> str:
+        """The heading under which a comparison lists it."""
+        if any(key.startswith("test/certified_accuracy") for key in self.metrics or ()):
+            return "Certified classifiers"
+        return f"{self.task.title.removeprefix('a ').capitalize()}s" if self.task else "Other models"
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         """Of the model's outputs, such as its classes."""

@@ -56,7 +56,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
-            _set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
+            set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
     model.fit_summary_steps(splits.images)
     raw = {}
     for name in HELD_OUT:
@@ -77,15 +77,15 @@ def predict_split(run: PreparedRun, model: Model, name: str, files: Staging | No
     return model.predict_raw(run.splits.images[name], shared=True, files=files)
 
 
-def _set_reference(model: Model, check: FeatureDistance, images: ImageSet) -> None:
+def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = True) -> None:
     """Show an out-of-distribution check the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
-    found, exposures = features_and_exposure(model, images)
+    found, exposures = features_and_exposure(model, images, shared=shared)
     check.refer_to(found, images.groups).refer_to_exposure(exposures)
     check.refer_to_sites(found, images.groups, images.labels)
 
 
-def features_and_exposure(model: Model, images: ImageSet) -> tuple[Tensor, np.ndarray]:
+def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = True) -> tuple[Tensor, np.ndarray]:
     """What an out-of-distribution check reads of each image."""
     network = model.first_network
     values = collect(
@@ -93,7 +93,7 @@ def features_and_exposure(model: Model, images: ImageSet) -> tuple[Tensor, np.nd
         images,
         device_of(model),
         "Taking features",
-        shared=True,
+        shared=shared,
     )
     return torch.from_numpy(values["features"]), values["exposure"]
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +25,7 @@ from uq_lightning.evaluations import Density, Examples
 from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
+from uq_lightning.models.given_data import with_patients
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
@@ -78,7 +78,7 @@ def evaluate(
     if (inner := getattr(network, "evaluated_model", None)) and not inner.task.is_supervised:
         network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
-    model = _model(network, normalised, classes)
+    model = model_around(network, normalised, classes)
     preprocessing = model.preprocessing if isinstance(network, Model) else None
     loading = Loading(dataset, preprocessing, has_masks=model.task.is_dense)
     loading.require_classes(model.classes.names)
@@ -92,14 +92,10 @@ def evaluate(
             require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
 
-    def with_patients(images: ImageSet) -> ImageSet:
-        grouped = loading.grouped(
-            images.ids.tolist(), images.items.tolist(), model.grouping, refuse_doubt=patients is None
-        )
-        if patients is not None:
-            return _with_patients(images.grouped(grouped.rows), patients, loading)
-        notes.extend(filter(None, [grouped.note]))
-        return images.grouped(grouped.rows)
+    def grouped(images: ImageSet) -> ImageSet:
+        images, note = with_patients(images, loading, model.grouping, patients)
+        notes.extend(filter(None, [note]))
+        return images
 
     notes: list[str] = []
     outputs = None if output_dir is None else _outputs(Path(output_dir), model, chosen)
@@ -121,7 +117,7 @@ def evaluate(
                 count += len(batch.images)
         if not count:
             raise InputError("The data holds no images.")
-        trial = recording.trial(shared=False, completed=with_patients)
+        trial = recording.trial(shared=False, completed=grouped)
         images = trial.images
         if not all_pixels:
             notes.append(_NOT_PIXELS)
@@ -134,7 +130,10 @@ def evaluate(
                 chosen.append(Examples())
         if outputs:
             outputs.depend_on(images=prints, labels=images.labels, patients=images.groups, keep_seen=keep_seen)
-        trial, hashes = replace(trial.on(images), resamples=1000), np.array([*prints.values()], np.int64)
+        if ignored := count - len(images):
+            notes.append(f"Images left out for an ignored label: {ignored:,}.")
+        hashes = np.array([prints[item] for item in images.items] if prints else [], np.int64)
+        trial = replace(trial.on(images), resamples=1000)
         kept, said = np.ones(len(images), bool), ""
         if len(model.provenance.seen) and not keep_seen:
             remedy = "keep_seen=True scores them all the same."
@@ -165,7 +164,7 @@ _NOT_PIXELS = (
 )
 
 
-def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model:
+def model_around(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model:
     own = task_of(network)
     if isinstance(network, Model | Predictor) and normalised.mean is not None:
         raise InputError(
@@ -183,16 +182,6 @@ def _model(network: nn.Module, normalised: Normalised, classes: Sequence[str] | 
     named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
     task = normalised.task.with_classes(named) if named else normalised.task
     return Model.around(network if isinstance(network, Predictor) else normalised, task)
-
-
-def _with_patients(images: ImageSet, patients: Sequence[object], loading: Loading) -> ImageSet:
-    if len(patients) != (expected := loading.dataset_size or len(images)):
-        raise InputError(f"There are {len(patients):,} patients for {expected:,} images. Name one for each image.")
-    names = pd.Series(np.asarray(patients)).iloc[images.items].reset_index(drop=True)
-    if names.isna().any():
-        raise InputError("Some images have no patient.")
-    columns = pd.DataFrame(images.columns, names.index).assign(patient=names.astype(str))
-    return replace(images, groups=pd.factorize(names)[0], columns=columns)
 
 
 def _array(image: Tensor) -> np.ndarray:

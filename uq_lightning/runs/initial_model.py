@@ -32,19 +32,41 @@ Method = TrainingModule | ProbeSettings | Refit
 
 _NEEDS_TRAINING = {
     HeatModule: "Heat smoothing starts from a trained classifier. Train one first, as with "
-    "`uq-train experiment=digits output_dir=RUN` (or experiment=cifar10), then add checkpoint=RUN/model.pt.",
+    "`uq-train experiment=digits output_dir=RUN`, then add checkpoint=RUN/model.pt.",
     Refit: "model=refit starts from a trained classifier: add checkpoint=RUN/model.pt, or model.weights=FILE.",
 }
+
+
+def trains_a_flow(config: RunConfig) -> bool:
+    return isinstance(maker := config.model.func, type) and issubclass(maker, FlowTraining)
+
+
+def require_a_start(config: RunConfig) -> None:
+    """Refuse a checkpoint of another kind than `model=` trains, and the lack of one where a trained model is needed."""
+    if config.checkpoint_files:
+        _from_files(config, is_supervised=not trains_a_flow(config))
+    elif not config.model.keywords.get("weights"):
+        _pretrained_classes(config)
+
+
+def _pretrained_classes(config: RunConfig) -> Sequence[str] | None:
+    """Of a head that stands in for a checkpoint. None for a method that needs no trained model."""
+    for kind, advice in _NEEDS_TRAINING.items():
+        if kind in getattr(config.model.func, "__mro__", ()):
+            is_a_classifier = config.resolved_task.gives("predicted") and isinstance(config.network, Architecture)
+            if not (order := config.network.pretrained_classes() if is_a_classifier else ()):  # type: ignore[union-attr]
+                raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
+            return order
+    return None
 
 
 def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
     """One of the kind that `model=` trains."""
     method, task = config.model, config.resolved_task
     maker: Any = method.func
-    is_flow = isinstance(maker, type) and issubclass(maker, FlowTraining)
     if config.is_given("classes") or method.keywords.get("weights"):
         task.with_classes(config.classes)  # refuses a task that has none
-    if is_flow:
+    if trains_a_flow(config):
         return _flow(config, method.keywords.get("likelihood", Likelihood()), catalogue)
     if config.checkpoint_files:
         if method.keywords.get("weights"):
@@ -69,17 +91,14 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 "torchvision's ImageFolder sorts them as text, with capitals first."
             )
         return Model(config.network, task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False)
-    order = catalogue.classes
-    if advice := next((text for kind, text in _NEEDS_TRAINING.items() if kind in getattr(maker, "__mro__", ())), None):
-        if not task.gives("predicted") or not (order := config.network.pretrained_classes()):
-            raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
+    if order := _pretrained_classes(config):
         if len(config.classes) not in (0, len(order)):
             raise InputError(
                 f"classes.names has {len(config.classes)} names, and the pretrained head {len(order)} classes."
             )
     elif "label" not in catalogue.rows and not config.classes:
         raise InputError("These images have no labels. Use data=table or data=folder.")
-    return _new(config, config.network, config.preprocessing, catalogue, order)
+    return _new(config, config.network, config.preprocessing, catalogue, order or catalogue.classes)
 
 
 def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
@@ -146,7 +165,10 @@ def _from_files(config: RunConfig, *, is_supervised: bool) -> Model:
     model = config.checkpoint_model
     if model.task.is_supervised != is_supervised:
         needed = "a classifier" if is_supervised else "a flow"
-        raise InputError(f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here.")
+        raise InputError(
+            f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here."
+            " In a sweep of several kinds, leave out checkpoint=: a smoothing job trains its own teacher."
+        )
     _require_same(config, "preprocessing", config.preprocessing, model.preprocessing)
     return model.bare()
 

@@ -33,6 +33,7 @@ _AFTER_TRAINING = (
 )
 # What earlier releases guessed, and may have to be told to resume. The checkpoint refuses other images or labels.
 _SETTLING = ("classes.names", "data.independent", "data.class_level", "task.separator")
+TEACHER = "teacher"  # the folder, in a smoothing job's, of a classifier that it has trained
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
 
 
@@ -55,8 +56,9 @@ class RunFolder:
         return self.path / "checkpoints" / "last.ckpt"
 
     def saved_at(self) -> int | None:
-        """When the run, or any of its folds, last saved."""
+        """When the run, its teacher or any of its folds last saved."""
         saved = (self.checkpoint, *self.path.glob("folds/*/checkpoints/last.ckpt"))
+        saved += (self.path / TEACHER / "checkpoints" / "last.ckpt",)
         return max((path.stat().st_mtime_ns for path in saved if path.exists()), default=None)
 
     def of_fold(self, name: str) -> Self:

@@ -30,7 +30,7 @@ class MarginLoss:
 
     def __call__(self, network: nn.Module, logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
         rows = self.require_suitable(network).head.weight
-        reach = self.radius * (rows[labels, None] - rows).norm(dim=2)
+        reach = self.radius * (rows[labels.clamp(min=0), None] - rows).norm(dim=2)
         return F.cross_entropy(self.sharpness * (logits + reach), labels, label_smoothing=smoothing)
 
     @staticmethod

@@ -6,6 +6,16 @@ from uq_lightning.tasks.density.task import DensityEstimation
 from uq_lightning.tasks.multiclass.task import Multiclass
 from uq_lightning.tasks.multilabel.task import Multilabel
 from uq_lightning.tasks.regression.task import Regression
+from uq_lightning.tasks.segmentation.steps import OuterMasks
 from uq_lightning.tasks.segmentation.task import Segmentation
 
-__all__ = ["DensityEstimation", "MetricSpec", "Multiclass", "Multilabel", "Regression", "Segmentation", "Task"]
+__all__ = [
+    "DensityEstimation",
+    "MetricSpec",
+    "Multiclass",
+    "Multilabel",
+    "OuterMasks",
+    "Regression",
+    "Segmentation",
+    "Task",
+]

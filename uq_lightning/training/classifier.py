@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from uq_lightning.core.errors import InputError
@@ -13,6 +14,7 @@ from uq_lightning.core.runtime import evaluating
 from uq_lightning.core.settings import Fraction
 from uq_lightning.core.task import task_of
 from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.batches import as_batch, mixed_labels
 from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
@@ -62,6 +64,8 @@ class ClassifierModule(ClassifierTraining):
         perturbation: Noise or an attack, for robust training.
         randomness: Dropout or variational weights to add to the network.
         margin: For a Lipschitz network, the loss that takes the place of plain cross-entropy.
+        mix: From augmented images and their labels to mixed ones, as torchvision's `MixUp` and `CutMix` or timm's
+            `Mixup` are. A loader may also give soft labels itself, or `(images, first, second, share)`.
 
     Example:
         ```python
@@ -84,6 +88,7 @@ class ClassifierModule(ClassifierTraining):
         seed: int | None = None,
         randomness: Randomness | None = None,
         margin: MarginLoss | None = None,
+        mix: Callable[..., Any] | None = None,
     ) -> None:
         classifier = network if isinstance(network, Model) else Model.around(network)
         if not classifier.task.is_supervised:
@@ -101,6 +106,23 @@ class ClassifierModule(ClassifierTraining):
         self.margin, self._has_snapshots = margin, snapshots_in(self.network) is not None
         if margin:
             margin.require_suitable(self.network)
+        self.mix, self._outputs = mix, 0
+        if mix and not self.model.task.gives("predicted"):
+            raise InputError("mix= gives soft classes, so it is for classifiers.")
+
+    def read_to_train(self, batch: Any) -> Batch:
+        if type(self).read is not TrainingModule.read:  # a subclass knows its own batches
+            return self.read(batch)
+        if self.model.task.gives("predicted") and (mixed := mixed_labels(batch)):
+            first, second = (F.one_hot(each.long(), self._count_outputs(batch[0])).float() for each in mixed[:2])
+            batch = batch[0], second.lerp(first, mixed[2])
+        return as_batch(batch, task_of(self.network), to_train=True)
+
+    def _count_outputs(self, images: Tensor) -> int:
+        if not self._outputs:
+            with evaluating(self.network), torch.no_grad():
+                self._outputs = logits_of(self.network, images[:2].clone()).shape[1]
+        return self._outputs
 
     def check(self, batch: Batch, steps: int) -> None:
         if are_unknown(batch.labels):
@@ -110,9 +132,10 @@ class ClassifierModule(ClassifierTraining):
         if self.perturbation or isinstance(self.augmentation, Augmentation):
             require_pixels(batch.images)
         require_logits(self.network, batch.images)
-        with evaluating(self.network), torch.no_grad():
-            count = logits_of(self.network, batch.images[:2].clone()).shape[1]
-        task_of(self.network).require_labels(batch.labels, count)
+        task_of(self.network).require_labels(batch.labels, self._count_outputs(batch.images))
+        is_soft = self.model.task.gives("predicted") and (self.mix or batch.labels.ndim == 2)
+        if is_soft and (self.margin or not isinstance(self.perturbation, Noise | None)):
+            raise InputError("A margin or an attack is about an image's one class, so it takes no soft labels.")
         if snapshots := snapshots_in(self.network):
             snapshots.require_steps(steps)
 
@@ -123,8 +146,14 @@ class ClassifierModule(ClassifierTraining):
             images, labels = self.augmentation.with_masks(images, labels)
         elif self.augmentation:
             images = self.augmentation(images)
-        if self.perturbation:
+        if self.mix:
+            images, labels = self.mix(images.clone(), labels)  # timm's changes them in place
+        if isinstance(self.perturbation, Noise):
             images, labels = self.perturbation(self.network, images, labels, self.progress)
+        elif self.perturbation:  # an attack needs a class, also for an image whose label is ignored
+            images, aims = self.perturbation(self.network, images, labels.clamp(min=0), self.progress)
+            own = labels[torch.arange(len(aims), device=aims.device) % len(labels)]
+            labels = torch.where(own < 0, own, aims)
         logits = logits_of(self.network, images)
         criterion = partial(self.margin, self.network) if self.margin else task_of(self.network).loss
         loss = criterion(logits, labels, self.label_smoothing)

@@ -80,6 +80,9 @@ class TrainingModule(LightningModule, ABC):
         """Any ordinary batch, as images and labels. Override it for batches of another form."""
         return as_batch(batch, task_of(self.network))
 
+    def read_to_train(self, batch: Any) -> Batch:
+        return self.read(batch)
+
     @property
     def network(self) -> nn.Module:
         return self.model.network
@@ -115,7 +118,7 @@ class TrainingModule(LightningModule, ABC):
         self._is_checked, self._unread = False, []
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        batch = self.read(batch)
+        batch = self.read_to_train(batch)
         if not self._is_checked:
             self.check(batch, self.total_steps)
             self._is_checked = True

@@ -12,4 +12,5 @@ additional_parameters:
   requeue: true
 setup:
   - export SLURM_KILL_BAD_EXIT=1  # a task that fails ends the others
+  - export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK  # srun of Slurm 22.05 does not inherit it
   - unset SLURM_PTY_PORT  # inherited, if the sweep is submitted from an interactive job

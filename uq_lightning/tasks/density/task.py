@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,9 @@ from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks.density.evaluations import density, samples
 
 Uniform = Callable[[Tensor], Tensor]
+
+if TYPE_CHECKING:
+    from uq_lightning.report.runs import Run
 
 
 @storable
@@ -121,6 +124,10 @@ class DensityEstimation(Task):
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         return {}
+
+    @staticmethod
+    def saved_names(run: "Run") -> tuple[str, ...] | None:
+        return () if "bits_per_dim" in run.predictions else None
 
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
         return ({} if record.novelty is None else {"novelty": record.novelty}) | {"bits_per_dim": record.bits_per_dim}

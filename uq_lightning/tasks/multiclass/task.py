@@ -43,6 +43,7 @@ from uq_lightning.tasks.multiclass.saved import saved_metrics, saved_names
 from uq_lightning.tasks.multiclass.screening import screening
 from uq_lightning.tasks.multiclass.sets import sets
 
+IGNORED = -100
 _OF_SEVERAL_DRAWS = r"draws|iqr|mutual_information|onset-?\d+_(iqr|one_pass)"  # scores that say nothing of one pass
 
 
@@ -58,6 +59,12 @@ class Multiclass(Task):
     `mutual_information`, and each onset's median, IQR and one pass, all uncalibrated; and `margin`, `entropy` and
     `doubt`, which is 1 − confidence.
 
+    A label of −100 is ignored, as by torch's cross-entropy: its image takes no part in any loss or metric. A soft label
+    `[B, C]` is trained on as it is, and measured by its likeliest class.
+
+    Attributes:
+        ignore: A further label to ignore, such as −1 or 255.
+
     Example:
         ```python
         task = uq.tasks.Multiclass()
@@ -67,6 +74,7 @@ class Multiclass(Task):
     """
 
     classes: Classes = Classes()
+    ignore: int | None = None
 
     title = "a classifier"
     has_rankings = True
@@ -123,20 +131,32 @@ class Multiclass(Task):
     def targets(self, labels: Tensor) -> Tensor:
         if labels.ndim == 2 and labels.shape[1] == 1:
             labels = labels[:, 0]
-        elif labels.ndim == 2 and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
-            labels = labels.long().argmax(1)
+        elif _are_soft(labels):
+            labels = labels.float().argmax(1)
         if labels.ndim != 1 or (labels.is_floating_point() and (labels % 1 != 0).any()):
             raise InputError(
-                f"A label must be one class, as a whole number or one-hot. These are {labels.dtype} "
+                f"A label must be one class, as a whole number, one-hot or soft. These are {labels.dtype} "
                 f"{list(labels.shape)}, and begin {labels.flatten()[:4].tolist()}. "
                 "For findings or numbers, see uq.tasks."
             )
-        return labels.long()
+        return labels.long() if self.ignore is None else labels.long().masked_fill(labels == self.ignore, IGNORED)
+
+    def training_targets(self, labels: Tensor) -> Tensor:
+        return labels.float() if _are_soft(labels) and (labels % 1 != 0).any() else self.targets(labels)
+
+    def is_labelled(self, labels: np.ndarray) -> np.ndarray:
+        return labels != IGNORED
 
     def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:
-        if not 0 <= labels.min() <= labels.max() < size:  # on a GPU, the loss would fail without saying why
+        """On a GPU, the loss would fail without saying why."""
+        if labels.ndim == 2:
+            if labels.shape[1] != size:
+                raise InputError(f"The labels have {labels.shape[1]} classes, and the network {size}.")
+        elif len(known := labels[labels != IGNORED]) and not 0 <= known.min() <= known.max() < size:
+            stray = known.min() if known.min() < 0 else known.max()
             raise InputError(
-                f"The labels run from {labels.min()} to {labels.max()}, and the network's classes from 0 to {size - 1}."
+                f"The labels run from {known.min()} to {known.max()}, and the network's classes from 0 to {size - 1}. "
+                f"If {stray} marks images without a label, use task=uq.tasks.Multiclass(ignore={stray})."
             )
 
     def shows_every_output(self, labels: np.ndarray) -> bool:
@@ -157,10 +177,14 @@ class Multiclass(Task):
         return given
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
+        if targets.ndim == 2:
+            return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
+        total = F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
+        return total / (targets != IGNORED).sum().clamp(min=1)  # torch's own mean of no images is NaN
 
     def batch_metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        return {"accuracy": (outputs.argmax(1) == targets).float().mean()}
+        classes = targets.argmax(1) if targets.ndim == 2 else targets
+        return {"accuracy": (outputs.argmax(1) == classes).sum() / (classes != IGNORED).sum().clamp(min=1)}
 
     def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
         return probabilities(outputs), probabilities(outputs)
@@ -255,3 +279,10 @@ class Multiclass(Task):
 
     def export(self) -> Export:
         return export(self.classes)
+
+
+def _are_soft(labels: Tensor) -> bool:
+    """Whether each row is a distribution over the classes, as a one-hot label is too."""
+    if labels.ndim != 2 or labels.shape[1] < 2:
+        return False
+    return bool((labels >= 0).all() and ((labels.float().sum(1) - 1).abs() < 0.01).all())

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.data.catalogue import MISSING, STRATUM, Catalogue
 from uq_lightning.data.finding_names import NO_FINDING, findings_in
 from uq_lightning.data.labels import is_placeholder
 from uq_lightning.io.tables.names import bare, class_key, is_failed_formula, name_key, tidy
@@ -60,6 +60,7 @@ def with_findings(catalogue: Catalogue, task: "Multilabel") -> Catalogue:
 
 def _by_finding(cell: str) -> dict[str, str]:
     """A JSON object or a Python dict, as text. Any other cell, such as a set, gives nothing."""
+    cell = cell.replace(json.dumps(MISSING), '"-1"')
     for parse in (json.loads, ast.literal_eval) if cell.startswith("{") and ":" in cell else ():
         with suppress(ValueError, SyntaxError, TypeError):
             if isinstance(found := parse(cell), dict):

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtri
 
+from uq_lightning.core.errors import UndefinedError
 from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.curves import DIAGONAL, referral_chart, referral_series
 from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
@@ -85,6 +86,8 @@ def accuracy(trial: Trial, _: object) -> Findings:
 
 def calibration(trial: Trial, _: object) -> Findings:
     record, found = trial.predictions, Findings("Calibration")
+    if not record.noise.any():
+        raise UndefinedError("the network gives no variance. uq.calibrate with VarianceScaling fits one")
     sizes, levels = np.abs(record.residuals) / record.uncertainty, np.linspace(0.05, 0.95, 19)
     covered = np.searchsorted(np.sort(sizes), ndtri((1 + levels) / 2), side="right") / len(sizes)
     loss = found.add("nll", trial.estimate(mean, record.log_losses), "Gaussian negative log-likelihood (nats)")

@@ -9,10 +9,19 @@ import numpy as np
 
 
 def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndarray]:
-    means, variances, rules = draws[..., 0], np.exp(draws[..., 1]), model["rules"]
-    prediction = np.median(means, 1).mean(1)
-    deviation = np.sqrt(rules.get("variance_factor", 1) * (variances.mean((1, 2)) + means.var((1, 2))))
-    columns = {"prediction": prediction, "uncertainty": deviation}
+    (means, log_variances), rules = np.split(draws, 2, axis=-1), model["rules"]
+    prediction, variance = np.median(means, 1).mean(1), np.exp(log_variances).mean((1, 2)) + means.var((1, 2))
+    deviation = np.sqrt(variance * rules.get("variance_factor", 1) + rules.get("added_variance", 0))
+    found = {"prediction": prediction, "uncertainty": deviation}
     if "reach" in rules:
-        columns |= {"lower": prediction - rules["reach"] * deviation, "upper": prediction + rules["reach"] * deviation}
-    return columns | {"refer": deviation >= rules.get("referral", np.inf)}
+        reach = rules["reach"] * np.where(deviation > 0, deviation, 1)
+        found |= {"lower": prediction - reach, "upper": prediction + reach}
+    endings = [f"_{name}" for name in model["names"]] or [""]
+    columns = {kind + ending: own[:, number] for number, ending in enumerate(endings) for kind, own in found.items()}
+    uncertainty = overall(deviation)
+    return columns | {"uncertainty": uncertainty, "refer": uncertainty >= rules.get("referral", np.inf)}
+
+
+def overall(deviations: np.ndarray) -> np.ndarray:
+    """The geometric mean of `[N, targets]`, by which images rank alike in any units."""
+    return (deviations ** (1 / deviations.shape[1])).prod(1)

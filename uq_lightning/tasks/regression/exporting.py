@@ -1,18 +1,28 @@
 """A regressor's part of `model.json` and of the model card."""
 
 from uq_lightning import posthoc
-from uq_lightning.tasks.exporting import Column, Export
+from uq_lightning.tasks.exporting import Column, Export, Writers
 from uq_lightning.tasks.regression.exported import image_columns
+from uq_lightning.tasks.regression.steps import EachVarianceScaling, JointIntervals
 
-EXPORT = Export(
-    image_columns,
-    writers={
-        posthoc.VarianceScaling: lambda step: {"variance_factor": step.factor},
-        posthoc.ConformalIntervals: lambda step: {"reach": step.reach},
+_WRITERS: Writers = {
+    posthoc.VarianceScaling: lambda step: {"variance_factor": step.factor, "added_variance": step.added},
+    EachVarianceScaling: lambda step: {
+        "variance_factor": [each.factor for each in step.each],
+        "added_variance": [each.added for each in step.each],
     },
-    gives="a number and its standard deviation, in the units of its training labels",
-    columns=(
-        Column("`prediction`, `uncertainty`", "The number, and its standard deviation."),
-        Column("`lower`, `upper`", "Its conformal interval.", "reach"),
-    ),
-)
+    **dict.fromkeys((posthoc.ConformalIntervals, JointIntervals), lambda step: {"reach": step.reach}),
+}
+
+
+def export(names: tuple[str, ...]) -> Export:
+    ending, gives = (
+        ("_…", "numbers and their standard deviations") if names else ("", "a number and its standard deviation")
+    )
+    columns = [
+        Column(f"`prediction{ending}`, `uncertainty{ending}`", "The number, and its standard deviation."),
+        Column(f"`lower{ending}`, `upper{ending}`", "Its conformal interval.", "reach"),
+    ]
+    return Export(
+        image_columns, _WRITERS, f"{gives}, in the units of its training labels", columns, names, names, names
+    )

@@ -1,28 +1,57 @@
 """A source's labels as numbers."""
 
+import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.io.tables.names import header_named
 
 _STRATA = 10  # of a number's values
 
 
-def with_numbers(catalogue: Catalogue, decimal: str | None) -> Catalogue:
-    """Each `label` as Python writes its number, with a stratum for the splits."""
-    values = _numbers(catalogue.rows["label"], decimal)
-    strata = (values.rank(method="min") - 1) * _STRATA // len(values)
-    rows = catalogue.rows.assign(**{"label": values.map(float.__repr__), STRATUM: strata.astype(int)})
-    return replace(catalogue, rows=rows, classes=None)
+def with_numbers(catalogue: Catalogue, decimal: str | None, names: Sequence[str]) -> Catalogue:
+    """Each `label` as Python writes its numbers, in the order of any `names`, with a stratum for the splits."""
+    rows, notes = catalogue.rows, catalogue.notes
+    cells = _in_order(pd.DataFrame(map(_cells, rows["label"]), rows.index), names)
+    if not (is_whole := cells.map(str.strip).ne("").all(axis=1)).all():
+        notes = [*notes, f"Rows left out for lacking a target: {(~is_whole).sum()}."]
+        rows, cells = rows[is_whole].reset_index(drop=True), cells[is_whole].reset_index(drop=True)
+    if rows.empty:
+        raise InputError(f"No row has a number for each of {listing(cells)}.")
+    values = cells.apply(_numbers, decimal=decimal)
+    strata = (values.iloc[:, 0].rank(method="min") - 1) * _STRATA // len(values)
+    labels = [" ".join(map(repr, own)) for own in values.to_numpy().tolist()]
+    found = tuple(cells) if cells.shape[1] > 1 else None
+    lacking = catalogue.unlabelled + len(catalogue.rows) - len(rows)
+    rows = rows.assign(**{"label": labels, STRATUM: strata.astype(int)})
+    return replace(catalogue, rows=rows, classes=found, notes=notes, unlabelled=lacking)
+
+
+def _cells(label: str) -> dict[str, str]:
+    with suppress(ValueError):
+        if label.startswith('{"'):
+            return json.loads(label)
+    return {"": label}
+
+
+def _in_order(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """A Dataset's columns are numbered, and a table's are found by name."""
+    if not names or list(cells) == list(map(str, range(len(names)))):
+        return cells
+    headers = [header_named(cells, name) for name in names]
+    if not all(headers) or len(headers) < cells.shape[1]:
+        raise InputError(f"The model's targets are {listing(names)}. Name their columns: data.label_column=[…].")
+    return cells[headers]
 
 
 def _numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
     texts = cells.str.strip().str.replace("−", "-")
-    if texts.str.startswith("{").any():
-        raise InputError("task=regression takes one column of numbers. Set data.label_column to one header.")
     mark = decimal or _decimal_mark(texts)
     other = re.escape("." if mark == "," else ",")
     is_grouped = texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}\s]\d{{3}})+(?:{re.escape(mark)}\d*)?")

@@ -10,6 +10,14 @@ from uq_lightning.models.head_fitting import Fit, Ridge
 
 
 def fit_probe(ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
+    """For `numbers` `[N, targets]`: their means, and then their log-variances."""
+    means, sizes = zip(*(_of_one(ridge, own, penalty) for own in numbers.T), strict=True)
+    parts = zip(*(fit[:3] for fit in (*means, *sizes)), strict=True)
+    weights, offset, scores = (torch.cat(each, along) for each, along in zip(parts, (0, 0, 1), strict=True))
+    return Fit(weights, offset, scores, means[0].penalty)
+
+
+def _of_one(ridge: Ridge, numbers: Tensor, penalty: float | None) -> tuple[Fit, Fit]:
     """The log-variance is a second regression, on the sizes of the residuals of patients who were left out."""
     mean = ridge.fit(numbers[:, None], penalty)
     squares = (numbers[ridge.rows] - mean.scores[:, 0]).square()
@@ -24,7 +32,4 @@ def fit_probe(ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
 
     # With the best shift for each slope, this is the Gaussian NLL but for a constant.
     slope = min(np.linspace(0, 3, 61).tolist(), key=lambda slope: shift(slope) + slope * scores.mean().item())
-    size = size.scaled(slope, shift(slope))
-    parts = zip(mean[:3], size[:3], (0, 0, 1), strict=True)
-    weights, offset, both = (torch.cat([first, second], along) for first, second, along in parts)
-    return Fit(weights, offset, both, mean.penalty)
+    return mean, size.scaled(slope, shift(slope))

@@ -15,16 +15,27 @@ if TYPE_CHECKING:
 
 def saved_names(run: "Run") -> tuple[str, ...] | None:
     """A user's own task may have a `prediction` and an `uncertainty` too, which are no Gaussian's."""
-    variances = run.table("scores.csv", "id", lambda column: column == "noise_variance")
-    return () if "noise_variance" in variances and {"label", "prediction"} <= set(run.predictions) else None
+    variances = run.table("scores.csv", "id", lambda column: column.startswith("noise_variance"))
+    endings = [column.removeprefix("noise_variance") for column in variances]
+    is_ours = endings and {f"label{endings[0]}", f"prediction{endings[0]}"} <= set(run.predictions)
+    return tuple(ending[1:] for ending in endings if ending) if is_ours else None
 
 
 def saved_metrics(run: "Run") -> SavedMetrics:
-    rows = run.predictions
-    truth = rows["label"].astype(float)
-    residuals = (truth - rows["prediction"].astype(float)).to_numpy()
-    yield "mae", truth, partial(of_mean, np.abs(residuals))
-    yield "nll", truth, partial(of_mean, gaussian_log_losses(residuals, rows["uncertainty"].to_numpy(float) ** 2))
-    if "lower" in rows:
-        yield "interval_coverage", truth, partial(of_proportion, truth.between(rows["lower"], rows["upper"]).to_numpy())
-        yield "interval_width", truth, partial(of_mean, (rows["upper"] - rows["lower"]).to_numpy())
+    for name in run.names or ("",):
+        prefix, ending = (f"{name}/", f"_{name}") if name else ("", "")
+        truth, prediction, deviation, lower, upper = (
+            run.predictions.get(kind + ending) for kind in ("label", "prediction", "uncertainty", "lower", "upper")
+        )
+        truth = truth.astype(float)
+        residuals = (truth - prediction.astype(float)).to_numpy()
+        yield f"{prefix}mae", truth, partial(of_mean, np.abs(residuals))
+        if deviation.any():
+            yield (
+                f"{prefix}nll",
+                truth,
+                partial(of_mean, gaussian_log_losses(residuals, deviation.to_numpy(float) ** 2)),
+            )
+        if lower is not None:
+            yield f"{prefix}interval_coverage", truth, partial(of_proportion, truth.between(lower, upper).to_numpy())
+            yield f"{prefix}interval_width", truth, partial(of_mean, (upper - lower).to_numpy())

@@ -1,8 +1,9 @@
 """The task of a regressor."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,13 +21,17 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.defaults import SHARED_METRICS
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.nn.units import Units
+from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.regression.each_target import for_each_target, targets_of, with_joint_coverage
 from uq_lightning.tasks.regression.evaluations import accuracy, calibration, gaussian_log_losses, intervals, referral
-from uq_lightning.tasks.regression.exporting import EXPORT
+from uq_lightning.tasks.regression.exported import overall
+from uq_lightning.tasks.regression.exporting import export
 from uq_lightning.tasks.regression.labels import with_numbers
 from uq_lightning.tasks.regression.probe import fit_probe
 from uq_lightning.tasks.regression.saved import saved_metrics, saved_names
+from uq_lightning.tasks.regression.steps import for_several_targets
 
 
 @storable
@@ -38,11 +43,17 @@ class Regression(Task):
     network gives, and `spread` the epistemic one, between the draws' means. `variance` is their sum, and `uncertainty`
     its root. `intervals` `[N, 2]` are the lower and upper ends, once a conformal step has been applied.
 
+    A network may also give plain means, as `[B]` or `[B, 1]`. With K targets, labels are `[B, K]`, and outputs the
+    K means and then any K log-variances. Each column then has an axis of targets, but for `uncertainty`, which is the
+    geometric mean of their standard deviations.
+
     Attributes:
         decimal: The label file's decimal mark. It must be given where `1,234` could be read in both ways.
+        names: Of several targets.
     """
 
     decimal: Literal[".", ","] | None = None
+    names: tuple[str, ...] = ()
 
     title = "a regressor"
     advice = "task=regression chooses the steps that suit one."
@@ -50,7 +61,7 @@ class Regression(Task):
     decisions = ("intervals",)
     derived: ClassVar = {
         "variance": lambda record: record.noise + record.spread,
-        "uncertainty": lambda record: np.sqrt(record.variance),
+        "uncertainty": lambda record: overall(np.sqrt(record.variance).reshape(len(record), -1)),
         "residuals": lambda record: record.known_labels - record.prediction,
         "log_losses": lambda record: gaussian_log_losses(record.residuals, record.variance),
     }
@@ -63,18 +74,30 @@ class Regression(Task):
         "interval_width": MetricSpec("mean interval width", False, main=False),
     }
     evaluations: ClassVar = {
-        "discrimination": accuracy,
-        "calibration": calibration,
-        "referral": referral,
-        "sets": intervals,
+        "discrimination": for_each_target(accuracy),
+        "calibration": for_each_target(calibration),
+        "referral": for_each_target(referral),
+        "sets": with_joint_coverage(for_each_target(intervals)),
     }
     exported = "regression"
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
+    def __post_init__(self) -> None:
+        if len(self.names) == 1 or len(set(self.names)) < len(self.names):
+            raise InputError("A regression's names are for several targets, each with another. One target needs none.")
+
+    @property
+    def count(self) -> int:
+        """Of its targets."""
+        return len(self.names) or 1
+
     def read(self, source: Source) -> Catalogue:
         catalogue = source.read_cells()
-        return with_numbers(catalogue, self.decimal) if "label" in catalogue.rows else catalogue
+        return with_numbers(catalogue, self.decimal, self.names) if "label" in catalogue.rows else catalogue
+
+    def bind(self, catalogue: Catalogue) -> Self:
+        return replace(self, names=self.names or tuple(catalogue.classes or ()))
 
     @property
     def stratum(self) -> Stratum:
@@ -82,87 +105,130 @@ class Regression(Task):
 
     @property
     def size(self) -> int:
-        return 2
+        return 2 * self.count
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
-        return np.array(labels, dtype=np.float64)
+        numbers = np.array([label.split() for label in labels], dtype=np.float64)
+        if numbers.shape[1] != self.count:
+            raise InputError(f"data.label_column names {numbers.shape[1]} targets, and the model has {self.count}.")
+        return self._squeezed(numbers)
 
     def targets(self, labels: Tensor) -> Tensor:
         labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
-        if labels.ndim != 1 or not labels.isfinite().all():
+        if labels.shape[1:] != ((self.count,) if self.names else ()) or not labels.isfinite().all():
             raise InputError(
-                f"A label must be one finite number. These are {list(labels.shape)}, and begin "
-                f"{labels.flatten()[:4].tolist()}."
+                f"A label must be {f'{self.count} finite numbers' if self.names else 'one finite number'}. These are "
+                f"{list(labels.shape)}, and begin {labels.flatten()[:4].tolist()}. Several targets are named, as in "
+                "uq.tasks.Regression(names=['angle', 'throttle'])."
             )
         return labels if labels.dtype == torch.float64 else labels.float()
 
     def outputs(self, given: object, count: int) -> Tensor:
-        return as_table(given, count, "a mean and a log-variance [B, 2]", 2)
+        """Plain means get the log-variance of no variance at all."""
+        given = given[:, None] if isinstance(given, Tensor) and given.ndim == 1 else given
+        if isinstance(given, Tensor) and given.shape == (count, self.count):
+            return torch.cat([given, torch.full_like(given, -math.inf)], 1)
+        return as_table(
+            given, count, f"means [B, {self.count}], or those and log-variances [B, {self.size}]", self.size
+        )
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """The Gaussian NLL, with each image weighted by its standard deviation (Seitzer et al. 2022).
 
-        Unweighted, a network explains its hard images away as noise and stops learning them.
+        Unweighted, a network explains its hard images away as noise and stops learning them. For plain means it is half
+        the squared error, and a constant.
         """
         if smoothing:
             raise InputError("A number has no label smoothing. Leave out model.label_smoothing.")
-        mean, log_variance = self.link(outputs).unbind(1)
-        weights = (log_variance.detach() / 2).exp()
-        losses = (targets.to(mean) - mean).square() * (-log_variance).exp() + log_variance + math.log(2 * math.pi)
-        return (weights * losses).sum() / weights.sum() / 2
+        mean, log_variance = self.link(outputs).chunk(2, 1)
+        log_variance = log_variance.masked_fill(log_variance.isneginf(), 0)
+        weights, residuals = (log_variance.detach() / 2).exp(), targets.to(mean).view_as(mean) - mean
+        losses = residuals.square() * (-log_variance).exp() + log_variance + math.log(2 * math.pi)
+        return ((weights * losses).sum(0) / weights.sum(0) / 2).mean()
 
     def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
-        precision = (-outputs[:, 1]).exp()
-        return torch.stack([precision, torch.full_like(precision, 0.5)], 1), torch.zeros_like(outputs)
+        precision = (-outputs[:, self.count :]).exp()
+        if precision.isinf().any():
+            raise InputError("Laplace weighs each image by its variance, so the network must give a log-variance too.")
+        return torch.cat([precision, torch.full_like(precision, 0.5)], 1), torch.zeros_like(outputs)
 
     def mean(self, draws: Tensor) -> Tensor:
         """The mixture's: the mean of the variances, and the variance of the means on top."""
-        means, log_variances = draws.unbind(2)
+        means, log_variances = draws.chunk(2, 2)
         variance = log_variances.exp().mean(1) + means.var(1, correction=0)
-        return torch.stack([means.mean(1), variance.log()], 1)
+        return torch.cat([means.mean(1), variance.log()], 1)
 
     def plain(self, pooled: Tensor) -> Tensor:
-        return torch.stack([pooled[:, 0], pooled[:, 1].exp()], 1)
+        return torch.cat([pooled[:, : self.count], pooled[:, self.count :].exp()], 1)
 
     def median(self, draws: Tensor) -> Tensor:
         """The median of the means, with the mixture's variance."""
-        return torch.stack([middle_pair(draws[..., 0]).mean(1), self.mean(draws)[:, 1]], 1)
+        return torch.cat([middle_pair(draws[..., : self.count]).mean(1), self.mean(draws)[:, self.count :]], 1)
 
     def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
         network = super().build(architecture, shape, fetch=fetch)
-        network.units = Units()
+        network.units = Units((self.count,) if self.names else ())
         return network
 
     def prepare(self, network: nn.Module, splits: Mapping[str, ImageSet]) -> None:
-        labels = splits["train"].labels
-        if labels is not None and not np.ptp(labels):
-            raise InputError(f"Every training label is {labels[0]:g}, so there is nothing to learn.")
+        if (labels := splits["train"].labels) is None:
+            return
+        for name, own in zip(self.names or ("label",), labels.reshape(len(labels), -1).T, strict=True):
+            if not np.ptp(own):
+                raise InputError(f"Every training {name} is {own[0]:g}, so there is nothing to learn.")
         for layer in network.modules():
-            if isinstance(layer, Units) and labels is not None:
+            if isinstance(layer, Units):
                 layer.fit_once(labels)
 
+    def shows_every_output(self, labels: np.ndarray) -> bool:
+        return bool(np.ptp(labels, axis=0).all())
+
     def fit_probe(self, head: nn.Module, units: Any, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
-        return fit_probe(ridge, (targets - units.centre.item()) / units.scale.item(), penalty)
+        standardised = (targets.view(len(targets), -1) - units.centre.cpu().double()) / units.scale.cpu().double()
+        return fit_probe(ridge, standardised, penalty)
 
     def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
-        means, log_variances = draws.unbind(2)
-        noise, spread = log_variances.exp().mean(1), means.var(1, correction=0)
-        return {"prediction": predictor.pool(draws)[:, 0], "noise": noise, "spread": spread}
+        means, log_variances = draws.chunk(2, 2)
+        columns = predictor.pool(draws)[:, : self.count], log_variances.exp().mean(1), means.var(1, correction=0)
+        return dict(zip(self.columns, map(self._squeezed, columns), strict=True))
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return values | {"one_pass": values["one_pass"][:, 0]}
+        return values | {"one_pass": self._squeezed(values["one_pass"][:, : self.count])}
+
+    def _squeezed(self, columns: Any) -> Any:
+        return columns if self.names else columns[:, 0]
+
+    def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
+        return tuple(map(for_several_targets, steps) if self.names else steps)
+
+    def validation_metrics(self, record: Record) -> dict[str, float]:
+        """The NLL is the mean over targets. For plain means it is that under the best constant variance."""
+        variance = record.variance if record.noise.any() else np.square(record.residuals).mean(0) + 1e-30
+        errors = {f"{name}/mae".lstrip("/"): float(np.abs(own.residuals).mean()) for name, own in targets_of(record)}
+        return errors | {"nll": float(gaussian_log_losses(record.residuals, variance).mean())}
 
     def table(self, record: Record) -> pd.DataFrame:
-        own = {"label": record.labels, "prediction": record.prediction, "uncertainty": record.uncertainty}
-        if record.intervals is not None:
-            own |= {"lower": record.intervals[:, 0], "upper": record.intervals[:, 1]}
-        return self._table(record, own)
+        columns: dict[str, Any] = {}
+        for name, own in targets_of(record):
+            found = {"label": own.labels, "prediction": own.prediction, "uncertainty": own.uncertainty}
+            if own.intervals is not None:
+                found |= {"lower": own.intervals[:, 0], "upper": own.intervals[:, 1]}
+            columns |= _named(found, name)
+        return self._table(record, columns | {"uncertainty": record.uncertainty})
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
-        return {"noise_variance": record.noise, "draws_variance": record.spread} | record.scores
+        columns: dict[str, Any] = {}
+        for name, own in targets_of(record):
+            columns |= _named({"noise_variance": own.noise, "draws_variance": own.spread}, name)
+        return columns | record.scores
 
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
-        return {"deviation": record.uncertainty} | ({"spread": record.spread} if record.sampled else {})
+        spread = {"spread": overall(record.spread.reshape(len(record), -1))} if record.sampled else {}
+        return {"deviation": record.uncertainty} | spread
 
     def export(self) -> Export:
-        return EXPORT
+        return export(self.names)
+
+
+def _named(columns: dict[str, Any], target: str) -> dict[str, Any]:
+    return {f"{kind}_{target}" if target else kind: values for kind, values in columns.items()}

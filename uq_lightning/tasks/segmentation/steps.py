@@ -92,6 +92,12 @@ class OuterMasks(Step):
 
     Args:
         classes: Those that together are the object. By default all but the background.
+
+    Example:
+        ```python
+        data = torch.utils.data.TensorDataset(torch.rand(12, 3, 8, 12), torch.randint(2, (12, 8, 12)))
+        model = uq.calibrate(torch.nn.Conv2d(3, 2, 1), data, [uq.tasks.OuterMasks(0.2)], task=uq.tasks.Segmentation())
+        ```
     """
 
     split = "calibration"

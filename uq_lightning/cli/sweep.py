@@ -1,0 +1,67 @@
+"""Before a sweep launches its first job, it checks the settings of them all."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, open_dict
+
+from uq_lightning.cli.command import MISTAKES, SWEPT, build, explain
+from uq_lightning.cli.train import checked_config, shared_keys
+from uq_lightning.core.errors import listing
+
+
+class CheckJobs(Callback):
+    """It reads no data, which a login node may lack. A search draws its jobs as it goes, so each checks its own."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        loader, sweeper = GlobalHydra.instance().config_loader(), config.hydra.sweeper
+        words = [
+            *(f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()),
+            *config.hydra.overrides.task,
+        ]
+        overrides = OverridesParser.create(loader).parse_overrides(words)
+        os.environ[SWEPT] = ",".join(each.key_or_group for each in overrides if each.is_sweep_override())
+        if not sweeper._target_.endswith(BasicSweeper.__name__):
+            return
+        (jobs,) = BasicSweeper.split_arguments(overrides, None)
+        faults: dict[str, list[int]] = {}
+        folder = Path(config.hydra.sweep.dir)  # which fixes its time, for the jobs too
+        for number, own in enumerate(jobs):
+            try:
+                _check(loader.load_sweep_config(config, own), number, folder)
+            except MISTAKES as error:
+                faults.setdefault(explain(error), []).append(number)
+        for cause, numbers in faults.items():
+            print(f"Error in job {listing(numbers, 20)}: {cause}", file=sys.stderr)
+        if faults:
+            print("No job was launched.", file=sys.stderr)
+            sys.exit(2)  # Hydra would turn an exception into a warning
+
+
+def _check(composed: DictConfig, number: int, sweep: Path) -> None:
+    from uq_lightning.runs.config import RunConfig
+    from uq_lightning.runs.settings_check import check_settings
+    from uq_lightning.runs.teacher import of_teacher
+
+    with open_dict(composed):
+        composed.hydra.job.id = composed.hydra.job.num = number
+        composed.hydra.runtime.output_dir = str(folder := sweep / str(composed.hydra.sweep.subdir))
+    if (folder / "metrics.json").exists():
+        return
+    HydraConfig.instance().set_config(composed)
+    own = composed.copy()
+    with open_dict(own):
+        del own["hydra"]
+    config = checked_config(own)
+    if not str((config["data"] or {}).get("_target_")).startswith("uq_lightning."):
+        config["data"] = None  # making a user's Dataset may read or download it
+    check_settings(build(RunConfig, config, shared_keys()), has_teacher=bool(config["teacher"]))
+    if config["teacher"]:
+        check_settings(build(RunConfig, of_teacher(config), shared_keys()), has_teacher=False)

@@ -1,0 +1,143 @@
+"""`uq.calibrate`: post-hoc steps for any network, on any data, without a Trainer or a command."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.core.runtime import device_of, seeded
+from uq_lightning.core.task import Task, task_of
+from uq_lightning.data.batches import Unpack
+from uq_lightning.data.catalogue import STRATUM
+from uq_lightning.data.classes import Classes
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.loading import Loading
+from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.data.splits import Splitting
+from uq_lightning.models.given_data import read_given, with_patients
+from uq_lightning.models.model import Model
+from uq_lightning.models.provenance import Provenance
+from uq_lightning.nn.own import Normalised, Statistic, Supplied
+from uq_lightning.posthoc.step import Step
+from uq_lightning.predictors.base import OnePass, Predictor
+from uq_lightning.runs.calibration import set_reference
+from uq_lightning.runs.evaluate import model_around
+from uq_lightning.runs.splits import HELD_OUT
+
+
+def calibrate(
+    network: nn.Module,
+    dataset: Any,
+    steps: Iterable[Step],
+    *,
+    predictor: Callable[[nn.Module], Predictor] = OnePass,
+    train: Any = None,
+    preprocessing: Preprocessing | None = None,
+    classes: Sequence[str] | Classes | None = None,
+    patients: Sequence[object] | None = None,
+    mean: Statistic | None = None,
+    std: Statistic | None = None,
+    unpack: Unpack | None = None,
+    task: Task | None = None,
+    seed: int = 0,
+) -> Model:
+    """A model of a copy of the network, with copies of these post-hoc steps fitted in order.
+
+    It has `predict`, `save` and `export`, and `uq.evaluate` takes it. Like any model it takes pixels in [0, 1].
+
+    Args:
+        dataset: Images that the network was not trained on, in any form that `uq.evaluate` takes. Where some steps
+            calibrate and others decide, each kind gets half of the patients, with the labels in proportion.
+        predictor: Makes the predictor from the network, as `partial(uq.predictors.MonteCarloDropout, draws=8)` does.
+        train: Training images in the same form, for a familiarity check, or for a predictor such as Laplace.
+        preprocessing: How the Dataset's images were made from files, which `predict` and an export repeat. By default
+            the whole picture is resized to their size.
+        seed: Of the division. The other arguments are those of `uq.evaluate`.
+
+    Example:
+        ```python
+        network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 6 * 10, 2))
+        dataset = torch.utils.data.TensorDataset(torch.rand(40, 3, 6, 10), torch.arange(40) % 2)
+        model = uq.calibrate(network, dataset, [uq.posthoc.TemperatureScaling(), uq.posthoc.ConformalSets(0.9)])
+        assert model.predict(torch.rand(5, 3, 6, 10)).sets.shape == (5, 2)
+        ```
+    """
+    if isinstance(network, Model | Predictor):
+        raise InputError(
+            "uq.calibrate takes a plain network, and any predictor as predictor=. For a loaded model, use uq-adapt or "
+            "`uq-train model=refit`."
+        )
+    inner = getattr(network, "evaluated_model", None)
+    task, network = task or task_of(inner or network), inner.network if inner else network
+    if not task.is_supervised:
+        raise InputError(f"uq.calibrate is for networks that learn from labels, and this is {task.title}.")
+    normalised = Normalised(copy.deepcopy(network).eval(), mean, std, task)
+    around = model_around(network, normalised, classes)
+    loading = Loading(dataset, preprocessing, has_masks=task.is_dense)
+    loading.require_classes(around.classes.names)
+    with seeded(device_of(network), 0), torch.inference_mode(False):
+        images, _ = with_patients(read_given(loading, around, unpack), loading, {}, patients)
+        images = images.subset(task.is_labelled(images.labels)) if images.labels is not None else images
+        model = _model(around.with_inferred_shapes(images, None, shared=False), normalised, preprocessing).bare(
+            predictor
+        )
+        model.posthoc = model.task.adapted(copy.deepcopy(tuple(steps)))
+        model.require_suitable(model.posthoc, images)
+        if train is not None:
+            train = read_given(Loading(train, preprocessing, has_masks=task.is_dense), around, unpack)
+        _learn_from_training_images(model, train)
+        splits = _divided(images, model, seed)
+        model.fit_summary_steps(splits)
+        predicted = {
+            id(part): model.predict_raw(part) for part in {id(each): each for each in splits.values()}.values()
+        }
+        model.fit_steps({name: predicted[id(part)] for name, part in splits.items()}, splits)
+        model.provenance = Provenance(seen=np.unique(images.survey()[0]), foreign=True)
+    for text in filter(None, (step.warning() for step in model.posthoc)):
+        warnings.warn(text, stacklevel=2)
+    return model.eval()
+
+
+def _model(around: Model, normalised: Normalised, preprocessing: Preprocessing | None) -> Model:
+    shape = around.preprocessing.shape
+    if preprocessing is None and (len(shape) != 3 or shape[0] not in (1, 3)):
+        raise InputError(f"uq.calibrate takes images [1 or 3, H, W], and these are {list(shape)}.")
+    preprocessing = preprocessing or Resize((shape[1], shape[2]), shape[0])  # type: ignore[arg-type]
+    if preprocessing.shape != shape:
+        raise InputError(f"The preprocessing gives {list(preprocessing.shape)}, and the data has {list(shape)}.")
+    return Model.supplied(Supplied.of(normalised), normalised.network, around.task, preprocessing)
+
+
+def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:
+    needy = [type(model.predictor).__name__] * model.needs_training_images + ["FeatureDistance"] * bool(
+        model.familiarity
+    )
+    if needy and train is None:
+        raise InputError(f"{needy[0]} learns from the training images. Give them, or a sample of them, as train=.")
+    if train is not None and not needy:
+        raise InputError("No step or predictor here learns from the training images, so train= would do nothing.")
+    if train is not None:
+        model.prepare(train)
+        if model.familiarity:
+            set_reference(model, model.familiarity, train, shared=False)
+
+
+def _divided(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
+    """A guarantee needs patients on whom nothing before it was fitted."""
+    if images.labels is None and (needy := [step for step in model.posthoc if step.needs_labels]):
+        raise InputError(f"{type(needy[0]).__name__} needs labels, and the data has none.")
+    if len({step.split for step in model.posthoc}) < 2:
+        return dict.fromkeys(HELD_OUT, images)
+    labels = np.zeros(len(images), int) if images.labels is None else images.labels
+    strata = labels if labels.ndim == 1 else labels[:, labels.clip(min=0).sum(0).argmin()]
+    if strata.dtype.kind == "f":
+        strata = (pd.Series(strata).rank(method="min").to_numpy() - 1) * 10 // len(strata)
+    rows = pd.DataFrame({"id": images.ids, "patient": images.groups, "label": "", STRATUM: strata.astype(int)})
+    is_apart = Splitting(seed=seed, stratum=model.task.stratum).calibration_among(rows)
+    return {"val": images.subset(~is_apart), "calibration": images.subset(is_apart)}

@@ -1,0 +1,26 @@
+"""The part of the dry run that needs no data, no new network and no device."""
+
+import torch
+
+from uq_lightning.core.errors import InputError
+from uq_lightning.models.suitability import require_columns
+from uq_lightning.runs.config import RunConfig
+from uq_lightning.runs.initial_model import require_a_start, trains_a_flow
+from uq_lightning.tasks.known import known_tasks
+
+
+def check_settings(config: RunConfig, *, has_teacher: bool) -> None:
+    """`has_teacher` says that the job will train the classifier that it starts from."""
+    if not has_teacher:
+        require_a_start(config)
+    if optimizer := config.model.keywords.get("optimizer"):
+        try:
+            optimizer([torch.nn.Parameter(torch.zeros(2, 2))])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"optimizer: {error}") from error
+    if not trains_a_flow(config):
+        # Any other column may come of the data's classes, or of a user's predictor.
+        known = {name for each in known_tasks() for name in (*getattr(each, "columns", ()), *each.derived)}
+        task = config.resolved_task
+        parts = (*task.adapted(config.steps), *config.chosen_evaluations.values())
+        require_columns(task, parts, {name for part in parts for name in getattr(part, "reads", ())} - known)
