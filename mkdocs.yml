@@ -61,6 +61,7 @@ nav:
       - Resuming, DDP and Slurm: running.md
       - Sweeps and logging: sweeps.md
   - Use your own code:
+      - A table of results: research.md
       - lightning.md
       - library.md
       - own-code.md

@@ -13,7 +13,8 @@ NAMES = ("msp", "max_logit", "energy", "mahalanobis", "knn")
 
 def baselines(bench):
     from pytorch_ood import detector
-    from pytorch_ood.utils import OODMetrics, extract_features
+    from pytorch_ood.metrics import OODMetrics
+    from pytorch_ood.utils import extract_features
 
     count, side = bench.sized(1024, 160), bench.sized(32, 8)
     network = uq.nn.SmallConvNet(bench.sized((32, 64, 128), (4,)), hidden=32).build(10, (3, side, side))

@@ -98,7 +98,7 @@ def test_compare_groups_the_seeds_and_lists_unfinished_jobs(sweep, tmp_path, cap
 def test_compare_overlays_a_line_for_each_run(sweep):
     (chart,) = (chart for chart in Comparison(find_runs([sweep])).sections()[1].charts.values() if chart.title == "NLL")
     assert [min(line.y) for line in chart.series] == pytest.approx([metrics(sweep / job)["val/nll"] for job in "2345"])
-    assert [line.colour for line in chart.series] == [2, 2, 3, 3]
+    assert [line.colour for line in chart.series] == [1, 1, 2, 2]
 
 
 def test_compare_warns_of_a_repeated_seed_and_of_other_test_images(sweep, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch_ood import detector
-from pytorch_ood.utils import OODMetrics
+from pytorch_ood.metrics import OODMetrics
 from support import metrics, run, save_image
 from torch.utils.data import DataLoader, TensorDataset
 

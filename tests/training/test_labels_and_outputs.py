@@ -42,7 +42,8 @@ def test_mixed_and_soft_labels_give_their_own_loss():
 def test_a_module_learns_from_mixed_images(mix):
     np.random.seed(0)
     labels = torch.arange(24) % 3
-    batches = [(0.3 * torch.rand(24, 3, 4, 6) + 0.7 * torch.eye(3)[labels, :, None, None], labels)]
+    images = 0.3 * torch.rand(24, 3, 4, 6) + 0.7 * torch.eye(3)[labels, :, None, None]
+    batches = DataLoader(TensorDataset(images, labels), 24)
     module = uq.training.ClassifierModule(linear(3), partial(torch.optim.Adam, lr=0.05), mix=mix)
     trainer = lightning.Trainer(max_epochs=20, check_val_every_n_epoch=20, **QUIET)
     trainer.fit(module, batches, batches)

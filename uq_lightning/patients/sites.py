@@ -10,9 +10,10 @@ import numpy as np
 _SURPRISE = 0.001  # how seldom familiar patients would be flagged so often, before an input is called another site's
 _EXPONENT = 4  # the bound on false alarms is e⁻⁴, which is ten times their rate even without the tolerance
 _ADVICE = (
-    "The model's figures and thresholds do not hold there, so no patient is called negative. Grade 80 consecutive "
-    "local patients, or better 150. Then `uq-eval checkpoint=RUN data=table data.images=FOLDER data.labels=FILE` "
-    "validates the model on them, and `uq-adapt` with the same settings makes one for this site."
+    "The model's figures and thresholds do not hold there, and a screening rule calls no one negative. Grade 80 "
+    "consecutive local patients, or better 150. Then `uq-eval checkpoint=RUN data=table data.images=FOLDER "
+    "data.labels=FILE` validates the model on them, and `uq-adapt` with the same settings makes one for this "
+    "site."
 )
 
 

@@ -18,11 +18,15 @@ def as_linear(predictor: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
     A bias is one more input. A convolution of 1 × 1 may come before the average over the image. Two heads whose outputs
     are averaged or summed, as a distilled network's are, have their inputs side by side.
     """
-    layers, heard = weighted_layers(predictor.network)[-2:], {}
+    layers = weighted_layers(predictor.network)[-2:]
+    heard: dict[nn.Module, Tensor] = {}
+
+    def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        heard.setdefault(layer, given[0])
+
     with ExitStack() as hooks:
         for layer in layers:
-            hook = layer.register_forward_pre_hook(lambda layer, given: heard.update({layer: given[0]}), prepend=True)
-            hooks.enter_context(hook)
+            hooks.enter_context(layer.register_forward_pre_hook(note, prepend=True))
         whole = predictor._inner(images)[:, 0]
     with running(predictor.network, images):
         *others, last = (_of_layer(layer, heard.get(layer), len(images)) for layer in layers)
