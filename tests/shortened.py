@@ -25,8 +25,9 @@ def cut(value, key=""):
 
 def cut_down(resolve, left_out, composed):
     config = cut(resolve(composed))
-    if config["trainer"].get("max_steps"):
-        config["trainer"]["max_steps"] = 2
+    for settings in (config["trainer"], config.get("teacher") or {}):
+        if settings.get("max_steps"):
+            settings["max_steps"] = 2
     for group in {"callbacks", "evaluations"} & set(config):
         config[group] = {name: each for name, each in config[group].items() if name not in left_out}
     return config

@@ -2,6 +2,7 @@
 # CamVid's road scenes in SegNet's 11 classes: a head on a frozen DINOv2's patches.
 defaults:
   - override /network: patch_backbone
+  - override /preprocessing: road
   - override /augmentation: mirror
   - override /evaluations: [discrimination, calibration, referral, sets, few_examples]
   - override /data: table
@@ -10,8 +11,6 @@ defaults:
 
 data:
   independent: true  # its published splits share sequences, which would otherwise be refused
-preprocessing:
-  size: [420, 560]
 task:
   names: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
   ignore: 11

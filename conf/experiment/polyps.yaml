@@ -2,14 +2,13 @@
 # Polyps in endoscopy frames: a head on a frozen DINOv2's patches, with outer masks that miss at most 10%.
 defaults:
   - override /network: patch_backbone
+  - override /preprocessing: endoscopy
   - override /sets: masks
   - override /evaluations: [discrimination, calibration, referral, sets, few_examples]
   - override /data: table
   - override /model: probe
   - override /task: segmentation
 
-preprocessing:
-  size: 336
 task:
   names: [background, polyp]
   dice_weight: 2.0

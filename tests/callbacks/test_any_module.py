@@ -79,7 +79,7 @@ class Headless(lightning.LightningModule):
 
 class WithFeatures(Stock):
     def forward(self, images):
-        return {"logits": self.model(images), "features": images}
+        return {"scores": self.model(images), "features": images}
 
 
 class Normalising(nn.Module):
@@ -100,7 +100,7 @@ def dicts(image, label):
         (Stock, DataLoader(Stream(IMAGES, LABELS), 4), {}),
         (Stock, iter(loader()), {}),
         (Headless, loader(), {"network": lambda module: module.body}),
-        (WithFeatures, loader(), {"network": lambda module: lambda images: module(images)["logits"]}),
+        (WithFeatures, loader(), {"network": lambda module: lambda images: module(images)["scores"]}),
         (
             lambda: Stock(nn.Sequential(Normalising(), network())),
             loader(normalise(IMAGES), LABELS),

@@ -116,9 +116,8 @@ def test_baselines_train_and_can_be_smoothed(digits_run, tmp_path, perturbation)
     assert metrics(tmp_path / "heat")["val/teacher_agreement"] > 0.7
 
 
-@pytest.mark.parametrize("experiment", ["digits_heat", "cifar10_heat"])
-def test_without_a_teacher_it_says_what_to_run_first(experiment, tmp_path, capsys):
-    assert run("uq-train", f"experiment={experiment}", "data=digits", f"output_dir={tmp_path}") == 2
+def test_a_lipschitz_student_without_a_teacher_says_what_to_run_first(tmp_path, capsys):
+    assert run("uq-train", "model=heat_lipschitz", "preprocessing=digits", f"output_dir={tmp_path}") == 2
     assert "uq-train experiment=digits output_dir=RUN" in capsys.readouterr().err
 
 

@@ -95,7 +95,7 @@ def test_clean_patients_are_not_taken_for_shifted():
 
 def test_a_patient_counts_once_where_the_fit_had_one_image_of_each():
     step = ShiftTemperature().fit([clinic(0, signal).log_probs[::8] for signal in (2, 1)], np.arange(60) % 3)
-    single = clinic(1, 1.2).log_probs[::8]
+    single = clinic(1, 0.3).log_probs[::8]
     assert step.distance(single.repeat(8, 0), PATIENTS) == pytest.approx(step.distance(single))
     assert step.distance(single.repeat(8, 0)) > step.distance(single) > 0
 

@@ -95,8 +95,8 @@ def test_patients_come_from_any_folder_that_names_them(tmp_path):
     pd.testing.assert_frame_equal(paired(unnamed[0], named[1]), paired(*named))
     wide, narrow = (paired(*folders).eval("high - low")["test/nll"] for folders in (named, unnamed))
     assert wide / narrow == pytest.approx(np.sqrt(3), rel=0.05)
-    assert "each image is taken for a patient" in Comparison(find_runs(unnamed)).paired.summary()
-    assert "each image is taken for a patient" not in Comparison(find_runs(named)).paired.summary()
+    assert "each image is taken for a patient" in str(Comparison(find_runs(unnamed)).paired.findings().notes)
+    assert "each image is taken for a patient" not in str(Comparison(find_runs(named)).paired.findings().notes)
 
 
 @pytest.mark.parametrize("names", [("0", "1", "2"), ("negative", "positive")])
@@ -153,7 +153,7 @@ def test_the_differences_are_those_of_the_runs_own_figures(tmp_path, capsys, mon
     first, second = map(metrics, folders)
     keys = {"test/accuracy", "test/nll", "test/brier", "test/aurc"} | more
     assert found["difference"].to_dict() == pytest.approx({key: second[key] - first[key] for key in keys})
-    interval = "{low:+.4f} to {high:+.4f}".format(**found.loc["test/brier"])
+    interval = "{low:+.4f} to {high:+.4f}".format(**found.loc["test/nll"])
     assert interval in capsys.readouterr().out
     assert interval in (tmp_path / "out" / "comparison.html").read_text()
 

@@ -156,6 +156,11 @@ class SegmentationModel(Architecture):
 
     Attributes:
         encoder: A network of timm's registry, which gives it its pretrained weights.
+
+    Example:
+        ```python
+        network = uq.nn.SegmentationModel("unet", "test_resnet", pretrained=False).build(classes=3, shape=(3, 32, 64))
+        ```
     """
 
     name: str = "unet"
