@@ -5,12 +5,10 @@ defaults:
   - override /preprocessing: road
   - override /augmentation: mirror
   - override /evaluations: [discrimination, calibration, referral, sets, few_examples]
-  - override /data: table
+  - override /data: camvid
   - override /model: probe
   - override /task: segmentation
 
-data:
-  independent: true  # its published splits share sequences, which would otherwise be refused
 task:
   names: [sky, building, pole, road, pavement, tree, sign, fence, car, pedestrian, bicyclist]
   ignore: 11
