@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from shortened import MOST, shorten
 from support import BARE, clinic, idx, run, save_image
 
@@ -155,3 +156,41 @@ def test_kills(study, rows, tmp_path):
         tmp_path
     )
     assert rows()["Classifier-1"][0] == "1"
+
+
+def test_out_of_distribution_scores(study, rows, tmp_path, mnist, monkeypatch):
+    random = np.random.default_rng(0)
+    for number in range(240):
+        split, name = ("train", "test")[number % 2], ("cat", "bird", "ship")[number // 2 % 3]
+        save_image(tmp_path / "cifar" / split / name / f"{6 * number}.jpg", random.integers(0, 256, (32, 32, 3)))
+    shorten(monkeypatch, keeps_figures=False)
+    module = study("out_of_distribution", COUNT=4)
+    flow = (*module.FLOW, "model.likelihood.solver.method=euler", "split.val=0.1", "preprocessing.size=8")
+    study("out_of_distribution", FLOW=flow).main(
+        tmp_path / "work", tmp_path / "cifar", mnist, tmp_path / "cifar" / "test"
+    )
+    assert {"energy", "flow on features", "flow on pixels: novelty"} <= set(rows())
+
+
+def test_scanners(study, rows, tmp_path):
+    random = np.random.default_rng(0)
+    for name, power in (("home", 1), ("other", 6)):
+        scores = random.random(300)
+        lines = (f"{score**power},{int(score > random.random())}\n" for score in scores)
+        (tmp_path / f"{name}.csv").write_text("score,ill\n" + "".join(lines))
+    small = {"REFERENCE": 100, "BEFORE": 20, "STREAMS": 3, "SIMULATIONS": 3, "LENGTH": 20}
+    study("scanners", **small).main("ill", "score", tmp_path / "home.csv", tmp_path / "other.csv")
+    assert {"Home", "other", "500"} <= set(rows())
+
+
+def test_a_second_site(study, rows, tmp_path):
+    probe = ("experiment=fundus_screening", "network.name=test_resnet", "network.pretrained=false", "split.folds=2")
+    settings = (*probe, "preprocessing.size=32", "evaluations=[]", *clinic(tmp_path / "home", 60))
+    assert run("uq-train", *settings, f"output_dir={tmp_path}/run") == 0
+    clinic(tmp_path / "away", 70, seed=1)
+    module = study("sites", SPLITS=2, SAMPLES=2, CHOICES=2, STREAMS=1, GRADED=(60,), SECOND_CAMERA=12)
+    with torch.no_grad():
+        whole = module.Study(tmp_path / "run", tmp_path / "away" / "images", tmp_path / "away" / "labels.csv")
+        for part in (module.notice, module.adapt, module.watch):
+            part(whole)
+    assert {"The second site", "60", "At once"} <= set(rows())

@@ -63,6 +63,7 @@ ONE_STEP = "solver.step=1"
 EULER = "model.likelihood.solver.method=euler"
 HEAT = ("experiment=digits_heat", "checkpoint={teacher}")
 SWAG = ("randomness=swag", "randomness.count=2", "predictor=swag", "predictor.draws=2", "predictor.batches=1")
+TWO_DRAWS = ("predictor=augmentation", "predictor.draws=2")
 RECIPES = {
     "classifier": PLAIN,
     **{name: (*PLAIN, f"perturbation={name}") for name in ("noise", "adversarial", "smoothadv", "fgsm")},
@@ -75,6 +76,7 @@ RECIPES = {
     "lipschitz": ("experiment=digits_lipschitz", "network=lipschitz_conv", "network.hidden=[8]"),
     "findings": ("experiment=digits_multilabel", *PLAIN[1:3], "predictor=laplace", "predictor.draws=2"),
     "numbers": ("experiment=digits_regression", *PLAIN[1:3], *SWAG),
+    "masks": ("experiment=digits_segmentation", PLAIN[1], "augmentation.shift=0.1", *TWO_DRAWS),
     "flow with the adjoint": (*FLOW, EULER, "solver=rk4_adjoint", ONE_STEP),
 }
 
