@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from support import save_image, unstamped, without_torch
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -88,6 +89,30 @@ def test_it_saves_predicts_files_and_exports(network, tmp_path):
     assert done.returncode == 0, done.stderr
     found = unstamped(pd.read_csv(tmp_path / "o.csv", keep_default_na=False))
     pd.testing.assert_frame_equal(found, expected, False, check_like=True, atol=1e-4)
+
+
+def test_pictures_are_normalised_as_the_tensors_were(network):
+    pixels, given, labels = overconfident(network, 60)
+    pictures = [Image.fromarray((255 * each).round().byte().permute(1, 2, 0).numpy()) for each in pixels]
+    ours, theirs = (
+        uq.calibrate(network, list(zip(each, labels, strict=True)), [TemperatureScaling()], **NORMALISED)
+        for each in (pictures, given)
+    )
+    assert ours.posthoc[0].temperature == pytest.approx(theirs.posthoc[0].temperature, rel=1e-4)
+
+
+def test_a_random_transform_does_not_part_an_image_from_its_mask():
+    class Random(torch.utils.data.Dataset):
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, _):
+            return (image := torch.rand(1, 8, 8)), image[0] > 0.5
+
+    network = torch.nn.Conv2d(1, 1, 1)
+    torch.nn.init.constant_(network.weight, 20), torch.nn.init.constant_(network.bias, -10)
+    model = uq.calibrate(network, Random(), [TemperatureScaling()], task=uq.tasks.Segmentation())
+    assert model.posthoc[0].temperature <= 1
 
 
 def test_masks_get_a_temperature_and_outer_masks():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import save_image
 
@@ -104,6 +105,41 @@ def test_ignored_pixels_have_no_class(tmp_path):
     assert (names, images.targets(images.items[0])[-1, -1]) == (("road", "car"), -1)
 
 
+@pytest.mark.parametrize("table", ["name,r,g,b\nroad,255,255,255\nbackground,0,0,0\n", "name,code\nroad,255\nland,0\n"])
+def test_the_background_is_first_whatever_the_order_of_the_table(tmp_path, table):
+    images, names = read(folder(tmp_path, 255 * OBJECT, table=table))
+    assert names[1] == "road"
+    assert (images.targets(images.items[0]) == OBJECT).all()
+
+
+def test_a_model_keeps_its_masks_values_for_tensors_too(tmp_path):
+    task = uq.tasks.Segmentation()
+    for name, mask in {"ones": OBJECT, "white": 255 * OBJECT, "gaps": 10 * CLASSES + 7}.items():
+        table = "index,name\n27,sign\n7,road\n17,car\n" if name == "gaps" else None
+        bound = task.bind(task.read(folder(tmp_path / name, mask, table=table)))
+        assert bound.values == tuple(np.unique(mask))
+        assert (bound.targets(torch.tensor(mask)[None])[0].numpy() == (CLASSES if table else OBJECT)).all()
+
+
+def test_an_image_without_a_labelled_pixel_is_left_out(tmp_path):
+    source = folder(tmp_path, CLASSES)
+    Image.fromarray(np.full_like(CLASSES, 255)).save(tmp_path / "masks" / "a.png")
+    assert read(source, ignore=255)[0].ids.tolist() == ["b.jpg"]
+    data = [(torch.rand(3, 4, 4), torch.full((4, 4), label)) for label in (1, 255)]
+    network = torch.nn.Conv2d(3, 1, 1)
+    torch.nn.init.constant_(network.bias, -99)
+    assert uq.evaluate(network, data, task=uq.tasks.Segmentation(ignore=255))["test/dice"] == 0
+
+
+def test_a_frame_never_takes_the_mask_of_another_sequence(tmp_path):
+    for name in ("A/0", "A/1", "B/0", "B/1"):
+        save_image(tmp_path / "images" / f"{name}.jpg", np.full((40, 60, 3), 99))
+    for name in ("A/0", "A/1", "B/0"):
+        save_image(tmp_path / "masks" / f"{name}.png", CLASSES)
+    with pytest.raises(InputError, match=r"without a mask.*B/1"):
+        read(uq.data.Folder(tmp_path / "images", masks=tmp_path / "masks", independent=True))
+
+
 def test_a_mask_turns_with_its_photograph(tmp_path):
     source, exif = folder(tmp_path, CLASSES), Image.Exif()
     exif[0x0112] = 6
@@ -138,5 +174,19 @@ def test_what_could_be_read_in_two_ways_is_refused(tmp_path):
         read(folder(tmp_path / "1", CLASSES, "masks/{}.jpg"))
     with pytest.raises(InputError, match=r"task\.ignore=255"):
         read(folder(tmp_path / "2", np.array([0, 1, 255], np.uint8)[CLASSES]), names=("skin", "lesion"))
+    with pytest.raises(InputError, match="cannot be told apart"):
+        read(
+            folder(
+                tmp_path / "grey",
+                np.pad(np.full((10, 10), 128, np.uint8), ((5, 25), (5, 45))) | 255 * (CLASSES == 2).astype(np.uint8),
+                "masks/{}.jpg",
+            )
+        )
+    with pytest.raises(InputError, match="could be the masks' values"):
+        read(folder(tmp_path / "ids", CLASSES, table="name,id,trainId\nroad,7,0\ncar,26,1\nsign,20,2\n"))
+    source = folder(tmp_path / "palettes", with_palette(OBJECT, COLOURS))
+    with_palette(1 - OBJECT, COLOURS[1::-1]).save(tmp_path / "palettes" / "masks" / "b.png")
+    with pytest.raises(InputError, match="different colours"):
+        read(source)
     with pytest.raises(InputError, match="for task=segmentation"):
         folder(tmp_path / "3", CLASSES).read()

@@ -35,6 +35,8 @@ def test_mixed_and_soft_labels_give_their_own_loss():
         assert module.losses(module.read_to_train(batch))["loss"].item() == pytest.approx(expected.item())
     ages = (images, first, second, torch.full((6,), 60.0))
     assert module.read_to_train(ages).labels.equal(first)
+    with pytest.raises(InputError, match="may be MixUp's"):
+        module.read_to_train((images, first, 0 * second, torch.rand(6)))
     assert module.read((images, soft)).labels.equal(second)
 
 

@@ -48,8 +48,13 @@ def mixed_labels(batch: Any) -> tuple[Tensor, Tensor, Tensor] | None:
     if not (are_classes and share.is_floating_point() and share.numel() in (1, len(first))):
         return None
     # A share for each image could be any other column, such as an age. MixUp pairs a batch with itself.
-    if share.ndim and not (first.sort().values.equal(second.sort().values) and share.equal(share.clamp(0, 1))):
+    if not share.equal(share.clamp(0, 1)):
         return None
+    if (share.ndim and not first.sort().values.equal(second.sort().values)) or first.min() < 0 or second.min() < 0:
+        raise InputError(
+            "A batch of images, two columns of whole numbers and one of shares may be MixUp's, or may not. Give it as "
+            "images and soft labels, or else as images and labels alone."
+        )
     return first, second, share.to(first.device).float().reshape(-1, 1)
 
 

@@ -21,11 +21,22 @@ _BATCH_SIZE = 32
 
 
 class Loading:
-    """Where the items have an index, each is read once, whatever a loader's shuffling or `drop_last`."""
+    """Where the items have an index, each is read once, whatever a loader's shuffling or `drop_last`.
 
-    def __init__(self, data: Any, preprocessing: Preprocessing | None = None, *, has_masks: bool = False) -> None:
+    Args:
+        normalise: What the user's own tensors have been through, which a PIL image has not.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        preprocessing: Preprocessing | None = None,
+        *,
+        has_masks: bool = False,
+        normalise: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
         if isinstance(data, Dataset) or _holds_items(data):
-            data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing, has_masks))
+            data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing, has_masks, normalise))
         if not isinstance(data, Iterable) or isinstance(data, str | Tensor):
             raise InputError(
                 f"The data must be a Dataset, a DataLoader or a list of batches, not a {type(data).__name__}."
@@ -64,6 +75,13 @@ class Loading:
                 f"The Dataset numbers its classes {listing(listed)}, and the model {listing(names)}. Give the Dataset "
                 "a target_transform from its numbers to the model's."
             )
+
+    def is_steady(self, read: Callable[[Any], Batch]) -> bool:
+        """Whether it can be read again, and then gives the same pixels, as a random transform does not."""
+        tried = [batch[0] for batch in self._batches or ()][:4] * 4
+        return self.can_read_again and all(
+            read(self.item(each)).images.equal(read(self.item(each)).images) for each in tried
+        )
 
     def item(self, position: int) -> Any:
         """A batch of this one item."""
@@ -119,14 +137,17 @@ def _holds_items(data: Any) -> bool:
     return not isinstance(data, list | tuple) or getattr(unpack(data[0])[0], "ndim", 0) < 4
 
 
-def _collate(preprocessing: Preprocessing | None, has_masks: bool, items: list[Any]) -> Any:
+def _collate(
+    preprocessing: Preprocessing | None, has_masks: bool, normalise: Callable[[Tensor], Tensor] | None, items: list[Any]
+) -> Any:
     masks = {id(unpack(item)[1]) for item in items} if has_masks else ()
 
     def converted(value: Any) -> Any:
         if isinstance(value, Image.Image) and id(value) in masks:
             return torch.from_numpy(np.array(value, np.int64))
         if isinstance(value, Image.Image):
-            return as_pixels(torch.from_numpy(preprocessing(value)) if preprocessing else value)
+            pixels = as_pixels(torch.from_numpy(preprocessing(value)) if preprocessing else value)
+            return normalise(pixels[None])[0] if normalise else pixels
         if isinstance(value, Mapping):
             return {key: converted(each) for key, each in value.items()}
         return [converted(each) for each in value] if isinstance(value, list | tuple) else value

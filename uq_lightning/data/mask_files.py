@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -64,15 +64,23 @@ class MaskFinder:
     def with_paired(self, rows: Cells, names: Sequence[str]) -> Cells:
         """`names` are the images' paths under `images`."""
         if _NAMESAKE in rows["label"]:
+            folders = {PurePosixPath(name).parent for name in names} - {PurePosixPath()}
             each = zip(names, rows["item"], rows["label"], strict=True)
             rows = rows.assign(
-                label=[self._namesake(*image) if label == _NAMESAKE else label for *image, label in each]
+                label=[
+                    self._namesake(name, item, folders) if label == _NAMESAKE else label for name, item, label in each
+                ]
             )
             rows.refuse(
                 (not label for label in rows["label"]),
                 "id",
                 f"images without a mask in {self.folder} (a mask has its image's name, with any suffix such as _mask "
                 "or _L, and an image that shows nothing needs an empty one)",
+            )
+            takers = Counter(mask for mask, _ in set(zip(rows["label"], rows["item"], strict=True)))
+            shared = (takers[mask] > 1 for mask in rows["label"])
+            rows.refuse(
+                shared, "id", "images whose names fit one and the same mask (give each its own, or a `mask` column)"
             )
         are_same = (Path(image).samefile(mask) for image, mask in zip(rows["item"], rows["label"], strict=True))
         rows.refuse(are_same, "id", "images that are named as their own masks (set data.masks=FOLDER)")
@@ -82,11 +90,16 @@ class MaskFinder:
         exact = (folder / cell for folder in ([self.folder] if self.folder else [self.images, beside]))
         return [str(path) for path in exact if os.path.isfile(path)][:1] or self._index.matches(cell)  # noqa: PTH113
 
-    def _namesake(self, name: str, image: str) -> str:
-        """It lies in the same subfolder, unless no other mask has that name."""
+    def _namesake(self, name: str, image: str, folders: set[PurePosixPath]) -> str:
+        """It lies in the same subfolder; or else in any but one of the other images' `folders`."""
+
+        def may_be(mask: str) -> bool:
+            folder = PurePosixPath(Path(mask).relative_to(self._index.folder).as_posix()).parent
+            return not Path(mask).samefile(image) and (folder == PurePosixPath(name).parent or folder not in folders)
+
         for key in (key.removesuffix("_leftimg8bit") for key in _keys(name)):
             for among in self._by_key:
-                if masks := [mask for mask in among.get(key, ()) if not Path(mask).samefile(image)]:
+                if masks := list(filter(may_be, among.get(key, ()))):
                     if len(masks) > 1:
                         raise InputError(
                             f"{listing(masks)} could each be the mask of {name}. Name it in a `mask` column."
@@ -125,8 +138,7 @@ def with_class_table(catalogue: Catalogue, named: Path | None, folders: Sequence
     else:
         raise InputError(f"{path} must have a column `name`, and `index` or `r`, `g` and `b`.") from errors[0]
     colours = [header_named(rows.columns, *names) for names in (("r", "red"), ("g", "green"), ("b", "blue"))]
-    index = header_named(rows.columns, "index", "value", "id_2", "class_id", "pixel_value", "train_id", "idx")
-    headers = [header for header in (colours if all(colours) else [index]) if header]
+    headers = [header for header in colours if header] if all(colours) else _column_of_values(rows, path)
     for header in headers:
         is_wrong = [
             not tidy(cell).isdecimal() or int(tidy(cell)) > (255 if len(headers) > 1 else 65535)
@@ -141,6 +153,19 @@ def with_class_table(catalogue: Catalogue, named: Path | None, folders: Sequence
     return replace(
         catalogue, class_table=table, notes=[*catalogue.notes, f"The masks' classes are those of {path.name}."]
     )
+
+
+def _column_of_values(rows: Cells, path: Path) -> list[str]:
+    """Its header, or none for a plain list of names, whose order gives the values."""
+    others = {header: tuple(map(tidy, cells)) for header, cells in rows.columns.items() if header != "label"}
+    if named := header_named(others, "index"):
+        return [named]
+    numbered = {cells: header for header, cells in others.items() if any(map(str.isdecimal, cells))}
+    if len(numbered) > 1:
+        raise InputError(
+            f"In {path}, each of {listing(numbered.values())} could be the masks' values. Call that one `index`."
+        )
+    return list(numbered.values())
 
 
 def _keys(name: str) -> list[str]:

@@ -16,7 +16,6 @@ from uq_lightning.core.settings import Count, settings
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet, sampled
-from uq_lightning.data.loading import Loading
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
 from uq_lightning.evaluations.detection import Detection
@@ -31,7 +30,7 @@ from uq_lightning.metrics.intervals import (
     percentile_interval,
     ranking_interval,
 )
-from uq_lightning.models.given_data import read_given
+from uq_lightning.models.given_data import loading_for, read_given
 from uq_lightning.models.model import Model
 
 _TITLES = {"auroc": "AUROC", "aupr": "AUPR", "fpr95": "FPR at 95% TPR"}
@@ -152,7 +151,9 @@ def _read(given: Any, trial: Trial, most: int | None, *, labelled: bool) -> Imag
         return ImageSet.of(Unlabelled(Path(str(given))).read(), preprocessing, None).sample(most)
     if most and isinstance(given, Dataset) and not isinstance(given, IterableDataset):
         given = Subset(given, sampled(len(given), most).tolist())  # type: ignore[arg-type]
-    images = read_given(Loading(given, preprocessing), model, labelled=labelled).sample(most)
+    images = read_given(loading_for(given, model, preprocessing, has_masks=False), model, labelled=labelled).sample(
+        most
+    )
     if images.shape != shape:
         raise InputError(f"The test images are {list(shape)}, and those of Unfamiliar are {list(images.shape)}.")
     return images

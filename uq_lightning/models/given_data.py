@@ -14,6 +14,7 @@ from uq_lightning.data.image_set import Batch, ImageSet, are_unknown
 from uq_lightning.data.kept import KeptImages
 from uq_lightning.data.loading import Loading
 from uq_lightning.data.pixel_range import require_pixels
+from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.models.model import Model
 from uq_lightning.nn.own import Normalised
 from uq_lightning.patients.grouping import Setting
@@ -25,6 +26,12 @@ def normalisation_of(model: Model) -> Normalised | None:
     return model.network if is_around else None  # type: ignore[return-value]
 
 
+def loading_for(data: Any, model: Model, preprocessing: Preprocessing | None, *, has_masks: bool) -> Loading:
+    normalised = normalisation_of(model)
+    normalise = normalised.as_given if normalised and normalised.mean is not None else None
+    return Loading(data, preprocessing, has_masks=has_masks, normalise=normalise)
+
+
 def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, labelled: bool = True) -> ImageSet:
     """Pixels in [0, 1], each image by itself. One pass takes the labels, and keeps what could not be read again."""
     normalised, how = normalisation_of(model), unpack or (None if labelled else without_labels)
@@ -33,12 +40,13 @@ def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, 
         batch = as_batch(given, model.task, how)
         return batch._replace(images=normalised.pixels(batch.images) if normalised else batch.images.float())
 
+    is_steady = loading.is_steady(as_pixels)
     pixels, masks, parts, shapes = KeptImages(), KeptImages(), [], set()
     for batch in loading.numbered(as_pixels):
         require_pixels(batch.images)
         shapes.add(tuple(batch.images.shape[1:]))
         parts.append((batch.positions.numpy(), model.task.kept(batch.labels).cpu().numpy()))
-        if not loading.can_read_again:
+        if not is_steady:
             pixels.add(batch)
             if model.task.is_dense:
                 masks.add(batch._replace(images=batch.labels))
@@ -46,10 +54,10 @@ def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, 
         raise InputError(f"The data must hold images of one size, and it has {sorted(shapes) or 'none'}.")
 
     def read(item: int) -> np.ndarray:
-        return as_pixels(loading.item(item)).images[0].cpu().numpy() if loading.can_read_again else pixels(item)
+        return as_pixels(loading.item(item)).images[0].cpu().numpy() if is_steady else pixels(item)
 
     def mask(item: int) -> np.ndarray:
-        own = as_pixels(loading.item(item)).labels[0].cpu().numpy() if loading.can_read_again else masks(item)
+        own = as_pixels(loading.item(item)).labels[0].cpu().numpy() if is_steady else masks(item)
         return own.astype(int)
 
     positions, labels = map(np.concatenate, zip(*parts, strict=True))

@@ -17,10 +17,9 @@ from uq_lightning.data.batches import Unpack
 from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.loading import Loading
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.data.splits import Splitting
-from uq_lightning.models.given_data import read_given, with_patients
+from uq_lightning.models.given_data import loading_for, read_given, with_patients
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.nn.own import Normalised, Statistic, Supplied
@@ -79,7 +78,7 @@ def calibrate(
         raise InputError(f"uq.calibrate is for networks that learn from labels, and this is {task.title}.")
     normalised = Normalised(copy.deepcopy(network).eval(), mean, std, task)
     around = model_around(network, normalised, classes)
-    loading = Loading(dataset, preprocessing, has_masks=task.is_dense)
+    loading = loading_for(dataset, around, preprocessing, has_masks=task.is_dense)
     loading.require_classes(around.classes.names)
     with seeded(device_of(network), 0), torch.inference_mode(False):
         images, _ = with_patients(read_given(loading, around, unpack), loading, {}, patients)
@@ -90,7 +89,7 @@ def calibrate(
         model.posthoc = model.task.adapted(copy.deepcopy(tuple(steps)))
         model.require_suitable(model.posthoc, images)
         if train is not None:
-            train = read_given(Loading(train, preprocessing, has_masks=task.is_dense), around, unpack)
+            train = read_given(loading_for(train, around, preprocessing, has_masks=task.is_dense), around, unpack)
         _learn_from_training_images(model, train)
         splits = _divided(images, model, seed)
         model.fit_summary_steps(splits)

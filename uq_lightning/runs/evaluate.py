@@ -19,13 +19,12 @@ from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
-from uq_lightning.data.loading import Loading
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
 from uq_lightning.evaluations import Density, Examples
 from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
-from uq_lightning.models.given_data import with_patients
+from uq_lightning.models.given_data import loading_for, with_patients
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
@@ -80,7 +79,7 @@ def evaluate(
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = model_around(network, normalised, classes)
     preprocessing = model.preprocessing if isinstance(network, Model) else None
-    loading = Loading(dataset, preprocessing, has_masks=model.task.is_dense)
+    loading = loading_for(dataset, model, preprocessing, has_masks=model.task.is_dense)
     loading.require_classes(model.classes.names)
     usual: Sequence[Evaluation] = OF_A_RECORD if model.task.is_supervised else [Density()]
     chosen = list(usual if evaluations is None else evaluations)

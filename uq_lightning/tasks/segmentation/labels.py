@@ -55,9 +55,19 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
         raise InputError(f"Segmentation takes 2 to {MOST_CLASSES} classes, and there are {len(legend.names)}.")
     masks = Masks(dict(zip(items, labels, strict=True)), stored, legend, task.smeared)
 
+    colours: dict[int, tuple[int, Any]] = {}  # of each index of a palette, with a file that has it
+
     def counted(item: Any) -> tuple[np.ndarray, int]:
-        """Also the highest value of a mask that is no JPEG."""
+        """Also a bit for each of 1 and 255, if the mask holds exactly that."""
         mask = stored(label := masks.labels[item])
+        if mask.palette is not None and legend.reads_indices(mask):
+            for index in distinct(mask.values)[0].tolist():
+                colour, first = colours.setdefault(index, (mask.palette[index], label))
+                if colour != mask.palette[index]:
+                    raise InputError(
+                        f"The masks {first} and {label} give the index {index} different colours. If the colours are "
+                        "the classes, name them in data.class_table=FILE, with the columns name, r, g and b."
+                    )
         if catalogue.stored_mask is None and (size := picture_size(Path(item))) != mask.values.shape:
             sizes = (f"{width} × {height}" for height, width in (mask.values.shape, size))
             raise InputError(f"The mask {label} is {next(sizes)} pixels, and its picture {item} is {next(sizes)}.")
@@ -76,7 +86,19 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     rarity = np.argsort(np.argsort(-present.sum(0), kind="stable"))
     rows = rows.assign(label=[" ".join(map(str, each)) for each in counts], **{STRATUM: (present * rarity).max(1)})
     table = dict(zip(legend.values, legend.names, strict=True)) if -1 not in legend.values else {}
-    return replace(catalogue, rows=rows, classes=legend.names, class_table=table, targets=masks)
+    notes, is_labelled = list(catalogue.notes), present.any(1)
+    if not is_labelled.any():
+        raise InputError("Every pixel of every mask is ignored. Check task.ignore.")
+    if left_out := int((~is_labelled).sum()):
+        notes.append(f"Images left out because all their pixels are ignored: {left_out:,}.")
+    if len(legend.names) > 2 and legend.names[0] == "0":
+        notes.append(
+            "The classes have no names, so Dice counts the first too. If it is the background, say so in task.names."
+        )
+    catalogue = replace(
+        catalogue, rows=rows[is_labelled].reset_index(drop=True), unlabelled=catalogue.unlabelled + left_out
+    )
+    return replace(catalogue, classes=legend.names, class_table=table, targets=masks, notes=notes)
 
 
 def _from_file(path: str) -> StoredMask:

@@ -15,6 +15,7 @@ MOST_CLASSES = 255
 UNKNOWN = -2
 _VOID = ("void", "ignore", "ignored")
 _NEAR, _MOST_FAR = 48, 0.05  # of a smeared mask: levels from a class's value, and the share of pixels that are farther
+_WIDEST_EDGE = 7  # pixels: a solid square of far ones is no smeared edge
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,11 @@ class Legend:
         """With a model's `names`, the table's classes are found among those."""
         skipped = {name_key(str(each)) for each in (*ignore, *_VOID)} - set(map(name_key, names))
         kept = {value: name for value, name in table.items() if value not in ignore and name_key(name) not in skipped}
-        names = tuple(names or dict.fromkeys(kept.values()))
+        # The background comes first, whatever the order of the rows. Colours keep theirs otherwise, and black is 0.
+        order = sorted(
+            kept, key=lambda value: (not is_background(kept[value]), value if max(kept) < COLOUR else value > 0)
+        )
+        names = tuple(names or dict.fromkeys(map(kept.__getitem__, order)))
         positions = {name_key(name): position for position, name in enumerate(names)}
         if unknown := [name for name in kept.values() if name_key(name) not in positions]:
             raise InputError(
@@ -44,7 +49,7 @@ class Legend:
         """One value for each class. Of two classes, the second may be either 1 or 255."""
         if words := [each for each in ignore if isinstance(each, str)]:
             raise InputError(f"task.ignore names {listing(words)}, which takes a data.class_table. Give its value.")
-        classes = {1: 1, 255: 1} if tuple(values) in ((0, 1), (0, 255)) else {}
+        classes = {256 - values[1]: 1} if tuple(values) in ((0, 1), (0, 255)) else {}
         classes |= {value: position for position, value in enumerate(values)}
         if not names:
             names = ("background", "object") if len(values) == 2 else tuple(map(str, values))
@@ -76,19 +81,28 @@ class Legend:
         by_class = {position: value for value, position in self.classes.items()}
         return tuple(by_class.get(position, -1) for position in range(len(self.names)))
 
+    def reads_indices(self, mask: StoredMask) -> bool:
+        """Whether it has a palette whose colours are only for show."""
+        known = np.array(list(self.classes))
+        return mask.palette is not None and known.max() < COLOUR and not _is_grey_ramp(mask, known)
+
     def read(self, mask: StoredMask, file: str, *, is_smeared: bool) -> np.ndarray:
         """The class of each pixel, or `IGNORED`."""
         known, classes = np.array(sorted(self.classes.items())).T
         values = mask.values
-        if mask.palette is not None and (known[-1] >= COLOUR or _is_grey_ramp(mask, known)):
+        if mask.palette is not None and not self.reads_indices(mask):
             values = mask.palette[values]
         present, places = distinct(values)
         if is_smeared:
-            return classes[_nearest(present, known, np.bincount(places.ravel()), file)].astype(np.int16)[places]
+            return classes[_nearest(present, known, places, file)].astype(np.int16)[places]
         found = np.array([self.classes.get(value, UNKNOWN) for value in present.tolist()], np.int16)
         if (found == UNKNOWN).any():
             raise refusal(file, present[found == UNKNOWN].tolist())
         return found[places]
+
+
+def is_background(name: str) -> bool:
+    return name_key(name) in ("background", "bg")
 
 
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,18 +133,21 @@ def _is_grey_ramp(mask: StoredMask, known: np.ndarray) -> bool:
     return bool(np.isin(mask.palette[np.unique(mask.values)], known).all() and mask.palette.max() < COLOUR)
 
 
-def _nearest(present: np.ndarray, known: np.ndarray, counts: np.ndarray, file: str) -> np.ndarray:
+def _nearest(present: np.ndarray, known: np.ndarray, places: np.ndarray, file: str) -> np.ndarray:
     """For each value that is present, the position of the known one that it is a smeared copy of."""
+    from scipy.ndimage import minimum_filter
+
     usable = np.flatnonzero(~((known == 1) & (255 in known)))  # of 1 and 255, only 255 survives smearing
     ours, theirs = colour_of(present).astype(np.int32), colour_of(known[usable]).astype(np.int32)
     apart = np.abs(theirs[:, None] - theirs).max(2)[np.triu_indices(len(usable), 1)]
     gaps = np.stack([np.square(ours - each).sum(1) for each in theirs], 1)
     nearest = gaps.argmin(1)
-    far = counts[gaps.min(1) > 3 * _NEAR**2].sum() / counts.sum()
+    far = (gaps.min(1) > 3 * _NEAR**2)[places]
+    has_another_class = far.any() and minimum_filter(far, _WIDEST_EDGE, mode="constant").any()
     is_faint = len(present) > 1 and not theirs[nearest].any()  # as indices are, which would all be read as 0
-    if apart.min() < 16 or is_faint or far > _MOST_FAR:
+    if apart.min() < 16 or is_faint or has_another_class or far.mean() > _MOST_FAR:
         raise InputError(
-            f"The mask {file} is a JPEG or is smeared, and its values cannot be told apart for certain. Save the masks "
-            "as PNG, without smoothing."
+            f"The mask {file} is a JPEG or is smeared, and its values cannot be told apart for certain. Name them "
+            "all in data.class_table, or save the masks as PNG, without smoothing."
         )
     return usable[nearest]

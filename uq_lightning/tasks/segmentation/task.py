@@ -25,6 +25,7 @@ from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.defaults import SHARED_METRICS
 from uq_lightning.evaluations.questions import Calibration
+from uq_lightning.io.images.masks import COLOUR
 from uq_lightning.metrics.pixels import IGNORED, mean_iou
 from uq_lightning.models.model import Model
 from uq_lightning.nn.dense import for_masks
@@ -45,6 +46,7 @@ from uq_lightning.tasks.segmentation.evaluations import (
 from uq_lightning.tasks.segmentation.examples import examples
 from uq_lightning.tasks.segmentation.exporting import export
 from uq_lightning.tasks.segmentation.labels import with_masks
+from uq_lightning.tasks.segmentation.legend import Legend, is_background
 from uq_lightning.tasks.segmentation.saved import saved_metrics, saved_names
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
@@ -115,6 +117,8 @@ class Segmentation(Task):
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
             raise InputError(f"A class is named twice in {listing(self.names)}.")
+        if len(self.names) == 2 and is_background(self.names[1]):
+            raise InputError(f"Of two classes, the background must be the first, and these are {listing(self.names)}.")
         if self.values and (len(set(self.values)) < len(self.values) or len(self.names) not in (0, len(self.values))):
             raise InputError("task.values needs another value for each of the classes.")
 
@@ -125,7 +129,7 @@ class Segmentation(Task):
     @property
     def first_object(self) -> int:
         """The position of the first class that is no background."""
-        return int(self.size == 2 or self.names[0].casefold() in ("background", "bg", "_background_", "__background__"))
+        return int(self.size == 2 or is_background(self.names[0]))
 
     @property
     def stored_values(self) -> tuple[int, ...]:
@@ -164,21 +168,30 @@ class Segmentation(Task):
         return self._shares(np.array([label.split() for label in labels], float))
 
     def targets(self, labels: Tensor) -> Tensor:
-        """A negative label is ignored too."""
+        """They hold any `values`, as the training masks did, unless those were colours. A negative one is ignored."""
         if labels.ndim == 4:
             is_one_hot = labels.shape[1] > 1 and bool((labels.sum(1) == 1).all())
-            labels = labels.float().argmax(1) if is_one_hot else labels.squeeze(1)
+            if is_one_hot:
+                return labels.float().argmax(1)
+            labels = labels.squeeze(1)
         if labels.ndim != 3 or (labels.is_floating_point() and (labels % 1 != 0).any()):
             raise InputError(
                 f"Masks must be [B, H, W] with a whole number for each pixel's class. These are {labels.dtype} "
                 f"{list(labels.shape)}, from {labels.min()} to {labels.max()}. ToTensor divides a mask by 255."
             )
-        labels = labels.long().clamp(min=IGNORED)
-        for value in self.ignored:
-            # A model that learnt from files has given their classes positions, which an ignored value may equal.
-            if isinstance(value, int) and not (self.values and value < self.size):
+        labels, ignored = labels.long().clamp(min=IGNORED), [each for each in self.ignored if isinstance(each, int)]
+        if not self.values or max(self.values) >= COLOUR:
+            for value in ignored:
                 labels = labels.masked_fill(labels == value, IGNORED)
-        return labels
+            return labels
+        known = Legend.of_values(self.values, self.names, [*ignored, IGNORED]).classes
+        present, places = labels.unique(return_inverse=True)
+        if strays := [value for value in present.tolist() if value not in known]:
+            raise InputError(f"A mask holds {listing(strays)}, and the classes' values are {listing(self.values, 20)}.")
+        return present.new_tensor([known[value] for value in present.tolist()])[places]
+
+    def is_labelled(self, labels: np.ndarray) -> np.ndarray:
+        return np.asarray(labels.any(1))
 
     def kept(self, labels: Tensor) -> Tensor:
         return (labels >= 0).flatten(1).float().mean(1, keepdim=True) if labels.ndim == 3 else labels
