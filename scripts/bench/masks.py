@@ -1,9 +1,10 @@
 """The metrics of masks. Run by itself, it prints the peak memory of one side on so many images."""
 
-import resource
+import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import torch
 from contest import Contest
@@ -90,4 +91,6 @@ def _memory(name, count):
 
 if __name__ == "__main__":
     SIDES[sys.argv[1]](*frame((1024, 2048), "cpu"), int(sys.argv[2]))
-    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f}")
+    # Linux only. getrusage would give the peak of the parent, which a child inherits.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))
+    print(f"{int(peak[1]) * 1024 / 1e9:.2f}")

@@ -1,5 +1,6 @@
 """Metrics of masks, from a few counts for each image. They are exact over all pixels, and no pixel is kept."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -47,42 +48,46 @@ def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperat
     size, device = len(logits), logits.device
     flat = logits.flatten(1)
     labels = flat.new_full(flat.shape[1:], IGNORED, dtype=torch.long) if labels is None else labels.flatten()
-    # By class, bin, and whether the label is that class, another, or ignored: pixels, and their probability.
-    top, raised = torch.zeros(2, 2, size * bins * 3, dtype=torch.float64, device=device)
-    totals, losses = top.new_zeros(size, 2), top.new_zeros(2)
+    # Pixels, and their probability: by whether the class is the predicted one, by class, by bin, and by whether the
+    # label is that class, another, or ignored.
+    table = torch.zeros(2, 2 * size * bins * 3, dtype=torch.float64, device=device)
+    totals, losses = table.new_zeros(2, size), table.new_zeros(2)
     true, peaks = torch.zeros(size + 1, dtype=torch.long, device=device), torch.zeros(size, device=device)
     step = max(1024, _VALUES_AT_ONCE.get(device.type, 2**25) // size)
     for scores, truth in zip(flat.split(step, 1), labels.split(step), strict=True):
         truth, scores = truth.long(), scores.float()
-        probs, known = scores - scores.amax(0), (truth >= 0).float()
-        probs = probs if temperature == 1 else probs.div_(temperature)
+        known = (truth >= 0).float()
+        # In bits, since a CPU can take four times as long over exp as over exp2.
+        probs = (scores - scores.amax(0)).mul_(1 / (temperature * math.log(2)))
         own = probs.gather(0, truth.clamp(min=0)[None])[0]
-        sums = probs.clamp_(min=-80).exp_().sum(0)  # below that, floats are subnormal and slow
-        # The likeliest class has exactly 1 here. Of several that tie, the first is the prediction.
-        classes, pixels = (probs >= (sums / bins).clamp(max=1)).nonzero().T
-        chosen = probs[classes, pixels]
-        predicted = torch.full_like(truth, size - 1).scatter_reduce_(0, pixels, classes + size * (chosen < 1), "amin")
+        sums = probs.clamp_(min=-115).exp2_().sum(0)  # below that, floats are subnormal and slow
+        _add_to_bins(table, probs, sums, truth, bins)
         probs.div_(sums)
-        _add(raised, classes, chosen / sums[pixels], truth[pixels], bins)
-        _add(top, predicted, sums.reciprocal(), truth, bins)
-        totals += probs @ torch.stack([known, torch.ones_like(known)], 1)
+        totals += torch.stack([probs @ known, probs.sum(1)])
         torch.maximum(peaks, probs.amax(1), out=peaks)
         true += torch.bincount(truth + 1, minlength=size + 1)
-        own = (own - sums.log()).masked_fill_(truth < 0, 0)
-        losses += torch.stack([-own.sum(), (probs.square_().sum(0) - 2 * own.exp() + 1) @ known])
-    top, raised = (each.view(2, size, bins, 3) for each in (top, raised))
-    classwise = _labelled(raised)
-    whole = torch.stack([true[1:].sum().expand(size), totals[:, 0], true[1:]], 1)
+        own = (own - sums.log2()).masked_fill_(truth < 0, 0)
+        losses += torch.stack([-own.sum() * math.log(2), (probs.square_().sum(0) - 2 * own.exp2() + 1) @ known])
+    table = table.view(2, 2, size, bins, 3)
+    top, classwise = table[:, 1], _labelled(table.sum(1))
+    whole = torch.stack([true[1:].sum().expand(size), totals[0], true[1:]], 1)
     classwise[:, 0] = (whole - classwise[:, 1:].sum(1)).clamp(min=0)
-    masses = torch.stack([*top.sum((2, 3)), totals[:, 1], peaks], 1)
+    masses = torch.stack([*top.sum((2, 3)), totals[1], peaks], 1)
     return PixelCounts(_labelled(top), classwise, losses, masses)
 
 
-def _add(table: Tensor, classes: Tensor, probs: Tensor, truth: Tensor, bins: int) -> None:
-    own_bin = (probs * bins).ceil_().sub_(1).nan_to_num_().clamp_(0, bins - 1).long()
-    keys = (classes * bins + own_bin) * 3 + (truth == classes) + 2 * (truth < 0)
+def _add_to_bins(table: Tensor, odds: Tensor, sums: Tensor, truth: Tensor, bins: int) -> None:
+    """`odds` `[C, pixels]` are against the likeliest class, which has exactly 1. Of a tie, the first is predicted."""
+    size, count = odds.shape
+    classes, pixels = (odds >= (sums / bins).clamp(max=1)).nonzero().T.contiguous()
+    chosen = odds.take(classes * count + pixels)
+    predicted = torch.full_like(truth, size).scatter_reduce_(0, pixels, classes + size * (chosen < 1), "amin")
+    probs, truth = chosen / sums.index_select(0, pixels), truth.index_select(0, pixels)
+    rows = classes + size * (predicted.index_select(0, pixels) == classes)
+    own_bin = (probs * bins).ceil_().sub_(1).clamp_(0, bins - 1).long()
+    keys = (rows * bins + own_bin) * 3 + (truth == classes) + 2 * (truth < 0)
     table[0] += torch.bincount(keys, minlength=table.shape[1])
-    table[1].index_add_(0, keys, probs.double())
+    table[1].scatter_add_(0, keys, probs.double())
 
 
 def _labelled(table: Tensor) -> Tensor:
