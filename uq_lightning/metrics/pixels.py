@@ -10,7 +10,7 @@ from torch import Tensor
 from uq_lightning.core.errors import UndefinedError
 
 IGNORED = -1  # the label of a pixel that takes no part in any loss or metric
-_VALUES_AT_ONCE = {"cpu": 2**19}  # classes × pixels: what stays in a CPU's cache
+_VALUES_AT_ONCE = {"cpu": 2**20}  # classes × pixels: what stays in a CPU's cache
 
 
 class PixelCounts(NamedTuple):

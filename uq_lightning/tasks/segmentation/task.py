@@ -194,7 +194,10 @@ class Segmentation(Task):
         return np.asarray(labels.any(1))
 
     def kept(self, labels: Tensor) -> Tensor:
-        return (labels >= 0).flatten(1).float().mean(1, keepdim=True) if labels.ndim == 3 else labels
+        if labels.ndim != 3:
+            return labels
+        # A mean would copy the masks as floats, and such copies fragment the heap as a long validation goes on.
+        return torch.stack([(mask >= 0).count_nonzero() / mask.numel() for mask in labels])[:, None]
 
     def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:
         if labels.ndim == 3 and (highest := int(labels.max())) >= size:
