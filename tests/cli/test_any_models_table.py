@@ -1,6 +1,7 @@
 """`uq-eval predictions=` and `uq-monitor` on a vendor's scores."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,10 @@ import pytest
 from scipy.special import expit
 from support import metrics, run
 
+from uq_lightning.core.errors import InputError
+from uq_lightning.data.classes import Classes
+from uq_lightning.monitoring.cases import Cases
+from uq_lightning.monitoring.returned_labels import with_labels
 from uq_lightning.monitoring.sections import course_section
 
 COLUMNS = "label_column=malignant", "probability_column=Pred 1"
@@ -89,3 +94,27 @@ def test_mistakes_are_named(command, settings, message, tmp_path, capsys):
     files = ["predictions=home.csv"] if command == "uq-eval" else ["reference=home.csv", "results=home.csv"]
     assert run(command, *files, *settings, "output_dir=out") == 2
     assert message in capsys.readouterr().err
+
+
+def returned(path, results, labelled):
+    pd.DataFrame({"image": labelled, "label": ["yes", "no"]}).to_csv(path, index=False)
+    cases = Cases(pd.DataFrame({"patient": results, "diseased": np.nan}), np.zeros((2, 0)))
+    rule = SimpleNamespace(onset=None, diseased=[False, True])
+    return with_labels(cases, path, None, {}, Classes(("no", "yes")), rule).table["diseased"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("results", "labelled"),
+    [
+        (["day1/A.png", "day2/b.png"], ["a", "b.PNG"]),
+        (["day1/001.png", "day2/001.png"], ["day1/001.png", "day2\\001"]),
+        (["1.2.840.1", "1.2.840.2"], ["1.2.840.1", "1.2.840.2"]),
+    ],
+)
+def test_a_label_comes_back_to_its_own_image(results, labelled, tmp_path):
+    assert returned(tmp_path / "back.csv", results, labelled) == [1, 0]
+
+
+def test_a_label_for_a_name_that_two_images_have_is_refused(tmp_path):
+    with pytest.raises(InputError, match="share a name"):
+        returned(tmp_path / "back.csv", ["day1/001.png", "day2/001.png"], ["001.png", "002.png"])

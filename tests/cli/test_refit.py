@@ -108,3 +108,17 @@ def test_a_network_without_features_goes_without_the_check_unless_it_is_asked_fo
 def test_pictures_of_something_else_are_referred_by_default(digits_run):
     images = torch.rand(20, 1, 8, 8).round()
     assert uq.load(digits_run).predict(images).unfamiliar.mean() >= 0.9
+
+
+def test_the_library_refers_blank_images_as_the_commands_do(digits_run):
+    model, images = uq.load(digits_run), torch.zeros(20, 1, 8, 8)
+    images[10:] = torch.rand(10, 1, 8, 8)
+    seen = []
+
+    def keep(trial):
+        seen.append(trial.predictions)
+        return uq.evaluations.Findings("Nothing")
+
+    uq.evaluate(model, torch.utils.data.TensorDataset(images, torch.arange(20) % 10), evaluations=[keep])
+    assert seen[0].blank.tolist() == [True] * 10 + [False] * 10
+    assert seen[0].refer.tolist() == model.predict(images).refer.tolist()

@@ -235,6 +235,12 @@ def test_a_trained_networks_folds_resume_and_run_as_a_sweep(clinic, tmp_path, mo
     table = predictions(tmp_path / "whole")
     assert predictions(tmp_path / "again")["p_positive"].tolist() == table["p_positive"][table["fold"] == 1].tolist()
     (tmp_path / "parts" / "metrics.json").unlink()
+    rows = pd.read_csv(labels)
+    rows.assign(visit=rows.index % 2).to_csv(labels, index=False)
+    assert run("uq-train", *command, f"output_dir={tmp_path}/parts") == 0
+    assert "is finished already" not in capsys.readouterr().out
+    assert len(patients(tmp_path / "parts")) == 2 * len(patients(tmp_path / "whole"))
+    (tmp_path / "parts" / "metrics.json").unlink()
     pd.read_csv(labels).assign(eye="left").to_csv(labels, index=False)
     assert run("uq-train", *command, f"output_dir={tmp_path}/parts") == 2
     assert "changed since fold 0" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import time
 
 import hydra
 import pandas as pd
@@ -12,6 +13,7 @@ from support import BARE, metrics, run
 
 from uq_lightning.report.comparison import Comparison
 from uq_lightning.report.runs import find_runs
+from uq_lightning.runs import run as one_run
 
 GRID = ("-m", *BARE, "optimizer.lr=1e30,0.01,0.001", "seed=0,1")
 
@@ -49,6 +51,20 @@ def test_no_job_is_launched_until_all_their_settings_are_right(settings, message
     assert run("uq-train", "-m", *(each.format(digits_run) for each in settings), f"output_dir={tmp_path}/sweep") == 2
     errors = capsys.readouterr().err
     assert (message in errors, errors.count("Error in job"), (tmp_path / "sweep").exists()) == (True, 1, False)
+
+
+def test_a_teachers_time_counts_towards_max_time(tmp_path, monkeypatch):
+    job = ("uq-train", "experiment=digits_heat", "network.widths=[8]", "teacher.max_steps=10", "trainer.max_steps=4")
+    train, now = one_run.run_once, time.monotonic
+
+    def take_an_hour(*given):
+        results, later = train(*given), lambda: now() + 3600
+        monkeypatch.setattr(time, "monotonic", later)
+        return results
+
+    monkeypatch.setattr(one_run, "run_once", take_an_hour)
+    assert run(*job, "callbacks=[]", "+trainer.max_time='00:00:30:00'", f"output_dir={tmp_path}") == 143
+    assert (tmp_path / "teacher" / "model.pt").exists()
 
 
 def test_a_smoothing_job_trains_its_teacher_once_on_its_own_splits(tmp_path, capsys):

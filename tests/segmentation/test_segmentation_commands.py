@@ -178,9 +178,21 @@ def test_a_probes_folds_pass_each_image_through_the_backbone_once(data, tmp_path
         (("perturbation=fgsm",), "no perturbation but noise"),
         (("sets=masks", "sets.classes=[cat]"), "no class cat"),
         (("classes.ordered=true",), "task.names"),
+        (("network.hidden=8",), "no hidden layer"),
+        (("data.class_table=mistyped.csv",), "does not exist"),
     ],
 )
 def test_what_has_no_meaning_is_refused_before_training(data, settings, message, tmp_path, capsys):
     assert run("uq-train", *SMALL, *data, *settings, f"output_dir={tmp_path}") == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_finetuning_takes_its_own_dice_weight(trained, data, tmp_path):
+    weights = []
+    for weight in (0, 5):
+        settings = (f"checkpoint={trained}", f"task.dice_weight={weight}", "trainer.max_steps=2", "familiarity=none")
+        settings += ("callbacks=[]", "evaluations=[]", f"output_dir={tmp_path}/{weight}")
+        assert run("uq-train", *SMALL, *data, "split.val=0.5", *settings) == 0
+        weights.append(torch.cat([each.flatten() for each in uq.load(tmp_path / str(weight)).network.parameters()]))
+    assert not torch.equal(*weights)

@@ -8,7 +8,6 @@ from omegaconf import DictConfig
 from pydantic import Field, StrictInt
 
 from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
-from uq_lightning.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +19,6 @@ def main() -> None:
 @messages()
 def export(composed: DictConfig) -> None:
     config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1)], imports=Names, validations=Names)
-    if config["workers"] is not None:
-        raise InputError("An export reads its few images itself, so workers would do nothing.")
     from uq_lightning.export import folder
     from uq_lightning.models.storage import load, model_file
 

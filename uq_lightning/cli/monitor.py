@@ -7,7 +7,6 @@ import textwrap
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import build, messages, resolve, run_command
-from uq_lightning.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +20,6 @@ def main() -> None:
 @messages()
 def monitor(composed: DictConfig) -> None:
     config = resolve(composed)
-    if config.pop("workers") is not None:
-        raise InputError("The monitor reads no images, so workers would do nothing.")
     from uq_lightning.monitoring.config import MonitorConfig
 
     watching = build(MonitorConfig, config)

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -147,17 +148,18 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     config = from_first_process(config.copy)  # under torchrun or srun each process has timestamped its own output_dir
     folder = RunFolder(Path(str(config["output_dir"])), config)
+    began = time.monotonic()  # once, since a teacher's time counts towards trainer.max_time too
     if config["teacher"]:
         teacher = RunFolder(teachers_folder(config), of_teacher(config))
         if not from_first_process(teacher.finished):
             log.info("Training the teacher, in %s.", teacher.path)
-            run_once(build(RunConfig, teacher.config, shared), teacher)
+            run_once(build(RunConfig, teacher.config, shared), teacher, began)
             from_first_process(dict)  # the others wait until its model is written
         config = config | {"checkpoint": str(teacher.path)}
     if config["split"].get("folds"):
-        results = cross_validate(partial(build, RunConfig, shared=shared), folder)
+        results = cross_validate(partial(build, RunConfig, shared=shared), folder, began)
     else:
-        results = run_once(build(RunConfig, config, shared), folder)
+        results = run_once(build(RunConfig, config, shared), folder, began)
     if results is None:
         log.info("Once every fold is done, the same command without split.fold pools them and makes the final model.")
     else:

@@ -1,4 +1,4 @@
-"""Probabilities over classes. Every softmax of the package is here."""
+"""Probabilities over classes."""
 
 from typing import TypeVar
 

@@ -70,6 +70,16 @@ class Record:
         """The rows of one record after another's, as the folds of a cross-validation are."""
         return cls(**{each.name: _joined([getattr(record, each.name) for record in records]) for each in fields(cls)})
 
+    @classmethod
+    def of_folds(cls, records: Sequence[Self], folds: Sequence[np.ndarray]) -> Self:
+        """Each record holds the rows that its fold's mask chose. They are put back in their first order."""
+        return cls.joined(records).select(np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds])))
+
+    @property
+    def patients_or_ids(self) -> np.ndarray:
+        """What each row's patient is called: by name, or where none are named, by the image's id."""
+        return self.ids if self.patient_names is None else self.patient_names
+
     def __len__(self) -> int:
         return len(self.ids)
 

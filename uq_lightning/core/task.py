@@ -1,4 +1,4 @@
-"""The Task protocol: all that differs between classes, findings, numbers and densities. `tasks/` has each of them."""
+"""The Task protocol: all that differs between classes, findings, numbers, masks and densities, as `tasks/` has them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence

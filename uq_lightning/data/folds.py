@@ -78,12 +78,12 @@ def _given(rows: pd.DataFrame, patients: pd.Series, header: str, count: int) -> 
     return folds.to_numpy(object)
 
 
-def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None, count: int = 10) -> list[np.ndarray]:
-    """A mask of the images of each fold of patients, who are dealt out in the order of their highest label."""
+def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
+    """A mask of the images of each tenth of patients, who are dealt out in the order of their highest label."""
     numbers = np.unique(groups, return_inverse=True)[1]
     highest = np.zeros(numbers.max() + 1)
     if labels is not None and labels.dtype.kind in "biuf":
         highest = pd.Series(labels.reshape(len(labels), -1).max(1)).groupby(numbers).max().to_numpy()
     order = np.lexsort((np.random.default_rng(0).random(len(highest)), highest))
-    folds = (np.argsort(order) % count)[numbers]
+    folds = (np.argsort(order) % 10)[numbers]
     return [folds == fold for fold in np.unique(folds)]

@@ -128,6 +128,8 @@ def with_class_table(catalogue: Catalogue, named: Path | None, folders: Sequence
     usual = (folder / name for folder in folders for name in _TABLES)
     if (path := named or next(filter(Path.is_file, usual), None)) is None:
         return catalogue
+    if not path.is_file():
+        raise InputError(f"The class table {path} does not exist.")
     errors = []
     for header in ("name", "class", "label", "class_name", "class_names"):
         try:
@@ -136,7 +138,7 @@ def with_class_table(catalogue: Catalogue, named: Path | None, folders: Sequence
         except InputError as error:
             errors.append(error)
     else:
-        raise InputError(f"{path} must have a column `name`, and `index` or `r`, `g` and `b`.") from errors[0]
+        raise InputError(f"{path} must have a column `name`, and `index` or `r`, `g` and `b`. {errors[0]}")
     colours = [header_named(rows.columns, *names) for names in (("r", "red"), ("g", "green"), ("b", "blue"))]
     headers = [header for header in colours if header] if all(colours) else _column_of_values(rows, path)
     for header in headers:

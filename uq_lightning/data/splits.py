@@ -48,7 +48,7 @@ class Splitting:
         fold: The one that is the test split. Without it, all folds are for training.
         fold_column: The label file's header for its own folds, if that is not `fold`.
         stratum: What is balanced where a patient's labels differ: the `rarest` of them, the `highest` or their `mean`.
-            For `auto`, a run takes the highest of grades and the mean of numbers, and else the rarest.
+            For `auto`, a run takes the highest of grades or masks and the mean of numbers, and else the rarest.
     """
 
     test: OpenFraction = 0.2

@@ -89,8 +89,9 @@ class Recording:
                 images, values = images.subset(known), {name: value[known] for name, value in values.items()}
             else:
                 images = replace(images, labels=None)
+        blank = values.pop("blank", None)
         model = self.model.with_inferred_shapes(images, values if is_measured else None, shared=shared)
-        record = model.apply_steps(model.record(values, images)) if is_measured else None
+        record = model.apply_steps(model.record(values, images).updated(blank=blank)) if is_measured else None
         return Trial(model, images, resamples=0, known=record, shared=shared)
 
     def _sample(self, positions: np.ndarray, count: int) -> np.ndarray:

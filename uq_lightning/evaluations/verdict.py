@@ -10,7 +10,7 @@ from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.verdict import MOST_GROWTH, patients_to_settle, reaches
 from uq_lightning.posthoc.step import Target
 
-_WORDS = {True: "met", False: "missed", None: "not yet known"}
+VERDICTS = {True: "met", False: "missed", None: "not yet known"}
 _MOST_SENTENCES = 3
 
 
@@ -26,7 +26,11 @@ def verdict(trial: Trial, sections: Sequence[Findings]) -> Findings:
         met = reaches(metric.interval, target.level, is_least=target.is_least) if metric.interval else None
         row = f"{target.title[0].upper()}{target.title[1:]}, {_aim(target)}"
         found.add(
-            target.verdict_key, Metric(None if met is None else int(met), None, _WORDS[met], "d"), row, "Met", "Target"
+            target.verdict_key,
+            Metric(None if met is None else int(met), None, VERDICTS[met], "d"),
+            row,
+            "Met",
+            "Target",
         )
         advice = ""
         if met is None:
@@ -36,8 +40,8 @@ def verdict(trial: Trial, sections: Sequence[Findings]) -> Findings:
             if more.value is not None:
                 advice = f" At that rate, grading about {more} more such patients would tell."
         measured = "undefined" if metric.value is None else f"{metric} (95% interval {metric.range})"
-        found.verdicts.append(f"Target {_WORDS[met]}: the {target.title} is {measured}, for {_aim(target)}.{advice}")
-        outcomes.setdefault(_WORDS[met], []).append(target.title)
+        found.verdicts.append(f"Target {VERDICTS[met]}: the {target.title} is {measured}, for {_aim(target)}.{advice}")
+        outcomes.setdefault(VERDICTS[met], []).append(target.title)
     if len(found.verdicts) > _MOST_SENTENCES:
         found.verdicts = [f"Targets {word}: {listing(titles, 20)}." for word, titles in outcomes.items()]
     if found.cells:

@@ -1,1 +1,1 @@
-"""A model as a folder that predicts without PyTorch. `predict`, `decisions` and `people` are copied into it."""
+"""A model as a folder that predicts without PyTorch. `predict.py` and all that it imports are copied into it."""

@@ -55,9 +55,10 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     if patients is not None:
         _difference(patients, pd.DataFrame(their_patients), tolerance)
         whose = ", also for each patient"
+    masks = " Masks are compared by their areas, and not pixel by pixel." if model.task.is_dense else ""
     return (
         f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "
-        f"than {largest:.1e}, and every decision is the same{whose}."
+        f"than {largest:.1e}, and every decision is the same{whose}.{masks}"
     )
 
 
@@ -72,7 +73,7 @@ def _difference(expected: pd.DataFrame, found: pd.DataFrame, tolerance: float) -
             gap = float(np.abs(mine[differ] - others[differ]).max(initial=0) / scale)
             # A score may add up the differences of many probabilities.
             if name != "uncertainty":
-                largest = max(largest, gap)
+                largest = max(largest, gap * scale)
             if not gap <= tolerance * (10 if name == "uncertainty" else 1):
                 wrong.append(f"{name} by {gap:.1e}")
         elif count := int((ours.astype(object).fillna("") != theirs.astype(object).fillna("")).sum()):

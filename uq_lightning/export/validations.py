@@ -6,10 +6,10 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import model_name
+from uq_lightning.evaluations.verdict import VERDICTS
 from uq_lightning.models.model import Model
 from uq_lightning.report.runs import Run
 
-_VERDICTS = {1: "met", 0: "missed", None: "not yet known"}
 _BESIDES = {"patient/sensitivity": "sensitivity by patient", "patient/specificity": "specificity by patient"}
 
 
@@ -43,7 +43,7 @@ def _site(model: Model, name: str, metrics: dict[str, Any]) -> dict[str, Any]:
             continue
         text = f"{title} {metrics[own]:.1%} ({metrics[f'{own}_low']:.1%} to {metrics[f'{own}_high']:.1%})"
         if key in targets and (verdict := f"test/{targets[key].verdict_key}") in metrics:
-            text += f", target {_VERDICTS[metrics[verdict]]}"
+            text += f", target {VERDICTS[metrics[verdict]]}"
         findings.append(text)
     patients = metrics.get("test/patient/count") or metrics.get("test/flow/analysed/patients")
     return {"site": name, "images": metrics["test/images"], "patients": patients, "findings": findings}

@@ -37,7 +37,7 @@ class Evidence:
     since: int | None
 
 
-def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0) -> np.ndarray:
+def conformal_p_values(reference: np.ndarray, stream: np.ndarray) -> np.ndarray:
     """Each value's rank among the reference and the stream so far, from 0 for the lowest to 1. Ties break at random.
 
     A longer stream begins with the same p-values.
@@ -50,7 +50,7 @@ def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0)
         ```
     """
     values = np.r_[reference, stream]
-    ties, within = np.random.default_rng(seed).random((len(values), 2)).T
+    ties, within = np.random.default_rng(0).random((len(values), 2)).T
     below = _earlier_and_lower(np.argsort(np.lexsort((ties, values))))
     return ((below + within) / np.arange(1, len(values) + 1))[len(reference) :]
 

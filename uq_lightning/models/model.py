@@ -297,14 +297,16 @@ class Model(nn.Module):
         """The record before any post-hoc step. `files` takes any pictures that the task makes of each image."""
 
         def measure(batch: Batch) -> dict[str, Tensor]:
-            values = self.task.measure_in(self, batch, images, files)
-            if isinstance(self.preprocessing, AsGiven):  # a user's own tensors may be on any scale
-                return values
-            return values | {"blank": torch.from_numpy(is_blank(batch.images))}
+            return self.task.measure_in(self, batch, images, files) | self.blank_column(batch)
 
         values = collect(measure, images, device_of(self), title, shared=shared, most=self.images_at_once)
         blank = values.pop("blank", None)
         return self.record(values, images.subset(values["index"])).updated(blank=blank)
+
+    def blank_column(self, batch: Batch) -> dict[str, Tensor]:
+        """Which images show nothing. Of a user's own tensors that is not known, since they may be on any scale."""
+        is_known = not isinstance(self.preprocessing, AsGiven)
+        return {"blank": torch.from_numpy(is_blank(batch.images))} if is_known else {}
 
     def apply_steps(self, record: Record, steps: Iterable[Step] | None = None) -> Record:
         """A record as the post-hoc steps leave it, or only these of them. Blank and unfamiliar images are referred."""
@@ -352,9 +354,8 @@ class Model(nn.Module):
         if not (self.familiarity and self.familiarity.sites) or record.site_coordinates is None:
             return None
         shown = record if record.blank is None else record.select(~record.blank)
-        names = shown.ids if shown.patient_names is None else shown.patient_names
         sites = self.familiarity.sites.sites
-        return pd.DataFrame(site_feature_columns(sites, shown.site_coordinates, shown.groups, names))
+        return pd.DataFrame(site_feature_columns(sites, shown.site_coordinates, shown.groups, shown.patients_or_ids))
 
     def record(self, values: Values, images: ImageSet) -> Record:
         """The record of the gathered values, before any post-hoc step."""

@@ -154,7 +154,7 @@ def read_own(path: Path) -> list[Cases]:
 def of_any_model(path: Path, record: Record, rule: ScreeningRule | None) -> Cases:
     """The rows of a table, in their own order or by a column of times."""
     labels = record.known_labels
-    rows = pd.DataFrame({"patient": record.ids if record.patient_names is None else record.patient_names})
+    rows = pd.DataFrame({"patient": record.patients_or_ids})
     if rule is None:
         is_binary = record.probs.shape[1] == 2
         rows["score"] = (

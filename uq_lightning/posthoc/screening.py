@@ -252,8 +252,8 @@ class ScreeningRule(Step):
 
 def require_named_columns(images: Record | ImageSet, given: Mapping[str, Any]) -> None:
     """Refuse the `eye_column` or `visit_column` among these settings of a rule, if the data lacks it."""
-    for setting in ("eye_column", "visit_column"):
-        if (name := given.get(setting)) not in (None, NO_VISITS) and not header_named(images.columns, name or ""):
+    for setting, no_column in (("eye_column", None), ("visit_column", NO_VISITS)):
+        if (name := given.get(setting)) not in (None, no_column) and not header_named(images.columns, name or ""):
             raise InputError(f"screening.{setting}: the data has no column {name!r}.")
 
 

@@ -92,10 +92,8 @@ def _line(series: Series, axes: Axes, colour: str) -> Artist:
     )
     steps = "steps-post" if series.style == "steps" else "default"
     (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=steps, linewidth=1.4, markersize=4)
-    if series.band and series.style == "points":
+    if series.band:
         axes.vlines(series.x, *series.band, color=colour, alpha=0.4)
-    elif series.band:
-        axes.fill_between(series.x, *series.band, color=colour, alpha=0.15, linewidth=0)
     return handle
 
 

@@ -63,7 +63,7 @@ class Adaptation:
         for fold in folds:
             model, _ = self.fitted_on(~fold)
             parts.append(model.apply_steps(self._predicted(model, fold)))
-        return Record.joined(parts).select(np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds])))
+        return Record.of_folds(parts, folds)
 
     def fitted_on(self, rows: np.ndarray) -> tuple[Model, Record]:
         """A model for these patients' site, and the record on which its rules were fitted, as they leave it."""

@@ -26,6 +26,7 @@ from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.seen import are_seen
 from uq_lightning.models.storage import FORMAT_VERSION, is_ours, load, read_tensors, save_in_run
 from uq_lightning.patients.examinations import eye_header
+from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.inputs import Inputs, read_inputs
@@ -49,13 +50,13 @@ class Fold:
     model: Model | None
 
 
-def cross_validate(make_config: MakeConfig, folder: RunFolder) -> Results | None:
+def cross_validate(make_config: MakeConfig, folder: RunFolder, began: float) -> Results | None:
     """With `split.fold`, run that fold alone. Otherwise run the folds that are not finished, and then the final model.
 
     Each fold's config is instantiated afresh, since callbacks, loggers and steps all keep state.
     """
     config = make_config(folder.config)
-    inputs = read_inputs(config, folder)
+    inputs = read_inputs(config, folder, began)
     names = sorted(set(inputs.folds) - {""}, key=lambda name: (len(name), name))
     if config.split.fold is not None:
         if not config.trains:
@@ -98,6 +99,7 @@ def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str,
                 save_in_run(model, folder.path)
                 save_record(record, folder.path / "record.pt")
                 write_text(folder.path / "data.sha256", _data_digest(config, inputs) + "\n")
+                write_text(folder.path / "visits.sha256", _visits_digest(config, inputs) + "\n")
                 summary = fitted.training.metrics | {"test/images": len(record.ids), "test/seen_images": seen}
                 write_text(folder.path / "metrics.json", json.dumps(summary, indent=2, sort_keys=True) + "\n")
     warnings = [text for step in model.posthoc if (text := step.warning())]
@@ -107,7 +109,8 @@ def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str,
 def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) -> bool:
     """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint.
 
-    So does one of an earlier format, whose rules were fitted otherwise than the other folds' and the final model's are.
+    So does one of an earlier format, whose rules were fitted otherwise than the other folds' and the final model's are,
+    and one that was decided by other visits.
     """
     if not folder.finished():
         return False
@@ -118,6 +121,8 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
         is_current = is_ours(stored, folder.path / "model.pt") and stored["format_version"] == FORMAT_VERSION
         has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
         own = inputs.surveyed.images.ids[inputs.folds == name]
+        visits = (folder.path / "visits.sha256").read_bytes().strip()
+        is_current = is_current and visits == _visits_digest(config, inputs).encode()
         if is_current and not has_other_data and set(load_record(folder.path / "record.pt").ids) <= set(own):
             return True
     if has_other_data:
@@ -129,11 +134,17 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
 
 
 def _data_digest(config: RunConfig, inputs: Inputs) -> str:
-    """Of all that a fold's predictions and decisions rest on."""
+    """Of all that a fold's predictions and decisions rest on, but for the visits."""
     images = inputs.surveyed.images
     eyes = eye_header(images.columns, getattr(config.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
     return digest(images.ids, inputs.surveyed.fingerprints, images.labels, images.groups, sides, inputs.folds)
+
+
+def _visits_digest(config: RunConfig, inputs: Inputs) -> str:
+    """Of which images are decided together. No weights rest on that, so a change does not cost the training."""
+    rule = config.screening
+    return digest(rule.examinations(inputs.surveyed.images).numbers if isinstance(rule, ScreeningRule) else None)
 
 
 def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) -> Results:

@@ -18,6 +18,7 @@ from uq_lightning.core.runtime import device_of, progress, seeded
 from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
 from uq_lightning.evaluations import Density, Examples
@@ -111,7 +112,7 @@ def evaluate(
                     prints |= dict(
                         zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
                     )
-                recording.measure(batch)
+                recording.add(batch, measured(lambda each: model.measure(each) | model.blank_column(each), batch))
                 bar.update(len(batch.images))
                 count += len(batch.images)
         if not count:
@@ -136,7 +137,9 @@ def evaluate(
         kept, said = np.ones(len(images), bool), ""
         if len(model.provenance.seen) and not keep_seen:
             remedy = "keep_seen=True scores them all the same."
-            kept, said = unseen(hashes, images.groups, model.provenance.seen, remedy=remedy)
+            kept, said = unseen(
+                hashes, images.groups, model.provenance.seen, blank=trial.predictions.blank, remedy=remedy
+            )
         if said:
             trial, hashes = trial.select(kept), hashes[kept]
             warnings.warn(said, stacklevel=2)

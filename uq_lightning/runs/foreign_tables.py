@@ -4,8 +4,6 @@ import copy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild, settings
@@ -79,7 +77,7 @@ def screened_across_folds(tables: ForeignTables, record: Record) -> Record:
     """Each patient is decided by a threshold that was set without them."""
     folds = cross_fitting_folds(record.groups, tables.rule_set_on(record).truth(record))
     parts = [tables.rule_set_on(record.select(~fold)).apply(record.select(fold)) for fold in folds]
-    return Record.joined(parts).select(np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds])))
+    return Record.of_folds(parts, folds)
 
 
 def with_local_settings(model: Model, screening: ScreeningRule | dict[str, Any] | None) -> None:

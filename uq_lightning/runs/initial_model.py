@@ -17,7 +17,7 @@ from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.nn.architectures import Architecture, Timm
+from uq_lightning.nn.architectures import Architecture, SmallConvNet, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
@@ -77,6 +77,8 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
         if config.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
         model.task = task.with_classes(_classes_of(config, model)) if model.classes else task
+        for member in model.members:  # training takes its loss from the network's task
+            member.task = model.task  # type: ignore[assignment]
         return model
     if not isinstance(config.network, Architecture) or config.preprocessing is None:
         raise InputError("A flow's network needs model=flow.")
@@ -124,6 +126,8 @@ def _new(
     order: Sequence[str] | None,
 ) -> Model:
     task = config.resolved_task
+    if task.is_dense and "network.hidden" in config.given and isinstance(network, SmallConvNet):
+        raise InputError("A network for masks has no hidden layer, so network.hidden would do nothing.")
     if task.gives("predicted"):
         task = task.with_classes(config.classes)
     return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)

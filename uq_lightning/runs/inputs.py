@@ -1,7 +1,6 @@
 """What the folds and the final model of a run share: the data, read once, and the weights that they start from."""
 
 import copy
-import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -86,11 +85,13 @@ class Inputs:
         return own.images.subset(found) if np.isin(origin.trained, own.fingerprints).mean() > 0.5 else None
 
 
-def read_inputs(config: RunConfig, folder: RunFolder) -> Inputs:
-    """List the images and their labels, and build or load the model. No image is read yet."""
+def read_inputs(config: RunConfig, folder: RunFolder, began: float) -> Inputs:
+    """List the images and their labels, and build or load the model. No image is read yet.
+
+    `trainer.max_time` counts from `began`, by `time.monotonic`.
+    """
     if not (config.data or config.checkpoint_files):
         raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
-    began = time.monotonic()
     catalogue, has_checkpoint_splits = _catalogue(config)
     reseed(config.device, config.seed)
     return Inputs(config, folder, catalogue, has_checkpoint_splits, initial_model(config, catalogue), began)

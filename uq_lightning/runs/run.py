@@ -41,9 +41,9 @@ class Fitted:
     warnings: list[str]
 
 
-def run_once(config: RunConfig, folder: RunFolder) -> Results:
+def run_once(config: RunConfig, folder: RunFolder, began: float) -> Results:
     """A run with one test split. `cross_validation.py` takes the same steps for each fold."""
-    run = prepare(config, read_inputs(config, folder), folder)
+    run = prepare(config, read_inputs(config, folder, began), folder)
     run.splits.log_notes()
     with run.claim_folder() as run_id, logging_run(config.logger, run_id, folder.config):
         fitted = fit(run)

@@ -1,4 +1,4 @@
-"""Pooling, uncertainty and sets over classes, for the exports of classifiers and of multi-label models.
+"""Pooling, uncertainty and sets over classes, for the exports of classifiers, multi-label models and segmentations.
 
 An export copies this file, so it needs only NumPy.
 """

@@ -94,14 +94,14 @@ class KeepBest(Callback):
 
 
 class SaveLast(Callback):
-    """Saves after each validation and every `minutes` between them. On a stop signal it saves, and the job exits.
+    """Saves after each validation and every ten minutes between them. On a stop signal it saves, and the job exits.
 
     Attributes:
         deadline: On the monotonic clock, after which it stops as if it had been sent SIGTERM.
     """
 
-    def __init__(self, path: Path, minutes: float = 10, deadline: float = math.inf) -> None:
-        self.path, self.minutes, self.deadline = path, minutes, deadline
+    def __init__(self, path: Path, deadline: float = math.inf) -> None:
+        self.path, self.deadline = path, deadline
         self.received, self.saved_at, self.step = 0, time.monotonic(), 0
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
@@ -124,7 +124,7 @@ class SaveLast(Callback):
         waits = trainer.world_size > 1 and module.device.type != "cpu"
         if waits and self.step % min(trainer.log_every_n_steps, _MOST_STEPS_TO_AGREE):
             return
-        self._save_if(trainer, time.monotonic() - self.saved_at > 60 * self.minutes)
+        self._save_if(trainer, time.monotonic() - self.saved_at > 10 * 60)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         self._save_if(trainer, True)

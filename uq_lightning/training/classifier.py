@@ -57,7 +57,7 @@ class ClassifierModule(ClassifierTraining):
     `uq.tasks.Multilabel()`, `Regression()` or `Segmentation()` is trained on that task's loss, and logs its metrics.
 
     Args:
-        network: Any network from images to logits, or a `Classifier`.
+        network: Any network from images to logits, or a loaded model.
         optimizer: From parameters to an optimiser. By default AdamW at 0.001.
         schedule: From the step and the number of steps to a factor on the learning rate.
         augmentation: From a batch to a batch, on the device.

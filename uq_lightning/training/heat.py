@@ -35,11 +35,11 @@ class HeatModule(ClassifierTraining):
     loss's implicit steps. It logs `val/teacher_agreement`, and with labels `val/accuracy` and `val/nll`.
 
     Args:
-        teacher: A trained network on pixels in [0, 1]; It is left as it is, and the
-            student is the module's `network`. A `Classifier` is itself the student, and a copy of it teaches.
+        teacher: A trained network on pixels in [0, 1]. It is left as it is, and the
+            student is the module's `network`. A loaded model is itself the student, and a copy of it teaches.
         loss: By default the teacher's probabilities, on images under noise of σ = 0.25. With a `MarginLoss`, a
             Lipschitz student learns to hold the teacher's class within a radius, which its one pass then certifies.
-        student: Another network to teach, in place of a copy of the teacher; or for a `Classifier`, an architecture.
+        student: Another network to teach, in place of a copy of the teacher; or for a loaded model, an architecture.
 
     Example:
         ```python

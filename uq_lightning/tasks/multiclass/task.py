@@ -216,7 +216,7 @@ class Multiclass(Task):
         decides = any(step.split == "calibration" for step in model.posthoc)
         if model.deployment.adaptive and decides and isinstance(predictor, TestTimeAugmentation):
             return draw_until_settled(model, predictor, images)
-        return self.record_columns(predictor, predictor(images))
+        return super().drawn(model, predictor, images)
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         diseased = {f"onset{onset}_one_pass": self.classes.grades >= onset for onset in self.classes.onsets}
@@ -274,7 +274,7 @@ class Multiclass(Task):
             table = table.drop(columns="visit")
         order = ["p_positive", "decision", "reason", "positive", "has_disease", "visit", "images", "eyes"]
         table = table.filter(order).astype({name: int for name in ("positive", "has_disease") if name in table})
-        table.insert(0, "patient", record.ids if record.patient_names is None else record.patient_names)
+        table.insert(0, "patient", record.patients_or_ids)
         return table.iloc[record.examinations].reset_index(drop=True)
 
     def export(self) -> Export:

@@ -14,7 +14,7 @@ from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.record import Record
 from uq_lightning.core.staging import Staging
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.metrics.pixels import count_pixels, dice_by_image, overlaps
+from uq_lightning.metrics.pixels import PixelCounts, count_pixels, dice_by_image, overlaps
 from uq_lightning.models.model import Model
 from uq_lightning.nn.outputs import require_logits
 from uq_lightning.predictors.base import OnePass
@@ -91,7 +91,7 @@ def measure(
         row = summary(logits, labels, task.bins, rules) | {"draws": torch.tensor(draws.shape[1])}
         row["one_pass"] = row["overlaps"]
         if draws.shape[1] > 1 and labels is not None:
-            row["one_pass"] = _overlaps(at_size(plain[number, :1], tuple(size))[0], labels)
+            row["one_pass"] = _overlaps(count_pixels(at_size(plain[number, :1], tuple(size))[0], labels, bins=1))
         rows.append(row | {name: each[0] for name, each in predictor.scores(draws).items()})
         if files and source:
             for folder, picture in pictures(*rules.maps(logits), task.stored_values).items():
@@ -102,9 +102,7 @@ def measure(
 def summary(logits: Tensor, labels: Tensor | None, bins: int, rules: PixelRules) -> dict[str, Tensor]:
     """Of one image's `logits` `[C, H, W]`."""
     counts = count_pixels(logits, labels, bins, rules.temperature)
-    row = counts._asdict() | {
-        "overlaps": torch.from_numpy(overlaps(counts.top.cpu().numpy(), counts.classwise.cpu().numpy()))
-    }
+    row = counts._asdict() | {"overlaps": _overlaps(counts)}
     if rules.scaling and labels is not None:
         if rules.scaling.temperature is None:
             row |= rules.scaling.sample(logits, labels)
@@ -116,8 +114,7 @@ def summary(logits: Tensor, labels: Tensor | None, bins: int, rules: PixelRules)
     return row
 
 
-def _overlaps(logits: Tensor, labels: Tensor) -> Tensor:
-    counts = count_pixels(logits, labels, bins=1)
+def _overlaps(counts: PixelCounts) -> Tensor:
     return torch.from_numpy(overlaps(counts.top.cpu().numpy(), counts.classwise.cpu().numpy()))
 
 

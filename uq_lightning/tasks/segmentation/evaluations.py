@@ -54,7 +54,7 @@ def overlap(trial: Trial, settings: Discrimination) -> Findings:
             lambda ours, theirs: mean_iou(ours) - mean_iou(theirs), counts, record.one_pass, format="+.4f"
         )
         found.add("miou_gain", gain, trial.title("miou"), "The draws add")
-    for position, name in enumerate(names if len(names) <= 2 * settings.max_classes else ()):
+    for position, name in enumerate(names if len(names) <= settings.max_classes else ()):
         own = counts[:, position : position + 1]
         found.add(f"class_{name}/iou", trial.estimate(mean_iou, own), name, "IoU", "Class")
         found.add(
@@ -71,14 +71,13 @@ def overlap(trial: Trial, settings: Discrimination) -> Findings:
             "Share of the pixels",
             "Class",
         )
+    present = int(counts[..., 1:].any((0, 2)).sum())
     about = "each class but the background" if first else "each class"
     found.headlines += [
         Headline(
             trial.title("dice"), dice, f"Each image's mean over {about} that its mask or label has. 1 is perfect."
         ),
-        Headline(
-            trial.title("miou"), iou, f"The mean over the {len(names)} classes, of all the images' pixels together."
-        ),
+        Headline(trial.title("miou"), iou, f"The mean over the {present} classes, of all the images' pixels together."),
     ]
     totals = counts.sum(0)
     if lost := [name for name, (both, _, true) in zip(names, totals, strict=True) if true and not both]:

@@ -75,7 +75,10 @@ class PixelTemperature(Step):
         return (log_probs / (self.temperature or 1)).log_softmax(1)
 
     def explain(self) -> str:
-        return f"Probabilities are scaled by a temperature of {self.temperature:.3g}, fitted on the validation split."
+        return TemperatureScaling(self.temperature or 1).explain()
+
+    def warning(self) -> str | None:
+        return TemperatureScaling(self.temperature or 1).warning()
 
     def fitted(self) -> dict[str, float]:
         return {} if self.temperature is None else {"temperature": self.temperature}
