@@ -7,7 +7,6 @@ checkpoint: ???
 site: the local site  # its name, for the model card
 cache: ${user_cache:}  # a probe's features are kept here, and shared with uq-eval
 accelerator: auto
-workers: null  # processes that read batches ahead; null is none on a CPU, and up to 8 beside a GPU
 by: []  # columns of the label file, for each value of which the main metrics are given too
 task:  # how to read the labels, for findings, numbers or masks; null is as in training
   uncertain: null

@@ -6,6 +6,7 @@ defaults:
 
 output_dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
 imports: []  # your own modules, by name or as .py files, whose classes a model file uses
+workers: null  # processes that read batches ahead; null is none on a CPU, and up to 8 beside a GPU
 
 hydra:
   output_subdir: null

@@ -14,7 +14,6 @@ probability_column: null  # of predictions=, without p_<class> headers: that of 
 logit_column: null  # likewise, for log-odds or logits
 reference: null  # of predictions=: a table like it, on which screening= sets its threshold
 cache: ${user_cache:}
-workers: null  # processes that read batches ahead; null is none on a CPU, and up to 8 beside a GPU
 rows: test  # of data that has splits: test, val, calibration, train or all
 keep_seen: false  # also score images that the model has learnt from, and their patients' others
 radii: []  # for evaluations=certified or attacks; empty is 0, sigma and twice sigma

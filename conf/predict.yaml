@@ -6,7 +6,6 @@ defaults:
 checkpoint: ???
 input: ???  # an image, or a folder that is searched with its subfolders
 accelerator: auto
-workers: null  # processes that read batches ahead; null is none on a CPU, and up to 8 beside a GPU
 
 # Whose images these are. Without these settings they are grouped as in training, or by what their paths or DICOM say.
 table: null  # a row for each image, with its patient and eye

@@ -40,7 +40,6 @@ keep_seen: false  # also test and calibrate on images that are identical to ones
 by: []  # columns of the label file, for each value of which the main metrics are given too
 cache: ${user_cache:}  # where preprocessed images and a probe's features are kept; null for nowhere
 max_blank: 0.2  # the largest share of nearly black or white images that is trained on; a model refers them all
-workers: null  # processes that read batches ahead; null is none on a CPU, and up to 8 beside a GPU
 
 # Shares for the splits that the data does not give. A patient is never divided.
 split:

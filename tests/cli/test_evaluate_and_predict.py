@@ -56,6 +56,12 @@ def test_a_runs_own_results_are_not_replaced(digits_run, command, capsys):
     assert "holds a training run" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["uq-sample", "uq-compare", "uq-dashboard", "uq-export", "uq-monitor"])
+def test_workers_are_refused_where_they_would_do_nothing(command, capsys):
+    assert run(command, "workers=2") == 2
+    assert "workers would do nothing" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("command", ["uq-train", "uq-eval", "uq-predict", "uq-sample", "uq-compare", "uq-dashboard"])
 def test_help_shows_examples(command, capsys):
     assert run(command, "--help") == 0

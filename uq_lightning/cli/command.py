@@ -173,8 +173,10 @@ def sweeping() -> bool:
     return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
-def resolve(config: DictConfig) -> dict[str, Any]:
+def resolve(config: DictConfig, *, loads_batches: bool = True) -> dict[str, Any]:
     """Plain containers, with `output_dir` set to this job's own folder."""
+    if not loads_batches and config.workers is not None:
+        raise InputError("This command loads no batches of images, so workers would do nothing.")
     if sweeping():
         config.output_dir = HydraConfig.get().runtime.output_dir
     if OmegaConf.select(config, "data.masks") and OmegaConf.is_missing(config.data, "labels"):

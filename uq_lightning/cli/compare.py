@@ -19,7 +19,7 @@ def main() -> None:
 
 
 def compare(composed: DictConfig, folders: list[Path]) -> None:
-    config = validated(resolve(composed), metrics=Names)
+    config = validated(resolve(composed, loads_batches=False), metrics=Names)
     if not folders:
         raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
     from uq_lightning.core.files import Outputs, digest_of, write_text

@@ -14,7 +14,7 @@ def main() -> None:
 
 
 def dashboard(composed: DictConfig) -> None:
-    config = resolve(composed)
+    config = resolve(composed, loads_batches=False)
     import wandb
 
     from uq_lightning.core.settings import checked

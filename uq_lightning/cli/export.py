@@ -18,7 +18,12 @@ def main() -> None:
 
 @messages()
 def export(composed: DictConfig) -> None:
-    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1)], imports=Names, validations=Names)
+    config = validated(
+        resolve(composed, loads_batches=False),
+        count=Annotated[StrictInt, Field(ge=1)],
+        imports=Names,
+        validations=Names,
+    )
     from uq_lightning.export import folder
     from uq_lightning.models.storage import load, model_file
 

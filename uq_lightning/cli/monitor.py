@@ -19,10 +19,10 @@ def main() -> None:
 
 @messages()
 def monitor(composed: DictConfig) -> None:
-    config = resolve(composed)
+    config = resolve(composed, loads_batches=False)
     from uq_lightning.monitoring.config import MonitorConfig
 
-    watching = build(MonitorConfig, config)
+    watching = build(MonitorConfig, config, shared=("workers",))
     sections, is_alarm = watching.run()
     for section in sections:
         for text in (*section.verdicts, *section.notes):

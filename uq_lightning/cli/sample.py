@@ -21,7 +21,9 @@ def main() -> None:
 
 @messages()
 def sample(composed: DictConfig) -> None:
-    config = validated(resolve(composed), count=Annotated[StrictInt, Field(ge=1, le=MOST)], imports=Names)
+    config = validated(
+        resolve(composed, loads_batches=False), count=Annotated[StrictInt, Field(ge=1, le=MOST)], imports=Names
+    )
     folder, count = Path(str(config["output_dir"])), config["count"]
     import pandas as pd
 
