@@ -11,6 +11,8 @@ from support import FLOW, QUICK, run
 # The studies, the benchmarks and the trial of a GPU run only when named: scripts/test tests/scripts
 collect_ignore = ["scripts"]
 
+gc.set_threshold(50_000)  # by default, collecting is a quarter of importing the libraries
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -33,7 +35,6 @@ def _isolated(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def _shortcuts():
-    gc.freeze()  # or each full collection would search all that has been imported
     with pytest.MonkeyPatch.context() as patch:
         compose_once(patch)
         import_once(patch)

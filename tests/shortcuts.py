@@ -2,11 +2,12 @@
 
 import multiprocessing
 import pickle
-from functools import cache, partial
+from functools import partial
 
 import torch
-from hydra._internal.core_plugins.importlib_resources_config_source import ImportlibResourcesConfigSource
+from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.hydra import Hydra
+from hydra.core.object_type import ObjectType
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -26,21 +27,21 @@ def blank_charts(patch):
 
 def compose_once(patch):
     """Hydra composes each config twice, first only to see whether it asks for a sweep, and parses each file anew."""
-    get_mode, load_config = Hydra.get_mode, ImportlibResourcesConfigSource.load_config
+    get_mode, load_config, parsed = Hydra.get_mode, ConfigRepository.load_config, {}
 
     def mode(hydra, config_name, overrides):
         return get_mode(hydra, config_name, overrides) if "hydra.mode" in str(overrides) else None
 
-    @cache
-    def parsed(provider, package, name):
-        return pickle.dumps(load_config(ImportlibResourcesConfigSource(provider, f"pkg://{package}"), name))
+    def load(repository, config_path):
+        source = repository._find_object_source(config_path, ObjectType.CONFIG)
+        if source is None or source.scheme() != "pkg":  # a test's own files may change
+            return load_config(repository, config_path)
+        if (key := (source.path, config_path)) not in parsed:
+            parsed[key] = pickle.dumps(load_config(repository, config_path))
+        return pickle.loads(parsed[key])
 
     patch.setattr(Hydra, "get_mode", mode)
-    patch.setattr(
-        ImportlibResourcesConfigSource,
-        "load_config",
-        lambda source, config_path: pickle.loads(parsed(source.provider, source.path, config_path)),
-    )
+    patch.setattr(ConfigRepository, "load_config", load)
 
 
 def import_once(patch):

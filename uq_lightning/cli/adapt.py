@@ -4,7 +4,7 @@ import logging
 
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import build, messages, resolve, run_command
+from uq_lightning.cli.command import build, importing, messages, resolve, run_command
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,8 @@ def main() -> None:
 @messages()
 def adapt(composed: DictConfig) -> None:
     config = resolve(composed)
-    from uq_lightning.runs.adapt_config import AdaptConfig
+    with importing():
+        from uq_lightning.runs.adapt_config import AdaptConfig
 
     adaptation = build(AdaptConfig, config)
     summary, folder = adaptation.run(config).summary(), adaptation.output_dir

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -127,6 +128,18 @@ def reuse_freed_memory() -> None:
         mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
         mallopt(mmap_threshold, 2**25)  # the most that every version accepts
         mallopt(trim_threshold, 2**30)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector off the libraries' objects, now and at exit: it is a quarter of a short command."""
+    gc.collect()  # or what a sweep's last job left would be kept for good
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_mistake(error: Exception) -> bool:

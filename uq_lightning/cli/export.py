@@ -7,7 +7,7 @@ from typing import Annotated
 from omegaconf import DictConfig
 from pydantic import Field, StrictInt
 
-from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
+from uq_lightning.cli.command import Names, importing, messages, resolve, run_command, validated
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,9 @@ def export(composed: DictConfig) -> None:
         imports=Names,
         validations=Names,
     )
-    from uq_lightning.export import folder
-    from uq_lightning.models.storage import load, model_file
+    with importing():
+        from uq_lightning.export import folder
+        from uq_lightning.models.storage import load, model_file
 
     path, output = model_file(Path(str(config["checkpoint"]))), Path(str(config["output_dir"]))
     model = load(path, imports=config["imports"])

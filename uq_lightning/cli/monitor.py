@@ -6,7 +6,7 @@ import textwrap
 
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import build, messages, resolve, run_command
+from uq_lightning.cli.command import build, importing, messages, resolve, run_command
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,8 @@ def main() -> None:
 @messages()
 def monitor(composed: DictConfig) -> None:
     config = resolve(composed, loads_batches=False)
-    from uq_lightning.monitoring.config import MonitorConfig
+    with importing():
+        from uq_lightning.monitoring.config import MonitorConfig
 
     watching = build(MonitorConfig, config, shared=("workers",))
     sections, is_alarm = watching.run()

@@ -1,17 +1,13 @@
 """`uq-predict`. It does not import Lightning, which would double its start-up time."""
 
-import atexit
-import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from hydra.utils import instantiate
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
+from uq_lightning.cli.command import Names, importing, messages, resolve, run_command, validated
 from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, stamp
 from uq_lightning.core.stopping import Stopped, handling_stops
 
@@ -24,25 +20,12 @@ def main() -> None:
     run_command("predict", predict)
 
 
-@contextmanager
-def _long_lived() -> Iterator[None]:
-    """Keep the garbage collector off the libraries' objects, now and at exit: it is a quarter of a short command."""
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.unfreeze()  # into the oldest generation, without a scan
-        gc.enable()
-
-
 @messages()
 def predict(composed: DictConfig) -> None:
     config = validated(resolve(composed), imports=Names)
     folder = Path(str(config["output_dir"]))
     require_no_run(folder)
-    with _long_lived():
+    with importing():
         import pandas as pd
 
         from uq_lightning.core.hardware import choose_device, choose_workers

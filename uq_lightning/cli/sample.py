@@ -7,7 +7,7 @@ from typing import Annotated
 from omegaconf import DictConfig
 from pydantic import Field, StrictInt
 
-from uq_lightning.cli.command import Names, messages, resolve, run_command, validated
+from uq_lightning.cli.command import Names, importing, messages, resolve, run_command, validated
 from uq_lightning.core.files import Outputs
 
 log = logging.getLogger(__name__)
@@ -25,14 +25,15 @@ def sample(composed: DictConfig) -> None:
         resolve(composed, loads_batches=False), count=Annotated[StrictInt, Field(ge=1, le=MOST)], imports=Names
     )
     folder, count = Path(str(config["output_dir"])), config["count"]
-    import pandas as pd
+    with importing():
+        import pandas as pd
 
-    from uq_lightning.core.hardware import choose_device
-    from uq_lightning.core.imports import import_named
-    from uq_lightning.core.runtime import progress
-    from uq_lightning.models.storage import load_for_command, model_file
-    from uq_lightning.report.charts import as_pil
-    from uq_lightning.report.tables import write_csv
+        from uq_lightning.core.hardware import choose_device
+        from uq_lightning.core.imports import import_named
+        from uq_lightning.core.runtime import progress
+        from uq_lightning.models.storage import load_for_command, model_file
+        from uq_lightning.report.charts import as_pil
+        from uq_lightning.report.tables import write_csv
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])

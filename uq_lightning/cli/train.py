@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
-from uq_lightning.cli.command import build, resolve, run_command, sweeping
+from uq_lightning.cli.command import build, importing, resolve, run_command, sweeping
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.stopping import Stopped
 
@@ -29,8 +29,9 @@ def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation metric for Hydra's sweepers."""
     config = checked_config(composed)
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
-    from uq_lightning.cli.launch import launch
-    from uq_lightning.runs.run_folder import RunFolder
+    with importing():
+        from uq_lightning.cli.launch import launch
+        from uq_lightning.runs.run_folder import RunFolder
 
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
@@ -137,12 +138,13 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
 
 
 def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
-    from uq_lightning.core.runtime import from_first_process
-    from uq_lightning.runs.config import RunConfig
-    from uq_lightning.runs.cross_validation import cross_validate
-    from uq_lightning.runs.run import run_once
-    from uq_lightning.runs.run_folder import RunFolder
-    from uq_lightning.runs.teacher import of_teacher, teachers_folder
+    with importing():
+        from uq_lightning.core.runtime import from_first_process
+        from uq_lightning.runs.config import RunConfig
+        from uq_lightning.runs.cross_validation import cross_validate
+        from uq_lightning.runs.run import run_once
+        from uq_lightning.runs.run_folder import RunFolder
+        from uq_lightning.runs.teacher import of_teacher, teachers_folder
 
     for name in ("lightning.pytorch", "lightning.fabric"):  # importing them has just set these to INFO
         logging.getLogger(name).setLevel(logging.WARNING)

@@ -55,7 +55,8 @@ class KnownSites:
         if count < 2:
             return None
         mean, scatter = means.mean(0), float(means.var(0).sum())
-        distance = np.square(mean - nearest_mixture(np.array(self.centres), mean)).sum() - scatter / (count - 1)
+        expected = scatter / (count - 1)
+        distance = np.square(mean - nearest_mixture(np.array(self.centres), mean, expected)).sum() - expected
         share = _EXPONENT / self.freedom
         chance = max(scatter * count / (count - 1), self.spread) / (count - 1) * 2 * (math.sqrt(share) + share)
         return SiteTest(max(float(distance), 0.0), self.tolerance + chance)
@@ -72,13 +73,17 @@ def patient_means(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
     return np.add.reduceat(values[np.argsort(numbers, kind="stable")], counts.cumsum() - counts) / counts[:, None]
 
 
-def nearest_mixture(centres: np.ndarray, point: np.ndarray) -> np.ndarray:
-    """The nearest point of the centres' convex hull, by pairwise Frank-Wolfe: an export may lack SciPy."""
+def nearest_mixture(centres: np.ndarray, point: np.ndarray, near_enough: float = 0.0) -> np.ndarray:
+    """The nearest point of the centres' convex hull, or any within a squared distance of `near_enough`.
+
+    By pairwise Frank-Wolfe, since an export may lack SciPy.
+    """
     weights = np.full(len(centres), 1 / len(centres))
     for _ in range(10_000):
-        slopes = centres @ (weights @ centres - point)
+        offset = weights @ centres - point
+        slopes = centres @ offset
         best, worst = slopes.argmin(), np.where(weights > 0, slopes, -np.inf).argmax()
-        if (gain := slopes[worst] - slopes[best]) < 1e-6:
+        if (gain := slopes[worst] - slopes[best]) < 1e-6 or offset @ offset < near_enough:
             break
         moved = min(gain / np.square(centres[best] - centres[worst]).sum(), weights[worst])
         weights[[best, worst]] += moved, -moved
