@@ -126,3 +126,9 @@ def test_too_few_patients_give_the_whole_picture():
     found = levels(step, *objects(8))
     assert step.fit(found, np.arange(8)).apply(found)[..., 0].sum(1).tolist() == [144] * 8
     assert "at least 9" in step.warning()
+
+
+def test_logits_with_channels_last_and_a_gradient_are_counted_alike():
+    logits, labels = 3 * torch.randn(9, 7, 5).permute(2, 0, 1), torch.randint(-1, 5, (9, 7))
+    expected = pixels.count_pixels(logits.contiguous(), labels)
+    torch.testing.assert_close(pixels.count_pixels(logits.requires_grad_(), labels), expected, atol=1e-5, rtol=1e-5)

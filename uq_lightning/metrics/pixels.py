@@ -46,7 +46,7 @@ def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperat
         ```
     """
     size, device = len(logits), logits.device
-    flat = logits.flatten(1)
+    flat = logits.detach().flatten(1)
     labels = flat.new_full(flat.shape[1:], IGNORED, dtype=torch.long) if labels is None else labels.flatten()
     # Pixels, and their probability: by whether the class is the predicted one, by class, by bin, and by whether the
     # label is that class, another, or ignored.
@@ -79,15 +79,24 @@ def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperat
 def _add_to_bins(table: Tensor, odds: Tensor, sums: Tensor, truth: Tensor, bins: int) -> None:
     """`odds` `[C, pixels]` are against the likeliest class, which has exactly 1. Of a tie, the first is predicted."""
     size, count = odds.shape
-    classes, pixels = (odds >= (sums / bins).clamp(max=1)).nonzero().T.contiguous()
-    chosen = odds.take(classes * count + pixels)
-    predicted = torch.full_like(truth, size).scatter_reduce_(0, pixels, classes + size * (chosen < 1), "amin")
-    probs, truth = chosen / sums.index_select(0, pixels), truth.index_select(0, pixels)
-    rows = classes + size * (predicted.index_select(0, pixels) == classes)
-    own_bin = (probs * bins).ceil_().sub_(1).clamp_(0, bins - 1).long()
-    keys = (rows * bins + own_bin) * 3 + (truth == classes) + 2 * (truth < 0)
+    places = _places_of_at_least(odds, (sums / bins).clamp(max=1))
+    of_each_class = torch.searchsorted(places, count * torch.arange(size + 1, device=odds.device)).diff()
+    classes = torch.repeat_interleave(of_each_class.int(), output_size=len(places))  # places // count, but faster
+    pixels, chosen = places.sub(classes, alpha=count), odds.flatten().index_select(0, places)
+    predicted = classes.new_full([count], size).scatter_reduce_(0, pixels, classes.add(chosen < 1, alpha=size), "amin")
+    probs, truth = chosen / sums.index_select(0, pixels), truth.int().index_select(0, pixels)
+    rows = classes.add(predicted.index_select(0, pixels) == classes, alpha=size)
+    cells = (probs * bins).ceil_().sub_(1).clamp_(0, bins - 1).int().add_(rows, alpha=bins)
+    keys = cells.mul_(3).add_(truth == classes).add_(truth < 0, alpha=2).long()
     table[0] += torch.bincount(keys, minlength=table.shape[1])
     table[1].scatter_add_(0, keys, probs.double())
+
+
+def _places_of_at_least(values: Tensor, limits: Tensor) -> Tensor:
+    """In the flattened values. On a CPU, NumPy compares and searches several times as fast as PyTorch."""
+    if values.is_cpu:
+        return torch.from_numpy(np.flatnonzero(values.numpy() >= limits.numpy()))
+    return (values >= limits).flatten().nonzero()[:, 0]
 
 
 def _labelled(table: Tensor) -> Tensor:
