@@ -187,11 +187,11 @@ class ImageSet(Dataset[Batch]):
             return picture_size(Path(self.items[position]), self.read.preprocessing.bits)
         return self.shape[1:]
 
-    def photograph(self, position: int, side: int = 448) -> np.ndarray | None:
+    def photograph(self, position: int) -> np.ndarray | None:
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""
         if not isinstance(self.read, FileReader):
             return None
-        bits = self.read.preprocessing.bits
+        side, bits = 448, self.read.preprocessing.bits
         picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255

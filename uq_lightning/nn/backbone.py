@@ -1,5 +1,7 @@
 """A pretrained timm network as a source of features, under a linear head."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -48,17 +50,23 @@ class Backbone(Architecture):
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
         """Any local `weights` are loaded afterwards, by `model=probe`."""
         published = Timm(self.name, self.pretrained and not self.weights)
-        try:
+        with self.failing_at(shape):
             plain = published._create(0, shape, fetch)
             trunk = Trunk(plain.body, self.depths, self.statistics, self.disc).eval()
             with torch.no_grad():
                 size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
+        body = Probe(trunk, Head(size, classes, ordinal=self.ordinal))
+        return Network(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
+
+    @contextmanager
+    def failing_at(self, shape: Shape) -> Iterator[None]:
+        """Around a trial pass: timm's errors there mean that the network cannot take this size."""
+        try:
+            yield
         except (AssertionError, RuntimeError) as error:
             raise InputError(
                 f"{self.name} fails at {size_of(shape)} px; check preprocessing.size. ({error})"
             ) from error
-        body = Probe(trunk, Head(size, classes, ordinal=self.ordinal))
-        return Network(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
 
 
 class Trunk(nn.Module):

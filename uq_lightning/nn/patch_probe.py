@@ -11,7 +11,6 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import settings
 from uq_lightning.nn.architectures import Architecture, Network, Shape, Timm
 from uq_lightning.nn.backbone import Backbone, Probe, Trunk
-from uq_lightning.nn.patches import size_of
 
 _WIDTH, _BLOCKS, _DROPOUT = 128, 2, 0.1
 _CELLS = 4  # along each side of a patch
@@ -31,13 +30,8 @@ class PatchBackbone(Architecture):
         trunk = PatchTrunk(plain.body, given.depths, (), disc=False).eval()
         if not trunk.stages:
             raise InputError(f"timm gives no feature maps for {given.name}, so it cannot make masks.")
-        try:
-            with torch.no_grad():
-                size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(
-                f"{given.name} fails at {size_of(shape)} px; check preprocessing.size. ({error})"
-            ) from error
+        with given.failing_at(shape), torch.no_grad():
+            size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
         body = Probe(trunk, PatchHead(size, classes))
         return PatchProbe(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
 
