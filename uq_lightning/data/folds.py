@@ -78,6 +78,11 @@ def _given(rows: pd.DataFrame, patients: pd.Series, header: str, count: int) -> 
     return folds.to_numpy(object)
 
 
+def deciles_of(numbers: np.ndarray) -> np.ndarray:
+    """The strata of numeric labels, from 0 to 9. Equal numbers share one."""
+    return ((pd.Series(numbers).rank(method="min") - 1) * 10 // len(numbers)).to_numpy(int)
+
+
 def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
     """A mask of the images of each tenth of patients, who are dealt out in the order of their highest label."""
     numbers = np.unique(groups, return_inverse=True)[1]

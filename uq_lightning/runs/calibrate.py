@@ -16,6 +16,7 @@ from uq_lightning.core.task import Task, task_of
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.folds import deciles_of
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.data.splits import Splitting
@@ -93,10 +94,9 @@ def calibrate(
         _learn_from_training_images(model, train)
         splits = _divided(images, model, seed)
         model.fit_summary_steps(splits)
-        predicted = {
-            id(part): model.predict_raw(part) for part in {id(each): each for each in splits.values()}.values()
-        }
-        model.fit_steps({name: predicted[id(part)] for name, part in splits.items()}, splits)
+        val = model.predict_raw(splits["val"])
+        calibration = val if splits["calibration"] is splits["val"] else model.predict_raw(splits["calibration"])
+        model.fit_steps({"val": val, "calibration": calibration}, splits)
         model.provenance = Provenance(seen=np.unique(images.survey()[0]), foreign=True)
     for text in filter(None, (step.warning() for step in model.posthoc)):
         warnings.warn(text, stacklevel=2)
@@ -114,17 +114,16 @@ def _model(around: Model, normalised: Normalised, preprocessing: Preprocessing |
 
 
 def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:
-    needy = [type(model.predictor).__name__] * model.needs_training_images + ["FeatureDistance"] * bool(
-        model.familiarity
-    )
-    if needy and train is None:
-        raise InputError(f"{needy[0]} learns from the training images. Give them, or a sample of them, as train=.")
-    if train is not None and not needy:
-        raise InputError("No step or predictor here learns from the training images, so train= would do nothing.")
-    if train is not None:
-        model.prepare(train)
-        if model.familiarity:
-            set_reference(model, model.familiarity, train, shared=False)
+    if not (model.needs_training_images or model.familiarity):
+        if train is not None:
+            raise InputError("No step or predictor here learns from the training images, so train= would do nothing.")
+        return
+    if train is None:
+        learner = type(model.predictor).__name__ if model.needs_training_images else "FeatureDistance"
+        raise InputError(f"{learner} learns from the training images. Give them, or a sample of them, as train=.")
+    model.prepare(train)
+    if model.familiarity:
+        set_reference(model, model.familiarity, train, shared=False)
 
 
 def _divided(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
@@ -136,7 +135,7 @@ def _divided(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
     labels = np.zeros(len(images), int) if images.labels is None else images.labels
     strata = labels if labels.ndim == 1 else labels[:, labels.clip(min=0).sum(0).argmin()]
     if strata.dtype.kind == "f":
-        strata = (pd.Series(strata).rank(method="min").to_numpy() - 1) * 10 // len(strata)
+        strata = deciles_of(strata)
     rows = pd.DataFrame({"id": images.ids, "patient": images.groups, "label": "", STRATUM: strata.astype(int)})
     is_apart = Splitting(seed=seed, stratum=model.task.stratum).calibration_among(rows)
     return {"val": images.subset(~is_apart), "calibration": images.subset(is_apart)}

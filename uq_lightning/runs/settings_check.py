@@ -2,11 +2,11 @@
 
 import torch
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.models.suitability import require_columns
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import require_a_start, trains_a_flow
 from uq_lightning.tasks.known import known_tasks
+from uq_lightning.training.module import require_valid_optimizer
 
 
 def check_settings(config: RunConfig, *, has_teacher: bool) -> None:
@@ -14,10 +14,7 @@ def check_settings(config: RunConfig, *, has_teacher: bool) -> None:
     if not has_teacher:
         require_a_start(config)
     if optimizer := config.model.keywords.get("optimizer"):
-        try:
-            optimizer([torch.nn.Parameter(torch.zeros(2, 2))])
-        except (TypeError, ValueError) as error:
-            raise InputError(f"optimizer: {error}") from error
+        require_valid_optimizer(optimizer, [torch.nn.Parameter(torch.zeros(2, 2))])
     if not trains_a_flow(config):
         # Any other column may come of the data's classes, or of a user's predictor.
         known = {name for each in known_tasks() for name in (*getattr(each, "columns", ()), *each.derived)}

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,14 @@ ADAMW = partial(torch.optim.AdamW, lr=1e-3, weight_decay=0.01)
 _MOST_UNREAD = 1000
 
 
+def require_valid_optimizer(optimizer: Optimizer, parameters: Iterable[nn.Parameter]) -> None:
+    """Make one on trial, so that a wrong setting is refused before any work."""
+    try:
+        optimizer(parameters)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"optimizer: {error}") from error
+
+
 class TrainingModule(LightningModule, ABC):
     """Trains `network`, by epochs or by steps. A subclass gives the losses, and the metrics of every validation.
 
@@ -52,10 +60,7 @@ class TrainingModule(LightningModule, ABC):
         self._is_checked = False
         self._loaders: dict[int, tuple[Loader, Recording]] = {}
         self._metrics: dict[str, float] = {}
-        try:
-            optimizer(model.network.parameters())
-        except (TypeError, ValueError) as error:
-            raise InputError(f"optimizer: {error}") from error
+        require_valid_optimizer(optimizer, model.network.parameters())
 
     @abstractmethod
     def losses(self, batch: Batch) -> dict[str, Tensor]:

@@ -10,9 +10,8 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.data.folds import deciles_of
 from uq_lightning.io.tables.names import header_named
-
-_STRATA = 10  # of a number's values
 
 
 def with_numbers(catalogue: Catalogue, decimal: str | None, names: Sequence[str]) -> Catalogue:
@@ -25,11 +24,10 @@ def with_numbers(catalogue: Catalogue, decimal: str | None, names: Sequence[str]
     if rows.empty:
         raise InputError(f"No row has a number for each of {listing(cells)}.")
     values = cells.apply(_numbers, decimal=decimal)
-    strata = (values.iloc[:, 0].rank(method="min") - 1) * _STRATA // len(values)
     labels = [" ".join(map(repr, own)) for own in values.to_numpy().tolist()]
     found = tuple(cells) if cells.shape[1] > 1 else None
     lacking = catalogue.unlabelled + len(catalogue.rows) - len(rows)
-    rows = rows.assign(**{"label": labels, STRATUM: strata.astype(int)})
+    rows = rows.assign(**{"label": labels, STRATUM: deciles_of(values.iloc[:, 0].to_numpy())})
     return replace(catalogue, rows=rows, classes=found, notes=notes, unlabelled=lacking)
 
 
