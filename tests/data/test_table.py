@@ -75,7 +75,7 @@ def test_named_columns(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("foto,befund\na,0\n", "foto, befund.*data.image_column"),
+        ("foto,befund\na,0\n", "data.image_column.*foto, befund"),
         ("image,label,grade\na,0,1\n", "data.label_column"),
         ("image,label\na,0\nz,1\n", r"not in .*'z' \(row 3\)"),
         ("image,label\nelsewhere/a.png,0\n", "not in"),

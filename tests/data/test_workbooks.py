@@ -110,14 +110,37 @@ def test_a_continuation_is_joined_and_a_legend_or_a_hidden_sheet_is_not(read, wr
 
 
 def test_a_list_of_rejected_images_is_no_continuation(read):
-    catalogue = read({"Grades": [HEADER, ["a", 1, "P"]], "Rejected": [["b", "blurred", "Q"]]})
+    sheets = {"Grades": [HEADER, ["a", 1, "P"]], "Rejected": [["b", "blurred", "Q"]]}
+    with pytest.raises(InputError, match=r"left out: Rejected.*data.sheet=\['Grades'\]"):
+        read(sheets)
+    catalogue = read(sheets, sheet="Grades")
     assert values(catalogue) == [["a", "1", "P"]]
-    assert "sheet Rejected was not read, and names other images: b." in catalogue.warnings[0]
+    assert "Sheets of labels.xlsx: 1 of 2 used; left out are 1 by data.sheet." in catalogue.notes
+
+
+@pytest.mark.parametrize("write", [xlsx, xls, ods])
+@pytest.mark.parametrize("header", [[], [HEADER]])
+def test_a_hidden_sheet_with_more_images_needs_a_choice(read, write, header):
+    sheets = {"Shown": [HEADER, ["a", 1, "P"]], "More": [*header, ["b", 0, "Q"]]}
+    with pytest.raises(InputError, match=r"1 of 2 would be left out: More.*data.sheet"):
+        read(sheets, write, hidden=["More"])
+    assert values(read(sheets, write, hidden=["More"], sheet=("Shown", "More"))) == [["a", "1", "P"], ["b", "0", "Q"]]
+
+
+def test_a_sheet_whose_images_are_all_missing_is_no_legend(read):
+    with pytest.raises(InputError, match=r"sheet Two: images that are not in .*'x' \(row 2\)"):
+        read({"One": [HEADER, ["a", 1, "P"]], "Two": [HEADER, ["x", 0, "Q"]]})
+
+
+def test_rows_above_the_header_are_not_lost(read):
+    assert values(read({"A": [["Grades", 2024, "final"], HEADER, ["a", 1, "P"]]})) == [["a", "1", "P"]]
+    with pytest.raises(InputError, match=r"Rows above the header .* left out: 1. .*sorted"):
+        read({"A": [["a", 1, "P"], HEADER, ["b", 0, "Q"]]})
 
 
 def test_different_tables_need_a_choice(read):
     sheets = {"One": [HEADER, ["a", 1, "P"]], "Two": [["image", "level"], ["b", 0]]}
-    with pytest.raises(InputError, match=r"One, Two. Choose with data.sheet"):
+    with pytest.raises(InputError, match=r"left out: Two.*data.sheet"):
         read(sheets)
     with pytest.raises(InputError, match=r"no sheet 'Three'. It has: One, Two"):
         read(sheets, sheet="Three")

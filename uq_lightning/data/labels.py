@@ -9,15 +9,12 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.finding_names import joined_among
-from uq_lightning.io.tables.names import WHOLE_NUMBER, is_failed_formula, tidy
+from uq_lightning.io.tables.names import NUMBER, WHOLE_NUMBER, is_failed_formula, tidy
 
 MANY_CLASSES = 20
 
-_NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 _GRADE = re.compile(r"(?:grade|stage|level|class|[a-z]) ?\d", re.IGNORECASE)
-_MEASURED = re.compile(
-    rf"[<>≤≥~]? ?{_NUMBER.pattern} ?(?:[%°]|[^\W\d_]{{1,6}}(?:/[^\W_]{{1,3}})?[²³]?)?", re.IGNORECASE
-)
+_MEASURED = re.compile(rf"[<>≤≥~]? ?{NUMBER.pattern} ?(?:[%°]|[^\W\d_]{{1,6}}(?:/[^\W_]{{1,3}})?[²³]?)?", re.IGNORECASE)
 _SEVERITY = re.compile(r"mild|moderate|severe|benign|malignant|positive|negative|(?:ab)?normal|yes|no", re.IGNORECASE)
 _UNGRADED = re.compile(
     r"(?:un|non|not)[ _-]?(?:grade?able|graded|readable|assessable|evaluable|labell?ed|available)", re.IGNORECASE
@@ -73,11 +70,11 @@ def label_warnings(labels: pd.Series) -> list[str]:
 
 
 def _missing_values(names: Collection[str]) -> list[str]:
-    numbers = [name for name in names if _NUMBER.fullmatch(name)]
+    numbers = [name for name in names if NUMBER.fullmatch(name)]
     if any("+" in name for name in names):  # then a dash is the negative result
         names = [name for name in names if name not in ("-", "−", "–")]
     missing = [name for name in names if is_failed_formula(name) or is_placeholder(name)]
-    if not any(_NUMBER.fullmatch(name) or _GRADE.fullmatch(name) for name in names):
+    if not any(NUMBER.fullmatch(name) or _GRADE.fullmatch(name) for name in names):
         # North America or sodium among other codes, and inferior among other words
         are_codes = all(len(name) == 2 and name.isalpha() for name in names)
         missing = [name for name in missing if not are_codes and name.casefold() != "inf"]

@@ -97,7 +97,7 @@ class Table(Source):
         index = ImageIndex(
             self.images, lambda: (masks.without_masks if masks else dict)(find_images(self.images, warnings))
         )
-        parts = [self._file(number, index, notes, warnings, one_hot, masks) for number in range(len(self._paths))]
+        parts = [self._file(number, index, notes, one_hot, masks) for number in range(len(self._paths))]
         if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
             parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
         rows = masks.with_named(Cells({"id": list(index.found)}), None) if masks and not parts else Cells.joined(parts)
@@ -122,15 +122,7 @@ class Table(Source):
         catalogue = Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting)
         return replace(catalogue, unlabelled=ungraded, unlabelled_patients=lost, is_mapped=bool(self.label_map))
 
-    def _file(
-        self,
-        number: int,
-        index: ImageIndex,
-        notes: list[str],
-        warnings: list[str],
-        one_hot: bool,
-        masks: MaskFinder | None,
-    ) -> Cells:
+    def _file(self, number: int, index: ImageIndex, notes: list[str], one_hot: bool, masks: MaskFinder | None) -> Cells:
         named = {"image": self.image_column, "label": self.label_column, **self._grouping.roles}
         if masks and not self.label_column:
             del named["label"]
@@ -138,7 +130,7 @@ class Table(Source):
             named["split"] = self.split_column
         path, prefix = self._paths[number], f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
         rows = LabelFile(
-            path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, warnings, one_hot
+            path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, one_hot
         ).read()
         rows = masks.with_named(rows, path) if masks else rows
         prefix = prefix or _own_folder(path, rows, index)

@@ -69,6 +69,7 @@ def detect(
     *,
     refuse: bool,
     remedy: str = "",
+    prefix: str = "data.",
 ) -> Groups | None:
     """The patients, or whatever else must stay together. With `refuse`, a grouping that is in doubt is an error."""
     if people := next(_people(paths, columns, several=refuse), None):
@@ -90,7 +91,7 @@ def detect(
         ]
         for groups in (*named, *unnamed):
             if groups.count > 1 and not groups.lie_within(found.names if found else [""] * len(paths)):
-                raise _doubt(groups, remedy)
+                raise _doubt(groups, remedy, prefix)
     return found
 
 
@@ -138,10 +139,10 @@ def _folders_and_prefixes(paths: Sequence[str]) -> Iterator[Groups]:
             yield Groups(names, f"the {kind}, as in {example},", {"patient_pattern": pattern})
 
 
-def _doubt(groups: Groups, remedy: str) -> InputError:
+def _doubt(groups: Groups, remedy: str, prefix: str) -> InputError:
     ((key, value),) = groups.setting.items()
-    setting = f"data.{key}={value}" if re.fullmatch(r"\w+", value) else f"\"data.{key}='{value}'\""
-    remedy = remedy or f"set {setting}. If each image stands alone, set data.independent=true."
+    setting = f"{prefix}{key}={value}" if re.fullmatch(r"\w+", value) else f"\"{prefix}{key}='{value}'\""
+    remedy = remedy or f"set {setting}. If each image stands alone, set {prefix}independent=true."
     return InputError(
         f"By {groups.origin} the images fall into {groups.count:,} groups: "
         f"{listing(sorted(set(groups.names) - {''}), 3)}. If a group is one patient, lesion or drive, training and "

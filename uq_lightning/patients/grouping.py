@@ -65,6 +65,7 @@ def group(
     classes: Sequence[str] | None = None,
     refuse_doubt: bool = False,
     remedy: str = "",
+    prefix: str = "data.",
 ) -> Grouped:
     """Find each row's patient.
 
@@ -75,13 +76,14 @@ def group(
         classes: Each image's, by which a folder or a column of classes is known to be none of patients.
         refuse_doubt: For data that is split or scored, where a grouping that goes unseen flatters the model.
         remedy: What that refusal advises, for data that has no `data.patient_column` or the like.
+        prefix: Of the settings that it names otherwise.
     """
     in_files = dicom_columns(files)
     rows = rows.with_columns(in_files | rows.columns)
     groups = _stated(rows, paths, grouping)
     if groups is None and not (grouping.independent or grouping.trained.get("independent")):
         others = {header: cells for header, cells in rows.columns.items() if header not in ROLES}
-        groups = detect(paths, others, classes, refuse=refuse_doubt, remedy=remedy)
+        groups = detect(paths, others, classes, refuse=refuse_doubt, remedy=remedy, prefix=prefix)
     if groups is None:
         note = "No patients are named (patient_column, patient_pattern), so each image is taken to be independent."
         return Grouped(rows, note, grouping.given)

@@ -40,7 +40,7 @@ def read_unlabelled(
     if table is not None:
         index = ImageIndex(images if images.is_dir() else images.parent, lambda: found)
         named = {"image": image_column, **grouping.roles}
-        listed = LabelFile(table, named, index.matches, encoding, sheet, notes, warnings).read()
+        listed = LabelFile(table, named, index.matches, encoding, sheet, notes, prefix="").read()
         rows = _in_order(index.with_files(listed), found, table)
     grouped = group(rows, rows["id"], rows["item"], grouping)
     if "patient" in grouped.rows.columns:

@@ -20,7 +20,7 @@ class Header:
     roles: dict[str, list[int]]
 
     @classmethod
-    def of(cls, row: list[str], named: Named) -> "Header | None":
+    def of(cls, row: list[str], named: Named, prefix: str = "data.") -> "Header | None":
         """None unless the row names an image column and, if that role is looked for, a label column."""
         names = [bare(cell) for cell in row]
         roles = {role: _named(row, named[role]) if named[role] else _recognised(names, role, named) for role in named}
@@ -33,7 +33,7 @@ class Header:
                 )
             if len(positions) > max(1, len(as_tuple(named[role]))):
                 choices = listing(repr(row[position]) for position in positions)
-                raise InputError(f"any of {choices} could be the {role} column. Set data.{role}_column.")
+                raise InputError(f"any of {choices} could be the {role} column. Set {prefix}{role}_column.")
         return cls([cell.strip() for cell in row], {role: found for role, found in roles.items() if found})
 
     def columns(self) -> dict[str, int]:

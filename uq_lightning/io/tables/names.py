@@ -28,6 +28,7 @@ SIDES = {
     **dict.fromkeys(("left", "l", "os", "le", "lefteye"), "left"),
     **dict.fromkeys(("right", "r", "od", "re", "righteye"), "right"),
 }
+NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
 _DASHES = str.maketrans(dict.fromkeys("‐‑‒–—―−", "-") | {"’": "'"})  # noqa: RUF001
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)[.,:/-](?=\d)|(?<![^\W_])\.(?=\d)")
