@@ -12,6 +12,7 @@ table: null  # a row for each image, with its patient and eye
 image_column: null
 patient_column: null
 patient_pattern: null  # a regular expression that finds the patient in an image's path
+patient_case: null  # matters or ignored: whether ids that differ only in letter case are two patients or one
 independent: false  # each image stands alone, whatever its path suggests
 encoding: utf-8
 sheet: null

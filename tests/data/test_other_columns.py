@@ -49,7 +49,7 @@ def test_a_table_without_labels(images, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("image\n10_left\n10_right\n", r"no row for these images: x\.png"),
+        ("image\n10_left\n10_right\n", r"left out: x\.png.*no row for these images"),
         ("image\n10_left\n10_right\nx\ny\n", r"not in .*'y' \(row 5\)"),
         ("image,eye\n10_left,L\n10_right,R\nx,L\nx,R\n", r"rows that differ: 'x' \(row 4\)"),
     ],

@@ -64,7 +64,7 @@ def test_an_id_of_no_one_is_refused(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["0", "MRN-0042", "123e45", "1.23E+2", "123456789012"])
 def test_an_id_keeps_its_spelling(tmp_path, name):
-    assert examined(tmp_path, ["a.png", "b.png"], f"image,patient\na,{name}\nb,{name.lower()}\n")[0] == [name] * 2
+    assert examined(tmp_path, ["a.png", "b.png"], f"image,patient\na,{name}\nb,{name}\n")[0] == [name] * 2
 
 
 def test_leading_zeros_join_eyes_and_not_people(tmp_path):

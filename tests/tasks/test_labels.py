@@ -180,12 +180,12 @@ TAGS = ["clear", "haze", "primary", "water"]
         ([" ".join(each) for count in (2, 3) for each in combinations(TAGS, count)], {}, "split"),
         (["partly_cloudy primary", "clear primary water"], {}, "split"),
         (["ER+ PR-", "ER+", "PR-"], {}, "split"),
-        (["Pleural Effusion", "Pleural Thickening", "Mass"], {}, "whole"),
+        (["Pleural Effusion", "Pleural Thickening", "Mass"], {"separator": "|"}, "whole"),
         (["pleural effusion", "mass", "lung opacity"], {}, "whole"),
-        (["Grade 1", "Grade 2", "Nodule/Mass"], {}, "whole"),
+        (["Pleural Effusion", "Nodule/Mass"], {}, "whole"),
         (
             ["Mass", "Pleural Effusion", "Pleural Effusion Mass"],
-            {},
+            {"names": ["Mass", "Pleural Effusion"]},
             ["Mass", "Pleural Effusion", "Mass|Pleural Effusion"],
         ),
         (["lung mass|mass", "lung"], {}, "whole"),
@@ -210,6 +210,7 @@ def test_spaces_join_findings_or_lie_within_their_names(cells, task, expected):
     [
         (["clear primary", "haze primary", "clear primary water"], "task.separator=space"),
         (["Mass", "Lung Mass"], "task.separator=space"),
+        (["Clear Primary", "Haze Primary"], "task.separator=space"),
         (["ER+ PR+", "ER+ PR-", "ER- PR-"], "task.separator=space"),
         (["a", "b", "a/b"], "task.separator='/'"),
         (["a|b", "a,b"], "task.separator=','"),

@@ -13,7 +13,16 @@ from uq_lightning.core.stopping import Stopped, handling_stops
 
 log = logging.getLogger(__name__)
 
-_OF_THE_TABLE = ("table", "image_column", "patient_column", "patient_pattern", "independent", "encoding", "sheet")
+_OF_THE_TABLE = (
+    "table",
+    "image_column",
+    "patient_column",
+    "patient_pattern",
+    "independent",
+    "encoding",
+    "sheet",
+    "patient_case",
+)
 
 
 def main() -> None:

@@ -114,6 +114,11 @@ class Source(ABC):
         """The same source, which finds its patients as a model's training did where its own settings say nothing."""
         return replace(self, trained_grouping=grouping) if hasattr(self, "trained_grouping") else self  # type: ignore[type-var]
 
+    def as_trained(self) -> Self:
+        """The same source, to read again. One that an earlier version stored ignored the letter case of patients."""
+        is_open = not (getattr(self, "patient_case", True) or getattr(self, "independent", False))
+        return replace(self, patient_case="ignored") if is_open else self  # type: ignore[type-var]
+
 
 def patients_lost(rows: Cells, kept: Iterable[object]) -> int | None:
     """How many patients of a table have none of its `kept` rows. None if some are lost and it names no patients."""

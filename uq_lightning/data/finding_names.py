@@ -158,8 +158,10 @@ def _at_spaces(texts: Collection[str], known: set[str]) -> dict[str, list[str]] 
             if name_key(text) not in names:
                 names.add(name_key(text))
                 new.append(words[text])
+    uses = Counter([*known, *(word for each in new for word in set(map(name_key, each)))])
+    phrases = [each for each in new if len(each) > 1]
     spaces_join = any(len(parts) > 1 for parts in found.values())
-    if _are_names(new, known, spaces_join=spaces_join):
+    if not phrases or not (spaces_join or any(uses[name_key(word)] > 1 for each in phrases for word in each)):
         return found
     several = [each for text, each in words.items() if name_key(text) not in NO_FINDING]
     if _are_tags(several):
@@ -176,27 +178,6 @@ def _longest_first(words: list[str], names: Collection[str]) -> list[str]:
         parts.append(" ".join(words[start:end]))
         start = end
     return parts
-
-
-def _are_names(phrases: list[list[str]], known: set[str], *, spaces_join: bool) -> bool:
-    """Whether they share no word, or are capitalised like `Pleural Effusion` and `Pleural Thickening`."""
-    bags = [frozenset(map(name_key, each)) for each in phrases]
-    holders = defaultdict(set)
-    for number, bag in enumerate([*bags, *({key} for key in known)]):
-        for word in bag:
-            holders[word].add(number)
-    long = [number for number, each in enumerate(phrases) if len(each) > 1]
-    if not spaces_join and all(len(holders[word]) == 1 for number in long for word in bags[number]):
-        return True
-    alone = known | {word for bag in bags if len(bag) == 1 for word in bag}
-    return len(long) <= len(holders) and all(
-        re.match(r"[^\W\d_]{2}", phrases[number][0])
-        and phrases[number][0][0].isupper()
-        and not re.search(r"[+-]$|_", phrases[number][0])
-        and not bags[number] & alone
-        and len(set.intersection(*(holders[word] for word in bags[number]))) == 1  # no other has all its words
-        for number in long
-    )
 
 
 def _are_tags(texts: list[list[str]]) -> bool:

@@ -1,11 +1,13 @@
 """Sources that are folders of image files, with no label file."""
 
 from collections import defaultdict
-from dataclasses import field, replace
+from dataclasses import field, fields, replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
@@ -16,7 +18,7 @@ from uq_lightning.data.table import Table
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.patients.detection import MANY_GROUPS
-from uq_lightning.patients.grouping import Grouping, Setting, group
+from uq_lightning.patients.grouping import Grouping, PatientCase, Setting, group
 from uq_lightning.patients.paths import is_meaningful
 from uq_lightning.patients.unlabelled import read_unlabelled
 
@@ -31,9 +33,10 @@ class Folder(Source):
         independent: Each image stands alone, whatever its path suggests.
         class_level: Which folder of a path is the class, where 1 is the top one. By default the first below any split.
         trained_grouping: See `grouped_as`.
-        label_map: From the folders' names to the classes.
+        label_map: From the folders' names to the classes. A folder that is mapped to nothing is left out.
         masks: For segmentation, the folder in which each image has a mask of its name. `images` needs no subfolders.
-        class_table: As in `Table`.
+
+    The other attributes are as in `Table`.
     """
 
     images: Path
@@ -44,12 +47,15 @@ class Folder(Source):
     label_map: LabelMap = field(default_factory=dict)
     masks: Path | None = None
     class_table: Path | None = None
+    patient_case: PatientCase = None
+    drawn_on: Literal["upright", "stored"] | None = None
+    spare_masks: bool = False
 
     def read_masks(self) -> Catalogue:
         if self.class_level:
             raise InputError("Masks give the classes, so data.class_level would do nothing.")
-        shared = ("patient_pattern", "independent", "trained_grouping", "label_map", "masks", "class_table")
-        return Table(self.images, (), **{name: getattr(self, name) for name in shared}).read_masks()
+        shared = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "class_level"}
+        return Table(labels=(), **shared).read_masks()
 
     def read(self) -> Catalogue:
         refuse_masks(self.masks, self.class_table)
@@ -68,17 +74,22 @@ class Folder(Source):
                 "For images with a label file, use data=table."
             )
         labels = unified(pd.Series(mapped((part[depth] for part in parts), self.label_map)))
-        if not all(labels):
-            raise InputError("data.label_map must give each folder a class. To skip a folder, move it away.")
         rows = Cells({"id": list(found), "item": list(found.values()), "label": labels.tolist()})
         if splits:
-            rows = rows.assign(split=(splits[part[0]] or "" for part in parts))
-        grouping = Grouping(None, self.patient_pattern, self.independent, self.trained_grouping)
-        grouped = group(rows, rows["id"], rows["item"], grouping, classes=rows["label"], refuse_doubt=True)
+            rows = rows.assign(split=(splits[part[0]] for part in parts))
+        rows = rows.where(labels)
+        if not len(rows):
+            raise InputError(f"data.label_map leaves out every folder in {self.images}.")
+        notes = [account_for(f"Images in {self.images}", found, rows["id"], {"by data.label_map": found})]
+        grouping = Grouping(None, self.patient_pattern, self.independent, self.trained_grouping, self.patient_case)
+        folders = [name.split("/")[depth] for name in rows["id"]]  # several of which may be mapped to one class
+        grouped = group(rows, rows["id"], rows["item"], grouping, classes=folders, refuse_doubt=True)
         if not (splits or self.class_level or "patient" in grouped.rows.columns):
             self._refuse_two_levels_of_classes(inside)
         warnings += label_warnings(labels)
-        catalogue = Catalogue(as_frame(grouped.rows), notes=[grouped.note], warnings=warnings, grouping=grouped.setting)
+        catalogue = Catalogue(
+            as_frame(grouped.rows), notes=[*notes, grouped.note], warnings=warnings, grouping=grouped.setting
+        )
         return replace(catalogue, is_mapped=bool(self.label_map))
 
     def _refuse_two_levels_of_classes(self, inside: dict[str, set[str]]) -> None:
@@ -90,24 +101,19 @@ class Folder(Source):
                 "are splits must be named train, val and test."
             )
 
-    def _splits(self, inside: dict[str, set[str]]) -> dict[str, str | None]:
-        """Each top folder's split, or nothing if they are classes."""
-        exact = {top: SPLIT_NAMES.get(top.strip().casefold()) for top in inside}
-        worded = {top: split for top in inside if (split := exact[top] or split_in(top))}
-        # `bullet_train` and `test_tube` can be classes, but not the only ones, nor with the same folders inside.
-        alike = bool(worded) and bool(set.intersection(*(inside[top] for top in worded)) - {""})
-        several = "train" in worded.values() and len(set(worded.values())) > 1
-        are_splits = several and (len(worded) == len(inside) or alike)
-        splits = {top: worded.get(top) for top in inside} if are_splits else exact
-        # So can `train` or `private`. A split has a train or a test folder that holds only folders.
-        deep = [top for top in inside if "" not in inside[top]]
-        if not any(splits[top] and split_in(top) in ("train", "test") for top in deep):
-            if are_splits or {"train", "test"} <= set(splits.values()):
-                raise InputError(f"The splits in {self.images} need a folder for each class, or else use data=table.")
+    def _splits(self, inside: dict[str, set[str]]) -> dict[str, str]:
+        """Each top folder's split, or nothing if they are classes, as `train` and `test_tube` can be."""
+        splits = {top: SPLIT_NAMES.get(top.strip().casefold()) or split_in(top) or "" for top in inside}
+        plain = {top for top in inside if top.strip().casefold() in ("train", "training", "test", "testing")}
+        deep = {top for top in inside if "" not in inside[top]}
+        are_several = "train" in splits.values() and len(set(splits.values()) - {""}) > 1
+        if not (plain & deep or (are_several and (deep or len(plain) > 1 or all(splits.values())))):
             return {}
-        if others := sorted(top for top in inside if not splits[top]):
+        if others := sorted(top for top in inside if not splits[top] or top not in deep):
             raise InputError(
-                f"{self.images} holds splits beside other folders: {listing(others)}. Rename or move those."
+                f"{self.images} holds splits, and each of its folders must be one, with a folder for each class. "
+                f"These are not: {listing(others)}. Move them, or use data=table. If they are all classes, set "
+                "data.class_level=1."
             )
         if len(inside) > 1 and all(inside[top] == {top} for top in inside):
             raise InputError(f"Each of the splits in {self.images} holds itself again. Move the classes' folders up.")
@@ -131,12 +137,15 @@ class Unlabelled(Source):
     sheet: str | tuple[str, ...] | None = None
     independent: bool = False
     trained_grouping: Setting = field(default_factory=dict)
+    patient_case: PatientCase = None
 
     def __post_init__(self) -> None:
         if self.table is None and (self.image_column or self.patient_column or self.sheet or self.encoding != "utf-8"):
             raise InputError("image_column, patient_column, encoding and sheet describe a table, and none is given.")
 
     def read(self) -> Catalogue:
-        grouping = Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
+        grouping = Grouping(
+            self.patient_column, self.patient_pattern, self.independent, self.trained_grouping, self.patient_case
+        )
         found = read_unlabelled(self.images, self.table, grouping, self.image_column, self.encoding, self.sheet)
         return Catalogue(as_frame(found.rows), notes=found.notes, warnings=found.warnings, grouping=found.grouping)

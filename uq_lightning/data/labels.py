@@ -21,7 +21,7 @@ _UNGRADED = re.compile(
 )
 _UNSURE = re.compile(r"unknown|unk|unclear|uncertain|unsure|missing|pending|tbd|[ux]", re.IGNORECASE)
 _CODES = {"9", "99", "999", "9999", "255", "-9", "-99", "-999", "-9999"}  # for no value, beside a short scale
-_PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|inf|[-‐-―−_.…?]+", re.IGNORECASE)  # noqa: RUF001
+_PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|[-‐-―−_.…?]+", re.IGNORECASE)  # noqa: RUF001
 
 
 def is_placeholder(text: str) -> bool:
@@ -74,10 +74,6 @@ def _missing_values(names: Collection[str]) -> list[str]:
     if any("+" in name for name in names):  # then a dash is the negative result
         names = [name for name in names if name not in ("-", "−", "–")]
     missing = [name for name in names if is_failed_formula(name) or is_placeholder(name)]
-    if not any(NUMBER.fullmatch(name) or _GRADE.fullmatch(name) for name in names):
-        # North America or sodium among other codes, and inferior among other words
-        are_codes = all(len(name) == 2 and name.isalpha() for name in names)
-        missing = [name for name in missing if not are_codes and name.casefold() != "inf"]
     words = [name for name in names if not re.search(r"\d", name)]
     if len(words) <= 2 <= len(numbers):
         missing += words

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import field, replace
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source, as_frame, patients_lost, split_in, with_named_splits
@@ -17,7 +19,7 @@ from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
 from uq_lightning.io.tables.matching import ImageIndex
 from uq_lightning.io.tables.names import GROUP, class_key
-from uq_lightning.patients.grouping import Grouping, Setting, group
+from uq_lightning.patients.grouping import Grouping, PatientCase, Setting, group
 
 
 @storable
@@ -35,9 +37,12 @@ class Table(Source):
         independent: Each image stands alone, whatever its path and its other columns suggest.
         trained_grouping: See `grouped_as`.
         label_map: From the file's own labels to the classes. A label that is mapped to nothing skips its image.
-        masks: For segmentation, their folder. Without a `mask` column they are found by the images' names, and then
-            `labels` may be empty.
+        masks: For segmentation, their folder or COCO's JSON. Without a `mask` column they are found by the images'
+            names, and then `labels` may be empty.
         class_table: For segmentation, a table with a `name` for each `index`, or for each `r`, `g` and `b`.
+        patient_case: Whether ids that differ only in letter case are two patients (`matters`) or one (`ignored`).
+        drawn_on: For masks of photographs with an EXIF orientation: whether they fit the upright or the stored pixels.
+        spare_masks: Leave out the masks that belong to no image.
     """
 
     images: Path
@@ -56,6 +61,9 @@ class Table(Source):
     label_map: LabelMap = field(default_factory=dict)
     masks: Path | None = None
     class_table: Path | None = None
+    patient_case: PatientCase = None
+    drawn_on: Literal["upright", "stored"] | None = None
+    spare_masks: bool = False
 
     def __post_init__(self) -> None:
         for name, values in {"folders": self.folders, "splits": self.splits}.items():
@@ -71,7 +79,9 @@ class Table(Source):
 
     @property
     def _grouping(self) -> Grouping:
-        return Grouping(self.patient_column, self.patient_pattern, self.independent, self.trained_grouping)
+        return Grouping(
+            self.patient_column, self.patient_pattern, self.independent, self.trained_grouping, self.patient_case
+        )
 
     def read(self) -> Catalogue:
         refuse_masks(self.masks, self.class_table)
@@ -98,17 +108,14 @@ class Table(Source):
             self.images, lambda: (masks.without_masks if masks else dict)(find_images(self.images, warnings))
         )
         parts = [self._file(number, index, notes, one_hot, masks) for number in range(len(self._paths))]
-        if any("split" in part.columns for part in parts):  # one without the column is for training, as Kaggle's is
-            parts = [part if "split" in part.columns else part.assign(split=["train"] * len(part)) for part in parts]
+        parts = _each_with_splits(parts, self._paths)
         rows = masks.with_named(Cells({"id": list(index.found)}), None) if masks and not parts else Cells.joined(parts)
-        rows = rows.assign(label=(label or empty for label in mapped(rows["label"], self.label_map)))
-        if ungraded := rows["label"].count(""):
-            notes.append(f"Rows left out for having no label: {ungraded}.")
-        rows, lost = rows.where(rows["label"]), patients_lost(rows, rows["label"])
+        labels = [label or empty for label in mapped(rows["label"], self.label_map)]
+        everyone, rows = rows, rows.assign(label=labels).where(labels)
         if not len(rows):
             raise InputError(f"{listing(self._paths)} has no labelled rows.")
         rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
-        rows = index.with_files(with_named_splits(rows.assign(label=unified(pd.Series(rows["label"])))))
+        labelled = rows = index.with_files(with_named_splits(rows.assign(label=unified(pd.Series(rows["label"])))))
         paths = [Path(item).relative_to(self.images).as_posix() for item in rows["item"]]
         rows = masks.with_paired(rows, paths) if masks else rows
         if "split" not in rows.columns:
@@ -116,11 +123,19 @@ class Table(Source):
         classes = list(map(class_key, rows["label"])) if one_hot else None
         grouped = group(rows, paths, rows["item"], self._grouping, classes=classes, refuse_doubt=True)
         notes += filter(None, [grouped.note])
-        rows = _without_repeats(grouped.rows, notes)
-        if unused := len(set(index.found.values()) - {*rows["item"], *(rows["label"] if masks else ())}):
-            notes.append(f"Images in the folder that have no label, and are not used: {unused}.")
+        rows = _without_repeats(grouped.rows)
+        if parts:
+            left_out = {
+                "with no label": everyone.where(not label for label in everyone["label"]).places,
+                "by data.label_map": everyone.where(not label for label in labels).places,
+                "repeating an earlier row": labelled.places,
+            }
+            notes.append(account_for("Rows of labels", everyone.places, rows.places, left_out))
+        files = set(index.found.values()) - {file for label in rows["label"] if masks for file in label.split("\n")}
+        notes.append(account_for(f"Images in {self.images}", files, rows["item"], {"with no label": files}))
         catalogue = Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting)
-        return replace(catalogue, unlabelled=ungraded, unlabelled_patients=lost, is_mapped=bool(self.label_map))
+        lost = patients_lost(everyone, labels)
+        return replace(catalogue, unlabelled=labels.count(""), unlabelled_patients=lost, is_mapped=bool(self.label_map))
 
     def _file(self, number: int, index: ImageIndex, notes: list[str], one_hot: bool, masks: MaskFinder | None) -> Cells:
         named = {"image": self.image_column, "label": self.label_column, **self._grouping.roles}
@@ -147,6 +162,19 @@ def _own_folder(path: Path, rows: Cells, index: ImageIndex) -> str:
     return prefix if all(index.matches(prefix + name) for name in rows["id"] if name) else ""
 
 
+def _each_with_splits(parts: list[Cells], paths: tuple[Path, ...]) -> list[Cells]:
+    """Beside a file with a split column, one without is what its name says, or else the missing training split."""
+    given = {split_in(name) for part in parts if "split" in part.columns for name in part["split"]}
+    whole = []
+    for part, path in zip(parts, paths, strict=True):
+        if given and "split" not in part.columns:
+            if not (split := split_in(path.name)) and "train" in given:
+                raise InputError(f"{path} has no split column, as other label files do. Add one, or set data.splits.")
+            part = part.assign(split=[split or "train"] * len(part))
+        whole.append(part)
+    return whole
+
+
 def _with_splits_of_folders(rows: Cells, paths: list[str], notes: list[str]) -> Cells:
     """Without a split column: those that the label files' own names give, or their folders', or the images'."""
     places = [Path(place) for place, _ in rows.origins or ()]
@@ -155,24 +183,25 @@ def _with_splits_of_folders(rows: Cells, paths: list[str], notes: list[str]) -> 
         "label files' folders": [place.absolute().parent.name for place in places],
         "images' folders": [path.rpartition("/")[0] for path in paths],
     }
+    doubts = []
     for origin, names in origins.items():
-        splits = {name: split_in(name) or "" for name in set(names)}
-        if len(set(splits.values()) - {""}) < 2:
-            continue
-        if all(splits.values()):
+        named = {name: split_in(name) or "" for name in set(names)}
+        splits, kinds = [named[name] for name in names], set(named.values())
+        if len(kinds) > 1 and all(kinds):
             notes.append(f"The splits are those of the {origin}. data.splits=[train,…] pools them.")
-            return rows.assign(split=map(splits.__getitem__, names))
-        if sum(bool(splits[name]) for name in names) > len(names) / 2:  # and not a class such as `test tube`
-            cause = f"images without a split, where the other {origin} give one (add a split column, or data.splits)"
-            rows.refuse((not splits[name] for name in names), "id", cause)
+            return rows.assign(split=splits)
+        # One folder of images that is called `test tube` is a class. One label file that is called so is a split.
+        if "" in kinds and kinds - {"", "train"} and (len(kinds) > 2 or origin != "images' folders"):
+            doubts.append((splits, origin))
+    for splits, origin in doubts:
+        cause = f"images without a split, where the other {origin} give one (add a split column, or data.splits)"
+        rows.refuse((not split for split in splits), "id", cause)
     return rows
 
 
-def _without_repeats(rows: Cells, notes: list[str]) -> Cells:
+def _without_repeats(rows: Cells) -> Cells:
     others = (rows[role] for role in ("item", GROUP, "split") if role in rows.columns)
     distinct = rows.without_repeats(zip(map(class_key, rows["label"]), *others, strict=True))
-    if repeats := len(rows) - len(distinct):
-        notes.append(f"Rows left out for repeating an earlier one: {repeats}.")
     counts = Counter(distinct["item"])
     cause = "images listed with different labels, patients or splits"
     distinct.refuse((counts[item] > 1 for item in distinct["item"]), "id", cause)

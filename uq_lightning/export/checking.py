@@ -24,7 +24,8 @@ def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, 
         catalogue, called = Unlabelled(given).grouped_as(model.grouping).read(), "images that were given"
     elif origin.source:
         with suppress(InputError):
-            catalogue, called = model.task.read(origin.source), "images of its own data (it has no test split at hand)"
+            catalogue = model.task.read(origin.source.as_trained())
+            called = "images of its own data (it has no test split at hand)"
             own = origin.catalogue(model.task)
             catalogue, called = replace(own, rows=own.rows[own.rows["split"] == "test"]), "held-out images"
     if catalogue is None:

@@ -42,8 +42,10 @@ def main() -> None:
     parser.add_argument("--image-column", help="the table's header for the image, if it is no usual one")
     parser.add_argument("--patient-column", help="likewise for the patient")
     parser.add_argument("--patient-pattern", help="a regular expression that finds the patient in an image's path")
+    parser.add_argument("--patient-case", choices=("matters", "ignored"), help="for ids such as aXb9 and AxB9")
     parser.add_argument("--independent", action="store_true", help="each image stands alone, whatever its path")
     parser.add_argument("--encoding", default="utf-8", help="of the table")
+    parser.add_argument("--sheet", action="append", default=[], help="one to read, if the table is a workbook")
     given = parser.parse_args()
     of_patients, of_sites = (f"{given.output.stem}_{name}.csv" for name in ("patients", "site_features"))
     if given.output.suffix.lower() != ".csv":
@@ -52,8 +54,10 @@ def main() -> None:
         raise InputError("--image-column and --patient-column describe a --table, and none is given.")
     here = Path(__file__).parent
     model = Exported(here)
-    grouping = Grouping(given.patient_column, given.patient_pattern, given.independent, model.model["grouping"])
-    found = read_unlabelled(given.images, given.table, grouping, given.image_column, given.encoding)
+    grouping = Grouping(
+        given.patient_column, given.patient_pattern, given.independent, model.model["grouping"], given.patient_case
+    )
+    found = read_unlabelled(given.images, given.table, grouping, given.image_column, given.encoding, tuple(given.sheet))
     files = found.rows["item"]
     outputs = Outputs(
         given.output.parent,
@@ -64,7 +68,7 @@ def main() -> None:
         model=[here / "model.onnx", here / "model.json"],
         images=dict(zip(found.rows["id"], map(Path, files), strict=True)),
         table=given.table,
-        settings=[grouping.given, given.image_column],
+        settings=[grouping.given, given.image_column, *filter(None, [given.patient_case, *given.sheet])],
     )
     for text in (*found.notes, *(f"Warning: {warning}" for warning in found.warnings)):
         print(text, file=sys.stderr)
@@ -94,5 +98,7 @@ if __name__ == "__main__":
     try:
         main()
     except (InputError, OSError, csv.Error) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        # The package's own messages name its settings, which here are options.
+        message = re.sub(r"\b(image|patient)_(column|pattern|case)\b", r"--\1-\2", str(error))
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(2)

@@ -1,10 +1,11 @@
 """Whose images these are: from the user's settings, from how a model was trained, or from what is detected."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Literal
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.cells import Cells
@@ -13,9 +14,10 @@ from uq_lightning.patients import paths as in_paths
 from uq_lightning.patients.detection import Groups, detect
 from uq_lightning.patients.dicom import dicom_columns
 from uq_lightning.patients.examinations import eyes_of
-from uq_lightning.patients.identifiers import first_spellings, is_rounded, nameless, patient_key
+from uq_lightning.patients.identifiers import cased_key, first_spellings, is_rounded, nameless
 
 Setting = dict[str, str | bool]  # `patient_column`, `patient_pattern` or `independent`, as a model file keeps it
+PatientCase = Literal["matters", "ignored"] | None
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,24 @@ class Grouping:
         patient_column: The header that the table's column `patient` had, if the user named it.
         independent: Each image stands alone, whatever its path and its other columns suggest.
         trained: A model's own setting. It is used where the others say nothing, and the images allow it.
+        patient_case: Whether ids that differ only in letter case are two patients or one. Without it they are refused.
     """
 
     patient_column: str | None = None
     patient_pattern: str | None = None
     independent: bool = False
     trained: Mapping[str, str | bool] = field(default_factory=dict)
+    patient_case: PatientCase = None
 
     def __post_init__(self) -> None:
         if len(self.given) > 1:
             raise InputError(f"Set one of {listing(self.given)}, and not both.")
+        if self.patient_case and self.independent:
+            raise InputError("Each image is independent, so patient_case would do nothing.")
 
     @property
     def given(self) -> Setting:
-        return {key: value for key, value in vars(self).items() if value and key != "trained"}
+        return {key: value for key, value in vars(self).items() if value and key not in ("trained", "patient_case")}
 
     @property
     def roles(self) -> dict[str, str | None]:
@@ -93,8 +99,9 @@ def group(
     elif header or "patient_pattern" in grouping.given:
         _refuse_nameless(rows, names)
     # Splits are drawn in the order of these keys, so a seed goes on giving the same patients.
-    key = patient_key if groups.setting else str.casefold
-    keys = [key(name) if name else image for name, image in zip(names, rows["id"], strict=True)]
+    cased = {name: cased_key(name) if groups.setting else name for name in set(names) - {""}}
+    key = _by_case(cased, grouping.patient_case, "" if remedy else f"{prefix}patient_case")
+    keys = [key.get(name, image) for name, image in zip(names, rows["id"], strict=True)]
     spelt = [name or image for name, image in zip(names, rows["id"], strict=True)]
     _refuse_namesakes(rows, spelt, keys)
     found = {"patient": first_spellings(spelt, keys), GROUP: keys}
@@ -112,16 +119,31 @@ def _stated(rows: Cells, paths: Sequence[str], grouping: Grouping) -> Groups | N
         return None
     if grouping.patient_pattern:
         names = in_paths.by_pattern(paths, grouping.patient_pattern)
-        in_paths.require_found(paths, names)
+        in_paths.require_found(paths, names, "patient_pattern")
         return Groups(names, "the paths", {"patient_pattern": grouping.patient_pattern})
     trained = {} if grouping.patient_column else {key: str(value) for key, value in grouping.trained.items()}
     if header := header_named(rows.columns, *filter(None, [trained.get("patient_column")])):
         return Groups(rows[header], f"the column {header!r}, as in training", {"patient_column": header})
     if "patient" in rows.columns:
         return Groups(rows["patient"], "their column", {"patient_column": "patient"})
-    if (pattern := trained.get("patient_pattern")) and all(names := in_paths.by_pattern(paths, pattern)):
+    if (pattern := trained.get("patient_pattern")) and any(names := in_paths.by_pattern(paths, pattern)):
+        in_paths.require_found(paths, names, f"The model's own patient_pattern, {pattern},")
         return Groups(names, "the paths, as in training", {"patient_pattern": pattern})
     return None
+
+
+def _by_case(cased: dict[str, str], patient_case: PatientCase, setting: str) -> dict[str, str]:
+    """Each id's key. P01 and p01 are a slip in one table, and aXb9 and AxB9 two pseudonyms in the next."""
+    if patient_case == "matters":
+        return cased
+    counts = Counter(key.casefold() for key in set(cased.values()))
+    if not patient_case and (alike := {key for key in cased.values() if counts[key.casefold()] > 1}):
+        remedy = f"If they are different people, set {setting}=matters. If they are one, set {setting}=ignored."
+        raise InputError(
+            f"The patients {listing(sorted(alike, key=lambda key: (key.casefold(), key)))} differ only in letter case. "
+            + (remedy if setting else "Spell one person alike, and give two people ids that differ in more.")
+        )
+    return {name: key.casefold() for name, key in cased.items()}
 
 
 def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
@@ -136,7 +158,7 @@ def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
 
 def _refuse_namesakes(rows: Cells, names: Sequence[str], keys: Sequence[str]) -> None:
     """007 and 7 are one patient whose id a spreadsheet has rewritten, unless each has images of both eyes."""
-    if len({name.casefold() for name in names}) == len(set(keys)):
+    if len(set(names)) == len(set(keys)):
         return
     eyes: dict[tuple[str, int], set[str]] = defaultdict(set)
     padding = [len(re.match("0*", name)[0]) for name in names]  # type: ignore[index]

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from uq_lightning.io.tables.names import bare, class_key, is_failed_formula
+from uq_lightning.io.tables.names import bare, is_failed_formula, tidy
 
 # What people and anonymisers write where they have no id, without case or punctuation.
 _NO_ONE = re.compile(
@@ -18,8 +18,13 @@ _DOUBLE_DIGITS = 15  # a spreadsheet keeps no more of a number
 
 
 def patient_key(name: str) -> str:
-    """Equal for one patient's ids, whatever their letter case, and whether a spreadsheet has turned 007 into 7."""
-    return class_key(unicodedata.normalize("NFC", name))
+    """Equal for ids that differ only in letter case, or in a spreadsheet's having turned 007 into 7."""
+    return cased_key(name).casefold()
+
+
+def cased_key(name: str) -> str:
+    """As `patient_key`, but it keeps the letter case, which tells pseudonyms such as aXb9 and AxB9 apart."""
+    return tidy(unicodedata.normalize("NFC", name))
 
 
 def is_placeholder(name: str) -> bool:

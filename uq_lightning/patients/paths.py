@@ -89,9 +89,9 @@ def is_meaningful(folder: str) -> bool:
     return bare(folder) in SIDES or _is_visit(folder)
 
 
-def require_found(paths: Sequence[str], patients: Sequence[str]) -> None:
+def require_found(paths: Sequence[str], patients: Sequence[str], pattern: str) -> None:
     if missed := [path for path, patient in zip(paths, patients, strict=True) if not patient]:
-        raise InputError(f"patient_pattern finds no patient in: {listing(missed)}.")
+        raise InputError(f"{pattern} finds no patient in: {listing(missed)}. Set another patient_pattern.")
 
 
 def _named_by_eye(paths: Sequence[str]) -> list[tuple[str, str]]:

@@ -4,13 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.accounting import account_for
+from uq_lightning.core.errors import InputError
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
 from uq_lightning.io.tables.matching import ImageIndex
 from uq_lightning.patients.grouping import Grouping, Setting, group
-from uq_lightning.patients.identifiers import patient_key
+from uq_lightning.patients.identifiers import cased_key
 
 
 class Input(NamedTuple):
@@ -41,24 +42,24 @@ def read_unlabelled(
         index = ImageIndex(images if images.is_dir() else images.parent, lambda: found)
         named = {"image": image_column, **grouping.roles}
         listed = LabelFile(table, named, index.matches, encoding, sheet, notes, prefix="").read()
-        rows = _in_order(index.with_files(listed), found, table)
-    grouped = group(rows, rows["id"], rows["item"], grouping)
+        rows = _in_order(index.with_files(listed), found, table, notes)
+    grouped = group(rows, rows["id"], rows["item"], grouping, prefix="")
     if "patient" in grouped.rows.columns:
         notes += filter(None, [grouped.note])
     return Input(grouped.rows, notes, warnings, grouped.setting)
 
 
-def _in_order(listed: Cells, found: dict[str, str], table: Path) -> Cells:
+def _in_order(listed: Cells, found: dict[str, str], table: Path, notes: list[str]) -> Cells:
     """The table's one row for each image that was found."""
     said = (
-        map(patient_key, cells) if name == "patient" else cells
-        for name, cells in listed.columns.items()
-        if name != "id"
+        map(cased_key, cells) if name == "patient" else cells for name, cells in listed.columns.items() if name != "id"
     )
-    listed = listed.without_repeats(zip(*said, strict=True))
-    counts = Counter(listed["item"])
-    listed.refuse((counts[item] > 1 for item in listed["item"]), "id", "images listed in rows that differ")
-    if absent := [name for name, path in found.items() if path not in counts]:
-        raise InputError(f"{table} has no row for these images: {listing(absent)}.")
-    places = {item: row for row, item in enumerate(listed["item"])}
-    return listed.take([places[path] for path in found.values()]).assign(id=found)
+    rows = listed.without_repeats(zip(*said, strict=True))
+    counts = Counter(rows["item"])
+    rows.refuse((counts[item] > 1 for item in rows["item"]), "id", "images listed in rows that differ")
+    named = [name for name, path in found.items() if path in counts]
+    account_for("Images", found, named, remedy=f"{table} has no row for these images. Add theirs, or move them away.")
+    repeats = {"repeating an earlier row": listed.places}
+    notes.append(account_for(f"Rows of {table.name}", listed.places, rows.places, repeats))
+    positions = {item: row for row, item in enumerate(rows["item"])}
+    return rows.take([positions[path] for path in found.values()]).assign(id=found)

@@ -78,7 +78,8 @@ class Inputs:
         if origin.source is None or not len(origin.trained):
             return None
         try:
-            own = Surveyed.of(self.model.task.read(origin.source), self.model, config.cache, config.chosen_workers)
+            catalogue = self.model.task.read(origin.source.as_trained())
+            own = Surveyed.of(catalogue, self.model, config.cache, config.chosen_workers)
         except InputError:
             return None
         found = np.isin(own.fingerprints, origin.trained)

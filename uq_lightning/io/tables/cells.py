@@ -31,6 +31,11 @@ class Cells:
     def __getitem__(self, header: str) -> list[str]:
         return self.columns[header]
 
+    @property
+    def places(self) -> list[str]:
+        """Where each row stands in its file."""
+        return [f"{place}, row {row}" for place, row in self.origins or ()]
+
     def with_columns(self, columns: dict[str, list[str]]) -> Self:
         return type(self)(columns, self.origins)
 
