@@ -11,10 +11,18 @@ from uq_lightning.io.images.pictures import SUFFIXES, is_image
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 
 
-def find_images(folder: Path, warnings: list[str] | None = None) -> dict[str, str]:
+def find_images(folder: Path, warnings: list[str] | None = None, others: list[str] | None = None) -> dict[str, str]:
+    """As `images_under`, for a folder that must hold an image."""
+    if not (found := images_under(folder, warnings, others)):
+        raise InputError(f"There are no images in {folder}. These endings count: {' '.join(SUFFIXES)}.")
+    return found
+
+
+def images_under(folder: Path, warnings: list[str] | None = None, others: list[str] | None = None) -> dict[str, str]:
     """The paths of the images under a folder, by their relative path, in order. Hidden files are left out.
 
     Links are followed, and each folder is read once: under its own name if it has one here. `warnings` is told.
+    `others` is given the relative paths of the files that are no images.
     """
     if not folder.is_dir():
         raise InputError(f"The folder {folder} does not exist.")
@@ -40,8 +48,8 @@ def find_images(folder: Path, warnings: list[str] | None = None) -> dict[str, st
                 pending.append(parent / entry.name)
             elif is_image(str(parent), entry.name):
                 found[prefix + entry.name] = f"{parent}{os.sep}{entry.name}"
+            elif others is not None:
+                others.append(prefix + entry.name)
     if again and warnings is not None:
         warnings.append(f"These links lead back to folders that are read already, and were left out: {listing(again)}.")
-    if not found:
-        raise InputError(f"There are no images in {folder}. These endings count: {' '.join(SUFFIXES)}.")
     return dict(sorted(found.items()))
