@@ -122,3 +122,25 @@ def test_the_library_refers_blank_images_as_the_commands_do(digits_run):
     uq.evaluate(model, torch.utils.data.TensorDataset(images, torch.arange(20) % 10), evaluations=[keep])
     assert seen[0].blank.tolist() == [True] * 10 + [False] * 10
     assert seen[0].refer.tolist() == model.predict(images).refer.tolist()
+
+
+@pytest.mark.parametrize(("setting", "status"), [("referral: {rate: 0.5}", 0), ("optimizer: {lr: 0.1}", 2)])
+def test_a_setting_in_a_users_file_takes_effect_or_is_refused(trained, tmp_path, capsys, setting, status):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "base.yaml").write_text(f"# @package _global_\n{setting}\n")
+    (tmp_path / "experiment" / "mine.yaml").write_text(
+        "# @package _global_\ndefaults: [base, {override /model: refit}]\n"
+    )
+    line = ("--config-dir", tmp_path, "experiment=mine", f"checkpoint={trained}", "evaluations=[]")
+    assert run("uq-train", *line, f"output_dir={tmp_path}/new") == status
+    if status:
+        assert "optimizer.lr would do nothing" in capsys.readouterr().err
+    else:
+        assert [step.rate for step in uq.load(tmp_path / "new").posthoc if isinstance(step, ReferByRate)] == [0.5]
+
+
+def test_a_top_that_holds_every_class_is_refused_before_training(tmp_path, capsys):
+    top = ("evaluations=certified", "sigma=0.25", "evaluations.certified.top=10")
+    assert run("uq-train", *BARE, *top, f"output_dir={tmp_path}") == 2
+    assert "needs more classes" in capsys.readouterr().err
+    assert not (tmp_path / "checkpoints").exists()

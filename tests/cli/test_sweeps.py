@@ -144,20 +144,21 @@ def test_mistakes_in_compare(sweep, tmp_path, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
-def test_optuna_optimises_the_monitored_figure(tmp_path, capsys):
-    search = (
-        "-m",
-        *BARE,
-        "hydra/sweeper=search",
-        "hydra.sweeper.n_trials=2",
-        "optimizer.lr=tag(log,interval(1e-4,1e-1))",
-    )
+def test_a_search_optimises_the_monitored_figure_and_resumes_after_a_failed_trial(tmp_path, capsys):
+    search = ("-m", *BARE, "hydra/sweeper=search", "optimizer.lr=tag(log,interval(1e-4,1e-1))")
+    search += ("hydra.sweeper.n_trials=3", "hydra.sweeper.sampler.n_startup_trials=2")
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1" / "predictions.csv").write_text("in the way")
     assert run("uq-train", *search, f"output_dir={tmp_path}") == 0
-    best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
-    assert best["best_value"] == min(metrics(tmp_path / job)["val/nll"] for job in "01")
-    assert len(find_runs([tmp_path])) == 2
+    (tmp_path / "1" / "predictions.csv").unlink()
     assert run("uq-train", *search, f"output_dir={tmp_path}") == 0
     assert capsys.readouterr().out.count("is finished already") == 2
+    best = yaml.safe_load((tmp_path / "optimization_results.yaml").read_text())
+    job = min("012", key=lambda job: metrics(tmp_path / job)["val/nll"])
+    assert best["best_value"] == metrics(tmp_path / job)["val/nll"]
+    used = yaml.safe_load((tmp_path / job / "config.yaml").read_text())["optimizer"]["lr"]
+    assert best["best_params"] == {"optimizer.lr": used}
+    assert len(find_runs([tmp_path])) == 3
     assert run("uq-train", *search, "monitor.metric=val/accuracy", f"output_dir={tmp_path}/other") == 2
     assert "direction=maximize" in capsys.readouterr().err
 

@@ -48,12 +48,13 @@ def test_the_loss_at_its_minimum_is_the_closed_form():
 
 @pytest.mark.parametrize("architecture", [ResidualMLP(8, 2, dropout=0.5), UNet((4, 4))])
 def test_a_field_in_training_is_one_function_of_each_point(architecture):
-    field, points, times = architecture.build((1, 4, 4)).last[0].dynamics, torch.randn(3, 1, 4, 4), torch.rand(3)
-    for weight in field.parameters():
+    block, points, times = architecture.build((1, 4, 4)).last[0], torch.randn(3, 1, 4, 4), torch.rand(3)
+    field = block.velocity
+    for weight in block.parameters():
         weight.data.normal_(0, 0.3)
     alone = torch.cat([field(time, point[None]) for time, point in zip(times, points, strict=True)])
     torch.testing.assert_close(field(times[0], points)[0], alone[0])
-    torch.testing.assert_close(field.eval()(times.view(3, 1, 1, 1), points), alone)
+    torch.testing.assert_close(block.dynamics.eval()(times.view(3, 1, 1, 1), points), alone)
 
 
 def test_matching_then_finetuning_by_likelihood(tmp_path, capsys):

@@ -19,7 +19,8 @@ class Halves(nn.Module):
 
 
 def at(*distances):
-    return 0.5 + torch.tensor(distances).view(-1, 1, 1, 1)
+    """Points, which unlike images may lie anywhere."""
+    return 0.5 + torch.tensor(distances).view(-1, 1)
 
 
 def test_a_linear_classifiers_radius_is_approached_from_below():
@@ -28,6 +29,12 @@ def test_a_linear_classifiers_radius_is_approached_from_below():
     assert 0.094 < radii[0] < 0.1
     assert 0.294 < radii[1] < 0.3
     assert radii[2] == 0
+
+
+@pytest.mark.parametrize("brightest", [2.0, 16.0, 255.0])
+def test_a_radius_is_never_given_in_other_units_than_pixels(brightest):
+    with pytest.raises(InputError, match=r"Pixels must be in \[0, 1\]"):
+        certify(Halves(), torch.full((1, 1, 2, 2), brightest), sigma=0.25)
 
 
 def test_the_ceiling_is_the_talks_largest_radius():
@@ -79,7 +86,7 @@ def test_prediction_abstains_at_the_boundary_but_for_alpha():
 
 
 def test_batches_are_bounded_and_nothing_is_disturbed():
-    network, sizes = nn.Sequential(nn.BatchNorm2d(1), nn.Dropout(), Halves()), []
+    network, sizes = nn.Sequential(nn.BatchNorm1d(1), nn.Dropout(), Halves()), []
     network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     stream, images = torch.get_rng_state(), at(0.1, 0.2, 0.3)
     _, radii = certify(network, images, 0.25, draws=20_000)

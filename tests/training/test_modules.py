@@ -55,7 +55,7 @@ def test_the_schedules_span_training_by_epochs_or_by_steps(length, steps):
     model, seen = uq.nn.convert_batch_renorm(network()), []
 
     def note(trainer, module, optimizer):
-        seen.append((optimizer.param_groups[0]["lr"], model[0].r_max, model[0].d_max))
+        seen.append((optimizer.param_groups[0]["lr"], *model[0].limits))
 
     module = ClassifierModule(model, partial(torch.optim.SGD, lr=0.1), Cosine(warmup=0))
     trainer(LambdaCallback(on_before_optimizer_step=note), **length).fit(module, loader())

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping
 from torch import distributed, nn
 
 from uq_lightning.callbacks.capture import replaced
@@ -50,7 +51,8 @@ class Evaluate(Callback):
         predictor: Wraps the network, as test-time augmentation does. Without it the metrics are of one pass, which
             is taken from the module's own step where that calls the network on the batch's images.
         prefix: Keeps these keys apart from those of the module, or of another callback.
-        every_n_validations: During `fit`, run at every nth validation, and at one that ends training.
+        every_n_validations: During `fit`, run at every nth validation, and at each after which training may end,
+            also by `EarlyStopping`.
         max_images: Use a random sample of this size. It is the same at every validation, unless the loader shuffles.
         mean: With `std`, how the loader has normalised pixels in [0, 1].
         network: What maps the batch's images to the logits that the step scores, where `forward` does not: a function
@@ -117,7 +119,7 @@ class Evaluate(Callback):
         due = True
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._validations += 1
-            due = self._validations % self.every_n_validations == 0 or _is_last_validation(trainer)
+            due = self._validations % self.every_n_validations == 0 or _may_be_last_validation(trainer)
         self._epoch = _Epoch(self, trainer, pl_module) if due else None
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -350,7 +352,14 @@ def _network_of(module: LightningModule, find: Function | str | None) -> nn.Modu
     return network if isinstance(network, nn.Module) else Calling(network, module)
 
 
-def _is_last_validation(trainer: Trainer) -> bool:
-    """Whether training ends, by its steps or its epochs, before another validation would come."""
-    in_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
-    return trainer.global_step == trainer.max_steps or (in_last_epoch and trainer.is_last_batch)
+def _may_be_last_validation(trainer: Trainer) -> bool:
+    """Whether training may end before another validation: by its steps, its epochs, its time or early stopping."""
+    epochs_left = (trainer.max_epochs or 0) - trainer.current_epoch - 1
+    in_last_epoch = 0 <= epochs_left < (trainer.check_val_every_n_epoch or 1)
+    if trainer.should_stop or trainer.global_step == trainer.max_steps or (in_last_epoch and trainer.is_last_batch):
+        return True
+    return any(
+        each.wait_count + 1 >= each.patience or (each.stopping_threshold, each.divergence_threshold) != (None, None)
+        for each in _callbacks(trainer)
+        if isinstance(each, EarlyStopping)
+    )

@@ -38,6 +38,7 @@ Names = Annotated[
 ]
 
 SWEPT = "UQ_SWEPT_KEYS"  # the variable by which a sweep tells its jobs, on any node, which keys it varies
+SWEEP_FOLDER = "UQ_SWEEP_FOLDER"  # and its sampler, which Hydra makes without the config, where its jobs lie
 
 
 def _job_name() -> str | None:

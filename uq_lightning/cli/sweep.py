@@ -12,7 +12,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, open_dict
 
-from uq_lightning.cli.command import MISTAKES, SWEPT, build, explain
+from uq_lightning.cli.command import MISTAKES, SWEEP_FOLDER, SWEPT, build, explain
 from uq_lightning.cli.train import checked_config, shared_keys
 from uq_lightning.core.errors import listing
 
@@ -28,11 +28,12 @@ class CheckJobs(Callback):
         ]
         overrides = OverridesParser.create(loader).parse_overrides(words)
         os.environ[SWEPT] = ",".join(each.key_or_group for each in overrides if each.is_sweep_override())
+        folder = Path(config.hydra.sweep.dir)  # which fixes its time, for the jobs too
+        os.environ[SWEEP_FOLDER] = str(folder.absolute())
         if not sweeper._target_.endswith(BasicSweeper.__name__):
             return
         (jobs,) = BasicSweeper.split_arguments(overrides, None)
         faults: dict[str, list[int]] = {}
-        folder = Path(config.hydra.sweep.dir)  # which fixes its time, for the jobs too
         for number, own in enumerate(jobs):
             try:
                 _check(loader.load_sweep_config(config, own), number, folder)

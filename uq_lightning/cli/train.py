@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
 from uq_lightning.cli.command import build, importing, resolve, run_command, sweeping
+from uq_lightning.cli.given import given_settings
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.stopping import Stopped
 
@@ -69,7 +70,7 @@ def train(composed: DictConfig) -> float | None:
 def checked_config(composed: DictConfig) -> dict[str, Any]:
     """The job's config as plain containers. Settings that would do nothing are refused."""
     config = resolve(composed)
-    given = _given()
+    given = given_settings()
     if config["checkpoint"]:  # the model file's own are used, and one that the user gives is only checked against it
         config |= {
             group: None for group in ("network", "preprocessing") if not any(key.startswith(group) for key in given)
@@ -119,12 +120,6 @@ def _teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any] | None:
     if config["split"].get("folds"):
         raise InputError("One teacher would have seen every fold. Leave out split.folds.")
     return config["teacher"]
-
-
-def _given() -> list[str]:
-    """The keys and groups on the command line. An experiment's are a recipe's defaults, and may not all apply."""
-    overrides = HydraConfig.get().overrides.task
-    return [word.partition("=")[0].lstrip("+") for word in overrides if not word.startswith("~")]
 
 
 def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.context import BaseContext
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch.utils.data import DataLoader
 
 from uq_lightning.core.errors import InputError, NothingReadError, listing
 from uq_lightning.core.runtime import full_precision, passes_per_batch, progress, rank_and_world
-from uq_lightning.core.stopping import on_stop
+from uq_lightning.core.stopping import SIGNALS, on_stop
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.samplers import Batches
 
@@ -48,6 +49,14 @@ def _workers_context() -> BaseContext:
         return multiprocessing.get_context("fork")
     server = multiprocessing.get_context("forkserver")
     server.set_forkserver_preload([__name__, "uq_lightning.tasks"])
+    # A scheduler signals every process of the job, and torch's workers quit once their parent has gone. These two
+    # inherit the blocked signals, and end with this process. Starting the first unblocks some, so each has its turn.
+    for start in (resource_tracker.ensure_running, forkserver.ensure_running):
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
     return server
 
 

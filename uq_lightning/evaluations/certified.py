@@ -84,6 +84,12 @@ class CertifiedAccuracy:
                 "Certified accuracy needs a sigma, or else one pass of a Lipschitz network on pixels in [0, 1]. If a "
                 "module of yours holds one, name it: network=lambda module: module.model."
             )
+        if 0 < model.task.size <= self.top and self.top > 1:
+            raise InputError(f"top={self.top} needs more classes than the network's {model.task.size}.")
+        if self._grid[0] >= self.ceiling:
+            raise InputError(
+                f"{self.draws:,} draws can certify no radius above {self.ceiling:.3g}. Raise draws or sigma."
+            )
 
     def __call__(self, trial: Trial) -> Findings:
         self.check(trial.model)
@@ -142,11 +148,6 @@ class CertifiedAccuracy:
             if radius < self.ceiling:
                 metric = reached[radius] = trial.proportion((radii > 0) & (radii >= radius))
             found.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
-        if not reached:
-            found.warnings.append(
-                f"No radius asked for is below {self.ceiling:.3g}, the most that the draws can certify."
-            )
-            return
         shown = min(reached, key=lambda radius: abs(radius - self._sigma))
         detail = f"For the network's majority vote under noise of σ = {self._sigma:g}, not for its one pass."
         found.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))

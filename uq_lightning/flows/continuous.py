@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.flows.fixed_steps import State
+from uq_lightning.core.runtime import evaluating
+from uq_lightning.flows.fixed_steps import Dynamics, State
 from uq_lightning.flows.solver import Meter, Solver
 
 # Gives Hutchinson's probe, like its argument. None stands for the exact divergence.
@@ -36,7 +37,8 @@ def rademacher(like: Tensor) -> Tensor:
 class ContinuousFlow(nn.Module):
     """dz/dt = `dynamics(t, z)` from t = 0 to 1, along which d log p / dt = −div f (Grathwohl et al. 2019).
 
-    `dynamics` must treat each point of a batch on its own.
+    `dynamics` must treat each point of a batch on its own. Every solve runs it in evaluation mode, in training too:
+    under dropout or a batch's own statistics it would be no single field, and would have no density.
 
     Example:
         ```python
@@ -58,13 +60,16 @@ class ContinuousFlow(nn.Module):
         self, start: Tensor, solver: Solver, probe: Probe = rademacher, meter: Meter | None = None
     ) -> Transport:
         """One probe ε serves the whole solve, and one product εᵀ ∂f/∂z gives both the divergence and the penalty."""
+        if torch.is_inference_mode_enabled():  # which forbids the gradient that the divergence is
+            with torch.inference_mode(False), torch.no_grad():
+                return self.forward(start.clone(), solver, probe, meter)
         epsilon = probe(start) if probe else None
 
         def rates(time: Tensor, state: State) -> State:
             training = torch.is_grad_enabled()
             with torch.enable_grad():
                 z = state[0] if training and state[0].requires_grad else state[0].detach().requires_grad_()
-                velocity = self.dynamics(time, z)
+                velocity = self.velocity(time, z)
                 divergence, squares = (
                     _exact(velocity, z, training) if epsilon is None else _probed(velocity, z, epsilon, training)
                 )
@@ -73,14 +78,23 @@ class ContinuousFlow(nn.Module):
             return velocity, divergence, velocity.flatten(1).square().mean(1) / 2, squares / z[0].numel()
 
         zeros = start.new_zeros(len(start))
-        paths = solver(rates, (start, zeros, zeros, zeros), (0, 1), list(self.parameters()), meter or Meter())
-        return Transport(*(path[-1] for path in paths))
+        return Transport(
+            *(path[-1] for path in self._solve(solver, rates, (start, zeros, zeros, zeros), (0, 1), meter))
+        )
 
     def move(self, start: Tensor, solver: Solver, times: Sequence[float] = (1, 0)) -> Tensor:
         """The points `[T, B, …]` at each of `times`, without the integrals. The default runs the block backwards."""
-        return solver(
-            lambda t, state: (self.dynamics(t, state[0]),), (start,), times, list(self.parameters()), Meter()
-        )[0]
+        return self._solve(solver, lambda time, state: (self.velocity(time, state[0]),), (start,), times, None)[0]
+
+    def velocity(self, time: Tensor, z: Tensor) -> Tensor:
+        with evaluating(self.dynamics):  # for an adjoint's calls, which come after the solve
+            return self.dynamics(time, z)
+
+    def _solve(
+        self, solver: Solver, rates: Dynamics, start: State, times: Sequence[float], meter: Meter | None
+    ) -> State:
+        with evaluating(self.dynamics):  # once, since switching takes longer than a small field does
+            return solver(rates, start, times, list(self.parameters()), meter or Meter())
 
 
 def _probed(velocity: Tensor, z: Tensor, epsilon: Tensor, training: bool) -> tuple[Tensor, Tensor]:

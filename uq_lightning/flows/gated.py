@@ -51,11 +51,9 @@ class ResidualDynamics(GatedDynamics):
         self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
 
     def estimate(self, z: Tensor, clock: Tensor) -> Tensor:
-        # An ODE solve, which has one time for all points, needs the same field at every call.
-        drops = self.training and len(clock) > 1
         hidden = self.first(z.flatten(1))
         for timing, layer in zip(self.timings, self.layers, strict=True):
-            hidden = hidden + layer(F.dropout(F.silu(hidden + timing(clock)), self.dropout, drops))
+            hidden = hidden + layer(F.dropout(F.silu(hidden + timing(clock)), self.dropout, self.training))
         return self.last(F.silu(hidden)).view(len(z), -1, *z.shape[2:])
 
 

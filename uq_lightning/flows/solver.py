@@ -57,9 +57,11 @@ class Solver:
     ) -> State:
         """Each part of the state at each of `times`. Only the first two parts steer an adaptive step."""
         monitored, adjoint = _Monitored(dynamics, meter, self.max_steps), self.adjoint and torch.is_grad_enabled()
+        # Each check waits for the device. In training there, the data, the loss and the weights are checked instead.
+        is_checked = start[0].is_cpu or not torch.is_grad_enabled()
+        if is_checked and not start[0].isfinite().all():
+            raise InputError("The points hold a missing (NaN) or infinite value. Leave those rows of the data out.")
         if self.method in METHODS and len(times) == 2:
-            # Each check waits for the device. In training there, the loss and the weights are checked instead.
-            is_checked = start[0].is_cpu or not torch.is_grad_enabled()
             steps = FixedSteps(self.method, self.step, _require_finite if is_checked else lambda *_: None)
             first, last = times
             monitored.count("forward", steps.count(first, last))

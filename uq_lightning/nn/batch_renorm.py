@@ -1,6 +1,7 @@
 """Batch renormalisation (Ioffe 2017)."""
 
 import math
+from collections import deque
 from typing import Any
 
 import torch
@@ -10,12 +11,18 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from uq_lightning.core.errors import InputError
 
+_MOST_CHECKPOINTED_CALLS = 32  # of one layer, before their backward pass
+
 
 class BatchRenorm(_BatchNorm):
     """Batch normalisation whose training output is corrected towards the running statistics μ and σ.
 
     With r = clip(σ_batch / σ, 1 / r_max, r_max) and d = clip((μ_batch − μ) / σ, ±d_max), both without gradient,
     this is batch normalisation with weight γr and bias β + γd. The state dict is BatchNorm's.
+
+    Attributes:
+        r_max: With `d_max`, the user's own limits. One that is None follows `scheduled_limits`.
+        scheduled_limits: Ioffe's final ones, unless `ClassifierModule` moves them along its schedule.
     """
 
     running_mean: Tensor
@@ -30,33 +37,65 @@ class BatchRenorm(_BatchNorm):
         affine: bool = True,
         track_running_stats: bool = True,
         *,
-        r_max: float = 3.0,
-        d_max: float = 5.0,
+        r_max: float | None = None,
+        d_max: float | None = None,
         **factory: Any,
     ) -> None:
         if not track_running_stats:
             raise InputError("Batch renormalisation needs running statistics: track_running_stats must be true.")
-        if not (r_max >= 1 and d_max >= 0):
+        if not ((r_max is None or r_max >= 1) and (d_max is None or d_max >= 0)):
             raise InputError(f"r_max must be at least 1 and d_max at least 0, not {r_max} and {d_max}.")
         super().__init__(num_features, eps, momentum, affine, **factory)
-        self.r_max = r_max
-        self.d_max = d_max
+        self.r_max, self.d_max, self.scheduled_limits = r_max, d_max, (3.0, 5.0)
+        self._corrections: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_MOST_CHECKPOINTED_CALLS)
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return super().forward(input)
         self._check_input_dim(input)
+        is_eager = not torch.compiler.is_compiling()  # compiled code recomputes from what it has saved
+        is_recomputed = is_eager and torch._C._current_graph_task_id() != -1  # it is called from a backward pass
         with torch.no_grad():
             mean, variance = _batch_statistics(input, self.running_mean.dtype)
-            sigma = (self.running_var + self.eps).sqrt()
-            r = ((variance + self.eps).sqrt() / sigma).clamp(1 / self.r_max, self.r_max)
-            d = ((mean - self.running_mean) / sigma).clamp(-self.d_max, self.d_max)
+            r, d = self._first_correction(mean) if is_recomputed else self._correction(mean, variance)
         weight, bias = (r, d) if self.weight is None else (self.weight * r, self.weight * d)
         if self.bias is not None:
             bias = bias + self.bias
+        if is_recomputed:  # the running statistics have seen this batch already
+            return F.batch_norm(input, mean, variance, weight, bias, True, 0.0, self.eps)
+        if is_eager:
+            self._corrections.append((mean, r, d))
         self.num_batches_tracked.add_(1)
         momentum = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
         return F.batch_norm(input, self.running_mean, self.running_var, weight, bias, True, momentum, self.eps)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The r_max and d_max that are in force."""
+        r_max, d_max = self.scheduled_limits
+        return r_max if self.r_max is None else self.r_max, d_max if self.d_max is None else self.d_max
+
+    def _correction(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        (r_max, d_max), sigma = self.limits, (self.running_var + self.eps).sqrt()
+        r = ((variance + self.eps).sqrt() / sigma).clamp(1 / r_max, r_max)
+        return r, ((mean - self.running_mean) / sigma).clamp(-d_max, d_max)
+
+    def _first_correction(self, mean: Tensor) -> tuple[Tensor, Tensor]:
+        """The r and d that a batch had, before it moved the running statistics and checkpointing ran it again.
+
+        The batch is known by its mean. Calls are recomputed from the last to the first, so one that is found goes to
+        the end of the queue, in case the same batch came twice.
+        """
+        for place in reversed(range(len(self._corrections))):
+            seen, r, d = self._corrections[place]
+            if seen.device == mean.device and seen.allclose(mean, atol=1e-6, equal_nan=True):
+                del self._corrections[place]
+                self._corrections.appendleft((seen, r, d))
+                return r, d
+        raise InputError(
+            "Under checkpointing, BatchRenorm must see the same input again, and at most "
+            f"{_MOST_CHECKPOINTED_CALLS} batches before their backward pass."
+        )
 
 
 def _batch_statistics(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -136,7 +175,7 @@ def renorm_limits(progress: float) -> tuple[float, float]:
 
 
 def set_renorm_limits(module: nn.Module, r_max: float, d_max: float) -> None:
-    """Set the limits of every BatchRenorm layer in `module`.
+    """Set the limits of every BatchRenorm layer in `module`. `ClassifierModule` then leaves them as they are.
 
     Example:
         ```python
@@ -147,3 +186,10 @@ def set_renorm_limits(module: nn.Module, r_max: float, d_max: float) -> None:
     for layer in module.modules():
         if isinstance(layer, BatchRenorm):
             layer.r_max, layer.d_max = r_max, d_max
+
+
+def schedule_renorm_limits(module: nn.Module, progress: float) -> None:
+    """Move every limit that the user has not set to `renorm_limits(progress)`."""
+    for layer in module.modules():
+        if isinstance(layer, BatchRenorm):
+            layer.scheduled_limits = renorm_limits(progress)

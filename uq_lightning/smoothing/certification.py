@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import derive_seed, evaluating, full_precision, out_of_autocast, passes_per_batch
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
-from uq_lightning.data.pixel_range import are_pixels, from_pixels, require_pixels
+from uq_lightning.data.pixel_range import from_pixels, require_pixels
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
 from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
@@ -217,12 +217,7 @@ def _voters(
 ) -> Iterator[_NoisyVotes]:
     if images.ndim < 2 or not images.is_floating_point():
         raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
-    if images.numel() and (images.min() < 0 or images.max() > 16):  # as normalised images are, and bytes
-        require_pixels(images)
-    if not are_pixels(images):
-        warnings.warn(
-            "These images go above 1, so σ and the radii are in their units, and not in pixels'.", stacklevel=2
-        )
+    require_pixels(images)
     images = out_of_autocast(images, network)
     for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
         yield _NoisyVotes(network, image, sigma, top, derive_seed(seed, position))

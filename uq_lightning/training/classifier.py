@@ -19,7 +19,7 @@ from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.model import Model
-from uq_lightning.nn.batch_renorm import renorm_limits, set_renorm_limits
+from uq_lightning.nn.batch_renorm import schedule_renorm_limits
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
@@ -55,6 +55,7 @@ class ClassifierModule(ClassifierTraining):
 
     It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`. A network whose attribute `task` is
     `uq.tasks.Multilabel()`, `Regression()` or `Segmentation()` is trained on that task's loss, and logs its metrics.
+    A BatchRenorm layer keeps any `r_max` or `d_max` that you have given it.
 
     Args:
         network: Any network from images to logits, or a loaded model.
@@ -140,7 +141,7 @@ class ClassifierModule(ClassifierTraining):
             snapshots.require_steps(steps)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        set_renorm_limits(self.network, *renorm_limits(self.progress))
+        schedule_renorm_limits(self.network, self.progress)
         images, labels = batch.images, batch.labels
         if isinstance(self.augmentation, Augmentation) and self.model.task.is_dense:
             images, labels = self.augmentation.with_masks(images, labels)

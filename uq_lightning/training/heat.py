@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -70,6 +71,8 @@ class HeatModule(ClassifierTraining):
         super().__init__(taught, optimizer, partial(_repeated, schedule, stages), seed)
         self.loss, self.stages, self.augmentation = loss, stages, augmentation
         self.teacher = copy.deepcopy(teacher).requires_grad_(False)
+        # Each implicit step is taught by the student as the last one left it.
+        self.last_student = copy.deepcopy(self.teacher) if stages > 1 else None
         if isinstance(loss, MarginLoss):
             loss.require_suitable(self.network)
         if snapshots := snapshots_in(self.network):
@@ -91,11 +94,11 @@ class HeatModule(ClassifierTraining):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         now, before = (step * self.stages // self.total_steps for step in (self.global_step, self.global_step - 1))
-        if now != before and self.stages > 1:
-            self.teacher.load_state_dict(self.network.state_dict())
+        if now != before and self.last_student is not None:
+            self.last_student.load_state_dict(self.network.state_dict())
         images = self.augmentation(batch.images) if self.augmentation else batch.images
         if isinstance(self.loss, HeatLoss):
-            return self.loss(self.network, self.teacher, images)
+            return self.loss(self.network, self.teacher if self.last_student is None else self.last_student, images)
         with evaluating(self.teacher), torch.no_grad():
             classes = logits_of(self.teacher, images.clone()).argmax(1)
         return {"loss": self.loss(self.network, logits_of(self.network, images), classes)}
@@ -107,6 +110,16 @@ class HeatModule(ClassifierTraining):
         record = trial.predictions
         agreement = float((record.scores["teacher_class"] == record.predicted).mean())
         return super().validation_metrics(trial) | {"val/teacher_agreement": agreement}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        state = checkpoint["state_dict"]
+        if self.last_student is not None and not any(key.startswith("last_student.") for key in state):
+            # Checkpoints of 0.2 and earlier hold the last student in the teacher's place.
+            for name, given in self.teacher.state_dict().items():
+                state[f"last_student.{name}"] = state[f"teacher.{name}"]
+                if self._trainer:  # which resumes a module that was given its teacher again
+                    state[f"teacher.{name}"] = given
 
 
 def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Model:

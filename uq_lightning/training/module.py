@@ -38,6 +38,13 @@ def require_valid_optimizer(optimizer: Optimizer, parameters: Iterable[nn.Parame
         raise InputError(f"optimizer: {error}") from error
 
 
+def _require_finite_data(total: float, step: int) -> None:
+    if not math.isfinite(total):
+        raise InputError(
+            f"The batch of step {step} holds a missing (NaN) or infinite value. Mend the data, or leave those rows out."
+        )
+
+
 class TrainingModule(LightningModule, ABC):
     """Trains `network`, by epochs or by steps. A subclass gives the losses, and the metrics of every validation.
 
@@ -124,6 +131,10 @@ class TrainingModule(LightningModule, ABC):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         batch = self.read_to_train(batch)
+        # A sum is finite only if all of its terms are. A GPU's is read later, with the losses.
+        data_sum = batch.images.sum(dtype=torch.float32) + batch.labels.sum(dtype=torch.float32)
+        if self.device.type == "cpu" or not self._is_checked:
+            _require_finite_data(float(data_sum), self.global_step + 1)
         if not self._is_checked:
             self.check(batch, self.total_steps)
             self._is_checked = True
@@ -132,7 +143,8 @@ class TrainingModule(LightningModule, ABC):
             reseed(self.device, self.seed, self.global_step, part, self.global_rank)
         with from_pixels():  # as `check` has seen to; every step would wait for the device
             values = self.losses(batch)
-        self._unread.append((self.global_step + 1, {name: value.detach() for name, value in values.items()}))
+        unread = {name: value.detach() for name, value in values.items()} | {"data_sum": data_sum}
+        self._unread.append((self.global_step + 1, unread))
         self._summed += 1
         if self.device.type == "cpu" or len(self._unread) >= _MOST_UNREAD:
             self._read_losses()
@@ -150,6 +162,7 @@ class TrainingModule(LightningModule, ABC):
         numbers = iter(torch.stack([each.reshape(()) for _, values in unread for each in values.values()]).tolist())
         for step, values in unread:
             row = {name: next(numbers) for name in values}
+            _require_finite_data(row.pop("data_sum"), step)
             if not math.isfinite(row["loss"]):
                 raise InputError(
                     f"The loss became {row['loss']} at step {step}. Any checkpoint written before that is kept. Try a "

@@ -103,8 +103,8 @@ class DensityEstimation(Task):
             drawn = np.stack([stream.random(like.shape[1:], np.float32) for stream in streams])
             return torch.from_numpy(drawn).to(like)
 
-        with torch.inference_mode(False), torch.no_grad():  # the divergence needs gradients, which that mode forbids
-            values = self.solve(model.network, _like_weights(batch.images, model.network).clone(), meter, uniform)
+        with torch.no_grad():
+            values = self.solve(model.network, _like_weights(batch.images, model.network), meter, uniform)
         return values | {"function_evaluations": torch.full((len(levels),), meter.evaluations)}
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
