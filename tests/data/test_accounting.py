@@ -24,7 +24,7 @@ def test_the_counts_of_rows_and_images(tmp_path):
     catalogue = labelled(tmp_path, {"x.csv": "image,label\na,0\nb,1\na,0\nc,\nd,poor\n"}, label_map={"poor": None})
     assert catalogue.notes[-2:] == [
         "Rows of labels: 2 of 5 used; left out are 1 with no label, 1 by data.label_map, 1 repeating an earlier row.",
-        f"Images in {tmp_path / 'images'}: 2 of 5 used; left out are 3 with no label.",
+        "Images in the folder: 2 of 5 used; left out are 3 with no label.",
     ]
 
 
@@ -46,7 +46,16 @@ def test_folders_that_are_mapped_are_still_classes_and_can_be_left_out(tmp_path)
     touched(tmp_path, [f"kind{kind}/{number}.png" for kind in range(12) for number in range(3)])
     catalogue = Folder(tmp_path, label_map={f"kind{kind}": kind % 2 if kind else None for kind in range(12)}).read()
     assert catalogue.rows["label"].value_counts().to_dict() == {"1": 18, "0": 15}
-    assert catalogue.notes[0].endswith("33 of 36 used; left out are 3 by data.label_map.")
+    assert catalogue.notes[1].endswith("33 of 36 used; left out are 3 by data.label_map.")
+
+
+@pytest.mark.parametrize("source", [Folder, Unlabelled])
+def test_a_picture_that_cannot_be_read_is_not_passed_over(tmp_path, source):
+    touched(tmp_path, ["ill/a.jpg", "ill/a.NEF", "well/b.jpg", "well/notes.txt"])
+    counts = "2 of 4 used; left out are 1 that are no images, 1 that have a copy in another format."
+    assert source(tmp_path).read().notes[0].endswith(counts)
+    with pytest.raises(InputError, match=r"left out: ill/c\.NEF.*table"):
+        source(touched(tmp_path, ["ill/c.NEF"])).read()
 
 
 def test_a_models_pattern_that_misses_an_image_does_not_part_all_patients(tmp_path):

@@ -147,6 +147,12 @@ def test_other_columns_group_nothing(tmp_path, header, cell):
     assert "patient" not in labelled(tmp_path, header, cell).rows
 
 
+@pytest.mark.parametrize("header", ["session", "group"])
+def test_a_batch_of_people_is_kept_in_one_split_but_gets_no_one_decision(tmp_path, header):
+    assert labelled(tmp_path, header, "{g}").rows["patient"].nunique() == 12
+    assert "patient" not in Unlabelled(tmp_path / "images", tmp_path / "labels.csv").read().rows
+
+
 def test_many_classes_are_no_patients(tmp_path):
     touched(tmp_path, [f"n0{kind}/n0{kind}_{number}.png" for kind in range(12) for number in range(3)])
     assert "patient" not in Folder(tmp_path).read().rows

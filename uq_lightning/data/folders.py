@@ -15,12 +15,11 @@ from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
 from uq_lightning.data.mask_files import refuse_masks
 from uq_lightning.data.table import Table
-from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.patients.detection import MANY_GROUPS
 from uq_lightning.patients.grouping import Grouping, PatientCase, Setting, group
 from uq_lightning.patients.paths import is_meaningful
-from uq_lightning.patients.unlabelled import read_unlabelled
+from uq_lightning.patients.unlabelled import read_unlabelled, whole_folder
 
 
 @storable
@@ -59,8 +58,9 @@ class Folder(Source):
 
     def read(self) -> Catalogue:
         refuse_masks(self.masks, self.class_table)
+        notes: list[str] = []
         warnings: list[str] = []
-        found = find_images(self.images, warnings)
+        found = whole_folder(self.images, "data=table", notes, warnings)
         parts = [name.split("/") for name in found]
         inside: dict[str, set[str]] = defaultdict(set)  # each top folder's own folders, and "" if it holds images
         for part in parts:
@@ -80,7 +80,8 @@ class Folder(Source):
         rows = rows.where(labels)
         if not len(rows):
             raise InputError(f"data.label_map leaves out every folder in {self.images}.")
-        notes = [account_for(f"Images in {self.images}", found, rows["id"], {"by data.label_map": found})]
+        if self.label_map:
+            notes.append(account_for("Images", found, rows["id"], {"by data.label_map": found}))
         grouping = Grouping(None, self.patient_pattern, self.independent, self.trained_grouping, self.patient_case)
         folders = [name.split("/")[depth] for name in rows["id"]]  # several of which may be mapped to one class
         grouped = group(rows, rows["id"], rows["item"], grouping, classes=folders, refuse_doubt=True)

@@ -132,7 +132,7 @@ class Table(Source):
             }
             notes.append(account_for("Rows of labels", everyone.places, rows.places, left_out))
         files = set(index.found.values()) - {file for label in rows["label"] if masks for file in label.split("\n")}
-        notes.append(account_for(f"Images in {self.images}", files, rows["item"], {"with no label": files}))
+        notes.append(account_for("Images in the folder", files, rows["item"], {"with no label": files}))
         catalogue = Catalogue(as_frame(rows), notes=notes, warnings=warnings, grouping=grouped.setting)
         lost = patients_lost(everyone, labels)
         return replace(catalogue, unlabelled=labels.count(""), unlabelled_patients=lost, is_mapped=bool(self.label_map))

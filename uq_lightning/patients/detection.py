@@ -17,7 +17,9 @@ _PEOPLE = ("patient", "subject", "participant", "person", "donor", "individual",
 _WHOLES = ("case", "drive", "trip", "route", "sequence", "seq", "video", "clip", "recording")
 _PARTS = ("lesion", "slide", "wsi", "specimen")
 # These also name cohorts and categories.
-_VAGUE = ("study", "exam", "examination", "accession", "encounter", "series", "scan", "scene", "session", "group")
+_VAGUE = ("study", "exam", "examination", "accession", "encounter", "series", "scan", "scene")
+# These may hold several people. A split loses nothing by keeping them together, but one decision for them all would.
+_BATCHES = ("session", "group")
 _ID_HEADER = re.compile(r"(?i:(?:^|[\W_])(?:id|uid|no|nr))\W*$|[a-z]I[dD]$")
 _NOT_A_GROUP = re.compile(
     r"(?i)class|label|categor|grade|annotat|rater|reader|camera|device|scanner|site|hospital|clinic|cent(?:re|er)|fold"
@@ -76,7 +78,7 @@ def detect(
         return people
     wholes, parts = (
         [groups for groups in _named(paths, columns, *words) if groups.size > 1 and not groups.are(classes)]
-        for words in ((_WHOLES, ()), (_PARTS, _VAGUE))
+        for words in ((_WHOLES, ()), (_PARTS, (*_VAGUE, *_BATCHES) if refuse else _VAGUE))
     )
     eyes = Groups(in_paths.by_eye_names(paths), "the names, as in 10_left and 10_right")
     ranked = (_widest(wholes), eyes if eyes.size > 1 else None, _widest(parts), eyes if eyes.count else None)

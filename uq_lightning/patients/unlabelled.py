@@ -13,6 +13,9 @@ from uq_lightning.io.tables.matching import ImageIndex
 from uq_lightning.patients.grouping import Grouping, Setting, group
 from uq_lightning.patients.identifiers import cased_key
 
+# Pictures and scans that are not read. Unlike a text or a sidecar, each may be all that there is of a patient.
+_UNREAD = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".jxl", ".exr", ".pnm", ".tga", ".svs", ".ndpi", ".nii", ".nii.gz")
+
 
 class Input(NamedTuple):
     """`rows` has each image's path in the folder as `id`, its file as `item`, and whatever else is known of it."""
@@ -36,7 +39,10 @@ def read_unlabelled(
         raise InputError(f"{images} does not exist.")
     notes: list[str] = []
     warnings: list[str] = []
-    found = {images.name: str(images)} if images.is_file() else find_images(images, warnings)
+    if images.is_file():
+        found = {images.name: str(images)}
+    else:
+        found = find_images(images, warnings) if table else whole_folder(images, "table=FILE", notes, warnings)
     rows = Cells({"id": list(found), "item": list(found.values())})
     if table is not None:
         index = ImageIndex(images if images.is_dir() else images.parent, lambda: found)
@@ -47,6 +53,20 @@ def read_unlabelled(
     if "patient" in grouped.rows.columns:
         notes += filter(None, [grouped.note])
     return Input(grouped.rows, notes, warnings, grouped.setting)
+
+
+def whole_folder(folder: Path, setting: str, notes: list[str], warnings: list[str]) -> dict[str, str]:
+    """The images of a folder, from which no table chooses. `setting` is the one that would give it such a table."""
+    others: list[str] = []
+    found = find_images(folder, warnings, others)
+    stems = {name.rpartition(".")[0] for name in found}
+    left_out = {
+        "that are no images": [name for name in others if not name.lower().endswith(_UNREAD)],
+        "that have a copy in another format": [name for name in others if name.rpartition(".")[0] in stems],
+    }
+    remedy = f"Their format is not read. Convert them to PNG, or list the images to use, with {setting}."
+    notes.append(account_for("Files in the folder", [*found, *others], found, left_out, remedy))
+    return found
 
 
 def _in_order(listed: Cells, found: dict[str, str], table: Path, notes: list[str]) -> Cells:
