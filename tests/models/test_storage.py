@@ -68,6 +68,7 @@ def test_what_is_private_stays_in_the_run_and_belongs_to_one_model(digits_run, t
     assert own.provenance.trained[:1].tobytes() not in (digits_run / "model.pt").read_bytes()
     own.grouping = {"column": "case_id", "folders": True}
     save(own.bare(), tmp_path / "model.pt")
+    (tmp_path / "model.provenance.pt").unlink()
     shutil.copy(digits_run / "provenance.pt", tmp_path)
     other = uq.load(tmp_path)
     assert (other.grouping, other.provenance.source, len(other.provenance.seen)) == (own.grouping, None, 0)
@@ -75,7 +76,8 @@ def test_what_is_private_stays_in_the_run_and_belongs_to_one_model(digits_run, t
     shutil.copy(digits_run / "model.pt", tmp_path / "renamed.pt")
     assert uq.load(tmp_path / "renamed.pt").provenance.seen.tolist() == own.provenance.seen.tolist()
     (tmp_path / "provenance.pt").write_bytes(b"damaged")
-    assert not uq.load(tmp_path / "renamed.pt").provenance.is_whole
+    with pytest.raises(uq.InputError, match="Restore it"):
+        uq.load(tmp_path / "renamed.pt")
 
 
 def test_a_model_file_alone_says_what_it_cannot_know(digits_run, tmp_path, capsys):

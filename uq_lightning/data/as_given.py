@@ -1,4 +1,6 @@
-"""The preprocessing of a network whose images come ready from its user's own loader."""
+"""The preprocessings of a network whose images come ready from its user's own loader."""
+
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -6,6 +8,7 @@ from PIL import Image
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.data.unresized import DECLARE, unresized
 
 
 @storable
@@ -25,3 +28,32 @@ class AsGiven(Preprocessing):
 
     def _square(self, image: Image.Image) -> np.ndarray:
         raise InputError("this network came without a preprocessing, so it takes tensors and not files")
+
+
+@storable
+@settings
+class Unresized(Preprocessing):
+    """For a Dataset whose pictures are used as they are. It takes no file of another size."""
+
+    size: tuple[int, int]
+    channels: Literal[1, 3]
+
+    @property
+    def keeps_whole_picture(self) -> bool:
+        return True
+
+    def _square(self, image: Image.Image) -> np.ndarray:
+        return unresized(image, self.size, self.channels)
+
+
+@storable
+@settings
+class Undeclared(Unresized):
+    """For a Dataset whose own code makes its images in a way that cannot be repeated. It takes no file at all."""
+
+    refusal = (
+        f"The model's Dataset changes its pictures in a way that is not known, so it takes tensors alone. {DECLARE}"
+    )
+
+    def _square(self, image: Image.Image) -> np.ndarray:
+        raise InputError(self.refusal)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, Subset
+from torch.utils.data import Dataset, IterableDataset
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.imports import Recipe
@@ -21,6 +20,8 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import default_task
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import MISSING, SPLIT_NAMES, Catalogue, Source, as_frame
+from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.originals import Listed, listed_classes, listed_files, repeats
 from uq_lightning.data.pixel_range import are_pixels
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.io.images.masks import StoredMask, mask_in, mask_of
@@ -91,7 +92,8 @@ class GivenDataset(Source):
             if unknown := set(rows["split"][splits.isna()]):
                 raise InputError(f"A split must be train, val, calibration or test, not {listing(sorted(unknown))}.")
             rows["split"] = splits
-        grouped = grouped_items(rows.drop(columns="item").to_dict("list"), files_of(self.dataset), {})
+        files = listed_files(self.dataset, range(len(rows)))
+        grouped = grouped_items(rows.drop(columns="item").to_dict("list"), files, {})
         if "patient" in rows:  # a program's ids are exact, and no spreadsheet has rewritten them
             grouped.rows.columns.update({"patient": rows["patient"].tolist(), GROUP: rows["patient"].tolist()})
         rows = as_frame(grouped.rows).assign(item=rows["item"])
@@ -121,38 +123,21 @@ class GivenDataset(Source):
 
 
 def grouped_items(
-    columns: dict[str, list[str]], files: Sequence[str], trained: Setting, *, refuse_doubt: bool = True
+    columns: dict[str, list[str]], listed: Sequence[Listed], trained: Setting, *, refuse_doubt: bool = True
 ) -> Grouped:
-    """The patients of a Dataset's items, from the plain values in their dicts and from their `files`, if it has any."""
+    """The patients of a Dataset's items, from the plain values in their dicts and from any files that it lists."""
     usual = [name for name in columns if bare(name) in set().union(*HEADERS["patient"])]
     if usual and "patient" not in columns:
         columns = columns | {"patient": columns[usual[0]]}
-    paths = within_their_folder(files) if files else columns["id"]
+    files, places, labels = zip(*listed, strict=True) if listed else ((), (), columns.get("label"))
+    # A class's folder says nothing of patients, but a model's own pattern was written for paths that have it.
+    paths = within_their_folder(files if trained.get("patient_pattern") else places) if listed else columns["id"]
     remedy = (
         "give each item of the Dataset its `patient` in a dict, or give uq.evaluate patients=. Where each image stands "
         "alone, its own position will do."
     )
-    grouping, classes = Grouping(trained=trained), columns.get("label")
-    return group(Cells(columns), paths, files, grouping, classes=classes, refuse_doubt=refuse_doubt, remedy=remedy)
-
-
-def files_of(dataset: object) -> list[str]:
-    """Each item's, as torchvision's `ImageFolder` lists them. Empty for a Dataset that does not."""
-    if isinstance(dataset, Subset):
-        files = files_of(dataset.dataset)
-        return [files[index] for index in dataset.indices] if files else []
-    folders = sys.modules.get("torchvision.datasets.folder")  # it is imported if the Dataset is one of these
-    return [str(path) for path, _ in dataset.samples] if folders and isinstance(dataset, folders.DatasetFolder) else []
-
-
-def listed_classes(dataset: object) -> tuple[str, ...]:
-    """As torchvision's data sets list them, unless a transform has renumbered the labels."""
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    names = getattr(dataset, "classes", ())
-    if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple | np.ndarray):
-        return ()
-    return tuple(map(str, names))
+    grouping = Grouping(trained=trained)
+    return group(Cells(columns), paths, files, grouping, classes=labels, refuse_doubt=refuse_doubt, remedy=remedy)
 
 
 def _as_cells(label: Tensor) -> str:
@@ -198,6 +183,16 @@ class DatasetReader:
             levels = (255 * pixels.clamp(0, 1)).round().byte().permute(1, 2, 0).squeeze(2)
             image = Image.fromarray(levels.numpy())
         return self.preprocessing(image).astype(np.float32) / 255
+
+
+def require_as_files(images: ImageSet) -> None:
+    """Refuse to learn from a Dataset whose transform does what the stored preprocessing will not do to files."""
+    read = images.read
+    if isinstance(read, DatasetReader) and repeats(read.preprocessing, read.dataset, images) is False:
+        raise InputError(
+            "The Dataset's transform changes its pictures, and uq-predict and an export would not repeat that. Leave "
+            "it out, and set preprocessing.size and preprocessing.keep for a crop, or do its work in the network."
+        )
 
 
 def as_pixels(image: Any) -> Tensor:

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler, IterableDataset, default_collate
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.batches import LABEL_KEYS, unpack
-from uq_lightning.data.datasets import as_pixels, files_of, grouped_items, listed_classes
+from uq_lightning.data.datasets import as_pixels, grouped_items
 from uq_lightning.data.image_set import Batch
+from uq_lightning.data.originals import is_image_folder, listed_classes, listed_files, parts_of
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.patients.grouping import Grouped, Setting
 
@@ -21,7 +22,7 @@ _BATCH_SIZE = 32
 
 
 class Loading:
-    """Where the items have an index, each is read once, whatever a loader's shuffling or `drop_last`.
+    """Where the items have an index, each is read once, whatever a loader's shuffling, `drop_last` or rank.
 
     Args:
         normalise: What the user's own tensors have been through, which a PIL image has not.
@@ -42,6 +43,7 @@ class Loading:
                 f"The data must be a Dataset, a DataLoader or a list of batches, not a {type(data).__name__}."
             )
         self._loader: Any = data
+        self.dataset: Any = getattr(data, "dataset", data)
         self._values: dict[str, list[str]] = {}
         self._batches: list[list[int]] | None = None
         # A subclass may change what it yields.
@@ -51,12 +53,17 @@ class Loading:
             and not isinstance(data.dataset, IterableDataset)
         ):
             with torch.random.fork_rng([]):
-                items = sorted({int(item) for item in _without_replacement(data.batch_sampler.sampler)})
+                items = sorted({int(item) for item in _positions(data.batch_sampler.sampler)})
             self._batches = list(BatchSampler(items, data.batch_sampler.batch_size, drop_last=False))
 
     @property
     def can_read_again(self) -> bool:
         return self._batches is not None
+
+    @property
+    def indexed(self) -> Any:
+        """The Dataset, if positions are its own indices."""
+        return self.dataset if self.can_read_again else None
 
     @property
     def size(self) -> int | None:
@@ -65,15 +72,24 @@ class Loading:
     @property
     def dataset_size(self) -> int | None:
         """Positions are those in the Dataset, of which a sampler may take only some."""
-        return None if self._batches is None else len(self._loader.dataset)
+        return None if self._batches is None else len(self.dataset)
 
     def require_classes(self, names: Sequence[str]) -> None:
         """Refuse a Dataset that lists these classes under other numbers, as an `ImageFolder` that lacks one does."""
-        listed = listed_classes(getattr(self._loader, "dataset", None))
+        listed = listed_classes(self.dataset)
         if set(listed) <= set(names) and listed != tuple(names[: len(listed)]):
             raise InputError(
                 f"The Dataset numbers its classes {listing(listed)}, and the model {listing(names)}. Give the Dataset "
                 "a target_transform from its numbers to the model's."
+            )
+
+    def require_folders(self, outputs: int) -> None:
+        """Refuse an `ImageFolder` that has not a folder for each of a network's unnamed outputs."""
+        listed = listed_classes(self.dataset)
+        if 0 < len(listed) < outputs and all(map(is_image_folder, parts_of(self.dataset))):
+            raise InputError(
+                f"The network has {outputs} outputs, and the ImageFolder numbers only {listing(listed)}. A class "
+                "without a folder would shift the others' labels. Name all of the outputs in order, with classes=."
             )
 
     def is_steady(self, read: Callable[[Any], Batch]) -> bool:
@@ -85,13 +101,12 @@ class Loading:
 
     def item(self, position: int) -> Any:
         """A batch of this one item."""
-        return self._loader.collate_fn([self._loader.dataset[int(position)]])
+        return self._loader.collate_fn([self.dataset[int(position)]])
 
     def grouped(self, ids: list[str], positions: Sequence[int], trained: Setting, *, refuse_doubt: bool) -> Grouped:
         """The patients of the images that `numbered` has given, from their dicts' other values or from their files."""
         columns = {name: values for name, values in self._values.items() if len(values) == len(ids)}
-        files = files_of(self._loader.dataset) if self.can_read_again else []
-        files = files and [files[position] for position in positions]
+        files = listed_files(self.indexed, positions)
         return grouped_items(columns | {"id": ids}, files, trained, refuse_doubt=refuse_doubt)
 
     def _note_values(self, batch: Any) -> Any:
@@ -110,14 +125,16 @@ class Loading:
             return
         kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
         options = {name: getattr(self._loader, name) for name in kept}
-        loader = DataLoader(self._loader.dataset, batch_sampler=self._batches, **options)
+        loader = DataLoader(self.dataset, batch_sampler=self._batches, **options)
         for positions, batch in zip(self._batches, map(read, map(self._note_values, loader)), strict=True):
             if len(batch.images) != len(positions):
                 raise InputError(f"The loader's collate_fn made {len(batch.images)} images of {len(positions)} items.")
             yield batch._replace(positions=torch.tensor(positions))
 
 
-def _without_replacement(sampler: Iterable[int]) -> Iterable[int]:
+def _positions(sampler: Iterable[int]) -> Iterable[int]:
+    if isinstance(sampler, DistributedSampler):  # no other process brings the rest
+        return range(len(sampler.dataset))  # type: ignore[arg-type]
     if getattr(sampler, "replacement", False):
         raise InputError(
             f"The loader's {type(sampler).__name__} draws with replacement, so the metrics would be of some images "

@@ -25,7 +25,7 @@ def need_images(evaluations: Iterable[object]) -> bool:
 def trial_of_record(record: Record) -> Trial:
     """For Evaluations that need neither the model nor the images."""
     images = ImageSet(not_kept, record.ids, record.ids, record.labels, record.groups, (), columns=record.columns)
-    return Trial(Model.around(nn.Identity(), record.task), images, known=record, shared=False)
+    return Trial(Model.around(nn.Identity(), record.task), images, known=record)
 
 
 class Recording:

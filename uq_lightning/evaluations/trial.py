@@ -20,19 +20,20 @@ from uq_lightning.models.model import Model
 
 @dataclass(frozen=True)
 class Trial:
-    """Under DDP every process runs the same Evaluations in the same order, and they divide the images.
+    """A model on a set of images, with its predictions and the means to measure more.
 
     Attributes:
         resamples: Of the bootstrap; 0 leaves intervals out.
         known: The model's record on these images, where it has been computed already.
-        shared: Whether the processes of a distributed job all run it. If not, this one does everything.
+        shared: Whether every process of a distributed job runs the same Evaluations in the same order, so that they
+            divide the images. If not, this one does everything, and waits for no other.
     """
 
     model: Model
     images: ImageSet
     resamples: int = 1000
     known: Record | None = None
-    shared: bool = True
+    shared: bool = False
 
     @cached_property
     def predictions(self) -> Record:

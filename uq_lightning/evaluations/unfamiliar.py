@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
 from uq_lightning.core.errors import InputError, listing
@@ -15,7 +17,7 @@ from uq_lightning.core.record import Record
 from uq_lightning.core.settings import Count, settings
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.folders import Unlabelled
-from uq_lightning.data.image_set import ImageSet, sampled
+from uq_lightning.data.image_set import Batch, ImageSet, fingerprint, sampled
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
 from uq_lightning.evaluations.detection import Detection
@@ -58,10 +60,10 @@ class Unfamiliar:
     Example:
         ```python
         network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
-        data = torch.utils.data.TensorDataset(torch.rand(12, 3, 8, 8), torch.arange(12) % 3)
+        train, data = (torch.utils.data.TensorDataset(torch.rand(12, 3, 8, 8), torch.arange(12) % 3) for _ in "ab")
         dark = torch.utils.data.TensorDataset(0.2 * torch.rand(9, 3, 8, 8))
         darkness = {"darkness": lambda images: -images.mean((1, 2, 3))}
-        evaluation = uq.evaluations.Unfamiliar({"dark": dark}, reference=data, scores=darkness)
+        evaluation = uq.evaluations.Unfamiliar({"dark": dark}, reference=train, scores=darkness)
         assert uq.evaluate(network, data, evaluations=[evaluation])["test/unfamiliar/dark/darkness/auroc"] == 1
         ```
     """
@@ -88,6 +90,10 @@ class Unfamiliar:
         return {str(name): each for name, each in given.items()}
 
     @property
+    def reads_files(self) -> bool:
+        return any(map(_is_folder, (*self._sets.values(), self.reference)))
+
+    @property
     def prefixes(self) -> list[str]:
         """Of its keys, which no other Evaluation may have too."""
         return [f"unfamiliar/{name}/" if name else "unfamiliar/" for name in self._sets]
@@ -105,7 +111,10 @@ class Unfamiliar:
         found, model, own = Findings("Unfamiliar images"), trial.model, trial.images.sample(self.max_images)
         detection = Detection(trial, self.scores)
         if (reference := self._reference(trial)) is not None:
-            detection = detection.referred_to(reference, self.neighbours)
+            untested = _untested(reference, replace(trial, images=own))
+            if copies := len(reference) - len(untested):
+                found.notes.append(f"Left out of the reference, since they are among the test images: {copies:,}.")
+            detection = detection.referred_to(untested, self.neighbours)
         elif model.task.is_supervised:
             found.notes.append(
                 "Mahalanobis and nearest neighbours need features, and the training images as `reference`."
@@ -136,6 +145,18 @@ class Unfamiliar:
                 images = ImageSet.of(catalogue, model.preprocessing, model.task if model.classes else None)
                 return images.subset(catalogue.rows["split"].to_numpy() == "train").sample(self.max_reference)
         return None
+
+
+def _untested(reference: ImageSet, trial: Trial) -> ImageSet:
+    """A test image that is in the reference would be at no distance from it."""
+
+    def prints(batch: Batch) -> dict[str, Tensor]:
+        return {"prints": torch.tensor([fingerprint(image) for image in batch.images.cpu().numpy()])}
+
+    tested, known = (each.collect(prints, "")["prints"] for each in (trial, replace(trial, images=reference)))
+    if (are_tested := np.isin(known, tested)).all():
+        raise InputError("The reference of Unfamiliar holds only test images. Give it the training images.")
+    return reference.subset(~are_tested)
 
 
 def _is_folder(given: object) -> bool:

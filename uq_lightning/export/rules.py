@@ -6,18 +6,25 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.data import Augmentation, Fundus, Resize
+from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.predictors import OnePass, TestTimeAugmentation
 from uq_lightning.tasks.exporting import REFIT, rules_of
 
-_SETTINGS = {Resize: ("size", "channels", "keep", "stretch"), Fundus: ("size", "tight", "normalise")}
+_SETTINGS = {
+    Resize: ("size", "channels", "keep", "stretch"),
+    Fundus: ("size", "tight", "normalise"),
+    Unresized: ("size", "channels"),
+}
 
 
 def described(model: Model) -> dict[str, Any]:
     """Refuses by name whatever an export cannot do."""
     export = model.task.export()
     preprocessing, predictor = model.preprocessing, model.predictor
+    if isinstance(preprocessing, Undeclared):
+        raise InputError(f"An export reads files. {preprocessing.refusal}.")
     if type(preprocessing) not in _SETTINGS:
         raise InputError(f"The preprocessing {type(preprocessing).__name__} cannot be exported. Resize and Fundus can.")
     is_augmented = type(predictor) is TestTimeAugmentation and type(predictor.augment) is Augmentation

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
-from uq_lightning.core.runtime import device_of
+from uq_lightning.core.runtime import device_of, evaluating
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked
 from uq_lightning.core.staging import Staging
 from uq_lightning.core.task import Task, task_of
@@ -241,23 +241,28 @@ class Model(nn.Module):
         if any(isinstance(step, FeatureDistance) for step in steps):
             FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
 
-    def fit_summary_steps(self, splits: Mapping[str, ImageSet]) -> None:
+    def fit_summary_steps(self, splits: Mapping[str, ImageSet], *, shared: bool = False) -> None:
         """Fit the steps that change how an image is summarised. They come before any record that the others read."""
         for step in self.posthoc:
             if step.changes_summary:
                 step.forget()
-                raw = self.predict_raw(splits[step.split], shared=True)
+                raw = self.predict_raw(splits[step.split], shared=shared)
                 fit_step(step, _without_blanks(raw, raw.blank))
 
     def fit_steps(
-        self, records: Mapping[str, Record], splits: Mapping[str, ImageSet], but_for: Sequence[Step] = ()
+        self,
+        records: Mapping[str, Record],
+        splits: Mapping[str, ImageSet],
+        but_for: Sequence[Step] = (),
+        *,
+        shared: bool = False,
     ) -> None:
         """Fit each post-hoc step on its split's raw record, as the earlier steps leave that."""
         for number, step in enumerate(self.posthoc):
             if step in but_for or step.changes_summary:
                 continue
             raw = records[step.split]
-            altered = [self.predict_raw(images, shared=True) for images in step.altered(splits[step.split])]
+            altered = [self.predict_raw(images, shared=shared) for images in step.altered(splits[step.split])]
             record, *others = (
                 self.apply_steps(_without_blanks(each, raw.blank), self.posthoc[:number]) for each in (raw, *altered)
             )
@@ -327,10 +332,14 @@ class Model(nn.Module):
     @checked
     def sample(self, count: Count, temperature: NonNegative = 1.0, seed: Seed = 0, *, start: Seed = 0) -> Tensor:
         """A flow's samples from number `start`, each fixed by `seed`. `temperature` scales the latent."""
-        return self.task.sample(self.network, count, temperature, seed, start)
+        with evaluating(self.network):
+            return self.task.sample(self.network, count, temperature, seed, start)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a new model file, for `uq.load`. It holds a network's weights, and never its code."""
+        """Write a new model file, for `uq.load`. It holds a network's weights, and never its code.
+
+        The hashes of the images that it has learnt from go beside it, as `mine.provenance.pt` for `mine.pt`.
+        """
         if os.path.lexists(path):
             raise InputError(f"{path} exists, and would be replaced. Choose another name.")
         import_module("uq_lightning.models.storage").save(self, Path(path))  # which lies above this module
@@ -364,7 +373,8 @@ class Model(nn.Module):
 
     def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
         """The columns of one batch. `outputs` are the network's own for it, if it has run already."""
-        return self.task.measure(self, batch, outputs)
+        with evaluating(self.network):
+            return self.task.measure(self, batch, outputs)
 
     def measure_by_predictor(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
         """What the task keeps of the predictor's draws, beside one plain pass and any distance and radius."""

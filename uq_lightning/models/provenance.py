@@ -17,7 +17,7 @@ from uq_lightning.data.splits import Splitting
 class Provenance:
     """Where a model came from, so that a later evaluation can find its test split and avoid the other ones.
 
-    Only `evaluations`, `foreign`, `count` and `site` are in `model.pt`. The rest stays private, in the run's folder.
+    Only `evaluations`, `foreign`, `count`, `site` and `batch_size` are in `model.pt`. The rest stays private.
 
     Attributes:
         test_digest: A hash of the test split's ids.
@@ -28,6 +28,7 @@ class Provenance:
         count: How many images trained or selected the weights; a lower bound if it went on from a lone `model.pt`.
         is_whole: False if a `model.pt` has left its run's folder, so that `trained` and `seen` lack its images.
         site: What the user called the site to which `uq-adapt` has adapted it. Empty if it has not.
+        batch_size: That of training on each process, or 0 if it is not known.
     """
 
     source: Source | None = None
@@ -40,6 +41,7 @@ class Provenance:
     count: int = 0
     is_whole: bool = True
     site: str = ""
+    batch_size: int = 0
 
     def catalogue(self, task: Task) -> Catalogue:
         """The model's own data, with each row's split as it was in training."""
@@ -49,7 +51,7 @@ class Provenance:
             cause = "" if self.is_whole else ": that is in the provenance.pt of its run's folder, and not in model.pt"
             raise InputError(f"This model does not know where its data is{cause}. Add data=table or data=folder.")
         try:
-            catalogue = task.read(self.source)
+            catalogue = task.read(self.source.as_trained())
         except InputError as error:
             raise InputError(
                 f"The model's own data cannot be read. If it has moved, name it with data=. {error}"

@@ -38,16 +38,28 @@ _NETWORK = "model.network."  # in a module's state dict
 
 
 def save(model: Model, path: Path) -> None:
-    """Write a file that predicts without any other, and holds no path and no hash of an image."""
-    write_tensors(_content(model, model.members), path)
+    """Write a file that predicts without any other, and holds no path and no hash of an image.
+
+    A model that knows its images gets those in a second file, such as `mine.provenance.pt` beside `mine.pt`.
+    """
+    _write(model, path, _own_provenance(path) if len(model.provenance.seen) else None)
 
 
 def save_in_run(model: Model, folder: Path) -> None:
-    """Write `model.pt`, and what is private in a file that is valid for those very bytes."""
+    _write(model, folder / "model.pt", folder / PROVENANCE)
+
+
+def _own_provenance(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.{PROVENANCE}")
+
+
+def _write(model: Model, path: Path, private: Path | None) -> None:
+    """What is private is valid for those very bytes of the model."""
     serialised = _serialised(_content(model, model.members))
     tie = {"format_version": FORMAT_VERSION, "model_sha256": hashlib.sha256(serialised).hexdigest()}
-    write_tensors(tie | _private(model), folder / PROVENANCE)
-    with replacing(folder / "model.pt") as file:
+    if private:
+        write_tensors(tie | _private(model), private)
+    with replacing(path) as file:
         file.write(serialised)
 
 
@@ -95,7 +107,9 @@ def _content(model: Model, members: list[nn.Module]) -> dict[str, Any]:
         "weights": [{name: value.cpu() for name, value in state.items()} for state in weights],
         "posthoc": describe(model.posthoc),
         "grouping": dict(model.grouping),
-        "provenance": {name: getattr(origin, name) for name in ("evaluations", "foreign", "count", "site")},
+        "provenance": {
+            name: getattr(origin, name) for name in ("evaluations", "foreign", "count", "site", "batch_size")
+        },
     }
     parts = outline(model)
     return content | parts | {"network": _without_paths(parts["network"])}
@@ -126,18 +140,21 @@ def _private(model: Model) -> dict[str, Any]:
 
 
 def _private_beside(path: Path) -> dict[str, Any] | None:
-    """The `provenance.pt` of this very model file. A model predicts without one, so a bad one is only passed over."""
-    beside = path.resolve().with_name(PROVENANCE)
-    if not beside.exists():
-        return None
-    try:
-        private = read_tensors(beside)
-    except (InputError, OSError) as error:
-        log.warning("Warning: %s The model is opened without it.", error)
-        return None
-    return private if isinstance(private, dict) and private.get("model_sha256") == digest_of(path) else None
+    """The provenance of this very model file. Without it, training images would be tested and calibrated on."""
+    for beside in filter(Path.exists, (_own_provenance(path.resolve()), path.resolve().with_name(PROVENANCE))):
+        try:
+            private = read_tensors(beside)
+        except (InputError, OSError) as error:
+            raise InputError(
+                f"{error} It tells which images the model has learnt from. Restore it, or copy {path.name} to another "
+                "folder to use it without."
+            ) from error
+        if isinstance(private, dict) and private.get("model_sha256") == digest_of(path):
+            return private
+    return None
 
 
+@torch.inference_mode(False)  # or its weights could give no gradients
 def load(
     path: str | os.PathLike[str],
     device: str | torch.device = "cpu",
@@ -207,7 +224,7 @@ def _opened(content: dict[str, Any], path: Path, network: nn.Module | None = Non
 
 def _provenance(shared: dict[str, Any], private: dict[str, Any] | None) -> Provenance:
     known = {"evaluations": dict(shared["evaluations"]), "foreign": shared["foreign"], "count": shared["count"]}
-    known["site"] = str(shared.get("site", ""))
+    known |= {"site": str(shared.get("site", "")), "batch_size": int(shared.get("batch_size", 0))}
     if private is None:
         return Provenance(**known, is_whole=False)
     return Provenance(

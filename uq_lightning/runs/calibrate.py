@@ -9,18 +9,22 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import device_of, seeded
 from uq_lightning.core.task import Task, task_of
+from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folds import deciles_of
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.originals import parts_of, repeats
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.data.splits import Splitting
-from uq_lightning.models.given_data import loading_for, read_given, with_patients
+from uq_lightning.models.given_data import loading_for, on_this_process, read_given, with_patients
+from uq_lightning.models.given_images import GivenImages
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.nn.own import Normalised, Statistic, Supplied
@@ -31,6 +35,7 @@ from uq_lightning.runs.evaluate import model_around
 from uq_lightning.runs.splits import HELD_OUT
 
 
+@torch.inference_mode(False)  # or the copy of the network could give no gradients
 def calibrate(
     network: nn.Module,
     dataset: Any,
@@ -55,9 +60,10 @@ def calibrate(
         dataset: Images that the network was not trained on, in any form that `uq.evaluate` takes. Where some steps
             calibrate and others decide, each kind gets half of the patients, with the labels in proportion.
         predictor: Makes the predictor from the network, as `partial(uq.predictors.MonteCarloDropout, draws=8)` does.
-        train: Training images in the same form, for a familiarity check, or for a predictor such as Laplace.
-        preprocessing: How the Dataset's images were made from files, which `predict` and an export repeat. By default
-            the whole picture is resized to their size.
+        train: Training images in the same form. They and their patients are kept out of the calibration, and out of
+            `uq.evaluate`. A familiarity check, or a predictor such as Laplace, needs them.
+        preprocessing: How the Dataset's images were made from files, which `predict` and an export repeat. Without it
+            the model takes only those files of which the Dataset shows how to read them.
         seed: Of the division. The other arguments are those of `uq.evaluate`.
 
     Example:
@@ -73,50 +79,72 @@ def calibrate(
             "uq.calibrate takes a plain network, and any predictor as predictor=. For a loaded model, use uq-adapt or "
             "`uq-train model=refit`."
         )
+    network = on_this_process(network)
     inner = getattr(network, "evaluated_model", None)
     task, network = task or task_of(inner or network), inner.network if inner else network
     if not task.is_supervised:
         raise InputError(f"uq.calibrate is for networks that learn from labels, and this is {task.title}.")
     normalised = Normalised(copy.deepcopy(network).eval(), mean, std, task)
     around = model_around(network, normalised, classes)
-    loading = loading_for(dataset, around, preprocessing, has_masks=task.is_dense)
-    loading.require_classes(around.classes.names)
-    with seeded(device_of(network), 0), torch.inference_mode(False):
-        images, _ = with_patients(read_given(loading, around, unpack), loading, {}, patients)
+
+    def read(data: Any, named: Sequence[object] | None, *, refuse_doubt: bool) -> GivenImages:
+        loading = loading_for(data, around, preprocessing, has_masks=task.is_dense)
+        loading.require_classes(around.classes.names)
+        images, _ = with_patients(read_given(loading, around, unpack), loading, {}, named, refuse_doubt=refuse_doubt)
+        return GivenImages(loading, images)
+
+    with seeded(device_of(network), 0):
+        given = read(dataset, patients, refuse_doubt=True)
+        training = None if train is None else read(train, None, refuse_doubt=False)
+        trained = (inner or around).provenance.trained
+        trained = np.union1d(trained, training.fingerprints) if training else trained
+        images, left_out = given.untrained(trained, training, by_name=patients is None)
         images = images.subset(task.is_labelled(images.labels)) if images.labels is not None else images
-        model = _model(around.with_inferred_shapes(images, None, shared=False), normalised, preprocessing).bare(
-            predictor
-        )
+        sized = around.with_inferred_shapes(images, None, shared=False)
+        if task.gives("predicted") and not around.classes:
+            given.loading.require_folders(sized.task.size)
+        model = Model.supplied(
+            Supplied.of(normalised), normalised.network, sized.task, _for_files(given, preprocessing)
+        ).bare(predictor)
         model.posthoc = model.task.adapted(copy.deepcopy(tuple(steps)))
         model.require_suitable(model.posthoc, images)
-        if train is not None:
-            train = read_given(loading_for(train, around, preprocessing, has_masks=task.is_dense), around, unpack)
-        _learn_from_training_images(model, train)
+        _learn_from_training_images(model, training.images if training else None)
         splits = _divided(images, model, seed)
         model.fit_summary_steps(splits)
         val = model.predict_raw(splits["val"])
         calibration = val if splits["calibration"] is splits["val"] else model.predict_raw(splits["calibration"])
         model.fit_steps({"val": val, "calibration": calibration}, splits)
-        model.provenance = Provenance(seen=np.unique(images.survey()[0]), foreign=True)
-    for text in filter(None, (step.warning() for step in model.posthoc)):
-        warnings.warn(text, stacklevel=2)
+    seen = np.union1d(trained, given.fingerprints)
+    model.provenance = Provenance(trained=trained, seen=seen, foreign=True)
+    for text in filter(None, (left_out, *(step.warning() for step in model.posthoc))):
+        warnings.warn(text, stacklevel=3)
     return model.eval()
 
 
-def _model(around: Model, normalised: Normalised, preprocessing: Preprocessing | None) -> Model:
-    shape = around.preprocessing.shape
-    if preprocessing is None and (len(shape) != 3 or shape[0] not in (1, 3)):
-        raise InputError(f"uq.calibrate takes images [1 or 3, H, W], and these are {list(shape)}.")
-    preprocessing = preprocessing or Resize((shape[1], shape[2]), shape[0])  # type: ignore[arg-type]
-    if preprocessing.shape != shape:
-        raise InputError(f"The preprocessing gives {list(preprocessing.shape)}, and the data has {list(shape)}.")
-    return Model.supplied(Supplied.of(normalised), normalised.network, around.task, preprocessing)
+def _for_files(given: GivenImages, declared: Preprocessing | None) -> Preprocessing:
+    """What makes the Dataset's images from files: as declared, as its own originals show, or else nothing."""
+    images, dataset = given.images, given.loading.indexed
+    if declared is not None:
+        if declared.shape != images.shape:
+            raise InputError(f"The preprocessing gives {list(declared.shape)}, and the data has {list(images.shape)}.")
+        if repeats(declared, dataset, images) is False:
+            raise InputError(
+                "The preprocessing does not make the Dataset's images from its own pictures, so files would be "
+                "predicted wrongly. Match it to the Dataset's transform, or leave it out and predict tensors."
+            )
+        return declared
+    if len(images.shape) != 3 or images.shape[0] not in (1, 3):
+        raise InputError(f"uq.calibrate takes images [1 or 3, H, W], and these are {list(images.shape)}.")
+    form: Any = (images.shape[1:], images.shape[0])
+    if all(type(part) in (TensorDataset, list, tuple) for part in parts_of(given.loading.dataset)):
+        return Unresized(*form)
+    return next(
+        (each for each in (Unresized(*form), Resize(*form)) if repeats(each, dataset, images)), Undeclared(*form)
+    )
 
 
 def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:
     if not (model.needs_training_images or model.familiarity):
-        if train is not None:
-            raise InputError("No step or predictor here learns from the training images, so train= would do nothing.")
         return
     if train is None:
         learner = type(model.predictor).__name__ if model.needs_training_images else "FeatureDistance"

@@ -20,7 +20,7 @@ from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.runs.prepared import PreparedRun
 from uq_lightning.runs.probing import record_from_features, record_of, set_reference_from_features
-from uq_lightning.runs.splits import HELD_OUT, Splits
+from uq_lightning.runs.splits import Splits, Surveyed
 
 log = logging.getLogger(__name__)
 
@@ -56,28 +56,28 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
-            set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train)
-    model.fit_summary_steps(splits.images)
+            set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train, shared=True)
+    held_out = {name: split.images for name, split in run.held_out.items()}
+    model.fit_summary_steps(held_out, shared=True)
     raw = {}
-    for name in HELD_OUT:
-        if store and left_out and not len(splits.images[name]):
+    for name, split in run.held_out.items():
+        if store and left_out and not len(split.images):
             # The training patients take its place, each as if left out.
             raw[name] = record_of(model, splits["train"].subset(left_out.rows), left_out.logits, familiar)
         else:
-            raw[name] = predict_split(run, model, name)
-    model.fit_steps(raw, splits.images)
+            raw[name] = predict_split(run, model, split)
+    model.fit_steps(raw, held_out, shared=True)
     return {name: replace(model.apply_steps(record), warnings=()) for name, record in raw.items()}
 
 
-def predict_split(run: PreparedRun, model: Model, name: str, files: Staging | None = None) -> Record:
+def predict_split(run: PreparedRun, model: Model, split: Surveyed, files: Staging | None = None) -> Record:
     """A split's record, before any post-hoc step."""
     if store := run.cached_features:
-        split = run.splits[name]
         return record_from_features(model, store.of(split.images, split.fingerprints), split)
-    return model.predict_raw(run.splits.images[name], shared=True, files=files)
+    return model.predict_raw(split.images, shared=True, files=files)
 
 
-def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = True) -> None:
+def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = False) -> None:
     """Show an out-of-distribution check the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
     found, exposures = features_and_exposure(model, images, shared=shared)
@@ -85,7 +85,7 @@ def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, sha
     check.refer_to_sites(found, images.groups, images.labels)
 
 
-def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = True) -> tuple[Tensor, np.ndarray]:
+def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = False) -> tuple[Tensor, np.ndarray]:
     """What an out-of-distribution check reads of each image."""
     network = model.first_network
     values = collect(

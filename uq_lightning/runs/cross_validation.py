@@ -24,7 +24,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
 from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.seen import are_seen
-from uq_lightning.models.storage import FORMAT_VERSION, is_ours, load, read_tensors, save_in_run
+from uq_lightning.models.storage import FORMAT_VERSION, PROVENANCE, is_ours, load, read_tensors, save_in_run
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.report.results import Results, with_those_of_the_rules
@@ -118,6 +118,7 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
     with suppress(OSError, ValueError):
         json.loads((folder.path / "metrics.json").read_bytes())
         stored = read_tensors(folder.path / "model.pt")
+        read_tensors(folder.path / PROVENANCE)
         is_current = is_ours(stored, folder.path / "model.pt") and stored["format_version"] == FORMAT_VERSION
         has_other_data = (folder.path / "data.sha256").read_bytes().strip() != _data_digest(config, inputs).encode()
         own = inputs.surveyed.images.ids[inputs.folds == name]
@@ -156,10 +157,10 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
     images = everything.subset(np.sort(places))
     assert images.columns is not None
     images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
-    trial = Trial(final.model, images, known=record.select(np.argsort(places))).on(images)
+    trial = Trial(final.model, images, known=record.select(np.argsort(places)), shared=True).on(images)
     first = done[0]
     assert first.model is not None
-    of_first: Trial = Trial(first.model, everything.subset(of_each[0]), known=first.record)
+    of_first: Trial = Trial(first.model, everything.subset(of_each[0]), known=first.record, shared=True)
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
         """It has seen every image, so it may be tested on none."""

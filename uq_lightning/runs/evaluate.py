@@ -20,12 +20,14 @@ from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
+from uq_lightning.data.originals import repeats
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
+from uq_lightning.data.preprocessing import Resize
 from uq_lightning.evaluations import Density, Examples
 from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.evaluations.trial import Evaluation
-from uq_lightning.models.given_data import loading_for, with_patients
+from uq_lightning.models.given_data import extremes, loading_for, on_this_process, require_normalised, with_patients
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
@@ -35,6 +37,7 @@ from uq_lightning.report.results import Results
 from uq_lightning.report.tables import report_files
 
 
+@torch.inference_mode(False)  # attacks and flows need gradients
 def evaluate(
     network: nn.Module,
     dataset: Any,
@@ -75,13 +78,15 @@ def evaluate(
     """
     if output_dir is not None:
         require_no_run(Path(output_dir))
+    network = on_this_process(network)
     if (inner := getattr(network, "evaluated_model", None)) and not inner.task.is_supervised:
         network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = model_around(network, normalised, classes)
     preprocessing = model.preprocessing if isinstance(network, Model) else None
     loading = loading_for(dataset, model, preprocessing, has_masks=model.task.is_dense)
-    loading.require_classes(model.classes.names)
+    if model.task.is_supervised:
+        loading.require_classes(model.classes.names)
     usual: Sequence[Evaluation] = OF_A_RECORD if model.task.is_supervised else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
     model.require_suitable(chosen)
@@ -101,13 +106,15 @@ def evaluate(
     outputs = None if output_dir is None else _outputs(Path(output_dir), model, chosen)
     recording = Recording(model, keep=need_images(chosen) and not loading.can_read_again)
     prints: dict[int, int] = {}
-    all_pixels, count = True, 0
-    with closing(recording), seeded(device, 0), torch.inference_mode(False):
+    all_pixels, count, ranges = True, 0, []
+    with closing(recording), seeded(device, 0):
         with progress("Predicting", loading.size) as bar:
             for batch in loading.numbered(as_pixels):
                 if need_images(chosen):
                     require_pixels(batch.images)
                 all_pixels = all_pixels and are_pixels(batch.images)
+                if normalised.mean is not None:
+                    ranges.append(extremes(batch.images))
                 if outputs or len(model.provenance.seen):
                     prints |= dict(
                         zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
@@ -117,15 +124,20 @@ def evaluate(
                 count += len(batch.images)
         if not count:
             raise InputError("The data holds no images.")
+        require_normalised(normalised, ranges)
         trial = recording.trial(shared=False, completed=grouped)
+        if model.task.gives("predicted") and not model.classes:
+            loading.require_folders(trial.model.task.size)
         images = trial.images
         if not all_pixels:
             notes.append(_NOT_PIXELS)
-            warnings.warn(_NOT_PIXELS, stacklevel=2)
+            warnings.warn(_NOT_PIXELS, stacklevel=3)
         elif loading.can_read_again:
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
             if model.task.is_dense and images.labels is not None:
                 images = replace(images, targets=lambda item: as_pixels(loading.item(item)).labels[0].cpu().numpy())
+            if preprocessing is None and any(getattr(each, "reads_files", False) for each in chosen):
+                _require_resized_whole(loading.dataset, images)
             if evaluations is None and output_dir is not None and model.task.is_supervised and _is_picture(images):
                 chosen.append(Examples())
         if outputs:
@@ -142,12 +154,21 @@ def evaluate(
             )
         if said:
             trial, hashes = trial.select(kept), hashes[kept]
-            warnings.warn(said, stacklevel=2)
+            warnings.warn(said, stacklevel=3)
         results = Results.of(trial, chosen, hashes, notes, [said] if said else [], left_out=int((~kept).sum()))
     if outputs:
         with outputs.writing() as draft:
             results.write(draft)
     return results.metrics
+
+
+def _require_resized_whole(dataset: Any, images: ImageSet) -> None:
+    """That is how a folder's images reach a network without a preprocessing."""
+    if _is_picture(images) and repeats(Resize(images.shape[1:], images.shape[0]), dataset, images) is False:  # type: ignore[arg-type]
+        raise InputError(
+            "The test images' transform does more than resize them, so a folder's images could be told from them by "
+            "that alone. Give each set as a Dataset with the same transform."
+        )
 
 
 def _outputs(folder: Path, model: Model, evaluations: list[Evaluation]) -> Outputs:

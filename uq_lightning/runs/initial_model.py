@@ -21,6 +21,7 @@ from uq_lightning.nn.architectures import Architecture, SmallConvNet, Timm
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.lipschitz import LipschitzArchitecture
 from uq_lightning.nn.stochastic import Randomised
+from uq_lightning.predictors.batch_norm import MonteCarloBatchNorm
 from uq_lightning.runs.config import OwnPredictor, RunConfig
 from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.tasks import DensityEstimation
@@ -218,4 +219,9 @@ def with_predictor(config: RunConfig, model: Model) -> Model:
     is_chosen = trains or config.is_given("augmentation") or "predictor.augment" in " ".join(config.given)
     if own and not is_chosen and isinstance(predictor, partial) and "augment" in predictor.keywords:
         predictor = partial(predictor, augment=own)
+    names_size = {"batch_size", "predictor.batch_size"} & set(config.given)
+    if getattr(predictor, "func", None) is MonteCarloBatchNorm and not (trains or names_size):
+        if not (size := earlier.provenance.batch_size):
+            raise InputError("This model does not know the batch size of its training. Set predictor.batch_size to it.")
+        predictor = partial(predictor, batch_size=size)
     return model.bare(predictor)

@@ -16,16 +16,16 @@ from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.patch_cache import cache_patches
-from uq_lightning.models.provenance import Provenance
+from uq_lightning.models.provenance import Provenance, digest
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.seen import are_seen
+from uq_lightning.models.seen import are_seen, unseen
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import Method, with_predictor
 from uq_lightning.runs.inputs import Inputs
 from uq_lightning.runs.probing import is_plain_probe
 from uq_lightning.runs.run_folder import RunFolder
-from uq_lightning.runs.splits import Splits
+from uq_lightning.runs.splits import Splits, Surveyed
 from uq_lightning.training.data import SplitsModule
 from uq_lightning.training.module import TrainingModule
 from uq_lightning.training.train import run_callbacks
@@ -108,18 +108,35 @@ class PreparedRun:
             splits.notes.append(f"The images have no labels, so the model goes without {listing(dropped)}.")
         return splits
 
+    def _keeps_splits(self, assigned: np.ndarray) -> bool:
+        """Whether the validation split is a checkpoint's own, which only selected its weights."""
+        surveyed, earlier = self.inputs.surveyed, self.inputs.model.provenance
+        has_its_test = digest(np.sort(surveyed.images.ids[assigned == "test"])) == earlier.test_digest
+        return has_its_test and bool(are_seen(surveyed.fingerprints[assigned == "val"], earlier.trained).all())
+
     def _disjoint_splits(self, assigned: np.ndarray) -> dict[str, tuple[str, ...]]:
         """The splits that must avoid the images that a checkpoint learnt from, and the splits that each must avoid."""
         disjoint: dict[str, tuple[str, ...]] = {}
-        # A checkpoint's own validation split only selected its weights, and may go on to set its temperature.
-        val = self.inputs.surveyed.fingerprints[assigned == "val"]
-        if self.is_refit and not are_seen(val, self.model.provenance.trained).all():
+        if self.is_refit and not self._keeps_splits(assigned):
             disjoint["val"] = ()
         if self.chosen_steps:
             disjoint["calibration"] = ("train", "val")
         if not self.config.split.folds or self.config.split.fold is not None:  # the final model of folds is not tested
             disjoint["test"] = ("train", "val", "calibration")
         return disjoint
+
+    @cached_property
+    def held_out(self) -> dict[str, Surveyed]:
+        """What the steps are fitted on. A copy of a training image may select the weights, but sets no temperature."""
+        splits, val = self.splits, self.splits["val"]
+        if self.chosen_steps and not (self.is_refit or self.config.keep_seen):
+            known, earlier = splits["train"].fingerprints, self.inputs.model.provenance
+            if splits.test_digest != earlier.test_digest:
+                known = np.r_[known, earlier.trained]
+            kept, warning = unseen(val.fingerprints, val.images.groups, known, blank=val.blank, split="validation")
+            val = val.subset(kept)
+            splits.warnings.extend([f"For calibration: {warning}"] if warning else [])
+        return {"val": val, "calibration": splits["calibration"]}
 
     def provenance(self) -> Provenance:
         """The model's own, with this run's data added."""
@@ -134,6 +151,7 @@ class PreparedRun:
             test_digest=self.splits.test_digest,
             evaluations={name: describe(each) for name, each in config.chosen_evaluations.items() if is_storable(each)},
             trained=trained,
+            batch_size=getattr(config.sampler, "batch_size", 0) if config.trains else earlier.batch_size,
             count=max(earlier.count, len(trained)),
             seen=np.unique(np.r_[trained, learnt, splits["calibration"].fingerprints]),  # every step is fitted afresh
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from uq_lightning.core.files import model_name, stamp
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world, reseed
+from uq_lightning.data.datasets import require_as_files
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.head_fitting import LeftOut
@@ -62,6 +63,9 @@ def prepare(config: RunConfig, inputs: Inputs, folder: RunFolder) -> PreparedRun
     run = PreparedRun(config, inputs, folder, method, module, features, steps)
     run.model.grouping = inputs.catalogue.grouping or model.grouping
     dry_run(run)
+    _ = run.held_out  # it may refuse
+    if not any(inputs.folder.path.rglob("*.ckpt")):  # a run that has begun may finish
+        require_as_files(inputs.surveyed.images)
     run.model.provenance = run.provenance()
     return run
 
@@ -98,9 +102,8 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
 
 def predict_test(run: PreparedRun, model: Model) -> Trial:
     log.info("Testing.")
-    return Trial(
-        model, run.splits.images["test"], known=model.apply_steps(predict_split(run, model, "test", run.staging))
-    )
+    record = model.apply_steps(predict_split(run, model, run.splits["test"], run.staging))
+    return Trial(model, run.splits.images["test"], known=record, shared=True)
 
 
 def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
