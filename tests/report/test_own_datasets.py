@@ -109,6 +109,8 @@ def test_files_are_refused_where_the_transform_cannot_be_repeated(tmp_path, side
     for use in (lambda: model.predict(images), lambda: model.export(tmp_path / "export")):
         with pytest.raises(uq.InputError, match="preprocessing="):
             use()
+    with pytest.raises(uq.InputError, match=r"the transform of the one|takes images \[N, 3, 8, 8\]"):
+        uq.evaluate(model, ImageFolder(images))
     assert uq.evaluate(model, Subset(data, range(1, 20, 2)), **QUICK)["test/images"] == 10
 
 

@@ -126,6 +126,7 @@ def grouped_items(
     columns: dict[str, list[str]], listed: Sequence[Listed], trained: Setting, *, refuse_doubt: bool = True
 ) -> Grouped:
     """The patients of a Dataset's items, from the plain values in their dicts and from any files that it lists."""
+    grouping = Grouping(trained=trained, patient_case="matters" if "patient" in columns else None)
     usual = [name for name in columns if bare(name) in set().union(*HEADERS["patient"])]
     if usual and "patient" not in columns:
         columns = columns | {"patient": columns[usual[0]]}
@@ -136,7 +137,6 @@ def grouped_items(
         "give each item of the Dataset its `patient` in a dict, or give uq.evaluate patients=. Where each image stands "
         "alone, its own position will do."
     )
-    grouping = Grouping(trained=trained)
     return group(Cells(columns), paths, files, grouping, classes=labels, refuse_doubt=refuse_doubt, remedy=remedy)
 
 

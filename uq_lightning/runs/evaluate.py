@@ -16,13 +16,14 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, digest_of, require_no_run
 from uq_lightning.core.runtime import device_of, progress, seeded
 from uq_lightning.core.task import Task, task_of
+from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.originals import repeats
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
-from uq_lightning.data.preprocessing import Resize
+from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.evaluations import Density, Examples
 from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.recording import Recording, need_images
@@ -136,8 +137,8 @@ def evaluate(
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
             if model.task.is_dense and images.labels is not None:
                 images = replace(images, targets=lambda item: as_pixels(loading.item(item)).labels[0].cpu().numpy())
-            if preprocessing is None and any(getattr(each, "reads_files", False) for each in chosen):
-                _require_resized_whole(loading.dataset, images)
+            if _is_picture(images):
+                _require_one_transform(loading.dataset, images, preprocessing, chosen)
             if evaluations is None and output_dir is not None and model.task.is_supervised and _is_picture(images):
                 chosen.append(Examples())
         if outputs:
@@ -162,9 +163,15 @@ def evaluate(
     return results.metrics
 
 
-def _require_resized_whole(dataset: Any, images: ImageSet) -> None:
-    """That is how a folder's images reach a network without a preprocessing."""
-    if _is_picture(images) and repeats(Resize(images.shape[1:], images.shape[0]), dataset, images) is False:  # type: ignore[arg-type]
+def _require_one_transform(
+    dataset: Any, images: ImageSet, preprocessing: Preprocessing | None, evaluations: list[Evaluation]
+) -> None:
+    """Refuse images that are known to be made otherwise than the model's own, or than those they are compared with."""
+    form: Any = (images.shape[1:], images.shape[0])
+    if isinstance(preprocessing, Undeclared) and repeats(Unresized(*form), dataset, images):
+        raise InputError(f"Give this Dataset the transform of the one that calibrated it. {preprocessing.refusal}.")
+    reads_files = any(getattr(each, "reads_files", False) for each in evaluations)
+    if reads_files and preprocessing is None and repeats(Resize(*form), dataset, images) is False:
         raise InputError(
             "The test images' transform does more than resize them, so a folder's images could be told from them by "
             "that alone. Give each set as a Dataset with the same transform."
