@@ -1,173 +1,267 @@
-"""Finding each image's mask, and the table that names the masks' classes."""
+"""Finding each image's masks, and accounting for every mask."""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.io.images.listing import find_images
-from uq_lightning.io.images.masks import value_of
+from uq_lightning.data.class_table import is_background, read_class_table
+from uq_lightning.io.images.annotations import Drawing, read_coco, read_labelme
+from uq_lightning.io.images.listing import images_under
+from uq_lightning.io.images.masks import DrawnOn, StoredMask, laid_on, read_mask
 from uq_lightning.io.tables.cells import Cells
-from uq_lightning.io.tables.label_file import LabelFile
+from uq_lightning.io.tables.headers import Named
 from uq_lightning.io.tables.matching import ImageIndex
-from uq_lightning.io.tables.names import header_named, tidy
+from uq_lightning.io.tables.names import header_named, name_key
 
-_NAMESAKE = "?"  # the label of a row until its image is found
+_NAMED = " mask"  # the column of the masks that a label file names. No header begins with a space.
 _HEADERS = ("mask", "masks", "mask_path", "mask_file", "mask_name", "mask_filename", "segmentation", "annotation")
-_SUFFIX = re.compile(r"[_\-. ](masks?|l|seg|segmentation|labels?|gt|anno|annotation|gtfine_label(train)?ids)$")
+_RUN_HEADERS = ("encoded_pixels", "rle", "rle_mask", "pixels")
+_SUFFIX = re.compile(
+    r"[_\-. ](l|gtfine_label(train)?ids|(masks?|seg|segmentation|labels?|gt|anno|annotation)([_\-. ]?\d{1,3})?)$"
+)
 _TABLES = ("class_dict.csv", "classes.csv")
 
 
-def refuse_masks(masks: Path | None, class_table: Path | None) -> None:
-    if masks or class_table:
-        raise InputError("data.masks and data.class_table are for task=segmentation. Add that, or leave them out.")
+def refuse_masks(*settings: object) -> None:
+    if any(settings):
+        raise InputError(
+            "data.masks, class_table, drawn_on and spare_masks are for task=segmentation. Add that, or leave them out."
+        )
+
+
+def is_json(path: Path | str) -> bool:
+    return str(path).lower().endswith(".json")
 
 
 @dataclass(frozen=True)
+class MaskFile:
+    """One of a picture's masks. A `drawing` is painted with the `values` of its classes' names."""
+
+    name: str
+    picture: str
+    drawn_on: DrawnOn | None
+    drawing: Drawing | None
+    values: dict[str, int]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def read(self) -> StoredMask:
+        if self.drawing is None:
+            mask = read_mask(Path(self.name))
+        else:
+            ground = next(value for name, value in self.values.items() if is_background(name))
+            mask = StoredMask(self.drawing.painted(lambda name: self.values[name_key(name)], ground), None, False)
+        return laid_on(mask, self.name, Path(self.picture), self.drawn_on)
+
+
+@dataclass
 class MaskFinder:
-    """Gives each row the path of its mask as its `label`: the one that a column names, or else its image's namesake."""
+    """Gives each row its masks as its `label`, one on a line: those that a column names, or its image's namesakes.
+
+    Attributes:
+        masks: A folder, or COCO's JSON.
+    """
 
     images: Path
-    folder: Path | None
+    masks: Path | None
+    drawn_on: DrawnOn | None
+    spare_masks: bool
+    _pictures: dict[str, str] = field(default_factory=dict, init=False)
+    _drawings: dict[str, Drawing] = field(default_factory=dict, init=False)
 
     def without_masks(self, found: dict[str, str]) -> dict[str, str]:
         """Of the files under `images`. The masks may lie among them, or in a subfolder."""
-        if self.folder is None:
-            return found
-        if (root := self.folder.resolve()) == self.images.resolve():
+        if self.masks and (root := self.masks.resolve()) == self.images.resolve():
             stems = {_keys(name)[0] for name in found}
-            return {name: path for name, path in found.items() if _unsuffixed(_keys(name)[0]) not in stems}
-        if not root.is_relative_to(self.images.resolve()):
-            return found
-        return {name: path for name, path in found.items() if not Path(path).parent.resolve().is_relative_to(root)}
+            found = {name: path for name, path in found.items() if _unsuffixed(_keys(name)[0]) not in stems}
+        elif self.masks and root.is_relative_to(self.images.resolve()):
+            found = {name: path for name, path in found.items() if not Path(path).parent.resolve().is_relative_to(root)}
+        self._pictures = found
+        return found
+
+    def listed_in(self, path: Path, columns: Named) -> Cells:
+        """The rows of a label file that is COCO's JSON."""
+        if any(columns.values()):
+            raise InputError(f"{path} is COCO's JSON and has no columns. Make it data.masks, and data.labels a table.")
+        masks = self._coco(path)
+        rows = {"id": list(masks), "label": ["?"] * len(masks), _NAMED: list(masks.values())}
+        return Cells(rows, [(str(path), number + 1) for number in range(len(masks))])
 
     def with_named(self, rows: Cells, table: Path | None) -> Cells:
+        """Until the images are found, a `label` says only that the row has one."""
         header = "label" if "label" in rows.columns else header_named(rows.columns, *_HEADERS)
+        runs = header or header_named(rows.columns, *_RUN_HEADERS)
+        if runs and (header or not self.masks) and any(re.fullmatch(r"\d+ \d+[ \d]*", cell) for cell in rows[runs]):
+            raise InputError(
+                f"{table} holds run lengths (RLE), which do not say whether they run along rows or columns. Convert "
+                "them to a PNG for each image, or to COCO's JSON, and name that with data.masks."
+            )
         if header is None or table is None:
-            if self.folder is None:
-                lack = f"{table} has no column `mask`. Name it with data.label_column, or" if table else "Name"
-                raise InputError(f"{lack} the masks' folder with data.masks=FOLDER.")
-            return rows.assign(label=[_NAMESAKE] * len(rows))
+            if self.masks is None:
+                lack = f"{table} has no column `mask`. Name it with data.label_column, or name" if table else "Name"
+                raise InputError(f"{lack} the masks' folder, or COCO's JSON, with data.masks.")
+            return rows.assign(label=["?"] * len(rows))
         files = [self._named(cell, table.parent) if cell else [""] for cell in rows[header]]
-        rows.refuse((not paths for paths in files), header, f"masks that are not in {self.folder or self.images}")
+        rows.refuse((not paths for paths in files), header, f"masks that are not in {self.masks or self.images}")
         rows.refuse((len(paths) > 1 for paths in files), header, "masks that match several files (set data.masks)")
         others = {name: cells for name, cells in rows.columns.items() if name != header}
-        return rows.with_columns(others | {"label": [paths[0] for paths in files]})
+        named = [paths[0] for paths in files]
+        return rows.with_columns(others | {"label": ["?" if mask else "" for mask in named], _NAMED: named})
 
     def with_paired(self, rows: Cells, names: Sequence[str]) -> Cells:
-        """`names` are the images' paths under `images`."""
-        if _NAMESAKE in rows["label"]:
-            folders = {PurePosixPath(name).parent for name in names} - {PurePosixPath()}
-            each = zip(names, rows["item"], rows["label"], strict=True)
-            rows = rows.assign(
-                label=[
-                    self._namesake(name, item, folders) if label == _NAMESAKE else label for name, item, label in each
-                ]
-            )
-            rows.refuse(
-                (not label for label in rows["label"]),
-                "id",
-                f"images without a mask in {self.folder} (a mask has its image's name, with any suffix such as _mask "
-                "or _L, and an image that shows nothing needs an empty one)",
-            )
-            takers = Counter(mask for mask, _ in set(zip(rows["label"], rows["item"], strict=True)))
-            shared = (takers[mask] > 1 for mask in rows["label"])
-            rows.refuse(
-                shared, "id", "images whose names fit one and the same mask (give each its own, or a `mask` column)"
-            )
-        are_same = (Path(image).samefile(mask) for image, mask in zip(rows["item"], rows["label"], strict=True))
+        """`names` are the images' paths under `images`. An image's rows each get the masks of all of them."""
+        folders = {PurePosixPath(name).parent for name in names} - {PurePosixPath()}
+        named = rows.columns.get(_NAMED, [""] * len(rows))
+        masks: dict[str, set[str]] = defaultdict(set)
+        for name, item, mask in zip(names, rows["item"], named, strict=True):
+            masks[item].update([mask] if mask else self._namesakes(name, folders))
+        rows.refuse(
+            (not masks[item] for item in rows["item"]),
+            "id",
+            f"images without a mask in {self.masks} (a mask has its image's name, with any suffix such as _mask or _L, "
+            "and an image that shows nothing needs an empty one; for COCO's JSON, data.masks is the file)",
+        )
+        takers = Counter(mask for own in masks.values() for mask in own)
+        sharing = {item for item, own in masks.items() if any(takers[mask] > 1 for mask in own)}
+        rows.refuse(
+            (item in sharing and not mask for item, mask in zip(rows["item"], named, strict=True)),
+            "id",
+            "images whose names fit one and the same mask (give each its own, or a `mask` column)",
+        )
+        are_same = (os.path.realpath(item) in map(os.path.realpath, masks[item]) for item in rows["item"])
         rows.refuse(are_same, "id", "images that are named as their own masks (set data.masks=FOLDER)")
-        return rows
+        others = {name: cells for name, cells in rows.columns.items() if name != _NAMED}
+        return rows.with_columns(others | {"label": ["\n".join(sorted(masks[item])) for item in rows["item"]]})
+
+    def finished(self, catalogue: Catalogue, class_table: Path | None, label_files: Sequence[Path]) -> Catalogue:
+        """With `MaskFile`s for labels, and the class table that is named, or else one of the usual names nearby."""
+        items, masks = catalogue.rows["item"].tolist(), [label.split("\n") for label in catalogue.rows["label"]]
+        used = dict.fromkeys(mask for own in masks for mask in own)
+        count = self._accounted(used, set(items)) if self.masks else f"Masks that the labels name: {len(used):,} used."
+        notes = [*catalogue.notes, count]
+        if joined := sum(len(own) > 1 for own in masks):
+            notes.append(f"Images whose several masks were joined: {joined:,}.")
+        folders = [path.parent for path in label_files] + ([self.masks, self.masks.parent] if self.masks else [])
+        path = class_table or next(filter(Path.is_file, (each / name for each in folders for name in _TABLES)), None)
+        table = read_class_table(path) if path else {}
+        notes += [f"The masks' classes are those of {path.name}."] if path else []
+        drawings = {mask: self._drawings[mask] for mask in used if mask in self._drawings}
+        drawings |= {mask: read_labelme(Path(mask)) for mask in used if is_json(mask) and mask not in drawings}
+        if drawings and not table and len(drawings) < len(used):
+            raise InputError("Some masks are pictures and some are JSON. Name their classes in data.class_table.")
+        table = _naming_shapes(table, drawings.values()) if drawings else table
+        values = {name_key(name): value for value, name in table.items()}
+        labels = [
+            tuple(MaskFile(mask, item, self.drawn_on, drawings.get(mask), values) for mask in own)
+            for item, own in zip(items, masks, strict=True)
+        ]
+        rows = catalogue.rows.assign(label=labels)
+        return replace(catalogue, rows=rows, class_table=table, stored_mask=MaskFile.read, notes=notes)
+
+    def _accounted(self, used: Iterable[str], items: set[str]) -> str:
+        given = self._found.values()
+        unlisted = {key for name, path in self._pictures.items() if path not in items for key in _keys(name)}
+        left_out = {
+            "of images with no label": [mask for among in self._by_key for key in unlisted for mask in among[key]],
+            "by data.spare_masks": given if self.spare_masks else (),
+        }
+        remedy = (
+            "A mask has its image's name, and further ones end in _mask_1, _mask_2 and so on. Set "
+            "data.spare_masks=true to leave these out."
+        )
+        real = set(map(os.path.realpath, used))
+        used = (mask for mask in given if os.path.realpath(mask) in real)
+        return account_for(f"Masks in {self.masks}", given, used, left_out, remedy)
 
     def _named(self, cell: str, beside: Path) -> list[str]:
-        exact = (folder / cell for folder in ([self.folder] if self.folder else [self.images, beside]))
+        exact = (folder / cell for folder in ([self.masks] if self.masks else [self.images, beside]))
         return [str(path) for path in exact if os.path.isfile(path)][:1] or self._index.matches(cell)  # noqa: PTH113
 
-    def _namesake(self, name: str, image: str, folders: set[PurePosixPath]) -> str:
-        """It lies in the same subfolder; or else in any but one of the other images' `folders`."""
-
-        def may_be(mask: str) -> bool:
-            folder = PurePosixPath(Path(mask).relative_to(self._index.folder).as_posix()).parent
-            return not Path(mask).samefile(image) and (folder == PurePosixPath(name).parent or folder not in folders)
-
-        for key in (key.removesuffix("_leftimg8bit") for key in _keys(name)):
+    def _namesakes(self, name: str, folders: set[PurePosixPath]) -> list[str]:
+        """They lie in the same subfolder, or else in any but the other images' `folders`, and differ by a number."""
+        barred = folders - {PurePosixPath(name).parent}
+        for key in (key for whole in _keys(name) for key in (whole, whole.removesuffix("_leftimg8bit"))):
             for among in self._by_key:
-                if masks := list(filter(may_be, among.get(key, ()))):
-                    if len(masks) > 1:
-                        raise InputError(
-                            f"{listing(masks)} could each be the mask of {name}. Name it in a `mask` column."
-                        )
-                    return masks[0]
-        return ""
+                masks = {mask: path for mask, path in among[key].items() if PurePosixPath(path).parent not in barred}
+                stems = {_keys(path)[0] for path in masks.values()}
+                if len(stems) < len(masks) or len({stem.rstrip("0123456789_-. ") for stem in stems}) > 1:
+                    raise InputError(
+                        f"{listing(masks)} could each be the mask of {name}. Name it in a `mask` column, with a row "
+                        "for each that is to be joined."
+                    )
+                if masks:
+                    return list(masks)
+        return []
+
+    def _coco(self, path: Path) -> dict[str, str]:
+        """The name of each image's drawing."""
+        drawings = read_coco(path)
+        self._drawings |= {drawing.name: drawing for drawing in drawings.values()}
+        return {name.replace("\\", "/"): drawing.name for name, drawing in drawings.items()}
+
+    @cached_property
+    def _found(self) -> dict[str, str]:
+        """The masks by their paths under `masks`: its pictures that are no images, or else LabelMe's files."""
+        assert self.masks
+        if is_json(self.masks):
+            return self._coco(self.masks)
+        others: list[str] = []
+        found, images = images_under(self.masks, None, others), set(map(_place, self._pictures.values()))
+        found = {name: path for name, path in found.items() if _place(path) not in images}
+        found = found or {name: str(self.masks / name) for name in sorted(others) if is_json(name)}
+        texts = {_keys(name)[1] for name in others if name.lower().endswith(".txt")}
+        if not found and any(_keys(name)[1] in texts for name in self._pictures):
+            raise InputError(
+                f"{self.masks} holds a text file for each image, as YOLO's labels are, and those are not read. Convert "
+                "their polygons to a PNG for each image, or to COCO's JSON."
+            )
+        return found
 
     @cached_property
     def _index(self) -> ImageIndex:
-        folder = self.folder or self.images
-        return ImageIndex(folder, lambda: find_images(folder))
+        """Of all the pictures there: a column may name a mask that lies among the images."""
+        folder = self.masks or self.images
+        return ImageIndex(folder, lambda: self._found if is_json(folder) else images_under(folder))
 
     @cached_property
-    def _by_key(self) -> tuple[dict[str, list[str]], ...]:
-        """The masks by their own names, and by those less a suffix."""
-        plain, suffixed = defaultdict(list), defaultdict(list)
-        for name, path in self._index.found.items():
+    def _by_key(self) -> tuple[dict[str, dict[str, str]], ...]:
+        """The masks and their paths under `masks`: by their own names, and by those less a suffix."""
+        plain: dict[str, dict[str, str]] = defaultdict(dict)
+        suffixed: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, mask in self._found.items():
             for key in _keys(name):
-                plain[key].append(path)
-                suffixed[_unsuffixed(key)].append(path)
+                plain[key][mask] = name
+                if mask not in self._drawings:
+                    suffixed[_unsuffixed(key)][mask] = name
         return plain, suffixed
 
 
-def with_class_table(catalogue: Catalogue, named: Path | None, folders: Sequence[Path]) -> Catalogue:
-    """With the table that is `named`, or else one of the usual names in these folders."""
-    usual = (folder / name for folder in folders for name in _TABLES)
-    if (path := named or next(filter(Path.is_file, usual), None)) is None:
-        return catalogue
-    if not path.is_file():
-        raise InputError(f"The class table {path} does not exist.")
-    errors = []
-    for header in ("name", "class", "label", "class_name", "class_names"):
-        try:
-            rows = LabelFile(path, {"label": header}, lambda _: []).read()
-            break
-        except InputError as error:
-            errors.append(error)
-    else:
-        raise InputError(f"{path} must have a column `name`, and `index` or `r`, `g` and `b`. {errors[0]}")
-    colours = [header_named(rows.columns, *names) for names in (("r", "red"), ("g", "green"), ("b", "blue"))]
-    headers = [header for header in colours if header] if all(colours) else _column_of_values(rows, path)
-    for header in headers:
-        is_wrong = [
-            not tidy(cell).isdecimal() or int(tidy(cell)) > (255 if len(headers) > 1 else 65535)
-            for cell in rows[header]
-        ]
-        rows.refuse(is_wrong, header, f"cells of {header} that no pixel can hold")
-    numbers = np.array([[int(tidy(cell)) for cell in rows[header]] for header in headers])
-    values = value_of(numbers.T) if len(headers) > 1 else numbers[0] if headers else np.arange(len(rows))
-    if len(set(values.tolist())) < len(values):
-        raise InputError(f"{path} gives one value to two rows.")
-    table = dict(zip(values.tolist(), map(tidy, rows["label"]), strict=True))
-    return replace(
-        catalogue, class_table=table, notes=[*catalogue.notes, f"The masks' classes are those of {path.name}."]
-    )
+def _naming_shapes(table: dict[int, str], drawings: Iterable[Drawing]) -> dict[int, str]:
+    """A class table that has the class of every shape. Without one, they follow the background in order of name."""
+    shapes = {name_key(name): (name, drawing.name) for drawing in drawings for name, _ in drawing.shapes}
+    if not table:
+        names = (shapes[key][0] for key in sorted(shapes) if key != "background")
+        return dict(enumerate(["background", *names]))
+    if unknown := shapes.keys() - map(name_key, table.values()):
+        name, file = shapes[min(unknown)]
+        raise InputError(f"{file} has a shape of the class {name!r}, which the class table lacks.")
+    if not any(map(is_background, table.values())):
+        raise InputError("The class table needs a class `background`, for the pixels that no shape covers.")
+    return table
 
 
-def _column_of_values(rows: Cells, path: Path) -> list[str]:
-    """Its header, or none for a plain list of names, whose order gives the values."""
-    others = {header: tuple(map(tidy, cells)) for header, cells in rows.columns.items() if header != "label"}
-    if named := header_named(others, "index"):
-        return [named]
-    numbered = {cells: header for header, cells in others.items() if any(map(str.isdecimal, cells))}
-    if len(numbered) > 1:
-        raise InputError(
-            f"In {path}, each of {listing(numbered.values())} could be the masks' values. Call that one `index`."
-        )
-    return list(numbered.values())
+def _place(path: str) -> tuple[str, str]:
+    """Equal for two paths to one entry of a folder."""
+    folder, name = os.path.split(path)
+    return os.path.realpath(folder), name
 
 
 def _keys(name: str) -> list[str]:

@@ -13,7 +13,7 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source, as_frame, patients_lost, split_in, with_named_splits
 from uq_lightning.data.label_map import LabelMap, mapped
 from uq_lightning.data.labels import label_warnings, unified
-from uq_lightning.data.mask_files import MaskFinder, refuse_masks, with_class_table
+from uq_lightning.data.mask_files import MaskFinder, is_json, refuse_masks
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
@@ -84,12 +84,12 @@ class Table(Source):
         )
 
     def read(self) -> Catalogue:
-        refuse_masks(self.masks, self.class_table)
+        refuse_masks(self.masks, self.class_table, self.drawn_on, self.spare_masks)
         catalogue = self._read(one_hot=True)
         return replace(catalogue, warnings=catalogue.warnings + label_warnings(catalogue.rows["label"]))
 
     def read_cells(self, empty: str = "") -> Catalogue:
-        refuse_masks(self.masks, self.class_table)
+        refuse_masks(self.masks, self.class_table, self.drawn_on, self.spare_masks)
         return self._read(one_hot=False, empty=empty)
 
     def read_masks(self) -> Catalogue:
@@ -97,9 +97,8 @@ class Table(Source):
             raise InputError("The classes of masks are mapped by data.class_table. Leave out data.label_map.")
         if not self._paths and (self.image_column or self.label_column or self.patient_column or self.split_column):
             raise InputError("Columns are named, and there is no label file. Add data.labels=FILE.")
-        catalogue = self._read(one_hot=False, masks=MaskFinder(self.images, self.masks))
-        folders = [path.parent for path in self._paths] + ([self.masks, self.masks.parent] if self.masks else [])
-        return with_class_table(catalogue, self.class_table, folders)
+        masks = MaskFinder(self.images, self.masks, self.drawn_on, self.spare_masks)
+        return masks.finished(self._read(one_hot=False, masks=masks), self.class_table, self._paths)
 
     def _read(self, one_hot: bool, empty: str = "", masks: MaskFinder | None = None) -> Catalogue:
         notes: list[str] = []
@@ -144,10 +143,13 @@ class Table(Source):
         if not self.splits:
             named["split"] = self.split_column
         path, prefix = self._paths[number], f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
-        rows = LabelFile(
-            path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, one_hot
-        ).read()
-        rows = masks.with_named(rows, path) if masks else rows
+        if masks and is_json(path):
+            rows = masks.listed_in(path, named)
+        else:
+            rows = LabelFile(
+                path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, one_hot
+            ).read()
+            rows = masks.with_named(rows, path) if masks else rows
         prefix = prefix or _own_folder(path, rows, index)
         rows = rows.assign(id=(prefix + name if name else "" for name in rows["id"]))
         return rows.assign(split=[self.splits[number]] * len(rows)) if self.splits else rows

@@ -1,8 +1,10 @@
-"""Mask files: their values as they are stored, and the size of the picture that they belong to."""
+"""Mask files: their values as they are stored and as they are shown, and how they lie on their pictures."""
 
+import re
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,45 +21,83 @@ _SIDEWAYS = (
     Image.Transpose.ROTATE_90,
     Image.Transpose.ROTATE_270,
 )
+_UNREADABLE = (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError)
+
+DrawnOn = Literal["upright", "stored"]
 
 
 class StoredMask(NamedTuple):
     """`values` `[H, W]` are indices, grey levels or colours.
 
     Attributes:
-        palette: For a file with one, the value of each index's colour.
+        palette: For a file with one, or with fewer than 8 bits, the value of the colour that each index shows.
         is_lossy: Whether it is a JPEG, whose values are only near those that were drawn.
+        is_upright: Whether it has been turned by an EXIF orientation of its own.
     """
 
     values: np.ndarray
     palette: np.ndarray | None
     is_lossy: bool
+    is_upright: bool = False
 
 
 def read_mask(path: Path) -> StoredMask:
-    """Upright, and 0 where it is transparent."""
     try:
-        with path.open("rb") as file:
-            image: Image.Image = Image.open(file, formats=_FORMATS)
-            is_lossy, frames = image.format in ("JPEG", "MPO"), getattr(image, "n_frames", 1)
-            image.load()
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        content = path.read_bytes()
+        image = Image.open(BytesIO(content), formats=_FORMATS)
+        is_lossy = image.format in ("JPEG", "MPO")
+        if getattr(image, "n_frames", 1) > 1 and not is_lossy:
+            raise ValueError("it has several frames. Save one class for each pixel, in one.")
+        layout = str(image.tile[0].args) if image.tile else ""  # Pillow's name for the stored samples, such as L;4
+        turn = turn_of(image)
+        image.load()
+        if re.search(r"(RGB.?|LA);16", layout):
+            mask = _of_deep_colours(content)
+        else:
+            mask = mask_in(image, path, is_lossy=is_lossy)
+            mask = mask if turn_of(image) == turn else mask._replace(is_upright=True)  # Pillow has turned a TIFF
+    except InputError:
+        raise
+    except _UNREADABLE as error:
         raise InputError(f"The mask {path} cannot be read: {error}") from error
-    if frames > 1 and not is_lossy:
-        raise InputError(f"The mask {path} has several frames. Save one class for each pixel, in one.")
-    return mask_in(image if (turn := turn_of(image)) is None else image.transpose(turn), path, is_lossy=is_lossy)
+    if bits := re.search(r"\bL;([24])", layout):  # Pillow stretches these to 8 bits
+        step = 255 // (2 ** int(bits[1]) - 1)
+        mask = mask._replace(values=mask.values // step, palette=np.arange(0, 256, step))
+    return mask if turn is None or mask.is_upright else _turned(mask, turn)
 
 
 def mask_in(image: Image.Image, name: object, *, is_lossy: bool = False) -> StoredMask:
+    if image.mode == "1":
+        return StoredMask((np.asarray(image) != 0).astype(np.uint8), np.array([0, 255]), is_lossy)
     if image.mode == "P":
-        colours = np.array([*(image.getpalette() or ()), *[0] * 768][:768])
-        return StoredMask(np.asarray(image), value_of(colours.reshape(256, 3)), is_lossy)
+        indices, palette = np.asarray(image), np.zeros(256, np.int32)
+        palette[indices] = _shown_by(np.asarray(image.convert("RGBA")))
+        return StoredMask(indices, palette, is_lossy)
     if len(image.getbands()) > 1:
-        pixels = np.asarray(image.convert("RGBA"))
-        is_drawn_in_alpha = not pixels[..., :3].any() and np.ptp(pixels[..., 3])
-        values = pixels[..., 3] if is_drawn_in_alpha else value_of(pixels[..., :3]) * (pixels[..., 3] > 0)
-        return StoredMask(values, None, is_lossy)
+        return StoredMask(_shown_by(np.asarray(image.convert("RGBA"))), None, is_lossy)
     return mask_of(np.asarray(image), name, is_lossy=is_lossy)
+
+
+def _of_deep_colours(content: bytes) -> StoredMask:
+    """Pillow keeps only the upper 8 of a colour's 16 bits, and indices lie in the lower."""
+    import imagecodecs
+
+    samples = imagecodecs.imread(content, codec=["png", "tiff"])
+    bands = [(band >> 8 if band.max() > 255 else band).astype(np.uint8) for band in np.moveaxis(samples, -1, 0)]
+    return mask_in(Image.fromarray(np.dstack(bands)), "")
+
+
+def _shown_by(pixels: np.ndarray) -> np.ndarray:
+    """The values of RGBA pixels. A colour ends where it is half as opaque as it gets, and what is transparent is 0."""
+    values, alpha = value_of(pixels[..., :3]), pixels[..., 3]
+    if alpha.min() == alpha.max() > 0:
+        return values
+    if not values[alpha > 0].any():  # black ink: the drawing is in the alpha
+        return alpha
+    present, places = np.unique(values, return_inverse=True)
+    most = np.zeros(len(present), np.uint8)
+    np.maximum.at(most, places, alpha)
+    return values * (alpha > most[places] // 2)
 
 
 def mask_of(values: np.ndarray, name: object, *, is_lossy: bool = False) -> StoredMask:
@@ -85,19 +125,44 @@ def shown(value: int) -> str:
     return str(tuple(colour_of(np.array(value)).tolist())) if value >= COLOUR else str(value)
 
 
+def laid_on(mask: StoredMask, name: str, picture: Path, drawn_on: DrawnOn | None) -> StoredMask:
+    """The mask on its upright picture. Tools differ in whether they heed a photograph's EXIF orientation."""
+    size, turn = _upright_size_and_turn(picture, None)
+    if turn is not None and not mask.is_upright:
+        if drawn_on is None and (turn not in _SIDEWAYS or size[0] == size[1]):
+            raise InputError(
+                f"{picture} has an EXIF orientation that turns or mirrors it, and its mask {name} has none. Set "
+                "data.drawn_on=upright if the masks fit the photographs as a viewer shows them, or "
+                "data.drawn_on=stored if they fit the pixels as they are stored."
+            )
+        if drawn_on == "stored" or (drawn_on is None and mask.values.shape == size[::-1]):
+            mask = _turned(mask, turn)
+    if mask.values.shape != size:
+        sizes = (f"{width} × {height}" for height, width in (mask.values.shape, size))
+        cause = f", with its EXIF orientation and data.drawn_on={drawn_on}" if drawn_on and turn is not None else ""
+        raise InputError(f"The mask {name} is {next(sizes)} pixels, and its picture {picture} is {next(sizes)}{cause}.")
+    return mask
+
+
+def _turned(mask: StoredMask, turn: Image.Transpose) -> StoredMask:
+    return mask._replace(values=np.asarray(Image.fromarray(mask.values).transpose(turn)), is_upright=True)
+
+
 def picture_size(path: Path, bits: int | None = None) -> tuple[int, int]:
-    """The height and width of an upright picture. A JPEG's are in its header."""
-    with (
-        suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError),
-        Image.open(path, formats=("JPEG", "PNG")) as image,
-    ):
+    """The height and width of an upright picture."""
+    return _upright_size_and_turn(path, bits)[0]
+
+
+def _upright_size_and_turn(path: Path, bits: int | None) -> tuple[tuple[int, int], Image.Transpose | None]:
+    turn = None
+    with suppress(*_UNREADABLE), Image.open(path, formats=_FORMATS) as image:
         # Pillow decodes a PNG to look for EXIF behind its pixels, so that is looked for here.
-        if image.format != "PNG" or not any(
-            mark in path.read_bytes() for mark in (b"eXIf", b"Raw profile", b"Orientation")
-        ):
-            is_sideways = image.format != "PNG" and turn_of(image) in _SIDEWAYS
-            return image.size if is_sideways else image.size[::-1]
+        content = path.read_bytes() if image.format == "PNG" else None
+        if content is None or any(mark in content for mark in (b"eXIf", b"Raw profile", b"Orientation")):
+            turn = turn_of(image)
+        if image.format in ("JPEG", "MPO", "PNG"):
+            return image.size if turn in _SIDEWAYS else image.size[::-1], turn
     try:
-        return decoded(path, 2**30, bits or 16).size[::-1]
+        return decoded(path, 2**30, bits or 16).size[::-1], turn
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

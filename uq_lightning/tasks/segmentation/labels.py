@@ -1,19 +1,20 @@
 """A source's masks: each is checked once, and read again only when a batch needs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from uq_lightning.core.errors import InputError
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.hardware import own_cores
 from uq_lightning.core.runtime import progress
 from uq_lightning.data.catalogue import STRATUM, Catalogue
-from uq_lightning.io.images.masks import COLOUR, StoredMask, colour_of, picture_size, read_mask
-from uq_lightning.tasks.segmentation.legend import MOST_CLASSES, Legend, distinct
+from uq_lightning.io.images.masks import StoredMask
+from uq_lightning.metrics.pixels import IGNORED
+from uq_lightning.tasks.segmentation.legend import MOST_CLASSES, Legend
+from uq_lightning.tasks.segmentation.survey import Survey
 
 if TYPE_CHECKING:
     from uq_lightning.tasks.segmentation.task import Segmentation
@@ -24,64 +25,42 @@ class Masks:
     """Called with an image's item, it gives the classes `[H, W]` of its pixels, at the picture's own size.
 
     Attributes:
-        labels: By item, the path of its mask; or what a Dataset's `stored` takes.
+        parts: By item, what `stored` takes for each of its masks. They are joined, and a class covers class 0.
     """
 
-    labels: dict[Any, Any]
+    parts: dict[Any, tuple[Any, ...]]
     stored: Callable[[Any], StoredMask]
     legend: Legend
-    smeared: bool | None
 
     def __call__(self, item: Any) -> np.ndarray:
-        return self.classes(self.stored(self.labels[item]), str(self.labels[item]))
-
-    def classes(self, mask: StoredMask, name: str) -> np.ndarray:
-        return self.legend.read(mask, name, is_smeared=mask.is_lossy if self.smeared is None else self.smeared)
+        parts = self.parts[item]
+        joined, *others = (self.legend.read(self.stored(part), str(part)) for part in parts)
+        for other in others:
+            if ((joined > 0) & (other > 0) & (joined != other)).any():
+                raise InputError(f"The masks {listing(parts)} give one pixel different classes. Save them as one mask.")
+            joined = np.where((other > 0) | (joined == 0), other, joined)
+        return joined
 
 
 def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     """Each label becomes the number of its mask's pixels in each class. Refuses by name a mask that does not fit."""
-    rows, stored = catalogue.rows, catalogue.stored_mask or _from_file
-    items, labels = rows["item"].tolist(), rows["label"].tolist()
-    if catalogue.class_table:
-        legend = Legend.of_table(catalogue.class_table, task.names, task.ignored)
-    elif task.values:
-        legend = Legend.of_values(task.values, task.names, task.ignored)
-    else:
-        found = _each("Finding classes", lambda label: _values_in(stored(label), task.smeared), labels)
-        examples = {value: str(label) for label, values in zip(labels, found, strict=True) for value in values}
-        legend = Legend.found_in(examples, task.names, task.ignored)
-    if not 2 <= len(legend.names) <= MOST_CLASSES:
-        raise InputError(f"Segmentation takes 2 to {MOST_CLASSES} classes, and there are {len(legend.names)}.")
-    masks = Masks(dict(zip(items, labels, strict=True)), stored, legend, task.smeared)
+    rows, stored, survey = catalogue.rows, catalogue.stored_mask, Survey()
+    assert stored
+    items, labels = rows["item"].tolist(), [each if isinstance(each, tuple) else (each,) for each in rows["label"]]
+    parts = [part for label in labels for part in label]
+    for each in _each("Finding classes", lambda part: Survey.of(stored(part), str(part), task.smeared), parts):
+        survey.add(each)
+    legend = survey.legend(catalogue.class_table, task.values, task.names, task.ignored, task.smeared)
+    if len(legend.names) < 2:
+        raise InputError("The masks hold one class alone. If what is ignored is the object, leave out task.ignore.")
+    if len(legend.names) > MOST_CLASSES:
+        raise InputError(f"Segmentation takes up to {MOST_CLASSES} classes, and there are {len(legend.names)}.")
+    masks = Masks(dict(zip(items, labels, strict=True)), stored, legend)
 
-    colours: dict[int, tuple[int, Any]] = {}  # of each index of a palette, with a file that has it
+    def counted(item: Any) -> np.ndarray:
+        return np.bincount(masks(item).ravel() - IGNORED, minlength=len(legend.names) + 1)
 
-    def counted(item: Any) -> tuple[np.ndarray, int]:
-        """Also a bit for each of 1 and 255, if the mask holds exactly that."""
-        mask = stored(label := masks.labels[item])
-        if mask.palette is not None and legend.reads_indices(mask):
-            for index in distinct(mask.values)[0].tolist():
-                colour, first = colours.setdefault(index, (mask.palette[index], label))
-                if colour != mask.palette[index]:
-                    raise InputError(
-                        f"The masks {first} and {label} give the index {index} different colours. If the colours are "
-                        "the classes, name them in data.class_table=FILE, with the columns name, r, g and b."
-                    )
-        if catalogue.stored_mask is None and (size := picture_size(Path(item))) != mask.values.shape:
-            sizes = (f"{width} × {height}" for height, width in (mask.values.shape, size))
-            raise InputError(f"The mask {label} is {next(sizes)} pixels, and its picture {item} is {next(sizes)}.")
-        counts = np.bincount(masks.classes(mask, str(label)).ravel() + 1, minlength=len(legend.names) + 1)[1:]
-        is_exact = not (mask.is_lossy or task.smeared) and mask.palette is None
-        return counts, sum(is_exact and bool((mask.values == value).any()) << bit for bit, value in enumerate((1, 255)))
-
-    counts, marks = map(np.array, zip(*_each("Reading masks", counted, items), strict=True))
-    ones, whites = (np.flatnonzero(marks & bit) for bit in (1, 2))
-    if legend.classes.get(1) == legend.classes.get(255) == 1 and not catalogue.class_table and len(ones) * len(whites):
-        raise InputError(
-            f"The mask {labels[whites[0]]} holds 255, and {labels[ones[0]]} holds 1. If 255 "
-            "marks pixels without a label, set task.ignore=255. If both are the object, say so in data.class_table."
-        )
+    ignored, counts = np.hsplit(np.array(list(_each("Reading masks", counted, items))), [1])
     present = counts > 0
     rarity = np.argsort(np.argsort(-present.sum(0), kind="stable"))
     rows = rows.assign(label=[" ".join(map(str, each)) for each in counts], **{STRATUM: (present * rarity).max(1)})
@@ -89,6 +68,8 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     notes, is_labelled = list(catalogue.notes), present.any(1)
     if not is_labelled.any():
         raise InputError("Every pixel of every mask is ignored. Check task.ignore.")
+    if legend.has_background and not present[:, 1:].any() and ignored.any():
+        raise InputError("All but the masks' background is ignored. If that is the object, leave out task.ignore.")
     if left_out := int((~is_labelled).sum()):
         notes.append(f"Images left out because all their pixels are ignored: {left_out:,}.")
     if len(legend.names) > 2 and legend.names[0] == "0":
@@ -101,29 +82,9 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     return replace(catalogue, classes=legend.names, class_table=table, targets=masks, notes=notes)
 
 
-def _from_file(path: str) -> StoredMask:
-    return read_mask(Path(path))
-
-
-def _values_in(mask: StoredMask, smeared: bool | None) -> list[int]:
-    """A smeared mask without a table can only be black and white."""
-    present = distinct(mask.values)[0]
-    if mask.is_lossy if smeared is None else smeared:
-        colours = colour_of(present[present >= COLOUR])
-        return (
-            [0, 255]
-            if (np.ptp(colours, axis=1) < 64).all()
-            else present[present >= COLOUR][:1].tolist() * 2 + [COLOUR | 1]
-        )
-    if mask.palette is not None and mask.palette.max() < COLOUR:  # greys, of which the indices are a shorthand
-        return mask.palette[present].tolist()
-    return present[: 2 * MOST_CLASSES].tolist()
-
-
-def _each(title: str, work: Callable[[Any], Any], values: list[Any]) -> list[Any]:
-    results: list[Any] = []
+def _each(title: str, work: Callable[[Any], Any], values: list[Any]) -> Iterator[Any]:
     with ThreadPoolExecutor(own_cores()) as pool, progress(title, len(values), unit="mask") as bar:
         for start in range(0, len(values), 64):
-            results += pool.map(work, values[start : start + 64])
-            bar.update(len(results) - bar.n)
-    return results
+            for result in pool.map(work, values[start : start + 64]):
+                bar.update()
+                yield result

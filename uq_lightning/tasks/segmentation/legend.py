@@ -7,26 +7,37 @@ from typing import Self
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.data.class_table import is_background
 from uq_lightning.io.images.masks import COLOUR, StoredMask, colour_of, shown
 from uq_lightning.io.tables.names import name_key
 from uq_lightning.metrics.pixels import IGNORED
 
 MOST_CLASSES = 255
 UNKNOWN = -2
+DEEP = 257  # a grey of 16 bits, over the same grey of 8
 _VOID = ("void", "ignore", "ignored")
-_NEAR, _MOST_FAR = 48, 0.05  # of a smeared mask: levels from a class's value, and the share of pixels that are farther
-_WIDEST_EDGE = 7  # pixels: a solid square of far ones is no smeared edge
+_NEAR, _MOST_FAR = 48, 0.05  # of a smeared mask: levels from a class's value, and the share of a JPEG that is farther
+_WIDEST_EDGE = 7  # pixels: a flat square of far ones is no smeared edge
+
+Ignore = Collection[int | str]
 
 
 @dataclass(frozen=True)
 class Legend:
-    """`classes` has each value's position among the `names`, or `IGNORED`. Several values may have one."""
+    """`classes` has each value's position among the `names`, or `IGNORED`. Several values may have one.
+
+    Attributes:
+        by_index: Whether the values of a mask with a palette are its indices, and not the colours that they show.
+        smeared: Whether a pixel has the class of the nearest value. None is so for a JPEG alone.
+    """
 
     names: tuple[str, ...]
     classes: Mapping[int, int]
+    by_index: bool = False
+    smeared: bool | None = None
 
     @classmethod
-    def of_table(cls, table: Mapping[int, str], names: Sequence[str], ignore: Collection[int | str]) -> Self:
+    def of_table(cls, table: Mapping[int, str], names: Sequence[str], ignore: Ignore) -> Self:
         """With a model's `names`, the table's classes are found among those."""
         skipped = {name_key(str(each)) for each in (*ignore, *_VOID)} - set(map(name_key, names))
         kept = {value: name for value, name in table.items() if value not in ignore and name_key(name) not in skipped}
@@ -38,14 +49,14 @@ class Legend:
         positions = {name_key(name): position for position, name in enumerate(names)}
         if unknown := [name for name in kept.values() if name_key(name) not in positions]:
             raise InputError(
-                f"The class table has {listing(dict.fromkeys(unknown))}, and the classes are {listing(names)}. Rename "
-                "its rows, or list them in task.ignore."
+                f"The masks' classes include {listing(dict.fromkeys(unknown))}, and the model's are {listing(names)}. "
+                "Give each the model's name for it. Only what is none of those belongs in task.ignore."
             )
         ignored = dict.fromkeys([*table, *(each for each in ignore if isinstance(each, int))], IGNORED)
         return cls(names, ignored | {value: positions[name_key(name)] for value, name in kept.items()})
 
     @classmethod
-    def of_values(cls, values: Sequence[int], names: Sequence[str], ignore: Collection[int | str]) -> Self:
+    def of_values(cls, values: Sequence[int], names: Sequence[str], ignore: Ignore) -> Self:
         """One value for each class. Of two classes, the second may be either 1 or 255."""
         if words := [each for each in ignore if isinstance(each, str)]:
             raise InputError(f"task.ignore names {listing(words)}, which takes a data.class_table. Give its value.")
@@ -55,54 +66,60 @@ class Legend:
             names = ("background", "object") if len(values) == 2 else tuple(map(str, values))
         return cls(tuple(names), classes | dict.fromkeys(map(int, ignore), IGNORED))
 
-    @classmethod
-    def found_in(cls, found: Mapping[int, str], names: Sequence[str], ignore: Collection[int | str]) -> Self:
-        """From each value that the masks hold, with a file that has it: indices from 0, or black and one other."""
-        values = sorted(set(found) - set(ignore))
-        if len(set(values) - {0}) == 1 and len(names) in (0, 2) and (values[-1] > MOST_CLASSES // 2 or values[-1] == 1):
-            return cls.of_values((0, values[-1]), names, ignore)
-        if names:
-            return cls.of_values(range(len(names)), names, ignore)
-        if colours := [value for value in values if value >= COLOUR]:
-            raise InputError(
-                f"{found[colours[0]]} is drawn in colours, such as {shown(colours[0])}. Name their classes with "
-                "data.class_table=FILE, whose columns are name, r, g and b."
-            )
-        if not values or values[-1] == 0:
-            raise InputError("The masks hold one class alone. If 255 is the object, leave out task.ignore.")
-        # Indices leave few gaps. A value far past the others is an ignore value, a smeared edge, or a grey for a class.
-        if strays := [value for rank, value in enumerate(values) if value > min(2 * rank + 8, MOST_CLASSES - 1)]:
-            raise refusal(found[strays[-1]], strays)
-        return cls.of_values(range(values[-1] + 1), names, ignore)
-
     @property
     def values(self) -> tuple[int, ...]:
         """The last of each class's. One that has none gets −1, which no mask holds."""
         by_class = {position: value for value, position in self.classes.items()}
         return tuple(by_class.get(position, -1) for position in range(len(self.names)))
 
-    def reads_indices(self, mask: StoredMask) -> bool:
-        """Whether it has a palette whose colours are only for show."""
-        known = np.array(list(self.classes))
-        return mask.palette is not None and known.max() < COLOUR and not _is_grey_ramp(mask, known)
+    @property
+    def has_background(self) -> bool:
+        return len(self.names) == 2 or any(map(is_background, self.names[:1]))
 
-    def read(self, mask: StoredMask, file: str, *, is_smeared: bool) -> np.ndarray:
+    def class_of(self, value: int) -> int:
+        grey, rest = divmod(value, DEEP)
+        return self.classes.get(value, UNKNOWN if rest else self.classes.get(grey, UNKNOWN))
+
+    def read(self, mask: StoredMask, file: str) -> np.ndarray:
         """The class of each pixel, or `IGNORED`."""
-        known, classes = np.array(sorted(self.classes.items())).T
-        values = mask.values
-        if mask.palette is not None and not self.reads_indices(mask):
-            values = mask.palette[values]
-        present, places = distinct(values)
-        if is_smeared:
-            return classes[_nearest(present, known, places, file)].astype(np.int16)[places]
-        found = np.array([self.classes.get(value, UNKNOWN) for value in present.tolist()], np.int16)
+        present, places = distinct(mask.values)
+        if mask.palette is not None and not self.by_index:
+            present = mask.palette[present]
+        if self.smeared or (mask.is_lossy and self.smeared is None):
+            return self._nearest(present, places, file)
+        found = np.array(list(map(self.class_of, present.tolist())), np.int16)
         if (found == UNKNOWN).any():
             raise refusal(file, present[found == UNKNOWN].tolist())
         return found[places]
 
+    def _nearest(self, present: np.ndarray, places: np.ndarray, file: str) -> np.ndarray:
+        """Each pixel takes the class of which its value is a smeared copy."""
+        from scipy.ndimage import maximum_filter, minimum_filter
 
-def is_background(name: str) -> bool:
-    return name_key(name) in ("background", "bg")
+        # Of 1 and 255, only 255 survives smearing.
+        known, classes = np.array([each for each in self.classes.items() if each[0] != 1 or 255 not in self.classes]).T
+        ours = levels_of(present)
+        theirs = np.concatenate([levels_of(each) for each in known[:, None]])
+        apart = np.abs(theirs[:, None] - theirs).max(2)[classes[:, None] != classes]
+        gaps = np.stack([np.square(ours - each).sum(1) for each in theirs], 1)
+        nearest = gaps.argmin(1)
+        far = (gaps.min(1) > 3 * _NEAR**2)[places]
+        if (solid := minimum_filter(far, _WIDEST_EDGE, mode="constant")).any():
+            brightness = ours.mean(1)[places]
+            solid &= maximum_filter(brightness, _WIDEST_EDGE) - minimum_filter(brightness, _WIDEST_EDGE) < _NEAR / 2
+        is_faint = len(present) > 1 and not theirs[nearest].any()  # as indices are, which would all be read as 0
+        if (apart < 16).any() or is_faint or solid.any() or (not self.smeared and far.mean() > _MOST_FAR):
+            raise InputError(
+                f"The mask {file} is a JPEG or is smeared, and its values cannot be told apart for certain. Name them "
+                "all in data.class_table, or save the masks as PNG, without smoothing."
+            )
+        return classes[nearest].astype(np.int16)[places]
+
+
+def levels_of(values: np.ndarray) -> np.ndarray:
+    """Red, green and blue `[N, 3]` from 0 to 255, also for the greys of a mask of 16 bits."""
+    colours = colour_of(values).astype(np.int32)
+    return (colours + DEEP // 2) // DEEP if colours.max() > 255 else colours
 
 
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,38 +133,18 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return present, places.reshape(values.shape)
 
 
-def refusal(file: str, values: Sequence[int]) -> InputError:
-    return InputError(
-        f"The mask {file} holds {listing(map(shown, values))}, which is no class. Set task.ignore={values[-1]} for "
-        "pixels without a label, name the classes with data.class_table=FILE, or set task.smeared=true for masks whose "
-        "edges are blurred."
-        if values[-1] < COLOUR
-        else f"The mask {file} holds the colour {listing(map(shown, values))}, which is no class. Add it to "
-        "data.class_table=FILE, or set task.smeared=true for masks whose edges are blurred."
+def refusal(file: str, values: Sequence[int], *, may_be_void: bool = False) -> InputError:
+    """Of values that are no class. Ignoring one is advised only if it `may_be_void`, since it could be the object."""
+    if max(values) >= COLOUR:
+        fault = f"is drawn in colours that are no class, such as {shown(max(values))}"
+        columns = "name, r, g and b"
+    else:
+        fault, columns = f"holds {listing(values)}, which is no class", "name and index"
+    other = (
+        f"If it marks pixels without a label, set task.ignore={values[0]}."
+        if may_be_void
+        else "If only the edges are blurred, set task.smeared=true."
     )
-
-
-def _is_grey_ramp(mask: StoredMask, known: np.ndarray) -> bool:
-    """Whether an optimiser has given a grey mask a palette, whose indices then mean nothing."""
-    assert mask.palette is not None
-    return bool(np.isin(mask.palette[np.unique(mask.values)], known).all() and mask.palette.max() < COLOUR)
-
-
-def _nearest(present: np.ndarray, known: np.ndarray, places: np.ndarray, file: str) -> np.ndarray:
-    """For each value that is present, the position of the known one that it is a smeared copy of."""
-    from scipy.ndimage import minimum_filter
-
-    usable = np.flatnonzero(~((known == 1) & (255 in known)))  # of 1 and 255, only 255 survives smearing
-    ours, theirs = colour_of(present).astype(np.int32), colour_of(known[usable]).astype(np.int32)
-    apart = np.abs(theirs[:, None] - theirs).max(2)[np.triu_indices(len(usable), 1)]
-    gaps = np.stack([np.square(ours - each).sum(1) for each in theirs], 1)
-    nearest = gaps.argmin(1)
-    far = (gaps.min(1) > 3 * _NEAR**2)[places]
-    has_another_class = far.any() and minimum_filter(far, _WIDEST_EDGE, mode="constant").any()
-    is_faint = len(present) > 1 and not theirs[nearest].any()  # as indices are, which would all be read as 0
-    if apart.min() < 16 or is_faint or has_another_class or far.mean() > _MOST_FAR:
-        raise InputError(
-            f"The mask {file} is a JPEG or is smeared, and its values cannot be told apart for certain. Name them "
-            "all in data.class_table, or save the masks as PNG, without smoothing."
-        )
-    return usable[nearest]
+    return InputError(
+        f"The mask {file} {fault}. Name the classes with data.class_table=FILE, whose columns are {columns}. {other}"
+    )

@@ -20,6 +20,7 @@ from uq_lightning.core.staging import Staging
 from uq_lightning.core.task import Task
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.class_table import is_background
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import Batch, ImageSet
@@ -46,7 +47,7 @@ from uq_lightning.tasks.segmentation.evaluations import (
 from uq_lightning.tasks.segmentation.examples import examples
 from uq_lightning.tasks.segmentation.exporting import export
 from uq_lightning.tasks.segmentation.labels import with_masks
-from uq_lightning.tasks.segmentation.legend import Legend, is_background
+from uq_lightning.tasks.segmentation.legend import Legend
 from uq_lightning.tasks.segmentation.saved import saved_metrics, saved_names
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
@@ -68,7 +69,8 @@ class Segmentation(Task):
         names: Of the classes. One that is first and is called `background` is left out of Dice, as the first of two is.
         ignore: The value of pixels that have no label, or several; or their names in a class table.
         values: Each class's value in the mask files. By default those of the data.
-        smeared: Whether a pixel's class is the one with the nearest value. By default it is so for JPEG masks.
+        smeared: Whether a pixel's class is the one with the nearest value. By default it is so for JPEG masks, and
+            for black and white ones with many greys between.
         dice_weight: Of the soft Dice loss, beside the cross-entropy.
         bins: Of equal width, for the calibration errors.
 
