@@ -13,6 +13,7 @@ import uq_lightning as uq
 from uq_lightning.core.errors import InputError
 from uq_lightning.metrics.discrimination import false_positive_rate
 from uq_lightning.metrics.intervals import bootstrap_interval, false_positive_rates, percentile_interval
+from uq_lightning.metrics.patients import effective_patients
 
 NORMALISED = {"mean": 0.5, "std": 0.1}
 Unfamiliar = uq.evaluations.Unfamiliar
@@ -66,10 +67,12 @@ def test_every_baseline_is_pytorch_oods_and_its_detectors_plug_in():
 
 def test_the_resampled_rates_are_the_plain_bootstraps():
     random = np.random.default_rng(0)
-    positive, groups = np.arange(120) >= 60, np.arange(120) // 2
-    scores = (random.normal(size=(2, 120)) + 2 * positive).round(1)
+    positive, groups = np.arange(240) >= 120, np.arange(240) // 2
+    scores = (random.normal(size=(2, 240)) + 2 * positive).round(1)
     for own, rates in zip(scores, false_positive_rates(scores, positive, groups, 200), strict=True):
-        assert percentile_interval(rates, 200) == bootstrap_interval(false_positive_rate, (own, positive), groups, 200)
+        assert percentile_interval(rates, 200, effective_patients(groups)) == bootstrap_interval(
+            false_positive_rate, (own, positive), groups, 200
+        )
 
 
 def test_a_callback_takes_a_folder_and_one_pass_for_all_five(tmp_path):
@@ -103,7 +106,7 @@ def test_what_would_give_a_wrong_table_is_refused():
     with pytest.raises(InputError, match="one number for each"):
         uq.evaluate(evaluations=[Unfamiliar(data(5), scores={"mine": torch.sum})], **given)
     with pytest.raises(InputError, match="The test images are"):
-        uq.evaluate(evaluations=[Unfamiliar(TensorDataset(torch.rand(5, 3, 6, 4)))], **given)
+        uq.evaluate(evaluations=[Unfamiliar(TensorDataset(4 * torch.rand(5, 3, 6, 4)))], **given)
 
 
 def test_the_command_takes_named_folders_and_the_models_own_training_images(digits_run, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.special import expit, logit
+from scipy.special import expit, logit, stdtrit
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from uq_lightning.core.errors import InputError, UndefinedError
@@ -21,10 +21,11 @@ def cohort(count=400):
     return expit(log_odds), random.random(count) < expit(0.6 * log_odds - 0.8)
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(400) // 4])
+@pytest.mark.parametrize("groups", [np.arange(400), np.arange(400) // 4])
 def test_intercept_and_slope_agree_with_statsmodels(groups):
     risks, ill = cohort()
-    robust = {} if groups is None else {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+    robust = {"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": False}}
+    reach = stdtrit(len(set(groups[ill])) - 1, 0.975)
     models = {
         calibration_intercept: sm.GLM(ill, np.ones(400), sm.families.Binomial(), offset=logit(risks)),
         calibration_slope: sm.GLM(ill, sm.add_constant(logit(risks)), sm.families.Binomial()),
@@ -32,7 +33,8 @@ def test_intercept_and_slope_agree_with_statsmodels(groups):
     for ours, theirs in models.items():
         (value, interval), fit = ours(risks, ill, groups), theirs.fit(**robust)
         assert value == pytest.approx(fit.params[-1], abs=1e-6)
-        assert interval == pytest.approx(fit.conf_int()[-1], abs=1e-3)
+        half = reach * max(fit.bse[-1], theirs.fit().bse[-1])
+        assert interval == pytest.approx((value - half, value + half), abs=1e-3)
 
 
 def test_a_slope_is_undefined_where_it_would_be_infinite():

@@ -78,4 +78,4 @@ def test_the_nearest_mixture_is_scipys():
     centres, point = random.normal(size=(7, 10)), random.normal(size=10)
     constraints = {"bounds": [(0, 1)] * 7, "constraints": {"type": "eq", "fun": lambda weights: weights.sum() - 1}}
     weights = minimize(lambda each: np.square(each @ centres - point).sum(), np.ones(7) / 7, tol=1e-12, **constraints).x
-    assert nearest_mixture(centres, point) == pytest.approx(weights @ centres, abs=1e-4)
+    assert nearest_mixture(centres, point) @ centres == pytest.approx(weights @ centres, abs=1e-4)

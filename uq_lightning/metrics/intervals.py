@@ -5,11 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, ndtr, stdtrit
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.influence import OF_A_RANKING, Linearised
-from uq_lightning.metrics.patients import members_of
+from uq_lightning.metrics.patients import effective_patients, members_of
+
+_FEWEST_RESAMPLED = 5  # patients. The whole range of four holds their median only 87.5% of the time.
+_FEWEST_FOR_FPR95 = 60  # patients. Of fewer, over one sample in twenty has none in the lowest twentieth.
 
 
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
@@ -179,7 +182,8 @@ def bootstrap_interval(
 ) -> tuple[float, float] | None:
     """The 95% percentile interval of `statistic(*columns)`, resampling whole groups (Field and Welsh 2007).
 
-    None where the resamples cannot tell: the statistic is undefined in over a twentieth of them, or never varies.
+    None where the resamples cannot tell: there are too few groups, or the statistic is undefined in over a twentieth of
+    the resamples, or never varies.
 
     Example:
         ```python
@@ -190,25 +194,45 @@ def bootstrap_interval(
         ```
     """
     rows, values = np.arange(len(groups)), []
+    if not are_enough(groups):
+        return None
     for chosen in map(rows.repeat, _resampled(groups, resamples)):
         with suppress(UndefinedError):
             values.append(statistic(*(column[chosen] for column in columns)))
-    return percentile_interval(np.array(values), resamples)
+    return percentile_interval(np.array(values), resamples, effective_patients(groups))
 
 
-def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, resamples: int) -> np.ndarray:
-    """FPR@95 of each of several `scores` `[K, N]` in each of the same resamples, `[K, resamples]`. They sort once.
+def are_enough(groups: np.ndarray) -> bool:
+    """Whether these images are of enough patients to be resampled.
+
+    Resamples show only what a sample holds. So where a rare outcome decides a metric, as mistakes decide a loss, ask
+    this of the images that have the outcome.
 
     Example:
         ```python
         from uq_lightning.metrics import intervals
 
-        images = np.arange(40)
-        assert not intervals.false_positive_rates(images[None], images >= 20, images, 10).any()
+        assert not intervals.are_enough(np.arange(40) // 10)
+        ```
+    """
+    return len(np.unique(groups)) >= _FEWEST_RESAMPLED
+
+
+def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, resamples: int) -> np.ndarray:
+    """FPR@95 of each of several `scores` `[K, N]` in each of the same resamples, `[K, resamples]`. They sort once.
+
+    There are no resamples where too few patients are positive to show how far their lowest twentieth may lie.
+
+    Example:
+        ```python
+        from uq_lightning.metrics import intervals
+
+        images = np.arange(120)
+        assert not intervals.false_positive_rates(images[None], images >= 60, images, 10).any()
         ```
     """
     ranks, rates = [np.unique(-each, return_inverse=True)[1] for each in scores], []
-    for counts in _resampled(groups, resamples):
+    for counts in _resampled(groups, resamples if len(np.unique(groups[positive])) >= _FEWEST_FOR_FPR95 else 0):
         positives, negatives = counts * positive, counts * ~positive
         if positives.any() and negatives.any():
             cuts = (np.argmax(np.bincount(own, positives).cumsum() / positives.sum() >= 0.95) for own in ranks)
@@ -224,20 +248,28 @@ def _resampled(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
         yield np.bincount(random.integers(count, size=count), minlength=count)[members]
 
 
-def percentile_interval(values: np.ndarray, resamples: int) -> tuple[float, float] | None:
+def percentile_interval(values: np.ndarray, resamples: int, patients: float = np.inf) -> tuple[float, float] | None:
     """From a statistic's `values` in those resamples that define it.
+
+    Plain percentiles are too narrow for few `patients`, so they are expanded to Student's (Hesterberg 2015). Where k
+    patients make most of the variance, the skewness is about 1 / √k, and they are worth 2k degrees of freedom.
 
     Example:
         ```python
         from uq_lightning.metrics import intervals
 
-        assert intervals.percentile_interval(np.arange(41), 41) == (1, 39)
+        assert np.allclose(intervals.percentile_interval(np.arange(41), 41), (1, 39))
         ```
     """
     if len(values) < max(0.95 * resamples, 1) or not np.isfinite(values).all():
         return None
-    low, high = np.quantile(values, (0.025, 0.975))
-    return None if np.isclose(low, high, rtol=1e-12, atol=0) else (float(low), float(high))
+    if np.isclose(*np.quantile(values, (0.025, 0.975)), rtol=1e-12, atol=0):
+        return None
+    skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
+    freedom = max(min(patients - 1, 2 / (skewness**2 + 1e-12)), 1)
+    tail = ndtr(stdtrit(freedom, 0.025) * np.sqrt(1 + 1 / max(patients - 1, 1)))
+    low, high = np.quantile(values, (tail, 1 - tail))
+    return float(low), float(high)
 
 
 def interval_of(

@@ -1,7 +1,7 @@
 """How good a probability of disease is as a risk: calibration intercept and slope, and net benefit."""
 
 import numpy as np
-from scipy.special import expit, log_expit, ndtri
+from scipy.special import expit, log_expit, stdtrit
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import Array, as_columns, as_groups
@@ -22,7 +22,7 @@ def calibration_intercept(risks: Array, diseased: Array, groups: Array | None = 
         assert np.isclose(intercept, np.log(1 / 3))
         ```
     """
-    log_odds, truth = _checked(risks, diseased)
+    log_odds, truth = _graded(risks, diseased)
     return _last_coefficient(np.ones((len(truth), 1)), truth, log_odds, groups)
 
 
@@ -35,7 +35,7 @@ def calibration_slope(risks: Array, diseased: Array, groups: Array | None = None
         assert np.isclose(slope, 1)
         ```
     """
-    log_odds, truth = _checked(risks, diseased)
+    log_odds, truth = _graded(risks, diseased)
     if log_odds[truth].min() >= log_odds[~truth].max() or log_odds[truth].max() <= log_odds[~truth].min():
         raise UndefinedError("the risks of the diseased and the healthy do not overlap")
     return _last_coefficient(np.column_stack([np.ones(len(truth)), log_odds]), truth, np.zeros(len(truth)), groups)
@@ -75,6 +75,13 @@ def _checked(risks: Array, diseased: Array) -> tuple[np.ndarray, np.ndarray]:
     return log_odds_of(values), truth != 0
 
 
+def _graded(risks: Array, diseased: Array) -> tuple[np.ndarray, np.ndarray]:
+    log_odds, truth = _checked(risks, diseased)
+    if np.isin(log_odds, log_odds_of(np.array([0, 1]))).all():
+        raise UndefinedError("the scores say only yes or no, and so have no log-odds")
+    return log_odds, truth
+
+
 def _require_both(truth: np.ndarray) -> None:
     if truth.all() or not truth.any():
         raise UndefinedError("it needs patients with the disease and without it")
@@ -100,12 +107,15 @@ def _information(design: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _last_coefficient(design: np.ndarray, truth: np.ndarray, offset: np.ndarray, groups: Array | None) -> Estimate:
-    """With Wald's interval, on the sandwich variance by patient where a patient has several rows."""
+    """With Wald's interval, on as many degrees of freedom as the rarer of the diseased and the healthy give.
+
+    The model's own variance is too small where the risks are too extreme, or a patient has several rows. The sandwich
+    variance by patient is too small where few have the disease. So the larger counts.
+    """
     coefficients, members = _logistic(design, truth, offset), members_of(as_groups(groups, len(truth)))
     scores = design @ coefficients + offset
     last = np.linalg.pinv(_information(design, scores))[-1]
-    variance = last[-1]
-    if 1 < (count := members.max() + 1) < len(truth):
-        variance = np.square(np.bincount(members, design @ last * (truth - expit(scores)))).sum() * count / (count - 1)
-    value, half = float(coefficients[-1]), float(ndtri(0.975) * np.sqrt(variance))
+    sandwich = np.square(np.bincount(members, design @ last * (truth - expit(scores)))).sum()
+    freedom = max(min(len(np.unique(members[among])) for among in (truth, ~truth)) - 1, 1)
+    value, half = float(coefficients[-1]), float(stdtrit(freedom, 0.975) * np.sqrt(max(last[-1], sandwich)))
     return value, (value - half, value + half)

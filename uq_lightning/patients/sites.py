@@ -34,6 +34,7 @@ class KnownSites:
         freedom: How many equal coordinates would make it vary as much.
         tolerance: The squared distance that is too small to matter, however many patients show it.
         views: The mean number of a training patient's images.
+        sizes: The patients behind each centre. Without them, as in earlier models, the centres count as exact.
     """
 
     centres: Sequence[Sequence[float]]
@@ -41,12 +42,14 @@ class KnownSites:
     freedom: float
     tolerance: float
     views: float
+    sizes: Sequence[int] = ()
 
     def test(self, coordinates: np.ndarray, patients: np.ndarray, *, are_named: bool) -> SiteTest | None:
         """The squared distance of the patients' mean from the nearest mixture, less what their scatter gives by chance.
 
-        The limit is the tolerance, and Laurent and Massart's (2000) bound on a chi-squared variable. Images whose
-        patients are not named are taken to be as many of each as in training. Fewer than two patients cannot tell.
+        The limit is the tolerance, and Laurent and Massart's (2000) bound on a chi-squared variable. Both means vary
+        by chance: the input's, and the mixture's, which for a small site rests on few patients. Images whose patients
+        are not named are taken to be as many of each as in training. Fewer than two patients cannot tell.
         """
         if not len(patients):
             return None
@@ -56,9 +59,11 @@ class KnownSites:
             return None
         mean, scatter = means.mean(0), float(means.var(0).sum())
         expected = scatter / (count - 1)
-        distance = np.square(mean - nearest_mixture(np.array(self.centres), mean, expected)).sum() - expected
-        share = _EXPONENT / self.freedom
-        chance = max(scatter * count / (count - 1), self.spread) / (count - 1) * 2 * (math.sqrt(share) + share)
+        weights = nearest_mixture(centres := np.array(self.centres), mean, expected)
+        distance = np.square(mean - weights @ centres).sum() - expected
+        share, spread = _EXPONENT / self.freedom, max(scatter * count / (count - 1), self.spread)
+        misplaced = spread * float(np.sum(weights**2 / self.sizes)) if self.sizes else 0.0
+        chance = misplaced + (misplaced + spread / (count - 1)) * 2 * (math.sqrt(share) + share)
         return SiteTest(max(float(distance), 0.0), self.tolerance + chance)
 
     def offsets(self, coordinates: np.ndarray, patients: np.ndarray) -> np.ndarray:
@@ -74,7 +79,7 @@ def patient_means(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
 
 
 def nearest_mixture(centres: np.ndarray, point: np.ndarray, near_enough: float = 0.0) -> np.ndarray:
-    """The nearest point of the centres' convex hull, or any within a squared distance of `near_enough`.
+    """The centres' weights in the nearest point of their convex hull, or any within `near_enough`, squared.
 
     By pairwise Frank-Wolfe, since an export may lack SciPy.
     """
@@ -87,7 +92,7 @@ def nearest_mixture(centres: np.ndarray, point: np.ndarray, near_enough: float =
             break
         moved = min(gain / np.square(centres[best] - centres[worst]).sum(), weights[worst])
         weights[[best, worst]] += moved, -moved
-    return weights @ centres
+    return weights
 
 
 def check_site(

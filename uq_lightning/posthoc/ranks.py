@@ -8,7 +8,9 @@ import numpy as np
 def one_of_each(groups: np.ndarray) -> np.ndarray:
     """The position of one random member of each group: a patient's images are not independent examples.
 
-    A guarantee from these is about a random image of a new patient (Dunn, Wasserman and Ramdas 2023).
+    A guarantee from these is about a random image of a new patient (Dunn, Wasserman and Ramdas 2023). The
+    draws are spread evenly over the groups' first, second, … members. Independent draws under a fixed seed would favour
+    the same view in every data set that lists its views in order.
 
     Example:
         ```python
@@ -16,8 +18,9 @@ def one_of_each(groups: np.ndarray) -> np.ndarray:
         assert patients[uq.posthoc.ranks.one_of_each(patients)].tolist() == [3, 7]
         ```
     """
-    shuffled = np.random.default_rng(0).permutation(len(groups))
-    return shuffled[np.unique(groups[shuffled], return_index=True)[1]]
+    sizes = np.unique(groups, return_counts=True)[1]
+    places = (np.random.default_rng(0).permutation(len(sizes)) + 0.5) / len(sizes)
+    return np.argsort(groups, kind="stable")[sizes.cumsum() - sizes + (places * sizes).astype(int)]
 
 
 def conformal_quantile(scores: np.ndarray, level: float) -> float:

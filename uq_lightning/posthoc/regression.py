@@ -73,7 +73,7 @@ class ConformalIntervals(Step):
     Example:
         ```python
         step = uq.posthoc.ConformalIntervals(coverage=0.9).fit(residuals=np.arange(1, 20), uncertainty=np.ones(19))
-        assert step.apply(prediction=[100], uncertainty=[0.5]).tolist() == [[91, 109]]
+        assert step.apply(prediction=[100], uncertainty=[0.5]).round(3).tolist() == [[91, 109]]
         ```
     """
 
@@ -87,7 +87,8 @@ class ConformalIntervals(Step):
     def fit(self, residuals: Array, uncertainty: Array, groups: Array | None = None) -> Self:
         errors, deviations = as_columns(residuals=residuals, uncertainty=uncertainty)
         members = as_groups(groups, len(errors))
-        self.reach = conformal_quantile(np.abs(errors / widths_of(deviations))[one_of_each(members)], self.coverage)
+        reach = conformal_quantile(np.abs(errors / widths_of(deviations))[one_of_each(members)], self.coverage)
+        self.reach = reach * (1 + 1e-9)  # or rounding could leave out every label that ties with it
         return self
 
     def apply(self, prediction: Array, uncertainty: Array) -> np.ndarray:

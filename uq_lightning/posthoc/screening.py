@@ -159,6 +159,8 @@ class ScreeningRule(Step):
         self.points[way] = point = self.operating_point()
         if self.threshold is None:
             point.fit(scores[numbers], ill[numbers], groups, interpolate=self.interpolates)
+            if not 0 < (threshold := point.threshold or 0) <= 1:  # ties at 0 or 1 leave no threshold that divides
+                point.threshold = math.inf if threshold > 1 else -math.inf
             with suppress(UndefinedError):
                 self.curves[way] = platt_curve(scores, ill)
 
@@ -244,9 +246,12 @@ class ScreeningRule(Step):
         if point.is_supported:
             return None
         kind, outcome = ("diseased", "positive") if point.figure == "sensitivity" else ("healthy", "for review")
+        said = f"The data cannot support {point.aim}, so everyone is {outcome}."
+        if point.examples >= point.needed:
+            return f"{said} Too many {kind} calibration patients have a probability of {int(kind == 'healthy')}."
         return (
-            f"The data cannot support {point.aim}, so everyone is {outcome}. That takes {point.needed} {kind} "
-            f"calibration patients, and there are {point.examples}. Raise split.val, or use a probe's folds."
+            f"{said} That takes {point.needed} {kind} calibration patients, and there are {point.examples}. Raise "
+            "split.val, or use a probe's folds."
         )
 
 

@@ -17,7 +17,10 @@ COORDINATES = 64
 _FEWEST_PATIENTS = 20
 _PATIENTS_FOR_EACH = 25  # cluster that is tried
 _SMALLEST_CLUSTER = 10  # patients, so that no centre is one person's
+_WORTH_FILLING = 7  # patients
 _MOST_CLUSTERS = 32
+_MOST_SMALL_SITES = 8
+_SEARCHES = 200  # for each small site
 _TOLERANCE = 0.1  # of a patient's variance. One site's best and worst photographs differ by far less.
 
 
@@ -60,16 +63,17 @@ class SiteMap:
         points = patient_means((rows @ directions).double().numpy(), patients)
         if points.var(0).sum() < 1e-6:
             return None
-        centres, whitening, variances = _clusters(points)
-        # Where a label has few patients, its mean is not quite where it was taken to be.
-        of_a_kind = float(np.median([len(np.unique(patients[each > 0])) for each in kinds.T.numpy()]))
+        centres, sizes, whitening, variances = _clusters(points)
+        # A rare label's mean is not quite where it was taken to be. Allowing for the very rarest would hide real sites.
+        rarest = max(min(len(np.unique(patients[each > 0])) for each in kinds.T.numpy()), _SMALLEST_CLUSTER)
         spread, padding = float(variances.sum()), (0, COORDINATES - directions.shape[1])
         sites = KnownSites(
             np.pad(centres, ((0, 0), padding)).round(3).tolist(),
             spread,
             spread**2 / float(np.square(variances).sum()),
-            spread * (_TOLERANCE + 1 / of_a_kind),
+            spread * (_TOLERANCE + 1 / rarest),
             len(patients) / count,
+            sizes.tolist(),
         )
         directions = directions / scale[:, None] @ torch.from_numpy(whitening).float()
         return cls(centre, F.pad(directions, padding), asdict(sites))
@@ -103,36 +107,67 @@ def _random_directions_beside(span: Tensor) -> Tensor:
     return torch.linalg.qr(random - span @ (span.T @ random)).Q.float()
 
 
-def _clusters(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The whitened centres, the matrix that whitens, and the variances that it leaves.
+def _clusters(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The whitened centres, their numbers of patients, the matrix that whitens, and the variances that it leaves.
 
     There are more clusters than sites, so their number need not be right. Whitening within the first clusters sets a
     small site further apart, and so the second ones hold it more purely.
     """
-    whitening = np.eye(points.shape[1])
+    whitening, small_sites = np.eye(points.shape[1]), _outlying_groups(points)
     for _ in range(2):
-        members = _k_means(points @ whitening)
+        members = _k_means(points @ whitening, small_sites)
         centres = patient_means(points, members)
-        residuals = points - centres[members]
-        variances, axes = np.linalg.eigh(residuals.T @ residuals / (len(points) - len(centres)))
-        variances = variances.clip(min=0) + 1e-9
-        shrinkage = np.clip(len(variances) / len(points), 0.1, 1)
-        shrunk = (1 - shrinkage) * variances + shrinkage * variances.mean()
-        whitening = axes / np.sqrt(shrunk)
-    return centres @ whitening, whitening, variances / shrunk
+        whitening, variances = _whitening(points - centres[members], len(centres))
+    return centres @ whitening, np.bincount(members), whitening, variances
 
 
-def _k_means(points: np.ndarray) -> np.ndarray:
-    """Each point's cluster, numbered from 0. One that is too small gives its points to the others."""
+def _whitening(residuals: np.ndarray, centres: int) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix, for a covariance that is shrunk towards a sphere, and the variances that it leaves."""
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / (len(residuals) - centres))
+    variances = variances.clip(min=0) + 1e-9
+    shrinkage = np.clip(len(variances) / len(residuals), 0.1, 1)
+    shrunk = (1 - shrinkage) * variances + shrinkage * variances.mean()
+    return axes / np.sqrt(shrunk), variances / shrunk
+
+
+def _outlying_groups(points: np.ndarray) -> list[np.ndarray]:
+    """The positions of groups of the smallest size whose means lie farthest out, with no patient in two of them.
+
+    Random starts of k-means seldom find a small site. Here each of the farthest patients starts a search, which takes
+    those who lie farthest in its direction and turns to their mean (Yuan and Zhang's truncated power method, 2013).
+    """
+    centred = points - points.mean(0)
+    whitened, groups = centred @ _whitening(centred, 1)[0], []
+    free = np.argsort(-np.square(whitened).sum(1), kind="stable")
+    for _ in range(min(_cluster_count(points) // 2, _MOST_SMALL_SITES)):
+        means = whitened[free[:_SEARCHES]]
+        for _ in range(4):
+            found = free[np.argpartition(-means @ whitened[free].T, _SMALLEST_CLUSTER)[:, :_SMALLEST_CLUSTER]]
+            means = whitened[found].mean(1)
+        groups.append(found[np.square(means).sum(1).argmax()])
+        free = free[~np.isin(free, groups[-1])]
+    return groups
+
+
+def _cluster_count(points: np.ndarray) -> int:
+    return int(np.clip(len(points) // _PATIENTS_FOR_EACH, 2, _MOST_CLUSTERS))
+
+
+def _k_means(points: np.ndarray, seeds: list[np.ndarray]) -> np.ndarray:
+    """Each point's cluster, numbered from 0. Some start from the means of the `seeds`.
+
+    A tiny cluster gives its points to the others, and one that is nearly large enough takes the nearest that it lacks.
+    """
+    from scipy.optimize import linear_sum_assignment
     from sklearn.cluster import KMeans
-    from sklearn.metrics import pairwise_distances_argmin
 
-    count = int(np.clip(len(points) // _PATIENTS_FOR_EACH, 1, _MOST_CLUSTERS))
+    count = _cluster_count(points)
     with warnings.catch_warnings(action="ignore"):  # of identical points
-        centres = KMeans(count, n_init=4, random_state=0).fit(points).cluster_centers_
-    while True:
-        members = pairwise_distances_argmin(points, centres)
-        sizes = np.bincount(members, minlength=len(centres))
-        if sizes.min() >= _SMALLEST_CLUSTER:
-            return members
-        centres = np.delete(centres, sizes.argmin(), 0)
+        large = KMeans(count - len(seeds), n_init=4, random_state=0).fit(points).cluster_centers_
+        start = np.vstack([large, *(points[each].mean(0) for each in seeds)])
+        costs = KMeans(count, init=start, n_init=1).fit_transform(points) ** 2
+    while (sizes := np.bincount(members := costs.argmin(1), minlength=costs.shape[1])).min() < _WORTH_FILLING:
+        costs = np.delete(costs, sizes.argmin(), 1)
+    chosen, places = linear_sum_assignment((costs - costs.min(1, keepdims=True)).repeat(_SMALLEST_CLUSTER, 1))
+    members[chosen] = places // _SMALLEST_CLUSTER
+    return members

@@ -1,5 +1,7 @@
 """Whether confidence means what it says."""
 
+from functools import partial
+
 import numpy as np
 
 from uq_lightning.evaluations.curves import DIAGONAL
@@ -7,7 +9,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric,
 from uq_lightning.evaluations.questions import Calibration
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.calibration import bin_of, calibrated_errors, log_losses, reliability, squared_errors
-from uq_lightning.metrics.intervals import proportion_interval
+from uq_lightning.metrics.intervals import are_enough, proportion_interval
 
 REPEATS = 1000  # simulated test sets: with fewer, the 95th percentile is off by enough to be passed in 7% of runs
 
@@ -26,9 +28,10 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
     limit = found.add(
         "ece_limit", Metric(float(np.quantile(chance, 0.95))), "95th percentile of ECE under perfect calibration"
     )
-    found.add("nll", trial.estimate(mean, log_losses(record.log_probs, labels)), f"{trial.title('nll')} (nats)")
-    found.add("brier", trial.estimate(mean, squared_errors(record.probs, labels)), trial.title("brier"))
-    excess = trial.estimate(mean, record.confidence - correct, format="+.3f")
+    estimate = partial(trial.estimate, mean, interval=are_enough(groups[record.errors]))
+    found.add("nll", estimate(log_losses(record.log_probs, labels)), f"{trial.title('nll')} (nats)")
+    found.add("brier", estimate(squared_errors(record.probs, labels)), trial.title("brier"))
+    excess = estimate(record.confidence - correct, format="+.3f")
     found.add("overconfidence", excess, "Mean confidence less accuracy")
     detail = (
         f"A perfectly calibrated model would score about {floor} on these {len(record):,} images, "

@@ -11,6 +11,7 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
 from uq_lightning.evaluations.questions import Referral
 from uq_lightning.evaluations.trial import Trial, mean
 from uq_lightning.metrics.discrimination import area_under_roc
+from uq_lightning.metrics.intervals import are_enough
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 
@@ -85,23 +86,19 @@ def _rankings(trial: Trial, found: Findings) -> None:
                 rankings[f"_{score}"] = (f"{method}, {SCORE_NAMES[score]}", record.score(score), errors)
     if record.sampled or record.ranked_by != "margin":
         rankings["_one_pass"] = ("One pass, margin", *baseline)
-    curves = []
+    curves, estimate = [], partial(trial.estimate, interval=are_enough(trial.images.groups[errors]))
     for suffix, (name, uncertainty, wrong) in rankings.items():
         columns = (uncertainty, wrong)
         add = partial(found.add, row=name, table="Ranked by")
-        add(
-            f"aurc{suffix}",
-            trial.estimate(area_under_risk_coverage, *columns, format=".4f"),
-            column=trial.title("aurc"),
-        )
-        half = trial.estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
+        add(f"aurc{suffix}", estimate(area_under_risk_coverage, *columns, format=".4f"), column=trial.title("aurc"))
+        half = estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
         add(f"error{suffix}@0.5", half, column="Error of the surer half")
-        ratio = trial.estimate(error_ratio, *columns, format=".2f")
+        ratio = estimate(error_ratio, *columns, format=".2f")
         add(f"error_ratio{suffix}@0.5", ratio, column="Ratio to the overall error")
         add(f"error_auc{suffix}", trial.estimate(area_under_roc, *columns), column="AUC for mistakes")
         curves.append(referral_series(name, partial(retained_error, *columns), dashed=suffix == "_one_pass"))
     if record.sampled:
-        gain = trial.estimate(aurc_gain, record.uncertainty, errors, *baseline, format="+.4f")
+        gain = estimate(aurc_gain, record.uncertainty, errors, *baseline, format="+.4f")
         found.add("aurc_gain", gain, f"Risk-coverage area saved by {method} over the one-pass margin", table="Draws")
         if gain.interval:
             low, high = gain.interval

@@ -10,7 +10,7 @@ from uq_lightning.evaluations.curves import DIAGONAL
 from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
 from uq_lightning.evaluations.trial import Trial
 from uq_lightning.metrics.calibration import bin_of
-from uq_lightning.metrics.intervals import proportion_interval
+from uq_lightning.metrics.intervals import are_enough, proportion_interval
 from uq_lightning.metrics.risk import Estimate, calibration_intercept, calibration_slope, net_benefit
 from uq_lightning.patients.decisions import log_odds_of, recalibrated
 
@@ -46,7 +46,8 @@ def add_risk(trial: Trial, found: Findings, prevalence: float | None) -> None:
     for suffix, (column, share) in benefits.items():
         for threshold in THRESHOLDS:
             statistic_at = partial(net_benefit, threshold=threshold, prevalence=share)
-            metric = trial.estimate(statistic_at, _acted_on(risks, ill, share) >= threshold, ill)
+            referred = _acted_on(risks, ill, share) >= threshold
+            metric = trial.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
             found.add(
                 f"patient/net_benefit{suffix}@{threshold}", metric, f"{threshold:.0%}", column, "Refer from a risk of"
             )

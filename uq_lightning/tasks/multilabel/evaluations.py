@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from torch import nn
@@ -13,7 +14,7 @@ from uq_lightning.evaluations.questions import Calibration, Discrimination, Refe
 from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, mean
 from uq_lightning.metrics.calibration import calibrated_errors, log_losses, reliability
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
-from uq_lightning.metrics.intervals import mean_interval
+from uq_lightning.metrics.intervals import are_enough, mean_interval
 from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.models.model import Model
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
@@ -50,6 +51,9 @@ def referral(trial: Trial, settings: Referral) -> Findings:
         "aurc_one_pass": "The same for one pass",
     }
     found, refer = _for_each_finding(settings, trial, columns), trial.predictions.refer
+    for name, own in trial.predictions.findings.items():
+        if own.refer is not None:  # an image is referred whether or not its label is masked
+            found.add(f"{name}/referred", trial.proportion(own.refer), name, columns["referred"], "Finding")
     if refer is not None:  # a mean over findings would understate how many images a person must see
         found.add("referred", trial.proportion(refer), "Any finding", columns["referred"], "Finding")
     return found
@@ -148,11 +152,12 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
         record = own.predictions
         probs, present = record.probs[:, 1], record.known_labels == 1
         table = reliability(probs, present, bins, binning)
+        estimate = partial(own.estimate, mean, interval=are_enough(record.groups[record.errors]))
         metrics = {
             "ece": Metric(table.error),
             "ece_floor": Metric(float(calibrated_errors(probs, bins, binning, 200, present, record.groups).mean())),
-            "nll": own.estimate(mean, log_losses(record.log_probs, record.known_labels)),
-            "brier": own.estimate(mean, (probs - present) ** 2),
+            "nll": estimate(log_losses(record.log_probs, record.known_labels)),
+            "brier": estimate((probs - present) ** 2),
         }
         for key, metric in metrics.items():
             found.add(f"{name}/{key}", metric, name, columns[key], "Finding")

@@ -184,7 +184,7 @@ class Multilabel(Task):
 
     def table(self, record: Record) -> pd.DataFrame:
         last = {} if record.sets is None else set_columns(np.array(self.names, object), record.sets)
-        for number, name in enumerate(self.names):
+        for number, (name, own) in enumerate(record.findings.items()):
             if record.labels is not None:
                 labels = pd.Series(record.labels[:, number], dtype="Int64")
                 last[f"label_{name}"] = labels.mask(labels < 0)
@@ -192,7 +192,7 @@ class Multilabel(Task):
             if record.screening is not None:
                 last[f"positive_{name}"] = record.screening[name]["positive"].astype("Int64")
             if record.doubted is not None:
-                last[f"refer_{name}"] = pd.Series(record.doubted[:, number]).astype("Int64")
+                last[f"refer_{name}"] = pd.Series(own.refer).astype("Int64")
         return self._table(record, {"uncertainty": record.uncertainty}, last)
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
