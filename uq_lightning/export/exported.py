@@ -144,6 +144,7 @@ class Exported:
         causes = {"unreadable": plain["blank"], "unfamiliar": unfamiliar, "uncertain": columns["refer"]}
         reasons = np.select(list(causes.values()), list(causes), "").astype(object)
         columns |= {"refer": reasons != "", "reason": reasons}
+        columns |= {key: own | unfamiliar | plain["blank"] for key, own in columns.items() if key.startswith("refer_")}
         columns |= {"site_coordinates": plain["site_coordinates"]} if "site_coordinates" in plain else {}
         return columns | ({"radius": np.floor(plain["radius"] * 1e5) / 1e5} if "radius" in plain else {})
 

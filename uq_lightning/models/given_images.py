@@ -39,11 +39,11 @@ class GivenImages:
             training: Any that are at hand, which are known by their origin too, whatever their transform.
             by_name: Whether a patient of one name in both sets is one person.
         """
-        images, found = self.images, np.isin(self.fingerprints, trained).any(1)
+        images, found = self.images, np.isin(self.fingerprints, trained).sum(1) > 0
         if training:
             known = set(training._origins()) - {None}
             found |= np.array([each in known for each in self._origins()])
-        for row in np.flatnonzero(found):  # blank images are alike whoever they are of
+        for row in np.flatnonzero(found).tolist():  # blank images are alike whoever they are of
             found[row] = not is_blank(images[[row]].images)[0]
         if training and by_name:
             people = set(training._patients()) - {None}

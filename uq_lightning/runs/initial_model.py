@@ -220,7 +220,7 @@ def with_predictor(config: RunConfig, model: Model) -> Model:
     if own and not is_chosen and isinstance(predictor, partial) and "augment" in predictor.keywords:
         predictor = partial(predictor, augment=own)
     names_size = {"batch_size", "predictor.batch_size"} & set(config.given)
-    if getattr(predictor, "func", None) is MonteCarloBatchNorm and not (trains or names_size):
+    if isinstance(predictor, partial) and predictor.func is MonteCarloBatchNorm and not (trains or names_size):
         if not (size := earlier.provenance.batch_size):
             raise InputError("This model does not know the batch size of its training. Set predictor.batch_size to it.")
         predictor = partial(predictor, batch_size=size)
