@@ -46,6 +46,21 @@ def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
     assert set(found["reason"].dropna()) == {"uncertain", "unfamiliar", "unreadable"}
     assert "'=2a.png" in set(found["id"])
 
+    table = pd.read_csv(tmp_path / "labels.csv", dtype=str)
+    table.assign(patient=["aXb9"] * 2 + ["AxB9"] * 2 + [*table["patient"][4:]]).to_csv(
+        tmp_path / "ids.csv", index=False
+    )
+    script = (
+        tmp_path / "export" / "predict.py",
+        tmp_path / "images",
+        tmp_path / "p.csv",
+        "--table",
+        tmp_path / "ids.csv",
+    )
+    assert "--patient-case=matters" in without_torch(tmp_path / "site", *script).stderr
+    assert without_torch(tmp_path / "site", *script, "--patient-case=matters").returncode == 0
+    assert pd.read_csv(tmp_path / "p_patients.csv")["patient"].isin(["aXb9", "AxB9"]).sum() == 2
+
     (tmp_path / "images" / "3a.png").unlink()
     done = without_torch(tmp_path / "site", tmp_path / "export" / "predict.py", *arguments)
     assert (done.returncode, "images that are not in" in done.stderr) == (2, True)

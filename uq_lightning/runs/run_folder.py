@@ -32,7 +32,7 @@ _AFTER_TRAINING = (
     r"|keep_seen|sigma|augmentation|classes\.titles|trainer\.(max_time|log_every_n_steps))\b"
 )
 # What earlier releases guessed, and may have to be told to resume. The checkpoint refuses other images or labels.
-_SETTLING = ("classes.names", "data.independent", "data.class_level", "task.separator")
+_SETTLING = r"classes\.names|task\.separator|data\.(independent|class_level|patient_case|sheet|splits|spare_masks)"
 TEACHER = "teacher"  # the folder, in a smoothing job's, of a classifier that it has trained
 _PACKAGES = ("uq-lightning", "torch", "torchvision", "lightning", "timm", "hydra-core", "numpy", "pillow", "scipy")
 
@@ -77,8 +77,7 @@ class RunFolder:
             at_odds = changed
         elif has_results or self.checkpoint.exists():
             at_odds = [key for key in changed if not re.match(_AFTER_TRAINING, key)]
-            if self._began_earlier():
-                at_odds = [key for key in at_odds if key in theirs or key not in _SETTLING]
+            at_odds = [key for key in at_odds if key in theirs or not re.fullmatch(_SETTLING, key)]
         else:
             at_odds = []  # nothing was saved that could be lost
         if at_odds:
