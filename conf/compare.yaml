@@ -1,8 +1,15 @@
 defaults:
   - command
+  - prediction_table
   - _self_
+  - screening: none
 
 metrics: []  # keys of metrics.json to show; empty is the main ones
+
+# For tables of predictions, as in uq-eval.
+reference: null
+rows: test
+skip_unscored: false
 
 hydra:
   help:
@@ -13,3 +20,4 @@ hydra:
       Examples:
         uq-compare SWEEP
         uq-compare RUN OTHER_RUN SWEEP metrics=[val/nll,test/brier] output_dir=RESULTS
+        uq-compare FILE OTHER_FILE probability_column=score patient_column=id     any models' tables of predictions

@@ -1,5 +1,6 @@
 defaults:
   - command
+  - prediction_table
   - _self_
   - data: null
   - screening: null
@@ -9,9 +10,7 @@ defaults:
 
 checkpoint: ???
 predictions: null  # in its place: a table of any model's output, with a label column and a p_<class> column for each class
-label_column: null  # of predictions=: the header of the true labels, where several could be or none is recognised
-probability_column: null  # of predictions=, without p_<class> headers: that of the disease, or a list with each class's
-logit_column: null  # likewise, for log-odds or logits
+skip_unscored: false  # of predictions= without screening=: leave out the rows that have no score
 reference: null  # of predictions=: a table like it, on which screening= sets its threshold
 cache: ${user_cache:}
 rows: test  # of data that has splits: test, val, calibration, train or all
@@ -30,13 +29,6 @@ screening:  # for a model's own rule, where null is as in training; predictions=
   visit_column: null
 by: []  # columns of the label file, for each value or band of which the main metrics are given too
 repeat: true  # run the evaluations that the model was first tested with, besides any that are named here
-
-# For predictions=, whose columns give the classes and their order.
-classes:
-  _target_: uq_lightning.data.Classes
-  names: []
-  ordered: false
-  onsets: []
 
 trainer:
   accelerator: auto

@@ -15,9 +15,9 @@ import uq_lightning as uq
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.martingale import watch
 from uq_lightning.metrics.verdict import reaches
-from uq_lightning.monitoring.cases import of_any_model
+from uq_lightning.monitoring.any_model import of_table
 from uq_lightning.posthoc.applying import apply_step, fit_step
-from uq_lightning.tasks.multiclass.prediction_file import ScoreColumns, read_predictions
+from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 REFERENCE, BEFORE, STREAMS, SIMULATIONS, LENGTH = 1000, 500, 200, 2000, 5000
 
@@ -80,8 +80,9 @@ def simulations():
 
 
 def main(label, score, *files):
-    records = {file: read_predictions(file, uq.data.Classes(), label, ScoreColumns((score,)))[1] for file in files}
-    scores = {file.stem: of_any_model(file, each, None).table["score"].to_numpy() for file, each in records.items()}
+    reader = PredictionTable(label_column=label, probability_column=score, patient_column="id")
+    records = {file: reader.read(file)[1] for file in files}
+    scores = {file.stem: of_table(file, each, None).table["score"].to_numpy() for file, each in records.items()}
     delays(scores.pop(files[0].stem), scores)
     calibrations(records.pop(files[0]), {file.stem: each for file, each in records.items()})
     simulations()

@@ -23,7 +23,8 @@ from uq_lightning.metrics import expected_calibration_error, negative_log_likeli
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import fit_head
 from uq_lightning.monitoring.alarms import Alarms
-from uq_lightning.monitoring.cases import Cases, read_own
+from uq_lightning.monitoring.cases import Cases
+from uq_lightning.monitoring.own_results import read_own
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.report.tables import write_reference
 from uq_lightning.runs.adaptation import Adaptation, require_enough
@@ -159,7 +160,7 @@ def as_cases(model, record):
     """Through the files that the monitor reads."""
     with tempfile.TemporaryDirectory() as folder:
         write_reference(model, record, Path(folder))
-        return Cases.joined(read_own(Path(folder, "calibration_patients.csv")))
+        return read_own([[Path(folder, "calibration_patients.csv")]])
 
 
 def watch(study):

@@ -1,7 +1,6 @@
 """`uq-eval predictions=` and `uq-monitor` on a vendor's scores."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,13 +8,9 @@ import pytest
 from scipy.special import expit
 from support import metrics, run
 
-from uq_lightning.core.errors import InputError
-from uq_lightning.data.classes import Classes
-from uq_lightning.monitoring.cases import Cases
-from uq_lightning.monitoring.returned_labels import with_labels
 from uq_lightning.monitoring.sections import course_section
 
-COLUMNS = "label_column=malignant", "probability_column=Pred 1"
+COLUMNS = "label_column=malignant", "probability_column=Pred 1", "patient_column=id"
 
 
 def vendor(path, count, seed, shift=0.0):
@@ -46,7 +41,7 @@ def test_a_threshold_is_given_or_set_on_the_reference_and_scores_stay_as_they_ar
     written = pd.read_csv("set/patients.csv", index_col="patient")["p_positive"]
     assert written[cases.index].to_numpy() == pytest.approx(cases["pred_1"].to_numpy())
 
-    logits = COLUMNS[0], "logit_column=[z0,z1]", f"screening.threshold={threshold}"
+    logits = COLUMNS[0], COLUMNS[2], "logit_column=[z0,z1]", f"screening.threshold={threshold}"
     assert run("uq-eval", *given, *logits, "output_dir=given") == 0
     assert metrics(tmp_path / "given")["test/patient/specificity"] == found["test/patient/specificity"]
     assert run("uq-eval", *given, *COLUMNS, "output_dir=local") == 0
@@ -85,8 +80,11 @@ def test_sensitivity_allows_for_labels_that_come_back_mostly_for_positives():
         ("uq-eval", ("probability_column=z1", COLUMNS[0]), "logit_column"),
         ("uq-eval", (*COLUMNS, "screening.prevalence=0.1"), "needs a rule"),
         ("uq-eval", (*COLUMNS, "reference=home.csv"), "would do nothing"),
+        ("uq-eval", COLUMNS[:2], "patient_column=id"),
+        ("uq-monitor", COLUMNS[:2], "patient_column=id"),
+        ("uq-monitor", (*COLUMNS, "time_column=seen"), "no column 'seen'"),
         ("uq-monitor", ("probability_column=score",), "'score'"),
-        ("uq-monitor", ("label_column=cancer", COLUMNS[1]), "cancer"),
+        ("uq-monitor", ("label_column=cancer", *COLUMNS[1:]), "cancer"),
     ],
 )
 def test_mistakes_are_named(command, settings, message, tmp_path, capsys):
@@ -96,25 +94,30 @@ def test_mistakes_are_named(command, settings, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
-def returned(path, results, labelled):
-    pd.DataFrame({"image": labelled, "label": ["yes", "no"]}).to_csv(path, index=False)
-    cases = Cases(pd.DataFrame({"patient": results, "diseased": np.nan}), np.zeros((2, 0)))
-    rule = SimpleNamespace(onset=None, diseased=[False, True])
-    return with_labels(cases, path, None, {}, Classes(("no", "yes")), rule).table["diseased"].tolist()
+def test_patients_without_a_score_count_against_the_rule_or_stop_the_command(tmp_path, capsys):
+    ill = np.arange(200) % 2
+    score = np.where(np.arange(200) < 50, np.nan, 0.1 + 0.7 * ill)
+    pd.DataFrame({"label": ill, "score": score, "sex": np.arange(200) // 100}).to_csv("theirs.csv", index=False)
+    given = "predictions=theirs.csv", "probability_column=score"
+    rule = "screening=sensitivity", "screening.threshold=0.3", "by=sex"
+    assert run("uq-eval", *given, *rule, "output_dir=rule") == 0
+    found = metrics(tmp_path / "rule")
+    keys = "sensitivity", "specificity", "unscored", "target_met"
+    assert [found[f"test/patient/{key}"] for key in keys] == [0.75, 0.75, 0.25, 0]
+    written = pd.read_csv("rule/predictions.csv")
+    assert written["prediction"].isna().tolist() == np.isnan(score).tolist()
+    assert (pd.read_csv("rule/patients.csv")["decision"] == "review").sum() == 50
+    assert run("uq-eval", *given, "output_dir=plain") == 2
+    assert "skip_unscored=true" in capsys.readouterr().err
+    assert run("uq-eval", *given, "skip_unscored=true", "repeat=false", "output_dir=plain") == 0
+    assert metrics(tmp_path / "plain")["test/flow/unpredicted/images"] == 50
 
 
-@pytest.mark.parametrize(
-    ("results", "labelled"),
-    [
-        (["day1/A.png", "day2/b.png"], ["a", "b.PNG"]),
-        (["day1/001.png", "day2/001.png"], ["day1/001.png", "day2\\001"]),
-        (["1.2.840.1", "1.2.840.2"], ["1.2.840.1", "1.2.840.2"]),
-    ],
-)
-def test_a_label_comes_back_to_its_own_image(results, labelled, tmp_path):
-    assert returned(tmp_path / "back.csv", results, labelled) == [1, 0]
-
-
-def test_a_label_for_a_name_that_two_images_have_is_refused(tmp_path):
-    with pytest.raises(InputError, match="share a name"):
-        returned(tmp_path / "back.csv", ["day1/001.png", "day2/001.png"], ["001.png", "002.png"])
+def test_two_tables_are_compared_patient_by_patient(tmp_path):
+    first = vendor(tmp_path / "first.csv", 40, 0)
+    second = first.assign(pred_1=first["pred_1"] ** 2)
+    second.sample(frac=1, random_state=0).to_csv("second.csv", index=False, sep=";")
+    assert run("uq-compare", "first.csv", "second.csv", *COLUMNS, "output_dir=out") == 0
+    found = pd.read_csv("out/differences.csv", index_col="figure").loc["test/accuracy"]
+    before, after = (((each["pred_1"] > 0.5) == each["malignant"]).mean() for each in (first, second))
+    assert (found["difference"], found["patients"]) == (pytest.approx(after - before), 40)

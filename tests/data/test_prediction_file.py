@@ -5,12 +5,14 @@ from stock import among, by_hand
 from support import metrics, predictions, run
 
 import uq_lightning as uq
-from uq_lightning.tasks.multiclass.prediction_file import read_predictions
+from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 
 def read(folder, text, label_column=None, **classes):
     (folder / "table.csv").write_text(text, encoding="utf-8")
-    _, record = read_predictions(folder / "table.csv", uq.data.Classes(**classes), label_column)
+    _, record = PredictionTable(classes=uq.data.Classes(**classes), label_column=label_column).read(
+        folder / "table.csv"
+    )
     return record.task.classes.names, record
 
 
@@ -44,6 +46,8 @@ def test_the_record_keeps_the_other_columns(tmp_path):
         ("label,p_a,p_b\na,n/a,0.4\n", "not numbers"),
         ("label,p_a,p_b\nc,0.5,0.5\n", "label 'c'"),
         ("id,label,p_a,p_b\nx,a,1,0\nx,a,1,0\n", "would count twice"),
+        ("id,label,p_a,p_b\nx,a,1,0\nx,a,0,1\ny,b,0,1\n", "patient_column=id.*independent=true"),
+        ("id,label,p_a\n" + "".join(f"{n // 4}_{n % 4},{'ab'[n % 2]},1\n" for n in range(48)), "patient_pattern"),
         ("label,a,b\na,1,0\n", "p_<class>"),
         ("label,p_a,p_b\n", "no row"),
         ("class,target,p_a,p_b\na,b,1,0\n", "'class', 'target' could be the label. Set label_column="),
@@ -52,7 +56,7 @@ def test_the_record_keeps_the_other_columns(tmp_path):
         ("truth,p_a,p_b\na,1,0\n", "with label_column="),
         ("label,p_a,P_a\na,1,0\n", "several columns p_a"),
         ("label,refer,Refer,p_a,p_b\na,0,1,1,0\n", "several columns refer"),
-        ("label,patient,subject,p_a,p_b\na,0,1,1,0\n", "Rename or remove"),
+        ("label,patient,subject,p_a,p_b\na,0,1,1,0\n", "Set patient_column"),
     ],
 )
 def test_a_bad_table_is_refused(tmp_path, text, message):

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.stats import kstest
 
-from uq_lightning.metrics.martingale import LARGE_RISE, conformal_p_values, watch
+from uq_lightning.metrics.martingale import LARGE_RISE, MORE_MARKS, conformal_p_values, watch
 
 
 def test_a_p_value_is_the_rank_among_all_earlier_values():
@@ -36,3 +36,13 @@ def test_bets_on_a_large_rise_lose_on_a_slight_one():
     reference, stream = values[:5000], values[5000:] + 0.2
     assert watch(reference, stream, 0.01).alarm is not None
     assert watch(reference, stream, 0.01, LARGE_RISE).alarm is None
+
+
+def test_streams_of_yes_and_no_keep_the_rate_since_each_breaks_its_ties_afresh():
+    streams = 1.0 * (np.random.default_rng(0).random((150, 1400)) < 0.02)
+    assert np.mean([watch(each[:500], each[500:], 0.02).alarm is not None for each in streams]) <= 0.04
+
+
+def test_equal_values_raise_no_alarm_and_more_marks_do():
+    assert all(watch(np.zeros(30), np.zeros(100), 0.9, seed=seed).alarm is None for seed in range(20))
+    assert watch(np.zeros(300), 1.0 * (np.arange(200) % 4 == 0), 0.004, MORE_MARKS).alarm < 60

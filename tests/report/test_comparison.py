@@ -22,7 +22,7 @@ from uq_lightning.report.results import Results
 from uq_lightning.report.runs import find_runs
 from uq_lightning.report.tables import write_csv
 from uq_lightning.runs.evaluate import OF_A_RECORD
-from uq_lightning.tasks.multiclass.prediction_file import read_predictions
+from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 PATIENTS = np.arange(80).repeat(3)
 
@@ -145,7 +145,7 @@ def test_the_differences_are_those_of_the_runs_own_figures(tmp_path, capsys, mon
     folders = [tmp_path / "first", tmp_path / "second"]
     for seed, folder in enumerate(folders):
         predicted(seed, 1 + seed, classes.names).to_csv(tmp_path / "given.csv", index=False)
-        trial = replace(trial_of_record(read_predictions(tmp_path / "given.csv", classes)[1]), resamples=0)
+        trial = replace(trial_of_record(PredictionTable(classes=classes).read(tmp_path / "given.csv")[1]), resamples=0)
         Results.of(trial, OF_A_RECORD, np.empty(0), []).write(folder)
         (folder / "curves.csv").unlink()
     assert run("uq-compare", *folders, f"output_dir={tmp_path}/out") == 0

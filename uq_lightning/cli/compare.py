@@ -3,25 +3,27 @@
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
-from uq_lightning.cli.command import Names, resolve, run_command, validated
+from uq_lightning.cli.command import Names, build, messages, resolve, run_command, validated
 from uq_lightning.core.errors import InputError
 
 
 def main() -> None:
     # Hydra takes only key=value, so the folders are taken out first.
     words = sys.argv[1:]
-    folders = [word for word in words if Path(word).is_dir() or not ("=" in word or words[0].startswith("-"))]
+    folders = [word for word in words if Path(word).exists() or not ("=" in word or words[0].startswith("-"))]
     sys.argv[1:] = [word for word in words if word not in folders]
     run_command("compare", lambda composed: compare(composed, list(map(Path, folders))))
 
 
+@messages()
 def compare(composed: DictConfig, folders: list[Path]) -> None:
     config = validated(resolve(composed, loads_batches=False), metrics=Names)
     if not folders:
-        raise InputError("Name the runs or sweeps: uq-compare RUN_OR_SWEEP…")
+        raise InputError("Name the runs or sweeps, or tables of predictions: uq-compare RUN_OR_SWEEP…")
     from uq_lightning.core.files import Outputs, digest_of, write_text
     from uq_lightning.report.comparison import Comparison
     from uq_lightning.report.overview import overview, wrapped
@@ -30,7 +32,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
     from uq_lightning.report.tables import write_csv
 
     folder = Path(str(config["output_dir"]))
-    comparison = Comparison(find_runs(folders), config["metrics"])
+    comparison = Comparison(find_runs(_evaluated(folders, config, folder)), config["metrics"])
     runs = sorted(digest_of([run.metrics, run.folder / "config.yaml"]) for run in comparison.runs)
     outputs = Outputs(folder, ["comparison.csv", "differences.csv", "comparison.html"], runs=runs)
     subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."
@@ -44,3 +46,21 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
         print(*wrapped(text, width), sep="\n")
     print(f"Table: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
     print(f"Page:  {folder / 'comparison.html'}")
+
+
+def _evaluated(paths: list[Path], config: dict[str, Any], output_dir: Path) -> list[Path]:
+    """With each table of predictions replaced by the folder of its report, as `uq-eval` writes that."""
+    from uq_lightning.evaluations.questions import OF_A_RECORD
+    from uq_lightning.runs.table_evaluation import TableEvaluation
+
+    testing = build(TableEvaluation, config, shared=("metrics", "output_dir", "workers"))
+    files = list(dict.fromkeys(filter(Path.is_file, paths)))
+    folders = {file: output_dir / "tables" / f"{number}-{file.stem}" for number, file in enumerate(files, 1)}
+    if not files and (
+        testing.reading or testing.rule or testing.reference or testing.skip_unscored or testing.rows != "test"
+    ):
+        raise InputError("The settings for a table of predictions would do nothing: only folders are compared.")
+    for outputs, results in [testing.of_table(file, folder, OF_A_RECORD) for file, folder in folders.items()]:
+        with outputs.writing() as draft:
+            results.write(draft)
+    return [folders.get(path, path) for path in paths]

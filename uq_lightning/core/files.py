@@ -3,9 +3,11 @@
 An export copies this file, so it uses the standard library alone.
 """
 
+import csv
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -117,22 +119,14 @@ class Outputs:
     def record(self, source: Path, names: Iterable[str]) -> None:
         """Enter these files, as they are in `source`, in the ledger."""
         entry = {"inputs": self._inputs, "files": {name: digest_of(source / name) for name in names}}
-        if entry not in self._entries():
+        if entry not in _ledger(self.folder):
             with (self.folder / LEDGER).open("ab") as file:
                 file.write(b"\n" + json.dumps(entry).encode())  # a line that was cut short must not spoil this one
                 file.flush()
                 os.fsync(file.fileno())
 
-    def _entries(self) -> list[dict[str, Any]]:
-        ledger, entries = self.folder / LEDGER, []
-        for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
-            with suppress(KeyError, TypeError, ValueError):
-                entry = json.loads(line)
-                entries.append({key: dict(entry[key]) for key in ("inputs", "files")})
-        return entries
-
     def _require_ours(self, names: Iterable[str]) -> None:
-        entries = self._entries()
+        entries = _ledger(self.folder)
         for name in names:
             if not os.path.lexists(path := self.folder / name):
                 continue
@@ -149,6 +143,28 @@ class Outputs:
             else:
                 cause = "has changed since it was written" if named else "is not known to be a result of this command"
             raise InputError(f"{path} {cause}, and would be replaced. {self.remedy}")
+
+
+def _ledger(folder: Path) -> list[dict[str, Any]]:
+    ledger, entries = folder / LEDGER, []
+    for line in ledger.read_bytes().splitlines() if ledger.is_file() else ():
+        with suppress(KeyError, TypeError, ValueError):
+            entry = json.loads(line)
+            entries.append({key: dict(entry[key]) for key in ("inputs", "files")})
+    return entries
+
+
+def is_marked(file: Path) -> bool:
+    """Whether a table is known to be this package's: by the stamp in its rows, or by its folder's ledger."""
+    listed = {entry["files"].get(file.name) for entry in _ledger(file.parent)} - {None}
+    return is_stamped(file) or (bool(listed) and digest_of(file) in listed)
+
+
+def is_stamped(file: Path) -> bool:
+    """Whether the first row of a CSV file names its model as `stamp` does."""
+    with suppress(OSError, csv.Error), file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+        return bool(re.fullmatch("sha256:[0-9a-f]{12}", next(csv.DictReader(text), {}).get("model") or ""))
+    return False
 
 
 def model_name(file: Path) -> str:

@@ -1,37 +1,29 @@
-"""Results as one stream of cases, in order of time: from this package's commands, an export, or any model's table."""
+"""A stream of cases, each of which is one patient's visit."""
 
-import csv
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.record import Record
-from uq_lightning.io.tables.names import header_named
-from uq_lightning.posthoc.screening import ScreeningRule
-
-# `score` is what is watched. `positive`, `reviewed`, `odd` (an image is unfamiliar or unreadable) and `diseased` are
-# 0, 1 or NaN where unknown. `is_first` marks a patient's first visit in a call, which alone counts as evidence.
-COLUMNS = [
-    "source",
-    "time",
-    "model",
-    "patient",
-    "finding",
-    "score",
-    "positive",
-    "reviewed",
-    "odd",
-    "diseased",
-    "is_first",
-]
-_NOT_RESULTS = ("val_", "calibration_")  # what a training run's rules were fitted on
-_TIME_HEADERS = ("time", "timestamp", "datetime", "date")
-_SIGNS = {"patients": {"patient", "p_positive", "decision", "reason"}, "images": {"id", "refer"}}
+# By name, with the value where a source has none.
+COLUMNS = {
+    "source": "",
+    "time": pd.NaT,
+    "model": "",
+    "patient": "",  # as the results name them, or else the image
+    "person": "",  # equal for all cases of one patient
+    "visit": "",  # what tells it from the patient's other visits in its table
+    "day": "",  # of the visit, and not of its prediction
+    "images": None,  # their names
+    "finding": "",
+    "score": np.nan,  # what is watched; NaN for a patient who was not screened
+    "positive": np.nan,  # this and the rest are 0, 1, or NaN where unknown
+    "reviewed": np.nan,
+    "odd": np.nan,  # an image is unfamiliar or unreadable
+    "diseased": np.nan,
+}
 
 
 @dataclass(frozen=True)
@@ -47,25 +39,20 @@ class Cases:
     notes: tuple[str, ...] = ()
 
     @classmethod
+    def of(cls, table: pd.DataFrame, offsets: np.ndarray | None = None, notes: Iterable[str] = ()) -> Self:
+        table = table.assign(**{name: usual for name, usual in COLUMNS.items() if name not in table})[list(COLUMNS)]
+        return cls(table.reset_index(drop=True), np.empty((len(table), 0)) if offsets is None else offsets, (*notes,))
+
+    @classmethod
     def joined(cls, parts: Sequence["Cases"]) -> Self:
-        """One after another. A patient who comes again with the very same score was only predicted again."""
-        table, width = (
-            pd.concat([each.table for each in parts], ignore_index=True),
-            max(p.offsets.shape[1] for p in parts),
-        )
-        offsets = np.concatenate(
-            [
-                each.offsets if each.offsets.shape[1] == width else np.full((len(each.table), width), np.nan)
-                for each in parts
-            ]
-        )
-        calls = np.repeat(range(len(parts)), [len(each.table) for each in parts])
-        keys = table[["patient", "finding"]].assign(score=table["score"].astype(np.float32).round(6))
-        first_call = pd.Series(calls).groupby([keys[name] for name in keys], dropna=False).transform("first")
-        kept = ((first_call == calls) | table["score"].isna()).to_numpy()
-        notes = [note for each in parts for note in each.notes]
-        notes += [] if kept.all() else [f"Results that repeat an earlier one, and count once: {(~kept).sum():,}."]
-        return cls(table[kept].reset_index(drop=True), offsets[kept], tuple(dict.fromkeys(notes)))
+        """One after another, with the number of its `part` beside each case."""
+        table = pd.concat([each.table.assign(part=number) for number, each in enumerate(parts)], ignore_index=True)
+        width = max(each.offsets.shape[1] for each in parts)
+        offsets = [
+            each.offsets if each.offsets.shape[1] == width else np.full((len(each.table), width), np.nan)
+            for each in parts
+        ]
+        return cls(table, np.concatenate(offsets), tuple(dict.fromkeys(note for each in parts for note in each.notes)))
 
     def select(self, rows: np.ndarray) -> Self:
         return type(self)(self.table.iloc[rows].reset_index(drop=True), self.offsets[rows], self.notes)
@@ -73,179 +60,24 @@ class Cases:
     def of_finding(self, name: str) -> Self:
         return self.select(np.flatnonzero(self.table["finding"] == name))
 
+    def shuffled(self) -> Self:
+        """By the patients' names alone, so that two cases keep their order as others are added."""
+        return self.select(np.argsort(pd.util.hash_array(self.table["patient"].to_numpy(object)), kind="stable"))
 
-@dataclass(frozen=True)
-class Call:
-    """The files that one call of a command or an export wrote. Any of them may be absent."""
+    def in_earlier_part(self, *columns: str | pd.Series) -> pd.Series:
+        """Which of these joined cases share their patient, finding and `columns` with one of an earlier part."""
+        firsts = self.table.groupby(["patient", "finding", *columns], dropna=False)["part"].transform("min")
+        return firsts < self.table["part"]
 
-    images: Path
-    patients: Path
-    site_features: Path
+    def without_repeats(self, are_repeats: pd.Series) -> Self:
+        notes = [f"Results that repeat an earlier one, and count once: {are_repeats.sum():,}."]
+        return self.select(np.flatnonzero(~are_repeats)).noting(*notes[: int(are_repeats.any())])
 
-    @classmethod
-    def around(cls, file: Path) -> Self:
-        """From its table of images or of patients."""
-        name = file.name
-        if name == "predictions.csv" or name.endswith("_predictions.csv"):
-            prefix, images = name.removesuffix("predictions.csv"), file
-            if (
-                not file.with_name(f"{prefix}patients.csv").exists()
-                and file.with_name(f"{file.stem}_patients.csv").exists()
-            ):
-                prefix = f"{file.stem}_"
-        elif _kind(file) == "patients" and name.endswith("patients.csv"):
-            prefix = name.removesuffix("patients.csv")
-            images = file.with_name(f"{prefix}predictions.csv")
-        elif _kind(file) == "patients":
-            return cls(file, file, file.with_name(f"{file.stem}_site_features.csv"))
-        else:
-            prefix, images = f"{file.stem}_", file
-        return cls(images, file.with_name(f"{prefix}patients.csv"), file.with_name(f"{prefix}site_features.csv"))
-
-    def read(self) -> Cases:
-        """A call's patients have no order, and its files may list them by class, so they are shuffled."""
-        screens = self.patients.exists() and _kind(self.patients) == "patients"
-        path = self.patients if screens else self.images
-        rows = _read(path)
-        try:
-            table = _of_patients(rows) if screens else _of_images(rows)
-            offsets = np.empty((len(table), 0))
-            if self.site_features.exists():
-                features = _read(self.site_features).drop_duplicates("patient").set_index("patient")
-                offsets = features.astype(float).reindex(table["patient"]).to_numpy()
-            time = pd.to_datetime(rows["time"].iloc[0], utc=True) if "time" in rows else pd.NaT
-        except (IndexError, KeyError, ValueError) as error:
-            raise InputError(f"{path}, or a file beside it, is damaged: {error}") from error
-        table = table.assign(
-            source=path.name if path.stem not in ("predictions", "patients") else path.resolve().parent.name
-        )
-        table = table.assign(time=time, model=rows["model"].iloc[0] if "model" in rows else "")
-        order = np.argsort(pd.util.hash_pandas_object(table["patient"], index=False).to_numpy(), kind="stable")
-        return Cases(table.reindex(columns=COLUMNS), offsets).select(order)
-
-
-def are_own(path: Path) -> bool:
-    """Whether this is a folder, or a table that this package or an export wrote."""
-    return path.is_dir() or _kind(path) is not None
-
-
-def read_own(path: Path) -> list[Cases]:
-    """Each call under a folder, by its time, or the one call of a file."""
-    files = sorted(path.rglob("*.csv")) if path.is_dir() else [path]
-    files = [
-        file
-        for file in files
-        if file == path
-        or (
-            not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and not (file.name.startswith(_NOT_RESULTS) and file.with_name("model.pt").exists())
-            and _kind(file)
-        )
-    ]
-    calls = {call.patients: call for call in map(Call.around, files)}
-    if not calls:
-        raise InputError(f"{path} holds no results of uq-predict, uq-eval or an export.")
-    found = [call.read() for call in calls.values()]
-    if any(each.table["time"].isna().any() for each in found):
-        return found
-    return sorted(found, key=lambda each: each.table["time"].iloc[0])
-
-
-def of_any_model(path: Path, record: Record, rule: ScreeningRule | None) -> Cases:
-    """The rows of a table, in their own order or by a column of times."""
-    labels = record.known_labels
-    rows = pd.DataFrame({"patient": record.patients_or_ids})
-    if rule is None:
-        is_binary = record.probs.shape[1] == 2
-        rows["score"] = (
-            pd.Series(record.probs[:, 1] if is_binary else record.uncertainty).groupby(record.groups).transform("mean")
-        )
-        numbers = pd.factorize(record.groups)[0]
-    else:
-        decided, numbers = rule.apply(record).screening, rule.examinations(record).numbers
-        rows["score"], rows["positive"] = decided["patient_p_positive"], decided["patient_positive"].astype(float)
-        rows["reviewed"] = (decided["patient_decision"] == "review").astype(float)
-        rows["diseased"] = any_of(np.where(labels < 0, np.nan, np.array(rule.diseased)[labels]), numbers)
-    if header := header_named(record.columns, *_TIME_HEADERS):
-        rows["time"] = _times(path, header, record.columns[header])  # type: ignore[index]
-    rows["label"] = pd.Series(labels).groupby(numbers).transform("max")
-    rows = rows[~pd.Series(numbers).duplicated()].assign(source=path.name, model="", finding="")
-    notes = ()
-    if header:
-        rows = rows.sample(frac=1, random_state=0) if _is_sorted(rows) else rows
-        rows = rows.sort_values("time", kind="stable")
-    elif _is_sorted(rows):
-        rows = rows.sample(frac=1, random_state=0)
-        notes = (f"{path.name} is sorted by label or score, and has no times, so its rows were shuffled.",)  # type: ignore[assignment]
-    if record.patient_names is None and record.ids[0].startswith("row "):
-        rows["patient"] = f"{path}, " + rows["patient"]
-    rows["is_first"] = ~rows["patient"].duplicated()
-    return Cases(rows.reindex(columns=COLUMNS).reset_index(drop=True), np.empty((len(rows), 0)), notes)
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
 
 
 def any_of(marks: np.ndarray, keys: Iterable[object]) -> np.ndarray:
     """For each row, whether any with its key is marked 1. NaN where none is, and one is not known."""
     by_key = pd.Series(np.nan_to_num(marks, nan=0.5)).groupby(np.asarray(keys)).transform("max")
     return by_key.replace(0.5, np.nan).to_numpy()
-
-
-def _is_sorted(rows: pd.DataFrame) -> bool:
-    """No clinic's patients come in the order of their scores, or with nearly all of one label in a row."""
-    scores, labels = rows["score"], rows["label"][rows["label"] >= 0]
-    if len(rows) >= 20 and (scores.is_monotonic_increasing or scores.is_monotonic_decreasing):
-        return True
-    changes_by_chance = (len(labels) - 1) * (1 - labels.value_counts(normalize=True).pow(2).sum())
-    return changes_by_chance >= 20 and (labels.diff().dropna() != 0).sum() < changes_by_chance / 4
-
-
-def _times(path: Path, header: str, cells: pd.Series) -> pd.Series:
-    times = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
-    if times.isna().any():
-        raise InputError(
-            f"{path}: the column {header!r} has {listing(map(repr, cells[times.isna()].unique()), 3)}. Write its times "
-            "as 2026-03-01 or 2026-03-01 14:30, or rename it to keep the rows in their own order."
-        )
-    return times
-
-
-def _kind(file: Path) -> str | None:
-    if file.suffix.lower() != ".csv" or not file.is_file():
-        return None
-    with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        header = set(next(csv.reader([text.readline(2**16)]), []))
-    kind = next((kind for kind, signs in _SIGNS.items() if signs <= header), None)
-    return kind if kind != "images" or header & {"uncertainty", "novelty"} else None
-
-
-def _read(path: Path) -> pd.DataFrame:
-    try:
-        return pd.read_csv(path, dtype=str, keep_default_na=False)
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
-
-
-def _numbers(cells: pd.Series) -> pd.Series:
-    return pd.to_numeric(cells.replace("", np.nan)).astype(float)
-
-
-def _of_patients(rows: pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame({"patient": rows["patient"], "finding": rows.get("finding", "")})
-    return table.assign(
-        score=_numbers(rows["p_positive"]),
-        positive=_numbers(rows["positive"]),
-        reviewed=(rows["decision"] == "review").astype(float),
-        odd=rows["reason"].isin(["unfamiliar", "unreadable"]).astype(float),
-        diseased=_numbers(rows["has_disease"]) if "has_disease" in rows else np.nan,
-        is_first=~table.duplicated(),
-    )
-
-
-def _of_images(rows: pd.DataFrame) -> pd.DataFrame:
-    """A model that decides for no patient is watched by their images' mean uncertainty."""
-    table = pd.DataFrame({"patient": rows.get("patient", rows["id"])}).assign(
-        score=_numbers(rows["uncertainty" if "uncertainty" in rows else "novelty"]),
-        reviewed=_numbers(rows["refer"]),
-        odd=rows["reason"].isin(["unfamiliar", "unreadable"]).astype(float) if "reason" in rows else np.nan,
-    )
-    pooled = table.groupby("patient", sort=False).agg({"score": "mean", "reviewed": "max", "odd": "max"})
-    return pooled.reset_index().assign(finding="", is_first=True)

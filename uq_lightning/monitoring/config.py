@@ -1,25 +1,46 @@
 """The settings of `uq-monitor`, and its run."""
 
 import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.files import Outputs, model_name, require_no_run, write_text
+from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, write_text
 from uq_lightning.core.settings import OpenFraction, settings
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.label_map import LabelMap
 from uq_lightning.evaluations.findings import Findings
+from uq_lightning.io.tables.headers import as_tuple
+from uq_lightning.io.tables.sheets import is_workbook
 from uq_lightning.models.storage import load, model_file
 from uq_lightning.monitoring.alarms import Alarms
-from uq_lightning.monitoring.cases import Cases, are_own, of_any_model, read_own
-from uq_lightning.monitoring.returned_labels import with_labels
+from uq_lightning.monitoring.any_model import of_table, of_tables
+from uq_lightning.monitoring.cases import Cases
+from uq_lightning.monitoring.own_results import holds_results, is_of_first_release, is_own, read_own
+from uq_lightning.monitoring.returned_labels import ReturnedLabels
 from uq_lightning.monitoring.sections import alarm_section, course_section
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.report.page import page
-from uq_lightning.runs.foreign_tables import ForeignTables, classes_of
+from uq_lightning.runs.foreign_tables import ForeignTables, are_scored, classes_of
+from uq_lightning.tasks.multiclass.prediction_file import WHEN, PredictionTable
 
 FEWEST_IN_REFERENCE = 20
+
+# With a model's own results, these are for `labels`.
+_OF_LABELS = ("label_column", "image_column", "patient_column", "sheet", "encoding")
+
+
+class _Watched(NamedTuple):
+    """`model` is its name, and `screened` its classes and its one rule, if it has that."""
+
+    model: str
+    reference: Cases
+    stream: Cases
+    screened: tuple[Classes, ScreeningRule] | None
 
 
 @settings
@@ -29,8 +50,10 @@ class MonitorConfig(ForeignTables):
     checkpoint: Path | None
     reference: Path | None
     results: Path | tuple[Path, ...]
+    skip: str | tuple[str, ...] | None
     labels: Path | None
     label_map: LabelMap
+    skip_unmatched: bool
     false_alarms: OpenFraction
     output_dir: Path
 
@@ -41,25 +64,32 @@ class MonitorConfig(ForeignTables):
             raise InputError("Give results=, and what they should be like: checkpoint=RUN, or reference=FILE.")
         if absent := [path for path in (self.checkpoint, self.reference, *paths) if path and not path.exists()]:
             raise InputError(f"{listing(absent)} does not exist.")
-        if self.label_map and not self.labels:
-            raise InputError("label_map is for labels=, which is not given.")
+        if (self.label_map or self.skip_unmatched) and not self.labels:
+            raise InputError(
+                f"{'label_map' if self.label_map else 'skip_unmatched'} is for labels=, which is not given."
+            )
         require_no_run(self.output_dir)
         outputs = Outputs(self.output_dir, ["monitor.html", "monitor.json"], command="uq-monitor")
-        is_own = self.checkpoint or (
-            are_own(cast(Path, self.reference)) and not (self.score_columns.headers or self.rule)
+        top = cast(Path, self.reference)
+        are_own = self.checkpoint or (
+            not (self.score_columns.headers or self.rule) and any(is_own(file, top) for file in _tables_in(top))
         )
-        reference, stream, screened = self._of_own(paths) if is_own else self._of_any_model(paths)
+        model, reference, stream, screened = self._of_own(paths) if are_own else self._of_any_model(paths)
+        self._keep_anothers_alarm(model)
         if self.labels:
             if screened is None:
                 raise InputError(
                     "labels= needs the one screening rule of a checkpoint=, or of screening=sensitivity. For other "
                     "models, list the results of `uq-eval` on the graded images."
                 )
-            stream = with_labels(stream, self.labels, self.label_column if is_own else None, self.label_map, *screened)
+            keys = _OF_LABELS if are_own else ("time_column", "time_format")
+            reading = PredictionTable(**{key: getattr(self, key) for key in keys})
+            returned = ReturnedLabels(self.labels, reading, self.label_map, self.skip_unmatched)
+            stream = returned.joined_to(stream, *screened)
         findings = list(dict.fromkeys(reference.table["finding"]))
         if set(stream.table["finding"]) != set(findings):
             raise InputError("The reference and the results are not of the same findings.")
-        if (count := len(reference.of_finding(findings[0]).table)) < FEWEST_IN_REFERENCE:
+        if (count := reference.table.dropna(subset="score")["person"].nunique()) < FEWEST_IN_REFERENCE:
             raise InputError(f"The reference has {count} patients, and needs {FEWEST_IN_REFERENCE}. Name reference=.")
 
         alarms = Alarms.of(reference, stream, self.false_alarms)
@@ -67,59 +97,143 @@ class MonitorConfig(ForeignTables):
         sections += [
             course_section(reference.of_finding(name).table, stream.of_finding(name).table, name) for name in findings
         ]
-        sections[0].notes += stream.notes
-        models = "".join(f" The model is {name}." for name in set(stream.table["model"]) - {""})
+        sections[0].notes += dict.fromkeys((*reference.notes, *stream.notes))
         metrics = {key: value for section in sections for key, value in section.flat("monitor/").items()}
         with outputs.writing() as draft:
-            subject = f"{len(alarms.cases):,} patients, against {count:,} in the reference.{models}"
+            subject = f"{len(alarms.cases):,} patients, against {count:,} in the reference. The model is {model}."
             write_text(draft / "monitor.html", page("Monitor", subject, sections, all_open=True))
-            write_text(draft / "monitor.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
+            write_text(draft / "monitor.json", json.dumps(metrics | {"model": model}, indent=2, allow_nan=False) + "\n")
         return sections, alarms.first is not None
 
-    def _of_own(self, paths: tuple[Path, ...]) -> tuple[Cases, Cases, tuple[Classes, ScreeningRule] | None]:
-        if (
-            self.score_columns.headers
-            or self.rule
-            or self.classes != Classes()
-            or (self.label_column and not self.labels)
-        ):
+    def _keep_anothers_alarm(self, model: str) -> None:
+        path = self.output_dir / "monitor.json"
+        earlier = json.loads(path.read_bytes()) if path.exists() else {}
+        if earlier.get("monitor/alarm") and earlier.get("model", model) != model:
             raise InputError(
-                "A model's own results are read as they are. The settings for columns, classes and screening are for "
-                "reference=FILE without a checkpoint; label_column is also for labels=."
+                f"{self.output_dir} holds an alarm about another model, {earlier['model']}, which would be replaced. "
+                "Choose another output_dir."
             )
-        if foreign := [path for path in paths if not are_own(path)]:
-            raise InputError(f"{listing(foreign)} is no result of uq-predict, uq-eval or an export.")
+
+    def _of_own(self, paths: tuple[Path, ...]) -> _Watched:
+        idle = [key for key in self.reading if key != "independent" and not (self.labels and key in _OF_LABELS)]
+        if idle or self.rule:
+            raise InputError(
+                f"A model's own results are read as they are, so {listing(idle) or 'screening'} would do nothing. The "
+                "settings for columns, classes and screening are for reference=FILE without a checkpoint, or labels=."
+            )
         names, screened, reference = set(), None, self.reference
         if self.checkpoint:
             file = model_file(self.checkpoint)
             model, names = load(file), {model_name(file)}
             screened = next(((model.classes, step) for step in model.posthoc if isinstance(step, ScreeningRule)), None)
             reference = reference or _reference_beside(file, screens=bool(screening_rules(model.posthoc)))
-        before = Cases.joined(read_own(cast(Path, reference)))
-        since = Cases.joined([call for path in paths for call in read_own(path)])
+        before, since = self._own_cases([cast(Path, reference)]), self._own_cases(paths)
         if len(names := (names | set(before.table["model"]) | set(since.table["model"])) - {""}) > 1:
             raise InputError(f"These are of different models: {listing(sorted(names))}. Watch each one by itself.")
-        if before.table["positive"].notna().any() != since.table["positive"].notna().all():
+        if (
+            len(
+                {called for each in (before, since) for called in each.table.dropna(subset="score")["positive"].notna()}
+            )
+            > 1
+        ):
             raise InputError("Only some of these results have their patients.csv. Keep each call's files together.")
-        return before, since, screened
+        return _Watched(next(iter(names), _known_by(before)), before, since, screened)
 
-    def _of_any_model(self, paths: tuple[Path, ...]) -> tuple[Cases, Cases, tuple[Classes, ScreeningRule] | None]:
-        reference = cast(Path, self.reference)
-        files = [file for path in paths for file in (_tables_in(path) if path.is_dir() else [path])]
-        fits = self.rule is not None and self.rule.threshold is None
-        before = self.read(reference, needs_labels=fits)[1]
-        later = [self.read_like(file, before) for file in files]
-        if self.label_column and all((each.known_labels < 0).all() for each in (before, *later)):
+    def _own_cases(self, paths: Sequence[Path]) -> Cases:
+        """A file that is named beside a checkpoint is declared to be that model's."""
+        listed, notes = [], []
+        for path in paths:
+            tables = _tables_in(path)
+            files = [file for file in tables if not self._is_skipped(file, path)]
+            if path.is_file() and not (self.checkpoint or is_own(path, path)):
+                raise InputError(f"{path} is no result of uq-predict, uq-eval or an export.")
+            if path.is_dir():
+                own = [file for file in files if is_own(file, path) or (self.checkpoint and is_of_first_release(file))]
+                own += [file for file in files if file.name.endswith("site_features.csv")]
+                notes.append(self._account(path, tables, own))
+                files = list(filter(holds_results, dict.fromkeys(own)))
+            if not files:
+                raise InputError(f"{path} holds no results of uq-predict, uq-eval or an export.")
+            listed.append(files)
+        return read_own(listed, independent=self.independent).noting(*notes)
+
+    def _of_any_model(self, paths: tuple[Path, ...]) -> _Watched:
+        reference, notes = cast(Path, self.reference), []
+        if reference.is_dir():
+            raise InputError(f"{reference} holds no results of uq-predict, uq-eval or an export. Name one table.")
+        catalogue, before = self.read(reference, needs_labels=self.rule is not None and self.rule.threshold is None)
+        if not are_scored(before).any():
+            raise InputError(f"{reference} has no scores.")
+        # With the reference's classes, since a table may hold labels of only one of them, or none yet.
+        reader, later, counts = replace(self, classes=classes_of(before)), {}, {}
+        for path in paths:
+            tables = _tables_in(path)
+            if not (files := [file for file in tables if not self._is_skipped(file, path)]):
+                raise InputError(f"{path} holds no tables.")
+            for file in files:
+                try:
+                    read, later[file] = reader.read(file, needs_labels=False, needs_times=True)
+                except InputError as error:
+                    raise InputError(f"{error} {_SKIP.format(file.name) * path.is_dir()}".strip()) from error
+                counts[file] = len(read.rows)
+                notes += read.notes[1:]
+            if path.is_dir():
+                notes.append(self._account(path, tables, files))
+                if not any(WHEN in later[file].columns for file in files):  # type: ignore[operator]
+                    later |= {file: later.pop(file) for file in _by_their_numbers(path, files)}
+        if self.label_column and all((each.known_labels < 0).all() for each in (before, *later.values())):
             raise InputError(f"label_column: no table has labels under {self.label_column!r}.")
-        rule = self.rule and self.rule_set_on(before, *later)
-        parts = [of_any_model(file, record, rule) for file, record in zip(files, later, strict=True)]
-        return of_any_model(reference, before, rule), Cases.joined(parts), (classes_of(before), rule) if rule else None
+        rule = self.rule and self.rule_set_on(before, *later.values())
+        known, stream = of_table(reference, before, rule), of_tables(later, rule, independent=self.independent)
+        stream = stream.noting(f"Rows of the results: all {sum(counts.values()):,} used.", *notes)
+        screened = (classes_of(before), rule) if rule else None
+        return _Watched(_known_by(known), replace(known, notes=(catalogue.notes[0],)), stream, screened)
+
+    def _is_skipped(self, file: Path, top: Path) -> bool:
+        """Of the tables in the folder `top`. It may hold the labels and the reference too."""
+        others = [path.resolve() for path in (self.labels, self.reference) if path and path.resolve() != top.resolve()]
+        others = [path for path in others if path.is_relative_to(top.resolve())]
+        is_other = any(file.resolve().is_relative_to(path) for path in others)
+        return file != top and (is_other or any(map(file.match, as_tuple(self.skip))))
+
+    def _account(self, folder: Path, tables: list[Path], used: list[Path]) -> str:
+        reasons = {"by skip, labels or reference": [file for file in tables if self._is_skipped(file, folder)]}
+        remedy = f"They are not marked as results of uq-predict, uq-eval or an export. {_SKIP.format('NAME')}"
+        return account_for(f"Tables in {folder}", tables, used, reasons, remedy)
 
 
-def _tables_in(folder: Path) -> list[Path]:
-    if files := sorted(file for file in folder.rglob("[!.]*") if file.suffix.lower() in (".csv", ".xlsx")):
-        return files
-    raise InputError(f"{folder} holds no tables.")
+_SKIP = "To leave a table out, set skip={}, which may be a pattern or a list."
+
+
+def _tables_in(path: Path) -> list[Path]:
+    """Hidden files are drafts, and those that begin with ~$ are Excel's locks."""
+    if path.is_file():
+        return [path]
+    files = (file for file in path.rglob("*") if file.suffix.lower() in (".csv", ".tsv") or is_workbook(file))
+    return sorted(
+        file for file in files if not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
+    )
+
+
+def _by_their_numbers(folder: Path, files: list[Path]) -> list[Path]:
+    """Tables without times have an order if their names differ in one number, or in dates that begin with the year."""
+    names = {file: str(file.relative_to(folder).with_suffix("")) for file in files}
+    numbers = {file: list(map(int, re.findall(r"\d+", name))) for file, name in names.items()}
+    is_alike = len({re.sub(r"\d+", "0", name) for name in names.values()}) == 1
+    if not is_alike or not (
+        sum(len(set(place)) > 1 for place in zip(*numbers.values(), strict=True)) <= 1
+        or all(re.match(r"\D*(19|20)\d\d", name) for name in names.values())
+    ):
+        raise InputError(
+            f"The tables in {folder} have no times, and their names give no order. Name a time_column=, or list them "
+            "in order of time: results=[FIRST,SECOND]."
+        )
+    return sorted(files, key=numbers.__getitem__)
+
+
+def _known_by(reference: Cases) -> str:
+    """The name of a model whose results give none."""
+    return f"that of the reference {digest_of(reference.table['score'].to_numpy())[:12]}"
 
 
 def _reference_beside(file: Path, *, screens: bool) -> Path:

@@ -1,5 +1,7 @@
 """The monitor's page: the alarm, the shares over time, and sensitivity where labels have come back."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,8 @@ from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric,
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
 from uq_lightning.monitoring.alarms import Alarms
+
+Estimate = tuple[float, float, float]  # a value, and its lower and upper limit
 
 _SHARES = {"positive": "Positive", "reviewed": "For review"}
 _MOST_PERIODS, _IN_A_PERIOD, _MOST_POINTS = 12, 20, 2000
@@ -19,7 +23,7 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> Findings:
         "alarm": ("Alarms", int(first is not None)),
         "alarm_at": ("Raised at patient", first and (first.alarm or 0) + 1),
         "since": ("The change began at about patient", first and first.since + 1),
-        "scores_moved": ("The scores have moved", int(alarms.scores_moved)),
+        "scores_moved": ("The scores have moved", int(alarms.moved("scores"))),
         "images_moved": ("The images have moved", None if alarms.images_moved is None else int(alarms.images_moved)),
     }
     for key, (row, value) in counts.items():
@@ -30,10 +34,11 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> Findings:
         f"most {100 * false_alarms:g}%, however long it watches and however often it is run."
     )
     lines = []
-    for each in (each for each in alarms.watches if len(each.positions)):
+    for each in (each for each in alarms.watches if len(each.positions) and (each.visit < 3 or each.alarm is not None)):
         shown = np.unique(np.linspace(0, len(each.positions) - 1, _MOST_POINTS).astype(int))
         heights = each.evidence.log_values[shown] / -np.log(each.false_alarms)
-        lines.append(Series(each.title, each.positions[shown] + 1, heights.clip(max=2)))
+        title = each.title + f", at visit {each.visit}" * (each.visit > 1)
+        lines.append(Series(title, each.positions[shown] + 1, heights.clip(max=2)))
     found.charts["evidence"] = Lines(
         "Evidence of a change",
         "The logarithm of each test martingale, as a share of that which raises the alarm. It is drawn up to 2.",
@@ -53,20 +58,21 @@ def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -
     rows |= {f"period_{number}": (_name(own), own) for number, own in enumerate(periods, 1) if count > 1}
     metrics = {key: _metrics(own) for key, (_, own) in rows.items()}
     shown = [name for name, (_, metric) in metrics["all"].items() if metric.value is not None]
+    if not (reference["score"].hasnans or cases["score"].hasnans):
+        shown.remove("unscored")
     for key, (row, _) in rows.items():
         for name in shown:
             title, metric = metrics[key][name]
             found.add(f"{prefix}{key}/{name}", metric, row, title, "Patients")
     middles = np.array([own.index.to_numpy().mean() + 1 for own in periods])
-    for name in (name for name in shown if name in (*_SHARES, "sensitivity", "score")):
+    for name in (name for name in shown if name in (*_SHARES, "unscored", "sensitivity", "score")):
         title, own = metrics["all"][name][0], [_metrics(period)[name][1] for period in periods]
         values, *band = np.array([(each.value, *(each.interval or (None, None))) for each in own], float).T
-        lines = [Series(title, middles, values, "points", band=(band[0], band[1]))]
+        lines = [Series(title, middles, values, "points", band=None if name == "score" else (band[0], band[1]))]
         if (before := metrics["reference"][name][1].value) is not None:
             lines.append(Series("The reference", (1, len(cases)), (before, before), "guide"))
-        found.charts[prefix + name] = Lines(
-            title, "Bars are 95% intervals.", "Patients, in order of time", title, lines
-        )
+        caption = "" if name == "score" else "Bars are 95% intervals."
+        found.charts[prefix + name] = Lines(title, caption, "Patients, in order of time", title, lines)
         if name != "score" and not finding:
             detail = "" if before is None else f"It was {metrics['reference'][name][1]} in the reference."
             found.headlines.append(Headline(title, metrics["all"][name][1], detail))
@@ -83,19 +89,13 @@ def _name(cases: pd.DataFrame) -> str:
 
 
 def _metrics(cases: pd.DataFrame) -> dict[str, tuple[str, Metric]]:
-    scores = cases["score"].dropna()
-    half = 1.96 * scores.sem() if len(scores) > 1 else None
-    mean = (
-        Metric(float(scores.mean()), half and (scores.mean() - half, scores.mean() + half))
-        if len(scores)
-        else Metric(None)
-    )
+    marks = {"unscored": cases["score"].isna(), "labelled": cases["diseased"].notna()}
     metrics = {name: (title, _share(cases[name], cases["patient"])) for name, title in _SHARES.items()}
-    metrics |= {"score": ("Mean score", mean)}
-    if cases["diseased"].notna().any():
-        metrics["labelled"] = "With a label", _share(cases["diseased"].notna(), cases["patient"])
-    else:
-        metrics["labelled"] = "With a label", Metric(None)
+    metrics["unscored"] = "Without a score", _share(marks["unscored"], cases["patient"])
+    # It has no interval: where disease is rare, a few patients make the mean, and a period may have none of them.
+    metrics["score"] = "Mean score", Metric(None if marks["unscored"].all() else float(cases["score"].mean()))
+    labelled = _share(marks["labelled"], cases["patient"]) if marks["labelled"].any() else Metric(None)
+    metrics["labelled"] = "With a label", labelled
     return metrics | {
         "sensitivity": ("Sensitivity", _called_rightly(cases, 1)),
         "specificity": ("Specificity", _called_rightly(cases, 0)),
@@ -111,26 +111,47 @@ def _share(marks: pd.Series, patients: pd.Series) -> Metric:
 
 
 def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
-    """Sensitivity for the kind 1, and specificity for 0.
+    """Sensitivity for the kind 1, and specificity for 0. A patient who was not screened was not called rightly.
 
     Labels come back mostly for the positives, which would flatter the first. So the labelled patients of each call
-    stand for all who got that call (Begg and Greenes 1983).
+    stand for all who got that call (Begg and Greenes 1983). The interval joins those of each call's labels and of the
+    share of the call itself (MOVER, Zou and Donner 2008).
     """
-    cases = cases[cases["positive"].notna()]
-    is_kind, is_called = (
-        (cases["diseased"] == kind).astype(float).where(cases["diseased"].notna()),
-        cases["positive"] == kind,
-    )
-    if not is_kind.any():
-        return Metric(None, reason="no such patient has a label")
-    if is_kind.notna().all() or is_called.nunique() == 1:
-        return _share(is_called[is_kind == 1], cases["patient"][is_kind == 1])
-    rightly, wrongly = (_share(is_kind[among], cases["patient"][among]) for among in (is_called, ~is_called))
-    if rightly.value is None or wrongly.value is None or not (rightly.interval and wrongly.interval):
+    is_kind = (cases["diseased"] == kind).astype(float).where(cases["diseased"].notna())
+    is_called, is_unscored, patients = cases["positive"] == kind, cases["positive"].isna(), cases["patient"]
+    if not is_kind.any() or is_unscored.all():
+        return Metric(None, reason="no such patient has both a label and a call")
+    if is_kind.notna().all():
+        return _share(is_called[is_kind == 1], patients[is_kind == 1])
+    if any(among.any() and is_kind[among].isna().all() for among in (is_called, ~is_called & ~is_unscored)):
         return Metric(None, reason="it needs labels for both positive and other patients")
-    share = float(is_called.mean())
-    interval = predictive_value_interval(rightly.value, rightly.interval, wrongly.value, wrongly.interval, share)
-    return Metric(predictive_value(rightly.value, wrongly.value, share), interval, format=".1%")
+
+    def mass(among: pd.Series) -> Estimate:
+        """The share of all patients who got one call and are of the kind."""
+        rate = _share(is_kind[among], patients[among])
+        return _product(_share(among, patients), rate if rate.interval else Metric(float(is_kind.mean()), (0, 1)))
+
+    rightly, wrongly = mass(is_called), mass(~is_called & ~is_unscored)
+    wrongly = _sum(wrongly, mass(is_unscored)) if is_unscored.any() else wrongly
+    interval = predictive_value_interval(rightly[0], rightly[1:], wrongly[0], wrongly[1:], 0.5)
+    return Metric(predictive_value(rightly[0], wrongly[0], 0.5), interval, format=".1%")
+
+
+def _product(share: Metric, rate: Metric) -> Estimate:
+    assert share.interval
+    assert rate.interval
+    below, above = (
+        math.hypot(share.value * (rate.interval[end] - rate.value), rate.value * (share.interval[end] - share.value))
+        for end in (0, 1)
+    )
+    value = share.value * rate.value
+    return value, max(value - below, 0), value + above
+
+
+def _sum(first: Estimate, second: Estimate) -> Estimate:
+    value = first[0] + second[0]
+    below, above = (math.hypot(first[end] - first[0], second[end] - second[0]) for end in (1, 2))
+    return value, value - below, value + above
 
 
 def _of_labels(cases: pd.DataFrame) -> str:

@@ -45,6 +45,18 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return deciding(read_config(folder))
 
 
+def read_result(path: Path, wanted: Callable[[str], object] = lambda _: True) -> pd.DataFrame:
+    """The `wanted` columns of a table that this package or an export wrote."""
+    # Names stay as they are written: `007` is not `7`, and `NA` may be a class.
+    texts = dict.fromkeys(("id", "label", "prediction", "patient", "visit", "finding", "model"), str)
+    try:
+        columns = list(filter(wanted, pd.read_csv(path, nrows=0)))
+        blanks = {column: [""] for column in columns if column not in texts}
+        return pd.read_csv(path, usecols=columns, dtype=texts, keep_default_na=False, na_values=blanks)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged.") from error
+
+
 @dataclass(frozen=True)
 class Run:
     """One folder.
@@ -72,15 +84,10 @@ class Run:
         path = self.folder / name
         if not path.exists():
             return pd.DataFrame()
-        # Names stay as they are written: `007` is not `7`, and `NA` may be a class.
-        texts = dict.fromkeys(("id", "label", "prediction", "patient", "finding", "model"), str)
-        try:
-            columns = [column for column in pd.read_csv(path, nrows=0) if column == key or wanted(column)]
-            blanks = {column: [""] for column in columns if column not in texts}
-            table = pd.read_csv(path, usecols=columns, dtype=texts, keep_default_na=False, na_values=blanks)
-            return table.set_index(key).sort_index(kind="stable")
-        except (KeyError, ValueError) as error:
-            raise InputError(f"{path} is damaged.") from error
+        table = read_result(path, lambda column: column == key or wanted(column))
+        if key not in table:
+            raise InputError(f"{path} is damaged.")
+        return table.set_index(key).sort_index(kind="stable")
 
     @cached_property
     def predictions(self) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from uq_lightning.core.files import FORMULA, replacing
+from uq_lightning.core.files import FORMULA, is_marked, replacing
 from uq_lightning.core.record import Record
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.familiarity import FeatureDistance
@@ -39,9 +39,7 @@ def patient_files(folder: Path, steps: Iterable[Step], prefix: str = "") -> list
     A user's own `patients.csv` is in the way only of a model that decides for patients.
     """
     steps, path = list(steps), folder / f"{prefix}patients.csv"
-    header = path.read_bytes().partition(b"\n")[0].split(b",") if path.is_file() else []
-    is_stale = b"p_positive" in header and b"decision" in header
-    names = [path.name] if screening_rules(steps) or is_stale else []
+    names = [path.name] if screening_rules(steps) or is_marked(path) else []
     return names + [f"{prefix}site_features.csv"] * any(isinstance(step, FeatureDistance) for step in steps)
 
 

@@ -1,53 +1,33 @@
-"""The settings by which `uq-eval` and `uq-monitor` read any model's table, and put a screening rule on it."""
+"""The screening rule that `uq-eval`, `uq-monitor` and `uq-compare` put on any model's table."""
 
 import copy
-from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild, settings
-from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.folds import cross_fitting_folds
-from uq_lightning.io.tables.headers import as_tuple
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.screening import ScreeningRule, require_named_columns, screening_rules
-from uq_lightning.tasks.multiclass.prediction_file import ScoreColumns, read_predictions
+from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 _LOCAL = ("prevalence", "eye_column", "visit_column")  # the settings of a rule that another site may give afresh
 
 
 @settings
-class ForeignTables:
+class ForeignTables(PredictionTable):
     """`screening` is a rule, or without one its `_LOCAL` settings."""
 
-    label_column: str | None
-    probability_column: str | tuple[str, ...] | None
-    logit_column: str | tuple[str, ...] | None
-    classes: Classes
     screening: ScreeningRule | dict[str, Any] | None
-
-    @property
-    def score_columns(self) -> ScoreColumns:
-        if self.probability_column and self.logit_column:
-            raise InputError("Give probability_column or logit_column, and not both.")
-        return ScoreColumns(as_tuple(self.probability_column or self.logit_column), bool(self.logit_column))
 
     @property
     def rule(self) -> ScreeningRule | None:
         if isinstance(self.screening, dict) and (idle := _given(self.screening)):
             raise InputError(f"screening.{next(iter(idle))} needs a rule. Add screening=sensitivity.")
         return self.screening if isinstance(self.screening, ScreeningRule) else None
-
-    def read(self, path: Path, *, needs_labels: bool = True) -> tuple[Catalogue, Record]:
-        return read_predictions(path, self.classes, self.label_column, self.score_columns, needs_labels=needs_labels)
-
-    def read_like(self, path: Path, reference: Record) -> Record:
-        """With the reference's classes, since this table may hold labels of only one of them, or none yet."""
-        return read_predictions(path, classes_of(reference), self.label_column, self.score_columns, needs_labels=False)[
-            1
-        ]
 
     def rule_set_on(self, reference: Record, *others: Record) -> ScreeningRule:
         """For the `others`. It leaves the probabilities as they are, since it is they that are judged."""
@@ -57,16 +37,23 @@ class ForeignTables:
             if (names := classes_of(record).names) != classes.names:
                 raise InputError(f"The tables' classes differ: {listing(classes.names)}, and {listing(names)}.")
             require_named_columns(record, vars(rule))
-        rule.for_classes(classes).fit(reference).curves = {}
+        rule.for_classes(classes).fit(reference.select(are_scored(reference))).curves = {}
         if rule.disease == "1" and self.label_column:
             rule.disease = self.label_column
         return rule
 
-    def refuse_with_a_model(self, tables: str, advice: str = "") -> None:
-        if named := [key for key in ("label_column", "probability_column", "logit_column") if getattr(self, key)]:
-            raise InputError(f"{named[0]} is for {tables}. {advice * (named[0] == 'label_column')}".strip())
-        if self.classes != Classes():
-            raise InputError(f"A model has its own classes. The classes settings are for {tables}.")
+
+def are_scored(record: Record) -> np.ndarray:
+    return ~np.isnan(record.confidence)
+
+
+def screened(rule: ScreeningRule, record: Record) -> Record:
+    """With the rule's decisions. A row without a score has no say in them, as an unreadable image has none."""
+    is_scored = are_scored(record)
+    decided = rule.apply(record.updated(log_probs=np.where(is_scored[:, None], record.log_probs, 0)))
+    table = decided.screening
+    table = table.assign(p_positive=table["p_positive"].where(is_scored), positive=table["positive"] & is_scored)
+    return decided.updated(log_probs=record.log_probs, screening=table)
 
 
 def classes_of(record: Record) -> Classes:
@@ -76,7 +63,7 @@ def classes_of(record: Record) -> Classes:
 def screened_across_folds(tables: ForeignTables, record: Record) -> Record:
     """Each patient is decided by a threshold that was set without them."""
     folds = cross_fitting_folds(record.groups, tables.rule_set_on(record).truth(record))
-    parts = [tables.rule_set_on(record.select(~fold)).apply(record.select(fold)) for fold in folds]
+    parts = [screened(tables.rule_set_on(record.select(~fold)), record.select(fold)) for fold in folds]
     return Record.of_folds(parts, folds)
 
 

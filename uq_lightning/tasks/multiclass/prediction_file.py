@@ -1,282 +1,194 @@
-"""A table of any model's probabilities: a `label` column, and `p_<class>` columns or others that are named."""
+"""The one reader of a table of any model's predictions, under `uq-eval`, `uq-monitor` and `uq-compare`."""
 
-import csv
-import re
 from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
-from itertools import islice
+from dataclasses import KW_ONLY, replace
+from functools import partial
+from itertools import combinations
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
+from uq_lightning.core.settings import settings
 from uq_lightning.data.catalogue import Catalogue, Stage, as_frame, patients_lost, with_named_splits
 from uq_lightning.data.classes import Classes
+from uq_lightning.data.times import NO_TIMES, time_headers, times_in
 from uq_lightning.io.tables.cells import Cells
-from uq_lightning.io.tables.headers import Header
-from uq_lightning.io.tables.label_file import HEADER_WITHIN, table_below, well_split
-from uq_lightning.io.tables.names import GROUP, HEADERS, bare, class_key, name_key, tidy
-from uq_lightning.io.tables.sheets import Rows, is_workbook, read_sheets, text_rows
-from uq_lightning.patients.grouping import Grouping, group
-from uq_lightning.posthoc.screening import evident_disease
+from uq_lightning.io.tables.headers import Header, as_tuple
+from uq_lightning.io.tables.names import GROUP, HEADERS, bare, class_key
+from uq_lightning.io.tables.table_file import TableFile
+from uq_lightning.patients.grouping import Grouping, PatientCase, group
 from uq_lightning.tasks.multiclass.columns import record_of_probabilities
+from uq_lightning.tasks.multiclass.score_columns import BESIDE_SCORES, YES_OR_NO, ScoreColumns, numbers_in
 
-_ROLES = dict.fromkeys(("image", "label", "patient", "split"))
+# Columns that the reader adds. No header begins with a space.
+IMAGE = " image"  # the table's own id, which unlike the record's may repeat; absent if it has none
+WHEN = " when"  # the row's time, in ISO 8601
+
 _TRUTHS = {"y", "ytrue", "true", "truth", "groundtruth", "gt", "actual", "truelabel", "trueclass", "labels", "targets"}
-_OWN = ("uncertainty", "refer")
-_YES_OR_NO = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 
 
-class ScoreColumns(NamedTuple):
-    """The headers of a table that has no `p_<class>`: one for the disease, or one for each class in order."""
+@settings
+class PredictionTable:
+    """How to read one. `conf/prediction_table.yaml` says what each key means."""
 
-    headers: tuple[str, ...] = ()
-    are_logits: bool = False
+    _: KW_ONLY
+    label_column: str | None = None
+    probability_column: str | tuple[str, ...] | None = None
+    logit_column: str | tuple[str, ...] | None = None
+    image_column: str | None = None
+    patient_column: str | None = None
+    patient_pattern: str | None = None
+    patient_case: PatientCase = None
+    independent: bool = False
+    time_column: str | None = None
+    time_format: str | None = None
+    sheet: str | tuple[str, ...] | None = None
+    encoding: str = "utf-8"
+    classes: Classes = Classes()
 
+    @property
+    def score_columns(self) -> ScoreColumns:
+        if self.probability_column and self.logit_column:
+            raise InputError("Give probability_column or logit_column, and not both.")
+        return ScoreColumns(as_tuple(self.probability_column or self.logit_column), bool(self.logit_column))
 
-def read_predictions(
-    path: Path,
-    classes: Classes,
-    label_column: str | None = None,
-    scores: ScoreColumns = ScoreColumns(),  # noqa: B008 - a tuple
-    *,
-    needs_labels: bool = True,
-) -> tuple[Catalogue, Record]:
-    """The table's rows and record. It may also have `id`, `patient`, `split`, `uncertainty` and `refer`.
+    @property
+    def grouping(self) -> Grouping:
+        return Grouping(self.patient_column, self.patient_pattern, self.independent, patient_case=self.patient_case)
 
-    Without `needs_labels`, a row that has none is kept, with the label −1.
-    """
-    everyone, notes, warnings = _table(path, label_column, scores.headers, needs_labels), [], []
-    names = {column: tidy(column[2:]) for column in everyone.columns if column.startswith("p_")}
-    if "positive" in map(bare, everyone.columns) and len(names) > 2 and not scores.headers:
-        # As `uq-train` writes it for a screening rule, beside the classes'.
-        names = {column: name for column, name in names.items() if column.casefold() != "p_positive"}
-    labelled = everyone.where(everyone["label"]) if needs_labels else everyone
-    rows = labelled.where(map(any, zip(*(labelled[name] for name in names), strict=True)))
-    if unlabelled := len(everyone) - len(labelled):
-        notes.append(f"Rows left out for having no label: {unlabelled}.")
-    if unpredicted := len(labelled) - len(rows):
-        warnings.append(f"Rows left out for having no probabilities: {unpredicted}. The metrics are of the rest.")
-    if not len(rows):
-        raise InputError(f"{path} has no row with {'both a label and ' * needs_labels}probabilities.")
-    # This package writes an apostrophe before what a spreadsheet would take for a formula.
-    labels = [re.sub(r"^'(?=\s*[=+\-@])", "", label) for label in rows["label"]]
-    columns = [f"p_{number}" for number in range(len(scores.headers))] or list(names)
-    probs, order = _probabilities(rows, columns, scores), list(names.values())
-    if scores.headers:
-        labels, order = _classes_of_scores(labels, classes, scores.headers)
-    else:
-        labels = _as_in_headers(labels, order)
-        order = order if len(order) > 1 else [_other_class(path, [*labels, *classes.names], order[0]), order[0]]
-    classes = classes.found_in((), order)
-    if len(classes) != len(order):
-        raise InputError(f"classes.names has {len(classes)} names, and {path} has columns for {listing(order)}.")
-    has_label, codes = np.array(labels) != "", np.full(len(labels), -1)
-    codes[has_label] = classes.encode(list(filter(None, labels)))
-    known = _known(rows, list(names), notes)
-    record = record_of_probabilities(probs[:, np.argsort(classes.encode(order))], codes)
-    catalogue = Catalogue(known, notes=notes, warnings=warnings, unlabelled=unlabelled)
-    catalogue = replace(catalogue, unlabelled_patients=patients_lost(everyone, everyone["label"]))
-    if unpredicted:
-        lost = patients_lost(labelled, map(any, zip(*(labelled[name] for name in names), strict=True)))
-        lost = lost if "patient" in known else unpredicted
-        patients = None if lost is None else (catalogue.stages[-1].patients or 0) + lost
-        catalogue = replace(catalogue, unpredicted=Stage("", "", len(labelled), patients))
-    return catalogue, _described(record, rows, known, classes)
+    @property
+    def reading(self) -> dict[str, object]:
+        """The settings of the reader that are not at their defaults."""
+        return {
+            key: getattr(self, key) for key, usual in vars(PredictionTable()).items() if getattr(self, key) != usual
+        }
 
+    def read(
+        self, path: Path, *, needs_labels: bool = True, needs_times: bool = False, skip_unscored: bool = False
+    ) -> tuple[Catalogue, Record]:
+        """The table's rows and record. A row without a score is `blank` there, and its probabilities are NaN.
 
-def _probabilities(rows: Cells, columns: list[str], scores: ScoreColumns) -> np.ndarray:
-    """`[N, C]`. One column is that of the second of two classes."""
-    values = np.column_stack([_numbers(rows, *each) for each in zip(columns, scores.headers or columns, strict=True)])
-    if scores.are_logits:
-        return softmax(values if len(columns) > 1 else np.c_[0 * values, values], axis=1)
-    outside = ((values < 0) | (values > 1 + 1e-6)).sum(1)
-    rows.refuse(outside, columns[-1], "values outside [0, 1], as logits are (name those with logit_column), such as")
-    probs = values if len(columns) > 1 else np.c_[(1 - values).clip(0), values]
-    rounding = min(0.005 * probs.shape[1] + 1e-9, 0.05)  # of two decimals
-    rows.refuse(np.abs(probs.sum(1) - 1) > rounding, "label", "probabilities that do not sum to 1, for")
-    return probs
+        Without `needs_labels`, a row that has none is kept, with the label −1.
+        """
+        everyone, notes = self._rows(path, needs_labels)
+        labelled = everyone.where(everyone["label"]) if needs_labels else everyone
+        is_scored = self.score_columns.are_given(labelled)
+        rows = labelled.where(is_scored) if skip_unscored else labelled
+        if not len(rows) or (needs_labels and not is_scored.any()):
+            raise InputError(f"{path} has no row with {'both a label and ' * needs_labels}probabilities.")
+        unlabelled = everyone.where(not label for label in everyone["label"])
+        reasons = {"with no label": unlabelled.origins or (), "by skip_unscored": labelled.origins or ()}
+        counts = account_for(f"Rows of {path}", everyone.origins or (), rows.origins or (), reasons)
+        classes, probs, labels = self.score_columns.read(path, rows, self.classes)
+        known = self._known(path, rows, notes, needs_times)
+        catalogue = Catalogue(known, notes=[counts, *notes], unlabelled=len(everyone) - len(labelled))
+        catalogue = replace(catalogue, unlabelled_patients=patients_lost(everyone, everyone["label"]))
+        if unscored := len(labelled) - len(rows):
+            lost = patients_lost(labelled, is_scored) if "patient" in known else unscored
+            patients = None if lost is None else (catalogue.stages[-1].patients or 0) + lost
+            catalogue = replace(catalogue, unpredicted=Stage("", "", len(labelled), patients))
+        return catalogue, _described(record_of_probabilities(probs, labels), rows, known, classes)
 
+    def _rows(self, path: Path, needs_labels: bool) -> tuple[Cells, list[str]]:
+        """With named scores as `p_0`, `p_1` and so on, and a column `label` even if it is empty."""
+        wanted = f"{self.label_column or 'label'!r} and " * needs_labels
+        wanted += listing(map(repr, self.score_columns.headers)) or "a 'p_<class>' for each class"
+        wanted += ". Name other columns with label_column=, and probability_column= or logit_column=."
+        header_of = partial(self._header, needs_labels=needs_labels)
+        _, rows, notes = TableFile(path, header_of, wanted, self.encoding, self.sheet).read()
+        return rows if "label" in rows.columns else rows.assign(label=[""] * len(rows)), list(notes)
 
-def _classes_of_scores(labels: list[str], classes: Classes, headers: tuple[str, ...]) -> tuple[list[str], list[str]]:
-    """The labels, and the classes in the order of the columns. True and False are 1 and 0."""
-    count, found = max(len(headers), 2), {class_key(label): tidy(label) for label in sorted(set(labels) - {""})}
-    numbers = list(map(str, range(count)))
-    if classes.names and len(classes) != count:
-        raise InputError(f"classes.names has {len(classes)} names, and the columns are of {count} classes.")
-    if count == 2 and found.keys() <= _YES_OR_NO.keys() and classes.names in ((), tuple(numbers)):
-        return [label and str(int(_YES_OR_NO[class_key(label)])) for label in labels], numbers
-    if classes.names:
-        return labels, list(classes.names)
-    if found.keys() <= set(numbers):
-        return labels, numbers
-    if len(headers) > 1 and set(_as_in_headers(list(found.values()), list(headers))) <= set(headers):
-        return _as_in_headers(labels, list(headers)), list(headers)
-    if len(found) == count == 2:
-        with suppress(InputError):
-            names = list(found.values())
-            return labels, names[::-1] if evident_disease(Classes(tuple(names)))[0] else names
-    raise InputError(
-        f"It is not known which of the labels {listing(found.values())} each of {listing(headers)} is for. List them "
-        "in that order, or for one column the disease last: 'classes.names=[healthy,ill]'."
-    )
-
-
-def _table(path: Path, label_column: str | None, named: tuple[str, ...], needs_labels: bool) -> Cells:
-    """With the columns that are `named` as `p_0`, `p_1` and so on, and a column `label` even if it is empty."""
-    if not path.is_file():
-        raise InputError(f"The file {path} does not exist.")
-    try:
-        grids = [sheet.rows() for sheet in read_sheets(path)] if is_workbook(path) else text_rows(path, "utf-8")
-        found = [(header, rows) for rows in grids if (header := _header(path, rows, label_column, named, needs_labels))]
-        if len(named) == 1 and not is_workbook(path):  # one cell is a header under any separator
-            found = sorted(found, key=lambda each: len(each[0].cells))[-1:]
-        if len(found) != 1:
-            scores = listing(map(repr, named)) or "a 'p_<class>' for each class"
-            label = f"{label_column or 'label'!r} and " * needs_labels
-            raise InputError(
-                f"{path} must hold one table, whose header has {label}{scores}. Name other columns with label_column=, "
-                "and probability_column= or logit_column=."
-            )
-        ((header, rows),) = found
-        table = table_below(str(path), header, rows if is_workbook(path) else well_split(path, header, rows))
-        return table if "label" in table.columns else table.assign(label=[""] * len(table))
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
-    except csv.Error as error:
-        raise InputError(f"{path} cannot be read as a table: {error}") from error
-
-
-def _header(
-    path: Path, rows: Rows, label_column: str | None, scores: tuple[str, ...], needs_labels: bool
-) -> Header | None:
-    named = _ROLES | {"label": label_column}
-    optional = [("image",), *([] if needs_labels else [("label",), ("image", "label")])]
-    for _, row in islice(rows, HEADER_WITHIN):
-        cells = _with_scores(path, row, scores) if scores else _spelt_alike(row, label_column)
+    def _header(self, row: list[str], needs_labels: bool) -> Header | None:
+        named = {"image": self.image_column, "label": self.label_column, "split": None, **self.grouping.roles}
+        cells = self.score_columns.respelt(row, list(filter(None, named.values())))
         if not any(cell.startswith("p_") for cell in cells):
-            continue
+            return None
         # `p_id` would pass for a patient's, and the prediction sets that this package writes for splits.
-        hidden = {"set"} if "set_size" in cells else set()
-        others = ["" if cell.startswith("p_") or cell in hidden else cell for cell in cells]
+        others = ["" if cell.startswith("p_") or (cell == "set" and "set_size" in cells) else cell for cell in cells]
         labels = [cell for cell in others if bare(cell) in _TRUTHS.union(*HEADERS["label"])]
-        if len(labels) > 1 and not label_column:
-            raise InputError(f"{path}: any of {listing(map(repr, labels))} could be the label. Set label_column=.")
-        try:
-            tried = (
-                Header.of(others, {role: named[role] for role in named if role not in absent})
-                for absent in [(), *optional]
-            )
-            header = next(filter(None, tried), None)
-        except InputError as error:  # its advice is for label files
-            cause = re.sub(r"Set data\..*", "Rename or remove all but one.", str(error))
-            raise InputError(f"{path}: {cause}") from error
-        if header:
-            used = [cell for cell in cells if cell.startswith("p_") or cell in _OWN]
-            if twice := sorted({cell for cell in used if used.count(cell) > 1}):
-                raise InputError(f"{path} has several columns {listing(twice)}. Rename or remove all but one.")
-            # A row that has only its scores is one too.
-            kept = {
-                cell: [position] for position, cell in enumerate(cells) if cell.startswith("p_") and not needs_labels
-            }
-            return Header(cells, header.roles | kept)
-    return None
+        if len(labels) > 1 and not self.label_column:
+            raise InputError(f"any of {listing(map(repr, labels))} could be the label. Set label_column=.")
+        optional = ["image"] * (not self.image_column) + ["label"] * (not needs_labels)
+        without = (absent for count in range(len(optional) + 1) for absent in combinations(optional, count))
+        tried = (Header.of(others, {role: named[role] for role in named if role not in each}, "") for each in without)
+        if not (header := next(filter(None, tried), None)):
+            return None
+        used = [cell for cell in cells if cell.startswith("p_") or cell in BESIDE_SCORES]
+        if twice := sorted({cell for cell in used if used.count(cell) > 1}):
+            raise InputError(f"it has several columns {listing(twice)}. Rename or remove all but one.")
+        # A row that has only its scores, or only its time, is one too.
+        telling = [*(cell for cell in cells if cell.startswith("p_")), *time_headers(cells, self.time_column)]
+        return Header(cells, header.roles | {cell: [cells.index(cell)] for cell in telling})
+
+    def _known(self, path: Path, rows: Cells, notes: list[str], needs_times: bool) -> pd.DataFrame:
+        """All but the scores, with a distinct `id` for each row, and its patient and time."""
+        rows = rows.with_columns({name: cells for name, cells in rows.columns.items() if not name.startswith("p_")})
+        numbered = [f"row {row}" for _, row in rows.origins or ()]
+        if "id" in rows.columns:
+            self._refuse_repeated_ids(rows)
+            rows = rows.assign(**{IMAGE: rows["id"]})
+        given = rows.columns.get("id") or rows.columns.get("patient") or numbered
+        names = [name or row for name, row in zip(given, numbered, strict=True)]
+        rows = with_named_splits(rows.assign(id=_distinct(names)))
+        grouped = group(rows, names, (), self.grouping, classes=rows["label"], refuse_doubt=True, prefix="")
+        notes += filter(None, [grouped.note])
+        known = as_frame(grouped.rows)
+        if self.time_column not in (None, NO_TIMES) and not time_headers(known, self.time_column):
+            raise InputError(f"time_column: {path} has no column {self.time_column!r}.")
+        if self.time_format and not time_headers(known, self.time_column):
+            raise InputError(f"time_format is for a column of times, and none of {path} is. Set time_column=.")
+        # Other headers of dates tell a patient's visits apart as they are spelt.
+        tells_visits = GROUP in known and known[GROUP].duplicated().any() and "time" in map(bare, known)
+        if needs_times or tells_visits or self.time_column or self.time_format:
+            try:
+                times = times_in(rows.columns, self.time_column, self.time_format)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+            if times is not None:
+                known = known.assign(**{WHEN: times.map(pd.Timestamp.isoformat), "visit day": times.dt.date.map(str)})
+        return known
+
+    def _refuse_repeated_ids(self, rows: Cells) -> None:
+        """They may be one patient's views, running numbers that begin again, or a row that was pasted twice."""
+        if self.independent:
+            return
+        is_named = "patient" in rows.columns
+        headers = ["id", "patient", *time_headers(rows.columns, self.time_column)] if is_named else ["id"]
+        keys = list(zip(*(rows[header] for header in headers), strict=True))
+        counts = Counter(keys)
+        advice = "If an id is a patient's, set patient_column to its header, as in patient_column=id. If each row "
+        advice += "stands alone, set independent=true"
+        cause = f"ids in several rows would count twice. {'Remove the repeats' if is_named else advice}. They are"
+        rows.refuse((key[0] and counts[key] > 1 for key in keys), "id", cause)
 
 
-def _with_scores(path: Path, row: list[str], scores: tuple[str, ...]) -> list[str]:
-    """No cells at all, unless the row has every one of the headers."""
-    cells = [bare(cell) if bare(cell) in _OWN else re.sub("^p_", "P_", cell.strip()) for cell in row]
-    places = [[place for place, cell in enumerate(row) if name_key(cell) == name_key(name)] for name in scores]
-    if not all(places):
-        return []
-    if len({place for each in places for place in each}) != len(scores) or max(map(len, places)) > 1:
-        raise InputError(
-            f"{path}: each of {listing(map(repr, scores))} must name one column, and another than the rest."
-        )
-    for number, (place,) in enumerate(places):
-        cells[place] = f"p_{number}"
-    return cells
-
-
-def _spelt_alike(row: list[str], label_column: str | None) -> list[str]:
-    """`P_a` as `p_a`, and `Refer` as `refer`. `P a` counts only where no header has the underscore."""
-    cells = [cell.strip() for cell in row]
-    prefix = r"[pP]\s*_\s*(?=\S)"
-    if not any(re.match(prefix, cell) for cell in cells):
-        prefix = r"[pP]\s+"
-
-    def spelt(cell: str) -> str:
-        if label_column and name_key(cell) == name_key(label_column):
-            return re.sub("^p_", "P_", cell)
-        return bare(cell) if bare(cell) in _OWN else re.sub(f"^{prefix}", "p_", cell)
-
-    return list(map(spelt, cells))
-
-
-def _as_in_headers(labels: list[str], classes: list[str]) -> list[str]:
-    """The label `pleural effusion` is the class of `p_Pleural_Effusion`."""
-    keys = {name_key(name): name for name in classes}
-    if len(keys) < len(classes):
-        return labels
-    spelt = {label: keys.get(name_key(label), label) for label in set(labels)}
-    return [spelt[label] for label in labels]
-
-
-def _numbers(rows: Cells, column: str, header: str) -> np.ndarray:
-    """With a decimal point or comma. Probabilities have no thousands to separate."""
-    values = pd.to_numeric(pd.Series(rows[column]).str.replace(",", "."), errors="coerce")
-    rows.refuse(~np.isfinite(values), column, f"cells of {header} that are not numbers")
-    return values.to_numpy(float)
-
-
-def _other_class(path: Path, labels: list[str], named: str) -> str:
-    keys = {class_key(label): tidy(label) for label in labels if label}
-    if len(keys) != 2 or class_key(named) not in keys:
-        raise InputError(
-            f"{path} has the one column p_{named}, so its labels must be {named} and one other class. They are "
-            f"{listing(keys.values())}."
-        )
-    return next(label for key, label in keys.items() if key != class_key(named))
-
-
-def _known(rows: Cells, scores: list[str], notes: list[str]) -> pd.DataFrame:
-    """Rows of one id with different scores are the views of one case."""
-    predicted = list(zip(*(rows[name] for name in scores), strict=True))
-    rows = rows.with_columns({name: rows[name] for name in rows.columns if name not in scores})
-    if "id" not in rows.columns:
-        rows = rows.assign(id=(f"row {row}" for _, row in rows.origins or ()))
-    counts, whole = Counter(rows["id"]), Counter(zip(rows["id"], predicted, strict=True))
-    if len(counts) < len(rows):
-        are_cases = "patient" not in rows.columns and sum(count > 1 for count in counts.values()) > len(counts) / 2
-        are_cases &= len(whole) > (len(counts) + len(rows)) / 2
-        if not are_cases:
-            rows.refuse((counts[name] > 1 for name in rows["id"]), "id", "ids in several rows, which would count twice")
-        notes.append("Most ids have several rows with different scores, so each id is taken for a patient.")
-        views = (f"{name}, row {row}" for name, (_, row) in zip(rows["id"], rows.origins or (), strict=True))
-        rows = rows.assign(patient=rows["id"], id=views)
-    grouped = group(with_named_splits(rows), rows["id"], (), Grouping(), classes=rows["label"])
-    notes += filter(None, [grouped.note])
-    return as_frame(grouped.rows)
+def _distinct(names: list[str]) -> list[str]:
+    totals, counts, distinct = Counter(names), Counter[str](), []
+    for name in names:
+        counts[name] += 1
+        distinct.append(name if totals[name] == 1 else f"{name} ({counts[name]})")
+    return distinct
 
 
 def _described(record: Record, rows: Cells, known: pd.DataFrame, classes: Classes) -> Record:
-    scores: dict[str, np.ndarray] = {}
+    is_scored = ~np.isnan(record.confidence)
+    scored, values = rows.where(is_scored), {} if is_scored.all() else {"blank": ~is_scored}
     for onset in classes.onsets:
         diseased = record.probs[:, classes.grades >= onset].sum(1)
-        scores |= {f"onset{onset}_median": diseased, f"onset{onset}_one_pass": diseased}
+        values |= {f"onset{onset}_median": diseased, f"onset{onset}_one_pass": diseased}
     if "uncertainty" in rows.columns:
-        scores["uncertainty"] = _numbers(rows, "uncertainty", "uncertainty")
+        values["uncertainty"] = np.full(len(rows), np.nan)
+        values["uncertainty"][is_scored] = numbers_in(scored, "uncertainty", "uncertainty")
         record = replace(record, ranked_by="uncertainty")
     if "refer" in rows.columns:
-        refer = pd.Series(rows["refer"]).map(class_key).map(_YES_OR_NO)
+        refer = pd.Series(rows["refer"]).map(class_key).map(YES_OR_NO).where(is_scored, True)
         rows.refuse(refer.isna(), "refer", "cells of refer that are not 0 or 1")
-        record = record.updated(refer=refer.to_numpy(bool))
+        values["refer"] = refer.to_numpy(bool)
     groups = pd.factorize(known[GROUP if GROUP in known else "id"], sort=True)[0]
     columns = known.drop(columns=["id", "label", GROUP], errors="ignore")
     task = record.task.with_classes(classes)
-    return replace(record.updated(**scores), task=task, ids=known["id"].to_numpy(), groups=groups, columns=columns)
+    return replace(record.updated(**values), task=task, ids=known["id"].to_numpy(), groups=groups, columns=columns)

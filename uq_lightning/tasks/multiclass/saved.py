@@ -11,6 +11,7 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.evaluations.saved import SavedMetrics, if_complete
 from uq_lightning.metrics.calibration import log_losses, squared_errors
 from uq_lightning.metrics.influence import Linearised, of_auc, of_kappa, of_mean, of_proportion, of_risk_coverage
+from uq_lightning.tasks.multiclass.screening import with_unscored_as_wrong
 
 if TYPE_CHECKING:
     from uq_lightning.report.runs import Run
@@ -74,8 +75,9 @@ def _of_classes(run: "Run", rows: pd.DataFrame, scores: pd.DataFrame) -> SavedMe
 def screening_metrics(unit: str, rows: pd.DataFrame) -> SavedMetrics:
     if not {"p_positive", "positive", "has_disease"} <= set(rows):
         return
-    truth, called = rows["has_disease"].astype(float), rows["positive"]
-    yield f"{unit}/auc", truth, partial(if_complete, of_auc, rows["p_positive"], truth)
+    truth = rows["has_disease"].astype(float)
+    scores, called = map(pd.Series, with_unscored_as_wrong(rows["p_positive"], rows["positive"], truth.to_numpy() == 1))
+    yield f"{unit}/auc", truth, partial(if_complete, of_auc, scores, truth)
     yield f"{unit}/sensitivity", truth, partial(if_complete, partial(_called_rightly, 1), called, truth)
     yield f"{unit}/specificity", truth, partial(if_complete, partial(_called_rightly, 0), called, truth)
 

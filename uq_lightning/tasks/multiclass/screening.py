@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
@@ -47,13 +48,18 @@ def screening(trial: Trial, _: Screening) -> Findings:
     return found
 
 
+def with_unscored_as_wrong(scores: pd.Series, called: pd.Series, ill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores and calls by intention to diagnose (Schuetz et al. 2012): no target is met by giving no answer."""
+    return np.where(scores.isna(), ~ill, scores), np.where(scores.isna(), ~ill, called).astype(bool)
+
+
 def _add_metrics(
     trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefix: str, column: str
 ) -> list[Series]:
     table = trial.predictions.screening
     assert table is not None
-    scores = table[f"{prefix}p_positive"].fillna(0).to_numpy()
-    called, ill = table[f"{prefix}positive"].to_numpy(bool), table[f"{prefix}has_disease"].to_numpy(bool)
+    ill = table[f"{prefix}has_disease"].to_numpy(bool)
+    scores, called = with_unscored_as_wrong(table[f"{prefix}p_positive"], table[f"{prefix}positive"], ill)
     metrics = {
         "sensitivity": (trial.title("sensitivity"), trial.proportion(called, ill)),
         "specificity": (trial.title("specificity"), trial.proportion(~called, ~ill)),
@@ -109,6 +115,12 @@ def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
         "reviewed": (trial.title("reviewed"), trial.proportion(reviewed)),
         "missed": (trial.title("missed"), trial.proportion(cleared, ill)),
     }
+    if (unscored := table["patient_p_positive"].isna().to_numpy()).any():
+        rows["unscored"] = "Without a score", trial.proportion(unscored)
+        found.warnings.append(
+            f"{unscored.sum():,} of {len(ill):,} have no score. They are for review, and count as wrong calls in "
+            "sensitivity, specificity, AUC and the predictive values."
+        )
     for name, (row, metric) in rows.items():
         found.add(f"patient/{name}", metric, row, table="Patients")
     found.add(

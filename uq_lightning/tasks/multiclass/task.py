@@ -241,7 +241,7 @@ class Multiclass(Task):
         names = np.array(self.classes.names, object)
         first = {
             "label": None if record.labels is None else names[record.labels],
-            "prediction": names[record.predicted],
+            "prediction": np.where(np.isnan(record.confidence), "", names[record.predicted]),
             "confidence": record.confidence,
             "uncertainty": record.uncertainty,
         }
