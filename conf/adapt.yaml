@@ -25,6 +25,7 @@ hydra:
     header: |
       Make a model for another site from its graded patients, without any of the first site's data.
       It corrects a probe's head, fits calibration and every rule again, and reports the old rules beside the new.
+      A test split is left for uq-eval.
 
       Examples:
         uq-adapt checkpoint=RUN data=table data.images=FOLDER data.labels=FILE output_dir=LOCAL

@@ -9,11 +9,13 @@ import numpy as np
 import yaml
 from pydantic import Field
 
+from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, model_name, stamp, write_text
 from uq_lightning.core.hardware import choose_device, choose_workers
 from uq_lightning.core.settings import describe, is_storable, rebuild, settings
-from uq_lightning.data.catalogue import Source
+from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.splits import require_separate_patients
 from uq_lightning.evaluations.enrolment import patient_flow
 from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import need_images
@@ -24,6 +26,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.provenance import Provenance, digest
 from uq_lightning.models.storage import load, model_file, save_in_run
+from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.report.runs import Run
@@ -35,7 +38,7 @@ from uq_lightning.runs.splits import Surveyed
 from uq_lightning.runs.unseen_data import UnseenData, feature_store, raw_record, read_for
 
 _METHOD = (
-    "Every graded patient helped to fit model.pt. The metrics are cross-fitted: each tenth of the patients was decided "
+    "Every patient here helped to fit model.pt. The metrics are cross-fitted: each tenth of the patients was decided "
     "by an adaptation to the others, and the settings below are those of model.pt. Calibration and thresholds share "
     "their patients, so what a rule promises is a close estimate, and no guarantee."
 )
@@ -62,11 +65,11 @@ class AdaptConfig:
         old = load(file, device)
         store = feature_store(old, self.cache)
         old = old if store else old.accelerated()
-        if not (old.posthoc or store):
+        if not (old.posthoc or store or isinstance(old.network, PatchProbe)):
             raise InputError("This model has no calibration, rule or probe's head that could be adapted.")
         with_local_settings(old, self.screening)
         catalogue, workers = read_for(old, self.data, self.task), choose_workers(self.workers, device)
-        data = UnseenData.of(catalogue, old, "all", self.cache, workers, keep_seen=False)
+        data = self._without_test_split(catalogue, old, workers)
         local, images = data.surveyed, data.surveyed.images
         require_columns(old, images, self.screening, self.by)
         require_enough(old, local)
@@ -102,6 +105,21 @@ class AdaptConfig:
             results.stamp = stamp(model_name(draft / "model.pt"))
             results.write(draft, is_of_training=True)
         return results
+
+    def _without_test_split(self, catalogue: Catalogue, model: Model, workers: int) -> UnseenData:
+        """A site's test split is kept for `uq-eval`, which would else have no one left to judge the new model on."""
+        rows = catalogue.rows
+        if "split" not in rows or not (is_test := rows["split"] == "test").any():
+            return UnseenData.of(catalogue, model, "all", self.cache, workers, keep_seen=False)
+        if is_test.all():
+            raise InputError("All of the data is a test split, which is never adapted on. Give some rows another.")
+        require_separate_patients(rows)
+        rest = replace(catalogue, rows=rows[~is_test])
+        data = UnseenData.of(rest, model, "all", self.cache, workers, keep_seen=False)
+        chosen = rest.stages[-1]._replace(key="other_splits", cause="in the test split")
+        note = account_for("Images to adapt on", rows.index, rest.rows.index, {"in the test split": rows.index})
+        stages = [*catalogue.stages, chosen, *data.stages[len(rest.stages) :]]
+        return replace(data, notes=[note, *catalogue.notes], stages=stages)
 
     def _outputs(self, file: Path, model: Model, local: Surveyed) -> Outputs:
         folder, images = self.output_dir, local.images

@@ -19,8 +19,10 @@ from uq_lightning.models.head_correction import correct_grading_head, correct_he
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
 from uq_lightning.nn.heads import CutPoints
+from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.posthoc.step import Step
+from uq_lightning.runs.adapt_patch_head import with_adapted_head
 from uq_lightning.runs.calibration import features_and_exposure
 from uq_lightning.runs.inherited_steps import group_of
 from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
@@ -36,7 +38,7 @@ class Adaptation:
     """Fits copies of a model on some of the local patients, or on all.
 
     Attributes:
-        raw: The model's record of the `local` images, before any post-hoc step.
+        raw: The record of the `local` images before any post-hoc step, by weights that have not learnt from them.
         store: A probe's features.
     """
 
@@ -47,8 +49,11 @@ class Adaptation:
 
     @classmethod
     def of(cls, model: Model, local: Surveyed, raw: Record, store: FeatureStore | None) -> Self:
-        """A temperature of pixels is fitted once, on all the patients: each fit of it takes a pass over the images."""
-        if any(step.changes_summary for step in model.posthoc):
+        """A head for masks and a temperature of pixels are fitted here once: each fit takes passes over the images."""
+        is_probe = isinstance(model.network, PatchProbe)
+        if is_probe and (adapted := with_adapted_head(model, local.images, raw, local.blank)):
+            model, raw = adapted
+        elif any(step.changes_summary for step in model.posthoc):
             model = copy.copy(model)
             model.posthoc = copy.deepcopy(model.posthoc)
             model.fit_summary_steps(dict.fromkeys(HELD_OUT, local.images))

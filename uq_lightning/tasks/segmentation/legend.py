@@ -136,15 +136,13 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def refusal(file: str, values: Sequence[int], *, may_be_void: bool = False) -> InputError:
     """Of values that are no class. Ignoring one is advised only if it `may_be_void`, since it could be the object."""
     if max(values) >= COLOUR:
-        fault = f"is drawn in colours that are no class, such as {shown(max(values))}"
-        columns = "name, r, g and b"
-    else:
-        fault, columns = f"holds {listing(values)}, which is no class", "name and index"
-    other = (
-        f"If it marks pixels without a label, set task.ignore={values[0]}."
-        if may_be_void
-        else "If only the edges are blurred, set task.smeared=true."
-    )
+        return InputError(
+            f"The mask {file} is drawn in colours that are no class, such as {shown(max(values))}. Name the classes in "
+            "data.class_table=FILE, with the columns name, r, g and b. For blurred edges, add task.smeared=true."
+        )
+    void = f"it marks pixels without a label, set task.ignore={values[0]}"
+    blurred = "only the edges are blurred, set task.smeared=true"
     return InputError(
-        f"The mask {file} {fault}. Name the classes with data.class_table=FILE, whose columns are {columns}. {other}"
+        f"The mask {file} holds {listing(values)}, which is no class. Name the classes in data.class_table=FILE, with "
+        f"the columns name and index. Or if {void if may_be_void else blurred}."
     )

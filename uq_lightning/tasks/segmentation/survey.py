@@ -76,7 +76,7 @@ class Survey:
         exact = {} if is_soft else found
         held = exact | self.smears | (dict.fromkeys((0, 255), "") if is_soft else {})
         legend = given if given and table else _plain_legend(held, values, names, ignore)
-        _require_known(legend, exact if table or values else held)
+        _require_known(legend, exact if table or values or len(names) > 2 else held)
         if not table and {1, 255} <= exact.keys() and legend.class_of(1) == legend.class_of(255) == 1:
             raise InputError(
                 f"The mask {exact[255]} holds 255, and {exact[1]} holds 1. If both are the object, say so in "
