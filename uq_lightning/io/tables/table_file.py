@@ -144,7 +144,7 @@ class TableFile:
 
     def _header(self, rows: Rows) -> Header | None:
         """The first row that is one. `rows` goes on below it."""
-        above = {}
+        above: dict[int, list[str]] = {}
         for line, row in islice(rows, HEADER_WITHIN):
             try:
                 header = self.header_of(row)
