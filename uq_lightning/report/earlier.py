@@ -16,6 +16,7 @@ _RENAMED = {
 _ADDED = {
     "data.encoding": "utf-8",
     "data.independent": False,
+    "data.spare_masks": False,
     "evaluations.examples.maps": True,
     "keep_seen": True,
     "max_blank": 1.0,
