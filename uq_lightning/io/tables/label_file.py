@@ -9,9 +9,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.headers import Header, Named, needed
 from uq_lightning.io.tables.names import class_key
-from uq_lightning.io.tables.table_file import HEADER_WITHIN, TableFile, table_below, well_split
-
-__all__ = ["HEADER_WITHIN", "LabelFile", "table_below", "well_split"]
+from uq_lightning.io.tables.table_file import TableFile
 
 
 @dataclass
