@@ -121,30 +121,31 @@ def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
     is_called, is_unscored, patients = cases["positive"] == kind, cases["positive"].isna(), cases["patient"]
     if not is_kind.any() or is_unscored.all():
         return Metric(None, reason="no such patient has both a label and a call")
-    if is_kind.notna().all():
+    if is_kind.notna().all() or is_called.nunique() == 1:
         return _share(is_called[is_kind == 1], patients[is_kind == 1])
     if any(among.any() and is_kind[among].isna().all() for among in (is_called, ~is_called & ~is_unscored)):
         return Metric(None, reason="it needs labels for both positive and other patients")
 
-    def mass(among: pd.Series) -> Estimate:
-        """The share of all patients who got one call and are of the kind."""
-        rate = _share(is_kind[among], patients[among])
-        return _product(_share(among, patients), rate if rate.interval else Metric(float(is_kind.mean()), (0, 1)))
+    def estimate(marks: pd.Series, among: pd.Series | slice = slice(None)) -> Estimate:
+        share = _share(marks[among], patients[among])
+        return (
+            (share.value, *share.interval) if share.interval else (float(is_kind.mean()), 0, 1)
+        )  # if none has a label
 
-    rightly, wrongly = mass(is_called), mass(~is_called & ~is_unscored)
-    wrongly = _sum(wrongly, mass(is_unscored)) if is_unscored.any() else wrongly
+    # Each is in units of those who did not get the right call, so that the share who did enters once.
+    share, low, high = estimate(is_called)
+    rightly = _product((share / (1 - share), low / (1 - low), high / (1 - high)), estimate(is_kind, is_called))
+    wrongly = estimate(is_kind, ~is_called & ~is_unscored)
+    if is_unscored.any():
+        unscored = _product(estimate(is_unscored, ~is_called), estimate(is_kind, is_unscored))
+        wrongly = _sum(_product(estimate(~is_unscored, ~is_called), wrongly), unscored)
     interval = predictive_value_interval(rightly[0], rightly[1:], wrongly[0], wrongly[1:], 0.5)
     return Metric(predictive_value(rightly[0], wrongly[0], 0.5), interval, format=".1%")
 
 
-def _product(share: Metric, rate: Metric) -> Estimate:
-    assert share.interval
-    assert rate.interval
-    below, above = (
-        math.hypot(share.value * (rate.interval[end] - rate.value), rate.value * (share.interval[end] - share.value))
-        for end in (0, 1)
-    )
-    value = share.value * rate.value
+def _product(first: Estimate, second: Estimate) -> Estimate:
+    value = first[0] * second[0]
+    below, above = (math.hypot(first[0] * second[end] - value, first[end] * second[0] - value) for end in (1, 2))
     return value, max(value - below, 0), value + above
 
 
