@@ -27,6 +27,7 @@ def read_class_table(path: Path) -> dict[int, str]:
     if not path.is_file():
         raise InputError(f"The class table {path} does not exist.")
     rows = _tools_list(path) or _table(path)
+    rows.refuse((name_key(name) == "total" for name in rows["label"]), "label", "a row of totals, which is no class")
     colours = [header_named(rows.columns, *names) for names in (("r", "red"), ("g", "green"), ("b", "blue"))]
     headers = [header for header in colours if header] if all(colours) else _column_of_values(rows, path)
     for header in headers:
