@@ -20,6 +20,7 @@ from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 REFERENCE, BEFORE, STREAMS, SIMULATIONS, LENGTH = 1000, 500, 200, 2000, 5000
+OF_SCORES = 0.01 * 3 / 8  # the share of the monitor's false alarms that goes to the scores of first visits
 
 
 def delays(home, others):
@@ -31,13 +32,13 @@ def delays(home, others):
             own = random.permutation(home)
             for before, each in found.items():
                 stream = np.r_[own[REFERENCE : REFERENCE + before], random.permutation(scores)[:3000]]
-                alarm = watch(own[:REFERENCE], stream, 0.01).alarm
+                alarm = watch(own[:REFERENCE], stream, OF_SCORES).alarm
                 each.append(np.inf if alarm is None else alarm + 1 - before)
         rows.append(
             {"Median cases until the alarm": name} | {f"After {key}": np.median(each) for key, each in found.items()}
         )
     print_table(rows)
-    quiet = [watch(*np.split(random.permutation(home), [REFERENCE]), 0.01).alarm is None for _ in range(STREAMS)]
+    quiet = [watch(*np.split(random.permutation(home), [REFERENCE]), OF_SCORES).alarm is None for _ in range(STREAMS)]
     print(f"Alarms at home: {STREAMS - sum(quiet)} of {STREAMS} streams of {len(home) - REFERENCE:,} cases.\n")
 
 

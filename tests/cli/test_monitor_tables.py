@@ -14,6 +14,7 @@ from uq_lightning.core.files import stamp
 from uq_lightning.monitoring.alarms import Alarms
 from uq_lightning.monitoring.any_model import of_tables
 from uq_lightning.monitoring.cases import Cases
+from uq_lightning.monitoring.own_results import read_own
 from uq_lightning.monitoring.returned_labels import ReturnedLabels
 from uq_lightning.monitoring.sections import course_section
 from uq_lightning.report.tables import patient_files
@@ -130,6 +131,13 @@ def test_own_results_are_known_by_their_mark_and_not_by_their_headers():
         assert figures()["all/score"] == pytest.approx(score)
         write("patients.csv", p_positive=[0.5], decision="negative", **mark)
         assert patient_files(Path(), []) == ["patients.csv"] * bool(mark)
+
+
+def test_the_visits_of_one_call_are_in_the_order_of_their_dates_and_each_gets_its_label():
+    columns = {"patient": "A", "visit": ["2025-03-01", "2024-03-01"], "p_positive": [0.9, 0.1], "positive": [1, 0]}
+    cases = read_own([[write("patients.csv", **columns, decision="review", reason="")]])
+    assert cases.table["score"].tolist() == [0.1, 0.9]
+    assert returned(cases, patient="A", date=["1 Mar 2025"], label=1) == [-1, 1]
 
 
 def returned(cases, skip_unmatched=False, **columns):

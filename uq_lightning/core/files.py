@@ -156,8 +156,10 @@ def _ledger(folder: Path) -> list[dict[str, Any]]:
 
 def is_marked(file: Path) -> bool:
     """Whether a table is known to be this package's: by the stamp in its rows, or by its folder's ledger."""
+    if is_stamped(file):
+        return True
     listed = {entry["files"].get(file.name) for entry in _ledger(file.parent)} - {None}
-    return is_stamped(file) or (bool(listed) and digest_of(file) in listed)
+    return bool(listed) and digest_of(file) in listed
 
 
 def is_stamped(file: Path) -> bool:

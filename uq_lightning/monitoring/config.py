@@ -84,7 +84,7 @@ class MonitorConfig(ForeignTables):
                 )
             keys = _OF_LABELS if are_own else ("time_column", "time_format")
             reading = PredictionTable(**{key: getattr(self, key) for key in keys})
-            returned = ReturnedLabels(self.labels, reading, self.label_map, self.skip_unmatched)
+            returned = ReturnedLabels(self.labels, reading, self.label_map, self.skip_unmatched, self.patient_column)
             stream = returned.joined_to(stream, *screened)
         findings = list(dict.fromkeys(reference.table["finding"]))
         if set(stream.table["finding"]) != set(findings):
@@ -149,9 +149,8 @@ class MonitorConfig(ForeignTables):
                 raise InputError(f"{path} is no result of uq-predict, uq-eval or an export.")
             if path.is_dir():
                 own = [file for file in files if is_own(file, path) or (self.checkpoint and is_of_first_release(file))]
-                own += [file for file in files if file.name.endswith("site_features.csv")]
                 notes.append(self._account(path, tables, own))
-                files = list(filter(holds_results, dict.fromkeys(own)))
+                files = list(filter(holds_results, own))
             if not files:
                 raise InputError(f"{path} holds no results of uq-predict, uq-eval or an export.")
             listed.append(files)

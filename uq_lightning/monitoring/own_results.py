@@ -1,15 +1,17 @@
 """The cases in what this package's commands, or an export, have written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import is_marked, is_stamped
+from uq_lightning.data.times import times_in
 from uq_lightning.monitoring.cases import Cases
 from uq_lightning.patients.identifiers import patient_key
 from uq_lightning.report.runs import read_result
@@ -20,6 +22,10 @@ _ODD = ("unfamiliar", "unreadable")
 
 def is_own(file: Path, top: Path) -> bool:
     """Whether a table is marked as this package's, or lies in the folder of a finished run, at or below `top`."""
+    if file.name.endswith("site_features.csv") and is_stamped(
+        file.with_name(file.name.replace("site_features", "patients"))
+    ):
+        return True
     folders = (folder for folder in file.parents if folder == file.parent or folder.is_relative_to(top))
     return is_marked(file) or any(
         (each / "report.html").exists() and (each / "metrics.json").exists() for each in folders
@@ -64,7 +70,7 @@ class Call:
         return cls(images, file.with_name(f"{prefix}patients.csv"), features[0])
 
     def read(self, *, independent: bool = False) -> Cases:
-        """A call's patients have no order, and its files may list them by class, so they are shuffled."""
+        """In the order of the visits' dates. Its files may list the patients by class, so others are shuffled."""
         screens = _is_of_patients(self.patients)
         path = self.patients if screens else self.images
         rows, images = read_result(path), _rows_of_images(self.images)
@@ -87,7 +93,12 @@ class Call:
             person=table["patient"].map(patient_key) if are_named else f"{path}, " + table["patient"],
             images=[whose.get(name, ()) for name in table["patient"]],
         )
-        return Cases.of(table, offsets).shuffled()
+        cases = Cases.of(table, offsets).shuffled()
+        with suppress(InputError):  # its visits may be numbers, or names of sites
+            days = cast(pd.Series, times_in({"date": cases.table["visit"].tolist()}, None, None))
+            cases = replace(cases, table=cases.table.assign(day=days.dt.date.map(str)))
+            return cases.select(np.argsort(days.array, kind="stable"))
+        return cases
 
 
 def read_own(listed: Sequence[Sequence[Path]], *, independent: bool = False) -> Cases:

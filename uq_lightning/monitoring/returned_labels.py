@@ -18,7 +18,7 @@ from uq_lightning.data.label_map import answers_in, mapped, refuse_yes_or_no_as_
 from uq_lightning.data.times import times_in
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
-from uq_lightning.io.tables.names import class_key
+from uq_lightning.io.tables.names import class_key, header_named
 from uq_lightning.monitoring.cases import Cases, any_of
 from uq_lightning.patients.examinations import NO_VISITS, _visit_headers
 from uq_lightning.patients.identifiers import cased_key, patient_key
@@ -29,12 +29,13 @@ from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
 @dataclass(frozen=True)
 class ReturnedLabels:
-    """A label file, which is read with these `settings`."""
+    """A label file, which is read with these `settings`. It may have the results' `patient_header`."""
 
     path: Path
     settings: PredictionTable
     label_map: Mapping[str, str]
     skip_unmatched: bool = False
+    patient_header: str | None = None
 
     def joined_to(self, cases: Cases, classes: Classes, rule: ScreeningRule) -> Cases:
         notes: list[str] = []
@@ -64,6 +65,8 @@ class ReturnedLabels:
             if given.image_column:
                 raise
             rows = file.read()
+        if self.patient_header and (header := header_named(rows.columns.keys() - {"id"}, self.patient_header)):
+            rows = rows.assign(patient=rows[header])
         if not {"patient", "id"} & rows.columns.keys():
             raise InputError(f"{self.path} has no column for the patient or the image.")
         return rows
