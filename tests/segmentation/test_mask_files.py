@@ -342,7 +342,8 @@ def test_cocos_polygons_and_run_lengths(tmp_path):
             found, names = read(source)
             assert names == ("background", "car", "sign")
             assert [found.targets(item).tolist() for item in found.items] == [CLASSES.tolist(), (0 * CLASSES).tolist()]
-    for sign, message in [([], "a box is no mask"), ({"size": [40, 60], "counts": [5, 5]}, "not of its image's size")]:
+    cut_short = [({"size": [40, 60], "counts": each}, "not of its image's size") for each in (plain[:4], counts[:6])]
+    for sign, message in [([], "a box is no mask"), *cut_short]:
         path.write_text(json.dumps(coco(car, sign)))
         with pytest.raises(InputError, match=message):
             read(uq.data.Table(images, path))

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +27,7 @@ class Drawing:
 
     name: str
     size: tuple[int, int]
-    shapes: list[tuple[str, Callable[[], np.ndarray]]]
+    shapes: Sequence[tuple[str, Callable[[], np.ndarray]]]
 
     def painted(self, value_of: Callable[[str], int], ground: int) -> np.ndarray:
         """Each pixel has the value of its foremost shape's class, or else `ground`."""
@@ -69,10 +69,14 @@ def _runs(rle: Any, annotation: dict[str, Any], height: int, width: int) -> dict
     """Polygons or run lengths, as compressed run lengths. pycocotools checks nothing of what it is given."""
     given, name = annotation.get("segmentation"), f"the annotation {annotation.get('id')}"
     if isinstance(given, dict):
-        is_plain = isinstance(given["counts"], list)
-        if given["size"] != [height, width] or (is_plain and sum(given["counts"]) != height * width):
-            raise ValueError(f"the run lengths of {name} are not of its image's size")
-        return rle.frPyObjects(given, height, width) if is_plain else given
+        counts = given["counts"]
+        if given["size"] == [height, width]:
+            if isinstance(counts, list) and sum(counts) == height * width:
+                return rle.frPyObjects(given, height, width)
+            # Past the end of runs that are cut short, it decodes whatever was in the memory.
+            if isinstance(counts, str) and counts.encode().startswith(rle.encode(rle.decode(given))["counts"]):
+                return given
+        raise ValueError(f"the run lengths of {name} are not of its image's size")
     if not (polygons := [polygon for polygon in given or () if len(polygon) >= 6]):
         raise ValueError(f"{name} has no polygon and no run lengths, and a box is no mask")
     if not all(np.abs(polygon).max() <= 10 * max(height, width) for polygon in polygons):
