@@ -263,7 +263,8 @@ def percentile_interval(values: np.ndarray, resamples: int, patients: float = np
     """
     if len(values) < max(0.95 * resamples, 1) or not np.isfinite(values).all():
         return None
-    if np.isclose(*np.quantile(values, (0.025, 0.975)), rtol=1e-12, atol=0):
+    low, high = np.quantile(values, (0.025, 0.975))
+    if np.isclose(low, high, rtol=1e-12, atol=0):
         return None
     skewness = np.mean(((values - values.mean()) / values.std()) ** 3)
     freedom = max(min(patients - 1, 2 / (skewness**2 + 1e-12)), 1)
