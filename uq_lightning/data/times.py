@@ -25,7 +25,11 @@ def time_headers(headers: Iterable[str], named: str | None = None) -> list[str]:
     headers = list(headers)
     if named:
         return list(filter(None, [(named != NO_TIMES and header_named(headers, named)) or ""]))
-    dates = [header for header in _visit_headers(headers, None) if re.search("date|timestamp", bare(header))]
+    dates = [
+        header
+        for header in _visit_headers(dict.fromkeys(headers, ()), None)
+        if re.search("date|timestamp", bare(header))
+    ]
     return dates + [header for header in headers if bare(header) == "time"]
 
 

@@ -128,9 +128,9 @@ def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
 
     def estimate(marks: pd.Series, among: pd.Series | slice = slice(None)) -> Estimate:
         share = _share(marks[among], patients[among])
-        return (
-            (share.value, *share.interval) if share.interval else (float(is_kind.mean()), 0, 1)
-        )  # if none has a label
+        if share.value is None or share.interval is None:  # none of them has a label
+            return float(is_kind.mean()), 0, 1
+        return share.value, *share.interval
 
     # Each is in units of those who did not get the right call, so that the share who did enters once.
     share, low, high = estimate(is_called)
