@@ -17,7 +17,7 @@ import uq_lightning as uq
 
 ROOT = Path(__file__).parents[2]
 CONF = Path(str(files("uq_lightning.conf").joinpath("train.yaml"))).parent
-MODEL, RECORD = "uq_lightning.models.Model", "uq_lightning.predictions.Predictions"
+MODEL, RECORD = "uq_lightning.models.Model", "uq_lightning.core.record.Record"
 
 
 def arguments(function):
@@ -47,13 +47,17 @@ def configs():
     texts = {path.relative_to(CONF).as_posix(): path.read_text(encoding="utf-8") for path in CONF.rglob("*.yaml")}
     contents = {name: yaml.safe_load(text) or {} for name, text in texts.items()}
 
-    def with_groups(content):
-        """A key that moves into a group is still set in the same way."""
+    def with_groups(name):
+        """A key that moves into a group, or into a file that this one includes, is still set in the same way."""
+        content, included = contents[name], {}
+        for entry in content.get("defaults", ()):
+            if isinstance(entry, str) and entry != "_self_":
+                included |= contents.get(Path(name).with_name(f"{entry}.yaml").as_posix(), {})
         chosen = [each for entry in content.get("defaults", ()) if isinstance(entry, dict) for each in entry.items()]
         groups = {group.removeprefix("override /"): option for group, option in chosen}
-        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | content
+        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | included | content
 
-    return {name: keys(with_groups(each) if isinstance(each, dict) else each) for name, each in contents.items()}
+    return {name: keys(with_groups(name)) if isinstance(each, dict) else [] for name, each in contents.items()}
 
 
 def public_names():

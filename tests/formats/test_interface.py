@@ -5,10 +5,12 @@ import json
 from pathlib import Path
 
 import pytest
-from formats.interface import RECORD, arguments, configs, member
+from formats.interface import ROOT, arguments, configs, member
 from hydra.utils import get_object
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encoding="utf-8"))
+# Broken on purpose: a name of `released.json` or a `file:key`, and the words by which CHANGELOG.md gives its upgrade.
+BROKEN: dict[str, str] = {}
 
 
 def breaks(before, now):
@@ -48,19 +50,24 @@ def test_every_public_name_takes_the_arguments_that_it_took():
         except ImportError:
             broken[path] = "is gone"
             continue
-        if owner == RECORD and name:  # its columns are attributes of each record, and not of the class
-            found = found.of_probabilities([[0.9, 0.1]], labels=[0])
         if name and not hasattr(found, name):
             broken[path] = "is gone"
         elif before is not None:
             broken[path] = breaks(before, member(found, name) if name else arguments(found))
         elif name and inspect.isfunction(getattr(found, name)):
             broken[path] = "was an attribute"
-    assert {path: why for path, why in broken.items() if why} == {}
+    assert {path: why for path, why in broken.items() if why and path not in BROKEN} == {}
+    assert all(broken.get(path) for path in BROKEN.keys() & RELEASED["names"])
 
 
 def test_every_option_and_setting_of_the_commands_is_still_there():
     settings = configs()
     assert set(RELEASED["settings"]) <= set(settings)
-    lost = {name: set(keys) - set(settings[name]) for name, keys in RELEASED["settings"].items()}
-    assert {name: keys for name, keys in lost.items() if keys} == {}
+    lost = {f"{name}:{key}" for name, keys in RELEASED["settings"].items() for key in set(keys) - set(settings[name])}
+    excused = BROKEN.keys() - RELEASED["names"].keys()
+    assert {key for key in lost if not any(key.startswith(f"{each}.") for each in excused)} == excused
+
+
+def test_what_is_broken_on_purpose_is_in_the_changelog():
+    unreleased = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8").split("\n## ")[1]
+    assert [words for words in BROKEN.values() if words not in unreleased] == []

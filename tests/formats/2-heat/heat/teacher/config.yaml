@@ -1,0 +1,114 @@
+seed: 0
+checkpoint: null
+cache: null
+max_blank: 0.2
+workers: null
+imports: []
+keep_seen: false
+data:
+  _target_: uq_lightning.data.Table
+  images: clinic/images
+  labels: clinic/labels.csv
+  image_column: null
+  label_column: label
+  patient_column: null
+  split_column: null
+  label_map: null
+  patient_pattern: null
+  independent: false
+  encoding: utf-8
+  sheet: null
+  folders: []
+  splits: []
+  masks: null
+  class_table: null
+task: null
+split:
+  _target_: uq_lightning.data.Splitting
+  test: 0.2
+  test_from: train
+  val: 0.2
+  calibration: 0.5
+  seed: 0
+  folds: null
+  fold: null
+  fold_column: null
+  stratum: auto
+classes:
+  _target_: uq_lightning.data.Classes
+  names: []
+  ordered: false
+  onsets: []
+  titles: []
+preprocessing:
+  _target_: uq_lightning.data.Resize
+  size: 8
+  channels: 3
+  keep: null
+  stretch: null
+  bits: null
+network:
+  _target_: uq_lightning.nn.SmallConvNet
+  widths:
+  - 4
+  depth: 1
+  hidden: 8
+  dropout: 0.0
+  batch_renorm: true
+sampler:
+  _target_: uq_lightning.data.Shuffled
+  batch_size: 8
+output_dir: heat/teacher
+logger: null
+model:
+  _target_: uq_lightning.training.ClassifierModule
+  _partial_: true
+  optimizer:
+    _target_: torch.optim.AdamW
+    _partial_: true
+    lr: 0.03
+    weight_decay: 0.01
+  schedule:
+    _target_: uq_lightning.training.Cosine
+    warmup: 0.05
+    final: 0.0
+  augmentation:
+    _target_: uq_lightning.data.Augmentation
+    crop: 0.0
+    crop_margin: 0.15
+    brightness: 0.02
+    hue: 0.0
+    saturation:
+    - 0.95
+    - 1.05
+    contrast:
+    - 0.9
+    - 1.1
+    horizontal_flip: 0.0
+    vertical_flip: 0.0
+    rotation: 0.0
+    shift: 0.0
+    fill: 0.0
+trainer:
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  max_steps: 6
+  val_check_interval: 0.1
+  log_every_n_steps: 10
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+monitor:
+  _target_: uq_lightning.training.checkpoints.Monitor
+  metric: val/nll
+  mode: null
+inference:
+  _target_: uq_lightning.Inference
+predictor: null
+familiarity: null
+screening: null
+posthoc: []
+by: []
+callbacks: {}
+evaluations: {}
