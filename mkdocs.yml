@@ -66,6 +66,7 @@ nav:
       - library.md
       - own-code.md
       - extending.md
+      - contributing.md
   - Reference:
       - config.md
       - glossary.md

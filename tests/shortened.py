@@ -13,7 +13,8 @@ def cut(value, key=""):
     if key == "data":
         return value
     if isinstance(value, dict):
-        return {name: cut(each, name) for name, each in value.items()}
+        certifies = "radii" in value and "draws" in value  # which two draws could not
+        return {name: cut(each, name) for name, each in value.items()} | ({"draws": 64} if certifies else {})
     if isinstance(value, list):
         return [4] if key in ("widths", "hidden", "severities") else list(map(cut, value))
     if key == "name" and str(value).startswith(("resnet", "vit_")):

@@ -5,14 +5,14 @@ from typing import Any
 
 _PACKAGES = (
     *("callbacks", "data", "evaluations", "flows", "metrics", "nn"),
-    *("posthoc", "predictions", "predictors", "smoothing", "tasks", "training"),
+    *("posthoc", "predictors", "smoothing", "tasks", "training"),
 )
 _HOMES = {
     "Inference": "models",
     "InputError": "core.errors",
     "calibrate": "runs.calibrate",
     "evaluate": "runs.evaluate",
-    "load": "models",
+    "load": "storage.loading",
     "storable": "core.settings",
 }
 

@@ -26,8 +26,10 @@ def baselines(bench):
 
     def ours():
         evaluation = uq.evaluations.Unfamiliar(others, reference=train, neighbours=5)
-        trial = uq.evaluations.Trial(Model.around(network), ImageSet.in_memory(test.tensors[0]), resamples=0)
-        found = evaluation(trial).flat("")
+        context = uq.evaluations.EvaluationContext(
+            Model.around(network, uq.tasks.Multiclass()), ImageSet.in_memory(test.tensors[0]), resamples=0
+        )
+        found = evaluation(context).flat("")
         return [found[f"unfamiliar/{name}/auroc"] for name in NAMES]
 
     def fitted():

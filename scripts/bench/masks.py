@@ -30,12 +30,12 @@ def frame(size, device):
 
 def ours(logits, labels, count):
     """As a callback takes a step's outputs. It also has Dice, each class's ECE and the Brier score by then."""
-    model = Model.around(uq.nn.Normalised(torch.nn.Identity(), task=uq.tasks.Segmentation()))
+    model = Model.around(uq.nn.Normalised(torch.nn.Identity(), task=(task := uq.tasks.Segmentation())), task)
     recording = Recording(model)
     for number in range(count):
         batch = Batch(logits[:, :1], labels, torch.tensor([number]))
         recording.add(batch, measured(partial(model.measure, outputs=logits), batch))
-    record = recording.trial(shared=False).predictions
+    record = recording.context(shared=False).predictions
     found = record.task.validation_metrics(record)
     return found["miou"], binned_error(record.top.sum(1)), found["nll"]
 

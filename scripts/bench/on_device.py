@@ -58,7 +58,7 @@ def busy(bench):
     def step(solver):
         return stepper(
             flow,
-            lambda: DensityEstimation(Dequantisation(), solver).solve(flow.network, images)["bits_per_dim"].mean(),
+            lambda: DensityEstimation(Dequantisation(), solver).solve(flow.network, images)[:, 0].mean(),
             lr=0,
         )
 

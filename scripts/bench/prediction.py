@@ -15,7 +15,7 @@ from scipy import stats
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models import Model
 
 DRAWS = 128
@@ -98,7 +98,7 @@ def certificates(bench):
     images = test[range(len(test))].images.to(bench.device)
 
     def ours():
-        cells = CertifiedAccuracy(0.25, RADII)(Trial(model.accelerated(), test, 0)).flat("")
+        cells = CertifiedAccuracy(0.25, RADII)(EvaluationContext(model.accelerated(), test, 0)).flat("")
         found["ours"] = np.array([cells[f"certified_accuracy@{radius:g}"] for radius in RADII])
 
     def theirs():

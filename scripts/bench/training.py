@@ -118,12 +118,10 @@ def flow(bench):
         model = Model(MLP((256, 256)), DensityEstimation(pixels), uq.data.Resize(8, 1)).to(bench.device)
 
         def loss(images):
-            values = DensityEstimation(pixels, solver).solve(model.network, images)
-            return (values["bits_per_dim"] + weight * (values["kinetic_energy"] + values["jacobian_norm"])).mean()
+            bits, kinetic, jacobian = DensityEstimation(pixels, solver).solve(model.network, images).mean(0)
+            return bits + weight * (kinetic + jacobian)
 
-        return seconds_to_target(
-            model, loss, lambda images: model.task.solve(model.network, images)["bits_per_dim"].mean()
-        )
+        return seconds_to_target(model, loss, lambda images: model.task.solve(model.network, images)[:, 0].mean())
 
     def theirs(tolerance):
         trained, judged = (

@@ -13,17 +13,17 @@ from runs import own_split, print_table
 import uq_lightning as uq
 from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations import Discrimination, Onsets, Referral
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 
 COUNTS = (4, 8, 16, 32, 64, 128)
 
 
 def main(path, most=None):
     model = uq.load(path, choose_device())
-    trial = Trial(model, own_split(model, "test")).limited(most)
+    context = EvaluationContext(model, own_split(model, "test")).limited(most)
     predictor = uq.predictors.TestTimeAugmentation(model.network, model.predictor.augment, max(COUNTS))
     plain = uq.predictors.OnePass(model.network)
-    values = trial.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
+    values = context.collect(lambda batch: {"draws": predictor(batch.images), "plain": plain(batch.images)}, "Drawing")
     onsets = model.classes.onsets
     # The familiarity check reads features, which no number of draws changes, and no column here is about it.
     model.posthoc = tuple(step for step in model.posthoc if step.writes != "unfamiliar")
@@ -34,13 +34,13 @@ def main(path, most=None):
     rows = []
     # Fewer draws are the first ones of the same sequence, so one run of the most serves every row.
     for name, draws in {"One pass": values["plain"], **{n: values["draws"][:, :n] for n in COUNTS}}.items():
-        reduced = {
-            key: np.asarray(v) for key, v in model.task.record_columns(predictor, torch.from_numpy(draws)).items()
-        }
-        record = replace(model.record(reduced | {"one_pass": values["plain"][:, 0]}, trial.images), ranked_by="margin")
+        reduced = {key: np.asarray(v) for key, v in model.summarise(predictor, torch.from_numpy(draws)).items()}
+        record = replace(
+            model.record(reduced | {"one_pass": values["plain"][:, 0]}, context.images), ranked_by="margin"
+        )
         record, cells = model.apply_steps(record), {}
         for evaluation in (Discrimination(max_classes=0), Onsets(), Referral()):
-            cells |= evaluation(replace(trial, known=record)).cells
+            cells |= evaluation(replace(context, known=record)).cells
         rows.append(
             {"Draws": name}
             | {title: cells[key].metric.in_full if key in cells else "" for key, title in columns.items()}

@@ -59,7 +59,7 @@ def main(root, others, steps=1500):
     checks = {"Distance": uq.posthoc.FeatureDistance(), "Flow": uq.flows.FeatureFlow(steps=min(2000, 2 * steps))}
     rows = [{"Unfamiliar images": name} for name in shifts]
     for title, check in checks.items():
-        own = check.refer_to(reference).distance(familiar)
+        own = check.fit_reference(reference).distance(familiar)
         for row, theirs in zip(rows, map(check.distance, shifted.values()), strict=True):
             truth = np.arange(len(own) + len(theirs)) >= len(own)
             row[f"AUROC: {title}"] = f"{uq.metrics.area_under_roc(torch.cat([own, theirs]), truth):.3f}"

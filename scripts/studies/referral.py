@@ -14,9 +14,9 @@ from runs import own_split, print_table
 import uq_lightning as uq
 from uq_lightning.core.hardware import choose_device
 from uq_lightning.evaluations import Discrimination, Referral
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import random_referral
-from uq_lightning.evaluations.findings import Lines, Series
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Lines, Series
 from uq_lightning.metrics.referral import retained_error
 from uq_lightning.predictors import MonteCarloBatchNorm, MonteCarloDropout, OnePass, TestTimeAugmentation
 from uq_lightning.report.charts import render
@@ -58,26 +58,26 @@ def main(run):
     }
     rows, curves = [], []
     for name, wrap in (methods | alone).items():
-        trial = Trial(model.bare(wrap), test)
-        trial.model.prepare(train)
-        cells = Discrimination(max_classes=0)(trial).cells | Referral()(trial).cells
+        context = EvaluationContext(model.bare(wrap), test)
+        context.model.prepare(train)
+        cells = Discrimination(max_classes=0)(context).cells | Referral()(context).cells
         rows.append(
             {"Draws": name}
             | {title: cells[key].metric.in_full if key in cells else "" for key, title in COLUMNS.items()}
         )
         print(rows[-1], file=sys.stderr)
         if name in methods:
-            curves.append(curve(name, trial))
+            curves.append(curve(name, context))
     print_table(rows)
     chart = Lines("Referral curves", "", "Images referred (%)", "Error", [*curves, random_referral(curves[0].y[0])])
     (run / "referral-methods.png").write_bytes(render(chart, "png"))
 
 
-def curve(name, trial):
+def curve(name, context):
     """With a 95% interval at each point, over resampled patients."""
-    record, shares = trial.predictions, np.linspace(0, 0.8, 17)
+    record, shares = context.predictions, np.linspace(0, 0.8, 17)
     points = [
-        trial.estimate(partial(retained_error, referred=share), record.uncertainty, record.errors) for share in shares
+        context.estimate(partial(retained_error, referred=share), record.uncertainty, record.errors) for share in shares
     ]
     band = np.transpose([point.interval or (np.nan, np.nan) for point in points])
     return Series(name, 100 * shares, [point.value for point in points], band=tuple(band))

@@ -19,7 +19,7 @@ from runs import print_table
 import uq_lightning as uq
 from uq_lightning.core.hardware import choose_device
 from uq_lightning.core.record import Record
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.metrics import area_under_risk_coverage, area_under_roc
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import fit_head
@@ -40,13 +40,21 @@ def main(run, draws=4, each=1):
     for fold in sorted(set(folds) - {""}):
         own, others = copy.deepcopy(model), (folds != fold) & (folds != "")
         head = own.network.body.head
-        fit_head(head, features[others], images.labels[others], images.groups[others], config["model"]["penalty"])
+        fit_head(
+            model.task,
+            head,
+            features[others],
+            images.labels[others],
+            images.groups[others],
+            config["model"]["penalty"],
+            model.network.units,
+        )
         rows = np.intersect1d(chosen, np.flatnonzero(folds == fold))
         wrap = partial(uq.predictors.TestTimeAugmentation, augment=augment, draws=draws, uncertainty="margin")
         drawn.append(own.bare(wrap).predict(images.subset(rows)))
         tested.append(rows)
     record = Record.joined(drawn)
-    trial = Trial(model, images.subset(np.concatenate(tested)), known=record)
+    context = EvaluationContext(model, images.subset(np.concatenate(tested)), known=record)
     one_pass = record.updated(log_probs=record.one_pass)
     ill = model.classes.grades[record.labels] >= config["screening"]["onset"]
     diseased = model.classes.grades >= config["screening"]["onset"]
@@ -67,15 +75,15 @@ def main(run, draws=4, each=1):
         [
             {
                 "Mistakes in": name,
-                f"Risk-coverage area, {draws} draws": trial.estimate(area_under_risk_coverage, *ours).in_full,
-                "One pass": trial.estimate(area_under_risk_coverage, *theirs).in_full,
-                "Area saved, paired": trial.estimate(aurc_gain, *ours, *theirs, format="+.3f").in_full,
+                f"Risk-coverage area, {draws} draws": context.estimate(area_under_risk_coverage, *ours).in_full,
+                "One pass": context.estimate(area_under_risk_coverage, *theirs).in_full,
+                "Area saved, paired": context.estimate(aurc_gain, *ours, *theirs, format="+.3f").in_full,
             }
             for name, (ours, theirs) in rankings.items()
         ]
     )
     risks = [each.probs[:, diseased].sum(1) for each in (record, one_pass)]
-    gain = trial.estimate(
+    gain = context.estimate(
         lambda a, b, truth: area_under_roc(a, truth) - area_under_roc(b, truth), *risks, ill, format="+.3f"
     )
     print(f"AUC: {area_under_roc(risks[0], ill):.3f} against {area_under_roc(risks[1], ill):.3f}, {gain.in_full}")

@@ -62,7 +62,15 @@ class Study:
         """As the run's own model was, and its calibration record."""
         trunk, rows = self.model.network.body.trunk, self.rows(patients)
         model, shown = copy.deepcopy(self.model, {id(trunk): trunk}), self.all.subset(rows)
-        left_out = fit_head(head_of_probe(model), self.features[rows], shown.images.labels, shown.images.groups, None)
+        left_out = fit_head(
+            model.task,
+            head_of_probe(model),
+            self.features[rows],
+            shown.images.labels,
+            shown.images.groups,
+            None,
+            model.network.units,
+        )
         familiar = show_familiar(model.familiarity, standardised(model, self.features[rows]), shown)
         record = record_of(model, shown, left_out.logits, familiar)
         model.fit_steps(dict.fromkeys(HELD_OUT, record), dict.fromkeys(HELD_OUT, shown.images))

@@ -47,11 +47,11 @@ def test_the_figures_are_those_of_their_definitions(plain):
     expected = by_hand(model(IMAGES), LABELS)
     drawn = uq.predictors.TestTimeAugmentation(model, GENTLE, draws=5)(IMAGES).double().exp()
     predicted = drawn.median(1).values.argmax(1)
-    wrong, own = (predicted != LABELS).double(), drawn[torch.arange(21), :, predicted]
-    spread = own.quantile(0.75, 1) - own.quantile(0.25, 1)
+    wrong, medians = (predicted != LABELS).double(), drawn.median(1).values
+    first, second = (medians / medians.sum(1, keepdim=True)).topk(2).values.T
     expected["val/tta_accuracy"] = 1 - wrong.mean().item()
     expected["val/tta_accuracy_one_pass"] = (model(IMAGES).argmax(1) == LABELS).double().mean().item()
-    expected["val/tta_aurc"] = (wrong[spread.argsort()].cumsum(0) / torch.arange(1, 22)).mean().item()
+    expected["val/tta_aurc"] = (wrong[(second - first).argsort()].cumsum(0) / torch.arange(1, 22)).mean().item()
     classes, radii, _ = uq.smoothing.certify_staged(model, IMAGES, 0.25, [0.1], 200)
     expected["val/certified_accuracy@0.1"] = ((classes == LABELS) & (radii >= 0.1)).double().mean().item()
     assert all(value > 0 for value in expected.values())
@@ -168,7 +168,7 @@ def test_max_images_is_one_sample_whatever_the_batches():
 
     def note(trial):
         seen.append((trial.images.items.tolist(), trial.images[range(6)].images))
-        return uq.evaluations.Findings("")
+        return uq.evaluations.ReportSection("")
 
     found = [validated(Stock(), loader(size=n), *three(max_images=6), Evaluate([note], max_images=6)) for n in (2, 21)]
     assert found[0] == pytest.approx(found[1], rel=1e-5)
@@ -229,7 +229,7 @@ def test_every_nth_validation_is_counted_across_a_resumption(tmp_path):
     def fitted(stop, checkpoint=None):
         def note(trial):
             epochs.append(fit.current_epoch + 1)
-            return uq.evaluations.Findings("")
+            return uq.evaluations.ReportSection("")
 
         def stopping(trainer, module):
             trainer.should_stop = trainer.current_epoch + 1 == stop

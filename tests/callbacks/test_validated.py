@@ -280,7 +280,7 @@ def test_lightnings_weight_averaging_in_either_order(make, averaging):
 
         def note(trial):
             assert trial.model.network(IMAGES).equal(seen[-1])
-            return uq.evaluations.Findings("")
+            return uq.evaluations.ReportSection("")
 
         ours = [Calibration(), CertifiedAccuracy(0.25, [0.1], 100, max_images=4), uq.callbacks.Evaluate([note])]
         fit = trainer(spy, *[averaging(), *ours][::order], max_epochs=2, num_sanity_val_steps=0)

@@ -97,7 +97,7 @@ def test_a_radius(tmp_path):
     model = uq.load(tmp_path / "run")
     expected = model.table(model.predict(tmp_path / "one.png"))["radius"][0]
     assert 0 < pd.read_csv(tmp_path / "out.csv")["radius"][0] == pytest.approx(expected, abs=1e-4)
-    assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.task.exported
+    assert json.loads((tmp_path / "export" / "model.json").read_text())["kind"] == model.task.export().kind
 
 
 def test_what_cannot_be_exported_is_named(digits_run):

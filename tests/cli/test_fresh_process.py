@@ -16,8 +16,12 @@ from uq_lightning.core.settings import _STORABLE
 FORMATS = Path(__file__).parents[1] / "formats"
 FINDING = """
 import sys
+from importlib import import_module
+from uq_lightning import load
 from uq_lightning.core.settings import stored_class
 for module, name in (word.split(":") for word in sys.argv[1:]):
+    if module.startswith("uq_lightning.training"):  # only a module's checkpoint names these
+        import_module("uq_lightning.training")
     assert stored_class(name).__module__ == module
     assert "lightning" not in sys.modules or module.startswith("uq_lightning.training"), name
 """

@@ -9,7 +9,7 @@ import torch
 from support import BARE, clinic, predictions, run
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.models.storage import read_tensors
+from uq_lightning.models.tensor_files import read_tensors
 from uq_lightning.training import ClassifierModule
 
 

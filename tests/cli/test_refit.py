@@ -117,7 +117,7 @@ def test_the_library_refers_blank_images_as_the_commands_do(digits_run):
 
     def keep(trial):
         seen.append(trial.predictions)
-        return uq.evaluations.Findings("Nothing")
+        return uq.evaluations.ReportSection("Nothing")
 
     uq.evaluate(model, torch.utils.data.TensorDataset(images, torch.arange(20) % 10), evaluations=[keep])
     assert seen[0].blank.tolist() == [True] * 10 + [False] * 10

@@ -11,7 +11,7 @@ import uq_lightning as uq
 from uq_lightning.data import Digits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import CertifiedAccuracy
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.training import HeatModule
 
 CERTIFIED = ("evaluations=certified", "evaluations.certified.draws=400")
@@ -69,9 +69,9 @@ def test_several_implicit_steps_resume_exactly(digits_run, tmp_path, monkeypatch
     assert run("uq-train", *heat(digits_run, tmp_path / "whole", *settings)) == 0
     losses, teachers = HeatModule.losses, []
 
-    def interrupted(module, batch):
-        values = losses(module, batch)
-        teachers.append(module.teacher.body[0].weight.sum().item())
+    def interrupted(module, teacher, images):
+        values = losses(module, teacher, images)
+        teachers.append(teacher.body[0].weight.sum().item())
         if module.global_step == 13:
             signal.raise_signal(signal.SIGTERM)
         return values
@@ -102,7 +102,7 @@ def test_two_processes_certify_as_one_does(digits_run, tmp_path):
     model, two = uq.load(tmp_path / "two"), metrics(tmp_path / "two")
     catalogue = model.provenance.catalogue(model.task)
     images = ImageSet.of(catalogue, model.preprocessing, model.task).subset(catalogue.rows["split"].to_numpy() == "val")
-    expected = CertifiedAccuracy(0.25, draws=1000, max_images=33)(Trial(model, images, 0)).flat("val/")
+    expected = CertifiedAccuracy(0.25, draws=1000, max_images=33)(EvaluationContext(model, images, 0)).flat("val/")
     expected |= {key: value for key, value in metrics(tmp_path / "one").items() if "certified" in key}
     assert {key: two[key] for key in expected} == expected
 

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from uq_lightning import InputError
-from uq_lightning.core.task import default_task
 from uq_lightning.data import Resize, Unlabelled
 from uq_lightning.runs.splits import Surveyed
+from uq_lightning.tasks import Multiclass
 
 SHADES = np.random.default_rng(0).random((10, 8, 8))
 
@@ -21,7 +21,7 @@ def write(folder, highest, dtype=np.uint16, suffix="png", shades=SHADES):
 
 
 def surveyed(folder, bits=None, max_blank=0.2, is_new=True):
-    model = SimpleNamespace(task=default_task(), preprocessing=Resize(8, 1, bits=bits), is_graded=False)
+    model = SimpleNamespace(task=Multiclass(), preprocessing=Resize(8, 1, bits=bits), is_graded=False)
     return Surveyed.to_learn_from(Unlabelled(folder).read(), model, None, 0, max_blank, is_new)
 
 

@@ -8,16 +8,15 @@ from scipy.stats import norm
 
 from uq_lightning.data import Classes
 from uq_lightning.evaluations import Calibration, Referral, Sets
-from uq_lightning.evaluations.recording import trial_of_record
+from uq_lightning.evaluations.recording import context_of_record
 from uq_lightning.metrics import area_under_roc
-from uq_lightning.predictions import Predictions
 from uq_lightning.tasks import Multiclass
 
 
-def trial(confidence, correct, groups, **more):
+def context(confidence, correct, groups, **more):
     """Class 0 is always predicted."""
-    record = Predictions.of_probabilities(np.c_[confidence, 1 - confidence], np.where(correct, 0, 1))
-    return trial_of_record(replace(record.updated(**more), groups=groups, task=Multiclass(Classes(("a", "b")))))
+    record = Multiclass().record_of(np.c_[confidence, 1 - confidence], np.where(correct, 0, 1))
+    return context_of_record(replace(record.updated(**more), groups=groups, task=Multiclass(Classes(("a", "b")))))
 
 
 # One patient has four images, three of them wrong. Two others have one each.
@@ -26,7 +25,7 @@ SETS, REFER = np.c_[np.ones(6, bool), np.arange(6) == 0], np.arange(6) < 2
 
 
 def figures(groups):
-    given = replace(trial(np.full(6, 0.8), CORRECT, groups, sets=SETS, refer=REFER), resamples=20)
+    given = replace(context(np.full(6, 0.8), CORRECT, groups, sets=SETS, refer=REFER), resamples=20)
     return Sets()(given).flat("") | Referral()(given).flat("")
 
 
@@ -55,7 +54,7 @@ def test_equal_counts_give_each_figure_once():
 
 
 def test_a_perfect_auc_has_an_interval():
-    given = trial(np.full(6, 0.8), CORRECT, GROUPS)
+    given = context(np.full(6, 0.8), CORRECT, GROUPS)
     assert given.estimate(area_under_roc, CORRECT, CORRECT).interval[0] < 0.5
     assert replace(given, resamples=0).estimate(area_under_roc, CORRECT, CORRECT).interval is None
 
@@ -69,12 +68,12 @@ def test_a_calibrated_model_passes_the_limit_of_chance_once_in_twenty(monkeypatc
         luck = np.sqrt(correlation) * random.normal(size=60)[groups] + np.sqrt(1 - correlation) * random.normal(
             size=240
         )
-        found = Calibration()(replace(trial(confidence, norm.cdf(luck) < confidence, groups), resamples=0)).flat("")
+        found = Calibration()(replace(context(confidence, norm.cdf(luck) < confidence, groups), resamples=0)).flat("")
         passed.append(found["ece"] > found["ece_limit"])
     assert 0.015 <= np.mean(passed) <= 0.09
 
 
 def test_a_patients_shared_mistakes_do_not_excuse_overconfidence():
     groups = np.arange(60).repeat(4)
-    found = Calibration()(trial(np.full(240, 0.9), groups < 42, groups)).flat("")
+    found = Calibration()(context(np.full(240, 0.9), groups < 42, groups)).flat("")
     assert found["ece"] > 2 * found["ece_limit"]

@@ -11,11 +11,10 @@ from uq_lightning.core.record import Record
 from uq_lightning.data import Classes
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Discrimination, Examples, Onsets, Referral
-from uq_lightning.evaluations.recording import trial_of_record
-from uq_lightning.evaluations.trial import Trial, evaluate
+from uq_lightning.evaluations.context import EvaluationContext, evaluate
+from uq_lightning.evaluations.recording import context_of_record
 from uq_lightning.posthoc import TemperatureScaling
 from uq_lightning.posthoc.applying import apply_step
-from uq_lightning.predictions import Predictions
 from uq_lightning.tasks import Multiclass
 
 LABELS = np.array([0, 0, 0, 0, 1, 1, 2, 2])
@@ -24,7 +23,7 @@ IQR = np.array([0.1, 0.2, 0.6, 0.7, 0.3, 0.4, 0.5, 0.8])
 MEDIANS = np.array([0.1, 0.2, 0.3, 0.7, 0.8, 0.4, 0.9, 0.15])
 
 
-def trial(labels=LABELS):
+def context(labels=LABELS):
     images = replace(ImageSet.in_memory(torch.rand(8, 1, 4, 4)), labels=labels)
     log_probs, perfect = (np.log(0.1 + 0.7 * np.eye(3)[classes]) for classes in (PREDICTED, LABELS))
     scores = {"iqr": IQR, "draws": np.full(8, 4), "onset1_median": MEDIANS, "onset1_iqr": IQR[::-1]}
@@ -32,7 +31,7 @@ def trial(labels=LABELS):
     task = Multiclass(Classes(("0", "1", "2"), True, (1,)))
     values = {"log_probs": log_probs, "one_pass": perfect, "refer": IQR > 0.65, **scores}
     record = Record(task, images.ids, images.groups, labels, values, ranked_by="iqr")
-    return Trial(
+    return EvaluationContext(
         SimpleNamespace(task=task, classes=task.classes, posthoc=()),
         images,
         200,
@@ -54,12 +53,12 @@ def trial(labels=LABELS):
     ],
 )
 def test_figures(evaluation, expected):
-    figures = evaluation(trial()).flat("")
+    figures = evaluation(context()).flat("")
     assert {key: figures[key] for key in expected} == pytest.approx(expected)
 
 
 def test_a_temperature_is_no_benefit_of_the_draws():
-    log_probs, given = (3 * torch.randn(8, 3)).log_softmax(1).numpy(), trial()
+    log_probs, given = (3 * torch.randn(8, 3)).log_softmax(1).numpy(), context()
     record = apply_step(
         TemperatureScaling(9), replace(given.known.updated(log_probs=log_probs, one_pass=log_probs), ranked_by="margin")
     )
@@ -68,36 +67,38 @@ def test_a_temperature_is_no_benefit_of_the_draws():
 
 
 def test_confusion_rows_are_labels():
-    assert Discrimination()(trial()).charts["confusion"].counts.tolist() == [[3, 0, 1], [1, 1, 0], [1, 0, 1]]
+    assert Discrimination()(context()).charts["confusion"].counts.tolist() == [[3, 0, 1], [1, 1, 0], [1, 0, 1]]
 
 
 def test_a_perfect_score_on_few_images_has_a_wide_interval():
-    assert Discrimination()(trial()).cells["accuracy_one_pass"].metric.interval == pytest.approx((0.025 ** (1 / 8), 1))
+    assert Discrimination()(context()).cells["accuracy_one_pass"].metric.interval == pytest.approx(
+        (0.025 ** (1 / 8), 1)
+    )
 
 
 def test_an_absent_class_is_undefined_with_a_reason():
-    metric = Discrimination()(trial(LABELS.clip(max=1))).cells["class_2/auc"].metric
+    metric = Discrimination()(context(LABELS.clip(max=1))).cells["class_2/auc"].metric
     assert metric.value is None
     assert "both positive and negative" in metric.reason
 
 
 def test_without_labels_nothing_is_made_up():
-    found = evaluate(Referral(), trial(None))
+    found = evaluate(Referral(), context(None))
     assert not found.cells
     assert "no labels" in found.notes[0]
 
 
 def test_galleries():
-    galleries = Examples(count=2, maps=False)(trial()).galleries
+    galleries = Examples(count=2, maps=False)(context()).galleries
     assert [[lines[0] for lines in gallery.texts] for gallery in galleries] == [["0", "1"], ["7", "3"], ["5", "3"]]
 
 
 def test_a_model_without_skill_is_warned_of():
     def warnings(predicted):
         labels = np.arange(200) % 2
-        record = Predictions.of_probabilities(0.1 + 0.8 * np.eye(2)[predicted], labels)
+        record = Multiclass().record_of(0.1 + 0.8 * np.eye(2)[predicted], labels)
         return " ".join(
-            Discrimination()(trial_of_record(replace(record, task=Multiclass(Classes(("a", "b")))))).warnings
+            Discrimination()(context_of_record(replace(record, task=Multiclass(Classes(("a", "b")))))).warnings
         )
 
     assert "names the class b for every image" in warnings(np.ones(200, int))

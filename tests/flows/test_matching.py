@@ -80,9 +80,9 @@ def test_a_flow_on_features_sees_the_gap_between_two_clusters():
     features = torch.randn(1000, 3) / 4 + 3 * (torch.rand(1000, 1).round() * 2 - 1)
     between, check = (
         torch.randn(50, 3) / 4,
-        FeatureFlow(shrinkage=0.01, components=1, steps=300).refer_to(features[200:]),
+        FeatureFlow(shrinkage=0.01, components=1, steps=300).fit_reference(features[200:]),
     )
-    check, plain = rebuild(describe(check)), uq.posthoc.FeatureDistance(shrinkage=0.01).refer_to(features[200:])
+    check, plain = rebuild(describe(check)), uq.posthoc.FeatureDistance(shrinkage=0.01).fit_reference(features[200:])
     mixed, is_between = torch.cat([features[:200], between]), np.arange(250) >= 200
     areas = [uq.metrics.area_under_roc(each.distance(mixed), is_between) for each in (plain, check)]
     assert areas[0] < 0.5 < 0.8 < areas[1]

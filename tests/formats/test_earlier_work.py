@@ -9,8 +9,8 @@ import torch
 from support import BARE, predictions, run
 
 import uq_lightning as uq
-from uq_lightning.models.record_file import load_record, save_record
-from uq_lightning.models.storage import read_tensors, write_tensors
+from uq_lightning.models.tensor_files import read_tensors, write_tensors
+from uq_lightning.storage.record_file import load_record, save_record
 
 MODULES = Path(__file__).parent / "1-modules"
 

@@ -10,7 +10,23 @@ from hydra.utils import get_object
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encoding="utf-8"))
 # Broken on purpose: a name of `released.json` or a `file:key`, and the words by which CHANGELOG.md gives its upgrade.
-BROKEN: dict[str, str] = {}
+BROKEN = {
+    "uq_lightning.evaluations.Findings": "`uq.evaluations.Findings`",
+    "uq_lightning.evaluations.Trial": "`uq.evaluations.Trial`",
+    **{f"uq_lightning.models.Model:{name}": "`SavableModel`" for name in ("export", "save")},
+    **{
+        f"uq_lightning.evaluations.{name}:name": "TaskEvaluations"
+        for name in "Calibration Density Discrimination Examples Onsets Referral Samples Screening Sets".split()  # noqa: SIM905
+    },
+    **{
+        f"uq_lightning.tasks.{member}": "they are protocols"
+        for member in (
+            *(f"Task:{name}" for name in ("evaluations", "export", "read", "sample", "scores", "table")),
+            *(f"{task}:sample" for task in ("Multiclass", "Multilabel", "Regression", "Segmentation")),  # all refused
+            "DensityEstimation:export",
+        )
+    },
+}
 
 
 def breaks(before, now):

@@ -75,7 +75,7 @@ def test_settings_that_cannot_apply_are_refused(digits_run):
 def test_more_draws_make_smaller_batches(digits_run, monkeypatch, draws, largest):
     model, sizes = with_draws(digits_run, draws), []
 
-    def measure(batch):
+    def measure(batch, **_):
         sizes.append(len(batch.images))
         return model.measure_draws(torch.zeros(len(batch.images), 1, 10))
 

@@ -13,6 +13,7 @@ from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.head_fitting import fit_head
 from uq_lightning.nn.heads import CutPoints, Head
 from uq_lightning.nn.regions import region_maps
+from uq_lightning.tasks import Multiclass
 
 
 @pytest.mark.parametrize("size", [6, 90])
@@ -20,7 +21,7 @@ def test_the_head_is_ridge_regression_and_leaves_whole_patients_out(size):
     features, groups, labels = 3 * torch.randn(60, size) + 5, np.arange(60) % 17, np.arange(60) % 3
     features[:, 0] += 9 * torch.from_numpy(labels)
     head = Head(size, 3, ordinal=False)
-    left_out = fit_head(head, features, labels, groups, 0.5)
+    left_out = fit_head(Multiclass(), head, features, labels, groups, 0.5, torch.nn.Identity())
     rows, targets = head.standardised(features).double().numpy(), np.eye(3)[labels]
     whole = Ridge(0.5 * size).fit(rows, targets).predict(rows)
     logits = head(features).detach().numpy()
@@ -60,7 +61,7 @@ def test_each_finding_is_fitted_on_its_unmasked_rows_alone(size, penalty, most, 
 def test_noise_that_a_patients_images_share_gives_no_confidence():
     groups = np.repeat(range(40), 4)
     features, head = torch.randn(40, 300)[groups] + 0.1 * torch.randn(160, 300), Head(300, 2, ordinal=True)
-    fit_head(head, features, groups % 2, groups, None)
+    fit_head(Multiclass(), head, features, groups % 2, groups, None, torch.nn.Identity())
     assert (head(torch.randn(200, 300)).exp() - 0.5).abs().mean() < 0.1
 
 
@@ -68,7 +69,7 @@ def test_an_ordinal_head_recovers_proportional_odds():
     features, cuts = torch.randn(6000, 3), torch.tensor([-1.0, 0.0, 2.0])
     below = (cuts - 2 * features[:, :1]).sigmoid()
     grades, head = (torch.rand(6000, 1) > below).sum(1).numpy(), Head(3, 4, ordinal=True)
-    fit_head(head, features, grades, np.arange(6000), None)
+    fit_head(Multiclass(), head, features, grades, np.arange(6000), None, torch.nn.Identity())
     assert (head(features).exp().cumsum(1)[:, :3] - below).abs().mean() < 0.015
 
 

@@ -5,7 +5,7 @@ import torch
 from support import run
 
 import uq_lightning as uq
-from uq_lightning.models import save
+from uq_lightning.storage.saving import save
 
 
 def altered(digits_run, tmp_path, **changes):

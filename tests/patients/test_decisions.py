@@ -12,13 +12,12 @@ from uq_lightning.data import Classes
 from uq_lightning.patients.sites import beta_binomial_tail, check_site
 from uq_lightning.posthoc import ReferByRate, ScreeningRule
 from uq_lightning.posthoc.applying import apply_step, fit_step
-from uq_lightning.predictions import Predictions
-from uq_lightning.tasks import Multilabel
+from uq_lightning.tasks import Multiclass, Multilabel
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 
 
 def record(risks, patients, labels=None, **columns):
-    plain = Predictions.of_probabilities(np.c_[1 - np.array(risks), risks], labels)
+    plain = Multiclass().record_of(np.c_[1 - np.array(risks), risks], labels)
     known = pd.DataFrame({"patient": list(patients)} | {name: list(cells) for name, cells in columns.items()})
     return replace(plain, groups=pd.factorize(known["patient"])[0], columns=known)
 

@@ -11,7 +11,7 @@ from uq_lightning.metrics import area_under_roc
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc import FeatureDistance
 from uq_lightning.posthoc.components import Components, folds
-from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
 
 def clinic(patients, size=200, images=4):
@@ -34,7 +34,7 @@ def photographs(count, colour=(0.6, 0.35, 0.2), variety=0.08):
 
 def flagged_by_pixels(train, held_out):
     """The share of some images that a check flags, whose features say nothing of them."""
-    check = FeatureDistance().refer_to(torch.randn(len(train), 30)).refer_to_exposure(exposure(train).numpy())
+    check = FeatureDistance().fit_reference(torch.randn(len(train), 30)).fit_exposure(exposure(train).numpy())
 
     def distance(images):
         return check.distance(torch.randn(len(images), 30), exposure(images))
@@ -52,7 +52,7 @@ def test_the_distance_is_that_of_probabilistic_pca():
     train, new = features[:290], features[290:]
     rows, others = (((each - train.mean(0)) / train.std(0, correction=0)).double().numpy() for each in (train, new))
     found = Components.of(train, np.arange(290), 5, shrinkage=0.1).distances(new, [2, 5])
-    check = FeatureDistance().refer_to(train)
+    check = FeatureDistance().fit_reference(train)
     for count, distances in ((2, found[:, 0]), (5, found[:, 1]), (len(check.reference[2]), check.distance(new))):
         covariance = 0.9 * PCA(count).fit(rows).get_covariance() * 289 / 290 + 0.1 * np.eye(12)
         expected = np.sqrt((others * np.linalg.solve(covariance, others.T).T).mean(1))
@@ -62,10 +62,10 @@ def test_the_distance_is_that_of_probabilistic_pca():
 def test_a_left_out_distance_owes_nothing_to_its_patient():
     (features, groups), measures = clinic(9), exposure(photographs(36)).numpy()
     measures[0, 0] -= 2
-    left_out = FeatureDistance().refer_to_all_but_each(features, groups, measures)
+    left_out = FeatureDistance().fit_reference_leaving_out(features, groups, measures)
     for out in folds(groups):
-        others = FeatureDistance().refer_to(features[~out], groups[~out]).refer_to_exposure(measures[~out])
-        others.edge = FeatureDistance().refer_to(features, groups).edge
+        others = FeatureDistance().fit_reference(features[~out], groups[~out]).fit_exposure(measures[~out])
+        others.edge = FeatureDistance().fit_reference(features, groups).edge
         assert len(set(groups[out]) & set(groups[~out])) == 0
         assert left_out[out] == pytest.approx(others.distance(features[out], torch.tensor(measures[out])), rel=1e-4)
 
@@ -73,7 +73,7 @@ def test_a_left_out_distance_owes_nothing_to_its_patient():
 @pytest.mark.parametrize("patients", [60, 100, 300])
 def test_the_distance_does_not_tell_who_was_in_the_training_set(patients):
     (train, groups), (new, _) = clinic(patients), clinic(300)
-    check = FeatureDistance().refer_to(train, groups)
+    check = FeatureDistance().fit_reference(train, groups)
     assert 0 < len(check.reference[2]) <= patients / 10
     assert told_apart(check, train, new) < 0.68
     assert told_apart(check, new, new + new.std(0) * torch.randn_like(new)) > 0.95
@@ -82,7 +82,8 @@ def test_the_distance_does_not_tell_who_was_in_the_training_set(patients):
 def test_nor_does_a_flow():
     (train, groups), (new, _) = clinic(60, size=6, images=1), clinic(200, size=6, images=1)
     flow, plain = (
-        told_apart(each.refer_to(train, groups), train, new) for each in (FeatureFlow(steps=150), FeatureDistance())
+        told_apart(each.fit_reference(train, groups), train, new)
+        for each in (FeatureFlow(steps=150), FeatureDistance())
     )
     assert flow < plain + 0.03 < 0.68
 
@@ -90,7 +91,7 @@ def test_nor_does_a_flow():
 def test_nothing_that_is_stored_is_one_images_own():
     (features, groups), measures = clinic(101, images=1), exposure(photographs(101)).numpy()
     features[0] += 3 * features.std(0) * torch.randn(200)
-    check = FeatureDistance().refer_to(features, groups).refer_to_exposure(measures)
+    check = FeatureDistance().fit_reference(features, groups).fit_exposure(measures)
     centre, scale, directions, _ = check.reference
     rows = torch.nn.functional.normalize((features - centre) / scale)
     assert (rows[0] @ directions.T).norm() < 0.5
@@ -105,14 +106,14 @@ def test_nothing_that_is_stored_is_one_images_own():
 )
 def test_tiny_and_degenerate_training_sets(make, features):
     measures = exposure(features)
-    check = rebuild(describe(make().refer_to(features).refer_to_exposure(measures.numpy())))
+    check = rebuild(describe(make().fit_reference(features).fit_exposure(measures.numpy())))
     check.fit(check.distance(features, measures))
     assert check.apply(check.distance(torch.cat([features[:1], features[:1] + 100]))).tolist() == [False, True]
 
 
 def test_features_that_are_not_finite_are_refused():
     with pytest.raises(InputError, match="finite"):
-        FeatureDistance().refer_to(torch.full((3, 2), torch.inf))
+        FeatureDistance().fit_reference(torch.full((3, 2), torch.inf))
 
 
 def test_the_false_alarm_rate_is_by_patient():
@@ -139,8 +140,8 @@ def test_too_few_patients_still_flag_what_is_far_and_say_so():
     ("flagged", "count", "warned"), [(1, 1, False), (4, 100, False), (25, 100, True), (9, 10, True)]
 )
 def test_far_more_flags_than_the_rate_allows_point_to_another_site(flagged, count, warned):
-    record = Predictions.of_probabilities(np.full((count, 2), 0.5))
-    model = Model.around(torch.nn.Identity())
+    record = Multiclass().record_of(np.full((count, 2), 0.5))
+    model = Model.around(torch.nn.Identity(), Multiclass())
     model.posthoc = (FeatureDistance(threshold=1.0, patients=300),)
     record = model.apply_steps(record.updated(distance=2.0 * (np.arange(count) < flagged)))
     warnings = record.warnings
@@ -153,7 +154,7 @@ def test_left_out_patients_keep_the_rate_with_features_that_are_seldom_on():
     for _ in range(30):
         train, new = ((torch.randn(count, 150) - offsets).relu() for count in (99, 400))
         check = FeatureDistance(0.05)
-        check.fit(check.refer_to_all_but_each(train, np.arange(99)))
+        check.fit(check.fit_reference_leaving_out(train, np.arange(99)))
         rates.append(check.apply(check.distance(new)).mean())
     assert 0.02 < np.mean(rates) < 0.065
 
@@ -163,7 +164,7 @@ def test_left_out_patients_keep_the_rate_with_light_and_colour():
     for seed in range(40):
         own = np.random.default_rng(seed).permutation(1000)[groups] < 99
         check = FeatureDistance()
-        check.fit(check.refer_to_all_but_each(features[own], groups[own], measures[own].numpy()), groups[own])
+        check.fit(check.fit_reference_leaving_out(features[own], groups[own], measures[own].numpy()), groups[own])
         rates.append(check.apply(check.distance(features[~own], measures[~own])).reshape(-1, 2).any(1).mean())
     assert np.mean(rates) == pytest.approx(0.02, abs=0.007)
 
@@ -195,9 +196,9 @@ def test_light_and_colour_that_no_training_image_had_are_flagged_whatever_the_fe
 def test_where_every_colour_is_familiar_swapped_ones_are_and_the_features_still_count():
     train, held_out, new = (photographs(count, (0.4, 0.4, 0.4), variety=0.6) for count in (200, 500, 300))
     assert flagged_by_pixels(train, held_out)(new.flip(1)) < 0.05
-    check, features = FeatureDistance().refer_to(torch.randn(200, 30)), torch.randn(500, 30)
+    check, features = FeatureDistance().fit_reference(torch.randn(200, 30)), torch.randn(500, 30)
     alone = check.fit(check.distance(features)).threshold
-    check.refer_to_exposure(exposure(train).numpy()).fit(check.distance(features, exposure(held_out)))
+    check.fit_exposure(exposure(train).numpy()).fit(check.distance(features, exposure(held_out)))
     assert check.threshold < 1.15 * alone
 
 

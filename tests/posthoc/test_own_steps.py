@@ -10,6 +10,7 @@ from stock import examples, network
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models import Model
+from uq_lightning.models.suitability import require_suitable
 
 IMAGES, LABELS = examples()
 PROBS = network().eval()(IMAGES).softmax(1).detach().numpy()
@@ -18,7 +19,7 @@ PROBS = network().eval()(IMAGES).softmax(1).detach().numpy()
 def fitted(*steps):
     model = Model.around(network(), uq.tasks.Multiclass(uq.data.Classes(tuple("abc"))))
     images = replace(ImageSet.in_memory(IMAGES), labels=LABELS.numpy())
-    model.require_suitable(steps)
+    require_suitable(model, steps)
     model.posthoc, splits = steps, ("val", "calibration")
     model.fit_steps(dict.fromkeys(splits, model.predict_raw(images)), dict.fromkeys(splits, images))
     return model
@@ -80,12 +81,12 @@ def test_a_step_suits_a_model_by_the_columns_that_it_reads(task):
         def apply(self, uncertainty): ...
 
     model = Model.around(network(), task)
-    model.require_suitable([ReferLeastSure()])
-    if task.gives("confidence"):
-        model.require_suitable([Oddness(), ReferOddest()])
+    require_suitable(model, [ReferLeastSure()])
+    if "confidence" in task.derived:
+        require_suitable(model, [Oddness(), ReferOddest()])
     else:
         with pytest.raises(uq.InputError, match=f"Oddness cannot be used with {task.title}: it reads confidence"):
-            model.require_suitable([Oddness(), ReferOddest()])
+            require_suitable(model, [Oddness(), ReferOddest()])
 
 
 STEPS = [uq.posthoc.TemperatureScaling, uq.posthoc.Binning, lambda: uq.posthoc.ConformalSets(0.7)]

@@ -12,7 +12,7 @@ from uq_lightning.data import Classes
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
 from uq_lightning.posthoc import OperatingPoint, ScreeningRule
-from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
 BINARY = Classes(("healthy", "ill"))
 
@@ -51,7 +51,7 @@ def test_a_specificity_holds_through_ties():
 
 def record(risks, patients, eyes=None, labels=None, **fields):
     columns = pd.DataFrame({"patient": list(patients)} | ({"Eye": list(eyes)} if eyes else {}))
-    plain = Predictions.of_probabilities(np.c_[1 - np.array(risks), risks], labels)
+    plain = Multiclass().record_of(np.c_[1 - np.array(risks), risks], labels)
     return replace(plain.updated(**fields), groups=pd.factorize(columns["patient"])[0], columns=columns)
 
 

@@ -9,7 +9,7 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.posthoc import ShiftTemperature, TemperatureScaling
 from uq_lightning.posthoc.applying import apply_step, fit_step
-from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
 
 def logits(labels, signal=2.0, seed=0, classes=3):
@@ -76,7 +76,7 @@ def clinic(seed, signal=2.0, correlation=0.8):
     random = np.random.default_rng(seed)
     shared, own = random.normal(size=(60, 3))[PATIENTS], random.normal(size=(480, 3))
     rows = signal * np.eye(3)[PATIENTS % 3] + np.sqrt(correlation) * shared + np.sqrt(1 - correlation) * own
-    return replace(Predictions.of_probabilities(softmax(2 * rows, 1), PATIENTS % 3), groups=PATIENTS)
+    return replace(Multiclass().record_of(softmax(2 * rows, 1), PATIENTS % 3), groups=PATIENTS)
 
 
 def fitted(seed, correlation=0.8):

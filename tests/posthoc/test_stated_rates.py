@@ -57,7 +57,7 @@ def test_a_sensitivity_holds_when_one_view_is_always_harder(random, harder):
 def test_yes_or_no_scores_that_cannot_reach_the_level_clear_no_one(figure, decision):
     ill = np.arange(100) < 50
     said = 1.0 * (ill ^ (np.arange(100) % 4 == 0))
-    record = uq.predictions.Predictions.of_probabilities(np.c_[1 - said, said], labels=1 * ill)
+    record = uq.tasks.Multiclass().record_of(np.c_[1 - said, said], labels=1 * ill)
     rule = uq.posthoc.ScreeningRule(**{figure: 0.9}).for_classes(uq.data.Classes(("healthy", "ill"))).fit(record)
     assert set(rule.apply(record).patients().decision) == {decision}
     assert "have a probability of" in rule.warning()

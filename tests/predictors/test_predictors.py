@@ -65,9 +65,7 @@ def test_more_draws_extend_the_same_sequence():
 def test_reduction_matches_numpy(count):
     draws = torch.randn(7, count, 4).log_softmax(2)
     probs = draws.double().exp().numpy()
-    values = Multiclass(Classes(tuple("0123"), ordered=True, onsets=(2,))).record_columns(
-        augmented(nn.Identity()), draws
-    )
+    values = Multiclass(Classes(tuple("0123"), ordered=True, onsets=(2,))).summarise(augmented(nn.Identity()), draws)
     medians, diseased = np.median(probs, 1), probs[..., 2:].sum(2)
     expected = {
         "log_probs": np.log(medians / medians.sum(1, keepdims=True)),
@@ -82,7 +80,7 @@ def test_reduction_matches_numpy(count):
 
 def test_very_sure_images_do_not_tie():
     logits = torch.tensor([[[50.0, 0], [51, 0]], [[60, 0], [61, 0]]])
-    values = Multiclass().record_columns(augmented(nn.Identity()), logits.log_softmax(2))
+    values = Multiclass().summarise(augmented(nn.Identity()), logits.log_softmax(2))
     margins = margin_uncertainty(values["log_probs"].double().exp().numpy())
     assert values["iqr"].tolist() == pytest.approx((np.exp([-50, -60]) - np.exp([-51, -61])) / 2, rel=1e-4, abs=0)
     assert margins[0] / margins[1] == pytest.approx(np.exp(10), rel=1e-4)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import uq_lightning as uq
-from uq_lightning.predictions import Predictions
+from uq_lightning.tasks import Multiclass
 
-RECORD = Predictions.of_probabilities([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
+RECORD = Multiclass().record_of([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
 
 
 @pytest.mark.parametrize("name", ["confidence", "errors", "predicted", "probs", "uncertainty"])

@@ -16,7 +16,7 @@ from support import metrics, run
 import uq_lightning as uq
 from uq_lightning.core.errors import InputError
 from uq_lightning.data import Classes
-from uq_lightning.evaluations.recording import trial_of_record
+from uq_lightning.evaluations.recording import context_of_record
 from uq_lightning.report.comparison import Comparison
 from uq_lightning.report.results import Results
 from uq_lightning.report.runs import find_runs
@@ -145,8 +145,10 @@ def test_the_differences_are_those_of_the_runs_own_figures(tmp_path, capsys, mon
     folders = [tmp_path / "first", tmp_path / "second"]
     for seed, folder in enumerate(folders):
         predicted(seed, 1 + seed, classes.names).to_csv(tmp_path / "given.csv", index=False)
-        trial = replace(trial_of_record(PredictionTable(classes=classes).read(tmp_path / "given.csv")[1]), resamples=0)
-        Results.of(trial, OF_A_RECORD, np.empty(0), []).write(folder)
+        context = replace(
+            context_of_record(PredictionTable(classes=classes).read(tmp_path / "given.csv")[1]), resamples=0
+        )
+        Results.of(context, OF_A_RECORD, np.empty(0), []).write(folder)
         (folder / "curves.csv").unlink()
     assert run("uq-compare", *folders, f"output_dir={tmp_path}/out") == 0
     found = pd.read_csv(tmp_path / "out" / "differences.csv", index_col="figure")

@@ -190,7 +190,11 @@ def test_no_call_enters_a_collective(tmp_path):
             uq.calibrate(nn.Conv2d(3, 2, 1), masks, [TemperatureScaling()], task=uq.tasks.Segmentation())
             model = uq.calibrate(wrapped, data, [ShiftTemperature(), FeatureDistance()], train=tensors(30))
             assert (
-                len(uq.evaluations.Trial(model, uq.data.image_set.ImageSet.in_memory(data.tensors[0])).predictions)
+                len(
+                    uq.evaluations.EvaluationContext(
+                        model, uq.data.image_set.ImageSet.in_memory(data.tensors[0])
+                    ).predictions
+                )
                 == 40
             )
             half = DataLoader(data, sampler=DistributedSampler(data, num_replicas=2, rank=0))

@@ -10,7 +10,7 @@ import torch
 from shortened import MOST, shorten
 from support import BARE, clinic, idx, run, save_image
 
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 
 STUDIES = Path(__file__).parents[2] / "scripts" / "studies"
 pytestmark = pytest.mark.usefixtures("_commands_in_this_process")
@@ -69,12 +69,12 @@ def test_every_study_is_named_here():
 def test_draws_adaptive_draws_and_referral(study, rows, tmp_path):
     settings = ("randomness=dropout", "predictor=augmentation", "predictor.draws=2", "split.test=0.02")
     assert run("uq-train", *BARE, *settings, f"output_dir={tmp_path}") == 0
-    few = partial(Trial, resamples=10)
-    study("draws", COUNTS=(4,), Trial=few).main(tmp_path / "model.pt")
+    few = partial(EvaluationContext, resamples=10)
+    study("draws", COUNTS=(4,), EvaluationContext=few).main(tmp_path / "model.pt")
     assert {"One pass", "4"} <= set(rows())
     study("adaptive").main(tmp_path)
     assert rows()["128"][0] == "129.0"
-    study("referral", DRAWS=2, Trial=few, KINDS={"Crop": ("crop", "crop_margin")}).main(tmp_path)
+    study("referral", DRAWS=2, EvaluationContext=few, KINDS={"Crop": ("crop", "crop_margin")}).main(tmp_path)
     assert {"MC dropout", "Crop alone"} <= set(rows())
 
 

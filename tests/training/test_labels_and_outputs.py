@@ -15,7 +15,6 @@ from torchvision.transforms import v2
 
 import uq_lightning as uq
 from uq_lightning.core.errors import InputError
-from uq_lightning.data.image_set import Batch
 from uq_lightning.posthoc import ConformalIntervals, VarianceScaling
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False, "enable_model_summary": False}
@@ -32,7 +31,7 @@ def test_mixed_and_soft_labels_give_their_own_loss():
     soft = 0.3 * F.one_hot(first, 4) + 0.7 * F.one_hot(second, 4)
     lightning.Trainer(max_steps=1, limit_train_batches=0, **QUIET).fit(module, [(images, soft)])
     for batch in ((images, soft), (images, first, second, 0.3), (images, (first, second, torch.full((6,), 0.3)))):
-        assert module.losses(module.read_to_train(batch))["loss"].item() == pytest.approx(expected.item())
+        assert module.loss(network(images), module.read_to_train(batch).labels).item() == pytest.approx(expected.item())
     ages = (images, first, second, torch.full((6,), 60.0))
     assert module.read_to_train(ages).labels.equal(first)
     with pytest.raises(InputError, match="may be MixUp's"):
@@ -65,7 +64,7 @@ def test_an_ignored_label_counts_nowhere(ignored, task, tmp_path):
     assert trainer.validate(module, DataLoader(data, 4), verbose=False)[0]["val/nll"] == pytest.approx(expected)
     trainer.fit(module, DataLoader(data, 30))
     assert module.history[0]["train/loss"] == pytest.approx(expected)
-    assert module.losses(Batch(images, torch.full((30,), -100), torch.arange(30)))["loss"] == 0
+    assert module.loss(network(images), torch.full((30,), -100)) == 0
 
 
 def test_labels_of_minus_one_and_one_are_not_taken_for_ignored():

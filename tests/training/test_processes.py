@@ -12,7 +12,7 @@ from support import PLAIN, QUICK, finish, metrics, predictions, run, save_image,
 import uq_lightning as uq
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations import Calibration, Referral
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 
 TWO = ("trainer.devices=2", "split.calibration=0.51", "monitor.metric=null", "callbacks.augmentation.max_images=null")
 TWO += ("evaluations=[discrimination,calibration]",)
@@ -64,8 +64,8 @@ def test_callbacks_give_the_one_process_figures_on_an_odd_set(two):
     images = ImageSet.of(catalogue, model.preprocessing, model.task).subset(catalogue.rows["split"].to_numpy() == "val")
     assert len(images) % 2 == 1
     augmented = model.bare(lambda network: uq.predictors.TestTimeAugmentation(network, model.predictor.augment, 2))
-    expected = Calibration()(Trial(model.bare(), images, 0)).flat("val/")
-    expected |= Referral()(Trial(augmented, images, 0)).flat("val/tta_")
+    expected = Calibration()(EvaluationContext(model.bare(), images, 0)).flat("val/")
+    expected |= Referral()(EvaluationContext(augmented, images, 0)).flat("val/tta_")
     assert {key: logged[key] for key in expected} == pytest.approx(expected, abs=1e-5)
     assert logged["run/processes"] == 2
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from uq_lightning.callbacks.loggers import forgiving
 from uq_lightning.core.files import replacing
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.section import ReportSection
 
 
 class ChartFolder(Callback):
@@ -23,7 +23,9 @@ class ChartFolder(Callback):
         self.folder = folder
 
 
-def log_charts(destinations: Iterable[object], found: Findings, key: str, step: int, *, images: bool = False) -> None:
+def log_charts(
+    destinations: Iterable[object], found: ReportSection, key: str, step: int, *, images: bool = False
+) -> None:
     """Send each chart to those of `destinations` that take images, under `charts/` and `key`, with its name for `{}`.
 
     Galleries may show patients. They go only where `images` is set, here or on the destination.

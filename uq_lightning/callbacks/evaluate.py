@@ -1,39 +1,34 @@
 """The callback that runs any Evaluations during validation and test."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
-from uq_lightning.callbacks.capture import replaced
 from uq_lightning.callbacks.charts import log_charts
-from uq_lightning.callbacks.inspection import ADVICE, SHARDED, StepInspector, uncompiled
+from uq_lightning.callbacks.following import StepInspector, follow_step
 from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_since
-from uq_lightning.callbacks.tracing import untraced
+from uq_lightning.callbacks.network import Function, model_on_pixels, network_of
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.runtime import seeded
+from uq_lightning.core.runtime import seeded, uncompiled
 from uq_lightning.core.settings import Count, checked
-from uq_lightning.core.task import Task, task_of
+from uq_lightning.core.task import Task
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.context import EvaluationContext, evaluate
 from uq_lightning.evaluations.recording import Recording, need_images
-from uq_lightning.evaluations.trial import Trial, evaluate
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.models.model import Model
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.models.wrapping import Wrapper
-from uq_lightning.nn.own import Calling, Normalised, Statistic
-from uq_lightning.predictors.base import Predictor, as_logits
-
-# With a type for its result, LightningCLI would take an argument for a class that makes that type.
-Function = Callable[..., Any]
+from uq_lightning.nn.own import Normalised, Statistic
+from uq_lightning.tasks.known import task_of
 
 _SANITY_IMAGES = 2  # enough to find a mistake, where an image may take thousands of passes
 
@@ -93,27 +88,24 @@ class Evaluate(Callback):
         self._keys: set[str] = set()
         self._epoch: _Epoch | None = None
 
-    @property
-    def state_key(self) -> str:
-        # Lightning refuses two callbacks with state under one key.
-        return re.sub(r" at 0x\w+", "", f"{type(self).__name__}({self.prefix}{self.evaluations!r})")
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["uq_validations"] = self._validations  # the same for each of these callbacks
 
-    def state_dict(self) -> dict[str, int]:
-        return {"validations": self._validations}
-
-    def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self._validations = state_dict["validations"]
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        # Checkpoints of 0.2 and earlier hold the count as each callback's state.
+        earlier = (state["validations"] for state in checkpoint["callbacks"].values() if list(state) == ["validations"])
+        self._validations = checkpoint.get("uq_validations", next(earlier, 0))
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._keys = set()
 
     def dry_run(self, model: Model, images: ImageSet) -> set[str]:
         """Refuse a bad setting before training starts, and give the keys that every validation will log."""
-        model.require_suitable(self.evaluations)
-        trial: Trial = Trial(self._with_predictor(model), images, resamples=0)
+        require_suitable(model, self.evaluations)
+        context: EvaluationContext = EvaluationContext(self._with_predictor(model), images, resamples=0)
         if self.every_n_validations > 1:
             return set()
-        return {key for each in self.evaluations for key in evaluate(each, trial).flat(f"val/{self.prefix}")}
+        return {key for each in self.evaluations for key in evaluate(each, context).flat(f"val/{self.prefix}")}
 
     def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         due = True
@@ -146,7 +138,7 @@ class Evaluate(Callback):
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._epoch:
-            self._epoch.abandon()
+            self._epoch.stop_following()
         self._epoch = None
 
     def _with_predictor(self, model: Model) -> Model:
@@ -160,32 +152,28 @@ class _LoaderEvaluation:
         self.callback, self.module, self.loader = callback, module, Loader(trainer, number)
         own: Model | None = None if callback.network else getattr(module, "evaluated_model", None)
         self.is_ours = own is not None
-        network = _network_of(module, callback.network) if own is None else own.network
+        network = network_of(module, callback.network) if own is None else own.network
         carrier = network if isinstance(getattr(network, "task", None), Task) else module
-        self.normalised = Normalised(network, callback.mean, callback.std, callback.task or task_of(carrier))
-        if own is not None and self.normalised.task != task_of(network):
+        self.task = callback.task or task_of(carrier)
+        self.normalised = Normalised(network, callback.mean, callback.std, self.task)
+        if own is not None and self.task != task_of(network):
             raise InputError("This module takes its task from its network's attribute `task`. Set that instead.")
-        self.model = callback._with_predictor(_on_pixels(own, self.normalised))
-        self.model.require_suitable(callback.evaluations)
+        self.model = callback._with_predictor(model_on_pixels(own, self.normalised))
+        require_suitable(self.model, callback.evaluations)
 
         needs_images, max_images = need_images(callback.evaluations), callback.max_images
         if trainer.sanity_checking and (needs_images or callback.predictor):
             max_images = _SANITY_IMAGES
         # A sample is known only at the end. What is costly for each image waits until then.
-        is_cheap = self.model.task.is_supervised and not callback.predictor
+        is_cheap = self.model.has_draws and not callback.predictor
         self.is_deferred = needs_images or bool(max_images and not is_cheap)
         self.takes_outputs = is_cheap and not self.is_deferred
-        if self.is_deferred and isinstance(trainer.strategy, SHARDED):
-            raise InputError(
-                f"{type(callback).__name__} runs the network on each process alone, which "
-                f"{type(trainer.strategy).__name__} does not allow. Use DDP, or uq.evaluate after training."
-            )
         self.recording = Recording(self.model, self.loader.source, keep=self.is_deferred, max_images=max_images)
         is_traced = not (self.is_ours and _has_our_step(module))
         self.inspector = StepInspector(
             trainer,
             network,
-            self.normalised.task if self.model.task.is_supervised else None,
+            self.task if self.model.has_draws else None,
             is_named=bool(callback.network) or not is_traced,
             is_traced=is_traced,
             is_deferred=self.is_deferred,
@@ -195,7 +183,7 @@ class _LoaderEvaluation:
         with seeded(self.module.device, 0):
             if self.is_ours and not self.callback.unpack:
                 given = self.module.read(given)  # type: ignore[operator]
-            batch = self.loader.read(given, self.normalised.task, self.callback.unpack)
+            batch = self.loader.read(given, self.task, self.callback.unpack)
         self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
 
     def record(self) -> None:
@@ -214,12 +202,12 @@ class _LoaderEvaluation:
                 with self.inspector.restored():
                     self.recording.measure(pixels)
 
-    def findings(self) -> list[Findings]:
+    def findings(self) -> list[ReportSection]:
         """Every process must call it."""
         # Attacks and flows need gradients, which Lightning's inference mode would forbid.
         with torch.inference_mode(False), torch.no_grad(), seeded(self.module.device, 0):
-            trial = self.recording.trial(shared=True)
-            return [evaluate(evaluation, trial) for evaluation in self.callback.evaluations]
+            context = self.recording.context(shared=True)
+            return [evaluate(evaluation, context) for evaluation in self.callback.evaluations]
 
 
 class _Epoch:
@@ -229,35 +217,27 @@ class _Epoch:
         self.callback, self.trainer, self.module = callback, trainer, module
         self.loaders: dict[int, _LoaderEvaluation] = {}
         self.earlier = dict(trainer.callback_metrics)
-        self._step = "test_step" if trainer.testing else "validation_step"
+        self.stop_following: Callable[[], None] = lambda: None
         self._refusal: InputError | None = None
 
     def before_step(self, number: int) -> None:
-        """Wrap the step itself: other callbacks' batch hooks, and the module's, may run on either side of ours."""
-        self._number, step, once = number, getattr(self.trainer.strategy, self._step), ExitStack()
-
-        def inspected(batch: object, *others: Any) -> Any:
-            once.close()
-            with untraced(), self._refusing_together():
-                if number not in self.loaders:
-                    self.loaders[number] = _LoaderEvaluation(self.callback, self.trainer, self.module, number)
-                self.loaders[number].read(batch)
-            if self._refusal:
-                return step(batch, *others)
-            with self.loaders[number].inspector.step(batch, self.loaders[number].batch.images):
-                return step(batch, *others)
-
+        self._number = number
         if not self._refusal:
-            once.enter_context(replaced(self.trainer.strategy, self._step, inspected))
+            self.stop_following = follow_step(self.trainer, self._begin_step)
+
+    def _begin_step(self, batch: object) -> tuple[StepInspector, Tensor] | None:
+        with self._refusing_together():
+            if self._number not in self.loaders:
+                self.loaders[self._number] = _LoaderEvaluation(self.callback, self.trainer, self.module, self._number)
+            current = self.loaders[self._number]
+            current.read(batch)
+            return current.inspector, current.batch.images
+        return None
 
     def after_step(self) -> None:
         if not self._refusal:
             with self._refusing_together():
                 self.loaders[self._number].record()
-
-    def abandon(self) -> None:
-        if getattr(vars(self.trainer.strategy).get(self._step), "__module__", None) == __name__:
-            del vars(self.trainer.strategy)[self._step]
 
     @contextmanager
     def _refusing_together(self) -> Iterator[None]:
@@ -292,7 +272,7 @@ class _Epoch:
                     self._show(found, each.loader)
         log_before_module(self.module, self._not_taken(metrics))
 
-    def _show(self, found: Findings, loader: Loader) -> None:
+    def _show(self, found: ReportSection, loader: Loader) -> None:
         callback, trainer = self.callback, self.trainer
         key = f"{loader.prefix}{callback.prefix}{{}}{loader.suffix}"
         destinations = (*trainer.loggers, *_callbacks(trainer))
@@ -326,30 +306,6 @@ def _has_our_step(module: LightningModule) -> bool:
 
 def _callbacks(trainer: Trainer) -> list[Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
-
-
-def _on_pixels(own: Model | None, normalised: Normalised) -> Model:
-    """A model of single-precision pixels in [0, 1]: the module's own, if it has one that takes those."""
-    as_it_is = normalised.mean is None and next(normalised.parameters(), torch.empty(0)).dtype == torch.float32
-    if own is None or (own.task.is_supervised and not as_it_is):
-        return Model.around(normalised, own.task if own else None)
-    if normalised.mean is not None:
-        raise InputError(f"The data goes to {own.task.title} as it is, so leave out mean= and std=.")
-    return own
-
-
-def _network_of(module: LightningModule, find: Function | str | None) -> nn.Module:
-    if find is None and type(module).forward is LightningModule.forward:
-        raise InputError(f"{type(module).__name__} has no forward. {ADVICE}")
-    try:
-        network = module if find is None else (attrgetter(find) if isinstance(find, str) else find)(module)
-    except AttributeError as error:
-        raise InputError(f"network= names what {type(module).__name__} does not have: {error}") from error
-    if not callable(network):
-        raise InputError(f"network= must give a network or a function of images, not a {type(network).__name__}.")
-    if isinstance(network, Predictor):  # its draws must pool in its own way
-        return Calling(partial(as_logits, network), network)
-    return network if isinstance(network, nn.Module) else Calling(network, module)
 
 
 def _may_be_last_validation(trainer: Trainer) -> bool:

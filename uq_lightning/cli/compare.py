@@ -50,7 +50,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
 
 def _evaluated(paths: list[Path], config: dict[str, Any], output_dir: Path) -> list[Path]:
     """With each table of predictions replaced by the folder of its report, as `uq-eval` writes that."""
-    from uq_lightning.evaluations.questions import OF_A_RECORD
+    from uq_lightning.evaluations.by_task import OF_A_RECORD
     from uq_lightning.runs.table_evaluation import TableEvaluation
 
     testing = build(TableEvaluation, config, shared=("metrics", "output_dir", "workers"))

@@ -26,7 +26,7 @@ def export(composed: DictConfig) -> None:
     )
     with importing():
         from uq_lightning.export import folder
-        from uq_lightning.models.storage import load, model_file
+        from uq_lightning.storage.loading import load, model_file
 
     path, output = model_file(Path(str(config["checkpoint"]))), Path(str(config["output_dir"]))
     model = load(path, imports=config["imports"])

@@ -41,10 +41,12 @@ def predict(composed: DictConfig) -> None:
         from uq_lightning.core.imports import import_named
         from uq_lightning.data.folders import Unlabelled
         from uq_lightning.data.image_set import ImageSet
-        from uq_lightning.models.storage import load_for_command, model_file
+        from uq_lightning.models.abilities import picture_folders
+        from uq_lightning.models.deciding import decided, image_rows
         from uq_lightning.posthoc.screening import screening_rules
         from uq_lightning.report.tables import patient_files, write_csv
-        from uq_lightning.runs.predict import PARTS, decided, forget_parts, image_rows, predict_in_parts
+        from uq_lightning.runs.predict import PARTS, forget_parts, predict_in_parts
+        from uq_lightning.storage.loading import load_for_command, model_file
 
         source = Unlabelled(Path(str(config["input"])), **{key: config[key] for key in _OF_THE_TABLE})
         device = choose_device(config["accelerator"])
@@ -67,7 +69,7 @@ def predict(composed: DictConfig) -> None:
         table=source.table,
         settings={key: config[key] for key in ("inference", *_OF_THE_TABLE) if key != "table"},
     )
-    pictures = outputs.staging(images.ids, model.task.folders(model.posthoc))
+    pictures = outputs.staging(images.ids, picture_folders(model.task, model.posthoc))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with handling_stops():

@@ -31,9 +31,9 @@ def sample(composed: DictConfig) -> None:
         from uq_lightning.core.hardware import choose_device
         from uq_lightning.core.imports import import_named
         from uq_lightning.core.runtime import progress
-        from uq_lightning.models.storage import load_for_command, model_file
         from uq_lightning.report.charts import as_pil
         from uq_lightning.report.tables import write_csv
+        from uq_lightning.storage.loading import load_for_command, model_file
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])

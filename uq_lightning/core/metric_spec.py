@@ -3,12 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from uq_lightning.core.record import Record
 
 PER_IMAGE = "metric_"  # begins the column of `scores.csv` that holds a metric's `per_image`
 
@@ -22,14 +18,14 @@ class MetricSpec:
 
     Attributes:
         higher_is_better: None for one that has a target instead, as coverage does.
-        per_image: For one that is a mean over images, each image's value. Every validation logs such a metric, and its
-            interval is a bootstrap over patients.
+        per_image: For one that is a mean over images, from a record to each image's value. Every validation logs
+            such a metric, and its interval is a bootstrap over patients.
         main: Whether the progress line and `uq-compare` show it unasked.
     """
 
     title: str
     higher_is_better: bool | None
-    per_image: Callable[["Record"], np.ndarray] | None = None
+    per_image: Callable[..., np.ndarray] | None = None
     main: bool = True
 
     @property

@@ -1,19 +1,54 @@
 """What a model said about a set of images, whatever its task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, UndefinedError, listing
-
-if TYPE_CHECKING:
-    from uq_lightning.core.task import Task
+from uq_lightning.core.metric_spec import MetricSpec
 
 # The columns that any record may have. Each is None until something has written it.
 DECISIONS = ("refer", "sets", "unfamiliar", "another_site", "site_coordinates", "site_distance", "blank", "screening")
+
+
+class Schema:
+    """The part of a task that says what its record holds.
+
+    Attributes:
+        title: What a message calls a model of this task.
+        columns: Those that `summarise` gives. A post-hoc step or an Evaluation suits a task by the ones that it reads.
+        decisions: Further columns that only a post-hoc step writes.
+        derived: Columns that are worked out from the others. One of these or of `columns` should be `uncertainty`.
+        metrics: By their keys in `metrics.json`, less the split.
+    """
+
+    title: ClassVar[str] = "a model of this task"
+    columns: ClassVar[tuple[str, ...]]
+    decisions: ClassVar[tuple[str, ...]] = ()
+    derived: ClassVar[Mapping[str, Callable[["Record"], Any]]] = {}
+    metrics: ClassVar[Mapping[str, MetricSpec]] = {}
+
+
+@runtime_checkable
+class HasScores(Protocol):
+    """A task with several scores, of which a predictor's `uncertainty` chooses the one that ranks the images."""
+
+    @property
+    def score_names(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
+class Screens(Protocol):
+    """A task for which a screening rule decides for each patient."""
+
+    def patients(self, record: "Record") -> pd.DataFrame: ...
+
+
+def score_names(task: Schema) -> tuple[str, ...]:
+    return task.score_names if isinstance(task, HasScores) else ()
 
 
 @dataclass(frozen=True)
@@ -44,12 +79,12 @@ class Record:
 
     Example:
         ```python
-        record = uq.predictions.Predictions.of_probabilities([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
+        record = uq.tasks.Multiclass().record_of([[0.9, 0.1], [0.4, 0.6]], labels=[0, 0])
         assert record.select(record.errors).confidence.round(1) == 0.6
         ```
     """
 
-    task: "Task"
+    task: Schema
     ids: np.ndarray
     groups: np.ndarray
     labels: np.ndarray | None
@@ -60,7 +95,7 @@ class Record:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def numbered(cls, task: "Task", labels: np.ndarray | None = None, **values: np.ndarray) -> Self:
+    def numbered(cls, task: Schema, labels: np.ndarray | None = None, **values: np.ndarray) -> Self:
         """Of one pass over independent images, which are named by their positions."""
         rows = np.arange(len(next(iter(values.values()))))
         return cls(task, rows.astype(str), rows, labels, {"draws": np.ones(len(rows), int)} | values)
@@ -113,12 +148,10 @@ class Record:
 
     def score(self, name: str) -> np.ndarray:
         """One of the `scores`, or one that the task derives, such as a classifier's `entropy` and `margin`."""
-        if name in self.task.derived_scores:
-            return getattr(self, name)
-        if name not in self.scores:
-            known = listing([*self.task.derived_scores, *self.scores], 12)
-            raise InputError(f"There is no score called {name!r}. There are {known}.")
-        return self.scores[name]
+        derived = [each for each in score_names(self.task) if each in self.task.derived]
+        if name not in (known := [*derived, *self.scores]):
+            raise InputError(f"There is no score called {name!r}. There are {listing(known, 12)}.")
+        return getattr(self, name) if name in derived else self.scores[name]
 
     @property
     def sampled(self) -> bool:
@@ -140,7 +173,7 @@ class Record:
 
     def patients(self) -> pd.DataFrame:
         """The rows of `patients.csv`. `positive` is the threshold's call, and `decision` also takes in any referral."""
-        if self.screening is None:
+        if self.screening is None or not isinstance(self.task, Screens):
             raise InputError("A decision for each patient needs a model with a screening rule: screening=sensitivity.")
         return self.task.patients(self)
 

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -79,6 +79,11 @@ def _set_precision(switch: Any, precision: str) -> None:
     switch.fp32_precision = "none"
     if switch.fp32_precision != precision:
         switch.fp32_precision = precision
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled code runs as it is written: it cannot be traced, and each new size of batch would compile it again."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def out_of_autocast(images: Tensor, network: nn.Module) -> Tensor:

@@ -4,9 +4,7 @@ A model file names a class only by its key in a fixed registry, so opening one c
 """
 
 import inspect
-import pkgutil
-from collections.abc import Callable, Iterator
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
@@ -28,19 +26,6 @@ Seed = Annotated[int, pydantic.Field(ge=0)]
 
 _CONFIG = pydantic.ConfigDict(extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 _UNNAMED = ("", "__main__", "__mp_main__")  # the module of a script's classes, and of any in a file of release 0.1
-# Where this package's storable classes are. The last needs Lightning, and only checkpoints name a class of it.
-_HOMES = (
-    "core.imports",
-    "tasks",
-    "data",
-    "nn",
-    "predictors",
-    "posthoc",
-    "flows",
-    "smoothing",
-    "evaluations",
-    "training",
-)
 _STORABLE: dict[str, type] = {}  # this package's classes, by name
 _USERS: dict[str, type] = {}  # users' classes, as module:name, so that none can displace one of ours
 
@@ -114,10 +99,7 @@ def rebuild(plain: Any, **given: Any) -> Any:
 
 
 def stored_class(name: str) -> type:
-    """The class that a file names. This package's own modules are imported, in a fixed order, until one has it."""
-    modules = _own_modules() if ":" not in name else iter(())
-    while name not in _STORABLE and (own := next(modules, None)):
-        import_module(own)
+    """The class that a file names. `storage/loading.py` has imported all of this package's own."""
     if found := _STORABLE.get(name) or _USERS.get(name):
         return found
     module, _, short = name.rpartition(":")
@@ -128,14 +110,6 @@ def stored_class(name: str) -> type:
         f"it names {short!r}, which is not a part of uq-lightning. If that class is yours, import its module first: "
         f"in a command, with imports=[{'MODULE' if module in _UNNAMED else module}]"
     )
-
-
-def _own_modules() -> Iterator[str]:
-    for home in (f"uq_lightning.{name}" for name in _HOMES):
-        yield home
-        yield from (
-            each.name for each in pkgutil.walk_packages(getattr(import_module(home), "__path__", []), f"{home}.")
-        )
 
 
 def _may_be(stored: str, imported: str) -> bool:

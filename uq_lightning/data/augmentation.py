@@ -7,7 +7,7 @@ costs torch several times as much, and a GPU a launch. Only what touches the pix
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -21,6 +21,17 @@ from uq_lightning.data.pixel_range import require_pixels
 
 _LUMA = (0.299, 0.587, 0.114)
 _PIXELS_AT_ONCE = 2**16  # for each thread of a CPU
+
+
+@runtime_checkable
+class MovesWithImage(Protocol):
+    """A task whose labels `[B, H, W]` and outputs `[B, C, h, w]` are maps of the image, and move when it does."""
+
+    def recorded_labels(self, labels: Tensor) -> Tensor:
+        """What a record holds of a batch's maps, since it keeps no pixel."""
+
+    def at_input_size(self, pooled: Tensor, images: Tensor) -> Tensor:
+        """Pooled draws, enlarged to the images' height and width."""
 
 
 @storable

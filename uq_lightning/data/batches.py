@@ -12,7 +12,9 @@ from torch.utils.data import BatchSampler, DistributedSampler
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.task import Task
+from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.image_set import Batch
+from uq_lightning.data.task_labels import HasClasses
 
 Unpack = Callable[[Any], tuple[Any, Any]]
 
@@ -76,10 +78,15 @@ def as_batch(batch: Any, task: Task, how: Unpack | None = None, *, to_train: boo
         labels = torch.as_tensor(labels, device=images.device)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"A batch's labels must be the classes' numbers, not {labels!r:.60}. {_ADVICE}") from error
-    labels = task.training_targets(labels) if to_train else task.targets(labels)
+    labels = task.training_targets(labels) if to_train and isinstance(task, HasClasses) else task.targets(labels)
     if len(labels) != len(images):
         raise InputError(f"A batch has {len(labels)} labels for {len(images)} images. {_ADVICE}")
     return Batch(images, labels, torch.arange(len(images)))
+
+
+def recorded_labels(task: Task, labels: Tensor) -> Tensor:
+    """What a record holds of a batch's targets."""
+    return task.recorded_labels(labels) if isinstance(task, MovesWithImage) else labels
 
 
 class Numbering:

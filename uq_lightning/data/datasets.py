@@ -15,9 +15,9 @@ from torch.utils.data import Dataset, IterableDataset
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.imports import Recipe
+from uq_lightning.core.link import Softmax
 from uq_lightning.core.runtime import progress
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import default_task
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import MISSING, SPLIT_NAMES, Catalogue, Source, as_frame
 from uq_lightning.data.image_set import ImageSet
@@ -59,7 +59,7 @@ class GivenDataset(Source):
     dataset: Any
 
     def read(self) -> Catalogue:
-        return self._read(lambda label: str(int(default_task().targets(label[None]))))
+        return self._read(lambda label: str(int(Softmax().targets(label[None]))))
 
     def read_cells(self, empty: str = "") -> Catalogue:
         return self._read(_as_cells)

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.task import Stratum
 from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.io.tables.names import class_key, header_named
 
 _HEADERS = ("fold", "kfold", "cv_fold")
 
-Stratum = Literal["auto", "rarest", "highest", "mean"]
+StratumSetting = Literal["auto", Stratum]
 
 
 def strata_of(rows: pd.DataFrame) -> np.ndarray:
@@ -21,7 +22,7 @@ def strata_of(rows: pd.DataFrame) -> np.ndarray:
     return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
 
 
-def patients_strata(strata: np.ndarray, patients: np.ndarray, rule: Stratum) -> pd.Series:
+def patients_strata(strata: np.ndarray, patients: np.ndarray, rule: StratumSetting) -> pd.Series:
     """One stratum for each patient, from their images'. The patients are in the order of their names."""
     if rule in ("highest", "mean"):
         return pd.Series(strata).groupby(patients).agg("max" if rule == "highest" else "mean")
@@ -40,7 +41,7 @@ def manner_of(rows: pd.DataFrame) -> str:
 
 
 def folds_of(
-    rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int, rule: Stratum
+    rows: pd.DataFrame, patients: pd.Series, count: int, named: str | None, seed: int, rule: StratumSetting
 ) -> tuple[np.ndarray, str]:
     """The name of each row's fold, and a sentence that says where they came from."""
     header = header_named(rows, *([named] if named else _HEADERS))

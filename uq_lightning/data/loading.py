@@ -36,6 +36,7 @@ class Loading:
         has_masks: bool = False,
         normalise: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
+        self.has_masks = has_masks
         if isinstance(data, Dataset) or _holds_items(data):
             data = DataLoader(data, _BATCH_SIZE, collate_fn=partial(_collate, preprocessing, has_masks, normalise))
         if not isinstance(data, Iterable) or isinstance(data, str | Tensor):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import OpenFraction, Seed, settings, storable
-from uq_lightning.data.folds import Stratum, folds_of, manner_of, patients_strata, strata_of, stratified_order
+from uq_lightning.data.folds import StratumSetting, folds_of, manner_of, patients_strata, strata_of, stratified_order
 from uq_lightning.io.tables.names import GROUP, class_key
 
 SPLITS = ("train", "val", "calibration", "test")
@@ -59,7 +59,7 @@ class Splitting:
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     fold: str | None = None
     fold_column: str | None = None
-    stratum: Stratum = "auto"
+    stratum: StratumSetting = "auto"
 
     def __post_init__(self) -> None:
         if not self.folds and (self.fold is not None or self.fold_column):

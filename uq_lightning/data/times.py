@@ -8,7 +8,7 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.names import bare, header_named
-from uq_lightning.patients.examinations import _visit_headers
+from uq_lightning.patients.examinations import visit_headers
 
 NO_TIMES = "none"  # in place of a header
 
@@ -27,7 +27,7 @@ def time_headers(headers: Iterable[str], named: str | None = None) -> list[str]:
         return list(filter(None, [(named != NO_TIMES and header_named(headers, named)) or ""]))
     dates = [
         header
-        for header in _visit_headers(dict.fromkeys(headers, ()), None)
+        for header in visit_headers(dict.fromkeys(headers, ()), None)
         if re.search("date|timestamp", bare(header))
     ]
     return dates + [header for header in headers if bare(header) == "time"]

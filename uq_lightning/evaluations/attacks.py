@@ -10,8 +10,8 @@ from torch import Tensor
 from uq_lightning.core.probabilities import probabilities
 from uq_lightning.core.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.data.image_set import Batch
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.section import Headline, Lines, ReportSection, Series
 from uq_lightning.predictors.base import OnePass, as_logits
 from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
 from uq_lightning.smoothing.heat import radius_estimate
@@ -49,9 +49,9 @@ class Attacks:
 
     reads = ("log_probs",)
 
-    def __call__(self, trial: Trial) -> Findings:
-        trial = trial.limited(self.max_images)
-        predictor = trial.model.predictor if self.target == "predictor" else OnePass(trial.model.network)
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        context = context.limited(self.max_images)
+        predictor = context.model.predictor if self.target == "predictor" else OnePass(context.model.network)
         one_pass = isinstance(predictor, OnePass)
 
         def measure(batch: Batch) -> dict[str, Tensor]:
@@ -65,48 +65,52 @@ class Attacks:
             values["nearest"] = torch.stack(list(values.values())).amin(0)
             return values | {"class": given[2], "estimate": radius_estimate(probs, self.sigma or 0)}
 
-        values = trial.collect(measure, "Attacking", most=max(1, 128 // getattr(predictor, "draws", 1)))
-        labels, found = trial.images.labels, Findings("Attacks")
-        right = np.ones(len(trial.images), bool) if labels is None else values["class"] == labels
+        values = context.collect(measure, "Attacking", most=max(1, 128 // getattr(predictor, "draws", 1)))
+        labels, found = context.images.labels, ReportSection("Attacks")
+        right = np.ones(len(context.images), bool) if labels is None else values["class"] == labels
         subject = "one pass of the network" if one_pass else "the model's predictor, through its pooled draws"
         found.notes.append(
             f"{len(right):,} images were attacked in ℓ₂, on {subject}. A wrong prediction counts as distance 0. "
             "A stronger attack may find less: these are upper bounds, not guarantees."
         )
-        self._distances(trial, found, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")})
-        found.scores["distance_to_other_class"] = trial.by_id(values["nearest"])
+        self._distances(context, found, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")})
+        found.scores["distance_to_other_class"] = context.by_id(values["nearest"])
         if self.sigma and one_pass:
-            self._estimate(trial, found, values["estimate"], values["nearest"])
+            self._estimate(context, found, values["estimate"], values["nearest"])
         return found
 
-    def _distances(self, trial: Trial, found: Findings, distances: dict[str, np.ndarray]) -> None:
+    def _distances(self, context: EvaluationContext, found: ReportSection, distances: dict[str, np.ndarray]) -> None:
         nearest = distances.pop("nearest")
-        median = found.add("attack_distance_median", trial.estimate(np.median, nearest), "Median attack distance")
+        median = found.add("attack_distance_median", context.estimate(np.median, nearest), "Median attack distance")
         found.headlines.append(
             Headline("Median attack distance", median, "An ℓ₂ change this large breaks half of the images.")
         )
         radii = self.radii or ((0, self.sigma, 2 * self.sigma) if self.sigma else ())
-        for radius in radii if trial.images.labels is not None else ():
+        for radius in radii if context.images.labels is not None else ():
             found.add(
                 f"attacked_accuracy@{radius:g}",
-                trial.proportion(nearest > radius),
+                context.proportion(nearest > radius),
                 f"Accuracy under attack at radius {radius:g}",
             )
-        found.add("attack_failures", trial.proportion(np.isinf(nearest)), "Images that no attack broke")
+        found.add("attack_failures", context.proportion(np.isinf(nearest)), "Images that no attack broke")
         steps, curves = np.linspace(0, 1.05 * nearest[np.isfinite(nearest)].max(initial=0.01), 200), []
         for name, each in distances.items():
             found.add(
-                f"attack_distance_median_{name}", trial.estimate(np.median, each), f"Median by {name.upper()} alone"
+                f"attack_distance_median_{name}", context.estimate(np.median, each), f"Median by {name.upper()} alone"
             )
             curves.append(Series(name.upper(), steps, np.searchsorted(np.sort(each), steps, side="right") / len(each)))
         found.charts["attacks"] = Lines(
             "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
         )
 
-    def _estimate(self, trial: Trial, found: Findings, estimates: np.ndarray, nearest: np.ndarray) -> None:
-        found.add("radius_estimate_mean", trial.estimate(mean, estimates), "One-pass radius estimate, mean")
-        found.add("radius_estimate_refuted", trial.proportion(nearest < estimates), "Estimates that an attack refutes")
-        found.scores["radius_estimate"] = trial.by_id(estimates)
+    def _estimate(
+        self, context: EvaluationContext, found: ReportSection, estimates: np.ndarray, nearest: np.ndarray
+    ) -> None:
+        found.add("radius_estimate_mean", context.estimate(mean, estimates), "One-pass radius estimate, mean")
+        found.add(
+            "radius_estimate_refuted", context.proportion(nearest < estimates), "Estimates that an attack refutes"
+        )
+        found.scores["radius_estimate"] = context.by_id(estimates)
         found.notes.append(
             f"The one-pass radius estimate, σ √(π/2) (p₁ − p₂) at σ = {self.sigma:g} before calibration, is no "
             "certificate. It is refuted when an attack changes the prediction within it."

@@ -12,9 +12,9 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.findings import Findings, Headline, Metric, Series
+from uq_lightning.evaluations.context import EvaluationContext, mean
 from uq_lightning.evaluations.radius import certified_chart, certified_names, one_pass_certificates
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.section import Headline, Metric, ReportSection, Series
 from uq_lightning.models.model import Model
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
 
@@ -91,47 +91,49 @@ class CertifiedAccuracy:
                 f"{self.draws:,} draws can certify no radius above {self.ceiling:.3g}. Raise draws or sigma."
             )
 
-    def __call__(self, trial: Trial) -> Findings:
-        self.check(trial.model)
-        trial = trial.limited(self.max_images)
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        self.check(context.model)
+        context = context.limited(self.max_images)
         if self.sigma is None:
-            return one_pass_certificates(trial, self._grid)
+            return one_pass_certificates(context, self._grid)
         # Without a label to single one class out, any of the top ones may count, so they must hold together.
-        strict = self if trial.images.labels is not None else replace(self, alpha=self.alpha / self.top)
-        smoothed = strict._findings(trial)
-        if not trial.model.gives_radius:
+        strict = self if context.images.labels is not None else replace(self, alpha=self.alpha / self.top)
+        smoothed = strict._findings(context)
+        if not context.model.gives_radius:
             return smoothed
-        found = one_pass_certificates(trial, self._grid)
+        found = one_pass_certificates(context, self._grid)
         found.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
         found.notes += [f"Under noise: {note}" for note in smoothed.notes]
         return replace(found, warnings=smoothed.warnings, scores=smoothed.scores)
 
-    def _findings(self, trial: Trial) -> Findings:
-        values = trial.collect(lambda batch: self._measure(trial, batch), "Certifying", most=4)
-        classes, labels = values["classes"], trial.images.labels
+    def _findings(self, context: EvaluationContext) -> ReportSection:
+        values = context.collect(lambda batch: self._measure(context, batch), "Certifying", most=4)
+        classes, labels = values["classes"], context.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
         radii = np.where(counted, values["radii"], 0).max(1)
-        found = Findings("Certified robustness", notes=[self._statement(len(radii), trial.model.deployment.precision)])
-        self._accuracies(trial, found, radii)
-        found.add("abstention_rate", trial.proportion((classes == ABSTAIN).all(1)), "Abstentions")
+        found = ReportSection(
+            "Certified robustness", notes=[self._statement(len(radii), context.model.deployment.precision)]
+        )
+        self._accuracies(context, found, radii)
+        found.add("abstention_rate", context.proportion((classes == ABSTAIN).all(1)), "Abstentions")
         found.add("certified_radius_ceiling", Metric(self.ceiling), "Largest radius that these draws can certify")
         found.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
         if not self.staged:
             statistics: dict[str, Callable[..., Any]] = {"median": np.median, "mean": mean, "max": np.max}
             for name, statistic in statistics.items():
-                metric = trial.estimate(statistic, radii, interval=name != "max")
+                metric = context.estimate(statistic, radii, interval=name != "max")
                 found.add(f"certified_radius_{name}", metric, f"Radius, {name}, with mistakes and abstentions as 0")
-            names = np.array([*trial.model.classes.names, ""])
+            names = np.array([*context.model.classes.names, ""])
             for rank, suffix in enumerate([""] if self.top == 1 else [f"_{n + 1}" for n in range(self.top)]):
-                found.scores[f"certified_class{suffix}"] = trial.by_id(names[classes[:, rank]])
-                found.scores[f"certified_radius{suffix}"] = trial.by_id(values["radii"][:, rank])
+                found.scores[f"certified_class{suffix}"] = context.by_id(names[classes[:, rank]])
+                found.scores[f"certified_radius{suffix}"] = context.by_id(values["radii"][:, rank])
         return found
 
-    def _measure(self, trial: Trial, batch: Batch) -> dict[str, Tensor]:
+    def _measure(self, context: EvaluationContext, batch: Batch) -> dict[str, Tensor]:
         given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
-        network, positions = trial.model.deployment.network, batch.positions.tolist()
+        network, positions = context.model.deployment.network, batch.positions.tolist()
         if self.staged:
-            labels = None if trial.images.labels is None else batch.labels.tolist()
+            labels = None if context.images.labels is None else batch.labels.tolist()
             classes, radii, passes = certify_staged(
                 network, batch.images, self._sigma, self._grid, positions=positions, labels=labels, **given
             )
@@ -140,13 +142,13 @@ class CertifiedAccuracy:
             passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
-    def _accuracies(self, trial: Trial, found: Findings, radii: np.ndarray) -> None:
-        key, title = certified_names(trial, self.top)
+    def _accuracies(self, context: EvaluationContext, found: ReportSection, radii: np.ndarray) -> None:
+        key, title = certified_names(context, self.top)
         reached = {}
         for radius in self._grid:
             metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
             if radius < self.ceiling:
-                metric = reached[radius] = trial.proportion((radii > 0) & (radii >= radius))
+                metric = reached[radius] = context.proportion((radii > 0) & (radii >= radius))
             found.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
         shown = min(reached, key=lambda radius: abs(radius - self._sigma))
         detail = f"For the network's majority vote under noise of σ = {self._sigma:g}, not for its one pass."

@@ -6,7 +6,7 @@ import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.record import Record
-from uq_lightning.evaluations.findings import Lines, Series
+from uq_lightning.evaluations.section import Lines, Series
 
 DIAGONAL = Series("", (0, 1), (0, 1), "guide")
 

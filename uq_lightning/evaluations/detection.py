@@ -13,7 +13,8 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.data.task_labels import HasClasses
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.metrics.detectors import FeatureScores, logit_scores
 from uq_lightning.models.given_data import normalisation_of
 from uq_lightning.models.wrapping import innermost
@@ -29,29 +30,29 @@ _APART = "detector "  # before these scores' names, while they are gathered with
 class Detection:
     """`own` are a user's functions from a batch of images to a score for each."""
 
-    trial: Trial
+    context: EvaluationContext
     own: Mapping[str, Callable[[Tensor], Any]]
     distances: FeatureScores | None = None
 
-    def referred_to(self, images: ImageSet, neighbours: int | None) -> Self:
+    def with_reference(self, images: ImageSet, neighbours: int | None) -> Self:
         """With distances from these images. Without labels, their classes are the predicted ones."""
-        model = self.trial.model
+        model = self.context.model
 
         def measure(batch: Batch) -> dict[str, Tensor]:
             _, outputs, features = self._heard(dict, batch.images, wants_features=True)
             classes = torch.zeros_like(batch.positions)
-            if model.task.gives("predicted"):
+            if isinstance(model.task, HasClasses):
                 classes = outputs.argmax(1) if images.labels is None else batch.labels
             return {"features": features.float(), "classes": classes}
 
-        found = replace(self.trial, images=images).collect(measure, "Taking features")
+        found = replace(self.context, images=images).collect(measure, "Taking features")
         features, classes = (torch.from_numpy(found[name]) for name in ("features", "classes"))
         return replace(self, distances=FeatureScores(features, classes, neighbours))
 
     def of(self, images: ImageSet) -> tuple[Record, dict[str, np.ndarray]]:
         """The model's record before any post-hoc step, and the baselines' and the user's scores."""
-        model, images = self.trial.model, replace(images, labels=None, targets=None, columns=None)
-        has_logits, normalised = model.task.gives("log_probs"), normalisation_of(model)
+        model, images = self.context.model, replace(images, labels=None, targets=None, columns=None)
+        has_logits, normalised = isinstance(model.task, HasClasses), normalisation_of(model)
 
         def measure(batch: Batch) -> dict[str, Tensor]:
             scores: dict[str, Tensor] = {}
@@ -70,13 +71,13 @@ class Detection:
                 scores[name] = _one_for_each(given, len(batch.images), name)
             return values | {_APART + name: each for name, each in scores.items()}
 
-        values = replace(self.trial, images=images).collect(measure, "Scoring", model.images_at_once)
+        values = replace(self.context, images=images).collect(measure, "Scoring", model.images_at_once)
         scores = {name.removeprefix(_APART): values.pop(name) for name in list(values) if name.startswith(_APART)}
         return model.record(values, images.subset(values["index"])), scores
 
     def _heard(self, work: Callable[[], Any], images: Tensor, *, wants_features: bool) -> tuple[Any, Any, Any]:
         """What `work` gives, and the outputs and features of its first pass, or else of one that is made for them."""
-        model = self.trial.model
+        model = self.context.model
         network = innermost(model.deployment.network)
         network = model.first_network if isinstance(network, Compiled) else network  # which takes no hooks
         outputs: list[Any] = []

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from uq_lightning.data.catalogue import Stage
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.section import Metric, ReportSection
 
 
-def patient_flow(stages: Sequence[Stage]) -> Findings:
+def patient_flow(stages: Sequence[Stage]) -> ReportSection:
     """From the data's `stages`, of which the first holds everyone and the last those who are analysed."""
-    found = Findings("Flow of patients")
+    found = ReportSection("Flow of patients")
 
     def add(key: str, row: str, images: int, patients: int | None) -> None:
         found.add(f"flow/{key}/images", Metric(images, format=",d"), row, "Images")

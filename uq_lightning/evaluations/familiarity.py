@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.evaluations.findings import Findings, Headline, Metric
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Headline, Metric, ReportSection
 
 
 @storable
@@ -18,15 +18,15 @@ class Familiarity:
     needs_images = False
     reads = ("distance",)
 
-    def __call__(self, trial: Trial) -> Findings:
-        record, found, classes = trial.predictions, Findings("Familiarity"), trial.model.classes
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        record, found, classes = context.predictions, ReportSection("Familiarity"), context.model.classes
         if record.unfamiliar is None:
             return found
         first = np.unique(record.groups, return_index=True)[1]
         anywhere = pd.Series(record.unfamiliar).groupby(record.groups).any().to_numpy()
-        images = found.add("familiarity/flagged", trial.proportion(record.unfamiliar), "Images flagged as unfamiliar")
+        images = found.add("familiarity/flagged", context.proportion(record.unfamiliar), "Images flagged as unfamiliar")
         found.add(
-            "familiarity/patients_flagged", trial.select(first).proportion(anywhere), "Patients with such an image"
+            "familiarity/patients_flagged", context.select(first).proportion(anywhere), "Patients with such an image"
         )
         found.headlines.append(
             Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
@@ -36,6 +36,6 @@ class Familiarity:
             found.add("site/distance", distance, "Distance of the input as a whole from the known sites")
         if record.labels is not None and classes and len(classes) <= self.max_classes:
             for position, (name, shown) in enumerate(zip(classes.names, classes.shown, strict=True)):
-                share = trial.proportion(record.unfamiliar, record.labels == position)
+                share = context.proportion(record.unfamiliar, record.labels == position)
                 found.add(f"class_{name}/unfamiliar", share, shown, "Images flagged", "Class")
         return found

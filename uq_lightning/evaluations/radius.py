@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 
 _STATEMENT = (
     "Each radius is about the very prediction in predictions.csv: no change of the preprocessed image's pixels in "
@@ -15,16 +15,16 @@ _STATEMENT = (
 )
 
 
-def one_pass_certificates(trial: Trial, grid: Sequence[float]) -> Findings:
-    record, found = trial.predictions, Findings("Certified robustness", notes=[_STATEMENT])
+def one_pass_certificates(context: EvaluationContext, grid: Sequence[float]) -> ReportSection:
+    record, found = context.predictions, ReportSection("Certified robustness", notes=[_STATEMENT])
     assert record.radius is not None
     radii = record.radius if record.labels is None else np.where(record.errors, 0, record.radius)
-    key, title = certified_names(trial)
-    shares = {radius: trial.proportion((radii > 0) & (radii >= radius)) for radius in grid}
+    key, title = certified_names(context)
+    shares = {radius: context.proportion((radii > 0) & (radii >= radius)) for radius in grid}
     for radius, share in shares.items():
         found.add(f"{key}@{radius:g}", share, f"{title} at radius {radius:g}")
-    found.add("certified_radius_median", trial.estimate(np.median, radii), "Radius, median, with mistakes as 0")
-    found.add("certified_radius_mean", trial.estimate(mean, radii), "Radius, mean, with mistakes as 0")
+    found.add("certified_radius_median", context.estimate(np.median, radii), "Radius, median, with mistakes as 0")
+    found.add("certified_radius_mean", context.estimate(mean, radii), "Radius, mean, with mistakes as 0")
     shown = next((radius for radius in grid if radius > 0), 0)
     detail = "For the very prediction that was made, with no chance of error."
     found.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
@@ -34,9 +34,9 @@ def one_pass_certificates(trial: Trial, grid: Sequence[float]) -> Findings:
     return found
 
 
-def certified_names(trial: Trial, top: int = 1) -> tuple[str, str]:
+def certified_names(context: EvaluationContext, top: int = 1) -> tuple[str, str]:
     """The key and the title. Without labels, any certificate counts."""
-    if trial.images.labels is None:
+    if context.images.labels is None:
         return "certified_share", "Images certified"
     return "certified_accuracy", "Certified accuracy" if top == 1 else f"Certified top-{top} accuracy"
 

@@ -1,7 +1,8 @@
-"""Making a Trial from the batches of anyone's loader, which pass by once."""
+"""Making an EvaluationContext from the batches of anyone's loader, which pass by once."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,11 +10,14 @@ from torch import nn
 
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world
+from uq_lightning.core.task import Task
+from uq_lightning.data.augmentation import MovesWithImage
+from uq_lightning.data.batches import recorded_labels
 from uq_lightning.data.gathering import Values, gather, measured
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
 from uq_lightning.data.kept import KeptImages, not_kept, priority
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models.model import Model
 
 
@@ -22,10 +26,10 @@ def need_images(evaluations: Iterable[object]) -> bool:
     return any(getattr(evaluation, "needs_images", True) for evaluation in evaluations)
 
 
-def trial_of_record(record: Record) -> Trial:
+def context_of_record(record: Record) -> EvaluationContext:
     """For Evaluations that need neither the model nor the images."""
     images = ImageSet(not_kept, record.ids, record.ids, record.labels, record.groups, (), columns=record.columns)
-    return Trial(Model.around(nn.Identity(), record.task), images, known=record)
+    return EvaluationContext(Model.around(nn.Identity(), cast(Task, record.task)), images, known=record)
 
 
 class Recording:
@@ -34,7 +38,7 @@ class Recording:
     Args:
         source: The set that the batches come from, if it can be read again.
         keep: Without a source, keep the images, for Evaluations that need more than the record.
-        max_images: The trial is of a fixed random sample of this size.
+        max_images: The context is of a fixed random sample of this size.
     """
 
     def __init__(
@@ -42,7 +46,7 @@ class Recording:
     ) -> None:
         self.model, self.source, self.max_images = model, source, max_images
         self._images = KeptImages(max_images) if keep and source is None else None
-        self._masks = KeptImages(max_images) if self._images and model.task.is_dense else None
+        self._masks = KeptImages(max_images) if self._images and isinstance(model.task, MovesWithImage) else None
         self._parts: list[Values] = []
         self._shape: tuple[int, ...] = ()
 
@@ -60,12 +64,14 @@ class Recording:
         self._shape = self._shape or tuple(batch.images.shape[1:])
         known = {
             "index": batch.positions,
-            "label": self.model.task.kept(batch.labels),
+            "label": recorded_labels(self.model.task, batch.labels),
             "holder": torch.full_like(batch.positions, rank_and_world()[0]),
         }
         self._parts.append((values or {}) | {name: value.cpu().numpy().copy() for name, value in known.items()})
 
-    def trial(self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images) -> Trial:
+    def context(
+        self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images
+    ) -> EvaluationContext:
         """With `shared`, every process of a distributed job must call it. Its metrics have no intervals.
 
         `completed` adds what else is known of the images, such as their patients, before any rule decides for them.
@@ -92,7 +98,7 @@ class Recording:
         blank = values.pop("blank", None)
         model = self.model.with_inferred_shapes(images, values if is_measured else None, shared=shared)
         record = model.apply_steps(model.record(values, images).updated(blank=blank)) if is_measured else None
-        return Trial(model, images, resamples=0, known=record, shared=shared)
+        return EvaluationContext(model, images, resamples=0, known=record, shared=shared)
 
     def _sample(self, positions: np.ndarray, count: int) -> np.ndarray:
         if self.source is not None:

@@ -13,8 +13,8 @@ from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.published import published_corruptions
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
 from uq_lightning.models.model import Model
 
@@ -57,13 +57,13 @@ class Shift:
         self.corruptions.require(self.types)
         self.corruptions.check(model.preprocessing.shape)
 
-    def __call__(self, trial: Trial) -> Findings:
-        clean = trial.images.sample(self.max_images)
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        clean = context.images.sample(self.max_images)
 
         def corrupted(name: str, severity: int) -> ImageSet:
             return self.corruptions.apply(clean, [name], severity)
 
-        return _benchmark(trial, clean, self.types or self.corruptions.scoring, self.severities, corrupted)
+        return _benchmark(context, clean, self.types or self.corruptions.scoring, self.severities, corrupted)
 
 
 @settings
@@ -88,9 +88,9 @@ class PublishedShift:
         if absent := [name for name in self.types if name not in present]:
             raise InputError(f"{self.root} has no {listing(absent)}. It has {listing(present, 20)}.")
 
-    def __call__(self, trial: Trial) -> Findings:
-        sources, model = published_corruptions(self.root), trial.model
-        tested, matched = {Path(name).stem for name in trial.images.ids}, []
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        sources, model = published_corruptions(self.root), context.model
+        tested, matched = {Path(name).stem for name in context.images.ids}, []
 
         def corrupted(name: str, severity: int) -> ImageSet:
             images = ImageSet.of(sources[name](severity), model.preprocessing, model.classes)
@@ -98,10 +98,10 @@ class PublishedShift:
             copies = np.array([Path(name).stem in tested for name in images.ids])
             matched.append(copies.any())
             images = images.subset(copies) if copies.any() else images
-            return replace(images, workers=trial.images.workers).sample(self.max_images)
+            return replace(images, workers=context.images.workers).sample(self.max_images)
 
-        clean = trial.images.sample(self.max_images)
-        found = _benchmark(trial, clean, self.types or [*sources], self.severities, corrupted)
+        clean = context.images.sample(self.max_images)
+        found = _benchmark(context, clean, self.types or [*sources], self.severities, corrupted)
         found.notes.append(
             "Only the files that are named like a test image were used."
             if all(matched)
@@ -112,23 +112,23 @@ class PublishedShift:
 
 
 def _benchmark(
-    trial: Trial,
+    context: EvaluationContext,
     clean: ImageSet,
     types: Sequence[str],
     severities: Sequence[int],
     corrupted: Callable[[str, int], ImageSet],
-) -> Findings:
-    fitted = [name for step in trial.model.posthoc for name in step.fitted_corruptions if name in types]
+) -> ReportSection:
+    fitted = [name for step in context.model.posthoc for name in step.fitted_corruptions if name in types]
     if not (scored := [name for name in dict.fromkeys(types) if name not in fitted]) or not severities:
         raise UndefinedError("no corruption is left that calibration was not fitted on")
-    rows = [{"type": "clean", "severity": 0} | _measured(trial, clean)]
+    rows = [{"type": "clean", "severity": 0} | _measured(context, clean)]
     for name in scored:
         rows += [
-            {"type": name, "severity": level} | _measured(trial, corrupted(name, level))
+            {"type": name, "severity": level} | _measured(context, corrupted(name, level))
             for level in sorted({*severities})
         ]
     table = pd.DataFrame(rows)
-    found = Findings("Under shift")
+    found = ReportSection("Under shift")
     found.notes.append(
         f"Each type and severity is predicted as one input, of up to {table['images'].max():,} images. Means are over "
         f"the {len(scored)} types. ECE has 15 bins of equal width."
@@ -151,11 +151,11 @@ def _benchmark(
     return found
 
 
-def _measured(trial: Trial, images: ImageSet) -> dict[str, float]:
+def _measured(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
-    raw = trial.model.predict_raw(images, shared=trial.shared)
-    record = trial.model.apply_steps(raw)
+    raw = context.model.predict_raw(images, shared=context.shared)
+    record = context.model.apply_steps(raw)
     metrics = {
         "images": len(record),
         "accuracy": 1 - record.errors.mean(),
@@ -167,7 +167,7 @@ def _measured(trial: Trial, images: ImageSet) -> dict[str, float]:
     return metrics
 
 
-def _tabulate(found: Findings, table: pd.DataFrame) -> None:
+def _tabulate(found: ReportSection, table: pd.DataFrame) -> None:
     shifted = table[table["severity"] > 0]
     for key, (title, format) in _METRICS.items():
 

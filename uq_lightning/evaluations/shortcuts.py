@@ -5,23 +5,24 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.data.task_labels import HasClasses
+from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.calibration import expected_calibration_error
 from uq_lightning.models.inference import Inference
 
 COMPARED = 200  # images that are predicted in float32 too
 
 
-def shortcuts(trial: Trial) -> Findings:
+def shortcuts(context: EvaluationContext) -> ReportSection:
     """Empty unless the model is a classifier with adaptive draws or in half precision."""
-    found, model = Findings("Faster prediction"), trial.model
-    if not model.task.gives("log_probs"):
+    found, model = ReportSection("Faster prediction"), context.model
+    if not isinstance(model.task, HasClasses):
         if model.deployment.precision != "float32":
             found.notes.append(f"The network ran in {model.deployment.precision}.")
         return found
     if model.deployment.adaptive:
-        draws = trial.estimate(mean, trial.predictions.scores["draws"], format=".1f")
+        draws = context.estimate(mean, context.predictions.scores["draws"], format=".1f")
         found.add("draws", draws, "Draws for each image")
         most = getattr(model.predictor, "draws", 1)
         found.notes.append(
@@ -30,21 +31,21 @@ def shortcuts(trial: Trial) -> Findings:
             "Any metrics under shift are of all the draws."
         )
     if model.deployment.precision != "float32":
-        _against_float32(trial.limited(COMPARED), found)
+        _against_float32(context.limited(COMPARED), found)
     return found
 
 
-def _against_float32(trial: Trial, found: Findings) -> None:
-    deployment = trial.model.deployment
-    full = trial.model.accelerated(Inference(adaptive=deployment.adaptive))
-    ours, theirs = trial.predictions, replace(trial, model=full, known=None).predictions
+def _against_float32(context: EvaluationContext, found: ReportSection) -> None:
+    deployment = context.model.deployment
+    full = context.model.accelerated(Inference(adaptive=deployment.adaptive))
+    ours, theirs = context.predictions, replace(context, model=full, known=None).predictions
     bits, change = torch.finfo(getattr(torch, deployment.precision)).bits, np.abs(ours.probs - theirs.probs).max(1)
     found.add("precision/bits", Metric(bits, format="d"), f"Bits of {deployment.precision}")
     found.add("precision/change_mean", Metric(float(change.mean()), format=".4f"), "Change in probability, mean")
     found.add("precision/change_max", Metric(float(change.max()), format=".4f"), "Change in probability, largest")
     differ = ours.predicted != theirs.predicted
     differ |= False if ours.refer is None else ours.refer != theirs.refer
-    found.add("precision/changed", trial.proportion(differ), "Predictions or referrals that change")
+    found.add("precision/changed", context.proportion(differ), "Predictions or referrals that change")
     if ours.labels is not None:
         for key, name, record in (("ece", deployment.precision, ours), ("ece_float32", "float32", theirs)):
             error = expected_calibration_error(record.probs, ours.labels)

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.context import Deferring, Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.recording import need_images
-from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, evaluate
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.io.tables.names import bare, class_key, header_named, tidy
 from uq_lightning.metrics.intervals import unpaired_difference_interval
 
@@ -79,9 +79,9 @@ def _bands(numbers: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
     return {name: rows for name, rows in bands.items() if len(rows)}
 
 
-def main_metrics(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
+def main_metrics(context: EvaluationContext, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
     """By key, the title and value of each main metric that needs only the record."""
-    deferred = Deferring.of(trial)
+    deferred = Deferring.of(context)
     metrics = {}
     for evaluation in evaluations:
         if not need_images([evaluation]):
@@ -90,11 +90,11 @@ def main_metrics(trial: Trial, evaluations: Sequence[Evaluation]) -> dict[str, t
     return metrics
 
 
-def subgroups(trial: Trial, evaluations: Sequence[Evaluation], name: str) -> Findings:
+def subgroups(context: EvaluationContext, evaluations: Sequence[Evaluation], name: str) -> ReportSection:
     """Keys are `by/<column>=<value>/<key>`, and `<key>_difference` for that less the largest group's."""
-    groups = {value: trial.select(rows) for value, rows in groups_of(trial.images.columns, name).items()}
-    name = name if name in _headers(trial.images.columns) else name.split(":")[0]
-    found = Findings(f"By {name}")
+    groups = {value: context.select(rows) for value, rows in groups_of(context.images.columns, name).items()}
+    name = name if name in _headers(context.images.columns) else name.split(":")[0]
+    found = ReportSection(f"By {name}")
     patients = {value: np.unique(group.images.groups) for value, group in groups.items()}
     metrics = {value: main_metrics(group, evaluations) for value, group in groups.items()}
     for value, group in groups.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,16 +13,17 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.record import Record
+from uq_lightning.core.record import Record, score_names
 from uq_lightning.core.settings import Count, settings
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import Batch, ImageSet, fingerprint, sampled
 from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.data.task_labels import HasClasses
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import DIAGONAL, SCORE_NAMES, roc_series
 from uq_lightning.evaluations.detection import Detection
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection
 from uq_lightning.metrics.detectors import BASELINES
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, false_positive_rate
 from uq_lightning.metrics.influence import OF_A_RANKING
@@ -32,6 +33,7 @@ from uq_lightning.metrics.intervals import (
     percentile_interval,
     ranking_interval,
 )
+from uq_lightning.models.abilities import HasDensity
 from uq_lightning.models.given_data import loading_for, read_given
 from uq_lightning.models.model import Model
 
@@ -100,34 +102,34 @@ class Unfamiliar:
 
     def check(self, model: Model, images: ImageSet | None = None) -> None:
         """Before training it also reads the folders' images, so that a broken one does not stop the run afterwards."""
-        if self.reference is not None and not model.task.is_supervised:
+        if self.reference is not None and not model.has_draws:
             raise InputError(f"The reference is for distances between features, and {model.task.title} has none.")
         for folder in filter(_is_folder, (*self._sets.values(), self.reference)):
             catalogue = Unlabelled(Path(str(folder))).read()
             if images is not None:
                 ImageSet.of(catalogue, model.preprocessing, None).sample(self.max_images).survey()
 
-    def __call__(self, trial: Trial) -> Findings:
-        found, model, own = Findings("Unfamiliar images"), trial.model, trial.images.sample(self.max_images)
-        detection = Detection(trial, self.scores)
-        if (reference := self._reference(trial)) is not None:
-            untested = _untested(reference, replace(trial, images=own))
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        found, model, own = ReportSection("Unfamiliar images"), context.model, context.images.sample(self.max_images)
+        detection = Detection(context, self.scores)
+        if (reference := self._reference(context)) is not None:
+            untested = _untested(reference, replace(context, images=own))
             if copies := len(reference) - len(untested):
                 found.notes.append(f"Left out of the reference, since they are among the test images: {copies:,}.")
-            detection = detection.referred_to(untested, self.neighbours)
-        elif model.task.is_supervised:
+            detection = detection.with_reference(untested, self.neighbours)
+        elif model.has_draws:
             found.notes.append(
                 "Mahalanobis and nearest neighbours need features, and the training images as `reference`."
             )
         familiar, ours = detection.of(own)
         for (name, given), prefix in zip(self._sets.items(), self.prefixes, strict=True):
-            others, theirs = detection.of(_read(given, trial, self.max_images, labelled=False))
+            others, theirs = detection.of(_read(given, context, self.max_images, labelled=False))
             others = replace(others, groups=others.groups + familiar.groups.max() + 1)
             # As one input, or a step that looks at the whole input would give away which set an image is from.
             record = model.apply_steps(Record.joined([familiar, others]))
             scores = _scores_in(record) | {key: np.r_[ours[key], theirs[key]] for key in ours}
             is_unfamiliar = np.arange(len(record)) >= len(familiar)
-            _add_metrics(found, prefix, name, scores, is_unfamiliar, record.groups, trial.resamples)
+            _add_metrics(found, prefix, name, scores, is_unfamiliar, record.groups, context.resamples)
             _add_overview(found, prefix, name, scores, is_unfamiliar)
         found.notes.append(
             "FPR is the share of test images flagged by the threshold that catches 95% of the unfamiliar ones. A "
@@ -135,10 +137,10 @@ class Unfamiliar:
         )
         return found
 
-    def _reference(self, trial: Trial) -> ImageSet | None:
-        model = trial.model
+    def _reference(self, context: EvaluationContext) -> ImageSet | None:
+        model = context.model
         if self.reference is not None:
-            return _read(self.reference, trial, self.max_reference, labelled=model.task.gives("predicted"))
+            return _read(self.reference, context, self.max_reference, labelled=isinstance(model.task, HasClasses))
         if model.provenance.source and model.has_features:
             with suppress(InputError):
                 catalogue = model.provenance.catalogue(model.task)
@@ -147,13 +149,13 @@ class Unfamiliar:
         return None
 
 
-def _untested(reference: ImageSet, trial: Trial) -> ImageSet:
+def _untested(reference: ImageSet, context: EvaluationContext) -> ImageSet:
     """A test image that is in the reference would be at no distance from it."""
 
     def prints(batch: Batch) -> dict[str, Tensor]:
         return {"prints": torch.tensor([fingerprint(image) for image in batch.images.cpu().numpy()])}
 
-    tested, known = (each.collect(prints, "")["prints"] for each in (trial, replace(trial, images=reference)))
+    tested, known = (each.collect(prints, "")["prints"] for each in (context, replace(context, images=reference)))
     if (are_tested := np.isin(known, tested)).all():
         raise InputError("The reference of Unfamiliar holds only test images. Give it the training images.")
     return reference.subset(~are_tested)
@@ -163,8 +165,8 @@ def _is_folder(given: object) -> bool:
     return isinstance(given, str | os.PathLike | int)  # a folder called 2024 arrives as a number
 
 
-def _read(given: Any, trial: Trial, most: int | None, *, labelled: bool) -> ImageSet:
-    model, shape = trial.model, trial.images.shape
+def _read(given: Any, context: EvaluationContext, most: int | None, *, labelled: bool) -> ImageSet:
+    model, shape = context.model, context.images.shape
     preprocessing: Preprocessing = model.preprocessing
     if isinstance(preprocessing, AsGiven) and len(shape) == 3:
         preprocessing = Resize((shape[1], shape[2]), shape[0])  # type: ignore[arg-type]
@@ -172,24 +174,33 @@ def _read(given: Any, trial: Trial, most: int | None, *, labelled: bool) -> Imag
         return ImageSet.of(Unlabelled(Path(str(given))).read(), preprocessing, None).sample(most)
     if most and isinstance(given, Dataset) and not isinstance(given, IterableDataset):
         given = Subset(given, sampled(len(given), most).tolist())  # type: ignore[arg-type]
-    images = read_given(loading_for(given, model, preprocessing, has_masks=False), model, labelled=labelled).sample(
-        most
-    )
+    images = read_given(loading_for(given, model, preprocessing, labelled=False), model, labelled=labelled).sample(most)
     if images.shape != shape:
         raise InputError(f"The test images are {list(shape)}, and those of Unfamiliar are {list(images.shape)}.")
     return images
 
 
+@runtime_checkable
+class HasUncertainties(Protocol):
+    """A task with other scores than its `uncertainty` that should be high for an out-of-distribution image."""
+
+    def uncertainties(self, record: Record) -> dict[str, np.ndarray]: ...
+
+
 def _scores_in(record: Record) -> dict[str, np.ndarray]:
     """The familiarity check's distance, the task's uncertainties, and those of a user's own predictor or step."""
-    theirs = {*record.task.score_names, "draws", "radius"}
+    theirs = {*score_names(record.task), "draws", "radius"}
     further = {name: each for name, each in record.scores.items() if name not in theirs and each.dtype.kind == "f"}
     first = {"distance": further["distance"]} if "distance" in further else {}
-    return first | record.task.uncertainties(record) | (further if record.task.is_supervised else {})
+    own = record.task.uncertainties(record) if isinstance(record.task, HasUncertainties) else None
+    # A flow's further scores are about its solver, and say nothing of an image's familiarity.
+    return (
+        first | (own or {"uncertainty": record.uncertainty}) | ({} if isinstance(record.task, HasDensity) else further)
+    )
 
 
 def _add_metrics(
-    found: Findings,
+    found: ReportSection,
     prefix: str,
     name: str,
     scores: dict[str, np.ndarray],
@@ -246,7 +257,9 @@ def _of_rates(scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.nd
     }, difference
 
 
-def _add_overview(found: Findings, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray) -> None:
+def _add_overview(
+    found: ReportSection, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray
+) -> None:
     called, first = f"unfamiliar images{f' of {name}' * bool(name)}", next(iter(scores))
     found.notes.append(
         f"{positive.sum():,} {called} are the positives, beside {(~positive).sum():,} test images. By chance, AUROC is "

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from uq_lightning.core.errors import listing
-from uq_lightning.evaluations.findings import Findings, Metric
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.verdict import MOST_GROWTH, patients_to_settle, reaches
 from uq_lightning.posthoc.step import Target
 
@@ -14,12 +14,12 @@ VERDICTS = {True: "met", False: "missed", None: "not yet known"}
 _MOST_SENTENCES = 3
 
 
-def verdict(trial: Trial, sections: Sequence[Findings]) -> Findings:
+def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> ReportSection:
     """On the targets whose metrics these sections hold. A guarantee is by patient, so that metric counts first."""
     metrics = {key: cell.metric for section in sections for key, cell in section.cells.items()}
-    found, patients = Findings("Targets"), len(np.unique(trial.images.groups))
+    found, patients = ReportSection("Targets"), len(np.unique(context.images.groups))
     outcomes: dict[str, list[str]] = {}
-    for target in (target for step in trial.model.posthoc for target in step.targets()):
+    for target in (target for step in context.model.posthoc for target in step.targets()):
         metric = metrics.get(f"{target.key}_by_patient", metrics.get(target.key))
         if metric is None or (metric.value is not None and metric.interval is None):
             continue

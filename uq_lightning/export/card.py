@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from uq_lightning.core.metric_spec import MetricSpec, declared_among
+from uq_lightning.export.rules import export_of
 from uq_lightning.models.model import Model
 
 _UNITS = {"": "", "screening": "by image", "patient": "by patient"}
@@ -22,7 +23,7 @@ def card(model: Model, described: dict[str, Any], metrics: dict[str, Any], check
         keep_trailing_newline=True,
     )
     environment.filters["text"] = _as_text
-    rules, origin, export = described["rules"], model.provenance, model.task.export()
+    rules, origin, export = described["rules"], model.provenance, export_of(model.task)
     in_use = {None, *rules, *(rule for own in rules.get("findings", {}).values() for rule in own)}
     return environment.get_template("card.md").render(
         described,

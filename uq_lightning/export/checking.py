@@ -12,9 +12,11 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
+from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.export.exported import Exported
+from uq_lightning.export.rules import export_of
+from uq_lightning.models.deciding import decided, image_rows
 from uq_lightning.models.model import Model
-from uq_lightning.runs.predict import decided, image_rows
 
 
 def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, str]:
@@ -24,7 +26,7 @@ def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, 
         catalogue, called = Unlabelled(given).grouped_as(model.grouping).read(), "images that were given"
     elif origin.source:
         with suppress(InputError):
-            catalogue = model.task.read(origin.source.as_trained())
+            catalogue = read_catalogue(model.task, origin.source.as_trained())
             called = "images of its own data (it has no test split at hand)"
             own = origin.catalogue(model.task)
             catalogue, called = replace(own, rows=own.rows[own.rows["split"] == "test"]), "held-out images"
@@ -46,7 +48,7 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     rows, their_patients, site_features = exported.predict(
         known, lambda position: read(images.items[position]), images.own_size
     )
-    tolerance = model.task.export().tolerance
+    tolerance = export_of(model.task).tolerance
     largest = _difference(image_rows(model, record, images), pd.DataFrame(rows), tolerance)
     if site_features and (own := model.site_features(record)) is not None:
         ours, theirs = (each.set_index("patient").sort_index() for each in (pd.DataFrame(site_features), own))
@@ -56,7 +58,7 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     if patients is not None:
         _difference(patients, pd.DataFrame(their_patients), tolerance)
         whose = ", also for each patient"
-    masks = " Masks are compared by their areas, and not pixel by pixel." if model.task.is_dense else ""
+    masks = " Masks are compared by their areas, and not pixel by pixel." if exported.model["pictures"] else ""
     return (
         f"Checked against the model on {len(images):,} {called}: no probability or estimate differs by more "
         f"than {largest:.1e}, and every decision is the same{whose}.{masks}"

@@ -1,8 +1,6 @@
 """Writing an export, whole or not at all."""
 
-import copy
 import re
-import tempfile
 from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import Path
@@ -10,7 +8,6 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, model_name, stamp, write_text
-from uq_lightning.core.runtime import device_of
 from uq_lightning.export.card import card
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
@@ -64,14 +61,6 @@ def export(model: Model, file: Path, validations: Sequence[Path], folder: Path, 
         )
         write_text(draft / "MODEL_CARD.md", card(model, description, metrics, checked))
     return checked
-
-
-def export_model(model: Model, folder: Path, images: Path | None) -> str:
-    """Of a model in memory, which is named as the file that its `save` writes."""
-    with tempfile.TemporaryDirectory() as scratch:
-        model.save(file := Path(scratch, "saved.pt"))
-        on_cpu = model if device_of(model).type == "cpu" else copy.deepcopy(model).cpu()
-        return export(on_cpu, file, (), folder, images, count=32)
 
 
 def _script(task_module: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.data.augmentation import moved_back, transformed
+from uq_lightning.data.augmentation import MovesWithImage, moved_back, transformed
 from uq_lightning.data.blank import blank_mask, exposure
 from uq_lightning.models.model import Model
 from uq_lightning.nn.features import as_features, head_inputs
@@ -37,7 +37,9 @@ class Graph(nn.Module):
             augment: Any = predictor.augment
             given = predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape
             self.plan, self.fill = list(map(torch.from_numpy, augment.plan(*given))), augment.fill
-            self.way_back = list(map(torch.from_numpy, augment.way_back(*given))) if model.task.is_dense else []
+            self.way_back = (
+                list(map(torch.from_numpy, augment.way_back(*given))) if isinstance(model.task, MovesWithImage) else []
+            )
 
     def forward(self, images: Tensor, draws: Tensor | None = None) -> dict[str, Tensor]:
         seen, first = images, self.members[0]

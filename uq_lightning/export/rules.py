@@ -2,15 +2,17 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import Task
 from uq_lightning.data import Augmentation, Fundus, Resize
 from uq_lightning.data.as_given import Undeclared, Unresized
+from uq_lightning.models.abilities import picture_folders
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.predictors import OnePass, TestTimeAugmentation
-from uq_lightning.tasks.exporting import REFIT, rules_of
+from uq_lightning.tasks.exporting import REFIT, Export, rules_of
 
 _SETTINGS = {
     Resize: ("size", "channels", "keep", "stretch"),
@@ -19,9 +21,22 @@ _SETTINGS = {
 }
 
 
+@runtime_checkable
+class Exports(Protocol):
+    """A task that can decide without PyTorch."""
+
+    def export(self) -> Export: ...
+
+
+def export_of(task: Task) -> Export:
+    if not isinstance(task, Exports):
+        raise InputError(f"{task.title.capitalize()} cannot be exported: its task has no rules without PyTorch.")
+    return task.export()
+
+
 def described(model: Model) -> dict[str, Any]:
     """Refuses by name whatever an export cannot do."""
-    export = model.task.export()
+    export = export_of(model.task)
     preprocessing, predictor = model.preprocessing, model.predictor
     if isinstance(preprocessing, Undeclared):
         raise InputError(f"An export reads files. {preprocessing.refusal}.")
@@ -35,11 +50,11 @@ def described(model: Model) -> dict[str, Any]:
         )
     screening = next(iter(screening_rules(model.posthoc)), None)
     return {
-        "kind": model.task.exported,
+        "kind": export.kind,
         "module": export.image_columns.__module__.partition(".")[2],
         "names": list(export.names),
         "task": dict(export.settings),
-        "pictures": list(model.task.folders(model.posthoc)),
+        "pictures": list(picture_folders(model.task, model.posthoc)),
         "shape": list(preprocessing.shape),
         "preprocessing": {
             "kind": type(preprocessing).__name__,

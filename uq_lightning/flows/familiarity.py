@@ -35,7 +35,7 @@ class FeatureFlow(FeatureDistance):
     Example:
         ```python
         features = torch.randn(100, 4)
-        check = uq.flows.FeatureFlow(steps=20).refer_to(features)
+        check = uq.flows.FeatureFlow(steps=20).fit_reference(features)
         assert check.distance(features + 5).min() > check.distance(features).max()
         ```
     """
@@ -63,8 +63,8 @@ class FeatureFlow(FeatureDistance):
         super().__init__(rate, shrinkage, reference, threshold, patients, exposures, rest, limits, edge, sites)
         self.components, self.steps, self.weights, self.lowest = components, steps, weights, lowest
 
-    def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:
-        super().refer_to(features, groups)
+    def fit_reference(self, features: Tensor, groups: Array | None = None) -> Self:
+        super().fit_reference(features, groups)
         self.weights, self.lowest = None, 0.0
         variances = self.reference[3][-self.components :]
         if not len(variances):

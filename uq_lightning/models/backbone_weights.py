@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
 from uq_lightning.models.importing import faults, prefixes_of
-from uq_lightning.models.storage import state_dict_in
+from uq_lightning.models.tensor_files import state_dict_in
 from uq_lightning.nn.weights import needed_keys, set_weights
 
 # Of a classifier, or of what only pretraining needs, such as a masked autoencoder's decoder.

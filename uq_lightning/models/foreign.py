@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.models.storage import read_tensors
+from uq_lightning.models.tensor_files import read_tensors
 
 
 def read_foreign(path: Path) -> Any:

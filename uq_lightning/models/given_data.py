@@ -12,7 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.data.as_given import AsGiven, Undeclared
-from uq_lightning.data.batches import Unpack, as_batch, without_labels
+from uq_lightning.data.augmentation import MovesWithImage
+from uq_lightning.data.batches import Unpack, as_batch, recorded_labels, without_labels
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown
 from uq_lightning.data.kept import KeptImages
 from uq_lightning.data.loading import Loading
@@ -34,12 +35,14 @@ def normalisation_of(model: Model) -> Normalised | None:
     return model.network if is_around else None  # type: ignore[return-value]
 
 
-def loading_for(data: Any, model: Model, preprocessing: Preprocessing | None, *, has_masks: bool) -> Loading:
+def loading_for(data: Any, model: Model, preprocessing: Preprocessing | None, *, labelled: bool = True) -> Loading:
     normalised = normalisation_of(model)
     normalise = normalised.as_given if normalised and normalised.mean is not None else None
     if isinstance(preprocessing, Undeclared):  # a Dataset's own transform has done that work
         preprocessing = None
-    return Loading(data, preprocessing, has_masks=has_masks, normalise=normalise)
+    return Loading(
+        data, preprocessing, has_masks=labelled and isinstance(model.task, MovesWithImage), normalise=normalise
+    )
 
 
 def extremes(pixels: Tensor) -> Tensor:
@@ -76,10 +79,10 @@ def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, 
         require_pixels(batch.images)
         ranges.append(extremes(batch.images))
         shapes.add(tuple(batch.images.shape[1:]))
-        parts.append((batch.positions.numpy(), model.task.kept(batch.labels).cpu().numpy()))
+        parts.append((batch.positions.numpy(), recorded_labels(model.task, batch.labels).cpu().numpy()))
         if not is_steady:
             pixels.add(batch)
-            if model.task.is_dense:
+            if loading.has_masks:
                 masks.add(batch._replace(images=batch.labels))
     if len(shapes) != 1:
         raise InputError(f"The data must hold images of one size, and it has {sorted(shapes) or 'none'}.")
@@ -95,7 +98,7 @@ def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, 
     positions, labels = map(np.concatenate, zip(*parts, strict=True))
     images = ImageSet.numbered(read, positions, shapes.pop())
     return (
-        images if are_unknown(labels) else replace(images, labels=labels, targets=mask if model.task.is_dense else None)
+        images if are_unknown(labels) else replace(images, labels=labels, targets=mask if loading.has_masks else None)
     )
 
 

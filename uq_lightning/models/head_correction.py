@@ -1,12 +1,13 @@
 """Correcting a probe's head by another site's labels, without any of the images that it was fitted on."""
 
+from typing import Protocol, runtime_checkable
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.core.task import task_of
 from uq_lightning.metrics.risk import platt_curve
-from uq_lightning.models.head_fitting import Fit, LeftOut, Ridge
+from uq_lightning.models.head_fitting import Fit, FitsProbe, LeftOut, Ridge
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head
 
@@ -46,12 +47,20 @@ class Correction(Ridge):
         )
 
 
-def correct_head(head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarray, network: Network) -> LeftOut:
+@runtime_checkable
+class CorrectsProbe(FitsProbe, Protocol):
+    """A task whose probe can be fitted again at another site."""
+
+    def shows_every_output(self, labels: np.ndarray) -> bool:
+        """Whether a head could be fitted on these labels and lose none of its classes or findings."""
+
+
+def correct_head(
+    task: FitsProbe, head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarray, network: Network
+) -> LeftOut:
     """In place, with its link. The head goes on standardising the features as it did."""
     ridge = _correction(head, features, groups)
-    return _set(
-        head, ridge, task_of(network).fit_probe(head, network.units, ridge, torch.from_numpy(labels), None), network
-    )
+    return _set(head, ridge, task.fit_probe(head, network.units, ridge, torch.from_numpy(labels), None), network)
 
 
 def correct_grading_head(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.task import default_task, task_of
 from uq_lightning.metrics.spectrum import Spectrum
-from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head
 
 PENALTIES = tuple(10 ** (power / 4) for power in range(-16, 9))  # times the number of features
@@ -140,22 +138,30 @@ class Fit(NamedTuple):
         )
 
 
+@runtime_checkable
+class FitsProbe(Protocol):
+    """A task for which a linear head on frozen features has a closed form."""
+
+    def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
+        """`units` is the layer that follows the head."""
+
+
 def fit_head(
+    task: FitsProbe,
     head: Head,
     features: Tensor,
     labels: np.ndarray,
     groups: np.ndarray,
     penalty: float | None,
-    network: Network | None = None,
+    units: nn.Module,
 ) -> LeftOut:
-    """Ridge regression on the labels, and then a link from its scores to the outputs of the `network`'s task.
+    """Ridge regression on the labels, and then a link from its scores to the task's outputs.
 
     The penalty, unless it is given, and the link are fitted on the scores that each patient gets when left out. The
     scores of patients that the regression has seen are far too good for either.
     """
     if len(np.unique(groups)) < 3 or len(np.unique(labels)) < 2:
         raise InputError("A probe needs three training patients or more, and two classes among them.")
-    task, units = (task_of(network), network.units) if network else (default_task(), nn.Identity())
     ridge = Ridge(features, groups)
     fit = task.fit_probe(head, units, ridge, torch.from_numpy(labels), penalty)
     with torch.no_grad():

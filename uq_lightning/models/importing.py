@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.models.foreign import read_foreign
-from uq_lightning.models.storage import state_dict_in
+from uq_lightning.models.tensor_files import state_dict_in
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.weights import needed_keys, set_weights
 

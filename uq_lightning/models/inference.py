@@ -7,9 +7,9 @@ from torch import nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.hardware import has_bfloat16
+from uq_lightning.core.link import link_of
 from uq_lightning.core.runtime import device_of, full_precision, passes_per_batch
 from uq_lightning.core.settings import settings
-from uq_lightning.core.task import task_of
 from uq_lightning.data.gathering import LARGEST_BATCH
 from uq_lightning.nn.folding import Compiled, HalfPrecision, fold_norms
 from uq_lightning.nn.lipschitz import lipschitz_in
@@ -49,7 +49,7 @@ class Inference:
             except RuntimeError as error:
                 cause = str(error).strip().splitlines()[0]
                 raise InputError(f"torch.compile failed. Set inference.compile=false. ({cause})") from error
-        fast.task = task_of(network)  # type: ignore[assignment]
+        fast.task = link_of(network)  # type: ignore[assignment]
         return fast.eval()
 
 

@@ -2,14 +2,11 @@
 
 import copy
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -21,17 +18,20 @@ from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of, evaluating
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked
 from uq_lightning.core.staging import Staging
-from uq_lightning.core.task import Task, task_of
+from uq_lightning.core.task import Task
 from uq_lightning.data.as_given import AsGiven
+from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.blank import exposure, is_blank
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import Values, collect
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.data.task_labels import HasClasses, SizedByNetwork
+from uq_lightning.models.abilities import BuildsNetwork, CompletesRecord, HasDensity, network_with_task
 from uq_lightning.models.inference import Deployment, Inference
 from uq_lightning.models.inputs import Images, image_set
 from uq_lightning.models.provenance import Provenance
-from uq_lightning.models.suitability import require_inference, require_suitable
+from uq_lightning.models.results import prediction_table, score_table
 from uq_lightning.models.wrapping import OwnPooling, Wrapper, described, innermost, joined, nested
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.features import as_features, features, head_inputs
@@ -44,6 +44,7 @@ from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.posthoc.step import Step
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import VALUES_AT_ONCE, OnePass, Predictor, as_draws
 from uq_lightning.predictors.ensemble import Ensemble
 
@@ -69,11 +70,14 @@ class Model(nn.Module):
         super().__init__()
         self.task, self.preprocessing = task, preprocessing
         self.architectures = list(architecture) if isinstance(architecture, Sequence) else [architecture]
-        if any(isinstance(each, LipschitzArchitecture) for each in self.architectures) and not task.gives("log_probs"):
+        if any(isinstance(each, LipschitzArchitecture) for each in self.architectures) and not isinstance(
+            task, HasClasses
+        ):
             raise InputError("A Lipschitz network certifies one class for each image, so it takes no other task.")
+        build = task.build if isinstance(task, BuildsNetwork) else partial(network_with_task, task)
         self.network = joined(
             [
-                each.network if isinstance(each, Given) else task.build(each, preprocessing.shape, fetch=fetch)
+                each.network if isinstance(each, Given) else build(each, preprocessing.shape, fetch=fetch)
                 for each in self.architectures
             ]
         )
@@ -84,9 +88,9 @@ class Model(nn.Module):
         self.grouping: dict[str, str | bool] = {}
 
     @classmethod
-    def around(cls, network: nn.Module, task: Task | None = None) -> Self:
-        """A user's own network or Predictor, as it is. By default its task is the one that it carries."""
-        model = cls(Given(network), task or task_of(network), AsGiven())
+    def around(cls, network: nn.Module, task: Task) -> Self:
+        """A user's own network or Predictor, as it is."""
+        model = cls(Given(network), task, AsGiven())
         return model.bare(OwnPooling) if isinstance(network, Predictor) else model
 
     @classmethod
@@ -99,7 +103,12 @@ class Model(nn.Module):
     @property
     def classes(self) -> Classes:
         """Empty for a task that has none."""
-        return getattr(self.task, "classes", Classes())
+        return self.task.classes if isinstance(self.task, HasClasses) else Classes()
+
+    @property
+    def has_draws(self) -> bool:
+        """Whether its network gives outputs from which a predictor draws. A flow's does not."""
+        return not isinstance(self.task, HasDensity)
 
     @property
     def is_graded(self) -> bool:
@@ -140,7 +149,7 @@ class Model(nn.Module):
     @property
     def has_features(self) -> bool:
         """Whether the network's head takes a vector, and one that is short enough for a familiarity check."""
-        if not self.task.is_supervised:
+        if not self.has_draws:
             return False
         if isinstance(self.architectures[0], Backbone):
             return True
@@ -160,7 +169,7 @@ class Model(nn.Module):
 
     def bare(self, wrap: Wrapper = OnePass) -> Self:
         """The same network, not a copy, with another predictor and no post-hoc steps."""
-        if wrap is not self.wrap and not self.task.is_supervised and not isinstance(wrap(self.network), OnePass):
+        if wrap is not self.wrap and not self.has_draws and not isinstance(wrap(self.network), OnePass):
             raise InputError(f"There is no predictor for {self.task.title}.")
         other = copy.copy(self)
         other.posthoc = ()
@@ -172,28 +181,62 @@ class Model(nn.Module):
 
     def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
         """The same model for faster prediction, with its weights and on its device as they are now."""
-        require_inference(self, inference, self.posthoc)
+        self.require_inference(inference, self.posthoc)
         other = copy.copy(self)
         other.deployment = Deployment(self.network, adaptive=inference.adaptive)
-        if self.task.is_supervised and all(layer.calls_only for layer in self.layers):
+        if self.has_draws and all(layer.calls_only for layer in self.layers):
             network = joined([inference.prepare(member, self.preprocessing.shape) for member in self.members])
             precision = inference.precision_on(device_of(self))
             other.deployment = Deployment(self.network, network.eval(), precision, inference.adaptive)
         return other
 
+    def require_inference(self, inference: Inference, steps: Iterable[Step]) -> None:
+        """Refuse settings that the model could not predict with, once it has these post-hoc steps."""
+        if not self.has_draws and inference != Inference():
+            raise InputError(
+                f"The inference settings are for classifiers, and {self.task.title} runs in float32, as it is."
+            )
+        if any(map(lipschitz_in, self.members)):
+            self._require_radius(inference)
+        if inference.adaptive:
+            self._require_adaptive(list(steps))
+        if (inference.compile or "16" in inference.precision) and not all(layer.calls_only for layer in self.layers):
+            raise InputError("This predictor samples the network's layers, so it runs in float32 and uncompiled.")
+
+    def _require_adaptive(self, steps: list[Step]) -> None:
+        if not isinstance(self.task, SettlesEarly):
+            raise InputError("inference.adaptive settles one class for each image, so it is for classifiers.")
+        decides = any(step.split == "calibration" for step in steps)
+        if not (isinstance(self.predictor, TestTimeAugmentation) and decides):
+            raise InputError("inference.adaptive needs test-time augmentation, and a referral rule or prediction sets.")
+        if screening_rules(steps):
+            raise InputError("inference.adaptive settles one image at a time, and cannot settle a patient's decision.")
+
+    def _require_radius(self, inference: Inference) -> None:
+        if not self.gives_radius:
+            cause = "an ensemble" if len(self.members) > 1 else type(self.predictor).__name__
+            raise InputError(
+                f"A Lipschitz network's radius is about its one pass, and {cause} would void it. Use one network, with "
+                "predictor=one_pass, as model=lipschitz does."
+            )
+        if inference != Inference():
+            raise InputError(
+                "A Lipschitz network's radius is verified in float32, so leave out the inference settings."
+            )
+
     def with_inferred_shapes(self, images: ImageSet, values: Values | None, *, shared: bool) -> Self:
         """Infer a user's own network's number of outputs and input shape, from these images and any of its `values`."""
-        if not self.task.is_supervised:
+        if not self.has_draws:
             return self
         if values is None and not self.preprocessing.shape:
             values = collect(self.bare().measure, images.sample(1), device_of(self), "", shared=shared)
         other = copy.copy(self)
-        if values is not None:
-            other.task = self.task.with_size(values["one_pass"].shape[1])
         if not self.preprocessing.shape:
             other.preprocessing = AsGiven(images.shape)
-        if images.labels is not None:
-            self.task.require_labels(images.labels, other.task.size)
+        if isinstance(self.task, SizedByNetwork):
+            other.task = self.task if values is None else self.task.with_size(values["one_pass"].shape[1])
+            if images.labels is not None:
+                self.task.require_labels(images.labels, other.task.size)
         return other
 
     def wrap_with(self, changes: dict[str, Any]) -> Wrapper:
@@ -226,10 +269,6 @@ class Model(nn.Module):
             layer.prepare(train)
         self.wrap = partial(nested, described(layers))
 
-    def require_suitable(self, parts: Iterable[object], images: ImageSet | None = None) -> None:
-        """Refuse post-hoc steps and Evaluations that read a column which its record will lack, or that refuse it."""
-        require_suitable(self, parts, images)
-
     def dry_run(self, train: ImageSet, inference: Inference, steps: Iterable[Step]) -> None:
         """Try before training, and cheaply, what `prepare`, `accelerated` and the steps will need afterwards."""
         for layer in self.layers:  # made afresh, so nothing is kept
@@ -239,7 +278,9 @@ class Model(nn.Module):
         if inference.compile:
             self.accelerated(replace(inference, adaptive=False))
         if any(isinstance(step, FeatureDistance) for step in steps):
-            FeatureDistance().refer_to(features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu())
+            FeatureDistance().fit_reference(
+                features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu()
+            )
 
     def fit_summary_steps(self, splits: Mapping[str, ImageSet], *, shared: bool = False) -> None:
         """Fit the steps that change how an image is summarised. They come before any record that the others read."""
@@ -273,10 +314,12 @@ class Model(nn.Module):
     # Predicting
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.task.is_supervised:
+        if not self.has_draws:
             raise InputError(f"Use `predict` for {self.task.title}.")
         predictor = self.wrap(self.deployment.network)
-        pooled = self.task.at_input_size(predictor.pool(predictor(images)), images)
+        pooled = predictor.pool(predictor(images))
+        if isinstance(self.task, MovesWithImage):
+            pooled = self.task.at_input_size(pooled, images)
         for step in self.posthoc:
             if hasattr(step, "calibrated"):
                 pooled = step.calibrated(pooled)
@@ -302,7 +345,7 @@ class Model(nn.Module):
         """The record before any post-hoc step. `files` takes any pictures that the task makes of each image."""
 
         def measure(batch: Batch) -> dict[str, Tensor]:
-            return self.task.measure_in(self, batch, images, files) | self.blank_column(batch)
+            return self.measure(batch, source=images, files=files) | self.blank_column(batch)
 
         values = collect(measure, images, device_of(self), title, shared=shared, most=self.images_at_once)
         blank = values.pop("blank", None)
@@ -332,30 +375,18 @@ class Model(nn.Module):
     @checked
     def sample(self, count: Count, temperature: NonNegative = 1.0, seed: Seed = 0, *, start: Seed = 0) -> Tensor:
         """A flow's samples from number `start`, each fixed by `seed`. `temperature` scales the latent."""
+        if not isinstance(self.task, HasDensity):
+            raise InputError(f"Only a flow can be sampled, and this is {self.task.title}.")
         with evaluating(self.network):
             return self.task.sample(self.network, count, temperature, seed, start)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a new model file, for `uq.load`. It holds a network's weights, and never its code.
-
-        The hashes of the images that it has learnt from go beside it, as `mine.provenance.pt` for `mine.pt`.
-        """
-        if os.path.lexists(path):
-            raise InputError(f"{path} exists, and would be replaced. Choose another name.")
-        import_module("uq_lightning.models.storage").save(self, Path(path))  # which lies above this module
-
-    def export(self, output_dir: str | os.PathLike[str], images: str | os.PathLike[str] | None = None) -> str:
-        """As `uq-export`. It gives the result of its check, which is on the folder `images`, or else on noise."""
-        given = None if images is None else Path(images)
-        return import_module("uq_lightning.export.folder").export_model(self, Path(output_dir), given)
-
     def table(self, record: Record) -> pd.DataFrame:
         """The rows of `predictions.csv`."""
-        return self.task.table(record)
+        return prediction_table(record)
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         """The columns of `scores.csv`."""
-        scores = self.task.scores(record)
+        scores = score_table(record)
         return scores and scores | {"precision": np.full(len(record), self.deployment.precision)}
 
     def site_features(self, record: Record) -> pd.DataFrame | None:
@@ -368,15 +399,26 @@ class Model(nn.Module):
 
     def record(self, values: Values, images: ImageSet) -> Record:
         """The record of the gathered values, before any post-hoc step."""
-        own = self.task.completed({name: each for name, each in values.items() if name != "index"})
+        own = {name: each for name, each in values.items() if name != "index"}
+        own = self.task.completed(own) if isinstance(self.task, CompletesRecord) else own
         return Record(self.task, values=own, ranked_by=self.predictor.uncertainty, **images.known)
 
-    def measure(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
-        """The columns of one batch. `outputs` are the network's own for it, if it has run already."""
-        with evaluating(self.network):
-            return self.task.measure(self, batch, outputs)
+    def measure(
+        self, batch: Batch, outputs: Tensor | None = None, source: ImageSet | None = None, files: Staging | None = None
+    ) -> dict[str, Tensor]:
+        """The columns of one batch.
 
-    def measure_by_predictor(self, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+        Args:
+            outputs: The network's own for the batch, if it has run already.
+            source: The set that the batch is from, which knows its pictures' own sizes and masks.
+            files: Takes any pictures that the task makes of each image.
+        """
+        with evaluating(self.network):
+            if isinstance(self.task, MeasuresBatches):
+                return self.task.measure(self, batch, outputs, source, files)
+            return self._measure_by_predictor(batch, outputs)
+
+    def _measure_by_predictor(self, batch: Batch, outputs: Tensor | None) -> dict[str, Tensor]:
         """What the task keeps of the predictor's draws, beside one plain pass and any distance and radius."""
         network = self.deployment.network
         verified = verified_in(network) if self.gives_radius else None
@@ -390,8 +432,10 @@ class Model(nn.Module):
             values = self.measure_draws(plain)
             if verified:
                 values["radius"] = verified.radius(batch.images, plain[:, 0])
+        elif self._adapts_draws and isinstance(predictor, TestTimeAugmentation) and isinstance(self.task, SettlesEarly):
+            values = self.task.draw_until_settled(self, predictor, batch.images)
         else:
-            values = self.task.drawn(self, predictor, batch.images)
+            values = self.summarise(predictor, predictor(batch.images))
         return values | familiar | {"one_pass": plain[:, 0].float()}
 
     def first_pass(self, predictor: Predictor, images: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -409,7 +453,17 @@ class Model(nn.Module):
 
     def measure_draws(self, draws: Tensor) -> dict[str, Tensor]:
         """The values of one pass, from its draws `[B, members, C]`."""
-        return self.task.record_columns(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
+        return self.summarise(self.predictor, draws) | {"one_pass": draws[:, 0].float()}
+
+    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+        """The task's summary of a batch's draws, with their number and the predictor's own scores."""
+        draws = draws.cpu().double()  # in single precision, a sure image's probability rounds to 1 and its spread to 0
+        count = {"draws": torch.full((len(draws),), draws.shape[1])}
+        return count | self.task.summarise(predictor, draws) | predictor.scores(draws)
+
+    @property
+    def _adapts_draws(self) -> bool:
+        return self.deployment.adaptive and any(step.split == "calibration" for step in self.posthoc)
 
     @property
     def images_at_once(self) -> int:
@@ -421,6 +475,24 @@ class Model(nn.Module):
         return (
             math.prod(getattr(layer, "draws", 1) for layer in self.layers) * len(self.members) * max(self.task.size, 1)
         )
+
+
+@runtime_checkable
+class MeasuresBatches(Protocol):
+    """A task whose columns need more than a predictor's draws: an ODE solve, or each image's mask."""
+
+    def measure(
+        self, model: Model, batch: Batch, outputs: Tensor | None, source: ImageSet | None, files: Staging | None
+    ) -> dict[str, Tensor]: ...
+
+
+@runtime_checkable
+class SettlesEarly(Protocol):
+    """A task that can tell when further draws would not change an image's decision."""
+
+    def draw_until_settled(
+        self, model: Model, predictor: TestTimeAugmentation, images: Tensor
+    ) -> dict[str, Tensor]: ...
 
 
 def _without_blanks(record: Record, blank: np.ndarray | None) -> Record:

@@ -11,6 +11,7 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.splits import Splitting
+from uq_lightning.data.task_labels import read_catalogue
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Provenance:
             cause = "" if self.is_whole else ": that is in the provenance.pt of its run's folder, and not in model.pt"
             raise InputError(f"This model does not know where its data is{cause}. Add data=table or data=folder.")
         try:
-            catalogue = task.read(self.source.as_trained())
+            catalogue = read_catalogue(task, self.source.as_trained())
         except InputError as error:
             raise InputError(
                 f"The model's own data cannot be read. If it has moved, name it with data=. {error}"

@@ -9,7 +9,7 @@ import pandas as pd
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.monitoring.cases import Cases, any_of
-from uq_lightning.patients.examinations import Examinations, _visit_headers
+from uq_lightning.patients.examinations import Examinations, visit_headers
 from uq_lightning.patients.identifiers import patient_key
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.runs.foreign_tables import screened
@@ -22,7 +22,7 @@ def of_table(path: Path, record: Record, rule: ScreeningRule | None) -> Cases:
     assert columns is not None
     rows = pd.DataFrame({"patient": record.patients_or_ids})
     if rule is None:
-        of_visits = {header: columns[header].tolist() for header in _visit_headers(columns, None)}
+        of_visits = {header: columns[header].tolist() for header in visit_headers(columns, None)}
         visits = Examinations.of(record.ids.tolist(), record.groups.tolist(), of_visits)
         scores = record.probs[:, 1] if record.probs.shape[1] == 2 else record.uncertainty
         rows["score"] = pd.Series(scores).groupby(visits.numbers).transform("mean")

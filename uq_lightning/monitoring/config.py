@@ -13,10 +13,9 @@ from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_r
 from uq_lightning.core.settings import OpenFraction, settings
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.label_map import LabelMap
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.io.tables.headers import as_tuple
 from uq_lightning.io.tables.sheets import is_workbook
-from uq_lightning.models.storage import load, model_file
 from uq_lightning.monitoring.alarms import Alarms
 from uq_lightning.monitoring.any_model import of_table, of_tables
 from uq_lightning.monitoring.cases import Cases
@@ -26,6 +25,7 @@ from uq_lightning.monitoring.sections import alarm_section, course_section
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.report.page import page
 from uq_lightning.runs.foreign_tables import ForeignTables, are_scored, classes_of
+from uq_lightning.storage.loading import load, model_file
 from uq_lightning.tasks.multiclass.prediction_file import WHEN, PredictionTable
 
 FEWEST_IN_REFERENCE = 20
@@ -57,7 +57,7 @@ class MonitorConfig(ForeignTables):
     false_alarms: OpenFraction
     output_dir: Path
 
-    def run(self) -> tuple[list[Findings], bool]:
+    def run(self) -> tuple[list[ReportSection], bool]:
         """Write the page. Gives its sections, and whether there is an alarm."""
         paths = self.results if isinstance(self.results, tuple) else (self.results,)
         if not paths or (self.checkpoint is None and self.reference is None):

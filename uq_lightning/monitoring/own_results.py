@@ -12,9 +12,9 @@ import pandas as pd
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import is_marked, is_stamped
 from uq_lightning.data.times import times_in
+from uq_lightning.evaluations.saved import read_result
 from uq_lightning.monitoring.cases import Cases
 from uq_lightning.patients.identifiers import patient_key
-from uq_lightning.report.runs import read_result
 
 _RESULTS = ("predictions.csv", "patients.csv")
 _ODD = ("unfamiliar", "unreadable")

@@ -20,7 +20,7 @@ from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.label_file import LabelFile
 from uq_lightning.io.tables.names import class_key, header_named
 from uq_lightning.monitoring.cases import Cases, any_of
-from uq_lightning.patients.examinations import NO_VISITS, _visit_headers
+from uq_lightning.patients.examinations import NO_VISITS, visit_headers
 from uq_lightning.patients.identifiers import cased_key, patient_key
 from uq_lightning.patients.paths import stem_of
 from uq_lightning.posthoc.screening import ScreeningRule
@@ -116,7 +116,7 @@ def _marks(labels: list[str], classes: Classes, rule: ScreeningRule, *, is_mappe
 
 
 def _visits(rows: Cells, visit_column: str | None) -> list[frozenset[str]]:
-    columns = [rows[header] for header in _visit_headers(rows.columns, visit_column)]
+    columns = [rows[header] for header in visit_headers(rows.columns, visit_column)]
     return [_words(" ".join(cells[row] for cells in columns)) for row in range(len(rows))]
 
 

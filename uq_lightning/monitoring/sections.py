@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
 from uq_lightning.monitoring.alarms import Alarms
@@ -16,8 +16,8 @@ _SHARES = {"positive": "Positive", "reviewed": "For review"}
 _MOST_PERIODS, _IN_A_PERIOD, _MOST_POINTS = 12, 20, 2000
 
 
-def alarm_section(alarms: Alarms, false_alarms: float) -> Findings:
-    found, first = Findings("Alarm", verdicts=[alarms.verdict()]), alarms.first
+def alarm_section(alarms: Alarms, false_alarms: float) -> ReportSection:
+    found, first = ReportSection("Alarm", verdicts=[alarms.verdict()]), alarms.first
     counts = {
         "patients": ("Patients watched", len(alarms.cases)),
         "alarm": ("Alarms", int(first is not None)),
@@ -49,9 +49,9 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> Findings:
     return found
 
 
-def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> Findings:
+def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> ReportSection:
     """Of one finding's cases, in periods of equally many."""
-    found, prefix = Findings(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
+    found, prefix = ReportSection(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
     count = int(np.clip(len(cases) // _IN_A_PERIOD, 1, _MOST_PERIODS))
     periods = [cases.iloc[rows] for rows in np.array_split(np.arange(len(cases)), count)]
     rows = {"reference": ("The reference", reference), "all": ("All results", cases)}

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.link import link_of
 from uq_lightning.core.runtime import evaluating
-from uq_lightning.core.task import task_of
 
 _GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device
 
@@ -24,7 +24,7 @@ def main_output(given: Any) -> Any:
 
 def logits_of(network: nn.Module, images: Tensor) -> Tensor:
     """One pass as `[B, C]`, in whichever mode the network is."""
-    return task_of(network).outputs(main_output(network(images)), len(images))
+    return link_of(network).outputs(main_output(network(images)), len(images))
 
 
 def require_logits(network: nn.Module, images: Tensor, outputs: Tensor | None = None) -> None:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.imports import Recipe
+from uq_lightning.core.link import Link, link_of
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Task, task_of
 from uq_lightning.nn.architectures import Architecture, Network, Shape
 from uq_lightning.nn.outputs import main_output
 
@@ -31,12 +31,12 @@ class Normalised(nn.Module):
     """
 
     def __init__(
-        self, network: nn.Module, mean: Statistic | None = None, std: Statistic | None = None, task: Task | None = None
+        self, network: nn.Module, mean: Statistic | None = None, std: Statistic | None = None, task: Link | None = None
     ) -> None:
         super().__init__()
         if (mean is None) != (std is None):
             raise InputError("Give both mean and std, or neither.")
-        self.network, self.task = network, task or task_of(network)
+        self.network, self.task = network, task or link_of(network)
         self.mean, self.std = (
             None if each is None else torch.as_tensor(each, dtype=torch.float64).view(-1, 1, 1) for each in (mean, std)
         )
@@ -82,7 +82,7 @@ class Calling(nn.Module):
     def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module) -> None:
         super().__init__()
         self.function, self.owner, self.training = function, owner, owner.training
-        self.task = task_of(owner)
+        self.task = link_of(owner)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.function(images)

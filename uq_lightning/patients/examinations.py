@@ -56,7 +56,7 @@ class Examinations:
     ) -> Self:
         """Columns that are not named, or are not there, are recognised by their usual headers."""
         count, telling = len(set(patients)), []
-        for header in _visit_headers(columns, visit_column):
+        for header in visit_headers(columns, visit_column):
             days = [_TIME_OF_DAY.sub("", str(cell)) for cell in columns[header]]
             if len(set(zip(patients, map(class_key, days), strict=True))) > count:
                 telling.append(days)
@@ -106,7 +106,7 @@ def eyes_of(ids: Sequence[str], columns: Columns, named: str | None = None) -> l
     return [keys[cell] for cell in cells]
 
 
-def _visit_headers(columns: Columns, named: str | None) -> list[str]:
+def visit_headers(columns: Columns, named: str | None) -> list[str]:
     if named and (header := header_named(columns, named)):
         return [header]
     return [] if named == NO_VISITS else [header for header in columns if bare(header) in _VISIT_HEADERS]

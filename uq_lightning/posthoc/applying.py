@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.record import Record
+from uq_lightning.posthoc.binning import with_confidence
 from uq_lightning.posthoc.step import ALTERED, Step
 
 
@@ -30,7 +32,18 @@ def apply_step(step: Step, record: Record) -> Record:
     if not step.writes:
         raise InputError(f"{type(step).__name__} must say in `writes` what its `apply` gives.")
     notes = filter(None, [step.note(**_arguments(step, step.note, record, is_input=True))])
-    return replace(record.task.written(record, step, np.asarray(result)), notes=(*record.notes, *notes))
+    return replace(_written(record, step, np.asarray(result)), notes=(*record.notes, *notes))
+
+
+def _written(record: Record, step: Step, result: np.ndarray) -> Record:
+    if not (step.calibrates and "log_probs" in record.task.columns):
+        return record.updated(**{step.writes: result})
+    if step.writes == "confidence":
+        result = with_confidence(record.log_probs.astype(np.float64), result).astype(record.log_probs.dtype)
+    # Decisions must rest neither on the other images nor on a table's ties.
+    keeps_decisions = step.depends_on_input or step.writes == "confidence"
+    before = record.deciding if keeps_decisions else record.before_table
+    return record.updated(log_probs=log_probabilities(result), before_table=before)
 
 
 def _arguments(step: Step, method: Callable[..., Any], record: Record, *, is_input: bool = False) -> dict[str, Any]:

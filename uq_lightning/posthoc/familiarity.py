@@ -42,7 +42,7 @@ class FeatureDistance(Step):
 
     Example:
         ```python
-        check = uq.posthoc.FeatureDistance(rate=0.1).refer_to(torch.randn(200, 5))
+        check = uq.posthoc.FeatureDistance(rate=0.1).fit_reference(torch.randn(200, 5))
         check.fit(check.distance(torch.randn(100, 5)))
         assert check.apply(check.distance(torch.full((1, 5), 9.0))).all()
         ```
@@ -52,7 +52,7 @@ class FeatureDistance(Step):
     group = "familiarity"
     writes = "unfamiliar"
     needs_labels = False
-    leaves_out = True  # whether `refer_to_all_but_each` gives its distances
+    leaves_out = True  # whether `fit_reference_leaving_out` gives its distances
 
     @checked
     def __init__(
@@ -72,28 +72,30 @@ class FeatureDistance(Step):
         self.threshold, self.patients = threshold, patients
         self.rest, self.limits, self.edge, self.sites = rest, limits, edge, sites
 
-    def refer_to(self, features: Tensor, groups: Array | None = None) -> Self:
+    def fit_reference(self, features: Tensor, groups: Array | None = None) -> Self:
         """Take what is familiar from the training images' features `[N, D]`. `groups` are their patients."""
         self._take(features, patients_of(features, groups))
         return self
 
-    def refer_to_exposure(self, exposure: np.ndarray) -> Self:
+    def fit_exposure(self, exposure: np.ndarray) -> Self:
         """Take what is familiar from the training images' measures of light and colour `[N, M]`."""
         self.exposures, self.limits = (), limits_of(exposure)
         return self
 
-    def refer_to_sites(self, features: Tensor, groups: Array | None = None, labels: np.ndarray | None = None) -> Self:
+    def fit_sites(self, features: Tensor, groups: Array | None = None, labels: np.ndarray | None = None) -> Self:
         """Learn the training images' sites. With their `labels`, another mix of those is no other site."""
         self.sites = SiteMap.of(features.detach().float().cpu(), patients_of(features, groups), labels)
         return self
 
-    def refer_to_all_but_each(self, features: Tensor, groups: Array, exposure: np.ndarray | None = None) -> np.ndarray:
-        """As `refer_to` and `refer_to_exposure`. Gives each image's distance from a check that is fitted on four
+    def fit_reference_leaving_out(
+        self, features: Tensor, groups: Array, exposure: np.ndarray | None = None
+    ) -> np.ndarray:
+        """As `fit_reference` and `fit_exposure`. Gives each image's distance from a check that is fitted on four
         fifths of the patients, without its own."""
         patients = patients_of(features, groups)
         distances = self._take(features, patients)
         if exposure is not None:
-            self.refer_to_exposure(exposure)
+            self.fit_exposure(exposure)
             for out in folds(patients):
                 odd = oddness(torch.from_numpy(exposure[out]), limits_of(exposure[~out]))
                 distances[out] = np.maximum(distances[out], self.edge * odd.numpy())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,7 @@ from uq_lightning.metrics.risk import platt_curve
 from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide, recalibrated
 from uq_lightning.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.posthoc.operating_point import OperatingPoint
-from uq_lightning.posthoc.step import Step, Target
-
-if TYPE_CHECKING:
-    from uq_lightning.models.model import Model
+from uq_lightning.posthoc.step import ModelToCheck, Step, Target
 
 Way = Literal["image", "eyes", "patient"]  # of pooling
 
@@ -56,7 +53,7 @@ class ScreeningRule(Step):
     Example:
         ```python
         risk = np.linspace(0, 1, 40)
-        record = uq.predictions.Predictions.of_probabilities(np.c_[1 - risk, risk], labels=np.arange(40) // 20)
+        record = uq.tasks.Multiclass().record_of(np.c_[1 - risk, risk], labels=np.arange(40) // 20)
         step = uq.posthoc.ScreeningRule(sensitivity=0.9).for_classes(uq.data.Classes(("healthy", "ill")))
         patients = step.fit(record).apply(record).patients()
         ```
@@ -125,7 +122,7 @@ class ScreeningRule(Step):
     def reads(self) -> tuple[str, ...]:
         return ("log_probs",)
 
-    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+    def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         self.for_classes(model.classes)
         if images is None:
             return

@@ -1,7 +1,7 @@
 """Calibration that allows for a shift (Salvador, Voleti, Iannantuono and Oberman 2021)."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -12,10 +12,7 @@ from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorrupt
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array
 from uq_lightning.posthoc.binning import ConfidenceTable, outcomes
-from uq_lightning.posthoc.step import Step
-
-if TYPE_CHECKING:
-    from uq_lightning.models.model import Model
+from uq_lightning.posthoc.step import ModelToCheck, Step
 
 FEW = 30  # images, below which an input's mean says little
 
@@ -31,7 +28,7 @@ class FittedUnderShift(Step):
     def fitted_corruptions(self) -> tuple[str, ...]:
         return self.types
 
-    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+    def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         self.corruptions.check(model.preprocessing.shape)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:

@@ -1,17 +1,17 @@
 """The contract of a post-hoc step."""
 
 import inspect
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import Task
+from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import ImageSet
-
-if TYPE_CHECKING:
-    from uq_lightning.models.model import Model
+from uq_lightning.data.preprocessing import Preprocessing
 
 T = TypeVar("T")
 # Arguments of `fit` that get a list of log-probabilities: the split's own, and then those of each `altered` set.
@@ -32,6 +32,16 @@ class Target(NamedTuple):
     title: str
     level: float
     is_least: bool = True
+
+
+class ModelToCheck(Protocol):
+    """What a step may ask of a model before it is trained."""
+
+    task: Task
+    preprocessing: Preprocessing
+
+    @property
+    def classes(self) -> Classes: ...
 
 
 class Step:
@@ -98,7 +108,7 @@ class Step:
         """One of its `maps`, replaced."""
         return np.asarray(self.apply(values))
 
-    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+    def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         """Before training, refuse a model or images on which it would fail afterwards."""
 
     def altered(self, images: ImageSet) -> list[ImageSet]:
@@ -128,6 +138,18 @@ class Step:
         return None
 
     note: Callable[..., str | None] = staticmethod(lambda: None)  # of an input as a whole; it reads as `apply` does
+
+
+@runtime_checkable
+class AdaptsSteps(Protocol):
+    """A task that fits some steps in a form of its own, such as once for each finding."""
+
+    def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]: ...
+
+
+def steps_for(task: Task, steps: Iterable[Step]) -> tuple[Step, ...]:
+    """The steps in the form in which a model of this task fits them."""
+    return task.adapted(steps) if isinstance(task, AdaptsSteps) else tuple(steps)
 
 
 def once_fitted(step: object, value: T | None) -> T:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.link import Softmax
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Positive, checked, storable
-from uq_lightning.core.task import default_task
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits
 from uq_lightning.posthoc.step import Step
 
@@ -73,7 +73,7 @@ class TemperatureScaling(Step):
             # A vector is one image's classes if it is normalised, as the logits of several images hardly are.
             single = given.ndim == 1 and bool(given.logsumexp(0).abs() < 1e-3)
             if not single and as_logits(given.detach()).shape != given.shape:
-                given = default_task().outputs(given, len(given))
+                given = Softmax().outputs(given, len(given))
         return log_probabilities(given.to(torch.promote_types(given.dtype, torch.float32)) / self.temperature)
 
     def calibrated(self, log_probs: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import seeded, upload
 from uq_lightning.core.settings import Seed, checked, storable
-from uq_lightning.data.augmentation import Augmentation, moved_back
+from uq_lightning.data.augmentation import Augmentation, MovesWithImage, moved_back
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.predictors.base import Draws, Predictor, Score
 
@@ -72,7 +72,7 @@ class TestTimeAugmentation(Predictor):
         # An `Augmentation` clips to [0, 1]. Another function may well suit normalised images.
         with from_pixels(images if isinstance(self.augment, Augmentation) else None):
             draws = self._transformed(images, stop - start, augmented)
-        return self._moved_back(draws, images, uniforms[start:]) if self.task.is_dense else draws
+        return self._moved_back(draws, images, uniforms[start:]) if isinstance(self.task, MovesWithImage) else draws
 
     def _moved_back(self, draws: Tensor, images: Tensor, uniforms: Tensor) -> Tensor:
         """In place. Where a draw has not seen a part of the image, one plain pass stands in."""

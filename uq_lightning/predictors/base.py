@@ -9,9 +9,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.link import link_of
 from uq_lightning.core.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
 from uq_lightning.core.settings import checked, storable
-from uq_lightning.core.task import task_of
+from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.outputs import logits_of, main_output, require_logits
 
@@ -51,7 +52,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.network = network
         self.uncertainty = uncertainty
-        self.task = task_of(network)
+        self.task = link_of(network)
 
     def pool(self, draws: Tensor) -> Tensor:
         """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
@@ -90,8 +91,8 @@ def running(network: nn.Module, images: Tensor) -> Iterator[None]:
 
 def as_draws(network: nn.Module, images: Tensor, given: Any) -> Tensor:
     """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
-    task, given = task_of(network), main_output(given)
-    has_an_axis_of_draws = isinstance(given, Tensor) and given.ndim == (5 if task.is_dense else 3)
+    task, given = link_of(network), main_output(given)
+    has_an_axis_of_draws = isinstance(given, Tensor) and given.ndim == (5 if isinstance(task, MovesWithImage) else 3)
     if has_an_axis_of_draws and any(isinstance(part, Predictor) for part in network.modules()):
         return given
     outputs = task.outputs(given, len(images))

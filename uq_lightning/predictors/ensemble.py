@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.task import task_of
+from uq_lightning.core.link import link_of
 from uq_lightning.predictors.base import Predictor, Score
 
 
@@ -28,8 +28,8 @@ class Ensemble(Predictor):
         super().__init__(nn.ModuleList(members), uncertainty)
         if len(self.network) < 2:
             raise InputError("An ensemble needs two members or more.")
-        self.task = task_of(self.network[0])
-        if len({type(task_of(member)) for member in self}) > 1:
+        self.task = link_of(self.network[0])
+        if len({type(link_of(member)) for member in self}) > 1:
             raise InputError("An ensemble's members must have the same task.")
 
     def __iter__(self) -> Iterator[nn.Module]:

@@ -1,7 +1,7 @@
 """A Gaussian around a trained network's last layer (MacKay 1992; Daxberger et al. 2021)."""
 
 import math
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -18,6 +18,14 @@ from uq_lightning.predictors.linear_head import as_linear
 from uq_lightning.predictors.sampled import from_head
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
+
+
+@runtime_checkable
+class HasCurvature(Protocol):
+    """A task that knows how much each image tells about the network's outputs."""
+
+    def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
+        """d and v `[B, C]`, where diag(d) − v vᵀ is each image's Fisher information about its outputs."""
 
 
 @storable
@@ -89,6 +97,8 @@ class LastLayerLaplace(Predictor):
         def outputs(rows: Tensor) -> Tensor:
             return self.task.outputs(after_head(self.network)(rows), len(rows))
 
+        if not isinstance(self.task, HasCurvature):
+            raise InputError("The Laplace approximation needs a curvature, which this task does not give.")
         diagonal, vector = (each.double() for each in self.task.curvature(outputs(given), labels))
         if diagonal.shape == given.shape and not after_head(self.network):
             return diagonal.sum(0).diag() - vector.T @ vector

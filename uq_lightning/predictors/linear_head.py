@@ -36,7 +36,7 @@ def as_linear(predictor: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
             forms += [(inputs / 2, weights), (inputs, weights)]
         for inputs, weights in forms:
             given = inputs @ weights.T
-            alone = None if predictor.task.is_dense else from_head(predictor, given)
+            alone = from_head(predictor, given) if whole.ndim == 2 else None
             if alone is not None and alone.shape == whole.shape and alone.allclose(whole, atol=1e-3, equal_nan=True):
                 return inputs, weights
     raise InputError(

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from uq_lightning.evaluations.findings import Chart, Field, Lines, Matrix, Series
+from uq_lightning.evaluations.section import Chart, Field, Lines, Matrix, Series
 
 _STYLE = {
     "text.parse_math": False,  # a class may be called $x_1$

@@ -11,7 +11,7 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.metric_spec import declared_among
-from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
+from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
 from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.private import is_private
@@ -125,8 +125,8 @@ class Comparison:
                 found.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
         return found
 
-    def sections(self) -> list[Findings]:
-        table, curves = Findings("Settings and metrics", warnings=self.warnings()), Findings("Curves")
+    def sections(self) -> list[ReportSection]:
+        table, curves = ReportSection("Settings and metrics", warnings=self.warnings()), ReportSection("Curves")
         table.notes.append(
             "The mean over a group's finished runs, ± their standard deviation. That spread is of training alone: "
             "each run's report has the intervals for its test images. Choose between groups by val/ metrics."

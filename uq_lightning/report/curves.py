@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uq_lightning.evaluations.findings import Findings, Lines
+from uq_lightning.evaluations.section import Lines, ReportSection
 from uq_lightning.report.tables import write_csv
 
 _NAMES = ["chart", "x_label", "y_label", "series", "style"]
 _MOST = 500  # points of one line
 
 
-def write_curves(sections: Iterable[Findings], folder: Path) -> None:
+def write_curves(sections: Iterable[ReportSection], folder: Path) -> None:
     rows = []
     for chart in (chart for section in sections for chart in section.charts.values() if isinstance(chart, Lines)):
         for series in chart.series:

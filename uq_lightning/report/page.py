@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import jinja2
 import numpy as np
 
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.report.charts import marked, render, thumbnail
 
 
@@ -17,7 +17,7 @@ class _Table:
     rows: dict[str, dict[str, Metric]] = field(default_factory=dict)
 
 
-def page(title: str, subject: str, sections: Sequence[Findings], *, all_open: bool = False) -> str:
+def page(title: str, subject: str, sections: Sequence[ReportSection], *, all_open: bool = False) -> str:
     """The warnings and the opening sections' headlines, then each section that has something to show."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("uq_lightning.report", "."),
@@ -47,12 +47,12 @@ def page(title: str, subject: str, sections: Sequence[Findings], *, all_open: bo
     )
 
 
-def opening(sections: Sequence[Findings]) -> Sequence[Findings]:
+def opening(sections: Sequence[ReportSection]) -> Sequence[ReportSection]:
     """Those whose headlines come first. Where some speak in plain words, the others' jargon waits for its section."""
     return [section for section in sections if section.in_short] or sections
 
 
-def _tables(section: Findings) -> dict[str, _Table]:
+def _tables(section: ReportSection) -> dict[str, _Table]:
     tables: dict[str, _Table] = {}
     for metric, row, column, title in section.cells.values():
         table = tables.setdefault(title, _Table())

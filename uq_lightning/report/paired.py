@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from uq_lightning.core.errors import InputError, UndefinedError, listing
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.influence import Linearised
 from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.report.runs import Run
@@ -78,8 +78,8 @@ class Paired:
         table = pd.DataFrame(rows, columns=["group", "baseline", "figure", "difference", "low", "high", "patients"])
         return table.astype({"difference": float, "low": float, "high": float, "patients": "Int64"})
 
-    def findings(self) -> Findings:
-        found = Findings("Paired differences", notes=[_MEANING] if self.differences else [])
+    def findings(self) -> ReportSection:
+        found = ReportSection("Paired differences", notes=[_MEANING] if self.differences else [])
         for group, baseline, key, metric, _ in self.differences:
             found.add(f"{group}/{key}", metric, key, f"{group} less {baseline}")
         if unnamed := dict.fromkeys(each.group for each in self.differences if each.patients is None):

@@ -14,10 +14,10 @@ from uq_lightning.core.files import write_text
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.staging import Staging
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
-from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import are_seen
@@ -46,8 +46,8 @@ class Results:
     `pictures` are those that were made of each image as it was predicted.
     """
 
-    trial: Trial
-    sections: list[Findings]
+    context: EvaluationContext
+    sections: list[ReportSection]
     metrics: dict[str, float | None]
     folds: np.ndarray | None = None
     stamp: dict[str, str] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Results:
     @classmethod
     def of(
         cls,
-        trial: Trial,
+        context: EvaluationContext,
         evaluations: Iterable[Evaluation],
         fingerprints: np.ndarray,
         notes: Sequence[str],
@@ -68,56 +68,56 @@ class Results:
         """Run the Evaluations, and those of any screening rule or familiarity check.
 
         Args:
-            fingerprints: Those of the trial's images.
+            fingerprints: Those of the context's images.
             notes: Where the images came from.
             by: Columns, for each value of which the main metrics are given too.
             redirect: Gives what is run in an Evaluation's place.
-            left_out: How many images are not in the trial because the model has learnt from their patients.
+            left_out: How many images are not in the context because the model has learnt from their patients.
         """
         by = [by] if isinstance(by, str) else by
         for name in by:
-            groups_of(trial.images.columns, name)  # refuses a wrong one before any image is predicted
-        evaluations = with_those_of_the_rules(evaluations, trial.model)
-        steps = trial.model.posthoc
-        method = Findings("How these metrics were made", notes=[*notes, *(step.explain() for step in steps)])
+            groups_of(context.images.columns, name)  # refuses a wrong one before any image is predicted
+        evaluations = with_those_of_the_rules(evaluations, context.model)
+        steps = context.model.posthoc
+        method = ReportSection("How these metrics were made", notes=[*notes, *(step.explain() for step in steps)])
         method.warnings += warnings
         method.notes.append(
             "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
             "named. They cover the choice of test images, not of training run, nor another camera or site."
         )
-        blank = trial.predictions.blank if len(fingerprints) == len(trial.images) else None
-        if seen := int(are_seen(fingerprints, trial.model.provenance.seen, blank).sum()):
+        blank = context.predictions.blank if len(fingerprints) == len(context.images) else None
+        if seen := int(are_seen(fingerprints, context.model.provenance.seen, blank).sum()):
             method.warnings.append(
-                f"{seen:,} of these {len(trial.images):,} images are identical to ones that trained, selected or "
+                f"{seen:,} of these {len(context.images):,} images are identical to ones that trained, selected or "
                 "calibrated this model, so the results flatter it."
             )
-        if not trial.model.provenance.is_whole:
+        if not context.model.provenance.is_whole:
             method.warnings.append(
                 "It is not known whether any of these images trained this model, and would flatter it: that is in the "
                 "provenance.pt of the run that trained it, and model.pt was used without it."
             )
-        if trial.model.provenance.foreign:
+        if context.model.provenance.foreign:
             method.warnings.append(
                 "The weights were trained elsewhere. If on any of these images, the results flatter them."
             )
         method.warnings += filter(None, (step.warning() for step in steps))
-        method.notes += trial.predictions.notes  # every process must take part in predicting
-        method.warnings += trial.predictions.warnings
-        sections = [evaluate(redirect(evaluation), trial) for evaluation in evaluations]
-        sections.append(verdict(trial, sections))
-        sections += [subgroups(trial, evaluations, name) for name in by]
-        sections.append(evaluate(redirect(shortcuts), trial))
+        method.notes += context.predictions.notes  # every process must take part in predicting
+        method.warnings += context.predictions.warnings
+        sections = [evaluate(redirect(evaluation), context) for evaluation in evaluations]
+        sections.append(verdict(context, sections))
+        sections += [subgroups(context, evaluations, name) for name in by]
+        sections.append(evaluate(redirect(shortcuts), context))
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
         metrics |= {
-            "test/images": len(trial.images),
+            "test/images": len(context.images),
             "test/seen_images": seen,
             "test/left_out_images": left_out,
-            "run/processes": rank_and_world()[1] if trial.shared else 1,
+            "run/processes": rank_and_world()[1] if context.shared else 1,
         }
-        return cls(trial, [*sections, method], metrics)
+        return cls(context, [*sections, method], metrics)
 
-    def add(self, section: Findings) -> None:
+    def add(self, section: ReportSection) -> None:
         """A further section, before the one on how the metrics were made."""
         self.sections.insert(-1, section)
         self.metrics |= section.flat("test/")
@@ -133,7 +133,7 @@ class Results:
 
     def write_tables(self, folder: Path, *, is_of_training: bool = False) -> None:
         """A training run's predictions are the same bytes for the same seed, and may be of several folds' models."""
-        model, record, ids = self.trial.model, self.trial.predictions, self.trial.images.ids
+        model, record, ids = self.context.model, self.context.predictions, self.context.images.ids
         table = model.table(record)
         if self.folds is not None:
             table.insert(table.columns.get_loc("refer") + 1, "fold", self.folds)
@@ -150,7 +150,7 @@ class Results:
 
     @property
     def subject(self) -> str:
-        images = self.trial.images
+        images = self.context.images
         patients = len(np.unique(images.groups))
         return f"Tested on {len(images):,} images" + (f" of {patients:,} patients." if patients < len(images) else ".")
 

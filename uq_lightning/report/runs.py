@@ -2,21 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import pandas as pd
 import yaml
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import is_run, sweep_jobs
-from uq_lightning.core.metric_spec import PER_IMAGE
-from uq_lightning.core.task import Task
-from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.core.metric_spec import PER_IMAGE, MetricSpec
+from uq_lightning.evaluations.saved import ResultFolder, SavedMetrics, if_complete
 from uq_lightning.metrics.influence import of_mean
 from uq_lightning.report.earlier import meaning
 from uq_lightning.tasks.known import known_tasks
@@ -45,30 +44,23 @@ def read_settings(folder: Path) -> dict[str, Any]:
     return deciding(read_config(folder))
 
 
-def read_result(path: Path, wanted: Callable[[str], object] = lambda _: True) -> pd.DataFrame:
-    """The `wanted` columns of a table that this package or an export wrote."""
-    # Names stay as they are written: `007` is not `7`, and `NA` may be a class.
-    texts = dict.fromkeys(("id", "label", "prediction", "patient", "visit", "finding", "model"), str)
-    try:
-        columns = list(filter(wanted, pd.read_csv(path, nrows=0)))
-        blanks = {column: [""] for column in columns if column not in texts}
-        return pd.read_csv(path, usecols=columns, dtype=texts, keep_default_na=False, na_values=blanks)
-    except ValueError as error:
-        raise InputError(f"{path} is damaged.") from error
+@runtime_checkable
+class Compared(Protocol):
+    """A task whose metrics `uq-compare` computes again from the files, beyond those that are means over images."""
+
+    title: str
+    metrics: Mapping[str, MetricSpec]
+
+    def saved_names(self, run: ResultFolder) -> tuple[str, ...] | None:
+        """The names of the outputs in a folder of results, or None if it is not one of this task."""
+
+    def saved_metrics(self, run: ResultFolder) -> SavedMetrics:
+        """Of a folder that `saved_names` has recognised."""
 
 
 @dataclass(frozen=True)
-class Run:
-    """One folder.
-
-    Attributes:
-        settings: None for a folder of `uq-eval`, and for a job that has not begun.
-        metrics: None until it has finished.
-    """
-
-    folder: Path
-    settings: dict[str, Any] | None
-    metrics: dict[str, float | None] | None
+class Run(ResultFolder):
+    """A folder of results, as `uq-compare` reads it."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -79,25 +71,6 @@ class Run:
             raise InputError(f"{path} is damaged.") from error
         return cls(folder, read_settings(folder) if (folder / "config.yaml").exists() else None, metrics)
 
-    def table(self, name: str, key: str, wanted: Callable[[str], object] = lambda _: True) -> pd.DataFrame:
-        """The `wanted` columns of a CSV file in the folder, indexed and sorted by `key`. Empty without the file."""
-        path = self.folder / name
-        if not path.exists():
-            return pd.DataFrame()
-        table = read_result(path, lambda column: column == key or wanted(column))
-        if key not in table:
-            raise InputError(f"{path} is damaged.")
-        return table.set_index(key).sort_index(kind="stable")
-
-    @cached_property
-    def predictions(self) -> pd.DataFrame:
-        return self.table("predictions.csv", "id")
-
-    @cached_property
-    def labels(self) -> pd.DataFrame:
-        """By image: the column `label`, or several of `label_<name>`, or none."""
-        return self.predictions.filter(regex=r"(?s)\Alabel(_.+)?\Z")
-
     @cached_property
     def per_image(self) -> pd.DataFrame:
         """Each image's value of each metric, where the task has left them in `scores.csv`."""
@@ -105,9 +78,10 @@ class Run:
         return table.rename(columns=lambda column: column.removeprefix(PER_IMAGE))
 
     @cached_property
-    def task(self) -> type[Task] | None:
+    def task(self) -> Compared | None:
         """The one that knows these files for its own. A folder names none, and must not make a user's code run."""
-        return next((task for task in known_tasks() if task.saved_names(self) is not None), None)
+        tasks = (cast(Compared, task) for task in known_tasks() if isinstance(task, Compared))
+        return next((task for task in tasks if task.saved_names(self) is not None), None)
 
     @property
     def kind(self) -> str:

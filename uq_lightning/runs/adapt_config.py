@@ -16,16 +16,15 @@ from uq_lightning.core.hardware import choose_device, choose_workers
 from uq_lightning.core.settings import describe, is_storable, rebuild, settings
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.splits import require_separate_patients
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext
 from uq_lightning.evaluations.enrolment import patient_flow
-from uq_lightning.evaluations.findings import Findings
 from uq_lightning.evaluations.recording import need_images
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.evaluations.subgroups import main_metrics
-from uq_lightning.evaluations.trial import Evaluation, Trial
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.provenance import Provenance, digest
-from uq_lightning.models.storage import load, model_file, save_in_run
 from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.results import Results, with_those_of_the_rules
@@ -36,6 +35,8 @@ from uq_lightning.runs.eval_config import require_columns
 from uq_lightning.runs.foreign_tables import with_local_settings
 from uq_lightning.runs.splits import Surveyed
 from uq_lightning.runs.unseen_data import UnseenData, feature_store, raw_record, read_for
+from uq_lightning.storage.loading import load, model_file
+from uq_lightning.storage.saving import save_in_run
 
 _METHOD = (
     "Every patient here helped to fit model.pt. The metrics are cross-fitted: each tenth of the patients was decided "
@@ -87,9 +88,11 @@ class AdaptConfig:
         evaluations = [rebuild(plain) for plain in old.provenance.evaluations.values()]
         evaluations = with_those_of_the_rules((each for each in evaluations if not need_images([each])), old)
         notes = [*data.notes, _METHOD, f"The head was {'corrected too' if changes_weights else 'left as it was'}."]
-        trial = Trial(model, images, known=adaptation.cross_fitted())
-        results = Results.of(trial, evaluations, np.empty(0), notes, data.warnings, self.by, left_out=data.seen_images)
-        before = Trial(old, images, known=old.apply_steps(raw))
+        context = EvaluationContext(model, images, known=adaptation.cross_fitted())
+        results = Results.of(
+            context, evaluations, np.empty(0), notes, data.warnings, self.by, left_out=data.seen_images
+        )
+        before = EvaluationContext(old, images, known=old.apply_steps(raw))
         comparison = _beside(results, before, evaluations)
         results.sections.insert(0, comparison)
         results.metrics |= comparison.flat("test/")
@@ -149,16 +152,16 @@ class AdaptConfig:
         )
 
 
-def _beside(results: Results, before: Trial, evaluations: list[Evaluation]) -> Findings:
+def _beside(results: Results, before: EvaluationContext, evaluations: list[Evaluation]) -> ReportSection:
     """Keys are `before/<key>` for the old model's metrics, and `change/<key>` for the new one's less those."""
-    found = Findings("Before and after")
+    found = ReportSection("Before and after")
     with tempfile.TemporaryDirectory() as name:
         runs = {}
-        for group, trial in {"before": before, "after": results.trial}.items():
-            Results(trial, [], {}).write_tables(Path(name, group), is_of_training=True)
+        for group, context in {"before": before, "after": results.context}.items():
+            Results(context, [], {}).write_tables(Path(name, group), is_of_training=True)
             runs[group] = [Run(Path(name, group), None, results.metrics)]
         changes = {each.key.removeprefix("test/"): each.metric for each in Paired.of(runs).differences}
-    old, new = main_metrics(before, evaluations), main_metrics(results.trial, evaluations)
+    old, new = main_metrics(before, evaluations), main_metrics(results.context, evaluations)
     plain = []
     for key in (key for key in new if key in old):
         title, metric = new[key]

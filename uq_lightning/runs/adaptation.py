@@ -15,7 +15,7 @@ from uq_lightning.core.record import Record
 from uq_lightning.data.folds import cross_fitting_folds
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.feature_store import FeatureStore
-from uq_lightning.models.head_correction import correct_grading_head, correct_head
+from uq_lightning.models.head_correction import CorrectsProbe, correct_grading_head, correct_head
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
 from uq_lightning.nn.heads import CutPoints
@@ -82,7 +82,7 @@ class Adaptation:
             record = record.updated(site_coordinates=None)
             if check.leaves_out:
                 record = record.updated(**show_familiar(check, self._features[rows], shown))
-            elif check.refer_to_sites(self._features[rows], shown.images.groups, shown.images.labels).sites:
+            elif check.fit_sites(self._features[rows], shown.images.groups, shown.images.labels).sites:
                 # It could not be fitted on the very patients who set its threshold, so only that is new.
                 record = record.updated(
                     site_coordinates=check.measure(*self._measures(rows))["site_coordinates"].numpy()
@@ -106,9 +106,10 @@ class Adaptation:
                 return None
             truth: Any = rule.truth(images)
             return correct_grading_head(head, features, truth, images.groups, network, rule.diseased.index(True))
-        if not (is_ordinal or model.task.shows_every_output(images.labels)):
+        task = model.task
+        if not (isinstance(task, CorrectsProbe) and (is_ordinal or task.shows_every_output(images.labels))):
             return None
-        return correct_head(head, features, images.labels, images.groups, network)
+        return correct_head(task, head, features, images.labels, images.groups, network)
 
     def _copy(self) -> Model:
         """With steps of its own, and a probe with a head of its own. The rest of the network is shared."""

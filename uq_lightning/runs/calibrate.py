@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import device_of, seeded
-from uq_lightning.core.task import Task, task_of
+from uq_lightning.core.task import Task
 from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.catalogue import STRATUM
@@ -23,16 +23,21 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.originals import parts_of, repeats
 from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.data.splits import Splitting
+from uq_lightning.data.task_labels import HasClasses
+from uq_lightning.models.abilities import HasDensity
 from uq_lightning.models.given_data import loading_for, on_this_process, read_given, with_patients
 from uq_lightning.models.given_images import GivenImages
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.nn.own import Normalised, Statistic, Supplied
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, steps_for
 from uq_lightning.predictors.base import OnePass, Predictor
 from uq_lightning.runs.calibration import set_reference
 from uq_lightning.runs.evaluate import model_around
 from uq_lightning.runs.splits import HELD_OUT
+from uq_lightning.storage.model import SavableModel
+from uq_lightning.tasks.known import task_of
 
 
 @torch.inference_mode(False)  # or the copy of the network could give no gradients
@@ -51,7 +56,7 @@ def calibrate(
     unpack: Unpack | None = None,
     task: Task | None = None,
     seed: int = 0,
-) -> Model:
+) -> SavableModel:
     """A model of a copy of the network, with copies of these post-hoc steps fitted in order.
 
     It has `predict`, `save` and `export`, and `uq.evaluate` takes it. Like any model it takes pixels in [0, 1].
@@ -82,13 +87,13 @@ def calibrate(
     network = on_this_process(network)
     inner = getattr(network, "evaluated_model", None)
     task, network = task or task_of(inner or network), inner.network if inner else network
-    if not task.is_supervised:
+    if isinstance(task, HasDensity):
         raise InputError(f"uq.calibrate is for networks that learn from labels, and this is {task.title}.")
     normalised = Normalised(copy.deepcopy(network).eval(), mean, std, task)
     around = model_around(network, normalised, classes)
 
     def read(data: Any, named: Sequence[object] | None, *, refuse_doubt: bool) -> GivenImages:
-        loading = loading_for(data, around, preprocessing, has_masks=task.is_dense)
+        loading = loading_for(data, around, preprocessing)
         loading.require_classes(around.classes.names)
         images, _ = with_patients(read_given(loading, around, unpack), loading, {}, named, refuse_doubt=refuse_doubt)
         return GivenImages(loading, images)
@@ -101,13 +106,13 @@ def calibrate(
         images, left_out = given.untrained(trained, training, by_name=patients is None)
         images = images.subset(task.is_labelled(images.labels)) if images.labels is not None else images
         sized = around.with_inferred_shapes(images, None, shared=False)
-        if task.gives("predicted") and not around.classes:
+        if isinstance(task, HasClasses) and not around.classes:
             given.loading.require_folders(sized.task.size)
-        model = Model.supplied(
+        model = SavableModel.supplied(
             Supplied.of(normalised), normalised.network, sized.task, _for_files(given, preprocessing)
         ).bare(predictor)
-        model.posthoc = model.task.adapted(copy.deepcopy(tuple(steps)))
-        model.require_suitable(model.posthoc, images)
+        model.posthoc = steps_for(model.task, copy.deepcopy(tuple(steps)))
+        require_suitable(model, model.posthoc, images)
         _learn_from_training_images(model, training.images if training else None)
         splits = _divided(images, model, seed)
         model.fit_summary_steps(splits)

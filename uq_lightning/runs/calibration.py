@@ -18,6 +18,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.seen import are_seen
 from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
+from uq_lightning.posthoc.step import steps_for
 from uq_lightning.runs.prepared import PreparedRun
 from uq_lightning.runs.probing import record_from_features, record_of, set_reference_from_features
 from uq_lightning.runs.splits import Splits, Surveyed
@@ -49,7 +50,7 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
     if run.steps:
         log.info("Fitting calibration and decision rules on held-out images.")
     splits, store, familiar = run.splits, run.cached_features, {}
-    model.posthoc = model.task.adapted(run.steps)
+    model.posthoc = steps_for(model.task, run.steps)
     if check := model.familiarity:
         if store and left_out:
             familiar = set_reference_from_features(model, check, store, splits["train"], left_out.rows)
@@ -81,8 +82,8 @@ def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, sha
     """Show an out-of-distribution check the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
     found, exposures = features_and_exposure(model, images, shared=shared)
-    check.refer_to(found, images.groups).refer_to_exposure(exposures)
-    check.refer_to_sites(found, images.groups, images.labels)
+    check.fit_reference(found, images.groups).fit_exposure(exposures)
+    check.fit_sites(found, images.groups, images.labels)
 
 
 def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = False) -> tuple[Tensor, np.ndarray]:

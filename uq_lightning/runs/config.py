@@ -10,23 +10,24 @@ from pydantic import Field
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.hardware import choose_device, choose_workers
 from uq_lightning.core.settings import Fraction, Seed, describe, is_storable, rebuild, settings
-from uq_lightning.core.task import Task, default_task
+from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.samplers import Sampler
 from uq_lightning.data.splits import Splitting
-from uq_lightning.evaluations.trial import Evaluation
+from uq_lightning.evaluations.context import Evaluation
 from uq_lightning.flows.architectures import FlowArchitecture
-from uq_lightning.models.ensembles import ensemble, model_files
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import load_for_command
 from uq_lightning.models.wrapping import Wrapper
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.inherited_steps import GROUPS, group_of, inherited_steps, merged
+from uq_lightning.storage.ensembles import ensemble, model_files
+from uq_lightning.storage.loading import load_for_command
+from uq_lightning.tasks import Multiclass
 from uq_lightning.training.checkpoints import Monitor
 from uq_lightning.training.loggers import Logger
 from uq_lightning.training.trainer import Callback, TrainerOptions
@@ -112,7 +113,7 @@ class RunConfig:
         """A checkpoint's own, which may be told afresh how to read a label file; or else the one that is asked for."""
         own, asked = self.checkpoint_model.task if self.checkpoint_files else None, self.task
         if own is None or asked is None:
-            return own or asked or default_task()
+            return own or asked or Multiclass()
         if type(own) is not type(asked):
             raise InputError(f"The checkpoint holds {own.title}, so it cannot become {asked.title}.")
         names = [key.split(".")[1] for key in self.given if key.startswith("task.")]

@@ -15,16 +15,15 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import write_text
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import from_first_process, rank_and_world
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.recording import need_images
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.evaluations.subgroups import main_metrics
-from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import digest
-from uq_lightning.models.record_file import load_record, save_record
 from uq_lightning.models.seen import are_seen
-from uq_lightning.models.storage import FORMAT_VERSION, PROVENANCE, is_ours, load, read_tensors, save_in_run
+from uq_lightning.models.tensor_files import read_tensors
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.posthoc.screening import ScreeningRule
 from uq_lightning.report.results import Results, with_those_of_the_rules
@@ -32,6 +31,9 @@ from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.inputs import Inputs, read_inputs
 from uq_lightning.runs.run import Fitted, fit, predict_test, prepare, write_results
 from uq_lightning.runs.run_folder import RunFolder
+from uq_lightning.storage.loading import load
+from uq_lightning.storage.record_file import load_record, save_record
+from uq_lightning.storage.saving import FORMAT_VERSION, PROVENANCE, is_ours, save_in_run
 from uq_lightning.training.loggers import logging_run
 
 log = logging.getLogger(__name__)
@@ -84,7 +86,9 @@ def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str,
         log.info("Fold %s is finished already.", name)
         seen = json.loads((folder.path / "metrics.json").read_bytes())["test/seen_images"]
         record = load_record(folder.path / "record.pt")
-        model = load(folder.path, config.device).accelerated(config.inference) if keep_model else load(folder.path)
+        model: Model = (
+            load(folder.path, config.device).accelerated(config.inference) if keep_model else load(folder.path)
+        )
     else:
         log.info("\nFold %s", name)
         run = prepare(config, inputs, folder)
@@ -157,15 +161,17 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
     images = everything.subset(np.sort(places))
     assert images.columns is not None
     images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
-    trial = Trial(final.model, images, known=record.select(np.argsort(places)), shared=True).on(images)
+    context = EvaluationContext(final.model, images, known=record.select(np.argsort(places)), shared=True).on(images)
     first = done[0]
     assert first.model is not None
-    of_first: Trial = Trial(first.model, everything.subset(of_each[0]), known=first.record, shared=True)
+    of_first: EvaluationContext = EvaluationContext(
+        first.model, everything.subset(of_each[0]), known=first.record, shared=True
+    )
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
         """It has seen every image, so it may be tested on none."""
 
-        def on_first_fold(_: Trial) -> Findings:
+        def on_first_fold(_: EvaluationContext) -> ReportSection:
             found = evaluate(evaluation, of_first)
             if found.cells or found.galleries:
                 found.notes.append(f"These are of fold {first.name} alone, and of the model that did not see it.")
@@ -181,7 +187,7 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
         "way from all the folds: the metrics estimate how it will do, and the settings below are its own.",
     ]
     results = Results.of(
-        trial,
+        context,
         evaluations,
         np.empty(0),
         notes,
@@ -190,7 +196,7 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
         redirect=without_the_final_model,
         left_out=left_out,
     )
-    results.add(_spread(trial, evaluations, [fold.name for fold in done]))
+    results.add(_spread(context, evaluations, [fold.name for fold in done]))
     results.metrics |= {"test/seen_images": sum(fold.seen for fold in done), "run/folds": len(done)}
     results.folds = folds[np.sort(places)]
     warnings = results.sections[-1].warnings
@@ -222,17 +228,17 @@ def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
     ]
 
 
-def _spread(trial: Trial, evaluations: list[Evaluation], names: list[str]) -> Findings:
+def _spread(context: EvaluationContext, evaluations: list[Evaluation], names: list[str]) -> ReportSection:
     """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
-    found = Findings("Between folds")
+    found = ReportSection("Between folds")
     found.notes.append(
         "Each fold is small, so its metrics vary more than the pooled ones are uncertain. The folds' models share most "
         "of their training patients, so this spread is no confidence interval."
     )
-    assert trial.images.columns is not None
+    assert context.images.columns is not None
     by_key: dict[str, list[tuple[str, Metric]]] = {}
     for name in names:
-        fold = replace(trial.select(trial.images.columns["fold"].to_numpy() == name), resamples=0)
+        fold = replace(context.select(context.images.columns["fold"].to_numpy() == name), resamples=0)
         for key, (title, metric) in main_metrics(fold, evaluations).items():
             found.add(f"folds/{name}/{key}", metric, title, f"Fold {name}")
             by_key.setdefault(key, []).append((title, metric))

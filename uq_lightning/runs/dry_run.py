@@ -1,13 +1,20 @@
 """Every check before training, so that nothing fails once training has been paid for."""
 
+from collections.abc import Mapping
+from typing import Protocol, runtime_checkable
+
+from torch import nn
+
 from uq_lightning.callbacks.evaluate import Evaluate
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.subgroups import groups_of
-from uq_lightning.models.storage import require_storable
-from uq_lightning.models.suitability import require_inference
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.nn.snapshots import snapshots_in
+from uq_lightning.posthoc.step import steps_for
 from uq_lightning.runs.prepared import PreparedRun
 from uq_lightning.runs.probing import ProbeSettings
+from uq_lightning.storage.saving import require_storable
 from uq_lightning.training.module import TrainingModule
 
 _TRAINING_SETTINGS = (
@@ -16,14 +23,21 @@ _TRAINING_SETTINGS = (
 )
 
 
+@runtime_checkable
+class PreparesTraining(Protocol):
+    """A task that refuses labels which cannot be learnt from, or gives the network what it needs of them."""
+
+    def prepare(self, network: nn.Module, splits: Mapping[str, ImageSet]) -> None: ...
+
+
 def dry_run(run: PreparedRun) -> None:
     """Raise an InputError for whatever would stop this run later, and for a setting that would do nothing."""
     config, model = run.config, run.with_predictor()
     evaluations = config.chosen_evaluations.values()
 
     # The settings come first, because they are checked before any image is read.
-    require_inference(model, config.inference, run.chosen_steps)
-    model.require_suitable((*model.task.adapted(run.chosen_steps), *evaluations))
+    model.require_inference(config.inference, run.chosen_steps)
+    require_suitable(model, (*steps_for(model.task, run.chosen_steps), *evaluations))
     require_storable(model, run.chosen_steps, config.storable_source)
     _check_training_settings(run)
     trainer = run.trainer if run.module else None  # making it checks its arguments
@@ -32,7 +46,8 @@ def dry_run(run: PreparedRun) -> None:
     splits, everything = run.splits, run.inputs.surveyed.images
     if splits.images["train"].labels is None:
         _check_without_labels(run)
-    model.task.prepare(model.network, splits.images)  # which also gives the network what it needs of the labels
+    if isinstance(model.task, PreparesTraining):
+        model.task.prepare(model.network, splits.images)
     for name in [config.by] if isinstance(config.by, str) else config.by:
         if not (name == "fold" and config.split.folds):
             groups_of(everything.columns, name)
@@ -41,7 +56,7 @@ def dry_run(run: PreparedRun) -> None:
     if run.module and trainer:
         _try_training(run, run.module, trainer.max_steps)
     model = run.with_predictor()
-    model.require_suitable((*model.task.adapted(run.steps), *(evaluations if config.trains else ())), everything)
+    require_suitable(model, (*steps_for(model.task, run.steps), *(evaluations if config.trains else ())), everything)
     if config.trains:
         model.to(config.device).dry_run(splits.images["train"], config.inference, run.steps)
 

@@ -12,19 +12,21 @@ from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.settings import rebuild, settings
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.by_task import OF_A_RECORD
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext
 from uq_lightning.evaluations.enrolment import patient_flow
-from uq_lightning.evaluations.questions import OF_A_RECORD
 from uq_lightning.evaluations.subgroups import groups_of
-from uq_lightning.evaluations.trial import Evaluation, Trial
+from uq_lightning.models.abilities import picture_folders
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.patch_cache import cache_patches
-from uq_lightning.models.storage import load_for_command, model_file
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.posthoc.screening import require_named_columns, screening_rules
 from uq_lightning.report.results import Results
 from uq_lightning.runs.foreign_tables import with_local_settings
 from uq_lightning.runs.table_evaluation import TableEvaluation
 from uq_lightning.runs.unseen_data import UnseenData, feature_store, raw_record, read_for
+from uq_lightning.storage.loading import load_for_command, model_file
 
 
 @settings
@@ -85,7 +87,7 @@ class EvalConfig(TableEvaluation):
         with_local_settings(model, self.screening)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
-        model.require_suitable(evaluations)
+        require_suitable(model, evaluations)
         catalogue, workers = read_for(model, self.data, self.task), choose_workers(self.workers, device)
         data = UnseenData.of(catalogue, model, self.rows, self.cache, workers, keep_seen=self.keep_seen)
         images, prints = data.surveyed.images, data.surveyed.fingerprints
@@ -94,13 +96,15 @@ class EvalConfig(TableEvaluation):
             self.output_dir, model_file(checkpoint), model, images, evaluations, self.by, self.inference
         )
         outputs.depend_on(images=prints)
-        pictures = outputs.staging(images.ids, model.task.folders(model.posthoc))
+        pictures = outputs.staging(images.ids, picture_folders(model.task, model.posthoc))
         store = feature_store(model, self.cache, self.inference)
         cache_patches(model, self.cache, prints, self.inference)
-        trial = Trial(
+        context = EvaluationContext(
             model, images, known=model.apply_steps(raw_record(model, data.surveyed, store, pictures)), shared=True
         )
-        results = Results.of(trial, evaluations, prints, data.notes, data.warnings, self.by, left_out=data.seen_images)
+        results = Results.of(
+            context, evaluations, prints, data.notes, data.warnings, self.by, left_out=data.seen_images
+        )
         results.add(patient_flow(data.stages))
         results.stamp, results.pictures = stamp(model_name(model_file(checkpoint))), pictures
         return outputs, results

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, digest_of, require_no_run
 from uq_lightning.core.runtime import device_of, progress, seeded
-from uq_lightning.core.task import Task, task_of
+from uq_lightning.core.task import Task
 from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack, as_batch, without_labels
 from uq_lightning.data.classes import Classes
@@ -24,18 +24,21 @@ from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
 from uq_lightning.data.originals import repeats
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
 from uq_lightning.data.preprocessing import Preprocessing, Resize
+from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.evaluations import Density, Examples
-from uq_lightning.evaluations.questions import OF_A_RECORD
+from uq_lightning.evaluations.by_task import OF_A_RECORD
+from uq_lightning.evaluations.context import Evaluation
 from uq_lightning.evaluations.recording import Recording, need_images
-from uq_lightning.evaluations.trial import Evaluation
 from uq_lightning.models.given_data import extremes, loading_for, on_this_process, require_normalised, with_patients
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
 from uq_lightning.models.seen import unseen
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import report_files
+from uq_lightning.tasks.known import task_of
 
 
 @torch.inference_mode(False)  # attacks and flows need gradients
@@ -80,20 +83,20 @@ def evaluate(
     if output_dir is not None:
         require_no_run(Path(output_dir))
     network = on_this_process(network)
-    if (inner := getattr(network, "evaluated_model", None)) and not inner.task.is_supervised:
+    if (inner := getattr(network, "evaluated_model", None)) and not inner.has_draws:
         network = inner  # a FlowModule's outputs would pass for one logit
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = model_around(network, normalised, classes)
     preprocessing = model.preprocessing if isinstance(network, Model) else None
-    loading = loading_for(dataset, model, preprocessing, has_masks=model.task.is_dense)
-    if model.task.is_supervised:
+    loading = loading_for(dataset, model, preprocessing)
+    if model.has_draws:
         loading.require_classes(model.classes.names)
-    usual: Sequence[Evaluation] = OF_A_RECORD if model.task.is_supervised else [Density()]
+    usual: Sequence[Evaluation] = OF_A_RECORD if model.has_draws else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
-    model.require_suitable(chosen)
+    require_suitable(model, chosen)
 
     def as_pixels(given: Any) -> Batch:
-        batch = as_batch(given, task_of(model), unpack if model.task.is_supervised else unpack or without_labels)
+        batch = as_batch(given, task_of(model), unpack if model.has_draws else unpack or without_labels)
         if isinstance(network, Model):
             require_preprocessed(batch.images, network.preprocessing.shape)
         return batch._replace(images=normalised.pixels(batch.images.to(device)))
@@ -126,37 +129,37 @@ def evaluate(
         if not count:
             raise InputError("The data holds no images.")
         require_normalised(normalised, ranges)
-        trial = recording.trial(shared=False, completed=grouped)
-        if model.task.gives("predicted") and not model.classes:
-            loading.require_folders(trial.model.task.size)
-        images = trial.images
+        context = recording.context(shared=False, completed=grouped)
+        if isinstance(model.task, HasClasses) and not model.classes:
+            loading.require_folders(context.model.task.size)
+        images = context.images
         if not all_pixels:
             notes.append(_NOT_PIXELS)
             warnings.warn(_NOT_PIXELS, stacklevel=3)
         elif loading.can_read_again:
             images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
-            if model.task.is_dense and images.labels is not None:
+            if loading.has_masks and images.labels is not None:
                 images = replace(images, targets=lambda item: as_pixels(loading.item(item)).labels[0].cpu().numpy())
             if _is_picture(images):
                 _require_one_transform(loading.dataset, images, preprocessing, chosen)
-            if evaluations is None and output_dir is not None and model.task.is_supervised and _is_picture(images):
+            if evaluations is None and output_dir is not None and model.has_draws and _is_picture(images):
                 chosen.append(Examples())
         if outputs:
             outputs.depend_on(images=prints, labels=images.labels, patients=images.groups, keep_seen=keep_seen)
         if ignored := count - len(images):
             notes.append(f"Images left out for an ignored label: {ignored:,}.")
         hashes = np.array([prints[item] for item in images.items] if prints else [], np.int64)
-        trial = replace(trial.on(images), resamples=1000)
+        context = replace(context.on(images), resamples=1000)
         kept, said = np.ones(len(images), bool), ""
         if len(model.provenance.seen) and not keep_seen:
             remedy = "keep_seen=True scores them all the same."
             kept, said = unseen(
-                hashes, images.groups, model.provenance.seen, blank=trial.predictions.blank, remedy=remedy
+                hashes, images.groups, model.provenance.seen, blank=context.predictions.blank, remedy=remedy
             )
         if said:
-            trial, hashes = trial.select(kept), hashes[kept]
+            context, hashes = context.select(kept), hashes[kept]
             warnings.warn(said, stacklevel=3)
-        results = Results.of(trial, chosen, hashes, notes, [said] if said else [], left_out=int((~kept).sum()))
+        results = Results.of(context, chosen, hashes, notes, [said] if said else [], left_out=int((~kept).sum()))
     if outputs:
         with outputs.writing() as draft:
             results.write(draft)
@@ -195,22 +198,22 @@ _NOT_PIXELS = (
 
 
 def model_around(network: nn.Module, normalised: Normalised, classes: Sequence[str] | Classes | None) -> Model:
-    own = task_of(network)
+    own, task = task_of(network), task_of(normalised)
     if isinstance(network, Model | Predictor) and normalised.mean is not None:
         raise InputError(
             "A Predictor or a loaded model takes pixels in [0, 1], so leave the normalisation out of the data. A "
             "Predictor's network can do it: uq.nn.Normalised(network, mean, std)."
         )
-    if isinstance(network, Model | Predictor) and type(normalised.task) is not type(own):
+    if isinstance(network, Model | Predictor) and type(task) is not type(own):
         raise InputError("A Predictor or a loaded model has its network's own task. Leave out task=.")
-    if classes is not None and not normalised.task.gives("predicted"):
+    if classes is not None and not isinstance(task, HasClasses):
         raise InputError("classes= is for a classifier. Findings are named by uq.tasks.Multilabel(names).")
     if isinstance(network, Model):
         if classes is not None:
             raise InputError("A loaded model has its own classes. Leave out classes=.")
         return network
     named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
-    task = normalised.task.with_classes(named) if named else normalised.task
+    task = task.with_classes(named) if named and isinstance(task, HasClasses) else task
     return Model.around(network if isinstance(network, Predictor) else normalised, task)
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.record import HasScores
+from uq_lightning.core.task import Task
+from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.io.tables.names import class_key
@@ -25,7 +29,7 @@ from uq_lightning.predictors.batch_norm import MonteCarloBatchNorm
 from uq_lightning.runs.config import OwnPredictor, RunConfig
 from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.tasks import DensityEstimation
-from uq_lightning.training.flow import FlowTraining, Likelihood
+from uq_lightning.training.flow_base import FlowTraining, Likelihood
 from uq_lightning.training.heat import HeatModule
 from uq_lightning.training.module import TrainingModule
 
@@ -38,6 +42,13 @@ _NEEDS_TRAINING = {
 }
 
 
+@runtime_checkable
+class LearnsNames(Protocol):
+    """A task that takes something from the training data, such as the names of its classes."""
+
+    def bind(self, catalogue: Catalogue) -> Self: ...
+
+
 def trains_a_flow(config: RunConfig) -> bool:
     return isinstance(maker := config.model.func, type) and issubclass(maker, FlowTraining)
 
@@ -45,7 +56,7 @@ def trains_a_flow(config: RunConfig) -> bool:
 def require_a_start(config: RunConfig) -> None:
     """Refuse a checkpoint of another kind than `model=` trains, and the lack of one where a trained model is needed."""
     if config.checkpoint_files:
-        _from_files(config, is_supervised=not trains_a_flow(config))
+        _from_files(config, is_flow=trains_a_flow(config))
     elif not config.model.keywords.get("weights"):
         _pretrained_classes(config)
 
@@ -54,7 +65,7 @@ def _pretrained_classes(config: RunConfig) -> Sequence[str] | None:
     """Of a head that stands in for a checkpoint. None for a method that needs no trained model."""
     for kind, advice in _NEEDS_TRAINING.items():
         if kind in getattr(config.model.func, "__mro__", ()):
-            is_a_classifier = config.resolved_task.gives("predicted") and isinstance(config.network, Architecture)
+            is_a_classifier = isinstance(config.resolved_task, HasClasses) and isinstance(config.network, Architecture)
             if not (order := config.network.pretrained_classes() if is_a_classifier else ()):  # type: ignore[union-attr]
                 raise InputError(f"{advice} A pretrained timm or torchvision network will also do.")
             return order
@@ -66,18 +77,18 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
     method, task = config.model, config.resolved_task
     maker: Any = method.func
     if config.is_given("classes") or method.keywords.get("weights"):
-        task.with_classes(config.classes)  # refuses a task that has none
+        _with_classes(task, config.classes)  # refuses a task that has none
     if trains_a_flow(config):
         return _flow(config, method.keywords.get("likelihood", Likelihood()), catalogue)
     if config.checkpoint_files:
         if method.keywords.get("weights"):
             raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
-        model = _from_files(config, is_supervised=True)
+        model = _from_files(config, is_flow=False)
         if not method.keywords.get("student"):
             _require_same(config, "network", config.network, model.architectures[0])
         if config.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        model.task = task.with_classes(_classes_of(config, model)) if model.classes else task
+        model.task = _with_classes(task, _classes_of(config, model)) if model.classes else task
         for member in model.members:  # training takes its loss from the network's task
             member.task = model.task  # type: ignore[assignment]
         return model
@@ -93,7 +104,9 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 "model.weights needs network.name, and classes.names in the order of the network's outputs. "
                 "torchvision's ImageFolder sorts them as text, with capitals first."
             )
-        return Model(config.network, task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False)
+        return Model(
+            config.network, _with_classes(task, config.classes.found_in(())), config.preprocessing, fetch=False
+        )
     if order := _pretrained_classes(config):
         if len(config.classes) not in (0, len(order)):
             raise InputError(
@@ -127,16 +140,27 @@ def _new(
     order: Sequence[str] | None,
 ) -> Model:
     task = config.resolved_task
-    if task.is_dense and "network.hidden" in config.given and isinstance(network, SmallConvNet):
+    if isinstance(task, MovesWithImage) and "network.hidden" in config.given and isinstance(network, SmallConvNet):
         raise InputError("A network for masks has no hidden layer, so network.hidden would do nothing.")
-    if task.gives("predicted"):
+    if isinstance(task, HasClasses):
         task = task.with_classes(config.classes)
-    return Model(network, task.bind(replace(catalogue, classes=tuple(order) if order else None)), preprocessing)
+    if isinstance(task, LearnsNames):
+        task = task.bind(replace(catalogue, classes=tuple(order) if order else None))
+    return Model(network, task, preprocessing)
+
+
+def _with_classes(task: Task, classes: Classes) -> Task:
+    if not isinstance(task, HasClasses):
+        raise InputError(
+            f"classes.* and model.weights are for a classifier, and this is {task.title}. Findings, targets and a "
+            "mask's classes are named by task.names."
+        )
+    return task.with_classes(classes)
 
 
 def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Model:
     if config.checkpoint_files:
-        flow = _from_files(config, is_supervised=False)
+        flow = _from_files(config, is_flow=True)
         _require_same(config, "network", config.network, flow.architectures[0])
         return flow
     if config.task:
@@ -155,9 +179,9 @@ def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessin
         network = Backbone(network.name, network.pretrained)
     if not isinstance(network, Backbone):
         raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
-    if network.ordinal and not config.resolved_task.gives("predicted"):
+    if network.ordinal and not isinstance(config.resolved_task, HasClasses):
         raise InputError("An ordinal head is for grades, which are classes. Leave out network.ordinal.")
-    is_ordinal = config.resolved_task.gives("predicted") and (network.ordinal or config.classes.ordered)
+    is_ordinal = isinstance(config.resolved_task, HasClasses) and (network.ordinal or config.classes.ordered)
     model = _new(config, replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
     if model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
         raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
@@ -166,10 +190,10 @@ def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessin
     return model
 
 
-def _from_files(config: RunConfig, *, is_supervised: bool) -> Model:
+def _from_files(config: RunConfig, *, is_flow: bool) -> Model:
     model = config.checkpoint_model
-    if model.task.is_supervised != is_supervised:
-        needed = "a classifier" if is_supervised else "a flow"
+    if model.has_draws == is_flow:
+        needed = "a flow" if is_flow else "a classifier"
         raise InputError(
             f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here."
             " In a sweep of several kinds, leave out checkpoint=: a smoothing job trains its own teacher."
@@ -205,9 +229,9 @@ def _classes_of(config: RunConfig, model: Model) -> Classes:
 def with_predictor(config: RunConfig, model: Model) -> Model:
     """The model with the predictor that it is to have once it is trained."""
     predictor, trains = config.predictor, config.trains
-    if not model.task.is_supervised:
+    if not model.has_draws:
         return model
-    if "predictor.uncertainty" in config.given and not model.task.has_rankings:
+    if "predictor.uncertainty" in config.given and not isinstance(model.task, HasScores):
         raise InputError("There is one uncertainty for this task. Leave out predictor.uncertainty.")
     earlier = config.checkpoint_model if config.checkpoint_files else model
     if predictor is None or isinstance(predictor, OwnPredictor):

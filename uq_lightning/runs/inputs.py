@@ -12,6 +12,7 @@ from uq_lightning.core.runtime import reseed
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
+from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.model import Model
 from uq_lightning.runs.config import RunConfig
@@ -78,7 +79,7 @@ class Inputs:
         if origin.source is None or not len(origin.trained):
             return None
         try:
-            catalogue = self.model.task.read(origin.source.as_trained())
+            catalogue = read_catalogue(self.model.task, origin.source.as_trained())
             own = Surveyed.of(catalogue, self.model, config.cache, config.chosen_workers)
         except InputError:
             return None
@@ -107,7 +108,7 @@ def _catalogue(config: RunConfig) -> tuple[Catalogue, bool]:
                 "images afresh, name them with data=."
             )
         return config.checkpoint_model.provenance.catalogue(config.resolved_task), True
-    catalogue = config.resolved_task.read(config.source)
+    catalogue = read_catalogue(config.resolved_task, config.source)
     is_refit = config.checkpoint_files and not (sets_splits or config.split.folds or config.trains)
     if is_refit and (own := config.checkpoint_model.provenance.found_again(catalogue)):
         return own, True

@@ -12,6 +12,7 @@ from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.settings import describe, is_storable
 from uq_lightning.core.staging import Staging
 from uq_lightning.data.splits import Splitting
+from uq_lightning.models.abilities import picture_folders
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
@@ -172,7 +173,7 @@ class PreparedRun:
     def staging(self) -> Staging:
         """For any pictures of the tested images. The folds share it."""
         images = self.inputs.surveyed.images if self.config.split.folds else self.splits.images["test"]
-        return Staging(self.inputs.folder.path / ".pictures", images.ids, self.model.task.folders(self.steps))
+        return Staging(self.inputs.folder.path / ".pictures", images.ids, picture_folders(self.model.task, self.steps))
 
     def data_module(self) -> SplitsModule:
         images = self.splits.images

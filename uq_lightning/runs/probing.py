@@ -15,10 +15,11 @@ from uq_lightning.core.runtime import device_of, evaluating
 from uq_lightning.core.settings import Positive, checked
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.models.feature_store import FeatureStore
-from uq_lightning.models.head_fitting import LeftOut, fit_head
+from uq_lightning.models.head_fitting import FitsProbe, LeftOut, fit_head
 from uq_lightning.models.model import Model
+from uq_lightning.models.results import validation_metrics
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.heads import CutPoints
@@ -52,6 +53,10 @@ class ProbeSettings:
         if not isinstance(body, Probe):
             raise InputError("model=probe needs network=backbone, or the checkpoint of a probe.")
         self.has_closed_form = not isinstance(model.network, PatchProbe)
+        if self.has_closed_form and not isinstance(model.task, FitsProbe):
+            raise InputError(
+                f"model=probe has no closed form for {model.task.title}. Leave it out, to train a whole network."
+            )
         if penalty and not self.has_closed_form:
             raise InputError("A head for masks is trained by gradient, so model.penalty would do nothing.")
         self.model, self.body, self.penalty, self.blocks, self.finetuning = model, body, penalty, blocks, finetuning
@@ -64,16 +69,18 @@ def fit_probe(
     images, head, began = train.images, head_of_probe(model), time.perf_counter()
     assert images.labels is not None
     features, network = store.of(images, train.fingerprints), cast(Network, model.network)
-    left_out = fit_head(head, features, images.labels, images.groups, penalty, network)
+    left_out = fit_head(
+        cast(FitsProbe, model.task), head, features, images.labels, images.groups, penalty, network.units
+    )
     kind = "ridge regression on the grade" if isinstance(head.link, CutPoints) else "ridge regression"
     note = (
         f"The head is {kind}, on {store.size:,} features of the frozen backbone. Its penalty of "
         f"{left_out.penalty:.3g} and its probabilities were fitted on patients left out one at a time."
     )
     metrics = run_metrics(seconds=time.perf_counter() - began)
-    validation = model.task.validation_metrics(record_of(model, train.subset(left_out.rows), left_out.logits, {}))
+    validation = validation_metrics(record_of(model, train.subset(left_out.rows), left_out.logits, {}))
     metrics |= {f"val/{key}": value for key, value in validation.items()}
-    return TrainingSummary(metrics, Findings("Training"), [note]), left_out
+    return TrainingSummary(metrics, ReportSection("Training"), [note]), left_out
 
 
 def prepare_patch_head(model: Model, train: ImageSet, *, is_new: bool) -> None:
@@ -101,11 +108,11 @@ def set_reference_from_features(
 def show_familiar(check: FeatureDistance, features: Tensor, shown: Surveyed) -> dict[str, np.ndarray]:
     """The same from any network's features. A check that leaves no one out gives no distance."""
     groups = shown.images.groups
-    check.refer_to_sites(features, groups, shown.images.labels)
+    check.fit_sites(features, groups, shown.images.labels)
     columns = {"site_coordinates": check.sites.coordinates(features).numpy()} if check.sites else {}
     if check.leaves_out:
-        return columns | {"distance": check.refer_to_all_but_each(features, groups, shown.exposure)}
-    check.refer_to(features, groups).refer_to_exposure(shown.exposure)
+        return columns | {"distance": check.fit_reference_leaving_out(features, groups, shown.exposure)}
+    check.fit_reference(features, groups).fit_exposure(shown.exposure)
     return columns
 
 

@@ -7,14 +7,13 @@ from uq_lightning.core.files import model_name, stamp
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world, reseed
 from uq_lightning.data.datasets import require_as_files
-from uq_lightning.evaluations.findings import Findings
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.patch_cache import detach_caches
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.storage import save_in_run
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import write_csv, write_reference
 from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, predict_split, prepare_predictor
@@ -25,6 +24,7 @@ from uq_lightning.runs.inputs import Inputs, read_inputs
 from uq_lightning.runs.prepared import PreparedRun
 from uq_lightning.runs.probing import ProbeSettings, fit_probe, prepare_patch_head
 from uq_lightning.runs.run_folder import RunFolder
+from uq_lightning.storage.saving import save_in_run
 from uq_lightning.training.loggers import log_results, logging_run
 from uq_lightning.training.train import TrainingSummary, run_metrics, train
 
@@ -100,10 +100,10 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
     )
 
 
-def predict_test(run: PreparedRun, model: Model) -> Trial:
+def predict_test(run: PreparedRun, model: Model) -> EvaluationContext:
     log.info("Testing.")
     record = model.apply_steps(predict_split(run, model, run.splits["test"], run.staging))
-    return Trial(model, run.splits.images["test"], known=record, shared=True)
+    return EvaluationContext(model, run.splits.images["test"], known=record, shared=True)
 
 
 def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
@@ -126,7 +126,7 @@ def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
 def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:
     """In place. A probe also gives its leave-one-patient-out predictions of the training split."""
     if isinstance(run.method, Refit):
-        return TrainingSummary(run_metrics(), Findings("Training", warnings=run.method.warnings)), None
+        return TrainingSummary(run_metrics(), ReportSection("Training", warnings=run.method.warnings)), None
     if isinstance(run.method, ProbeSettings) and not run.method.has_closed_form:
         assert run.module
         if not run.method.blocks:

@@ -3,6 +3,7 @@
 import torch
 
 from uq_lightning.models.suitability import require_columns
+from uq_lightning.posthoc.step import steps_for
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import require_a_start, trains_a_flow
 from uq_lightning.tasks.known import known_tasks
@@ -19,5 +20,5 @@ def check_settings(config: RunConfig, *, has_teacher: bool) -> None:
         # Any other column may come of the data's classes, or of a user's predictor.
         known = {name for each in known_tasks() for name in (*getattr(each, "columns", ()), *each.derived)}
         task = config.resolved_task
-        parts = (*task.adapted(config.steps), *config.chosen_evaluations.values())
+        parts = (*steps_for(task, config.steps), *config.chosen_evaluations.values())
         require_columns(task, parts, {name for part in parts for name in getattr(part, "reads", ())} - known)

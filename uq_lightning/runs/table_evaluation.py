@@ -11,13 +11,14 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import Outputs
 from uq_lightning.core.settings import describe, is_storable, settings
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.by_task import Screening
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.enrolment import patient_flow
-from uq_lightning.evaluations.findings import Findings
-from uq_lightning.evaluations.questions import Screening
-from uq_lightning.evaluations.recording import need_images, trial_of_record
-from uq_lightning.evaluations.trial import Evaluation, Trial, evaluate
+from uq_lightning.evaluations.recording import context_of_record, need_images
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
+from uq_lightning.models.suitability import require_suitable
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import report_files
 from uq_lightning.runs.foreign_tables import ForeignTables, are_scored, screened, screened_across_folds
@@ -71,12 +72,12 @@ class TableEvaluation(ForeignTables):
                 "others. That shows what a local threshold would reach. To validate one that is in use, give "
                 "screening.threshold=, or the table that it was set on as reference=."
             )
-        trial = trial_of_record(record)
-        trial.model.posthoc = (rule,) if rule else ()
-        trial.model.require_suitable(evaluations)
-        outputs = self.outputs(folder, path, trial.model, trial.images, evaluations, by)
+        context = context_of_record(record)
+        context.model.posthoc = (rule,) if rule else ()
+        require_suitable(context.model, evaluations)
+        outputs = self.outputs(folder, path, context.model, context.images, evaluations, by)
         notes.insert(0, f"The probabilities are those of {path}.")
-        results = Results.of(trial, run, np.empty(0), notes, warnings, by)
+        results = Results.of(context, run, np.empty(0), notes, warnings, by)
         results.add(patient_flow(stages))
         return outputs, results
 
@@ -110,6 +111,10 @@ class _OfScored:
     evaluation: Evaluation
     needs_images = False
 
-    def __call__(self, trial: Trial) -> Findings:
-        is_scored = are_scored(trial.predictions)
-        return evaluate(self.evaluation, trial.select(is_scored)) if is_scored.any() else Findings("Without a score")
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        is_scored = are_scored(context.predictions)
+        return (
+            evaluate(self.evaluation, context.select(is_scored))
+            if is_scored.any()
+            else ReportSection("Without a score")
+        )

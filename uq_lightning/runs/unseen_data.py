@@ -13,6 +13,7 @@ from uq_lightning.core.staging import Staging
 from uq_lightning.data.catalogue import Catalogue, Source, Stage
 from uq_lightning.data.label_map import with_answers
 from uq_lightning.data.splits import patients, require_separate_patients
+from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
@@ -64,7 +65,9 @@ def read_for(model: Model, source: Source | None, reading: dict[str, Any]) -> Ca
         raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
     if source is None:
         return model.provenance.catalogue(task)
-    catalogue = (rebuild(describe(task) | changes) if changes else task).read(source.grouped_as(model.grouping))
+    catalogue = read_catalogue(
+        rebuild(describe(task) | changes) if changes else task, source.grouped_as(model.grouping)
+    )
     return model.provenance.found_again(catalogue) or catalogue
 
 

@@ -27,6 +27,7 @@ class Export:
     """A task's part of an export.
 
     Attributes:
+        kind: The task's name in `model.json`.
         image_columns: From the content of `model.json` and draws `[images, transformations, members, outputs]` to the
             columns of `predictions.csv`. Its module is copied into the export, and so may need only NumPy. For a
             dense task it also takes the pictures' sizes, and gives each one's `pictures` by their folders.
@@ -40,6 +41,7 @@ class Export:
         tolerance: How far the export's numbers may be from the model's: probabilities, or shares of the largest.
     """
 
+    kind: str
     image_columns: Callable[..., Any]
     writers: Writers
     gives: str

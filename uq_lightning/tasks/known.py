@@ -1,9 +1,19 @@
-"""What all tasks declare, for code that has no model at hand to ask."""
+"""The task of a network, and what all tasks declare, for code that has no model at hand to ask."""
 
 from collections.abc import Collection, Iterator
 
+from torch import nn
+
+from uq_lightning.core.link import link_of
 from uq_lightning.core.metric_spec import MetricSpec, declared_among, spec_of
 from uq_lightning.core.task import Task
+from uq_lightning.tasks.multiclass.task import Multiclass
+
+
+def task_of(network: nn.Module) -> Task:
+    """The one that a network carries as its attribute `task`, or else a classifier's."""
+    task = link_of(network)
+    return task if isinstance(task, Task) else Multiclass()
 
 
 def known_tasks(base: type[Task] = Task) -> Iterator[type[Task]]:

@@ -10,20 +10,21 @@ import torch
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import Function, checked, describe, rebuild
 from uq_lightning.models.model import Model
-from uq_lightning.models.storage import blank_model, outline
+from uq_lightning.storage.loading import blank_model
+from uq_lightning.storage.saving import outline
 
 _OPTIMIZERS = {name: kind for name, kind in vars(torch.optim).items() if isinstance(kind, type)}
 _FIRST = "model"  # under which a checkpoint holds any module's first argument
 _NOT_STORED = {"kind": "not stored"}
 
 
-def remembered(init: Function) -> Function:
+def save_init_args(init: Function) -> Function:
     """Makes a module's `__init__` check its arguments, keep them in `hparams`, and take them back from there."""
     signature, validated = inspect.signature(init), checked(init)
     first = list(signature.parameters)[1]  # the network, the teacher or the flow
 
     @wraps(init)
-    def remembering(self: Any, *positional: Any, **keywords: Any) -> None:
+    def initialise(self: Any, *positional: Any, **keywords: Any) -> None:
         if isinstance(keywords.get(_FIRST), dict):  # from a checkpoint, unless the user gives their own again
             keywords.setdefault(first, keywords.pop(_FIRST))
         given = dict(signature.bind(self, *positional, **keywords).arguments)
@@ -41,7 +42,7 @@ def remembered(init: Function) -> Function:
         validated(self, **given)
         self.hparams.update(plain)
 
-    return cast(Function, remembering)
+    return cast(Function, initialise)
 
 
 def _plain(value: Any) -> Any:

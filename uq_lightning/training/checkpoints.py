@@ -16,7 +16,8 @@ from torch import distributed, nn
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings
 from uq_lightning.core.stopping import on_stop, stop
-from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, without_weights, write_tensors
+from uq_lightning.models.tensor_files import read_tensors, write_tensors
+from uq_lightning.storage.saving import FORMAT_VERSION, is_ours, without_weights
 from uq_lightning.tasks.known import higher_is_better
 
 log = logging.getLogger(__name__)

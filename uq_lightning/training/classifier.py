@@ -12,45 +12,29 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.core.settings import Fraction
-from uq_lightning.core.task import task_of
-from uq_lightning.data.augmentation import Augmentation
+from uq_lightning.data.augmentation import Augmentation, MovesWithImage
 from uq_lightning.data.batches import as_batch, mixed_labels
 from uq_lightning.data.image_set import Batch, are_unknown
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.data.task_labels import HasClasses, SizedByNetwork
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models.model import Model
+from uq_lightning.models.results import validation_metrics
 from uq_lightning.nn.batch_renorm import schedule_renorm_limits
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.nn.stochastic import Randomness, prior_penalty
-from uq_lightning.predictors.base import OnePass
 from uq_lightning.smoothing.margin import MarginLoss
 from uq_lightning.smoothing.perturbations import Noise, Perturbation
-from uq_lightning.training.arguments import remembered
+from uq_lightning.storage.model import SavableModel
+from uq_lightning.tasks.known import task_of
+from uq_lightning.tasks.multiclass.task import batch_accuracy
+from uq_lightning.training.arguments import save_init_args
 from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule
 
 
-class ClassifierTraining(TrainingModule):
-    """A module whose model is a classifier, which is validated in one pass."""
-
-    def forward(self, images: Tensor) -> Tensor:
-        """The network's outputs."""
-        return self.network(images)
-
-    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        """Probabilities `[B, C]`; or for a regressor, each image's mean and variance."""
-        predictor = OnePass(self.network)
-        images = self.read(batch).images
-        return predictor.task.plain(predictor.task.at_input_size(predictor.pool(predictor(images)), images))
-
-    def validation_metrics(self, trial: Trial) -> dict[str, float]:
-        record = trial.predictions
-        metrics = {} if record.labels is None else trial.model.task.validation_metrics(record)
-        return {f"val/{key}": value for key, value in metrics.items()}
-
-
-class ClassifierModule(ClassifierTraining):
+class ClassifierModule(TrainingModule):
     """Cross-entropy on augmented images, with any BatchRenorm layers' limits on Ayhan and Berens' (2018) schedule.
 
     It logs `train/loss`, `train/accuracy`, `val/accuracy` and `val/nll`. A network whose attribute `task` is
@@ -77,7 +61,7 @@ class ClassifierModule(ClassifierTraining):
         ```
     """
 
-    @remembered
+    @save_init_args
     def __init__(
         self,
         network: nn.Module,
@@ -91,39 +75,88 @@ class ClassifierModule(ClassifierTraining):
         margin: MarginLoss | None = None,
         mix: Callable[..., Any] | None = None,
     ) -> None:
-        classifier = network if isinstance(network, Model) else Model.around(network)
-        if not classifier.task.is_supervised:
-            raise InputError(f"The checkpoint holds {classifier.task.title}, and a classifier is needed here.")
+        model = network if isinstance(network, Model) else SavableModel.around(network, task_of(network))
+        if not model.has_draws:
+            raise InputError(f"The checkpoint holds {model.task.title}, and a classifier is needed here.")
         if randomness:
-            classifier.randomise(randomness)
-        super().__init__(classifier.bare(), optimizer, schedule, seed)
-        self.augmentation, self.perturbation, self.label_smoothing = augmentation, perturbation, label_smoothing
-        if not isinstance(perturbation, Noise | None) and not self.model.task.gives("predicted"):
+            model.randomise(randomness)
+        super().__init__(model.bare(), optimizer, schedule, seed)
+        self.augmentation, self.perturbation, self.mix = augmentation, perturbation, mix
+        self.label_smoothing, self.margin = label_smoothing, margin
+        self._classifies, self._has_masks = isinstance(model.task, HasClasses), isinstance(model.task, MovesWithImage)
+        self._outputs, self._has_snapshots = 0, snapshots_in(self.network) is not None
+        if not (self._classifies or isinstance(perturbation, Noise | None)):
             raise InputError("An attack changes an image's one class, so this task takes no perturbation but noise.")
-        if self.model.task.is_dense and not isinstance(augmentation, Augmentation | None):
+        if mix and not self._classifies:
+            raise InputError("mix= gives soft classes, so it is for classifiers.")
+        if self._has_masks and not isinstance(augmentation, Augmentation | None):
             raise InputError(
                 "Masks must move with their images. Give a uq.data.Augmentation, or augment in the Dataset."
             )
-        self.margin, self._has_snapshots = margin, snapshots_in(self.network) is not None
         if margin:
             margin.require_suitable(self.network)
-        self.mix, self._outputs = mix, 0
-        if mix and not self.model.task.gives("predicted"):
-            raise InputError("mix= gives soft classes, so it is for classifiers.")
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The network's outputs."""
+        return self.network(images)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = self.read_to_train(batch)
+        with self.stepping(batch, batch_idx):
+            schedule_renorm_limits(self.network, self.progress)
+            images, labels = self._perturbed(*self._augmented(batch))
+            logits = logits_of(self.network, images)
+            loss = self.loss(logits, labels)
+        self.log_step(loss=loss, **({"accuracy": batch_accuracy(logits, labels)} if self._classifies else {}))
+        return loss
+
+    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The task's loss or the margin's, and for variational weights each image's share of their prior."""
+        criterion = partial(self.margin, self.network) if self.margin else self.model.task.loss
+        loss = criterion(logits, labels, self.label_smoothing)
+        if torch.is_tensor(penalty := prior_penalty(self.network)):
+            loss = loss + 1 / self._training_images() * penalty
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.record(batch, dataloader_idx)
+
+    def validation_metrics(self, context: EvaluationContext) -> dict[str, float]:
+        """Of one pass: a classifier's `accuracy` and `nll`."""
+        return validation_metrics(context.predictions)
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """Probabilities `[B, C]`; or for a regressor, each image's mean and variance."""
+        return self.model.task.plain(self.model.bare()(self.read(batch).images))
+
+    # The training batch
 
     def read_to_train(self, batch: Any) -> Batch:
-        if type(self).read is not TrainingModule.read:  # a subclass knows its own batches
+        """As `read`, but soft labels stay soft, and MixUp's become so."""
+        if type(self).read is not TrainingModule.read or not self._classifies:  # a subclass knows its own batches
             return self.read(batch)
-        if self.model.task.gives("predicted") and (mixed := mixed_labels(batch)):
+        if mixed := mixed_labels(batch):
             first, second = (F.one_hot(each.long(), self._count_outputs(batch[0])).float() for each in mixed[:2])
             batch = batch[0], second.lerp(first, mixed[2])
-        return as_batch(batch, task_of(self.network), to_train=True)
+        return as_batch(batch, self.model.task, to_train=True)
 
-    def _count_outputs(self, images: Tensor) -> int:
-        if not self._outputs:
-            with evaluating(self.network), torch.no_grad():
-                self._outputs = logits_of(self.network, images[:2].clone()).shape[1]
-        return self._outputs
+    def _augmented(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        images, labels = batch.images, batch.labels
+        if isinstance(self.augmentation, Augmentation) and self._has_masks:
+            images, labels = self.augmentation.with_masks(images, labels)
+        elif self.augmentation:
+            images = self.augmentation(images)
+        return self.mix(images.clone(), labels) if self.mix else (images, labels)  # timm's changes them in place
+
+    def _perturbed(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if self.perturbation is None:
+            return images, labels
+        if isinstance(self.perturbation, Noise):
+            return self.perturbation(self.network, images, labels, self.progress)
+        # An attack needs a class, also for an image whose label is ignored.
+        images, aims = self.perturbation(self.network, images, labels.clamp(min=0), self.progress)
+        own = labels[torch.arange(len(aims), device=aims.device) % len(labels)]
+        return images, torch.where(own < 0, own, aims)
 
     def check(self, batch: Batch, steps: int) -> None:
         if are_unknown(batch.labels):
@@ -133,34 +166,27 @@ class ClassifierModule(ClassifierTraining):
         if self.perturbation or isinstance(self.augmentation, Augmentation):
             require_pixels(batch.images)
         require_logits(self.network, batch.images)
-        task_of(self.network).require_labels(batch.labels, self._count_outputs(batch.images))
-        is_soft = self.model.task.gives("predicted") and (self.mix or batch.labels.ndim == 2)
+        if isinstance(task := self.model.task, SizedByNetwork):
+            task.require_labels(batch.labels, self._count_outputs(batch.images))
+        is_soft = self._classifies and (self.mix or batch.labels.ndim == 2)
         if is_soft and (self.margin or not isinstance(self.perturbation, Noise | None)):
             raise InputError("A margin or an attack is about an image's one class, so it takes no soft labels.")
         if snapshots := snapshots_in(self.network):
             snapshots.require_steps(steps)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        schedule_renorm_limits(self.network, self.progress)
-        images, labels = batch.images, batch.labels
-        if isinstance(self.augmentation, Augmentation) and self.model.task.is_dense:
-            images, labels = self.augmentation.with_masks(images, labels)
-        elif self.augmentation:
-            images = self.augmentation(images)
-        if self.mix:
-            images, labels = self.mix(images.clone(), labels)  # timm's changes them in place
-        if isinstance(self.perturbation, Noise):
-            images, labels = self.perturbation(self.network, images, labels, self.progress)
-        elif self.perturbation:  # an attack needs a class, also for an image whose label is ignored
-            images, aims = self.perturbation(self.network, images, labels.clamp(min=0), self.progress)
-            own = labels[torch.arange(len(aims), device=aims.device) % len(labels)]
-            labels = torch.where(own < 0, own, aims)
-        logits = logits_of(self.network, images)
-        criterion = partial(self.margin, self.network) if self.margin else task_of(self.network).loss
-        loss = criterion(logits, labels, self.label_smoothing)
-        if torch.is_tensor(penalty := prior_penalty(self.network)):
-            loss = loss + 1 / self._training_images() * penalty
-        return {"loss": loss} | task_of(self.network).batch_metrics(logits, labels)
+    def _count_outputs(self, images: Tensor) -> int:
+        if not self._outputs:
+            with evaluating(self.network), torch.no_grad():
+                self._outputs = logits_of(self.network, images[:2].clone()).shape[1]
+        return self._outputs
+
+    def _training_images(self) -> int:
+        try:
+            return len(self.trainer.train_dataloader.dataset)  # type: ignore[union-attr]
+        except (AttributeError, TypeError) as error:
+            raise InputError("Variational weights need one training loader, whose dataset has a length.") from error
+
+    # SWAG's snapshots
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
@@ -173,9 +199,3 @@ class ClassifierModule(ClassifierTraining):
     def _take_snapshot(self) -> None:
         if self._has_snapshots and (snapshots := snapshots_in(self.network)):
             snapshots.take_if_due(self.network, self.global_step, self.total_steps)
-
-    def _training_images(self) -> int:
-        try:
-            return len(self.trainer.train_dataloader.dataset)  # type: ignore[union-attr]
-        except (AttributeError, TypeError) as error:
-            raise InputError("Variational weights need one training loader, whose dataset has a length.") from error

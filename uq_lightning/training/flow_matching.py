@@ -1,15 +1,15 @@
 """Training a continuous flow by regression on its velocity."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.settings import Positive
-from uq_lightning.data.image_set import Batch
 from uq_lightning.flows.matching import matching_loss, only_field
-from uq_lightning.training.arguments import remembered
-from uq_lightning.training.flow import ADAM, FlowTraining, Likelihood
+from uq_lightning.training.arguments import save_init_args
+from uq_lightning.training.flow_base import ADAM, FlowTraining, Likelihood
 from uq_lightning.training.module import Optimizer
 from uq_lightning.training.schedules import Cosine, Schedule
 
@@ -32,7 +32,7 @@ class FlowMatchingModule(FlowTraining):
         ```
     """
 
-    @remembered
+    @save_init_args
     def __init__(
         self,
         flow: nn.Module,
@@ -47,7 +47,14 @@ class FlowMatchingModule(FlowTraining):
         self.power = power
         only_field(self.stack)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        images = self.augmentation(batch.images) if self.augmentation else batch.images
-        points, _ = self.density.points(images, torch.rand_like)
-        return {"loss": matching_loss(self.stack, points, self.power)}
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = self.read(batch)
+        with self.stepping(batch, batch_idx):
+            images = self.augmentation(batch.images) if self.augmentation else batch.images
+            points, _ = self.density.points(images, torch.rand_like)
+            loss = matching_loss(self.stack, points, self.power)
+        self.log_step(loss=loss)
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.record(batch, dataloader_idx)

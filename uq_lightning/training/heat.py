@@ -10,26 +10,28 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
-from uq_lightning.core.task import task_of
 from uq_lightning.data.image_set import Batch
 from uq_lightning.data.pixel_range import require_pixels
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.data.task_labels import HasClasses
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models.model import Model
+from uq_lightning.models.results import validation_metrics
 from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.smoothing.heat import HeatLoss
 from uq_lightning.smoothing.margin import MarginLoss
-from uq_lightning.training.arguments import remembered
-from uq_lightning.training.classifier import ClassifierTraining
-from uq_lightning.training.module import ADAMW, Optimizer
+from uq_lightning.storage.model import SavableModel
+from uq_lightning.tasks.known import task_of
+from uq_lightning.training.arguments import save_init_args
+from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule
 
 _NOISY_DIVERGENCE = HeatLoss(0.25, fit="divergence", temperature=8.0, factor=0.0, noisy=0.9)
 
 
-class HeatModule(ClassifierTraining):
+class HeatModule(TrainingModule):
     """A student learns to give in one pass what its frozen teacher gives on average under noise, without labels.
 
     That average solves the heat equation (Campbell, Finlay and Oberman 2020). Training is divided equally between the
@@ -51,7 +53,7 @@ class HeatModule(ClassifierTraining):
         ```
     """
 
-    @remembered
+    @save_init_args
     def __init__(
         self,
         teacher: nn.Module,
@@ -62,7 +64,7 @@ class HeatModule(ClassifierTraining):
         seed: int | None = None,
         student: nn.Module | Architecture | None = None,
     ) -> None:
-        if not task_of(teacher).gives("predicted"):
+        if not isinstance(task_of(teacher), HasClasses):
             raise InputError("Smoothing holds one class in place for each image, so its teacher must be a classifier.")
         taught = _student(teacher, student)
         teacher = teacher.network if isinstance(teacher, Model) else teacher
@@ -82,6 +84,49 @@ class HeatModule(ClassifierTraining):
                 "Each implicit step is taught by the last, so several need a copy of the teacher as student."
             )
 
+    def forward(self, images: Tensor) -> Tensor:
+        """The student's logits."""
+        return self.network(images)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        batch = self.read(batch)
+        with self.stepping(batch, batch_idx):
+            images = self.augmentation(batch.images) if self.augmentation else batch.images
+            losses = self.losses(self._current_teacher(), images)
+        self.log_step(**losses)
+        return losses["loss"]
+
+    def losses(self, teacher: nn.Module, images: Tensor) -> dict[str, Tensor]:
+        """The `loss`, and its parts."""
+        if isinstance(self.loss, HeatLoss):
+            return self.loss(self.network, teacher, images)
+        with evaluating(teacher), torch.no_grad():
+            classes = logits_of(teacher, images.clone()).argmax(1)
+        return {"loss": self.loss(self.network, logits_of(self.network, images), classes)}
+
+    def _current_teacher(self) -> nn.Module:
+        if self.last_student is None:
+            return self.teacher
+        now, before = (step * self.stages // self.total_steps for step in (self.global_step, self.global_step - 1))
+        if now != before:
+            self.last_student.load_state_dict(self.network.state_dict())
+        return self.last_student
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.record(batch, dataloader_idx)
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        return self.model.measure(batch) | {"teacher_class": OnePass(self.teacher)(batch.images)[:, 0].argmax(1)}
+
+    def validation_metrics(self, context: EvaluationContext) -> dict[str, float]:
+        record = context.predictions
+        agreement = float((record.scores["teacher_class"] == record.predicted).mean())
+        return validation_metrics(record) | {"teacher_agreement": agreement}
+
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        """The student's probabilities `[B, C]`."""
+        return self.model.bare()(self.read(batch).images).exp()
+
     def check(self, batch: Batch, steps: int) -> None:
         if 0 < steps < self.stages:
             raise InputError(f"{self.stages} implicit steps need a trainer.max_steps of at least as many.")
@@ -91,25 +136,6 @@ class HeatModule(ClassifierTraining):
             ours, theirs = (logits_of(each, batch.images[:2].clone()).shape[1] for each in (self.network, self.teacher))
         if ours != theirs:
             raise InputError(f"The student has {ours} classes, and the teacher {theirs}.")
-
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        now, before = (step * self.stages // self.total_steps for step in (self.global_step, self.global_step - 1))
-        if now != before and self.last_student is not None:
-            self.last_student.load_state_dict(self.network.state_dict())
-        images = self.augmentation(batch.images) if self.augmentation else batch.images
-        if isinstance(self.loss, HeatLoss):
-            return self.loss(self.network, self.teacher if self.last_student is None else self.last_student, images)
-        with evaluating(self.teacher), torch.no_grad():
-            classes = logits_of(self.teacher, images.clone()).argmax(1)
-        return {"loss": self.loss(self.network, logits_of(self.network, images), classes)}
-
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return super().measure(batch) | {"teacher_class": OnePass(self.teacher)(batch.images)[:, 0].argmax(1)}
-
-    def validation_metrics(self, trial: Trial) -> dict[str, float]:
-        record = trial.predictions
-        agreement = float((record.scores["teacher_class"] == record.predicted).mean())
-        return super().validation_metrics(trial) | {"val/teacher_agreement": agreement}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -124,14 +150,14 @@ class HeatModule(ClassifierTraining):
 
 def _student(model: nn.Module, student: nn.Module | Architecture | None) -> Model:
     if isinstance(student, nn.Module):
-        return Model.around(student, task_of(model))
+        return SavableModel.around(student, task_of(model))
     if not isinstance(model, Model):
         if student is not None:
             raise InputError("For a plain teacher, give the student as a network: architecture.build(classes, shape).")
-        return Model.around(copy.deepcopy(model).requires_grad_())
+        return SavableModel.around(copy.deepcopy(model).requires_grad_(), task_of(model))
     if student is None:
         return model.bare()
-    taught = Model(student, model.task, model.preprocessing)
+    taught = SavableModel(student, model.task, model.preprocessing)
     taught.provenance, taught.grouping = model.provenance, model.grouping
     return taught
 

@@ -90,15 +90,15 @@ class WeightsAndBiases(WandbLogger):
     def log_results(self, results: Results, model_file: Path, step: int) -> None:
         import wandb
 
-        trial = results.trial
-        table = trial.model.table(trial.predictions)
+        context = results.context
+        table = context.model.table(context.predictions)
         score = next(name for name in ("uncertainty", "novelty", "bits_per_dim") if name in table)
         table = table.nlargest(_UNCERTAIN, score).filter(regex="^(?!p_)")
         names = {"id", "patient", *table.select_dtypes(exclude=["number", "bool"])} - {*_WORDS}
         table = table.drop(columns=[*names], errors="ignore")
         table.insert(0, "row", table.index + 1)  # of predictions.csv, which stays in the run's folder
-        if self.images and len(trial.images.shape) == 3:
-            pixels = trial.images[table.index.to_numpy()].images.numpy()
+        if self.images and len(context.images.shape) == 3:
+            pixels = context.images[table.index.to_numpy()].images.numpy()
             table.insert(0, "image", [wandb.Image(as_pil(image)) for image in pixels])
         self.log_table("test/most_uncertain", list(table), table.astype(object).to_numpy().tolist(), step=step)
         if self.model:

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,21 +14,20 @@ from torch import Tensor, distributed, nn
 from uq_lightning.callbacks.loaders import Loader, log_metrics, logged_since
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import reseed
-from uq_lightning.core.task import task_of
 from uq_lightning.data.batches import as_batch
 from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.pixel_range import from_pixels
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.recording import Recording
-from uq_lightning.evaluations.trial import Trial
 from uq_lightning.models.model import Model
 from uq_lightning.training.schedules import Schedule
+from uq_lightning.training.step_log import StepLog, require_finite_data
 from uq_lightning.training.synced_norms import mend_sync_batchnorm
 
 Optimizer = Callable[..., torch.optim.Optimizer]
 
 ADAMW = partial(torch.optim.AdamW, lr=1e-3, weight_decay=0.01)
-_MOST_UNREAD = 1000
 
 
 def require_valid_optimizer(optimizer: Optimizer, parameters: Iterable[nn.Parameter]) -> None:
@@ -38,15 +38,8 @@ def require_valid_optimizer(optimizer: Optimizer, parameters: Iterable[nn.Parame
         raise InputError(f"optimizer: {error}") from error
 
 
-def _require_finite_data(total: float, step: int) -> None:
-    if not math.isfinite(total):
-        raise InputError(
-            f"The batch of step {step} holds a missing (NaN) or infinite value. Mend the data, or leave those rows out."
-        )
-
-
 class TrainingModule(LightningModule, ABC):
-    """Trains `network`, by epochs or by steps. A subclass gives the losses, and the metrics of every validation.
+    """Trains `network`, by epochs or by steps. A subclass has the steps, and says what every validation logs.
 
     Attributes:
         seed: If given, a step's randomness is a function of it, the step and the rank, and so survives resuming.
@@ -61,21 +54,15 @@ class TrainingModule(LightningModule, ABC):
         self.latest: dict[str, float] = {}
         self.history: list[dict[str, float]] = []
         self.validations = 0
-        self._sums: dict[str, float] = {}
-        self._summed = 0
-        self._unread: list[tuple[int, dict[str, Tensor]]] = []  # steps, and their values that are still on the device
+        self.step_log = StepLog()
         self._is_checked = False
         self._loaders: dict[int, tuple[Loader, Recording]] = {}
         self._metrics: dict[str, float] = {}
         require_valid_optimizer(optimizer, model.network.parameters())
 
     @abstractmethod
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The `loss` to minimise, and other scalars to log beside it."""
-
-    @abstractmethod
-    def validation_metrics(self, trial: Trial) -> dict[str, float]:
-        """What every validation logs, whichever callbacks run. A test logs the same under `test/`."""
+    def validation_metrics(self, context: EvaluationContext) -> dict[str, float]:
+        """What every validation logs under `val/`, and a test under `test/`, whichever callbacks run."""
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         """The per-image values of a validation batch. Those that the model does not give join the record's scores."""
@@ -90,10 +77,7 @@ class TrainingModule(LightningModule, ABC):
 
     def read(self, batch: Any) -> Batch:
         """Any ordinary batch, as images and labels. Override it for batches of another form."""
-        return as_batch(batch, task_of(self.network))
-
-    def read_to_train(self, batch: Any) -> Batch:
-        return self.read(batch)
+        return as_batch(batch, self.model.task)
 
     @property
     def network(self) -> nn.Module:
@@ -126,15 +110,17 @@ class TrainingModule(LightningModule, ABC):
     def setup(self, stage: str) -> None:
         mend_sync_batchnorm(self.trainer)
 
-    def on_train_start(self) -> None:
-        self._is_checked, self._unread = False, []
+    # Training
 
-    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        batch = self.read_to_train(batch)
-        # A sum is finite only if all of its terms are. A GPU's is read later, with the losses.
-        data_sum = batch.images.sum(dtype=torch.float32) + batch.labels.sum(dtype=torch.float32)
-        if self.device.type == "cpu" or not self._is_checked:
-            _require_finite_data(float(data_sum), self.global_step + 1)
+    def on_train_start(self) -> None:
+        self._is_checked, self.step_log = False, StepLog(self.step_log.sums, self.step_log.count)
+
+    @contextmanager
+    def stepping(self, batch: Batch, batch_idx: int) -> Iterator[None]:
+        """Around the work of a training step: it checks the data, and with a `seed` fixes the step's randomness."""
+        self._data_sum = batch.images.sum(dtype=torch.float32) + batch.labels.sum(dtype=torch.float32)
+        if self._data_sum.is_cpu or not self._is_checked:
+            require_finite_data(float(self._data_sum), self.global_step + 1)
         if not self._is_checked:
             self.check(batch, self.total_steps)
             self._is_checked = True
@@ -142,78 +128,51 @@ class TrainingModule(LightningModule, ABC):
             part = batch_idx % self.trainer.accumulate_grad_batches
             reseed(self.device, self.seed, self.global_step, part, self.global_rank)
         with from_pixels():  # as `check` has seen to; every step would wait for the device
-            values = self.losses(batch)
-        unread = {name: value.detach() for name, value in values.items()} | {"data_sum": data_sum}
-        self._unread.append((self.global_step + 1, unread))
-        self._summed += 1
-        if self.device.type == "cpu" or len(self._unread) >= _MOST_UNREAD:
-            self._read_losses()
-        return values["loss"]
+            yield
 
-    def _read_losses(self) -> None:
-        """Tally the steps' values, and stop on a NaN.
-
-        Reading from a GPU waits for it and leaves it idle, so this is put off until something is logged, validated or
-        saved. A CPU has nothing to wait for.
-        """
-        unread, self._unread = self._unread, []
-        if not unread:
-            return
-        numbers = iter(torch.stack([each.reshape(()) for _, values in unread for each in values.values()]).tolist())
-        for step, values in unread:
-            row = {name: next(numbers) for name in values}
-            _require_finite_data(row.pop("data_sum"), step)
-            if not math.isfinite(row["loss"]):
-                raise InputError(
-                    f"The loss became {row['loss']} at step {step}. Any checkpoint written before that is kept. Try a "
-                    "lower optimizer.lr, or trainer.precision=32-true."
-                )
-            for name, value in row.items():
-                self.tally(name, value)
-
-    def tally(self, name: str, value: float) -> None:
-        """Count one batch's value towards the next mean that is logged as `train/<name>`."""
-        self._sums[name] = self._sums.get(name, 0.0) + value
+    def log_step(self, **values: Tensor) -> None:
+        """Count the step's `loss` and other scalars towards the means that are logged as `train/<name>`."""
+        self.step_log.add(self.global_step + 1, values, self._data_sum)
 
     def on_train_batch_end(self, *_: Any) -> None:
         trainer: Any = self.trainer
-        has_stepped = self._summed % trainer.accumulate_grad_batches == 0
+        has_stepped = self.step_log.count % trainer.accumulate_grad_batches == 0
         is_due = trainer.log_every_n_steps and self.global_step % trainer.log_every_n_steps == 0
-        if self._summed and (trainer.is_last_batch or (has_stepped and (is_due or self.progress == 1))):
-            self._read_losses()
-            row = {f"train/{name}": total / self._summed for name, total in self._sums.items()}
+        if self.step_log.count and (trainer.is_last_batch or (has_stepped and (is_due or self.progress == 1))):
+            row = {f"train/{name}": mean for name, mean in self.step_log.means().items()}
             row["train/learning_rate"] = trainer.optimizers[0].param_groups[0]["lr"]
-            self._sums, self._summed = {}, 0
             self.history.append({"step": self.global_step, **row})
             self.log_dict(row, logger=False, batch_size=1)  # for other callbacks
             for logger in self.loggers:  # Lightning would log it a step early, and only at its own interval
                 logger.log_metrics(row, self.global_step)
 
     def on_train_end(self) -> None:
-        self._read_losses()
+        self.step_log.read()
+
+    # Validation and test
 
     def on_validation_start(self) -> None:
-        self._read_losses()
+        self.step_log.read()
         self._loaders, self._metrics, self._earlier = {}, {}, dict(self.trainer.callback_metrics)
         if distributed.is_initialized():
             # Each process has updated its own normalisation statistics since DDP last made them equal.
             for buffer in self.model.buffers():
                 distributed.broadcast(buffer, 0)
 
-    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def record(self, batch: Any, dataloader_idx: int) -> None:
+        """Keep what `measure` gives for a validation batch. `validation_metrics` then gets it once for each image."""
         batch = self.read(batch)
         if dataloader_idx not in self._loaders:
             loader = Loader(self.trainer, dataloader_idx)
             self._loaders[dataloader_idx] = loader, Recording(self.model, loader.source)
         loader, recording = self._loaders[dataloader_idx]
-        batch = loader.read(batch, task_of(self.network))
+        batch = loader.read(batch, self.model.task)
         recording.add(batch, measured(self.measure, batch))
 
     def own_metrics(self) -> dict[str, float]:
         """Of the validation that is ending. The callbacks leave these keys alone. Every process must call it."""
         for loader, recording in self._loaders.values():
-            metrics = self.validation_metrics(recording.trial(shared=True))
-            self._metrics |= loader.keyed({key.removeprefix("val/"): value for key, value in metrics.items()})
+            self._metrics |= loader.keyed(self.validation_metrics(recording.context(shared=True)))
         self._loaders = {}
         return self._metrics
 
@@ -242,11 +201,14 @@ class TrainingModule(LightningModule, ABC):
         batch = images[range(len(images))].to(self.device)
         recording = Recording(self.model, images)
         recording.add(batch, measured(self.measure, batch))
-        return set(self.validation_metrics(recording.trial(shared=False)))
+        return {f"val/{key}" for key in self.validation_metrics(recording.context(shared=False))}
+
+    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._read_losses()
-        checkpoint["logs"] = [self.history, self.validations, self._sums, self._summed]
+        self.step_log.read()
+        checkpoint["logs"] = [self.history, self.validations, self.step_log.sums, self.step_log.count]
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history, self.validations, self._sums, self._summed = checkpoint["logs"]
+        self.history, self.validations, sums, count = checkpoint["logs"]
+        self.step_log = StepLog(sums, count)

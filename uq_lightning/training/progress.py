@@ -8,7 +8,7 @@ import pandas as pd
 from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.core.runtime import progress
-from uq_lightning.evaluations.findings import Findings, Lines, Series
+from uq_lightning.evaluations.section import Lines, ReportSection, Series
 from uq_lightning.tasks.known import main_keys
 from uq_lightning.training.checkpoints import validates_next
 
@@ -60,9 +60,9 @@ class Progress(Callback):
         self.seconds = state_dict["seconds"]
 
 
-def training_curves(history: list[dict[str, float]], metric: str | None) -> Findings:
+def training_curves(history: list[dict[str, float]], metric: str | None) -> ReportSection:
     """A chart for each metric that training logged, with its validation counterpart, and one for the monitored one."""
-    table, found = pd.DataFrame(history), Findings("Training")
+    table, found = pd.DataFrame(history), ReportSection("Training")
     keys = [key for key in table.columns if key.startswith("train/") or key == metric]
     for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
         curves = [

@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.callbacks.charts import ChartFolder
 from uq_lightning.core.runtime import from_first_process
-from uq_lightning.evaluations.findings import Findings
+from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.nn.weights import set_weights
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
 from uq_lightning.training.data import SplitsModule
@@ -27,7 +27,7 @@ class TrainingSummary:
     """How a model got its weights, for `metrics.json` and the report."""
 
     metrics: dict[str, float | None]
-    section: Findings
+    section: ReportSection
     notes: list[str] = field(default_factory=list)
 
 

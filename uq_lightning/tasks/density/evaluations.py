@@ -9,29 +9,29 @@ import torch
 
 from uq_lightning.core.runtime import device_of
 from uq_lightning.data.image_set import sampled
-from uq_lightning.evaluations.density import Density, Samples
-from uq_lightning.evaluations.findings import Field, Findings, Gallery, Headline, Lines, Series
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.by_task import Density, Samples
+from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.section import Field, Gallery, Headline, Lines, ReportSection, Series
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.models.model import Model
 
 
-def density(trial: Trial, _: Density) -> Findings:
-    record = trial.predictions
-    task: Any = trial.model.task
-    found = Findings("Density")
-    bits = found.add("bits_per_dim", trial.estimate(mean, record.bits_per_dim), trial.title("bits_per_dim"))
+def density(context: EvaluationContext, _: Density) -> ReportSection:
+    record = context.predictions
+    task: Any = context.model.task
+    found = ReportSection("Density")
+    bits = found.add("bits_per_dim", context.estimate(mean, record.bits_per_dim), context.title("bits_per_dim"))
     detail = "Lower is better."
     if task.pixels:
         detail += f" Uniform noise on {task.pixels.levels} grey levels scores {np.log2(task.pixels.levels):.3f}."
-    found.headlines.append(Headline(trial.title("bits_per_dim"), bits, detail))
+    found.headlines.append(Headline(context.title("bits_per_dim"), bits, detail))
     for name, values in record.scores.items():
-        metric = trial.estimate(mean, values, interval=name != "function_evaluations")
+        metric = context.estimate(mean, values, interval=name != "function_evaluations")
         found.add(name, metric, name.replace("_", " ").capitalize())
     if record.refer is not None:
-        flagged = found.add("referred", trial.proportion(record.refer), "Images flagged as unfamiliar")
-        if counts_differ(groups := trial.images.groups):
-            by_patient = trial.proportion(record.refer, weights=patient_weights(groups))
+        flagged = found.add("referred", context.proportion(record.refer), "Images flagged as unfamiliar")
+        if counts_differ(groups := context.images.groups):
+            by_patient = context.proportion(record.refer, weights=patient_weights(groups))
             found.add("referred_by_patient", by_patient, "Images flagged as unfamiliar", "By patient")
         found.headlines.append(Headline("Flagged as unfamiliar", flagged, "On familiar images these are false alarms."))
     divergence = "the exact divergence" if task.exact else "one of Hutchinson's probes for each image"
@@ -44,25 +44,23 @@ def density(trial: Trial, _: Density) -> Findings:
     return found
 
 
-def samples(trial: Trial, settings: Samples) -> Findings:
-    found = Findings("Samples")
-    if len(trial.images.shape) == 3:
-        drawn = trial.model.sample(settings.count, settings.temperature).cpu().numpy()
+def samples(context: EvaluationContext, settings: Samples) -> ReportSection:
+    found = ReportSection("Samples")
+    if len(context.images.shape) == 3:
+        drawn = context.model.sample(settings.count, settings.temperature).cpu().numpy()
         found.galleries.append(Gallery("Samples", f"At temperature {settings.temperature:g}, unselected.", drawn, []))
-        found.galleries.append(Gallery("Real images", "Drawn at random.", _some(trial, settings.count).numpy(), []))
-    elif trial.images.shape == (2,):
-        _plane(trial.model, _some(trial, 500), settings.temperature, found)
+        found.galleries.append(Gallery("Real images", "Drawn at random.", _some(context, settings.count).numpy(), []))
+    elif context.images.shape == (2,):
+        _plane(context.model, _some(context, 500), settings.temperature, found)
     return found
 
 
 @torch.no_grad()
-def _plane(model: Model, real: torch.Tensor, temperature: float, found: Findings) -> None:
+def _plane(model: Model, real: torch.Tensor, temperature: float, found: ReportSection) -> None:
     reach, device = 1.3 * real.abs().max().item(), device_of(model)
     axis = (torch.arange(80, device=device) + 0.5) * reach / 40 - reach
     task: Any = model.task
-    bits = (
-        replace(task, exact=True).solve(model.network, torch.cartesian_prod(axis, axis))["bits_per_dim"].view(80, 80).T
-    )
+    bits = replace(task, exact=True).solve(model.network, torch.cartesian_prod(axis, axis))[:, 0].view(80, 80).T
     values = (-2 * math.log(2) * bits).exp().cpu().numpy()
     caption = f"It integrates to {values.sum() * (reach / 40) ** 2:.3f} over this square."
     found.charts["density"] = Field("Density", caption, "x", "y", values, reach)
@@ -81,5 +79,5 @@ def _plane(model: Model, real: torch.Tensor, temperature: float, found: Findings
     found.charts["paths"] = Lines("Paths to the normal", "Straighter paths take fewer solver steps.", "x", "y", series)
 
 
-def _some(trial: Trial, count: int) -> torch.Tensor:
-    return torch.from_numpy(trial.pixels(sampled(len(trial.images), count)))
+def _some(context: EvaluationContext, count: int) -> torch.Tensor:
+    return torch.from_numpy(context.pixels(sampled(len(context.images), count)))

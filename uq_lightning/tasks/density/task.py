@@ -2,32 +2,31 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import derive_seed, device_of, full_precision
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Task
+from uq_lightning.core.task import Pooling, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import Batch, fingerprint
+from uq_lightning.evaluations.by_task import TaskEvaluations
+from uq_lightning.evaluations.saved import ResultFolder
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Meter, Solver
 from uq_lightning.flows.stack import log_density
 from uq_lightning.models.model import Model
-from uq_lightning.predictors.base import Predictor
+from uq_lightning.models.results import with_shared_columns
 from uq_lightning.tasks.density.evaluations import density, samples
 
 Uniform = Callable[[Tensor], Tensor]
-
-if TYPE_CHECKING:
-    from uq_lightning.report.runs import Run
+_OUTPUTS = ("bits_per_dim", "kinetic_energy", "jacobian_norm")
 
 
 @storable
@@ -48,21 +47,20 @@ class DensityEstimation(Task):
     exact: bool = False
 
     title = "a flow"
-    is_supervised = False
     columns = ("bits_per_dim",)
     decisions = ("novelty",)
     metrics: ClassVar = {
         "bits_per_dim": MetricSpec("bits per dimension", False, lambda record: record.bits_per_dim),
         "function_evaluations": MetricSpec("function evaluations", False),
     }
-    evaluations: ClassVar = {"density": density, "samples": samples}
+    evaluations = TaskEvaluations(density=density, samples=samples)
 
     def read(self, source: Source) -> Catalogue:
         return source.read()
 
     @property
     def size(self) -> int:
-        return 0
+        return len(_OUTPUTS)
 
     def encode(self, labels: Sequence[str]) -> None:
         """Labels are left out, whatever they are."""
@@ -71,10 +69,11 @@ class DensityEstimation(Task):
         return architecture.build(shape)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        raise InputError("A flow learns from no labels. Train it with FlowModule or FlowMatchingModule.")
+        """The mean bits/dim of what `solve` gave."""
+        return outputs[:, 0].mean()
 
-    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
-        raise InputError("A flow gives a likelihood, and no draws.")
+    def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
+        return dict(zip(_OUTPUTS, predictor.pool(draws).T, strict=True))
 
     def points(self, images: Tensor, uniform: Uniform) -> tuple[Tensor, Tensor | float]:
         """The real numbers that the network is given, and what their change of variables adds to the log-density."""
@@ -82,8 +81,8 @@ class DensityEstimation(Task):
 
     def solve(
         self, network: nn.Module, images: Tensor, meter: Meter | None = None, uniform: Uniform = torch.rand_like
-    ) -> dict[str, Tensor]:
-        """Each image's `bits_per_dim`, `kinetic_energy` and `jacobian_norm`. `uniform` supplies all the randomness."""
+    ) -> Tensor:
+        """Each image's bits/dim, kinetic energy and Jacobian norm, `[B, 3]`. `uniform` supplies all the randomness."""
 
         def probe(like: Tensor) -> Tensor:
             return torch.where(uniform(like) < 0.5, -1, 1).to(like)
@@ -92,9 +91,9 @@ class DensityEstimation(Task):
             points, volume = self.points(images, uniform)
             moved = network(points, self.solver, None if self.exact else probe, meter)
         bits = -(log_density(moved) + volume) / (images[0].numel() * math.log(2))
-        return {"bits_per_dim": bits, "kinetic_energy": moved.kinetic, "jacobian_norm": moved.jacobian}
+        return torch.stack([bits, moved.kinetic, moved.jacobian], 1)
 
-    def measure(self, model: Model, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
+    def measure(self, model: Model, batch: Batch, *_: object) -> dict[str, Tensor]:
         """An image's own pixels seed its noise, so that it scores the same alone as in a folder."""
         levels = (self.pixels.quantise(batch.images) if self.pixels else batch.images).float().cpu().numpy()
         streams, meter = [np.random.default_rng(fingerprint(image)) for image in levels], Meter()
@@ -104,11 +103,9 @@ class DensityEstimation(Task):
             return torch.from_numpy(drawn).to(like)
 
         with torch.no_grad():
-            values = self.solve(model.network, _like_weights(batch.images, model.network), meter, uniform)
+            outputs = self.solve(model.network, _like_weights(batch.images, model.network), meter, uniform)
+        values = self.summarise(model.predictor, outputs.cpu().double()[:, None])
         return values | {"function_evaluations": torch.full((len(levels),), meter.evaluations)}
-
-    def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return values | {"bits_per_dim": values["bits_per_dim"].astype(np.float64)}
 
     def sample(self, network: Any, count: int, temperature: float, seed: int, start: int) -> Tensor:
         seeds = (derive_seed(seed, number) for number in range(start, start + count))
@@ -120,13 +117,13 @@ class DensityEstimation(Task):
 
     def table(self, record: Record) -> pd.DataFrame:
         novelty = np.nan if record.novelty is None else record.novelty
-        return self._table(record, {"bits_per_dim": record.bits_per_dim, "novelty": novelty})
+        return with_shared_columns(record, {"bits_per_dim": record.bits_per_dim, "novelty": novelty})
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         return {}
 
     @staticmethod
-    def saved_names(run: "Run") -> tuple[str, ...] | None:
+    def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
         return () if "bits_per_dim" in run.predictions else None
 
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:

@@ -27,7 +27,7 @@ def draw_until_settled(model: Model, predictor: TestTimeAugmentation, images: Te
     results: dict[str, Tensor] = {}
     for look in (*looks, predictor.draws):
         drawn, done = torch.cat([drawn, predictor.between(images[waiting], done, look).cpu()], 1), look
-        values = model.task.record_columns(predictor.with_draws(look), drawn)
+        values = model.summarise(predictor.with_draws(look), drawn)
         results = {name: results.get(name, value).index_copy(0, waiting, value) for name, value in values.items()}
         if look == predictor.draws or drawn.isnan().any():  # NaN is reported with the image's name once gathered
             break
@@ -54,7 +54,7 @@ def _settled(model: Model, predictor: TestTimeAugmentation, drawn: Tensor, decis
     picks = torch.from_numpy(np.random.default_rng(len(drawn)).integers(len(drawn), size=(RESAMPLES, size)))
     fewer = predictor.with_draws(size)
     dissent = sum(
-        (_decisions(model, model.task.record_columns(fewer, drawn[some].flatten(1, 2))) != decision).any(1).sum()
+        (_decisions(model, model.summarise(fewer, drawn[some].flatten(1, 2))) != decision).any(1).sum()
         for some in picks.split(max(1, VALUES_AT_ONCE // (size * drawn[0].numel())))
     )
     return bool(dissent <= DISSENT * len(drawn) / predictor.draws)

@@ -8,13 +8,12 @@ import torch
 from scipy.special import entr
 from torch import Tensor
 
-from uq_lightning.core.probabilities import log_probabilities, margin_uncertainty, probabilities
+from uq_lightning.core.probabilities import margin_uncertainty, probabilities
 from uq_lightning.core.record import Record
-from uq_lightning.core.task import default_task
-from uq_lightning.predictors.base import Predictor
+from uq_lightning.core.task import Pooling
 
 
-def summarise(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor]) -> dict[str, Tensor]:
+def summarise(predictor: Pooling, draws: Tensor, onsets: dict[int, Tensor]) -> dict[str, Tensor]:
     """The pooled `log_probs` and the named scores of `draws` `[B, S, C]`. An onset is a mask over the classes."""
     draws = predictor.task.link(draws)
     probs, pooled = draws.exp(), predictor.pool(draws).float()
@@ -34,12 +33,6 @@ def summarise(predictor: Predictor, draws: Tensor, onsets: dict[int, Tensor]) ->
 
 def interquartile_range(values: Tensor) -> Tensor:
     return values.quantile(0.75, dim=1) - values.quantile(0.25, dim=1)
-
-
-def record_of_probabilities(probs: np.ndarray, labels: np.ndarray | None) -> Record:
-    with np.errstate(divide="ignore"):
-        log_probs = log_probabilities(np.log(probs))
-    return Record.numbered(default_task(), labels, log_probs=log_probs, one_pass=log_probs)
 
 
 def _radius(record: Record) -> np.ndarray | None:

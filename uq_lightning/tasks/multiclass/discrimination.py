@@ -4,32 +4,32 @@ import numpy as np
 
 from uq_lightning.core.probabilities import probabilities
 from uq_lightning.core.record import Record
+from uq_lightning.evaluations.by_task import Discrimination
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, roc_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Matrix, Metric
-from uq_lightning.evaluations.questions import Discrimination
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Headline, Lines, Matrix, Metric, ReportSection
 from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
 
 
-def discrimination(trial: Trial, settings: Discrimination) -> Findings:
-    record = trial.predictions
-    classes, labels, method = trial.model.classes, record.known_labels, method_name(record)
-    found = Findings("Accuracy")
+def discrimination(context: EvaluationContext, settings: Discrimination) -> ReportSection:
+    record = context.predictions
+    classes, labels, method = context.model.classes, record.known_labels, method_name(record)
+    found = ReportSection("Accuracy")
     columns = {"": (method, record.log_probs)}
     if record.sampled:
         columns["_one_pass"] = ("One pass", record.one_pass)
     for suffix, (column, log_probs) in columns.items():
         predicted = log_probs.argmax(1)
-        found.add(f"accuracy{suffix}", trial.proportion(predicted == labels), trial.title("accuracy"), column)
+        found.add(f"accuracy{suffix}", context.proportion(predicted == labels), context.title("accuracy"), column)
         if len(classes) > 20:
             top = (np.argpartition(-log_probs, 5, axis=1)[:, :5] == labels[:, None]).any(1)
-            found.add(f"top5_accuracy{suffix}", trial.proportion(top), "Top-5 accuracy", column)
+            found.add(f"top5_accuracy{suffix}", context.proportion(top), "Top-5 accuracy", column)
         if classes.ordered:
-            kappa = trial.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
-            found.add(f"kappa{suffix}", kappa, trial.title("kappa"), column)
+            kappa = context.estimate(quadratic_kappa, classes.grades[predicted], classes.grades[labels])
+            found.add(f"kappa{suffix}", kappa, context.title("kappa"), column)
     if classes.ordered:
         median = classes.grades[classes.median(record.probs)]
-        kappa = trial.estimate(quadratic_kappa, median, classes.grades[labels])
+        kappa = context.estimate(quadratic_kappa, median, classes.grades[labels])
         found.add("kappa_median", kappa, "Quadratic kappa of the median grade", method)
         found.main += ["kappa", "kappa_median"]
         found.notes.append(
@@ -39,30 +39,30 @@ def discrimination(trial: Trial, settings: Discrimination) -> Findings:
         )
     commonest = np.bincount(labels).max() / len(labels)
     detail = f"Always naming the commonest class would score {commonest:.1%}."
-    found.headlines.append(Headline(trial.title("accuracy"), found.cells["accuracy"].metric, detail))
+    found.headlines.append(Headline(context.title("accuracy"), found.cells["accuracy"].metric, detail))
     found.warnings += _failures(record, classes.shown, found.cells["accuracy"].metric)
     if len(classes) <= settings.max_classes:
-        _by_class(trial, found)
+        _by_class(context, found)
     return found
 
 
-def _by_class(trial: Trial, found: Findings) -> None:
-    record = trial.predictions
-    names, labels, plain = trial.model.classes.names, record.known_labels, probabilities(record.one_pass)
-    curves, shown = [DIAGONAL], trial.model.classes.shown
+def _by_class(context: EvaluationContext, found: ReportSection) -> None:
+    record = context.predictions
+    names, labels, plain = context.model.classes.names, record.known_labels, probabilities(record.one_pass)
+    curves, shown = [DIAGONAL], context.model.classes.shown
     for position, name in enumerate(names):
         positive, called = labels == position, record.predicted == position
         row = f"{shown[position]} (n = {positive.sum()})"
         metrics = {
-            "sensitivity": trial.proportion(called, positive),
-            "specificity": trial.proportion(~called, ~positive),
-            "auc": trial.estimate(area_under_roc, record.probs[:, position], positive),
+            "sensitivity": context.proportion(called, positive),
+            "specificity": context.proportion(~called, ~positive),
+            "auc": context.estimate(area_under_roc, record.probs[:, position], positive),
         }
         for key, metric in metrics.items():
-            found.add(f"class_{name}/{key}", metric, row, trial.title(key), "Class")
+            found.add(f"class_{name}/{key}", metric, row, context.title(key), "Class")
         curves += roc_series(shown[position], record.probs[:, position], positive, position, dashed=False)
         if record.sampled:
-            auc = trial.estimate(area_under_roc, plain[:, position], positive)
+            auc = context.estimate(area_under_roc, plain[:, position], positive)
             found.add(f"class_{name}/auc_one_pass", auc, row, "AUC, one pass", "Class")
             curves += roc_series(name, plain[:, position], positive, position, dashed=True)
     counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)

@@ -7,22 +7,22 @@ from torch import Tensor
 from uq_lightning.core.record import Record
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch
-from uq_lightning.evaluations.findings import Findings, Gallery
-from uq_lightning.evaluations.questions import Examples
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.by_task import Examples
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Gallery, ReportSection
 from uq_lightning.nn.regions import region_maps
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 
 
-def examples(trial: Trial, settings: Examples) -> Findings:
-    record, found = trial.predictions, Findings("Images")
-    rule = next(iter(screening_rules(trial.model.posthoc)), None)
+def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
+    record, found = context.predictions, ReportSection("Images")
+    rule = next(iter(screening_rules(context.model.posthoc)), None)
     for title, caption, ranked in _by_screening(record) if rule else _by_uncertainty(record):
         if len(chosen := ranked[: settings.count]):
-            texts = [_describe(record, trial.model.classes, row) for row in chosen]
-            photographs = [trial.images.photograph(row) for row in chosen]
-            maps = _maps(trial.select(chosen), rule) if settings.maps else None
-            found.galleries.append(Gallery(title, caption, trial.pixels(chosen), texts, photographs, maps))
+            texts = [_describe(record, context.model.classes, row) for row in chosen]
+            photographs = [context.images.photograph(row) for row in chosen]
+            maps = _maps(context.select(chosen), rule) if settings.maps else None
+            found.galleries.append(Gallery(title, caption, context.pixels(chosen), texts, photographs, maps))
     if settings.maps:
         subject = "the probability of disease" if rule else "the predicted class"
         found.notes.append(
@@ -62,9 +62,9 @@ def _by_screening(record: Record) -> list[tuple[str, str, np.ndarray]]:
     return galleries
 
 
-def _maps(trial: Trial, rule: ScreeningRule | None) -> np.ndarray:
-    predicted = torch.from_numpy(trial.predictions.predicted)
-    network, count = trial.model.first_network, len(trial.model.classes)
+def _maps(context: EvaluationContext, rule: ScreeningRule | None) -> np.ndarray:
+    predicted = torch.from_numpy(context.predictions.predicted)
+    network, count = context.model.first_network, len(context.model.classes)
 
     def measure(batch: Batch) -> dict[str, Tensor]:
         inside = torch.tensor(rule.diseased) if rule else torch.arange(count) == predicted[batch.positions.cpu(), None]
@@ -77,7 +77,7 @@ def _maps(trial: Trial, rule: ScreeningRule | None) -> np.ndarray:
 
         return {"maps": region_maps(network, batch.images, log_odds).nan_to_num()}
 
-    return trial.collect(measure, "")["maps"]
+    return context.collect(measure, "")["maps"]
 
 
 def _describe(record: Record, classes: Classes, row: int) -> list[str]:

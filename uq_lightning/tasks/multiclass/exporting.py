@@ -22,4 +22,4 @@ _COLUMNS = (
 
 
 def export(classes: Classes) -> Export:
-    return Export(image_columns, WRITERS, "one of these classes", _COLUMNS, classes.names, classes.shown)
+    return Export("classifier", image_columns, WRITERS, "one of these classes", _COLUMNS, classes.names, classes.shown)

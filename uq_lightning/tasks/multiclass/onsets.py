@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from uq_lightning.evaluations.by_task import Onsets
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import DIAGONAL, method_name, random_referral, referral_series, roc_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines
-from uq_lightning.evaluations.questions import Onsets
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Headline, Lines, ReportSection
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import retained
 
@@ -21,24 +21,24 @@ def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) 
     return retained_auc(uncertainty, scores, positive, 0.5) - area_under_roc(scores, positive)
 
 
-def _columns(trial: Trial, onset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _columns(context: EvaluationContext, onset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Which images have the disease, and its probability: the median over the draws, and that of one pass."""
-    record = trial.predictions
-    positive = trial.model.classes.grades[record.known_labels] >= onset
+    record = context.predictions
+    positive = context.model.classes.grades[record.known_labels] >= onset
     return positive, record.scores[f"onset{onset}_median"], record.scores[f"onset{onset}_one_pass"]
 
 
-def onsets(trial: Trial, _: Onsets) -> Findings:
-    found = Findings("Disease by onset")
+def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
+    found = ReportSection("Disease by onset")
     curves = [DIAGONAL]
-    record = trial.predictions
-    for colour, onset in enumerate(trial.model.classes.onsets):
-        name, (positive, scores, plain) = f"Grade {onset} or worse", _columns(trial, onset)
+    record = context.predictions
+    for colour, onset in enumerate(context.model.classes.onsets):
+        name, (positive, scores, plain) = f"Grade {onset} or worse", _columns(context, onset)
         curves += roc_series(name, scores, positive, colour, dashed=False)
         if record.sampled:
             curves += roc_series(name, plain, positive, colour, dashed=True)
-        _add_metrics(trial, found, onset)
-        _under_referral(trial, found, onset)
+        _add_metrics(context, found, onset)
+        _under_referral(context, found, onset)
     if found.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
         roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
@@ -50,15 +50,15 @@ def onsets(trial: Trial, _: Onsets) -> Findings:
     return found
 
 
-def _add_metrics(trial: Trial, found: Findings, onset: int) -> None:
-    record, (positive, scores, plain) = trial.predictions, _columns(trial, onset)
+def _add_metrics(context: EvaluationContext, found: ReportSection, onset: int) -> None:
+    record, (positive, scores, plain) = context.predictions, _columns(context, onset)
     add = partial(found.add, column=f"Grade {onset} or worse")
-    called = trial.model.classes.grades[record.predicted] >= onset
-    auc = add(f"auc_onset{onset}", trial.estimate(area_under_roc, scores, positive), trial.title("auc"))
+    called = context.model.classes.grades[record.predicted] >= onset
+    auc = add(f"auc_onset{onset}", context.estimate(area_under_roc, scores, positive), context.title("auc"))
     if record.sampled:
-        add(f"auc_onset{onset}_one_pass", trial.estimate(area_under_roc, plain, positive), "AUC, one pass")
-    sensitivity = add(f"sensitivity_onset{onset}", trial.proportion(called, positive), trial.title("sensitivity"))
-    specificity = add(f"specificity_onset{onset}", trial.proportion(~called, ~positive), trial.title("specificity"))
+        add(f"auc_onset{onset}_one_pass", context.estimate(area_under_roc, plain, positive), "AUC, one pass")
+    sensitivity = add(f"sensitivity_onset{onset}", context.proportion(called, positive), context.title("sensitivity"))
+    specificity = add(f"specificity_onset{onset}", context.proportion(~called, ~positive), context.title("specificity"))
     detail = f"The predicted grade has sensitivity {sensitivity} and specificity {specificity}."
     found.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
     if record.screening is None and sensitivity.value is not None and sensitivity.value < 0.5:
@@ -67,25 +67,25 @@ def _add_metrics(trial: Trial, found: Findings, onset: int) -> None:
             f"that, set a threshold: screening=sensitivity screening.onset={onset}."
         )
     if record.refer is not None:
-        accepted = trial.estimate(area_under_roc, scores, positive, ~record.refer)
+        accepted = context.estimate(area_under_roc, scores, positive, ~record.refer)
         add(f"auc_onset{onset}_kept", accepted, "AUC among the images that the rule keeps")
-        missed = trial.proportion(~called & ~record.refer, positive)
+        missed = context.proportion(~called & ~record.refer, positive)
         add(f"missed_onset{onset}", missed, "Diseased images neither found nor referred")
         detail += f" Of the diseased images, {missed} are neither found nor referred."
     found.main.append(f"auc_onset{onset}")
     if record.screening is None:  # or its operating point is what decides, and has the headlines
-        found.headlines.append(Headline(trial.title("auc_onset{}").format(onset), auc, detail))
+        found.headlines.append(Headline(context.title("auc_onset{}").format(onset), auc, detail))
 
 
-def _under_referral(trial: Trial, found: Findings, onset: int) -> None:
-    record, (positive, scores, plain) = trial.predictions, _columns(trial, onset)
+def _under_referral(context: EvaluationContext, found: ReportSection, onset: int) -> None:
+    record, (positive, scores, plain) = context.predictions, _columns(context, onset)
     rankings = {"": ("the model's uncertainty", record.uncertainty, scores)}
     if record.sampled:
         rankings["_iqr"] = ("this onset's IQR", record.scores[f"onset{onset}_iqr"], scores)
     rankings["_one_pass"] = ("this onset's one-pass margin", np.minimum(plain, 1 - plain), plain)
     curves = []
     for suffix, (name, uncertainty, ranked) in rankings.items():
-        gain = trial.estimate(auc_gain, uncertainty, ranked, positive, format="+.3f")
+        gain = context.estimate(auc_gain, uncertainty, ranked, positive, format="+.3f")
         row = f"AUC gain with half referred, by {name}"
         found.add(f"auc_onset{onset}_gain{suffix}@0.5", gain, row, f"Grade {onset} or worse")
         curve = partial(retained_auc, uncertainty, ranked, positive)

@@ -21,8 +21,8 @@ from uq_lightning.io.tables.headers import Header, as_tuple
 from uq_lightning.io.tables.names import GROUP, HEADERS, bare, class_key
 from uq_lightning.io.tables.table_file import TableFile
 from uq_lightning.patients.grouping import Grouping, PatientCase, group
-from uq_lightning.tasks.multiclass.columns import record_of_probabilities
 from uq_lightning.tasks.multiclass.score_columns import BESIDE_SCORES, YES_OR_NO, ScoreColumns, numbers_in
+from uq_lightning.tasks.multiclass.task import Multiclass
 
 # Columns that the reader adds. No header begins with a space.
 IMAGE = " image"  # the table's own id, which unlike the record's may repeat; absent if it has none
@@ -91,7 +91,7 @@ class PredictionTable:
             lost = patients_lost(labelled, is_scored) if "patient" in known else unscored
             patients = None if lost is None else (catalogue.stages[-1].patients or 0) + lost
             catalogue = replace(catalogue, unpredicted=Stage("", "", len(labelled), patients))
-        return catalogue, _described(record_of_probabilities(probs, labels), rows, known, classes)
+        return catalogue, _described(Multiclass().record_of(probs, labels), rows, known, classes)
 
     def _rows(self, path: Path, needs_labels: bool) -> tuple[Cells, list[str]]:
         """With named scores as `p_0`, `p_1` and so on, and a column `label` even if it is empty."""
@@ -190,5 +190,5 @@ def _described(record: Record, rows: Cells, known: pd.DataFrame, classes: Classe
         values["refer"] = refer.to_numpy(bool)
     groups = pd.factorize(known[GROUP if GROUP in known else "id"], sort=True)[0]
     columns = known.drop(columns=["id", "label", GROUP], errors="ignore")
-    task = record.task.with_classes(classes)
+    task = Multiclass(classes)
     return replace(record.updated(**values), task=task, ids=known["id"].to_numpy(), groups=groups, columns=columns)

@@ -6,10 +6,10 @@ import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.probabilities import margin_uncertainty, probabilities
+from uq_lightning.evaluations.by_task import Referral
+from uq_lightning.evaluations.context import EvaluationContext, mean
 from uq_lightning.evaluations.curves import SCORE_NAMES, method_name, referral_chart, referral_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Series
-from uq_lightning.evaluations.questions import Referral
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.section import Headline, Lines, ReportSection, Series
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.intervals import are_enough
 from uq_lightning.metrics.patients import counts_differ, patient_weights
@@ -27,31 +27,31 @@ def aurc_gain(uncertainty: np.ndarray, errors: np.ndarray, *baseline: np.ndarray
     return area_under_risk_coverage(*baseline) - area_under_risk_coverage(uncertainty, errors)
 
 
-def referral(trial: Trial, _: Referral) -> Findings:
-    record = trial.predictions
-    found = Findings("Referral")
+def referral(context: EvaluationContext, _: Referral) -> ReportSection:
+    record = context.predictions
+    found = ReportSection("Referral")
     if record.refer is not None:
-        _rule(trial, found, record.refer)
-    _rankings(trial, found)
-    _right_and_wrong(trial, found)
+        _rule(context, found, record.refer)
+    _rankings(context, found)
+    _right_and_wrong(context, found)
     return found
 
 
-def _rule(trial: Trial, found: Findings, refer: np.ndarray) -> None:
-    errors, groups = trial.predictions.errors, trial.images.groups
+def _rule(context: EvaluationContext, found: ReportSection, refer: np.ndarray) -> None:
+    errors, groups = context.predictions.errors, context.images.groups
     shares = {
-        "referred": (trial.title("referred"), refer, None),
+        "referred": (context.title("referred"), refer, None),
         "error": ("Error among all images", errors, None),
-        "error_kept": (trial.title("error_kept"), errors, ~refer),
+        "error_kept": (context.title("error_kept"), errors, ~refer),
         "error_referred": ("Error among the images referred", errors, refer),
         "errors_caught": ("Mistakes that are referred", refer, errors),
     }
     weights = patient_weights(groups) if counts_differ(groups) else None
     add = partial(found.add, table="The fitted rule")
     for key, (row, hits, among) in shares.items():
-        add(key, trial.proportion(hits, among), row)
+        add(key, context.proportion(hits, among), row)
         if weights is not None:
-            add(f"{key}_by_patient", trial.proportion(hits, among, weights), row, "By patient")
+            add(f"{key}_by_patient", context.proportion(hits, among, weights), row, "By patient")
     referred, overall, accepted, caught = (
         found.cells[key].metric for key in ("referred", "error", "error_kept", "errors_caught")
     )
@@ -69,8 +69,8 @@ def _rule(trial: Trial, found: Findings, refer: np.ndarray) -> None:
     found.headlines.append(Headline("Referred", referred, detail))
 
 
-def _rankings(trial: Trial, found: Findings) -> None:
-    record = trial.predictions
+def _rankings(context: EvaluationContext, found: ReportSection) -> None:
+    record = context.predictions
     method, errors = method_name(record), record.errors
     rankings = {
         "": (
@@ -86,16 +86,16 @@ def _rankings(trial: Trial, found: Findings) -> None:
                 rankings[f"_{score}"] = (f"{method}, {SCORE_NAMES[score]}", record.score(score), errors)
     if record.sampled or record.ranked_by != "margin":
         rankings["_one_pass"] = ("One pass, margin", *baseline)
-    curves, estimate = [], partial(trial.estimate, interval=are_enough(trial.images.groups[errors]))
+    curves, estimate = [], partial(context.estimate, interval=are_enough(context.images.groups[errors]))
     for suffix, (name, uncertainty, wrong) in rankings.items():
         columns = (uncertainty, wrong)
         add = partial(found.add, row=name, table="Ranked by")
-        add(f"aurc{suffix}", estimate(area_under_risk_coverage, *columns, format=".4f"), column=trial.title("aurc"))
+        add(f"aurc{suffix}", estimate(area_under_risk_coverage, *columns, format=".4f"), column=context.title("aurc"))
         half = estimate(partial(retained_error, referred=0.5), *columns, format=".1%")
         add(f"error{suffix}@0.5", half, column="Error of the surer half")
         ratio = estimate(error_ratio, *columns, format=".2f")
         add(f"error_ratio{suffix}@0.5", ratio, column="Ratio to the overall error")
-        add(f"error_auc{suffix}", trial.estimate(area_under_roc, *columns), column="AUC for mistakes")
+        add(f"error_auc{suffix}", context.estimate(area_under_roc, *columns), column="AUC for mistakes")
         curves.append(referral_series(name, partial(retained_error, *columns), dashed=suffix == "_one_pass"))
     if record.sampled:
         gain = estimate(aurc_gain, record.uncertainty, errors, *baseline, format="+.4f")
@@ -107,11 +107,11 @@ def _rankings(trial: Trial, found: Findings) -> None:
     found.charts["referral"] = referral_chart("Error", curves, errors.mean())
 
 
-def _right_and_wrong(trial: Trial, found: Findings) -> None:
-    record = trial.predictions
+def _right_and_wrong(context: EvaluationContext, found: ReportSection) -> None:
+    record = context.predictions
     edges, curves = np.linspace(0, record.uncertainty.max() or 1, 21), []
     for name, chosen in (("right", ~record.errors), ("wrong", record.errors)):
-        typical = trial.estimate(lambda values, mask: mean(values[mask]), record.uncertainty, chosen)
+        typical = context.estimate(lambda values, mask: mean(values[mask]), record.uncertainty, chosen)
         found.add(f"uncertainty_{name}", typical, f"Mean over {name} predictions", table="Uncertainty")
         if chosen.any():
             shares = np.histogram(record.uncertainty[chosen], edges)[0] / chosen.sum()

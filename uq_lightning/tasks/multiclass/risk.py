@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import DIAGONAL
-from uq_lightning.evaluations.findings import Findings, Lines, Metric, Series
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.calibration import bin_of
 from uq_lightning.metrics.intervals import are_enough, proportion_interval
 from uq_lightning.metrics.risk import Estimate, calibration_intercept, calibration_slope, net_benefit
@@ -23,19 +23,19 @@ _MEANINGS = (
 )
 
 
-def add_risk(trial: Trial, found: Findings, prevalence: float | None) -> None:
+def add_risk(context: EvaluationContext, found: ReportSection, prevalence: float | None) -> None:
     """With one row for each patient, or for each of their visits."""
-    table = trial.predictions.screening
+    table = context.predictions.screening
     has_risk = table["patient_p_positive"].notna().to_numpy()
-    trial, table = trial.select(has_risk), table[has_risk]
+    context, table = context.select(has_risk), table[has_risk]
     risks, called = table["patient_p_positive"].to_numpy(float), table["patient_positive"].to_numpy(bool)
-    ill, groups = table["patient_has_disease"].to_numpy(bool), trial.images.groups
+    ill, groups = table["patient_has_disease"].to_numpy(bool), context.images.groups
     for key, statistic in {
         "calibration_intercept": calibration_intercept,
         "calibration_slope": calibration_slope,
     }.items():
-        metric = _metric(partial(statistic, risks, ill, groups), with_interval=bool(trial.resamples))
-        found.add(f"patient/{key}", metric, trial.title(key), table="The patient's probability")
+        metric = _metric(partial(statistic, risks, ill, groups), with_interval=bool(context.resamples))
+        found.add(f"patient/{key}", metric, context.title(key), table="The patient's probability")
     if ill.all() or not ill.any():
         return
     found.notes.append(_MEANINGS)
@@ -47,7 +47,7 @@ def add_risk(trial: Trial, found: Findings, prevalence: float | None) -> None:
         for threshold in THRESHOLDS:
             statistic_at = partial(net_benefit, threshold=threshold, prevalence=share)
             referred = _acted_on(risks, ill, share) >= threshold
-            metric = trial.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
+            metric = context.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
             found.add(
                 f"patient/net_benefit{suffix}@{threshold}", metric, f"{threshold:.0%}", column, "Refer from a risk of"
             )

@@ -2,24 +2,20 @@
 
 import re
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.data.classes import Classes
-from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.evaluations.saved import ResultFolder, SavedMetrics, if_complete
 from uq_lightning.metrics.calibration import log_losses, squared_errors
 from uq_lightning.metrics.influence import Linearised, of_auc, of_kappa, of_mean, of_proportion, of_risk_coverage
 from uq_lightning.tasks.multiclass.screening import with_unscored_as_wrong
 
-if TYPE_CHECKING:
-    from uq_lightning.report.runs import Run
-
 _ONSET = r"onset(-?\d+)_median"
 
 
-def saved_names(run: "Run") -> tuple[str, ...] | None:
+def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
     """The classes, in the order of the model's outputs."""
     rows = run.predictions
     names = [column[2:] for column in rows if column.startswith("p_")]
@@ -35,7 +31,7 @@ def saved_names(run: "Run") -> tuple[str, ...] | None:
     return tuple(names)
 
 
-def saved_metrics(run: "Run") -> SavedMetrics:
+def saved_metrics(run: ResultFolder) -> SavedMetrics:
     rows = run.predictions
     scores = run.table("scores.csv", "id", partial(re.fullmatch, f"{_ONSET}|has_disease")).reindex(rows.index)
     if {"label", "uncertainty"} <= set(rows):
@@ -44,8 +40,8 @@ def saved_metrics(run: "Run") -> SavedMetrics:
     yield from screening_metrics("patient", run.table("patients.csv", "patient"))
 
 
-def _of_classes(run: "Run", rows: pd.DataFrame, scores: pd.DataFrame) -> SavedMetrics:
-    names, truth = run.names, rows["label"]
+def _of_classes(run: ResultFolder, rows: pd.DataFrame, scores: pd.DataFrame) -> SavedMetrics:
+    names, truth = saved_names(run) or (), rows["label"]
     # A name that a spreadsheet would run has an apostrophe in a cell, and none in a `p_` header.
     positions = {prefix + name: position for prefix in ("'", "") for position, name in enumerate(names)}
     if not rows[["label", "prediction"]].isin(positions.keys()).all(axis=None):

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import UndefinedError
+from uq_lightning.evaluations.by_task import Screening
+from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
-from uq_lightning.evaluations.findings import Counts, Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.questions import Screening
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.section import Counts, Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.intervals import proportion_interval
 from uq_lightning.metrics.predictive_values import predictive_value, predictive_value_interval
@@ -24,18 +24,18 @@ _MEANINGS = (
 )
 
 
-def screening(trial: Trial, _: Screening) -> Findings:
-    record, found = trial.predictions, Findings("Screening")
-    rule = next(iter(screening_rules(trial.model.posthoc)), None)
+def screening(context: EvaluationContext, _: Screening) -> ReportSection:
+    record, found = context.predictions, ReportSection("Screening")
+    rule = next(iter(screening_rules(context.model.posthoc)), None)
     if record.screening is None or rule is None:
         return found
     if "has_disease" not in record.screening:
         raise UndefinedError("the images have no labels")
-    by_patient = trial.select(record.examinations)
+    by_patient = context.select(record.examinations)
     found.notes.append(_MEANINGS)
     curves = [DIAGONAL]
     curves += _add_metrics(by_patient, found, rule, "patient", "patient_", "By patient")
-    curves += _add_metrics(trial, found, rule, "screening", "", "By image")
+    curves += _add_metrics(context, found, rule, "screening", "", "By image")
     found.charts["screening_roc"] = Lines(
         "Disease found against false alarms",
         "The ROC curve, over all thresholds. A dot is the threshold in use.",
@@ -54,24 +54,27 @@ def with_unscored_as_wrong(scores: pd.Series, called: pd.Series, ill: np.ndarray
 
 
 def _add_metrics(
-    trial: Trial, found: Findings, rule: ScreeningRule, key: str, prefix: str, column: str
+    context: EvaluationContext, found: ReportSection, rule: ScreeningRule, key: str, prefix: str, column: str
 ) -> list[Series]:
-    table = trial.predictions.screening
+    table = context.predictions.screening
     assert table is not None
     ill = table[f"{prefix}has_disease"].to_numpy(bool)
     scores, called = with_unscored_as_wrong(table[f"{prefix}p_positive"], table[f"{prefix}positive"], ill)
     metrics = {
-        "sensitivity": (trial.title("sensitivity"), trial.proportion(called, ill)),
-        "specificity": (trial.title("specificity"), trial.proportion(~called, ~ill)),
-        "auc": (trial.title("auc"), trial.estimate(area_under_roc, scores, ill)),
-        "ppv": (trial.title("ppv"), trial.proportion(ill, called)),
-        "npv": (trial.title("npv"), trial.proportion(~ill, ~called)),
-        "prevalence": ("Share with the disease", trial.proportion(ill)),
+        "sensitivity": (context.title("sensitivity"), context.proportion(called, ill)),
+        "specificity": (context.title("specificity"), context.proportion(~called, ~ill)),
+        "auc": (context.title("auc"), context.estimate(area_under_roc, scores, ill)),
+        "ppv": (context.title("ppv"), context.proportion(ill, called)),
+        "npv": (context.title("npv"), context.proportion(~ill, ~called)),
+        "prevalence": ("Share with the disease", context.proportion(ill)),
     }
     if rule.prevalence:
-        groups, where = trial.images.groups, f"at a prevalence of {100 * rule.prevalence:g}%"
-        metrics["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(trial, called, ill, groups, rule.prevalence)
-        metrics["npv_at_prevalence"] = f"NPV {where}", _at_prevalence(trial, ~called, ~ill, groups, 1 - rule.prevalence)
+        groups, where = context.images.groups, f"at a prevalence of {100 * rule.prevalence:g}%"
+        metrics["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(context, called, ill, groups, rule.prevalence)
+        metrics["npv_at_prevalence"] = (
+            f"NPV {where}",
+            _at_prevalence(context, ~called, ~ill, groups, 1 - rule.prevalence),
+        )
     counts = {
         "true_positives": called & ill,
         "false_negatives": ~called & ill,
@@ -91,32 +94,32 @@ def _add_metrics(
 
 
 def _at_prevalence(
-    trial: Trial, called: np.ndarray, truth: np.ndarray, groups: np.ndarray, prevalence: float
+    context: EvaluationContext, called: np.ndarray, truth: np.ndarray, groups: np.ndarray, prevalence: float
 ) -> Metric:
     """The share of those who are `called` for whom it is true, were it true of `prevalence` of everyone."""
     if truth.all() or not truth.any() or not called.any():
         return Metric(None, reason="it needs both kinds of patient, and some who are so called")
     rates = [called[among].mean() for among in (truth, ~truth)]
     metric = Metric(predictive_value(rates[0], rates[1], prevalence), format=".1%")
-    if not trial.resamples:
+    if not context.resamples:
         return metric
     limits = [proportion_interval(called[among], groups[among]) for among in (truth, ~truth)]
     return replace(metric, interval=predictive_value_interval(rates[0], limits[0], rates[1], limits[1], prevalence))
 
 
-def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
+def _decisions(context: EvaluationContext, found: ReportSection, rule: ScreeningRule) -> None:
     """With one row for each patient, or for each of their visits."""
-    table = trial.predictions.screening
+    table = context.predictions.screening
     assert table is not None
     decision, ill = table["patient_decision"].to_numpy(), table["patient_has_disease"].to_numpy(bool)
     sent, reviewed, cleared = (decision == name for name in ("positive", "review", "negative"))
     rows = {
-        "sent_on": ("Sent on as positive", trial.proportion(sent)),
-        "reviewed": (trial.title("reviewed"), trial.proportion(reviewed)),
-        "missed": (trial.title("missed"), trial.proportion(cleared, ill)),
+        "sent_on": ("Sent on as positive", context.proportion(sent)),
+        "reviewed": (context.title("reviewed"), context.proportion(reviewed)),
+        "missed": (context.title("missed"), context.proportion(cleared, ill)),
     }
     if (unscored := table["patient_p_positive"].isna().to_numpy()).any():
-        rows["unscored"] = "Without a score", trial.proportion(unscored)
+        rows["unscored"] = "Without a score", context.proportion(unscored)
         found.warnings.append(
             f"{unscored.sum():,} of {len(ill):,} have no score. They are for review, and count as wrong calls in "
             "sensitivity, specificity, AUC and the predictive values."
@@ -124,7 +127,7 @@ def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
     for name, (row, metric) in rows.items():
         found.add(f"patient/{name}", metric, row, table="Patients")
     found.add(
-        "patient/count", Metric(len(np.unique(trial.images.groups)), format=",d"), "Patients tested", table="Patients"
+        "patient/count", Metric(len(np.unique(context.images.groups)), format=",d"), "Patients tested", table="Patients"
     )
     found.main += ["patient/reviewed", "patient/missed"]
     sensitivity, specificity, auc = (
@@ -144,11 +147,11 @@ def _decisions(trial: Trial, found: Findings, rule: ScreeningRule) -> None:
         share = 100 * chosen.mean()
         return "none" if share == 0 else "fewer than 1" if share < 1 else f"{share:.0f}"
 
-    patients = len(np.unique(trial.images.groups))
+    patients = len(np.unique(context.images.groups))
     tested = f"{patients:,} patients" + (
         f", at {len(ill):,} visits that each count once" if patients < len(ill) else ""
     )
-    if trial.images.columns is None or "patient" not in trial.images.columns:
+    if context.images.columns is None or "patient" not in context.images.columns:
         tested = f"{len(ill):,} images. No patients are named, so each image is taken for one"
     reviews = f"{of_100(reviewed).capitalize()} need a manual review."
     if not reviewed.any():

@@ -1,6 +1,5 @@
 """The task of a classifier."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,24 +8,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.link import Softmax, are_soft
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Task
+from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.folds import Stratum
+from uq_lightning.evaluations.by_task import TaskEvaluations
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.head_fitting import Fit, Ridge
-from uq_lightning.models.model import Model
-from uq_lightning.posthoc.binning import with_confidence
-from uq_lightning.posthoc.step import Step
-from uq_lightning.predictors.augmentation import TestTimeAugmentation
-from uq_lightning.predictors.base import Predictor
+from uq_lightning.models.results import with_shared_columns
 from uq_lightning.tasks.categorical import set_columns
 from uq_lightning.tasks.exporting import Export
 from uq_lightning.tasks.multiclass.adaptive import draw_until_settled
@@ -49,7 +46,7 @@ _OF_SEVERAL_DRAWS = r"draws|iqr|mutual_information|onset-?\d+_(iqr|one_pass)"  #
 
 @storable
 @settings
-class Multiclass(Task):
+class Multiclass(Softmax, Task):
     """A label is a class's number, outputs are logits `[B, C]`, and a draw is log softmax(logits).
 
     One logit z, as `[B]` or `[B, 1]`, is a binary classifier with p(class 1) = sigmoid(z): the logits (0, z).
@@ -77,16 +74,20 @@ class Multiclass(Task):
     ignore: int | None = None
 
     title = "a classifier"
-    has_rankings = True
-    derived_scores = ("margin", "entropy", "doubt")
     columns = ("log_probs",)
     decisions = ("before_table",)  # `log_probs` as they were before a calibration that must not change decisions
     derived: ClassVar = DERIVED
     metrics: ClassVar = METRICS
-    evaluations: ClassVar = {
-        each.__name__: each for each in (discrimination, onsets, calibration, referral, sets, screening, examples)
-    }
-    exported = "classifier"
+    evaluations = TaskEvaluations(
+        discrimination=discrimination,
+        onsets=onsets,
+        calibration=calibration,
+        referral=referral,
+        sets=sets,
+        screening=screening,
+        examples=examples,
+    )
+    draw_until_settled = staticmethod(draw_until_settled)
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -129,20 +130,11 @@ class Multiclass(Task):
         return architecture.build(self.size, shape, fetch=fetch)
 
     def targets(self, labels: Tensor) -> Tensor:
-        if labels.ndim == 2 and labels.shape[1] == 1:
-            labels = labels[:, 0]
-        elif _are_soft(labels):
-            labels = labels.float().argmax(1)
-        if labels.ndim != 1 or (labels.is_floating_point() and (labels % 1 != 0).any()):
-            raise InputError(
-                f"A label must be one class, as a whole number, one-hot or soft. These are {labels.dtype} "
-                f"{list(labels.shape)}, and begin {labels.flatten()[:4].tolist()}. "
-                "For findings or numbers, see uq.tasks."
-            )
-        return labels.long() if self.ignore is None else labels.long().masked_fill(labels == self.ignore, IGNORED)
+        labels = super().targets(labels)
+        return labels if self.ignore is None else labels.masked_fill(labels == self.ignore, IGNORED)
 
     def training_targets(self, labels: Tensor) -> Tensor:
-        return labels.float() if _are_soft(labels) and (labels % 1 != 0).any() else self.targets(labels)
+        return labels.float() if are_soft(labels) and (labels % 1 != 0).any() else self.targets(labels)
 
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return labels != IGNORED
@@ -162,61 +154,18 @@ class Multiclass(Task):
     def shows_every_output(self, labels: np.ndarray) -> bool:
         return len(np.unique(labels)) == self.size
 
-    def outputs(self, given: object, count: int) -> Tensor:
-        if not isinstance(given, Tensor):
-            raise InputError(
-                f"A network must give a tensor of logits [B, C], and this one gives a {type(given).__name__}. Wrap it "
-                "in a module that returns the logits alone."
-            )
-        if given.ndim <= 2 and given.numel() == count and given.shape[:1] in ((), (count,)):
-            return F.pad(given.reshape(count, 1), (1, 0))
-        if given.ndim != 2 or given.shape[0] != count:
-            raise InputError(
-                f"A network must give logits [B, C], and for B = {count} images this one gives {list(given.shape)}."
-            )
-        return given
-
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         if targets.ndim == 2:
             return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
         total = F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
         return total / (targets != IGNORED).sum().clamp(min=1)  # torch's own mean of no images is NaN
 
-    def batch_metrics(self, outputs: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        classes = targets.argmax(1) if targets.ndim == 2 else targets
-        return {"accuracy": (outputs.argmax(1) == classes).sum() / (classes != IGNORED).sum().clamp(min=1)}
-
-    def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
-        return probabilities(outputs), probabilities(outputs)
-
-    def link(self, outputs: Tensor) -> Tensor:
-        return log_probabilities(outputs)
-
-    def mean(self, draws: Tensor) -> Tensor:
-        """The logarithm of the mean probability."""
-        return draws.logsumexp(1) - math.log(draws.shape[1])
-
-    def plain(self, pooled: Tensor) -> Tensor:
-        return pooled.exp()
-
-    def median(self, draws: Tensor) -> Tensor:
-        """The logarithm of each class's median probability, renormalised, since medians do not sum to 1."""
-        count, plain = draws.shape[1], draws.is_cpu and not draws.requires_grad
-        ordered = torch.from_numpy(np.sort(draws.numpy(), 1)) if plain else draws.sort(1).values  # six times faster
-        return self.link(torch.logaddexp(ordered[:, (count - 1) // 2], ordered[:, count // 2]) - math.log(2))
-
     def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
         return fit_probe(head, ridge, targets, penalty)
 
-    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+    def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
         diseased = {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
         return summarise(predictor, draws, diseased)
-
-    def drawn(self, model: Model, predictor: Predictor, images: Tensor) -> dict[str, Tensor]:
-        decides = any(step.split == "calibration" for step in model.posthoc)
-        if model.deployment.adaptive and decides and isinstance(predictor, TestTimeAugmentation):
-            return draw_until_settled(model, predictor, images)
-        return super().drawn(model, predictor, images)
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         diseased = {f"onset{onset}_one_pass": self.classes.grades >= onset for onset in self.classes.onsets}
@@ -225,17 +174,15 @@ class Multiclass(Task):
     @property
     def score_names(self) -> tuple[str, ...]:
         kinds = ("median", "iqr", "one_pass")
-        return "iqr", "mutual_information", *(f"onset{onset}_{kind}" for onset in self.classes.onsets for kind in kinds)
+        of_onsets = (f"onset{onset}_{kind}" for onset in self.classes.onsets for kind in kinds)
+        return "margin", "entropy", "doubt", "iqr", "mutual_information", *of_onsets
 
-    def written(self, record: Record, step: Step, result: np.ndarray) -> Record:
-        if not step.calibrates:
-            return record.updated(**{step.writes: result})
-        if step.writes == "confidence":
-            result = with_confidence(record.log_probs.astype(np.float64), result).astype(record.log_probs.dtype)
-        # Decisions must rest neither on the other images nor on a table's ties.
-        keeps_decisions = step.depends_on_input or step.writes == "confidence"
-        before = record.deciding if keeps_decisions else record.before_table
-        return record.updated(log_probs=log_probabilities(result), before_table=before)
+    def record_of(self, probs: ArrayLike, labels: ArrayLike | None = None) -> Record:
+        """The record of one pass that gave `probs` `[N, C]`, for independent images named by their positions."""
+        with np.errstate(divide="ignore"):
+            log_probs = log_probabilities(np.log(np.asarray(probs, np.float64)))
+        known = None if labels is None else np.asarray(labels)
+        return Record.numbered(self, known, log_probs=log_probs, one_pass=log_probs)
 
     def table(self, record: Record) -> pd.DataFrame:
         names = np.array(self.classes.names, object)
@@ -253,7 +200,7 @@ class Multiclass(Task):
             if "positive" not in names:  # or the disease's class gives that column
                 last["p_positive"] = record.screening["p_positive"].to_numpy()
         probs = pd.DataFrame(record.probs, columns=[f"p_{name}" for name in names])
-        return pd.concat([self._table(record, first, last), probs], axis=1)
+        return pd.concat([with_shared_columns(record, first, last), probs], axis=1)
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         drawn = [name for name in record.scores if record.sampled or not re.fullmatch(_OF_SEVERAL_DRAWS, name)]
@@ -281,8 +228,7 @@ class Multiclass(Task):
         return export(self.classes)
 
 
-def _are_soft(labels: Tensor) -> bool:
-    """Whether each row is a distribution over the classes, as a one-hot label is too."""
-    if labels.ndim != 2 or labels.shape[1] < 2:
-        return False
-    return bool((labels >= 0).all() and ((labels.float().sum(1) - 1).abs() < 0.01).all())
+def batch_accuracy(logits: Tensor, targets: Tensor) -> Tensor:
+    """Among the images that have a label, which may be soft."""
+    classes = targets.argmax(1) if targets.ndim == 2 else targets
+    return (logits.argmax(1) == classes).sum() / (classes != IGNORED).sum().clamp(min=1)

@@ -9,8 +9,8 @@ from scipy.special import log_expit
 from torch import Tensor
 
 from uq_lightning.core.record import Record
+from uq_lightning.core.task import Pooling
 from uq_lightning.data.classes import Classes
-from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks.multiclass.columns import interquartile_range
 from uq_lightning.tasks.multiclass.task import Multiclass
 
@@ -18,7 +18,7 @@ PRESENCE = Multiclass(Classes(("absent", "present")))
 SPREADS = ("iqr", "mutual_information")
 
 
-def summarise(predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+def summarise(predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
     def entropy(log_odds: Tensor) -> Tensor:
         return torch.special.entr(log_odds.sigmoid()) + torch.special.entr((-log_odds).sigmoid())
 

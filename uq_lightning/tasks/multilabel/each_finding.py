@@ -14,7 +14,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.posthoc.screening import ScreeningRule
-from uq_lightning.posthoc.step import Step, Target
+from uq_lightning.posthoc.step import ModelToCheck, Step, Target
 from uq_lightning.tasks.multilabel.columns import PRESENCE
 
 
@@ -32,7 +32,7 @@ class EachFinding(Step):
     def reads(self) -> tuple[str, ...]:
         return ("findings",)
 
-    def check(self, model: Model, images: ImageSet | None = None) -> None:
+    def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         self.step.check(Model.around(nn.Identity(), PRESENCE), images)
 
     def fit(self, record: Record) -> None:

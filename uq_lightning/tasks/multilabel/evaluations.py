@@ -8,10 +8,10 @@ import numpy as np
 from torch import nn
 
 from uq_lightning.core.errors import listing
+from uq_lightning.evaluations.by_task import Calibration, Discrimination, Referral, Screening, Sets
+from uq_lightning.evaluations.context import Deferring, Evaluation, EvaluationContext, mean
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.questions import Calibration, Discrimination, Referral, Screening, Sets
-from uq_lightning.evaluations.trial import Deferring, Evaluation, Trial, mean
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.calibration import calibrated_errors, log_losses, reliability
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision
 from uq_lightning.metrics.intervals import are_enough, mean_interval
@@ -23,72 +23,74 @@ _MOST_CURVES = 10
 _LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
 
 
-def _each(trial: Trial) -> Iterator[tuple[str, Trial]]:
-    """Each finding as the trial of a classifier of two classes, with a stand-in that has the finding's own steps."""
-    trial.predictions.known_labels  # noqa: B018 - without labels, nothing here is defined
-    for name, record in trial.predictions.findings.items():
+def _each(context: EvaluationContext) -> Iterator[tuple[str, EvaluationContext]]:
+    """Each finding as the context of a classifier of two classes, with a stand-in that has the finding's own steps."""
+    context.predictions.known_labels  # noqa: B018 - without labels, nothing here is defined
+    for name, record in context.predictions.findings.items():
         if len(rows := np.flatnonzero(record.labels >= 0)):
             own, model = record.select(rows), Model.around(nn.Identity(), record.task)
-            model.posthoc = tuple(step.copies[name] for step in trial.model.posthoc if isinstance(step, EachFinding))
-            images = replace(trial.images.subset(rows), labels=own.labels)
-            yield name, Trial(model, images, trial.resamples, own, shared=False)
+            model.posthoc = tuple(step.copies[name] for step in context.model.posthoc if isinstance(step, EachFinding))
+            images = replace(context.images.subset(rows), labels=own.labels)
+            yield name, EvaluationContext(model, images, context.resamples, own, shared=False)
 
 
-def _add_means(found: Findings, trial: Trial, columns: dict[str, str]) -> None:
+def _add_means(found: ReportSection, context: EvaluationContext, columns: dict[str, str]) -> None:
     for key, column in columns.items():
-        cells = [found.cells.get(f"{name}/{key}") for name in trial.predictions.names]
+        cells = [found.cells.get(f"{name}/{key}") for name in context.predictions.names]
         if metrics := [cell.metric for cell in cells if cell and cell.metric.value is not None]:
             value = float(np.mean([metric.value or 0 for metric in metrics]))
             found.add(key, Metric(value, format=metrics[0].format), "Mean over findings", column, "Finding")
 
 
-def referral(trial: Trial, settings: Referral) -> Findings:
+def referral(context: EvaluationContext, settings: Referral) -> ReportSection:
     columns = {
-        "referred": trial.title("referred"),
+        "referred": context.title("referred"),
         "error": "Error at a probability of 0.5",
-        "error_kept": trial.title("error_kept"),
-        "aurc": trial.title("aurc"),
+        "error_kept": context.title("error_kept"),
+        "aurc": context.title("aurc"),
         "aurc_one_pass": "The same for one pass",
     }
-    found, refer = _for_each_finding(settings, trial, columns), trial.predictions.refer
-    for name, own in trial.predictions.findings.items():
+    found, refer = _for_each_finding(settings, context, columns), context.predictions.refer
+    for name, own in context.predictions.findings.items():
         if own.refer is not None:  # an image is referred whether or not its label is masked
-            found.add(f"{name}/referred", trial.proportion(own.refer), name, columns["referred"], "Finding")
+            found.add(f"{name}/referred", context.proportion(own.refer), name, columns["referred"], "Finding")
     if refer is not None:  # a mean over findings would understate how many images a person must see
-        found.add("referred", trial.proportion(refer), "Any finding", columns["referred"], "Finding")
+        found.add("referred", context.proportion(refer), "Any finding", columns["referred"], "Finding")
     return found
 
 
-def screening(trial: Trial, settings: Screening) -> Findings:
+def screening(context: EvaluationContext, settings: Screening) -> ReportSection:
     columns = {
-        f"{unit}/{key}": f"{trial.title(key)}, by {shown}"
+        f"{unit}/{key}": f"{context.title(key)}, by {shown}"
         for unit, shown in (("screening", "image"), ("patient", "patient"))
         for key in ("sensitivity", "specificity", "ppv", "npv")
     }
-    columns |= {f"patient/{key}_at_prevalence": f"{trial.title(key)} at the prevalence given" for key in ("ppv", "npv")}
-    columns |= {f"patient/{key}": trial.title(key) for key in ("calibration_intercept", "calibration_slope")}
-    return _for_each_finding(settings, trial, columns)
+    columns |= {
+        f"patient/{key}_at_prevalence": f"{context.title(key)} at the prevalence given" for key in ("ppv", "npv")
+    }
+    columns |= {f"patient/{key}": context.title(key) for key in ("calibration_intercept", "calibration_slope")}
+    return _for_each_finding(settings, context, columns)
 
 
-def _for_each_finding(evaluation: Evaluation, trial: Trial, columns: dict[str, str]) -> Findings:
+def _for_each_finding(evaluation: Evaluation, context: EvaluationContext, columns: dict[str, str]) -> ReportSection:
     """These metrics of a classifier's Evaluation, in one table."""
-    found = Findings("")
-    for name, own in _each(trial):
+    found = ReportSection("")
+    for name, own in _each(context):
         theirs = evaluation(deferred := Deferring.of(own))
         found.title = theirs.title
         found.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
         for key in (key for key in columns if key in theirs.cells):
             found.add(f"{name}/{key}", deferred.completed(theirs.cells[key].metric), name, columns[key], "Finding")
-    _add_means(found, trial, columns)
+    _add_means(found, context, columns)
     found.main += [key for key in list(columns)[:2] if key in found.cells]
     return found
 
 
-def discrimination(trial: Trial, _: Discrimination) -> Findings:
-    record, found, curves = trial.predictions, Findings("Findings"), [DIAGONAL]
+def discrimination(context: EvaluationContext, _: Discrimination) -> ReportSection:
+    record, found, curves = context.predictions, ReportSection("Findings"), [DIAGONAL]
     statistics = {"auc": area_under_roc, "average_precision": average_precision}
     defined = []
-    for colour, (name, own) in enumerate(_each(trial)):
+    for colour, (name, own) in enumerate(_each(context)):
         number = record.names.index(name)
         scores, present = (
             record.log_odds[record.known_labels[:, number] >= 0, number],
@@ -96,7 +98,7 @@ def discrimination(trial: Trial, _: Discrimination) -> Findings:
         )
         found.add(f"{name}/prevalence", own.proportion(present), name, "Images with it", "Finding")
         for key, statistic in statistics.items():
-            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, trial.title(key), "Finding")
+            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, context.title(key), "Finding")
         found.main.append(f"{name}/auc")
         if present.any() and not present.all():
             defined.append(number)
@@ -109,13 +111,13 @@ def discrimination(trial: Trial, _: Discrimination) -> Findings:
     labels, row = record.known_labels[:, defined], "Mean over findings"
     for key, statistic in statistics.items():
         found.add(
-            key, _mean_of(statistic, trial, record.log_odds[:, defined], labels), row, trial.title(key), "Finding"
+            key, _mean_of(statistic, context, record.log_odds[:, defined], labels), row, context.title(key), "Finding"
         )
     if record.sampled:
-        one_pass = _mean_of(area_under_roc, trial, record.one_pass[:, defined], labels)
+        one_pass = _mean_of(area_under_roc, context, record.one_pass[:, defined], labels)
         found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
-    found.headlines.append(Headline(trial.title("auc"), found.cells["auc"].metric, detail))
+    found.headlines.append(Headline(context.title("auc"), found.cells["auc"].metric, detail))
     found.warnings += _no_better_than_chance(found, [record.names[number] for number in defined])
     found.charts["roc"] = Lines(
         "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
@@ -123,7 +125,7 @@ def discrimination(trial: Trial, _: Discrimination) -> Findings:
     return found
 
 
-def _no_better_than_chance(found: Findings, names: list[str]) -> list[str]:
+def _no_better_than_chance(found: ReportSection, names: list[str]) -> list[str]:
     """A good mean can hide a finding that the model has not learnt."""
 
     def fails(auc: Metric) -> bool:
@@ -138,17 +140,19 @@ def _no_better_than_chance(found: Findings, names: list[str]) -> list[str]:
     return []
 
 
-def _mean_of(statistic: Callable[..., float], trial: Trial, scores: np.ndarray, labels: np.ndarray) -> Metric:
+def _mean_of(
+    statistic: Callable[..., float], context: EvaluationContext, scores: np.ndarray, labels: np.ndarray
+) -> Metric:
     values = [statistic(own[truth >= 0], truth[truth >= 0]) for own, truth in zip(scores.T, labels.T, strict=True)]
-    interval = mean_interval(statistic, scores, labels, trial.images.groups) if trial.resamples else None
+    interval = mean_interval(statistic, scores, labels, context.images.groups) if context.resamples else None
     return Metric(float(np.mean(values)), interval)
 
 
-def calibration(trial: Trial, settings: Calibration) -> Findings:
+def calibration(context: EvaluationContext, settings: Calibration) -> ReportSection:
     """Of each finding's own probability, and not of the likelier answer's, which would hide a rare finding."""
-    found, curves, bins, binning = Findings("Calibration"), [DIAGONAL], settings.bins, settings.binning
+    found, curves, bins, binning = ReportSection("Calibration"), [DIAGONAL], settings.bins, settings.binning
     columns = {"ece": "ECE", "ece_floor": "ECE if perfectly calibrated", "nll": "NLL (nats)", "brier": "Brier score"}
-    for colour, (name, own) in enumerate(_each(trial)):
+    for colour, (name, own) in enumerate(_each(context)):
         record = own.predictions
         probs, present = record.probs[:, 1], record.known_labels == 1
         table = reliability(probs, present, bins, binning)
@@ -164,12 +168,12 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
         if colour < _MOST_CURVES:
             shown = table.count >= _LEAST_IN_A_BIN
             curves.append(Series(name, table.confidence[shown], table.accuracy[shown], colour=colour))
-    _add_means(found, trial, columns)
+    _add_means(found, context, columns)
     if "ece" in found.cells:
         detail = (
             f"The mean over findings. A perfectly calibrated model would score about {found.cells['ece_floor'].metric}."
         )
-        found.headlines.append(Headline(trial.title("ece"), found.cells["ece"].metric, detail))
+        found.headlines.append(Headline(context.title("ece"), found.cells["ece"].metric, detail))
     found.charts["reliability"] = Lines(
         "Reliability diagram",
         f"Below the diagonal, a finding is rarer than said. Bins of under {_LEAST_IN_A_BIN} images are not drawn.",
@@ -180,19 +184,19 @@ def calibration(trial: Trial, settings: Calibration) -> Findings:
     return found
 
 
-def sets(trial: Trial, _: Sets) -> Findings:
-    record, found = trial.predictions, Findings("Prediction sets")
+def sets(context: EvaluationContext, _: Sets) -> ReportSection:
+    record, found = context.predictions, ReportSection("Prediction sets")
     if record.sets is None:
         return found
     present = record.known_labels == 1
-    size = found.add("set_size", trial.estimate(mean, record.sets.sum(1), format=".2f"), trial.title("set_size"))
+    size = found.add("set_size", context.estimate(mean, record.sets.sum(1), format=".2f"), context.title("set_size"))
     if len(rows := np.flatnonzero(present.any(1))):
         shares = (present & ~record.sets)[rows].sum(1) / present[rows].sum(1)
-        missed = trial.select(rows).proportion(shares, weights=patient_weights(record.groups[rows]))
+        missed = context.select(rows).proportion(shares, weights=patient_weights(record.groups[rows]))
         found.add("set_missed", missed, "Share of an image's findings that its set misses, by patient")
         detail = f"By patient, among images with a finding. A set holds {size} of the {len(record.names)} on average."
-        found.headlines.append(Headline(trial.title("set_missed"), missed, detail))
+        found.headlines.append(Headline(context.title("set_missed"), missed, detail))
     for number, name in enumerate(record.names):
-        missed = trial.proportion(~record.sets[:, number], present[:, number])
+        missed = context.proportion(~record.sets[:, number], present[:, number])
         found.add(f"{name}/set_missed", missed, name, "Missed", "Finding")
     return found

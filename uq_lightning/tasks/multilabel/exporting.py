@@ -23,4 +23,4 @@ _COLUMNS = (
 def export(names: tuple[str, ...]) -> Export:
     gives = "a probability for each of these findings"
     note = "A row that names no finding is the mean over the findings, but for the sets and the images referred."
-    return Export(image_columns, _WRITERS, gives, _COLUMNS, names, shown=names, scopes=names, note=note)
+    return Export("multilabel", image_columns, _WRITERS, gives, _COLUMNS, names, shown=names, scopes=names, note=note)

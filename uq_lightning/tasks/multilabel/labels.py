@@ -5,27 +5,39 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import field, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.settings import settings
 from uq_lightning.data.catalogue import MISSING, STRATUM, Catalogue
 from uq_lightning.data.finding_names import NO_FINDING, findings_in
 from uq_lightning.data.labels import is_placeholder
 from uq_lightning.io.tables.names import bare, class_key, is_failed_formula, name_key, tidy
-
-if TYPE_CHECKING:
-    from uq_lightning.tasks.multilabel.task import Multilabel
 
 MOST_FINDINGS = 1000
 _MARKS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 _POLICIES = {"positive": 1, "negative": 0, "mask": -1}
 
 
-def with_findings(catalogue: Catalogue, task: "Multilabel") -> Catalogue:
+Policy = Literal["mask", "negative", "positive"]
+
+
+@settings
+class FindingLabels:
+    """How a label file names its findings. `Multilabel` says what each setting means."""
+
+    names: tuple[str, ...] = ()
+    uncertain: Policy = "mask"
+    empty: Policy | None = None
+    onsets: dict[str, float] = field(default_factory=dict)
+    separator: str | None = None
+
+
+def with_findings(catalogue: Catalogue, task: FindingLabels) -> Catalogue:
     """Each `label` as the findings' marks with spaces between, and a stratum for the splits."""
     cells, warnings = catalogue.rows["label"], list(catalogue.warnings)
     has_columns = all(map(_by_finding, cells.unique()))
@@ -68,7 +80,7 @@ def _by_finding(cell: str) -> dict[str, str]:
     return {}
 
 
-def _onsets(task: "Multilabel", headers: Collection[str]) -> dict[str, float]:
+def _onsets(task: FindingLabels, headers: Collection[str]) -> dict[str, float]:
     """By the column's key. A command line cannot hold every header, so `size` may stand for `size (%)` alone."""
     keys, onsets = {name_key(name) for name in (*headers, *task.names)}, {}
     for name, onset in task.onsets.items():
@@ -89,7 +101,7 @@ def _onset_setting(name: str) -> str:
     return f"'+task.onsets={{{key}:2}}'"
 
 
-def _from_columns(cells: pd.Series, task: "Multilabel") -> pd.DataFrame:
+def _from_columns(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
     if task.separator and not task.names:
         raise InputError("task.separator is for one column of joined names, and here each finding has a column.")
     rows = {cell: _by_finding(cell) for cell in cells.unique()}
@@ -124,7 +136,7 @@ def _from_columns(cells: pd.Series, task: "Multilabel") -> pd.DataFrame:
     )
 
 
-def _from_names(cells: pd.Series, task: "Multilabel") -> pd.DataFrame:
+def _from_names(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
     # A trained model has names, and may have learnt from another kind of file.
     if not task.names and (task.onsets or task.empty == "positive" or task.uncertain != "mask"):
         raise InputError("task.uncertain, task.empty=positive and task.onsets are for a column for each finding.")

@@ -1,26 +1,22 @@
 """A multi-label model's folder of results, read back for `uq-compare`."""
 
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.evaluations.saved import ResultFolder, SavedMetrics, if_complete
 from uq_lightning.metrics.influence import mean_over_findings, of_auc
 from uq_lightning.tasks.multiclass.saved import screening_metrics
 
-if TYPE_CHECKING:
-    from uq_lightning.report.runs import Run
 
-
-def saved_names(run: "Run") -> tuple[str, ...] | None:
+def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
     """The findings that have a label and a probability."""
     names = [column.removeprefix("label_") for column in run.labels if column != "label"]
     return tuple(name for name in names if f"p_{name}" in run.predictions) or None
 
 
-def saved_metrics(run: "Run") -> SavedMetrics:
-    names, rows = run.names, run.predictions
+def saved_metrics(run: ResultFolder) -> SavedMetrics:
+    names, rows = saved_names(run) or (), run.predictions
     labels, measures = rows[[f"label_{name}" for name in names]], []
     for name, (_, truth) in zip(names, labels.items(), strict=True):
         # Masked labels weigh nothing. The result is cached, since the mean needs it again.

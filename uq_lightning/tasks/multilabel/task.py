@@ -1,8 +1,8 @@
 """The task of a multi-label classifier."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field, replace
-from typing import ClassVar, Literal, Self
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.link import as_table
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Task, as_table
+from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.by_task import TaskEvaluations
 from uq_lightning.evaluations.defaults import SHARED_METRICS
 from uq_lightning.models.head_fitting import Fit, Ridge
+from uq_lightning.models.results import with_shared_columns
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks.categorical import set_columns
 from uq_lightning.tasks.exporting import Export
 from uq_lightning.tasks.multiclass.metrics import BINARY_METRICS
@@ -30,17 +31,16 @@ from uq_lightning.tasks.multilabel.columns import findings, names_of, patients, 
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 from uq_lightning.tasks.multilabel.evaluations import calibration, discrimination, referral, screening, sets
 from uq_lightning.tasks.multilabel.exporting import export
-from uq_lightning.tasks.multilabel.labels import with_findings
+from uq_lightning.tasks.multilabel.labels import FindingLabels, with_findings
 from uq_lightning.tasks.multilabel.probe import fit_probe
 from uq_lightning.tasks.multilabel.saved import saved_metrics, saved_names
 
 MASKED = -1
-Policy = Literal["mask", "negative", "positive"]
 
 
 @storable
 @settings
-class Multilabel(Task):
+class Multilabel(FindingLabels, Task):
     """Labels `[B, K]` are 1, 0, or −1 where masked. Outputs and draws are each finding's log-odds `[B, K]`.
 
     Its record has `[N, K]` columns: `log_odds` after any calibration, the same from `one_pass`, `probs`, `iqr`,
@@ -55,15 +55,8 @@ class Multilabel(Task):
         separator: What joins the names in one cell, or `space`. It must be given where the column leaves a doubt.
     """
 
-    names: tuple[str, ...] = ()
-    uncertain: Policy = "mask"
-    empty: Policy | None = None
-    onsets: dict[str, float] = field(default_factory=dict)
-    separator: str | None = None
-
     title = "a multi-label model"
-    advice = "task=multilabel chooses the steps that suit one."
-    has_rankings = True
+    score_names = ("iqr", "mutual_information")
     columns = ("log_odds",)
     decisions = ("doubted",)
     derived: ClassVar = {
@@ -80,8 +73,9 @@ class Multilabel(Task):
         "set_missed": MetricSpec("findings missed by the sets", None, main=False),
         "set_size": MetricSpec("mean set size", False),
     }
-    evaluations: ClassVar = {each.__name__: each for each in (discrimination, calibration, referral, sets, screening)}
-    exported = "multilabel"
+    evaluations = TaskEvaluations(
+        discrimination=discrimination, calibration=calibration, referral=referral, sets=sets, screening=screening
+    )
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -171,7 +165,7 @@ class Multilabel(Task):
     def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
         return fit_probe(ridge, targets, penalty)
 
-    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+    def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
         return summarise(predictor, draws)
 
     def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
@@ -193,7 +187,7 @@ class Multilabel(Task):
                 last[f"positive_{name}"] = record.screening[name]["positive"].astype("Int64")
             if record.doubted is not None:
                 last[f"refer_{name}"] = pd.Series(own.refer).astype("Int64")
-        return self._table(record, {"uncertainty": record.uncertainty}, last)
+        return with_shared_columns(record, {"uncertainty": record.uncertainty}, last)
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         return {f"uncertainty_{name}": own.uncertainty for name, own in record.findings.items()} | record.scores

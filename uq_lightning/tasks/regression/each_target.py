@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.core.record import Record
-from uq_lightning.evaluations.findings import Findings, Headline
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Headline, ReportSection
 from uq_lightning.metrics.patients import counts_differ, patient_weights
 
-Answer = Callable[[Trial, Any], Findings]
+Answer = Callable[[EvaluationContext, Any], ReportSection]
 _OF_EACH = ("prediction", "noise", "spread", "one_pass", "intervals")
 
 
@@ -29,10 +29,10 @@ def targets_of(record: Record) -> Iterator[tuple[str, Record]]:
 def for_each_target(answer: Answer) -> Answer:
     """Its keys begin with the target's name. Their units differ, so no metric is averaged over them."""
 
-    def answered(trial: Trial, settings: Any) -> Findings:
-        found = Findings("")
-        for name, record in targets_of(trial.predictions):
-            own = answer(replace(trial, known=record), settings)
+    def answered(context: EvaluationContext, settings: Any) -> ReportSection:
+        found = ReportSection("")
+        for name, record in targets_of(context.predictions):
+            own = answer(replace(context, known=record), settings)
             if not name:
                 return own
             found.title = own.title
@@ -62,15 +62,15 @@ def for_each_target(answer: Answer) -> Answer:
 def with_joint_coverage(answer: Answer) -> Answer:
     """For several targets, `interval_coverage` is how often all of an image's intervals hold."""
 
-    def answered(trial: Trial, settings: Any) -> Findings:
-        found, record = answer(trial, settings), trial.predictions
+    def answered(context: EvaluationContext, settings: Any) -> ReportSection:
+        found, record = answer(context, settings), context.predictions
         if record.intervals is None or record.intervals.ndim == 2:
             return found
         lower, upper = np.moveaxis(record.intervals, 2, 0)
         covered, title = ((lower <= record.labels) & (record.labels <= upper)).all(1), "Images whose intervals all hold"
-        coverage = found.add("interval_coverage", trial.proportion(covered), title, table="All targets")
+        coverage = found.add("interval_coverage", context.proportion(covered), title, table="All targets")
         if counts_differ(record.groups):
-            promised = trial.proportion(covered, weights=patient_weights(record.groups))
+            promised = context.proportion(covered, weights=patient_weights(record.groups))
             found.add("interval_coverage_by_patient", promised, title, "By patient", "All targets")
         found.headlines.append(
             Headline(title, coverage, "They are set to hold together, so each alone holds more often.")

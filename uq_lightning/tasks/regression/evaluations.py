@@ -7,9 +7,9 @@ from scipy.special import ndtri
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.data.image_set import sampled
+from uq_lightning.evaluations.context import EvaluationContext, mean
 from uq_lightning.evaluations.curves import DIAGONAL, referral_chart, referral_series
-from uq_lightning.evaluations.findings import Findings, Headline, Lines, Metric, Series
-from uq_lightning.evaluations.trial import Trial, mean
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.influence import of_mean
 from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.metrics.patients import counts_differ, patient_weights
@@ -31,13 +31,13 @@ def _about_the_median(labels: np.ndarray) -> float:
     return mean(np.abs(labels - np.median(labels)))
 
 
-def _gain(trial: Trial, constant: np.ndarray, model: np.ndarray) -> Metric:
+def _gain(context: EvaluationContext, constant: np.ndarray, model: np.ndarray) -> Metric:
     """How much lower the model's mean loss is than a constant's on the same images, with its interval by patient."""
     if not np.isfinite(model).all():
         return Metric(None, reason="it is not finite")
     gain = of_mean(constant - model)
     return Metric(
-        gain.value, difference_interval(gain, trial.images.groups) if trial.resamples else None, format=_FORMAT
+        gain.value, difference_interval(gain, context.images.groups) if context.resamples else None, format=_FORMAT
     )
 
 
@@ -45,38 +45,40 @@ def _is_shown(gain: Metric) -> bool:
     return gain.interval is not None and gain.interval[0] > 0
 
 
-def _against_a_constant(trial: Trial, found: Findings) -> None:
+def _against_a_constant(context: EvaluationContext, found: ReportSection) -> None:
     """No constant does better on these labels than their own median, so a model that is constant can never pass.
 
     One from the training labels would be beaten by any luckier constant. One that leaves each patient out moves away
     from that patient's label, and so flatters the model.
     """
-    labels, residuals = trial.predictions.known_labels, trial.predictions.residuals
-    gain = _gain(trial, np.abs(labels - np.median(labels)), np.abs(residuals))
+    labels, residuals = context.predictions.known_labels, context.predictions.residuals
+    gain = _gain(context, np.abs(labels - np.median(labels)), np.abs(residuals))
     found.add("mae_gain", gain, "How much lower the model's error is than the median's")
-    if _is_shown(gain) or (not trial.resamples and (gain.value or 0) > 0):
+    if _is_shown(gain) or (not context.resamples and (gain.value or 0) > 0):
         return
     verdict = "is no better than" if (gain.value or 0) <= 0 else "is not shown to be better than"
     warning = (
         f"The model {verdict} a constant: its mean absolute error is {found.cells['mae'].metric}, and always answering "
         f"{np.median(labels):{_FORMAT}} scores {found.cells['mae_constant'].metric}. The gain is {gain.in_full}."
     )
-    if _is_shown(_gain(trial, (labels - labels.mean()) ** 2, residuals**2)):
+    if _is_shown(_gain(context, (labels - labels.mean()) ** 2, residuals**2)):
         warning += " By the squared error, which weighs large misses more, it does beat every constant."
     found.warnings.append(warning)
 
 
-def accuracy(trial: Trial, _: object) -> Findings:
-    record, found, estimate = trial.predictions, Findings("Accuracy"), partial(trial.estimate, format=_FORMAT)
+def accuracy(context: EvaluationContext, _: object) -> ReportSection:
+    record, found, estimate = context.predictions, ReportSection("Accuracy"), partial(context.estimate, format=_FORMAT)
     labels, residuals = record.known_labels, record.residuals
-    error = found.add("mae", estimate(mean, np.abs(residuals)), trial.title("mae"))
-    found.add("rmse", estimate(_root_mean, residuals**2), trial.title("rmse"))
+    error = found.add("mae", estimate(mean, np.abs(residuals)), context.title("mae"))
+    found.add("rmse", estimate(_root_mean, residuals**2), context.title("rmse"))
     found.add("bias", estimate(mean, -residuals), "Mean of prediction less label")
     if record.sampled:
         found.add("mae_one_pass", estimate(mean, np.abs(labels - record.one_pass)), "Mean absolute error of one pass")
     constant = found.add("mae_constant", estimate(_about_the_median, labels), "That of these labels' own median")
-    found.headlines.append(Headline(trial.title("mae"), error, f"Always answering the median would score {constant}."))
-    _against_a_constant(trial, found)
+    found.headlines.append(
+        Headline(context.title("mae"), error, f"Always answering the median would score {constant}.")
+    )
+    _against_a_constant(context, found)
     found.main.append("rmse")
     rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
     series = [Series("", ends, ends, "guide"), Series("", labels[rows], record.prediction[rows], "dots", 0)]
@@ -84,21 +86,21 @@ def accuracy(trial: Trial, _: object) -> Findings:
     return found
 
 
-def calibration(trial: Trial, _: object) -> Findings:
-    record, found = trial.predictions, Findings("Calibration")
+def calibration(context: EvaluationContext, _: object) -> ReportSection:
+    record, found = context.predictions, ReportSection("Calibration")
     if not record.noise.any():
         raise UndefinedError("the network gives no variance. uq.calibrate with VarianceScaling fits one")
     sizes, levels = np.abs(record.residuals) / record.uncertainty, np.linspace(0.05, 0.95, 19)
     covered = np.searchsorted(np.sort(sizes), ndtri((1 + levels) / 2), side="right") / len(sizes)
-    loss = found.add("nll", trial.estimate(mean, record.log_losses), "Gaussian negative log-likelihood (nats)")
+    loss = found.add("nll", context.estimate(mean, record.log_losses), "Gaussian negative log-likelihood (nats)")
     found.add("ece", Metric(float(np.abs(covered - levels).mean())), "Mean gap between claimed and true coverage")
     ratio = found.add(
-        "z_rms", trial.estimate(_root_mean, sizes**2), "Residuals in standard deviations, root mean square"
+        "z_rms", context.estimate(_root_mean, sizes**2), "Residuals in standard deviations, root mean square"
     )
-    found.add("noise_variance", trial.estimate(mean, record.noise, format=_FORMAT), "Aleatoric variance")
-    found.add("draws_variance", trial.estimate(mean, record.spread, format=_FORMAT), "Epistemic variance")
+    found.add("noise_variance", context.estimate(mean, record.noise, format=_FORMAT), "Aleatoric variance")
+    found.add("draws_variance", context.estimate(mean, record.spread, format=_FORMAT), "Epistemic variance")
     detail = f"Lower is better. The residuals are {ratio} times as large as the model says."
-    found.headlines.append(Headline(trial.title("nll"), loss, detail))
+    found.headlines.append(Headline(context.title("nll"), loss, detail))
     found.charts["reliability"] = Lines(
         "Calibration",
         "Of the Gaussian's central intervals. Points below the diagonal are overconfident.",
@@ -109,11 +111,11 @@ def calibration(trial: Trial, _: object) -> Findings:
     return found
 
 
-def referral(trial: Trial, _: object) -> Findings:
-    record, found, estimate = trial.predictions, Findings("Referral"), partial(trial.estimate, format=_FORMAT)
+def referral(context: EvaluationContext, _: object) -> ReportSection:
+    record, found, estimate = context.predictions, ReportSection("Referral"), partial(context.estimate, format=_FORMAT)
     columns = record.uncertainty, np.abs(record.residuals)
     if record.refer is not None:
-        referred = found.add("referred", trial.proportion(record.refer), trial.title("referred"))
+        referred = found.add("referred", context.proportion(record.refer), context.title("referred"))
         accepted = estimate(lambda errors, refer: mean(errors[~refer]), columns[1], record.refer)
         overall = format(columns[1].mean(), _FORMAT)
         found.add("mae_kept", accepted, "Mean absolute error among the images kept")
@@ -128,21 +130,21 @@ def referral(trial: Trial, _: object) -> Findings:
     return found
 
 
-def intervals(trial: Trial, _: object) -> Findings:
-    record, found = trial.predictions, Findings("Prediction intervals")
+def intervals(context: EvaluationContext, _: object) -> ReportSection:
+    record, found = context.predictions, ReportSection("Prediction intervals")
     if record.intervals is None:
         return found
     (lower, upper), labels = record.intervals.T, record.known_labels
     covered = (lower <= labels) & (labels <= upper)
-    coverage = found.add("interval_coverage", trial.proportion(covered), trial.title("interval_coverage"))
+    coverage = found.add("interval_coverage", context.proportion(covered), context.title("interval_coverage"))
     width = found.add(
-        "interval_width", trial.estimate(mean, upper - lower, format=_FORMAT), trial.title("interval_width")
+        "interval_width", context.estimate(mean, upper - lower, format=_FORMAT), context.title("interval_width")
     )
     detail = f"Their mean width is {width}."
     if counts_differ(record.groups):
-        promised = trial.proportion(covered, weights=patient_weights(record.groups))
-        found.add("interval_coverage_by_patient", promised, trial.title("interval_coverage"), "By patient")
+        promised = context.proportion(covered, weights=patient_weights(record.groups))
+        found.add("interval_coverage_by_patient", promised, context.title("interval_coverage"), "By patient")
         detail += f" By patient, which is what they promise, {promised.in_full} hold the label."
-    found.headlines.append(Headline(trial.title("interval_coverage"), coverage, detail))
+    found.headlines.append(Headline(context.title("interval_coverage"), coverage, detail))
     found.main.append("interval_width")
     return found

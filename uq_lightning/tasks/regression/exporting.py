@@ -24,5 +24,12 @@ def export(names: tuple[str, ...]) -> Export:
         Column(f"`lower{ending}`, `upper{ending}`", "Its conformal interval.", "reach"),
     ]
     return Export(
-        image_columns, _WRITERS, f"{gives}, in the units of its training labels", columns, names, names, names
+        "regression",
+        image_columns,
+        _WRITERS,
+        f"{gives}, in the units of its training labels",
+        columns,
+        names,
+        names,
+        names,
     )

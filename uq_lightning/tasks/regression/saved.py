@@ -1,19 +1,15 @@
 """A regressor's folder of results, read back for `uq-compare`."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from uq_lightning.evaluations.saved import SavedMetrics
+from uq_lightning.evaluations.saved import ResultFolder, SavedMetrics
 from uq_lightning.metrics.influence import of_mean, of_proportion
 from uq_lightning.tasks.regression.evaluations import gaussian_log_losses
 
-if TYPE_CHECKING:
-    from uq_lightning.report.runs import Run
 
-
-def saved_names(run: "Run") -> tuple[str, ...] | None:
+def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
     """A user's own task may have a `prediction` and an `uncertainty` too, which are no Gaussian's."""
     variances = run.table("scores.csv", "id", lambda column: column.startswith("noise_variance"))
     endings = [column.removeprefix("noise_variance") for column in variances]
@@ -21,8 +17,8 @@ def saved_names(run: "Run") -> tuple[str, ...] | None:
     return tuple(ending[1:] for ending in endings if ending) if is_ours else None
 
 
-def saved_metrics(run: "Run") -> SavedMetrics:
-    for name in run.names or ("",):
+def saved_metrics(run: ResultFolder) -> SavedMetrics:
+    for name in saved_names(run) or ("",):
         prefix, ending = (f"{name}/", f"_{name}") if name else ("", "")
         truth, prediction, deviation, lower, upper = (
             run.predictions.get(kind + ending) for kind in ("label", "prediction", "uncertainty", "lower", "upper")

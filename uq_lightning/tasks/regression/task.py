@@ -11,18 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.link import as_table, middle_pair
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Task, as_table, middle_pair
+from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.evaluations.by_task import TaskEvaluations
 from uq_lightning.evaluations.defaults import SHARED_METRICS
+from uq_lightning.models.abilities import network_with_task
 from uq_lightning.models.head_fitting import Fit, Ridge
+from uq_lightning.models.results import with_shared_columns
 from uq_lightning.nn.units import Units
 from uq_lightning.posthoc.step import Step
-from uq_lightning.predictors.base import Predictor
 from uq_lightning.tasks.exporting import Export
 from uq_lightning.tasks.regression.each_target import for_each_target, targets_of, with_joint_coverage
 from uq_lightning.tasks.regression.evaluations import accuracy, calibration, gaussian_log_losses, intervals, referral
@@ -56,7 +58,6 @@ class Regression(Task):
     names: tuple[str, ...] = ()
 
     title = "a regressor"
-    advice = "task=regression chooses the steps that suit one."
     columns = ("prediction", "noise", "spread")
     decisions = ("intervals",)
     derived: ClassVar = {
@@ -73,13 +74,12 @@ class Regression(Task):
         "interval_coverage": MetricSpec("intervals that hold the label", None, main=False),
         "interval_width": MetricSpec("mean interval width", False, main=False),
     }
-    evaluations: ClassVar = {
-        "discrimination": for_each_target(accuracy),
-        "calibration": for_each_target(calibration),
-        "referral": for_each_target(referral),
-        "sets": with_joint_coverage(for_each_target(intervals)),
-    }
-    exported = "regression"
+    evaluations = TaskEvaluations(
+        discrimination=for_each_target(accuracy),
+        calibration=for_each_target(calibration),
+        referral=for_each_target(referral),
+        sets=with_joint_coverage(for_each_target(intervals)),
+    )
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -166,7 +166,7 @@ class Regression(Task):
         return torch.cat([middle_pair(draws[..., : self.count]).mean(1), self.mean(draws)[:, self.count :]], 1)
 
     def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
-        network = super().build(architecture, shape, fetch=fetch)
+        network = network_with_task(self, architecture, shape, fetch=fetch)
         network.units = Units((self.count,) if self.names else ())
         return network
 
@@ -187,7 +187,7 @@ class Regression(Task):
         standardised = (targets.view(len(targets), -1) - units.centre.cpu().double()) / units.scale.cpu().double()
         return fit_probe(ridge, standardised, penalty)
 
-    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
+    def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
         means, log_variances = draws.chunk(2, 2)
         columns = predictor.pool(draws)[:, : self.count], log_variances.exp().mean(1), means.var(1, correction=0)
         return dict(zip(self.columns, map(self._squeezed, columns), strict=True))
@@ -214,7 +214,7 @@ class Regression(Task):
             if own.intervals is not None:
                 found |= {"lower": own.intervals[:, 0], "upper": own.intervals[:, 1]}
             columns |= _named(found, name)
-        return self._table(record, columns | {"uncertainty": record.uncertainty})
+        return with_shared_columns(record, columns | {"uncertainty": record.uncertainty})
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         columns: dict[str, Any] = {}

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from uq_lightning.data.image_set import Batch
-from uq_lightning.evaluations.findings import Findings, Gallery
-from uq_lightning.evaluations.questions import Examples
-from uq_lightning.evaluations.trial import Trial
+from uq_lightning.evaluations.by_task import Examples
+from uq_lightning.evaluations.context import EvaluationContext
+from uq_lightning.evaluations.section import Gallery, ReportSection
 from uq_lightning.tasks.segmentation.columns import PixelRules, at_size, first_object
 from uq_lightning.tasks.segmentation.pictures import class_colours
 
@@ -15,8 +15,8 @@ _SIDE = 280  # of a panel, at most
 _YELLOW = np.array([1.0, 0.9, 0.0])[:, None, None]
 
 
-def examples(trial: Trial, settings: Examples) -> Findings:
-    record, found = trial.predictions, Findings("Masks")
+def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
+    record, found = context.predictions, ReportSection("Masks")
     order = np.argsort(record.uncertainty, kind="stable")
     galleries = [("Most certain", "The highest expected Dice.", order), ("Least certain", "The lowest.", order[::-1])]
     if record.labels is not None:
@@ -31,7 +31,7 @@ def examples(trial: Trial, settings: Examples) -> Findings:
             texts = [
                 [name, f"{text}, true {record.dice[row]:.2f}"] for (name, text), row in zip(texts, chosen, strict=True)
             ]
-        found.galleries.append(Gallery(title, caption, _panels(trial.select(chosen)), texts))
+        found.galleries.append(Gallery(title, caption, _panels(context.select(chosen)), texts))
     outer = ", with the edge of its outer mask in yellow" * (record.outer is not None)
     found.notes.append(
         f"From the left: the image, {'its label, ' * (record.labels is not None)}the predicted mask{outer}, and each "
@@ -40,11 +40,11 @@ def examples(trial: Trial, settings: Examples) -> Findings:
     return found
 
 
-def _panels(trial: Trial) -> np.ndarray:
+def _panels(context: EvaluationContext) -> np.ndarray:
     """`[N, 3, H, panels × W]`."""
-    model, rules = trial.model, PixelRules.of(trial.model)
+    model, rules = context.model, PixelRules.of(context.model)
     colours = class_colours(model.task.stored_values) / 255  # type: ignore[attr-defined]
-    first = first_object(trial.predictions)
+    first = first_object(context.predictions)
 
     def tinted(image: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return np.where(classes >= first, 0.45 * image + 0.55 * colours[classes].transpose(2, 0, 1), image)
@@ -67,4 +67,4 @@ def _panels(trial: Trial) -> np.ndarray:
     def measure(batch: Batch) -> dict[str, Tensor]:
         return {"panels": torch.from_numpy(np.stack(list(map(panels, batch.images, batch.labels))))}
 
-    return trial.collect(measure, "")["panels"]
+    return context.collect(measure, "")["panels"]

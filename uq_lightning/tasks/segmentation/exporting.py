@@ -1,13 +1,8 @@
 """A segmentation's part of `model.json` and of the model card."""
 
-from typing import TYPE_CHECKING
-
 from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
 from uq_lightning.tasks.segmentation.exported import image_columns
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
-
-if TYPE_CHECKING:
-    from uq_lightning.tasks.segmentation.task import Segmentation
 
 _TOLERANCE = 5e-3  # rounding may tip a pixel at an edge, and a small picture has few
 _WRITERS: Writers = {
@@ -25,15 +20,16 @@ _COLUMNS = (
 )
 
 
-def export(task: "Segmentation") -> Export:
-    own = {"values": list(task.stored_values), "first_object": task.first_object}
+def export(names: tuple[str, ...], values: tuple[int, ...], first_object: int) -> Export:
+    own = {"values": list(values), "first_object": first_object}
     return Export(
+        "segmentation",
         image_columns,
         _WRITERS,
         "a mask of these classes",
         _COLUMNS,
-        task.names,
-        task.names,
+        names,
+        names,
         settings=own,
         tolerance=_TOLERANCE,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from uq_lightning.io.images.masks import StoredMask
 from uq_lightning.metrics.pixels import IGNORED
 from uq_lightning.tasks.segmentation.legend import MOST_CLASSES, Legend
 from uq_lightning.tasks.segmentation.survey import Survey
-
-if TYPE_CHECKING:
-    from uq_lightning.tasks.segmentation.task import Segmentation
 
 
 @dataclass(frozen=True)
@@ -42,15 +39,21 @@ class Masks:
         return joined
 
 
-def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
+def with_masks(
+    catalogue: Catalogue,
+    names: tuple[str, ...],
+    values: tuple[int, ...],
+    ignored: tuple[int | str, ...],
+    smeared: bool | None,
+) -> Catalogue:
     """Each label becomes the number of its mask's pixels in each class. Refuses by name a mask that does not fit."""
     rows, stored, survey = catalogue.rows, catalogue.stored_mask, Survey()
     assert stored
     items, labels = rows["item"].tolist(), [each if isinstance(each, tuple) else (each,) for each in rows["label"]]
     parts = [part for label in labels for part in label]
-    for each in _each("Finding classes", lambda part: Survey.of(stored(part), str(part), task.smeared), parts):
+    for each in _each("Finding classes", lambda part: Survey.of(stored(part), str(part), smeared), parts):
         survey.add(each)
-    legend = survey.legend(catalogue.class_table, task.values, task.names, task.ignored, task.smeared)
+    legend = survey.legend(catalogue.class_table, values, names, ignored, smeared)
     if len(legend.names) < 2:
         raise InputError("The masks hold one class alone. If what is ignored is the object, leave out task.ignore.")
     if len(legend.names) > MOST_CLASSES:
@@ -60,7 +63,7 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     def counted(item: Any) -> np.ndarray:
         return np.bincount(masks(item).ravel() - IGNORED, minlength=len(legend.names) + 1)
 
-    ignored, counts = np.hsplit(np.array(list(_each("Reading masks", counted, items))), [1])
+    void, counts = np.hsplit(np.array(list(_each("Reading masks", counted, items))), [1])
     present = counts > 0
     rarity = np.argsort(np.argsort(-present.sum(0), kind="stable"))
     rows = rows.assign(label=[" ".join(map(str, each)) for each in counts], **{STRATUM: (present * rarity).max(1)})
@@ -68,7 +71,7 @@ def with_masks(catalogue: Catalogue, task: "Segmentation") -> Catalogue:
     notes, is_labelled = list(catalogue.notes), present.any(1)
     if not is_labelled.any():
         raise InputError("Every pixel of every mask is ignored. Check task.ignore.")
-    if legend.has_background and not present[:, 1:].any() and ignored.any():
+    if legend.has_background and not present[:, 1:].any() and void.any():
         raise InputError("All but the masks' background is ignored. If that is the object, leave out task.ignore.")
     if left_out := int((~is_labelled).sum()):
         notes.append(f"Images left out because all their pixels are ignored: {left_out:,}.")

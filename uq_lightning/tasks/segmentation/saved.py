@@ -1,24 +1,20 @@
 """A segmentation's folder of results, read back for `uq-compare`."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from uq_lightning.evaluations.saved import SavedMetrics, if_complete
+from uq_lightning.evaluations.saved import ResultFolder, SavedMetrics, if_complete
 from uq_lightning.metrics.influence import Linearised
 
-if TYPE_CHECKING:
-    from uq_lightning.report.runs import Run
 
-
-def saved_names(run: "Run") -> tuple[str, ...] | None:
+def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
     columns = run.predictions.columns
     return tuple(name[5:] for name in columns if name.startswith("area_")) if "expected_dice" in columns else None
 
 
-def saved_metrics(run: "Run") -> SavedMetrics:
+def saved_metrics(run: ResultFolder) -> SavedMetrics:
     scores = run.table("scores.csv", "id", lambda column: column.startswith(("intersection_", "union_")))
     if len(scores.columns):
         parts = (scores.reindex(run.labels.index).filter(regex=f"^{kind}_") for kind in ("intersection", "union"))

@@ -1,6 +1,6 @@
 """The post-hoc steps that act on pixels: a temperature, and outer masks."""
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,11 +13,8 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.io.tables.names import name_key
 from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.posthoc.ranks import patients_needed
-from uq_lightning.posthoc.step import Step, Target, once_fitted
+from uq_lightning.posthoc.step import ModelToCheck, Step, Target, once_fitted
 from uq_lightning.posthoc.temperature import TemperatureScaling
-
-if TYPE_CHECKING:
-    from uq_lightning.models.model import Model
 
 _SAMPLED_VALUES = 2**14  # classes × pixels of each image, on which the temperature is fitted
 # The probabilities at which an outer mask can begin: 0, and then steps of 2% up to a half.
@@ -123,7 +120,7 @@ class OuterMasks(Step):
     def reads(self) -> tuple[str, ...]:
         return ("masses",)
 
-    def check(self, model: "Model", images: ImageSet | None = None) -> None:
+    def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         names, first = model.task.names, model.task.first_object  # type: ignore[attr-defined]
         positions = {name_key(name): position for position, name in enumerate(names)}
         if unknown := [name for name in self.classes if name_key(name) not in positions]:

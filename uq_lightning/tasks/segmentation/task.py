@@ -12,29 +12,30 @@ from pydantic import Field, StrictInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import NonNegative, settings, storable
 from uq_lightning.core.staging import Staging
-from uq_lightning.core.task import Task
+from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.class_table import is_background
-from uq_lightning.data.classes import Classes
-from uq_lightning.data.folds import Stratum
 from uq_lightning.data.image_set import Batch, ImageSet
+from uq_lightning.evaluations.by_task import Calibration, TaskEvaluations
 from uq_lightning.evaluations.defaults import SHARED_METRICS
-from uq_lightning.evaluations.questions import Calibration
 from uq_lightning.io.images.masks import COLOUR
-from uq_lightning.metrics.pixels import IGNORED, mean_iou
+from uq_lightning.metrics.pixels import IGNORED, count_pixels, mean_iou
+from uq_lightning.models.abilities import network_with_task
 from uq_lightning.models.model import Model
+from uq_lightning.models.results import declared_scores, with_shared_columns
 from uq_lightning.nn.dense import for_masks
+from uq_lightning.nn.outputs import require_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.posthoc.temperature import TemperatureScaling
-from uq_lightning.predictors.base import Predictor
+from uq_lightning.predictors.base import OnePass
 from uq_lightning.tasks.exporting import Export
-from uq_lightning.tasks.segmentation.columns import DERIVED, at_size, measure
+from uq_lightning.tasks.segmentation.columns import DERIVED, PixelRules, at_size, overlaps_of, summary
 from uq_lightning.tasks.segmentation.evaluations import (
     calibration,
     labelled_pixels,
@@ -48,6 +49,7 @@ from uq_lightning.tasks.segmentation.examples import examples
 from uq_lightning.tasks.segmentation.exporting import export
 from uq_lightning.tasks.segmentation.labels import with_masks
 from uq_lightning.tasks.segmentation.legend import Legend
+from uq_lightning.tasks.segmentation.pictures import pictures
 from uq_lightning.tasks.segmentation.saved import saved_metrics, saved_names
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
@@ -90,8 +92,6 @@ class Segmentation(Task):
     bins: Annotated[int, Field(gt=0, le=100)] = 15
 
     title = "a segmentation"
-    advice = "It takes calibration=temperature, referral=rate and sets=masks."
-    is_dense = True
     columns = ("top", "classwise", "losses", "masses", "overlaps")
     decisions = ("outer",)
     derived: ClassVar = DERIVED
@@ -105,14 +105,13 @@ class Segmentation(Task):
         "set_missed": MetricSpec("of the object, missed by the outer masks", None, main=False),
         "set_area": MetricSpec("outer masks' area over the object's", False, main=False),
     }
-    evaluations: ClassVar = {
-        "discrimination": overlap,
-        "calibration": calibration,
-        "referral": referral,
-        "sets": outer_masks,
-        "examples": examples,
-    }
-    exported = "segmentation"
+    evaluations = TaskEvaluations(
+        discrimination=overlap,
+        calibration=calibration,
+        referral=referral,
+        sets=outer_masks,
+        examples=examples,
+    )
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -141,15 +140,14 @@ class Segmentation(Task):
 
     def read(self, source: Source) -> Catalogue:
         catalogue = source.read_masks()
-        return with_masks(catalogue, self) if "label" in catalogue.rows else catalogue
+        return (
+            with_masks(catalogue, self.names, self.values, self.ignored, self.smeared)
+            if "label" in catalogue.rows
+            else catalogue
+        )
 
     def bind(self, catalogue: Catalogue) -> Self:
         return replace(self, names=tuple(catalogue.classes or ()), values=tuple(catalogue.class_table))
-
-    def with_classes(self, classes: Classes) -> Self:
-        raise InputError(
-            "A segmentation's classes are named by task.names, or by data.class_table. Leave out classes.*."
-        )
 
     def with_size(self, size: int) -> Self:
         if self.size not in (0, size):
@@ -195,7 +193,7 @@ class Segmentation(Task):
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:
         return np.asarray(labels.any(1))
 
-    def kept(self, labels: Tensor) -> Tensor:
+    def recorded_labels(self, labels: Tensor) -> Tensor:
         if labels.ndim != 3:
             return labels
         # A mean would copy the masks as floats, and such copies fragment the heap as a long validation goes on.
@@ -215,7 +213,7 @@ class Segmentation(Task):
     # The network and its training
 
     def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
-        return super().build(for_masks(architecture), shape, fetch=fetch)
+        return network_with_task(self, for_masks(architecture), shape, fetch=fetch)
 
     def check(self, model: Model, parts: Sequence[object]) -> None:
         if not model.preprocessing.keeps_whole_picture:
@@ -231,6 +229,11 @@ class Segmentation(Task):
         for part in parts:
             if isinstance(part, Calibration):
                 require_bins(part, self.bins)
+            if isinstance(part, Step) and "log_probs" in part.reads:
+                raise InputError(
+                    f"{type(part).__name__} cannot be used with a segmentation, which takes calibration=temperature, "
+                    "referral=rate and sets=masks."
+                )
 
     def prepare(self, network: nn.Module, splits: Mapping[str, ImageSet]) -> None:
         labels = splits["train"].labels
@@ -280,18 +283,58 @@ class Segmentation(Task):
     def at_input_size(self, pooled: Tensor, images: Tensor) -> Tensor:
         return self.link(at_size(pooled, images.shape[2:]))
 
-    def summarise(self, predictor: Predictor, draws: Tensor) -> dict[str, Tensor]:
-        raise InputError("A segmentation's draws are summarised with their labels. Use `predict` or `uq.evaluate`.")
+    def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
+        """Without labels or post-hoc steps, at the draws' own size."""
+        rows = [summary(logits, None, self.bins, PixelRules(None, None)) for logits in predictor.pool(draws)]
+        return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
     def median(self, draws: Tensor) -> Tensor:
         """The mean: draws are moved back only roughly, and at an edge a median would take one draw's side."""
         return self.mean(draws)
 
-    def measure(self, model: Model, batch: Batch, outputs: Tensor | None = None) -> dict[str, Tensor]:
-        return measure(self, model, batch, outputs, None, None)
-
-    def measure_in(self, model: Model, batch: Batch, source: ImageSet, files: Staging | None) -> dict[str, Tensor]:
-        return measure(self, model, batch, None, source, files)
+    def measure(
+        self,
+        model: Model,
+        batch: Batch,
+        outputs: Tensor | None,
+        source: ImageSet | None,
+        files: Staging | None,
+    ) -> dict[str, Tensor]:
+        """At each picture's own size, where the batch's `source` is known; or else at that of its masks or images."""
+        if batch.labels.ndim == 2:
+            raise UndefinedError("it needs the masks, and only their classes' shares are at hand")
+        predictor, rules, rows = model.wrap(model.deployment.network), PixelRules.of(model), []
+        familiar: dict[str, Tensor] = {}
+        if type(predictor) is OnePass and outputs is not None:  # logits will do, which spares a copy of them
+            plain = self.outputs(outputs, len(batch.images))[:, None]
+            require_logits(predictor.network, batch.images, plain[:, 0])
+        else:
+            plain, familiar = model.first_pass(predictor, batch.images)
+        for number, position in enumerate(batch.positions.tolist()):
+            labels = batch.labels[number] if batch.labels.ndim == 3 else None
+            if source is not None and source.targets:
+                labels = torch.from_numpy(source.targets(source.items[position])).to(batch.images.device)
+            size = (
+                labels.shape if labels is not None else source.own_size(position) if source else batch.images.shape[2:]
+            )
+            # One image at a time, since its draws alone may be a gigabyte.
+            draws = (
+                plain[number : number + 1]
+                if type(predictor) is OnePass
+                else predictor(batch.images[number : number + 1])
+            )
+            logits = at_size(predictor.pool(draws), tuple(size))[0]
+            if labels is not None:
+                self.require_labels(labels[None], len(logits))
+            row = summary(logits, labels, self.bins, rules) | {"draws": torch.tensor(draws.shape[1])}
+            row["one_pass"] = row["overlaps"]
+            if draws.shape[1] > 1 and labels is not None:
+                row["one_pass"] = overlaps_of(count_pixels(at_size(plain[number, :1], tuple(size))[0], labels, bins=1))
+            rows.append(row | {name: each[0] for name, each in predictor.scores(draws).items()})
+            if files and source:
+                for folder, picture in pictures(*rules.maps(logits), self.stored_values).items():
+                    picture.save(files.path(folder, source.ids[position]), compress_level=1)
+        return {name: torch.stack([row[name].cpu() for row in rows]) for name in rows[0]} | familiar
 
     def folders(self, steps: Iterable[Step]) -> tuple[str, ...]:
         return "masks", "uncertainty", *["outer_masks"] * any(isinstance(step, OuterMasks) for step in steps)
@@ -316,17 +359,17 @@ class Segmentation(Task):
         if record.labels is not None:
             first = {"dice": record.dice} | first
             last |= self._by_class("label", self._shares(record.overlaps[..., 2]))
-        return self._table(record, first, last)
+        return with_shared_columns(record, first, last)
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         if record.labels is None:
-            return super().scores(record)
+            return declared_scores(record)
         both, predicted, true = np.moveaxis(record.overlaps, -1, 0)
         pixels = self._by_class("intersection", both) | self._by_class("union", predicted + true - both)
-        return super().scores(record) | pixels
+        return declared_scores(record) | pixels
 
     def _by_class(self, kind: str, values: np.ndarray) -> dict[str, np.ndarray]:
         return {f"{kind}_{name}": own for name, own in zip(self.names, values.T, strict=True)}
 
     def export(self) -> Export:
-        return export(self)
+        return export(self.names, self.stored_values, self.first_object)

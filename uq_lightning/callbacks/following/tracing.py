@@ -49,26 +49,26 @@ class Trace(TorchFunctionMode):
     Args:
         batch: As the step gets it. Its tensors that are not like `images` count as labels.
         on_layer: Called when the images first reach a layer with weights.
-        is_dense: Whether outputs are maps. Their top left pixel then stands for them, which no enlarging changes.
+        has_masks: Whether outputs are maps. Their top left pixel then stands for them, which no enlarging changes.
 
     Attributes:
         nodes: Each after its parents.
         compared: The operations in which outputs met the labels.
     """
 
-    def __init__(self, batch: object, images: Tensor, on_layer: Callable[[], None], *, is_dense: bool = False) -> None:
+    def __init__(self, batch: object, images: Tensor, on_layer: Callable[[], None], *, has_masks: bool = False) -> None:
         super().__init__()
         self.nodes: list[Node] = []
         self.compared: list[Node] = []
         self._exits: list[Node] = []
         self._count, self._on_layer, self._has_reached_layer = len(images), on_layer, False
-        self._is_dense = is_dense
+        self._has_masks = has_masks
         self._known = WeakTensorKeyDictionary()  # to a tensor's node, or to None if it is made from labels
         tensors = list(_tensors(batch))
         largest = max((each.numel() for each in tensors), default=0)
         for tensor in tensors:
             is_image = tensor.ndim >= max(images.ndim, 3) or tensor.shape == images.shape or tensor.numel() == largest
-            if is_dense:  # masks are as large
+            if has_masks:  # masks are as large
                 is_image = tensor.shape == images.shape and tensor.dtype == images.dtype and tensor.equal(images)
             self._known[tensor] = self._added(Node()) if is_image else None
 
@@ -139,7 +139,7 @@ class Trace(TorchFunctionMode):
     def _copy(self, tensor: Tensor) -> Tensor | None:
         if not tensor.is_floating_point() or tensor.is_nested or tensor.layout != torch.strided:
             return None
-        if self._is_dense:
+        if self._has_masks:
             if tensor.ndim not in (3, 4) or len(tensor) != self._count or not tensor.numel():
                 return None
             tensor = tensor[..., 0, 0]

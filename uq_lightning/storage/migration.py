@@ -24,18 +24,6 @@ def migrated_outline(outline: dict[str, Any]) -> dict[str, Any]:
     return outline | {"task": {"kind": "Multiclass", "classes": labels} if outline["kind"] == "classifier" else labels}
 
 
-def migrated_record(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had a class of record for each kind of model, with a field for each column."""
-    tasks = {"classifier": "Multiclass", "multilabel": "Multilabel", "regression": "Regression"}
-    task: dict[str, Any] = {"kind": tasks.get(kind, "DensityEstimation")}
-    if "names" in fields:
-        task["names"] = fields.pop("names")
-    own = ("ids", "groups", "labels", "columns", "ranked_by", "notes", "warnings")
-    values = fields.pop("scores") | fields.pop("spreads", {})
-    values |= {name: each for name, each in fields.items() if name not in own and each is not None}
-    return {"task": task, "labels": None, "values": values} | {name: fields[name] for name in own if name in fields}
-
-
 def migrated_module_state(state: dict[str, Any]) -> dict[str, Any]:
     """A Lightning checkpoint of 0.1 held the weights of a user's own flow twice: also as its `architecture`."""
     return {name: each for name, each in state.items() if not name.startswith("model.architecture.")}

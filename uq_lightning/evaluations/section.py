@@ -122,7 +122,7 @@ Chart = Lines | Matrix | Field
 
 
 @dataclass
-class Findings:
+class ReportSection:
     """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`.
 
     Attributes:

@@ -11,8 +11,8 @@ import torch
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild
-from uq_lightning.models.migration import migrated_record
-from uq_lightning.models.storage import FORMAT_VERSION, is_ours, read_tensors, write_tensors
+from uq_lightning.models.tensor_files import read_tensors, write_tensors
+from uq_lightning.storage.saving import FORMAT_VERSION, is_ours
 
 
 def save_record(record: Record, path: Path) -> None:
@@ -22,13 +22,10 @@ def save_record(record: Record, path: Path) -> None:
 
 def load_record(path: Path) -> Record:
     content = read_tensors(path)
-    if not is_ours(content, path) or "record" not in content:
-        raise InputError(f"{path} is not a record of uq-lightning.")
+    if not is_ours(content, path) or not isinstance(content.get("record"), dict):
+        raise InputError(f"{path} is not a record that this release reads.")
     own = {name: _restored(value) for name, value in content["fields"].items()}
-    own = (
-        migrated_record(content["record"], own) if content["format_version"] == 1 else own | {"task": content["record"]}
-    )
-    return Record(**own | {"task": rebuild(own["task"])})
+    return Record(rebuild(content["record"]), **own)
 
 
 def _plain(value: Any) -> Any:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, ref
 import torch
 from torch import Tensor, nn
 
-from uq_lightning.callbacks.tracing import untraced
+from uq_lightning.callbacks.following.tracing import untraced
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.nn.outputs import main_output
 
@@ -31,12 +31,15 @@ class OutputCapture:
     A call counts only if it was given the batch's images, in evaluation mode and with the network's own weights, and a
     part's only if the network does nothing but pass its images to that part.
 
+    Args:
+        most_axes: Of an output that could be logits or draws. Larger ones are features, and are not copied.
+
     Attributes:
         missed: Whether the network was last called on other images alone.
     """
 
-    def __init__(self, network: nn.Module, *, is_dense: bool = False) -> None:
-        self.network, self.missed, self._most_axes = network, False, 4 if is_dense else 3
+    def __init__(self, network: nn.Module, most_axes: int) -> None:
+        self.network, self.missed, self._most_axes = network, False, most_axes
         self._stand_ins: list[nn.Module] | None = None
 
     @contextmanager

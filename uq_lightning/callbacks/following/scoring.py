@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from uq_lightning.callbacks.tracing import LOSSES, SIGMOIDS, SOFTMAXES, Node, Trace
-from uq_lightning.core.task import Task, default_task
+from uq_lightning.callbacks.following.tracing import LOSSES, SIGMOIDS, SOFTMAXES, Node, Trace
+from uq_lightning.core.task import Task
 
 # Operations that rearrange or summarise outputs, and so make no new prediction.
 _NEUTRAL = {
@@ -62,9 +62,9 @@ class Scored:
 
     def have_other_labels(self, outputs: Tensor, labels: Tensor, task: Task) -> bool:
         """Whether every loss of these outputs had other classes for them. Soft and masked labels show nothing."""
-        if not (task.gives("probs") or task.is_dense):
-            return False
         reference, differences = self._reference(outputs, task), []
+        if reference.are_numbers:
+            return False
         for node in self.compared:
             if node.given is None or node.targets is None or node.targets.numel() != labels.numel():
                 continue
@@ -83,11 +83,11 @@ class _Reference:
     """A network's outputs `[B, C]`, and the forms in which a step may hold them."""
 
     def __init__(self, outputs: Tensor, task: Task, share: float) -> None:
-        self.neutral = _NEUTRAL
-        if task.is_dense:  # the trace has a map's first pixel, and loses sight of it once the pixels are laid in rows
-            outputs, task, self.neutral = outputs[..., 0, 0], default_task(), _NEUTRAL | _ON_ROWS_OF_PIXELS
+        self.neutral, self.is_softmax = _NEUTRAL, "log_probs" in task.columns
+        if outputs.ndim == 4:  # the trace has a map's first pixel, and loses sight of it once pixels are laid in rows
+            outputs, self.neutral, self.is_softmax = outputs[..., 0, 0], _NEUTRAL | _ON_ROWS_OF_PIXELS, True
         self.outputs, self.share = outputs.float().cpu(), share
-        self.is_softmax, self.are_numbers = task.gives("log_probs"), not task.gives("probs")
+        self.are_numbers = not (self.is_softmax or "probs" in task.derived)
         self.size = max(1.0, float(self.outputs.amax(1).nan_to_num().abs().max()))
 
     def reading(self, node: Node, parents: list[_Reading]) -> _Reading:

@@ -9,7 +9,7 @@ import numpy as np
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import sweep_jobs
 from uq_lightning.models.model import Model
-from uq_lightning.models.storage import load_for_command
+from uq_lightning.storage.loading import load_for_command
 
 
 def model_files(paths: Sequence[Path]) -> list[Path]:
@@ -30,7 +30,7 @@ def ensemble(files: Sequence[Path]) -> Model:
     models = list(map(load_for_command, files))
     first, origins = models[0], [model.provenance for model in models]
     for file, model in zip(files, models, strict=True):
-        if not model.task.is_supervised:
+        if not model.has_draws:
             raise InputError(f"{file} holds {model.task.title}, which cannot join an ensemble.")
         for part, name in {"task": "task and classes", "preprocessing": "preprocessing"}.items():
             if getattr(model, part) != getattr(first, part):

@@ -13,13 +13,13 @@ from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
 from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet, sampled
-from uq_lightning.evaluations.findings import Findings, Metric
+from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.intervals import interval_of, proportion_interval
 from uq_lightning.models.model import Model
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvaluationContext:
     """A model on a set of images, with its predictions and the means to measure more.
 
     Attributes:
@@ -40,7 +40,7 @@ class Trial:
         return self.model.predict(self.images, shared=self.shared) if self.known is None else self.known
 
     def limited(self, max_images: int | None) -> Self:
-        """The same trial on a fixed random sample."""
+        """The same context on a fixed random sample."""
         if max_images is None or max_images >= len(self.images):
             return self
         rows = sampled(len(self.images), max_images)
@@ -49,11 +49,11 @@ class Trial:
         )
 
     def select(self, rows: np.ndarray) -> Self:
-        """The same trial on a subgroup, with the predictions that its images got among all."""
+        """The same context on a subgroup, with the predictions that its images got among all."""
         return replace(self, images=self.images.subset(rows), known=self.predictions.select(rows))
 
     def on(self, images: ImageSet) -> Self:
-        """The same trial, once more is known of its images: their patients, or how to read them."""
+        """The same context, once more is known of its images: their patients, or how to read them."""
         return replace(
             self,
             images=images,
@@ -107,14 +107,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Deferring(Trial):
+class Deferring(EvaluationContext):
     """Leaves out the resampling, which takes nearly all of the time, until it is known which metrics are wanted."""
 
     _pending: dict[int, tuple[Metric, Callable[[], Metric]]] = field(default_factory=dict)  # alive, so no id recurs
 
     @classmethod
-    def of(cls, trial: Trial) -> Self:
-        return cls(trial.model, trial.images, trial.resamples, trial.predictions, trial.shared)
+    def of(cls, context: EvaluationContext) -> Self:
+        return cls(context.model, context.images, context.resamples, context.predictions, context.shared)
 
     def estimate(self, *arguments: Any, **options: Any) -> Metric:
         without: dict[str, Any] = options | {"interval": False}
@@ -127,15 +127,15 @@ class Deferring(Trial):
         return self._pending[id(metric)][1]() if id(metric) in self._pending else metric
 
 
-Evaluation = Callable[[Trial], Findings]
+Evaluation = Callable[[EvaluationContext], ReportSection]
 
 
-def evaluate(evaluation: Evaluation, trial: Trial) -> Findings:
+def evaluate(evaluation: Evaluation, context: EvaluationContext) -> ReportSection:
     """Run an Evaluation, or say why these images do not allow it."""
     try:
-        return evaluation(trial)
+        return evaluation(context)
     except UndefinedError as error:
-        return Findings(type(evaluation).__name__, notes=[f"Not measured: {error}."])
+        return ReportSection(type(evaluation).__name__, notes=[f"Not measured: {error}."])
 
 
 def mean(values: np.ndarray) -> float:

@@ -1,8 +1,7 @@
 """Making sure that a callback measures the function and the weights that the module's step validated."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -10,22 +9,20 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 
-from uq_lightning.callbacks.capture import OutputCapture
-from uq_lightning.callbacks.scoring import Scored, tolerance
-from uq_lightning.callbacks.tracing import Trace, untraced
-from uq_lightning.callbacks.weights import Weights
+from uq_lightning.callbacks.following.capture import OutputCapture
+from uq_lightning.callbacks.following.scoring import Scored, tolerance
+from uq_lightning.callbacks.following.tracing import Trace, untraced
+from uq_lightning.callbacks.following.weights import Weights
+from uq_lightning.callbacks.network import ADVICE
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.runtime import evaluating, seeded
+from uq_lightning.core.runtime import evaluating, seeded, uncompiled
 from uq_lightning.core.task import Task
+from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.image_set import Batch
 from uq_lightning.nn.own import Normalised
 from uq_lightning.predictors.base import as_draws
 
 SHARDED = (DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy)
-ADVICE = (
-    "Say what maps the batch's images to the logits that the step scores: a part, as in network=lambda module: "
-    "module.average, or a function, as in network=lambda module: lambda images: module(normalise(images)) / 2."
-)
 
 
 class StepInspector:
@@ -48,10 +45,15 @@ class StepInspector:
         is_traced: bool,
         is_deferred: bool,
     ) -> None:
+        if is_deferred and isinstance(trainer.strategy, SHARDED):
+            raise InputError(
+                f"This callback runs the network on each process alone, which {type(trainer.strategy).__name__} does "
+                "not allow. Use DDP, or uq.evaluate after training."
+            )
         self.trainer, self.network, self.task = trainer, network, task
         self.is_named, self.is_traced, self.is_deferred = is_named, is_traced, is_deferred
-        self._is_dense = bool(task and task.is_dense)
-        self._capture = OutputCapture(network, is_dense=self._is_dense) if task else None
+        self._has_masks = isinstance(task, MovesWithImage)
+        self._capture = OutputCapture(network, most_axes=4 if self._has_masks else 3) if task else None
         self._calls: list[Any] = []
         self._is_first = True
         self._trace: Trace | None = None
@@ -66,7 +68,7 @@ class StepInspector:
                 self._calls = stack.enter_context(self._capture.capturing(images))
             if self._is_first and self.is_traced:
                 with untraced():
-                    self._trace = Trace(batch, images, self._copy_weights, is_dense=self._is_dense)
+                    self._trace = Trace(batch, images, self._copy_weights, has_masks=self._has_masks)
                 stack.enter_context(uncompiled())
                 stack.enter_context(self._trace)
             yield
@@ -167,11 +169,6 @@ class StepInspector:
         precision = self.trainer.precision_plugin.forward_context()
         with evaluating(network), torch.no_grad(), seeded(images.device, seed), precision:
             return Normalised(network)(images)
-
-
-def uncompiled() -> AbstractContextManager[Any]:
-    """Compiled code runs as it is written: it cannot be traced, and each new size of batch would compile it again."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _are_close(first: Tensor, second: Tensor) -> bool:

@@ -1,0 +1,189 @@
+"""The Evaluations that each task implements in its own way, in its own folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from uq_lightning.core.settings import Count, NonNegative, settings, storable
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext
+from uq_lightning.evaluations.defaults import declared_metrics, extremes
+from uq_lightning.evaluations.section import ReportSection
+from uq_lightning.metrics.calibration import Binning
+
+
+class ByTask:
+    """Holds an evaluation's settings, and hands them to the task's implementation."""
+
+    reads: ClassVar[tuple[str, ...]] = ("uncertainty",)
+    needs_images: ClassVar[bool] = False
+
+
+@storable
+@settings
+class Discrimination(ByTask):
+    """How often the model is right: accuracy and kappa, AUCs, or errors; by class, for up to `max_classes` of them.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        evaluation = uq.evaluations.Discrimination(max_classes=0)
+        print(uq.evaluate(network, data, evaluations=[evaluation])["test/accuracy"])
+        ```
+    """
+
+    max_classes: int = 20
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).discrimination(context, self)
+
+
+@storable
+@settings
+class Onsets(ByTask):
+    """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them.
+
+    Example:
+        ```python
+        network = uq.nn.SmallConvNet(widths=(4,), hidden=8).build(classes=3, shape=(3, 8, 8))
+        data = torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8), torch.arange(6) % 3)
+        grades = uq.data.Classes(("0", "1", "2"), ordered=True, onsets=(2,))
+        print(uq.evaluate(network, data, classes=grades, evaluations=[uq.evaluations.Onsets()]))
+        ```
+    """
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).onsets(context, self)
+
+
+@storable
+@settings
+class Calibration(ByTask):
+    """Expected calibration error (ECE), NLL, Brier score and the reliability diagram."""
+
+    bins: Count = 15
+    binning: Binning = "width"
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).calibration(context, self)
+
+
+@storable
+@settings
+class Referral(ByTask):
+    """Selective prediction: the risk-coverage curve beside its baselines, and what the fitted referral rule does."""
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).referral(context, self)
+
+
+@storable
+@settings
+class Sets(ByTask):
+    """Coverage and size of conformal sets or intervals; by class, for up to `max_classes` of them."""
+
+    max_classes: int = 20
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).sets(context, self)
+
+
+@storable
+@settings
+class Screening(ByTask):
+    """For a model with a screening rule: the 2 × 2 table, sensitivity, specificity and predictive values.
+
+    Such a model's report has it whether or not it is named.
+    """
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).screening(context, self)
+
+
+@storable
+@settings
+class Examples(ByTask):
+    """The most and least certain images and the confident mistakes, `count` of each; or those of a screening rule.
+
+    Attributes:
+        maps: Show beside each photograph the regions that drove its score.
+
+    Example:
+        ```python
+        callback = uq.callbacks.Evaluate([uq.evaluations.Examples()], log_images=True)
+        ```
+    """
+
+    count: Count = 8
+    maps: bool = True
+
+    needs_images = True
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).examples(context, self)
+
+
+@storable
+@settings
+class Density(ByTask):
+    """Bits/dim, the solver's work, the regularised quantities, and the share of images flagged as unfamiliar.
+
+    Example:
+        ```python
+        flow = uq.training.FlowModule(uq.flows.MLP(hidden=(8,)).build(shape=(1, 4, 4))).model
+        data = torch.utils.data.TensorDataset(torch.rand(6, 1, 4, 4))
+        print(uq.evaluate(flow, data, evaluations=[uq.evaluations.Density()])["test/bits_per_dim"])
+        ```
+    """
+
+    reads = ("bits_per_dim",)
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).density(context, self)
+
+
+@storable
+@settings
+class Samples(ByTask):
+    """Samples beside real images. For 2-D data: the density, samples beside real points, and the points' paths.
+
+    Example:
+        ```python
+        callback = uq.callbacks.Evaluate([uq.evaluations.Samples(count=16)], log_images=True)  # beside a FlowModule
+        ```
+    """
+
+    count: Count = 32
+    temperature: NonNegative = 1.0
+
+    reads = ("bits_per_dim",)
+    needs_images = True
+
+    def __call__(self, context: EvaluationContext) -> ReportSection:
+        return _of_task(context).samples(context, self)
+
+
+def _nothing(context: EvaluationContext, evaluation: ByTask) -> ReportSection:
+    return ReportSection(type(evaluation).__name__)
+
+
+@dataclass(frozen=True)
+class TaskEvaluations:
+    """A task's implementation of each evaluation, which it holds as `evaluations`. One that it lacks finds nothing."""
+
+    discrimination: Callable[[EvaluationContext, Discrimination], ReportSection] = declared_metrics
+    onsets: Callable[[EvaluationContext, Onsets], ReportSection] = _nothing
+    calibration: Callable[[EvaluationContext, Calibration], ReportSection] = _nothing
+    referral: Callable[[EvaluationContext, Referral], ReportSection] = _nothing
+    sets: Callable[[EvaluationContext, Sets], ReportSection] = _nothing
+    screening: Callable[[EvaluationContext, Screening], ReportSection] = _nothing
+    examples: Callable[[EvaluationContext, Examples], ReportSection] = extremes
+    density: Callable[[EvaluationContext, Density], ReportSection] = _nothing
+    samples: Callable[[EvaluationContext, Samples], ReportSection] = _nothing
+
+
+def _of_task(context: EvaluationContext) -> TaskEvaluations:
+    return getattr(context.model.task, "evaluations", TaskEvaluations())
+
+
+OF_A_RECORD: tuple[Evaluation, ...] = (Discrimination(), Onsets(), Calibration(), Referral(), Sets())

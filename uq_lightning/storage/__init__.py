@@ -1,0 +1,1 @@
+"""Model files and records: writing them, and opening those of every release."""
