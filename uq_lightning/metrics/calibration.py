@@ -12,14 +12,7 @@ Binning = Literal["width", "mass"]
 
 
 class Reliability(NamedTuple):
-    """The mean confidence, accuracy and number of images of each bin that holds any.
-
-    Example:
-        ```python
-        table = uq.metrics.calibration.reliability(np.array([0.75, 0.75]), np.array([True, False]))
-        assert (table.count.tolist(), table.error) == ([2], 0.25)
-        ```
-    """
+    """The mean confidence, accuracy and number of images of each bin that holds any."""
 
     confidence: np.ndarray
     accuracy: np.ndarray
@@ -31,13 +24,7 @@ class Reliability(NamedTuple):
 
 
 def bin_of(confidence: np.ndarray, bins: int = 15, binning: Binning = "width") -> np.ndarray:
-    """Each image's bin. Bins are (low, high], so 1.0 is in the last one. Equal confidences always share a bin.
-
-    Example:
-        ```python
-        assert uq.metrics.calibration.bin_of(np.array([0.5, 0.6, 1.0]), bins=2).tolist() == [0, 1, 1]
-        ```
-    """
+    """Each image's bin. Bins are (low, high], so 1.0 is in the last one. Equal confidences always share a bin."""
     if bins < 1 or binning not in ("width", "mass"):
         raise InputError(f"bins must be 1 or more, and binning 'width' or 'mass'; got {bins} and {binning!r}.")
     edges = np.arange(1, bins) / bins
@@ -47,14 +34,7 @@ def bin_of(confidence: np.ndarray, bins: int = 15, binning: Binning = "width") -
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = 15, binning: Binning = "width") -> Reliability:
-    """The points of a reliability diagram (DeGroot and Fienberg 1983).
-
-    Example:
-        ```python
-        table = uq.metrics.calibration.reliability(np.array([0.4, 0.9]), np.array([False, True]))
-        assert table.accuracy.tolist() == [0, 1]
-        ```
-    """
+    """The points of a reliability diagram (DeGroot and Fienberg 1983)."""
     members = bin_of(confidence, bins, binning)
     count = np.bincount(members)
     held = count > 0
@@ -89,14 +69,6 @@ def calibrated_errors(
     An image is right when a uniform number is below its confidence. Given `correct` and `groups`, it takes its
     patient's number in place of its own so often that a patient's images are right or wrong together as in `correct`.
     Otherwise images are independent.
-
-    Example:
-        ```python
-        confidence, patients = np.full(200, 0.8), np.arange(200) // 4
-        alone = uq.metrics.calibration.calibrated_errors(confidence, 15, "width")
-        together = uq.metrics.calibration.calibrated_errors(confidence, 15, "width", 200, patients < 40, patients)
-        assert together.mean() > 1.5 * alone.mean()
-        ```
     """
     members, patients, sharing = bin_of(confidence, bins, binning), np.arange(len(confidence)), 0.0
     if correct is not None and groups is not None:
@@ -131,13 +103,7 @@ def _sharing(confidence: np.ndarray, correct: np.ndarray, cells: np.ndarray) -> 
 
 
 def log_losses(log_probs: Array, labels: Array) -> np.ndarray:
-    """Each image's −log p(label), in nats.
-
-    Example:
-        ```python
-        assert uq.metrics.calibration.log_losses(np.log([[0.5, 0.5]]), [0]).round(3) == 0.693
-        ```
-    """
+    """Each image's −log p(label), in nats."""
     rows = as_array(log_probs, "log_probs", 2)
     as_probabilities(np.exp(rows.clip(max=1)))
     return -rows[np.arange(len(rows)), as_labels(labels, rows)]
@@ -155,13 +121,7 @@ def negative_log_likelihood(log_probs: Array, labels: Array) -> float:
 
 
 def squared_errors(probs: Array, labels: Array) -> np.ndarray:
-    """Each image's Σ_c (p_c − [c = label])².
-
-    Example:
-        ```python
-        assert uq.metrics.calibration.squared_errors([[1.0, 0.0], [1.0, 0.0]], [0, 1]).tolist() == [0, 2]
-        ```
-    """
+    """Each image's Σ_c (p_c − [c = label])²."""
     rows = as_probabilities(probs)
     rows[np.arange(len(rows)), as_labels(labels, rows)] -= 1
     return np.einsum("nc,nc->n", rows, rows)

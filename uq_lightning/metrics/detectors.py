@@ -17,13 +17,6 @@ def logit_scores(logits: Tensor) -> dict[str, Tensor]:
     """From `[B, C]`: maximum softmax (Hendrycks and Gimpel 2017), maximum logit and energy (Liu et al. 2020).
 
     The first is given as log-odds, since a sure image's probability rounds to 1.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import detectors
-
-        assert detectors.logit_scores(torch.tensor([[3.0, 1.0]]))["msp"] == -2
-        ```
     """
     ordered = logits.cpu().double().sort(1, descending=True).values
     return {
@@ -39,14 +32,6 @@ class FeatureScores:
     `mahalanobis` is from the nearest class's mean, under one covariance for all (Lee et al. 2018). With fewer than four
     images for each feature, that is shrunk as by Ledoit and Wolf (2004). `knn` is from the kth nearest image, among
     features of length 1 (Sun et al. 2022). By default k is a thousandth of the images, as theirs is.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import detectors
-
-        scores = detectors.FeatureScores(torch.randn(100, 4), torch.arange(100) % 2)
-        assert scores(torch.full((1, 4), 9.0))["mahalanobis"] > 100
-        ```
     """
 
     def __init__(self, features: Tensor, classes: Tensor, neighbours: int | None = None) -> None:

@@ -21,25 +21,13 @@ def area_under_roc(scores: Array, positive: Array, weights: np.ndarray | None = 
 
 
 def average_precision(scores: Array, positive: Array) -> float:
-    """The area under the precision-recall curve, as a sum of steps.
-
-    Example:
-        ```python
-        assert uq.metrics.discrimination.average_precision([0.1, 0.6, 0.5], [0, 0, 1]) == 0.5
-        ```
-    """
+    """The area under the precision-recall curve, as a sum of steps."""
     positives, negatives = _by_score(scores, positive)
     return float(positives @ (positives.cumsum() / (positives + negatives).cumsum()) / positives.sum())
 
 
 def false_positive_rate(scores: Array, positive: Array, sensitivity: float = 0.95) -> float:
-    """FPR@95: the share of negatives at or above the highest threshold that finds `sensitivity` of the positives.
-
-    Example:
-        ```python
-        assert uq.metrics.discrimination.false_positive_rate([0.1, 0.6, 0.5, 0.9], [0, 0, 1, 1]) == 0.5
-        ```
-    """
+    """FPR@95: the share of negatives at or above the highest threshold that finds `sensitivity` of the positives."""
     positives, negatives = _by_score(scores, positive)
     return float(negatives.cumsum()[np.argmax(positives.cumsum() / positives.sum() >= sensitivity)] / negatives.sum())
 

@@ -22,14 +22,6 @@ class Linearised:
         shares: `[K, N]`, each image's share of each sample that the metric rests on. An AUC has two: the classes.
         surprise: The summed squares of the rare outcomes that a sample may lack by chance. Over the square of the
             number of patients, it is the variance that they would add.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        metric = influence.of_mean(np.array([1.0, 3.0]))
-        assert (metric.value, metric.influence.tolist()) == (2, [-0.5, 0.5])
-        ```
     """
 
     value: float
@@ -61,16 +53,7 @@ class Linearised:
 
 
 def mean_over_findings(metrics: Sequence[Linearised]) -> Linearised:
-    """It rests on the samples of every finding, so it is worth no more patients than the rarest one has.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        each = [influence.of_auc(np.arange(4), present) for present in ([0, 0, 1, 1], [0, 1, 0, 1])]
-        assert influence.mean_over_findings(each).value == (1 + 0.75) / 2
-        ```
-    """
+    """It rests on the samples of every finding, so it is worth no more patients than the rarest one has."""
     # A surprise weighs less among the many images of a common finding than among the rarest one's.
     sizes = np.array([each.patients(np.arange(len(each.influence))) for each in metrics])
     surprise = metrics[0].surprise * np.square(sizes.min() / sizes / len(metrics)).sum()
@@ -79,15 +62,7 @@ def mean_over_findings(metrics: Sequence[Linearised]) -> Linearised:
 
 
 def of_mean(values: np.ndarray) -> Linearised:
-    """The mean of a value `[N]` for each image, such as its loss.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_mean(np.array([1.0, 3.0])).patients(np.arange(2)) == 2
-        ```
-    """
+    """The mean of a value `[N]` for each image, such as its loss."""
     if not np.isfinite(values).all():
         raise UndefinedError("it is not finite")
     shares = np.full(len(values), 1 / len(values))
@@ -98,13 +73,6 @@ def of_proportion(hits: np.ndarray, among: np.ndarray | None = None) -> Linearis
     """The share of hits, among all images or those under a mask.
 
     Its surprise is two patients, one with each outcome (Bonett and Price 2012).
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_proportion(np.array([True, False]), np.array([True, False])).value == 1
-        ```
     """
     among = np.ones(len(hits), bool) if among is None else among
     if not among.any():
@@ -117,13 +85,6 @@ def of_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None 
     """The AUC, by the share of the other class that each image is ranked rightly against (DeLong et al. 1988).
 
     Its surprise is a patient who scores like the other class, and so is ranked wrongly against a uniform share of it.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_auc(np.array([0.1, 0.6, 0.5]), np.array([0, 0, 1])).value == 0.5
-        ```
     """
     value = area_under_roc(scores, positive, weights)
     values, truth = as_columns(scores=scores, positive=positive)
@@ -140,13 +101,6 @@ def of_average_precision(scores: np.ndarray, positive: np.ndarray) -> Linearised
     """Average precision. A positive adds its own precision, and any image moves that of the positives below it.
 
     Its surprise is a patient with the finding who is ranked last, and so loses the whole of their share.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_average_precision(np.array([0.1, 0.6, 0.5]), np.array([0, 0, 1])).value == 0.5
-        ```
     """
     value = average_precision(scores, positive)
     values, truth = as_columns(scores=scores, positive=positive)
@@ -170,15 +124,7 @@ OF_A_RANKING: dict[Callable[..., float], Callable[..., Linearised]] = {
 
 
 def of_kappa(predicted: np.ndarray, labels: np.ndarray) -> Linearised:
-    """Quadratic kappa of grades `[N]`.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_kappa(np.array([0, 1, 2]), np.array([0, 1, 2])).value == 1
-        ```
-    """
+    """Quadratic kappa of grades `[N]`."""
     value = quadratic_kappa(predicted, labels)
     first, second = as_columns(predicted=predicted, labels=labels)
     # Each image's squared difference from a random image's other grade. By chance it is in two pairs, not one.
@@ -192,13 +138,6 @@ def of_risk_coverage(uncertainty: np.ndarray, errors: np.ndarray) -> Linearised:
     """The risk-coverage area. An image adds a point to the curve, and moves all the points after it.
 
     Its surprise is one patient's confident mistake.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence
-
-        assert influence.of_risk_coverage(np.array([0.1, 0.9]), np.array([0, 1])).value == 0.25
-        ```
     """
     scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
     _, tie, sizes = np.unique(scores, return_inverse=True, return_counts=True)

@@ -16,29 +16,13 @@ _FEWEST_FOR_FPR95 = 60  # patients. Of fewer, over one sample in twenty has none
 
 
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """Clopper and Pearson's (1934) bound, which exceeds the true proportion with probability at most `alpha`.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        assert intervals.proportion_lower_bound(29, 29, 0.05) > 0.9
-        ```
-    """
+    """Clopper and Pearson's (1934) bound, which exceeds the true proportion with probability at most `alpha`."""
     hits = np.asarray(successes)
     return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), np.asarray(trials) - hits + 1, alpha), 0.0)
 
 
 def proportion_upper_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """The bound that falls below the true proportion with probability at most `alpha`.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        assert intervals.proportion_upper_bound(0, 300, 0.05).round(2) == 0.01
-        ```
-    """
+    """The bound that falls below the true proportion with probability at most `alpha`."""
     return 1 - proportion_lower_bound(np.subtract(trials, successes), trials, alpha)
 
 
@@ -47,15 +31,6 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarra
 
     A bootstrap would be too narrow near 0 and 1, which is where sensitivities and error rates lie. So would a design
     effect estimated from the few groups that hold a rare outcome: one imagined group that has it throughout is added.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        hits, patients = np.arange(40) < 32, np.arange(40) // 4
-        low, high = intervals.proportion_interval(hits, patients)
-        assert low < 0.5 < 0.8 < high
-        ```
     """
     weights = np.ones(len(hits)) if weights is None else weights / weights.mean()
     members, share = members_of(groups), np.average(hits, weights=weights)
@@ -81,15 +56,6 @@ def ranking_interval(metric: Linearised, groups: np.ndarray) -> tuple[float, flo
     that lacks the hard patients has both a high metric and a low variance, so a bootstrap is optimistic. Here one
     imagined patient is ranked wrongly, as the metric's `surprise` says. An AUC of 1 is then worth 1.5 trials for each
     patient of the rarer class, and no AUC is worth less than one (Birnbaum and Klose 1957).
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence, intervals
-
-        positive, patients = np.arange(40) < 20, np.arange(40) // 2
-        low, high = intervals.ranking_interval(influence.of_auc(1.0 * positive, positive), patients)
-        assert 0.7 < low < 0.8 and high == 1
-        ```
     """
     patients = metric.patients(groups)
     variance = metric.variances(groups).sum() + metric.surprise / patients**2
@@ -109,14 +75,6 @@ def mean_interval(
 
     The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
     a metric of 1 shows no correlation, and is taken to move with all the others.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        labels = np.arange(80).reshape(40, 2) // 40
-        assert intervals.mean_interval(uq.metrics.area_under_roc, 1.0 * labels, labels, np.arange(40))[0] < 0.9
-        ```
     """
     members, metrics, influences = members_of(groups), [], []
     for own, truth in zip(scores.T, labels.T, strict=True):
@@ -139,15 +97,6 @@ def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[flo
     hardly ever disagree, it is no narrower than the metric's `surprise` makes it.
 
     None where the patients cannot tell: they count as fewer than two, or the difference is the same for all.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import influence, intervals
-
-        first, second = (influence.of_proportion(np.arange(100) < hits) for hits in (70, 80))
-        low, high = intervals.difference_interval(second - first, np.arange(100))
-        assert 0 < low < 0.1 < high
-        ```
     """
     parts, patients = difference.variances(groups), difference.patients(groups)
     if patients < 2 - 1e-9:
@@ -163,15 +112,7 @@ def difference_interval(difference: Linearised, groups: np.ndarray) -> tuple[flo
 def unpaired_difference_interval(
     first: float, first_limits: tuple[float, float], second: float, second_limits: tuple[float, float]
 ) -> tuple[float, float]:
-    """Of a metric on some patients less that on others, from their own intervals (Newcombe 1998; Zou and Donner 2008).
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        assert intervals.unpaired_difference_interval(5, (2, 8), 5, (1, 9)) == (-5, 5)
-        ```
-    """
+    """The interval of a difference of independent samples, from their own (Newcombe 1998; Zou and Donner 2008)."""
     below = np.hypot(first - first_limits[0], second_limits[1] - second)
     above = np.hypot(first_limits[1] - first, second - second_limits[0])
     return float(first - second - below), float(first - second + above)
@@ -184,14 +125,6 @@ def bootstrap_interval(
 
     None where the resamples cannot tell: there are too few groups, or the statistic is undefined in over a twentieth of
     the resamples, or never varies.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        low, high = intervals.bootstrap_interval(np.mean, [np.arange(40.0)], np.arange(40) // 2, 200)
-        assert low < 19.5 < high
-        ```
     """
     rows, values = np.arange(len(groups)), []
     if not are_enough(groups):
@@ -207,13 +140,6 @@ def are_enough(groups: np.ndarray) -> bool:
 
     Resamples show only what a sample holds. So where a rare outcome decides a metric, as mistakes decide a loss, ask
     this of the images that have the outcome.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        assert not intervals.are_enough(np.arange(40) // 10)
-        ```
     """
     return len(np.unique(groups)) >= _FEWEST_RESAMPLED
 
@@ -222,14 +148,6 @@ def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.nd
     """FPR@95 of each of several `scores` `[K, N]` in each of the same resamples, `[K, resamples]`. They sort once.
 
     There are no resamples where too few patients are positive to show how far their lowest twentieth may lie.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        images = np.arange(120)
-        assert not intervals.false_positive_rates(images[None], images >= 60, images, 10).any()
-        ```
     """
     ranks, rates = [np.unique(-each, return_inverse=True)[1] for each in scores], []
     for counts in _resampled(groups, resamples if len(np.unique(groups[positive])) >= _FEWEST_FOR_FPR95 else 0):
@@ -253,13 +171,6 @@ def percentile_interval(values: np.ndarray, resamples: int, patients: float = np
 
     Plain percentiles are too narrow for few `patients`, so they are expanded to Student's (Hesterberg 2015). Where k
     patients make most of the variance, the skewness is about 1 / √k, and they are worth 2k degrees of freedom.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        assert np.allclose(intervals.percentile_interval(np.arange(41), 41), (1, 39))
-        ```
     """
     if len(values) < max(0.95 * resamples, 1) or not np.isfinite(values).all():
         return None
@@ -276,16 +187,7 @@ def percentile_interval(values: np.ndarray, resamples: int, patients: float = np
 def interval_of(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% interval of `statistic(*columns)`: `ranking_interval` for a ranking's metric, and else the bootstrap's.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import intervals
-
-        columns = np.arange(40.0), np.arange(40) >= 20
-        assert intervals.interval_of(uq.metrics.area_under_roc, columns, np.arange(40), 1000)[0] < 0.9
-        ```
-    """
+    """The 95% interval of `statistic(*columns)`: analytic for AUROC and average precision, and else bootstrapped."""
     if statistic in OF_A_RANKING:
         return ranking_interval(OF_A_RANKING[statistic](*columns), groups)
     return bootstrap_interval(statistic, columns, groups, resamples)

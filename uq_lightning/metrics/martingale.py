@@ -50,13 +50,6 @@ def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0)
 
     A longer stream begins with the same p-values. The draws follow from the reference and the `seed`: were they alike
     for every stream, a run of luck among them would be everyone's false alarm.
-
-    Example:
-        ```python
-        from uq_lightning.metrics.martingale import conformal_p_values
-
-        assert conformal_p_values(np.arange(99), np.array([200]))[0] > 0.99
-        ```
     """
     values = np.r_[reference, stream]
     random = np.random.default_rng([seed, zlib.crc32(np.asarray(reference, "<f4").tobytes())])
@@ -71,15 +64,6 @@ def watch(
     """The stake is divided equally between the `bets`, and between all the times at which a change could begin.
 
     While all values are equal, the evidence is of the draws alone, and raises no alarm.
-
-    Example:
-        ```python
-        from uq_lightning.metrics.martingale import watch
-
-        values = np.random.default_rng(0).normal(size=700) + 3 * (np.arange(700) >= 600)
-        found = watch(values[:500], values[500:], false_alarms=0.01)
-        assert 95 < found.since < 105 < found.alarm + 5 < 120
-        ```
     """
     scores = ndtri(conformal_p_values(reference, stream, seed).clip(1e-300, 1 - 1e-16))
     unstaked = (1 + np.arange(len(stream) + 1) / 50) ** -0.5  # so slowly that a late change is found nearly as soon

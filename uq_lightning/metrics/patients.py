@@ -4,46 +4,22 @@ import numpy as np
 
 
 def members_of(groups: np.ndarray) -> np.ndarray:
-    """The groups, numbered from 0 without gaps.
-
-    Example:
-        ```python
-        assert uq.metrics.patients.members_of(np.array([7, 3, 7])).tolist() == [1, 0, 1]
-        ```
-    """
+    """The groups, numbered from 0 without gaps."""
     return np.unique(groups, return_inverse=True)[1]
 
 
 def patient_weights(groups: np.ndarray) -> np.ndarray:
-    """Weights under which a mean over images is the expectation for one random image of a random patient.
-
-    Example:
-        ```python
-        assert uq.metrics.patients.patient_weights(np.array([7, 3, 7])).tolist() == [0.5, 1, 0.5]
-        ```
-    """
+    """Weights under which a mean over images is the expectation for one random image of a random patient."""
     members = members_of(groups)
     return 1 / np.bincount(members)[members]
 
 
 def counts_differ(groups: np.ndarray) -> bool:
-    """Whether some patients have more images than others, so that a metric by patient is not that by image.
-
-    Example:
-        ```python
-        assert not uq.metrics.patients.counts_differ(np.array([7, 3, 7, 3]))
-        ```
-    """
+    """Whether some patients have more images than others, so that a metric by patient is not that by image."""
     return len(np.unique(np.bincount(members_of(groups)))) > 1
 
 
 def effective_patients(groups: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The effective sample size (Σ nᵢ)² / Σ nᵢ², in patients with equal numbers of images (Kish 1965).
-
-    Example:
-        ```python
-        assert uq.metrics.patients.effective_patients(np.array([7, 3, 7])) == 9 / 5
-        ```
-    """
+    """The effective sample size (Σ nᵢ)² / Σ nᵢ², in patients with equal numbers of images (Kish 1965)."""
     sizes = np.bincount(members_of(groups), weights)
     return float(sizes.sum() ** 2 / np.square(sizes).sum())

@@ -35,15 +35,6 @@ def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperat
 
     At most `bins` − 1 classes of a pixel lie past the first bin, and mostly one. Only those are binned, and the first
     bin is what they leave of the totals.
-
-    Example:
-        ```python
-        from uq_lightning.metrics import pixels
-
-        labels = torch.tensor([[0, 1], [1, pixels.IGNORED]])
-        counts = pixels.count_pixels(torch.tensor([0.0, 2.0]).view(2, 1, 1).expand(2, 2, 2), labels)
-        assert pixels.overlaps(counts.top.numpy(), counts.classwise.numpy())[1].tolist() == [2, 3, 2]
-        ```
     """
     size, device = len(logits), logits.device
     flat = logits.detach().flatten(1)

@@ -9,15 +9,7 @@ MOST_GROWTH = 20  # of a sample, past which its proportion says nothing of which
 
 
 def reaches(interval: tuple[float, float], level: float, *, is_least: bool = True) -> bool | None:
-    """By a 95% interval, so that each verdict is wrong in at most 2.5% of studies. None while it holds the level.
-
-    Example:
-        ```python
-        from uq_lightning.metrics.verdict import reaches
-
-        assert [reaches((0.84, 0.93), level) for level in (0.8, 0.9, 0.95)] == [True, None, False]
-        ```
-    """
+    """By a 95% interval, so that each verdict is wrong in at most 2.5% of studies. None while it holds the level."""
     low, high = interval
     if is_least:
         return True if low >= level else False if high < level else None
@@ -28,13 +20,6 @@ def patients_to_settle(value: float, interval: tuple[float, float], level: float
     """How many more such patients give an interval that leaves out the level, if the proportion stays as it is.
 
     None if that takes over `MOST_GROWTH` times as many.
-
-    Example:
-        ```python
-        from uq_lightning.metrics.verdict import patients_to_settle
-
-        assert patients_to_settle(1.0, (0.025 ** (1 / 20), 1.0), level=0.9, patients=20) == 16
-        ```
     """
     from scipy.optimize import brentq
 

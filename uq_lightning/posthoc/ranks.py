@@ -11,12 +11,6 @@ def one_of_each(groups: np.ndarray) -> np.ndarray:
     A guarantee from these is about a random image of a new patient (Dunn, Wasserman and Ramdas 2023). The
     draws are spread evenly over the groups' first, second, … members. Independent draws under a fixed seed would favour
     the same view in every data set that lists its views in order.
-
-    Example:
-        ```python
-        patients = np.array([7, 3, 7, 3])
-        assert patients[uq.posthoc.ranks.one_of_each(patients)].tolist() == [3, 7]
-        ```
     """
     sizes = np.unique(groups, return_counts=True)[1]
     places = (np.random.default_rng(0).permutation(len(sizes)) + 0.5) / len(sizes)
@@ -27,11 +21,6 @@ def conformal_quantile(scores: np.ndarray, level: float) -> float:
     """The ⌈(n + 1) level⌉-th smallest score, or infinity. A new one is at most this with probability ≥ `level`.
 
     That needs only that the scores are exchangeable (Vovk, Gammerman and Shafer 2005).
-
-    Example:
-        ```python
-        assert uq.posthoc.ranks.conformal_quantile(np.arange(1, 20), 0.9) == 18
-        ```
     """
     ordered = np.r_[np.sort(scores), np.inf]
     return float(ordered[math.ceil(len(ordered) * level - 1e-9) - 1])

@@ -34,17 +34,6 @@ class SiteMap:
 
     Attributes:
         sites: The fields of `KnownSites`.
-
-    Example:
-        ```python
-        from uq_lightning.patients.sites import KnownSites
-        from uq_lightning.posthoc.sites import SiteMap
-
-        found = SiteMap.of(torch.randn(200, 80), patients=np.arange(200), labels=None)
-        elsewhere = found.coordinates(torch.randn(10, 80) + 1).numpy()
-        test = KnownSites(**found.sites).test(elsewhere, np.arange(10), are_named=True)
-        assert test.distance > test.limit
-        ```
     """
 
     @checked
