@@ -5,7 +5,7 @@ import torch
 from uq_lightning.core.errors import InputError
 from uq_lightning.data import SimpleCorruptions, StandardCorruptions
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.published import published_corruptions
+from uq_lightning.data.public import published_corruptions
 
 
 @pytest.mark.parametrize("family", [SimpleCorruptions(), StandardCorruptions()])

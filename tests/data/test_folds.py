@@ -6,7 +6,7 @@ import pytest
 
 from uq_lightning import InputError
 from uq_lightning.data import Splitting
-from uq_lightning.data.folds import patients_strata
+from uq_lightning.data.splits import patients_strata
 from uq_lightning.runs.cross_validation import _new_warnings
 
 ROWS = pd.DataFrame({"id": map(str, range(200)), "patient": [str(n // 2) for n in range(200)]})

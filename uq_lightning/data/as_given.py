@@ -8,7 +8,7 @@ from PIL import Image
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.data.unresized import DECLARE, unresized
+from uq_lightning.io.images.squares import DECLARE, unresized
 
 
 @storable

@@ -7,8 +7,8 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.data.labels import composed, refuse_non_classes
-from uq_lightning.io.tables.names import WHOLE_NUMBER, class_key, tidy
+from uq_lightning.data.labels import refuse_non_classes
+from uq_lightning.io.tables.names import WHOLE_NUMBER, class_key, composed, tidy
 
 MOST_CLASSES = 50_000
 

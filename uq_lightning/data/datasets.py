@@ -13,13 +13,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
-from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.errors import InputError
 from uq_lightning.core.imports import Recipe
 from uq_lightning.core.link import Softmax
 from uq_lightning.core.runtime import progress
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.batches import unpack
-from uq_lightning.data.catalogue import MISSING, SPLIT_NAMES, Catalogue, Source, as_frame
+from uq_lightning.data.catalogue import MISSING, Catalogue, Source, as_frame, with_named_splits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.originals import Listed, listed_classes, listed_files, repeats
 from uq_lightning.data.pixel_range import are_pixels
@@ -84,19 +84,14 @@ class GivenDataset(Source):
         found = []
         with progress("Reading labels", len(self.dataset)) as bar:
             for position in range(len(self.dataset)):
-                found.append(_known_of(self.dataset[position], as_text) | {"id": str(position), "item": position})
+                found.append(_known_of(self.dataset[position], as_text) | {"id": str(position)})
                 bar.update()
         rows = pd.DataFrame(found).fillna("")
-        if "split" in rows:
-            splits = rows["split"].str.casefold().map(SPLIT_NAMES)
-            if unknown := set(rows["split"][splits.isna()]):
-                raise InputError(f"A split must be train, val, calibration or test, not {listing(sorted(unknown))}.")
-            rows["split"] = splits
-        files = listed_files(self.dataset, range(len(rows)))
-        grouped = grouped_items(rows.drop(columns="item").to_dict("list"), files, {})
+        columns = with_named_splits(Cells(rows.to_dict("list"))).columns
+        grouped = grouped_items(columns, listed_files(self.dataset, range(len(rows))), {})
         if "patient" in rows:  # a program's ids are exact, and no spreadsheet has rewritten them
             grouped.rows.columns.update({"patient": rows["patient"].tolist(), GROUP: rows["patient"].tolist()})
-        rows = as_frame(grouped.rows).assign(item=rows["item"])
+        rows = as_frame(grouped.rows).assign(item=rows.index)
         notes = list(filter(None, [grouped.note]))
         names = self._class_names(rows)
         if names:

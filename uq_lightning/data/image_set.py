@@ -29,7 +29,7 @@ from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
 from uq_lightning.io.images.masks import picture_size
-from uq_lightning.io.images.pictures import open_picture, upright_rgb
+from uq_lightning.io.images.squares import decoded
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
 
@@ -43,10 +43,9 @@ class Batch(NamedTuple):
     labels: Tensor
     positions: Tensor
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device) -> "Batch":
         """A copy to a GPU never waits for it."""
-        device = torch.device(device)
-        return Batch(*(each.to(device, non_blocking=True) if non_blocking else upload(each, device) for each in self))
+        return Batch(*(upload(each, torch.device(device)) for each in self))
 
 
 @dataclass(frozen=True)
@@ -191,8 +190,8 @@ class ImageSet(Dataset[Batch]):
         """A small copy `[3, H, W]` of an image as its file has it, before any preprocessing. None if it is no file."""
         if not isinstance(self.read, FileReader):
             return None
-        side, bits = 448, self.read.preprocessing.bits
-        picture = upright_rgb(open_picture(Path(self.items[position]), side, bits), bits)
+        side = 448
+        picture = decoded(Path(self.items[position]), side, self.read.preprocessing.bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255
 

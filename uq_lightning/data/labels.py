@@ -1,7 +1,6 @@
 """Validating a label column: missing values, measurements and multi-label cells are not classes."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.finding_names import joined_among
-from uq_lightning.io.tables.names import NUMBER, WHOLE_NUMBER, is_failed_formula, tidy
+from uq_lightning.io.tables.names import NUMBER, WHOLE_NUMBER, composed, is_failed_formula, tidy
 
 MANY_CLASSES = 20
 
@@ -27,11 +26,6 @@ _PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|[-‐-―−_.…?]+", re.IGNORECASE
 def is_placeholder(text: str) -> bool:
     """Whether this is what a person writes where they have no value. Among words it may be a class."""
     return bool(_PLACEHOLDER.fullmatch(text))
-
-
-def composed(text: str) -> str:
-    """é as one character. macOS writes names with it as two."""
-    return unicodedata.normalize("NFC", text)
 
 
 def unified(labels: pd.Series) -> pd.Series:

@@ -8,10 +8,14 @@ from pydantic import Field
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import OpenFraction, Seed, settings, storable
-from uq_lightning.data.folds import StratumSetting, folds_of, manner_of, patients_strata, strata_of, stratified_order
-from uq_lightning.io.tables.names import GROUP, class_key
+from uq_lightning.core.task import Stratum
+from uq_lightning.data.catalogue import STRATUM
+from uq_lightning.io.tables.names import GROUP, class_key, header_named
 
 SPLITS = ("train", "val", "calibration", "test")
+_FOLD_HEADERS = ("fold", "kfold", "cv_fold")
+
+StratumSetting = Literal["auto", Stratum]
 
 
 def patients(rows: pd.DataFrame) -> pd.Series:
@@ -68,20 +72,30 @@ class Splitting:
     def folds_of(self, rows: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         """The name of each row's fold, or nothing for a row of a given test split; and how they were made."""
         require_separate_patients(rows)
-        folds, given = (
-            np.full(len(rows), "", object),
-            rows["split"] if "split" in rows else pd.Series("train", rows.index),
-        )
+        folds = np.full(len(rows), "", object)
+        given = rows["split"] if "split" in rows else pd.Series("train", rows.index)
         used = (given != "test").to_numpy()
-        folds[used], note = folds_of(
-            rows[used], patients(rows[used]), self.folds or 0, self.fold_column, self.seed, self.stratum
-        )
+        folds[used], note = self._deal_folds(rows[used], self.folds or 0)
         notes = [note]
         if given[used].nunique() > 1:
             notes.append(f"The data's {' and '.join(sorted(set(given[used])))} splits were pooled for the folds.")
         if not used.all():
             notes.append(f"Its {(~used).sum():,} test images are in no fold. `uq-eval` tests the final model on them.")
         return folds, notes
+
+    def _deal_folds(self, rows: pd.DataFrame, count: int) -> tuple[np.ndarray, str]:
+        if header := header_named(rows, *([self.fold_column] if self.fold_column else _FOLD_HEADERS)):
+            return _given_folds(rows, header, count), f"The {count} folds are those of the column {header!r}."
+        if self.fold_column:
+            raise InputError(f"split.fold_column: the data has no column {self.fold_column!r}.")
+        strata = patients_strata(strata_of(rows), patients(rows).to_numpy(), self.stratum)
+        if len(strata) < 2 * count:
+            raise InputError(f"{len(strata)} patients are too few for split.folds={count}.")
+        order = stratified_order(strata, np.random.default_rng([self.seed, count]))
+        dealt = pd.Series((np.arange(len(strata)) % count).astype(str), order)
+        unit, by = "patients" if "patient" in rows else "images", "label" if STRATUM in rows else "class"
+        note = f"The {len(strata):,} {unit} were dealt into {count} folds at random, by {by} (split.seed={self.seed})."
+        return patients(rows).map(dealt).to_numpy(object), note
 
     def assign(self, rows: pd.DataFrame, *, hold_out: bool = True) -> tuple[np.ndarray, list[str]]:
         """Each row's split, and sentences that say how the missing ones were made.
@@ -99,7 +113,7 @@ class Splitting:
             raise InputError(f"No image is in the training split; the data has only {listing(sorted(set(splits)))}.")
         unit = "patients" if "patient" in rows else "images"
         table = pd.DataFrame({"patient": patients(rows).to_numpy(), "label": strata_of(rows)})
-        manner = f", stratified by {manner_of(rows)}" if "label" in rows else ""
+        manner = f", stratified by {'label' if STRATUM in rows else 'class'}" if "label" in rows else ""
         parents: dict[str, str] = {"test": self.test_from, "val": "train", "calibration": "val"}
         wanted = [name for name in parents if (not self.folds if name == "test" else hold_out)]
         missing = sorted((name for name in wanted if name not in splits), key=lambda name: parents[name] == "val")
@@ -131,3 +145,58 @@ def _stratified(strata: pd.Series, count: int, random: np.random.Generator) -> p
     order = stratified_order(strata, random)
     picks = ((np.arange(count) + random.random()) * len(order) / count).astype(int)
     return order[picks]
+
+
+def strata_of(rows: pd.DataFrame) -> np.ndarray:
+    """What splits are stratified by. Classes go by name, so that no split depends on a model or its order of them."""
+    if STRATUM in rows:
+        return rows[STRATUM].to_numpy()
+    return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
+
+
+def patients_strata(strata: np.ndarray, names: np.ndarray, rule: StratumSetting) -> pd.Series:
+    """One stratum for each patient, from their images'. The patients are in the order of their names."""
+    if rule in ("highest", "mean"):
+        return pd.Series(strata).groupby(names).agg("max" if rule == "highest" else "mean")
+    pairs = pd.DataFrame({"patient": names, "stratum": strata}).drop_duplicates()
+    pairs["patients"] = pairs.groupby("stratum")["patient"].transform("size")
+    return pairs.sort_values(["patients", "stratum"], ascending=[False, True]).groupby("patient")["stratum"].last()
+
+
+def stratified_order(strata: pd.Series, random: np.random.Generator) -> pd.Index:
+    """The patients, shuffled and then sorted by stratum, so that evenly spaced ones are a stratified sample."""
+    return strata.index[np.lexsort((random.random(len(strata)), strata.to_numpy()))]
+
+
+def _given_folds(rows: pd.DataFrame, header: str, count: int) -> np.ndarray:
+    folds = rows[header].astype(str).map(class_key)
+    if (folds == "").any():
+        raise InputError(f"The column {header!r} gives these images no fold: {listing(rows['id'][folds == ''])}.")
+    if folds.nunique() != count:
+        raise InputError(
+            f"The column {header!r} has {folds.nunique()} folds ({listing(sorted(set(folds)))}), and split.folds is "
+            f"{count}. Make them agree."
+        )
+    spread = folds.groupby(patients(rows).to_numpy()).nunique()
+    if (spread > 1).any():
+        raise InputError(
+            "A patient must be in one fold only, or data leakage inflates the metrics. In several: "
+            f"{listing(spread.index[spread > 1])}."
+        )
+    return folds.to_numpy(object)
+
+
+def deciles_of(numbers: np.ndarray) -> np.ndarray:
+    """The strata of numeric labels, from 0 to 9. Equal numbers share one."""
+    return ((pd.Series(numbers).rank(method="min") - 1) * 10 // len(numbers)).to_numpy(int)
+
+
+def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
+    """A mask of the images of each tenth of patients, who are dealt out in the order of their highest label."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    highest = np.zeros(numbers.max() + 1)
+    if labels is not None and labels.dtype.kind in "biuf":
+        highest = pd.Series(labels.reshape(len(labels), -1).max(1)).groupby(numbers).max().to_numpy()
+    order = np.lexsort((np.random.default_rng(0).random(len(highest)), highest))
+    folds = (np.argsort(order) % 10)[numbers]
+    return [folds == fold for fold in np.unique(folds)]

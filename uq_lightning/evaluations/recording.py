@@ -14,8 +14,8 @@ from uq_lightning.core.task import Task
 from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.batches import recorded_labels
 from uq_lightning.data.gathering import Values, gather, measured
+from uq_lightning.data.image_buffer import ImageBuffer, not_kept, priority
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
-from uq_lightning.data.kept import KeptImages, not_kept, priority
 from uq_lightning.data.pixel_range import require_pixels
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models.model import Model
@@ -45,8 +45,8 @@ class Recording:
         self, model: Model, source: ImageSet | None = None, *, keep: bool = False, max_images: int | None = None
     ) -> None:
         self.model, self.source, self.max_images = model, source, max_images
-        self._images = KeptImages(max_images) if keep and source is None else None
-        self._masks = KeptImages(max_images) if self._images and isinstance(model.task, MovesWithImage) else None
+        self._images = ImageBuffer(max_images) if keep and source is None else None
+        self._masks = ImageBuffer(max_images) if self._images and isinstance(model.task, MovesWithImage) else None
         self._parts: list[Values] = []
         self._shape: tuple[int, ...] = ()
 

@@ -12,7 +12,7 @@ from uq_lightning.core.errors import InputError, UndefinedError, listing
 from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.published import published_corruptions
+from uq_lightning.data.public import published_corruptions
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood

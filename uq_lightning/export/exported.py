@@ -13,7 +13,6 @@ import onnxruntime
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.staging import Staging
-from uq_lightning.data.unresized import unresized
 from uq_lightning.io.images.squares import SQUARES, read_square
 from uq_lightning.patients.decisions import Protocol, decide
 from uq_lightning.patients.examinations import Examinations, numbered
@@ -50,7 +49,7 @@ class Exported:
     def read(self, path: str) -> np.ndarray:
         """A file's preprocessed pixels `[channels, H, W]` in [0, 1]."""
         given = self.model["preprocessing"]
-        square = (SQUARES | {"Unresized": unresized})[given["kind"]]
+        square = SQUARES[given["kind"]]
         pixels = read_square(
             Path(path), lambda image: square(image, **given["settings"]), given["least_side"], given["bits"]
         )

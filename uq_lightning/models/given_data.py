@@ -14,8 +14,8 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.data.as_given import AsGiven, Undeclared
 from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.batches import Unpack, as_batch, recorded_labels, without_labels
+from uq_lightning.data.image_buffer import ImageBuffer
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown
-from uq_lightning.data.kept import KeptImages
 from uq_lightning.data.loading import Loading
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
 from uq_lightning.data.preprocessing import Preprocessing
@@ -74,7 +74,7 @@ def read_given(loading: Loading, model: Model, unpack: Unpack | None = None, *, 
         return batch._replace(images=normalised.pixels(batch.images) if normalised else batch.images.float())
 
     is_steady = loading.is_steady(as_pixels)
-    pixels, masks, parts, ranges, shapes = KeptImages(), KeptImages(), [], [], set()
+    pixels, masks, parts, ranges, shapes = ImageBuffer(), ImageBuffer(), [], [], set()
     for batch in loading.numbered(as_pixels):
         require_pixels(batch.images)
         ranges.append(extremes(batch.images))

@@ -1,11 +1,10 @@
 """When two patient ids are of one person, and when an id is of no one."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from uq_lightning.io.tables.names import bare, is_failed_formula, tidy
+from uq_lightning.io.tables.names import bare, composed, is_failed_formula, tidy
 
 # What people and anonymisers write where they have no id, without case or punctuation.
 _NO_ONE = re.compile(
@@ -24,7 +23,7 @@ def patient_key(name: str) -> str:
 
 def cased_key(name: str) -> str:
     """As `patient_key`, but it keeps the letter case, which tells pseudonyms such as aXb9 and AxB9 apart."""
-    return tidy(unicodedata.normalize("NFC", name))
+    return tidy(composed(name))
 
 
 def is_placeholder(name: str) -> bool:

@@ -8,8 +8,8 @@ import torch
 
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of, progress, seeded
-from uq_lightning.data.folds import cross_fitting_folds
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.splits import cross_fitting_folds
 from uq_lightning.models.inference import Deployment
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.applying import fit_step

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
-from uq_lightning.data.folds import cross_fitting_folds
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.data.splits import cross_fitting_folds
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_correction import CorrectsProbe, correct_grading_head, correct_head
 from uq_lightning.models.head_fitting import LeftOut

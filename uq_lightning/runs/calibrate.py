@@ -18,11 +18,10 @@ from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.catalogue import STRATUM
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.folds import deciles_of
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.originals import parts_of, repeats
 from uq_lightning.data.preprocessing import Preprocessing, Resize
-from uq_lightning.data.splits import Splitting
+from uq_lightning.data.splits import Splitting, deciles_of
 from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.models.abilities import HasDensity
 from uq_lightning.models.given_data import loading_for, on_this_process, read_given, with_patients

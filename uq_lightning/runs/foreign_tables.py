@@ -9,7 +9,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild, settings
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.folds import cross_fitting_folds
+from uq_lightning.data.splits import cross_fitting_folds
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.screening import ScreeningRule, require_named_columns, screening_rules
 from uq_lightning.tasks.multiclass.prediction_file import PredictionTable

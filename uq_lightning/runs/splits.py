@@ -9,10 +9,10 @@ import numpy as np
 
 from uq_lightning.core.errors import listing
 from uq_lightning.core.runtime import from_first_process
+from uq_lightning.data.bit_depth import require_few_blanks, require_right_bits
 from uq_lightning.data.blank import is_black_or_white
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.depth import require_few_blanks, require_right_bits
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.label_map import refuse_yes_or_no_as_grades
 from uq_lightning.data.splits import SPLITS

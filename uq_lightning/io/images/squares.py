@@ -15,6 +15,7 @@ from uq_lightning.io.images.samples import DAMAGED
 
 Square = Callable[[Image.Image], np.ndarray]
 
+DECLARE = "Say how with uq.calibrate(preprocessing=...), such as uq.data.Resize(224, keep=0.875)"
 _DECODERS = ("PIL", "imagecodecs", "pillow_heif", "pydicom", "tifffile")
 
 
@@ -71,4 +72,14 @@ def resized(image: Image.Image, size: int | Sequence[int], channels: int, keep: 
     return np.array(image.resize((columns, rows), Image.Resampling.BICUBIC, box))
 
 
-SQUARES: dict[str, Callable[..., np.ndarray]] = {"Resize": resized, "Fundus": retina}
+def unresized(image: Image.Image, size: Sequence[int], channels: int) -> np.ndarray:
+    """`[H, W]` or `[H, W, 3]`. A picture of another size is refused."""
+    if (image.height, image.width) != tuple(size):
+        raise InputError(
+            f"it is {image.height} × {image.width}, and it is not known how the model's Dataset came to "
+            f"{size[0]} × {size[1]}. {DECLARE}"
+        )
+    return np.array(image.convert("L") if channels == 1 else image)
+
+
+SQUARES: dict[str, Callable[..., np.ndarray]] = {"Resize": resized, "Fundus": retina, "Unresized": unresized}

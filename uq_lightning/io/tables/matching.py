@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from uq_lightning.io.images.pictures import SUFFIXES
 from uq_lightning.io.tables.cells import Cells
+from uq_lightning.io.tables.names import composed
 
 
 class ImageIndex:
@@ -79,7 +79,7 @@ def _spellings(ending: str) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).replace("\\", "/").casefold()
+    return composed(name).replace("\\", "/").casefold()
 
 
 def _unpadded(name: str) -> str:

@@ -39,13 +39,18 @@ _FAILED = re.compile(r"nan|<na>|#n/a|#{3,}|#[¡¿]?[\w/. ]+[!?]|(?:err|fehler|fo
 _NOT_AVAILABLE = re.compile(r"#(?![A-F]{3,8}$)[^\W\d_](?:[/_. ]?[^\W\d_])+")
 
 
+def composed(text: str) -> str:
+    """é as one character. macOS writes names with it as two."""
+    return unicodedata.normalize("NFC", text)
+
+
 def bare(header: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header)).casefold()
+    return re.sub(r"[\W_]+", "", composed(header)).casefold()
 
 
 def name_key(name: str) -> str:
     """Equal for `Pleural_Effusion` and `pleural effusion`. It keeps what tells `HER2+` from `HER2-`, or 1.5 from 15."""
-    text = unicodedata.normalize("NFC", name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
+    text = composed(name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
     text = re.sub(r"^'(.*)'$", r"\1", re.sub(r"[()\[\]{}]", " ", text).strip())
     pieces = (
         re.sub(r'[\s_.,:;/"\u200b-\u200f\ufeff]', "", _HYPHEN.sub("", each)) for each in _BETWEEN_DIGITS.split(text)

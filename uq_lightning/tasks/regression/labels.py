@@ -10,7 +10,7 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import STRATUM, Catalogue
-from uq_lightning.data.folds import deciles_of
+from uq_lightning.data.splits import deciles_of
 from uq_lightning.io.tables.names import header_named
 
 

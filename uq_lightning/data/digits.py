@@ -1,4 +1,7 @@
-"""Small scenes with masks, made of the embedded digits."""
+"""The embedded handwritten digits, labelled for classification, multi-label classification and segmentation."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -6,10 +9,37 @@ import pandas as pd
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.public import Digits
 from uq_lightning.io.images.masks import StoredMask
 
-_HEIGHT, _WIDTH, _LEVELS = 16, 32, 17
+_HEIGHT, _WIDTH, _LEVELS = 16, 32, 17  # of a scene
+
+
+@storable
+@settings
+class Digits(Source):
+    """The 1,797 handwritten digits that scikit-learn bundles: 8 × 8 pixels, 17 grey levels."""
+
+    def read(self) -> Catalogue:
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        positions = np.arange(len(digits.target))
+        rows = pd.DataFrame({"id": positions.astype(str), "item": positions, "label": digits.target.astype(str)})
+        return Catalogue(rows, digits.images.astype(np.uint8)[:, None], levels=17, classes=tuple("0123456789"))
+
+
+@storable
+@settings
+class DigitFindings(Source):
+    """The same digits, each labelled with which of `even`, `large` (5 or more) and `loop` (0, 6, 8, 9) it is or has."""
+
+    def read(self) -> Catalogue:
+        catalogue, findings = Digits().read(), {"even": "02468", "large": "56789", "loop": "0689"}
+        labels = [
+            "|".join(name for name, digits in findings.items() if digit in digits) or "No Finding"
+            for digit in catalogue.rows["label"]
+        ]
+        return replace(catalogue, rows=catalogue.rows.assign(label=labels), classes=None)
 
 
 @storable
@@ -34,12 +64,8 @@ class DigitScenes(Source):
         pixels = (images + noise).round().clip(0, _LEVELS - 1).astype(np.uint8)[:, None]
         rows = pd.DataFrame({"id": np.arange(count).astype(str), "item": range(count), "label": range(count)})
         table = dict(enumerate(("background", "even", "odd")))
-        return Catalogue(rows, pixels, _LEVELS, class_table=table, stored_mask=_Stored(masks))
+        return Catalogue(rows, pixels, _LEVELS, class_table=table, stored_mask=partial(_mask_at, masks))
 
 
-class _Stored:
-    def __init__(self, masks: np.ndarray) -> None:
-        self.masks = masks
-
-    def __call__(self, position: int) -> StoredMask:
-        return StoredMask(self.masks[position], None, False)
+def _mask_at(masks: np.ndarray, position: int) -> StoredMask:
+    return StoredMask(masks[position], None, False)

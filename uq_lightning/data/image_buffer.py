@@ -17,7 +17,7 @@ def priority(position: int) -> int:
     return derive_seed(position)
 
 
-class KeptImages:
+class ImageBuffer:
     """Called with a position, it gives that image. With `most`, only those that may be in the sample are kept."""
 
     def __init__(self, most: int | None = None) -> None:
