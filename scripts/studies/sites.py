@@ -27,7 +27,7 @@ from uq_lightning.monitoring.cases import Cases
 from uq_lightning.monitoring.own_results import read_own
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.report.tables import write_reference
-from uq_lightning.runs.adaptation import Adaptation, require_enough
+from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
 from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
 from uq_lightning.runs.splits import HELD_OUT, Surveyed
 
@@ -138,7 +138,7 @@ def adapt(study):
             graded = np.random.default_rng(seed).choice(study.away, count, replace=False)
             is_graded = np.isin(local.images.groups, graded)
             try:
-                require_enough(model, local.subset(is_graded))
+                require_enough_patients(model, local.subset(is_graded))
             except InputError:
                 refused += 1
             models = {"The old rule": model} | {name: way.fitted_on(is_graded)[0] for name, way in ways.items()}
@@ -201,7 +201,7 @@ def calibrations(study):
     """Fitted on one image each of a fifth of the home's patients, and tested on another fifth and the second site."""
     val, test, *train = np.array_split(np.random.default_rng(0).permutation(study.home), 5)
     model = study.trained_on(np.concatenate(train))[0].bare()
-    one_of_each = uq.posthoc.ranks.one_of_each(study.all.images.groups[study.rows(val)])
+    one_of_each = uq.posthoc.ranks.one_per_patient(study.all.images.groups[study.rows(val)])
     images, clean = study.all.images.subset(study.rows(val)[one_of_each]), study.raw(model, val).select(one_of_each)
     fast, corruptions = model.accelerated(uq.Inference(precision="auto")), uq.data.SimpleCorruptions()
     steps = {

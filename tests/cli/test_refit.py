@@ -10,7 +10,7 @@ from formats.clinic import write_clinic
 from support import BARE, metrics, predictions, run
 
 import uq_lightning as uq
-from uq_lightning.models.seen import unseen
+from uq_lightning.models.provenance import unseen_mask
 from uq_lightning.posthoc import ReferByRate
 from uq_lightning.runs.inherited_steps import inherited_steps
 
@@ -75,10 +75,10 @@ def test_laplace_on_new_data_is_fitted_on_more_than_a_sliver(trained, digits_run
 
 def test_a_seen_image_takes_its_patient_with_it_and_a_blank_one_does_not():
     prints, groups = np.arange(6), np.arange(6) // 2
-    kept, said = unseen(prints, groups, np.array([1, 2]), blank=prints == 2)
+    kept, said = unseen_mask(prints, groups, np.array([1, 2]), blank=prints == 2)
     assert (kept.tolist(), said[:10]) == ([False] * 2 + [True] * 4, "1 of the 6")
     with pytest.raises(uq.InputError, match="keep_seen"):
-        unseen(prints, groups, prints[::2])
+        unseen_mask(prints, groups, prints[::2])
 
 
 @pytest.mark.parametrize("split", ["split.seed=0", "split.folds=2"])

@@ -12,7 +12,7 @@ from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.metrics import calibration_intercept, calibration_slope, net_benefit
 from uq_lightning.metrics.intervals import proportion_interval, unpaired_difference_interval
 from uq_lightning.metrics.risk import platt_curve
-from uq_lightning.metrics.verdict import patients_to_settle, reaches
+from uq_lightning.metrics.verdict import meets_target, patients_to_settle
 
 
 def cohort(count=400):
@@ -59,7 +59,9 @@ def test_net_benefit_at_a_prevalence_is_that_of_a_cohort_which_has_it():
 def test_at_exactly_the_target_each_verdict_is_given_in_at_most_one_study_of_forty(count):
     from scipy.stats import binom
 
-    said = [reaches(proportion_interval(np.arange(count) < hits, np.arange(count)), 0.9) for hits in range(count + 1)]
+    said = [
+        meets_target(proportion_interval(np.arange(count) < hits, np.arange(count)), 0.9) for hits in range(count + 1)
+    ]
     chances = binom.pmf(range(count + 1), count, 0.9)
     assert (said[0], said[round(0.9 * count)]) == (False, None)
     assert all(chances[[each is verdict for each in said]].sum() <= 0.025 for verdict in (True, False))
@@ -72,7 +74,7 @@ def test_the_patients_still_to_grade_are_just_enough(found):
     more = patients_to_settle(value, proportion_confint(found, 40, method="beta"), 0.9, patients=160)
 
     def verdict(patients):
-        return reaches(proportion_confint(value * patients / 4, patients / 4, method="beta"), 0.9)
+        return meets_target(proportion_confint(value * patients / 4, patients / 4, method="beta"), 0.9)
 
     assert (verdict(160 + more - 1), verdict(160 + more)) == (None, value > 0.9)
     assert patients_to_settle(0.9, proportion_confint(36, 40, method="beta"), 0.9, patients=160) is None

@@ -9,10 +9,10 @@ from torch import nn
 
 import uq_lightning as uq
 from uq_lightning.models import head_fitting
-from uq_lightning.models.backbone_weights import load_backbone
 from uq_lightning.models.head_fitting import fit_head
+from uq_lightning.models.importing import load_backbone
 from uq_lightning.nn.heads import CutPoints, Head
-from uq_lightning.nn.regions import region_maps
+from uq_lightning.nn.saliency import saliency_maps
 from uq_lightning.tasks import Multiclass
 
 
@@ -90,7 +90,7 @@ def test_any_family_gives_features_and_a_map(name, disc):
     found, own = uq.nn.features(network, images), network.body.trunk.timm(network.normalised(images))
     torch.testing.assert_close(found[:, : own.shape[1]], own, atol=1e-4, rtol=0)
     assert found.shape[1] > 2 * own.shape[1]
-    assert region_maps(network, images, lambda logits: logits[:, 0]).amax((1, 2)).tolist() == [1, 1]
+    assert saliency_maps(network, images, lambda logits: logits[:, 0]).amax((1, 2)).tolist() == [1, 1]
 
 
 def test_a_transformer_does_not_see_outside_the_disc():
@@ -107,7 +107,7 @@ def test_a_map_marks_the_region_that_raises_the_score():
     nn.init.ones_(network[0].weight)
     image = torch.zeros(1, 1, 16, 32)
     image[..., 4:8, 20:24] = 1
-    (regions,) = region_maps(network, image, lambda logits: logits[:, 1])
+    (regions,) = saliency_maps(network, image, lambda logits: logits[:, 1])
     assert regions[5:7, 21:23].min() == 1
     assert regions[:, :16].max() == 0
 

@@ -10,7 +10,7 @@ from uq_lightning.flows import FeatureFlow
 from uq_lightning.metrics import area_under_roc
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc import FeatureDistance
-from uq_lightning.posthoc.components import Components, folds
+from uq_lightning.posthoc.pca import ProbabilisticPCA, patient_folds
 from uq_lightning.tasks import Multiclass
 
 
@@ -51,7 +51,7 @@ def test_the_distance_is_that_of_probabilistic_pca():
     features, _ = clinic(300, size=12, images=1)
     train, new = features[:290], features[290:]
     rows, others = (((each - train.mean(0)) / train.std(0, correction=0)).double().numpy() for each in (train, new))
-    found = Components.of(train, np.arange(290), 5, shrinkage=0.1).distances(new, [2, 5])
+    found = ProbabilisticPCA.of(train, np.arange(290), 5, shrinkage=0.1).distances(new, [2, 5])
     check = FeatureDistance().fit_reference(train)
     for count, distances in ((2, found[:, 0]), (5, found[:, 1]), (len(check.reference[2]), check.distance(new))):
         covariance = 0.9 * PCA(count).fit(rows).get_covariance() * 289 / 290 + 0.1 * np.eye(12)
@@ -63,7 +63,7 @@ def test_a_left_out_distance_owes_nothing_to_its_patient():
     (features, groups), measures = clinic(9), exposure(photographs(36)).numpy()
     measures[0, 0] -= 2
     left_out = FeatureDistance().fit_reference_leaving_out(features, groups, measures)
-    for out in folds(groups):
+    for out in patient_folds(groups):
         others = FeatureDistance().fit_reference(features[~out], groups[~out]).fit_exposure(measures[~out])
         others.edge = FeatureDistance().fit_reference(features, groups).edge
         assert len(set(groups[out]) & set(groups[~out])) == 0

@@ -11,9 +11,9 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, distributed, nn
 
-from uq_lightning.callbacks.charts import log_charts
 from uq_lightning.callbacks.following import StepInspector, follow_step
 from uq_lightning.callbacks.loaders import Loader, log_before_module, logged_since
+from uq_lightning.callbacks.loggers import log_charts
 from uq_lightning.callbacks.network import Function, model_on_pixels, network_of
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.runtime import seeded, uncompiled

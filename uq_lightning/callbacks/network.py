@@ -11,7 +11,7 @@ from torch import nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.models.model import Model
-from uq_lightning.nn.own import Calling, Normalised
+from uq_lightning.nn.own import FunctionModule, Normalised
 from uq_lightning.predictors.base import Predictor, as_logits
 from uq_lightning.tasks.known import task_of
 
@@ -45,5 +45,5 @@ def network_of(module: LightningModule, find: Function | str | None) -> nn.Modul
     if not callable(network):
         raise InputError(f"network= must give a network or a function of images, not a {type(network).__name__}.")
     if isinstance(network, Predictor):  # its draws must pool in its own way
-        return Calling(partial(as_logits, network), network)
-    return network if isinstance(network, nn.Module) else Calling(network, module)
+        return FunctionModule(partial(as_logits, network), network)
+    return network if isinstance(network, nn.Module) else FunctionModule(network, module)

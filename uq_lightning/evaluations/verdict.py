@@ -7,7 +7,7 @@ import numpy as np
 from uq_lightning.core.errors import listing
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Metric, ReportSection
-from uq_lightning.metrics.verdict import MOST_GROWTH, patients_to_settle, reaches
+from uq_lightning.metrics.verdict import MOST_GROWTH, meets_target, patients_to_settle
 from uq_lightning.posthoc.step import Target
 
 VERDICTS = {True: "met", False: "missed", None: "not yet known"}
@@ -23,7 +23,7 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
         metric = metrics.get(f"{target.key}_by_patient", metrics.get(target.key))
         if metric is None or (metric.value is not None and metric.interval is None):
             continue
-        met = reaches(metric.interval, target.level, is_least=target.is_least) if metric.interval else None
+        met = meets_target(metric.interval, target.level, is_least=target.is_least) if metric.interval else None
         row = f"{target.title[0].upper()}{target.title[1:]}, {_aim(target)}"
         found.add(
             target.verdict_key,

@@ -14,8 +14,8 @@ from uq_lightning.flows.matching import matching_loss
 from uq_lightning.flows.solver import Solver
 from uq_lightning.flows.stack import Stack, log_density
 from uq_lightning.metrics.arrays import Array
+from uq_lightning.posthoc.exposure import Limits
 from uq_lightning.posthoc.familiarity import FeatureDistance, patients_of
-from uq_lightning.posthoc.lighting import Limits
 from uq_lightning.posthoc.sites import SiteMap
 
 _CPU = torch.device("cpu")

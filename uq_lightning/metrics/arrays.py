@@ -22,7 +22,7 @@ def as_array(values: Array, name: str, axes: int = 1) -> np.ndarray:
     return array
 
 
-def beside(values: np.ndarray, given: Array) -> Tensor:
+def to_device_of(values: np.ndarray, given: Array) -> Tensor:
     """A result as a tensor on the device of what was `given`. MPS has no double precision."""
     result = torch.from_numpy(values)
     if not isinstance(given, Tensor):

@@ -6,7 +6,7 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.metrics.arrays import Array, as_array, as_labels, as_probabilities
-from uq_lightning.metrics.patients import members_of
+from uq_lightning.metrics.patients import patient_codes
 
 Binning = Literal["width", "mass"]
 
@@ -72,9 +72,9 @@ def calibrated_errors(
     """
     members, patients, sharing = bin_of(confidence, bins, binning), np.arange(len(confidence)), 0.0
     if correct is not None and groups is not None:
-        patients = members_of(groups)
+        patients = patient_codes(groups)
         # Two images that share a bin, since those are what make a bin's accuracy vary.
-        sharing = _sharing(confidence, correct, members_of(patients * bins + members))
+        sharing = _sharing(confidence, correct, patient_codes(patients * bins + members))
     order = np.argsort(confidence, kind="stable")
     confidence, members, patients = confidence[order], members[order], patients[order]
     random, expected, errors = np.random.default_rng(0), np.bincount(members, confidence), []

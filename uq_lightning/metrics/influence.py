@@ -9,7 +9,7 @@ import numpy as np
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import as_columns
 from uq_lightning.metrics.discrimination import area_under_roc, average_precision, quadratic_kappa
-from uq_lightning.metrics.patients import effective_patients, members_of
+from uq_lightning.metrics.patients import effective_patients, patient_codes
 from uq_lightning.metrics.referral import selective_risks
 
 
@@ -43,7 +43,7 @@ class Linearised:
 
         Patients lie nearer their own mean than the true one, which is allowed for as by Bell and McCaffrey (2002).
         """
-        members = members_of(groups)
+        members = patient_codes(groups)
         leverage = np.max([(each > 0) * np.bincount(members, each)[members] for each in self.shares], 0)
         return np.bincount(members, self.influence / np.sqrt((1 - leverage).clip(min=1e-9))) ** 2
 
@@ -88,7 +88,7 @@ def of_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None 
     """
     value = area_under_roc(scores, positive, weights)
     values, truth = as_columns(scores=scores, positive=positive)
-    ranks = members_of(values)
+    ranks = patient_codes(values)
     shares = np.stack([truth != 0, truth == 0]) * (1.0 if weights is None else weights)
     shares = shares / shares.sum(1, keepdims=True)
     masses = np.stack([np.bincount(ranks, each) for each in shares])
@@ -104,7 +104,7 @@ def of_average_precision(scores: np.ndarray, positive: np.ndarray) -> Linearised
     """
     value = average_precision(scores, positive)
     values, truth = as_columns(scores=scores, positive=positive)
-    ranks, present = members_of(-values), truth != 0
+    ranks, present = patient_codes(-values), truth != 0
     positives, called = np.bincount(ranks, present), np.bincount(ranks).cumsum()
     precision = positives.cumsum() / called
 

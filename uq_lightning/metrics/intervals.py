@@ -9,7 +9,7 @@ from scipy.special import betaincinv, ndtr, stdtrit
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.influence import OF_A_RANKING, Linearised
-from uq_lightning.metrics.patients import effective_patients, members_of
+from uq_lightning.metrics.patients import effective_patients, patient_codes
 
 _FEWEST_RESAMPLED = 5  # patients. The whole range of four holds their median only 87.5% of the time.
 _FEWEST_FOR_FPR95 = 60  # patients. Of fewer, over one sample in twenty has none in the lowest twentieth.
@@ -33,7 +33,7 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarra
     effect estimated from the few groups that hold a rare outcome: one imagined group that has it throughout is added.
     """
     weights = np.ones(len(hits)) if weights is None else weights / weights.mean()
-    members, share = members_of(groups), np.average(hits, weights=weights)
+    members, share = patient_codes(groups), np.average(hits, weights=weights)
     count, effect, few = members.max() + 1, np.square(weights).mean(), 1.0
     if count == 1:
         effect = len(hits)
@@ -76,7 +76,7 @@ def mean_interval(
     The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
     a metric of 1 shows no correlation, and is taken to move with all the others.
     """
-    members, metrics, influences = members_of(groups), [], []
+    members, metrics, influences = patient_codes(groups), [], []
     for own, truth in zip(scores.T, labels.T, strict=True):
         known = truth >= 0
         metric = OF_A_RANKING[statistic](own[known], truth[known])
@@ -160,7 +160,7 @@ def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.nd
 
 def _resampled(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
     """How often each image is drawn."""
-    members, random = members_of(groups), np.random.default_rng(0)
+    members, random = patient_codes(groups), np.random.default_rng(0)
     count = members.max() + 1
     for _ in range(resamples):
         yield np.bincount(random.integers(count, size=count), minlength=count)[members]

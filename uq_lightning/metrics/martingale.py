@@ -58,7 +58,7 @@ def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0)
     return ((below + within) / np.arange(1, len(values) + 1))[len(reference) :]
 
 
-def watch(
+def detect_change(
     reference: np.ndarray, stream: np.ndarray, false_alarms: float, bets: Sequence[Bet] = ANY_CHANGE, seed: int = 0
 ) -> Evidence:
     """The stake is divided equally between the `bets`, and between all the times at which a change could begin.

@@ -3,23 +3,23 @@
 import numpy as np
 
 
-def members_of(groups: np.ndarray) -> np.ndarray:
+def patient_codes(groups: np.ndarray) -> np.ndarray:
     """The groups, numbered from 0 without gaps."""
     return np.unique(groups, return_inverse=True)[1]
 
 
 def patient_weights(groups: np.ndarray) -> np.ndarray:
     """Weights under which a mean over images is the expectation for one random image of a random patient."""
-    members = members_of(groups)
+    members = patient_codes(groups)
     return 1 / np.bincount(members)[members]
 
 
 def counts_differ(groups: np.ndarray) -> bool:
     """Whether some patients have more images than others, so that a metric by patient is not that by image."""
-    return len(np.unique(np.bincount(members_of(groups)))) > 1
+    return len(np.unique(np.bincount(patient_codes(groups)))) > 1
 
 
 def effective_patients(groups: np.ndarray, weights: np.ndarray | None = None) -> float:
     """The effective sample size (Σ nᵢ)² / Σ nᵢ², in patients with equal numbers of images (Kish 1965)."""
-    sizes = np.bincount(members_of(groups), weights)
+    sizes = np.bincount(patient_codes(groups), weights)
     return float(sizes.sum() ** 2 / np.square(sizes).sum())

@@ -5,7 +5,7 @@ from scipy.special import expit, log_expit, stdtrit
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.metrics.arrays import Array, as_columns, as_groups
-from uq_lightning.metrics.patients import members_of
+from uq_lightning.metrics.patients import patient_codes
 from uq_lightning.patients.decisions import log_odds_of
 
 Estimate = tuple[float, tuple[float, float]]
@@ -112,7 +112,7 @@ def _last_coefficient(design: np.ndarray, truth: np.ndarray, offset: np.ndarray,
     The model's own variance is too small where the risks are too extreme, or a patient has several rows. The sandwich
     variance by patient is too small where few have the disease. So the larger counts.
     """
-    coefficients, members = _logistic(design, truth, offset), members_of(as_groups(groups, len(truth)))
+    coefficients, members = _logistic(design, truth, offset), patient_codes(as_groups(groups, len(truth)))
     scores = design @ coefficients + offset
     last = np.linalg.pinv(_information(design, scores))[-1]
     sandwich = np.square(np.bincount(members, design @ last * (truth - expit(scores)))).sum()

@@ -8,7 +8,7 @@ from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_up
 MOST_GROWTH = 20  # of a sample, past which its proportion says nothing of which way it will be settled
 
 
-def reaches(interval: tuple[float, float], level: float, *, is_least: bool = True) -> bool | None:
+def meets_target(interval: tuple[float, float], level: float, *, is_least: bool = True) -> bool | None:
     """By a 95% interval, so that each verdict is wrong in at most 2.5% of studies. None while it holds the level."""
     low, high = interval
     if is_least:
@@ -36,5 +36,5 @@ def patients_to_settle(value: float, interval: tuple[float, float], level: float
         return None
     each = math.exp(brentq(excess_width, -5, 25)) / patients  # the independent trials that a patient is worth
     counts = range(patients + 1, MOST_GROWTH * patients + 1)
-    first = bisect.bisect_left(counts, True, key=lambda count: reaches(ends(count * each), level) is not None)
+    first = bisect.bisect_left(counts, True, key=lambda count: meets_target(ends(count * each), level) is not None)
     return counts[first] - patients if first < len(counts) else None

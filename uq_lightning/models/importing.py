@@ -1,4 +1,4 @@
-"""Bringing in weights that were trained elsewhere."""
+"""Loading weights that were trained elsewhere: a whole network's, or a probe's backbone."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.models.foreign import read_foreign
-from uq_lightning.models.tensor_files import state_dict_in
+from uq_lightning.models.tensor_files import read_any_checkpoint
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.weights import needed_keys, set_weights
+
+# Of a classifier, or of what only pretraining needs, such as a masked autoencoder's decoder.
+_NOT_THE_BACKBONE = r"(head|fc|classifier|decoder|mask_token|dino_head|ibot_head)"
 
 
 def load_weights(network: Network, path: Path, part: str | None = None) -> list[str]:
@@ -24,16 +26,16 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
     Returns:
         What was left out: keys outside the network, and entries that hold other weights, such as their EMA.
     """
-    content, own = read_foreign(path), network.body.state_dict()
+    content, own = read_any_checkpoint(path), network.body.state_dict()
     entries = content if isinstance(content, dict) else {}
-    state = state_dict_in(entries.get(part, content) if part else content)
+    state = _state_dict_in(entries.get(part, content) if part else content)
     if not state:
         raise InputError(
             f"{path} holds no state dict{f' under a usual name, only: {listing(entries)}' if entries else ''}. "
             "Save network.state_dict(), and not the network. A model.pt of uq-lightning is given with checkpoint=."
         )
     needed = needed_keys(own)
-    prefixes = prefixes_of(needed[0], state)
+    prefixes = _prefixes_of(needed[0], state)
     whole = [prefix for prefix in prefixes if all(prefix + key in state for key in needed)]
     if part and part not in entries:
         if f"{part.rstrip('.')}." not in whole:
@@ -43,19 +45,19 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
         raise InputError(f"{path} holds several such networks: {listing(whole)}. Save the one that you mean.")
     prefix = min(whole or prefixes or [""], key=len)
     given: dict[str, Tensor] = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
-    if found := faults(given, own):
+    if found := _mismatches(given, own):
         raise InputError(f"{path} is not of this network: {found}. Check network.name and classes.names.")
     set_weights(network.body, own | given)
     others = [str(name) for name, entry in entries.items() if _holds_other_weights(str(name), entry, state, needed[0])]
     return others + [key for key in state if not key.startswith(prefix)]
 
 
-def prefixes_of(name: str, state: Mapping[str, Tensor]) -> list[str]:
+def _prefixes_of(name: str, state: Mapping[str, Tensor]) -> list[str]:
     """Those under which a state dict has this key."""
     return [key.removesuffix(name) for key in state if key == name or key.endswith(f".{name}")]
 
 
-def faults(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str:
+def _mismatches(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str:
     """Why a state dict does not fit a network's own, in words; empty if it does."""
     needed = needed_keys(own)
     found = {
@@ -70,7 +72,7 @@ def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_
     """Averaged weights may be a list of tensors or a whole pickled network, so they are also known by their name."""
     if entry is None or isinstance(entry, Tensor | str | int | float):
         return False
-    state = state_dict_in(entry) or {}
+    state = _state_dict_in(entry) or {}
     averaged = re.search(r"(?<![a-z])(?:ema|swa)(?![a-z])", name.casefold())
     return state is not taken and (bool(averaged) or any(key.endswith(first_key) for key in state))
 
@@ -83,3 +85,55 @@ def set_normalisation(network: Network, mean: Sequence[float] | None, std: Seque
             if len(values) not in (1, len(buffer)):
                 raise InputError(f"model.{name} needs one value, or the {len(buffer)} of this network's channels.")
             buffer.copy_(torch.tensor(values).view(-1, 1, 1))
+
+
+def load_backbone(network: nn.Module, path: Path) -> None:
+    """The file's keys may share a prefix. timm's own filter renames them, and resizes a transformer's positions."""
+    backbone: Any = network.get_submodule("body.trunk.timm")
+    state, own = _backbone_state(path), backbone.state_dict()
+    needed = needed_keys(own)
+    prefixes = _prefixes_of(next(key for key in needed if key.endswith(".weight")), state)
+    if len(prefixes) > 1:
+        raise InputError(f"{path} holds several networks: {listing(prefixes)}. Save the one that you mean.")
+    prefix = prefixes[0] if prefixes else ""
+    state = _converted_for_timm(
+        {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}, backbone
+    )
+    state = {key: each for key, each in state.items() if key in own or not re.match(_NOT_THE_BACKBONE, key)}
+    if found := _mismatches(state, own):
+        raise InputError(f"{path} is not of this backbone: {found}. Check network.name.")
+    set_weights(backbone, own | {key: state[key] for key in needed})
+
+
+def _backbone_state(path: Path) -> dict[str, Tensor]:
+    if path.suffix == ".safetensors" and path.is_file():
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+
+        try:
+            return load_file(path)
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+    content = read_any_checkpoint(path)
+    teacher = content.get("teacher") if isinstance(content, dict) else None  # as DINO's training saves it
+    if not (state := _state_dict_in(content) or _state_dict_in(teacher)):
+        raise InputError(f"{path} holds no state dict.")
+    return state
+
+
+def _converted_for_timm(state: dict[str, Tensor], backbone: nn.Module) -> dict[str, Tensor]:
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
+    try:
+        return checkpoint_filter_fn(state, backbone) if isinstance(backbone, VisionTransformer) else state
+    except (AssertionError, KeyError, RuntimeError, ValueError) as error:
+        raise InputError(f"network.weights is not of this backbone. Check network.name. ({error})") from error
+
+
+def _state_dict_in(content: Any) -> dict[str, Tensor] | None:
+    """The content itself, or the state dict under one of the keys that training scripts usually give it."""
+    nested = map(content.get, ("state_dict", "model_state_dict", "model", "net")) if isinstance(content, dict) else ()
+    for state in (content, *nested):
+        if isinstance(state, dict) and all(type(key) is str and isinstance(state[key], Tensor) for key in state):
+            return state
+    return None

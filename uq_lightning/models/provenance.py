@@ -1,6 +1,5 @@
-"""Where a model came from."""
+"""Which data a model has learnt from, and keeping those images out of its test and calibration."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.files import digest_of
 from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.splits import Splitting
 from uq_lightning.data.task_labels import read_catalogue
+
+KEEP_SEEN = "keep_seen=true uses them all the same, for figures that flatter the model."
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class Provenance:
 
     def found_again(self, catalogue: Catalogue) -> Catalogue | None:
         """If this is the model's own data, wherever it lies, its catalogue with the splits of training."""
-        if self.test_digest == digest(np.empty(0)):
+        if self.test_digest == column_digest(np.empty(0)):
             return None
         with suppress(InputError):
             if own := self._with_splits(catalogue):
@@ -83,13 +85,43 @@ class Provenance:
         if self.splitting is None:
             return None
         splits, notes = self.splitting.assign(catalogue.rows)
-        if digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+        if column_digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
             return None
         kept = splits != "unused"
         return replace(catalogue, rows=catalogue.rows.assign(split=splits)[kept], notes=catalogue.notes + notes)
 
 
-def digest(*columns: np.ndarray | None) -> str:
-    return hashlib.sha256(
-        ascii([None if column is None else column.tolist() for column in columns]).encode()
-    ).hexdigest()
+def column_digest(*columns: np.ndarray | None) -> str:
+    """A hash of whole columns. Model files and run folders hold these values, so the text that is hashed must stay."""
+    return digest_of(ascii([None if column is None else column.tolist() for column in columns]).encode())
+
+
+def are_seen(fingerprints: np.ndarray, known: np.ndarray, blank: np.ndarray | None = None) -> np.ndarray:
+    """Whether each image is identical to a `known` one. Blank images are alike whoever they are of, so none is."""
+    return np.isin(fingerprints, known) & (True if blank is None else ~blank)
+
+
+def unseen_mask(
+    fingerprints: np.ndarray,
+    groups: np.ndarray,
+    known: np.ndarray,
+    *,
+    blank: np.ndarray | None = None,
+    split: str = "test",
+    remedy: str = KEEP_SEEN,
+) -> tuple[np.ndarray, str]:
+    """A mask of the images whose patients have no `known` image, and a sentence if there are others.
+
+    Images of which none would be left are refused.
+    """
+    seen = are_seen(fingerprints, known, blank)
+    kept = ~np.isin(groups, groups[seen])
+    if kept.all():
+        return kept, ""
+    cause = f"{seen.sum():,} of the {len(seen):,} {split} images are identical to ones that this model has learnt from"
+    if not kept.any():
+        raise InputError(f"{cause}, and no other patient is left. Name new images with data=. {remedy}")
+    others = (~kept & ~seen).sum()
+    return kept, f"{cause}. They were left out" + (
+        f", with their patients' {others:,} other images." if others else "."
+    )

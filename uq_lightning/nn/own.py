@@ -76,7 +76,7 @@ class Normalised(nn.Module):
         return self.mean.to(images), self.std.to(images)
 
 
-class Calling(nn.Module):
+class FunctionModule(nn.Module):
     """A function of images as a network, whose weights and mode are those of the module that it uses."""
 
     def __init__(self, function: Callable[[Tensor], Tensor], owner: nn.Module) -> None:
@@ -126,9 +126,9 @@ class OwnNetwork(Architecture):
         return self._create(classes, shape, fetch)  # in its own memory format, on which its `view`s may rely
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        return _AsItIs(self.recipe.build(nn.Module), mean=(0.0,), std=(1.0,))
+        return _ContiguousNetwork(self.recipe.build(nn.Module), mean=(0.0,), std=(1.0,))
 
 
-class _AsItIs(Network):
+class _ContiguousNetwork(Network):
     def forward(self, images: Tensor) -> Tensor:
         return self.units(main_output(self.body(((images - self.mean) / self.std).contiguous())))

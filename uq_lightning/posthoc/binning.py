@@ -10,7 +10,7 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Count, checked, storable
-from uq_lightning.metrics.arrays import Array, as_labels, as_logits, beside
+from uq_lightning.metrics.arrays import Array, as_labels, as_logits, to_device_of
 from uq_lightning.posthoc.step import Step
 
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
@@ -29,7 +29,7 @@ class ConfidenceTable(Step):
 
     def apply(self, log_probs: Array) -> Tensor:
         """The calibrated confidence `[N]` of `log_probs` `[N, C]`. It is never below chance, 1 / C."""
-        return beside(self._confidence(log_probs), log_probs)
+        return to_device_of(self._confidence(log_probs), log_probs)
 
     def _confidence(self, log_probs: Array) -> np.ndarray:
         if not self.accuracies:
@@ -79,7 +79,7 @@ class Binning(ConfidenceTable):
 
     def fit(self, log_probs: Array, labels: Array) -> Self:
         """Fit on log-probabilities or logits `[N, C]`."""
-        self._tabulate(*outcomes(log_probs, labels), self.bins)
+        self._tabulate(*confidence_and_correctness(log_probs, labels), self.bins)
         return self
 
     def _look_up(self, top: np.ndarray) -> np.ndarray:
@@ -89,7 +89,7 @@ class Binning(ConfidenceTable):
         return f"Confidence is the validation split's accuracy in each of {len(self.accuracies)} bins."
 
 
-def outcomes(log_probs: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:
+def confidence_and_correctness(log_probs: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:
     """Each image's top probability, and whether its class is right."""
     rows = as_logits(log_probs)
     return probabilities(rows).max(1), rows.argmax(1) == as_labels(labels, rows)

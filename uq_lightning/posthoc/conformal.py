@@ -10,8 +10,8 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities
 from uq_lightning.core.settings import NonNegative, OpenFraction, checked, storable
-from uq_lightning.metrics.arrays import Array, as_array, as_groups, as_labels, as_logits, beside
-from uq_lightning.posthoc.ranks import conformal_quantile, nonconformity, one_of_each, patients_needed
+from uq_lightning.metrics.arrays import Array, as_array, as_groups, as_labels, as_logits, to_device_of
+from uq_lightning.posthoc.ranks import conformal_quantile, nonconformity, one_per_patient, patients_needed
 from uq_lightning.posthoc.step import Step, Target
 
 
@@ -59,7 +59,7 @@ class ConformalSets(Step):
         own, members = as_array(scores[np.arange(len(truth)), truth], "labels"), as_groups(groups, len(truth))
 
         def threshold(among: np.ndarray) -> float:
-            return conformal_quantile(own[among][one_of_each(members[among])], self.coverage)
+            return conformal_quantile(own[among][one_per_patient(members[among])], self.coverage)
 
         classes = range(scores.shape[1])
         if self.per_class:
@@ -75,7 +75,7 @@ class ConformalSets(Step):
             raise InputError(
                 f"ConformalSets must be fitted, on {scores.shape[1]} classes, before it is applied to them."
             )
-        return beside(scores <= np.array(self.thresholds), log_probs)
+        return to_device_of(scores <= np.array(self.thresholds), log_probs)
 
     def _scores(self, log_probs: Array) -> np.ndarray:
         return nonconformity(log_probabilities(as_logits(log_probs)), self.score, self.penalty, self.free)

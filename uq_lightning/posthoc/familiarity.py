@@ -10,8 +10,8 @@ from torch import Tensor
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_groups
-from uq_lightning.posthoc.components import folds, private_components
-from uq_lightning.posthoc.lighting import Limits, limits_of, oddness, stretch
+from uq_lightning.posthoc.exposure import Limits, exposure_distance, exposure_limits, legacy_exposure_factor
+from uq_lightning.posthoc.pca import patient_folds, private_components
 from uq_lightning.posthoc.ranks import conformal_quantile, patients_needed
 from uq_lightning.posthoc.sites import SiteMap
 from uq_lightning.posthoc.step import Step, once_fitted
@@ -79,7 +79,7 @@ class FeatureDistance(Step):
 
     def fit_exposure(self, exposure: np.ndarray) -> Self:
         """Take what is familiar from the training images' measures of light and colour `[N, M]`."""
-        self.exposures, self.limits = (), limits_of(exposure)
+        self.exposures, self.limits = (), exposure_limits(exposure)
         return self
 
     def fit_sites(self, features: Tensor, groups: Array | None = None, labels: np.ndarray | None = None) -> Self:
@@ -96,8 +96,8 @@ class FeatureDistance(Step):
         distances = self._take(features, patients)
         if exposure is not None:
             self.fit_exposure(exposure)
-            for out in folds(patients):
-                odd = oddness(torch.from_numpy(exposure[out]), limits_of(exposure[~out]))
+            for out in patient_folds(patients):
+                odd = exposure_distance(torch.from_numpy(exposure[out]), exposure_limits(exposure[~out]))
                 distances[out] = np.maximum(distances[out], self.edge * odd.numpy())
         return distances
 
@@ -121,8 +121,12 @@ class FeatureDistance(Step):
         along, beside = self._whitened(features)
         distance = ((self._squares(along) + beside) / features.shape[1]).sqrt()
         if exposure is not None and self.limits:
-            return distance.maximum(self.edge * oddness(exposure, self.limits))
-        return distance * stretch(exposure, self.exposures) if exposure is not None and self.exposures else distance
+            return distance.maximum(self.edge * exposure_distance(exposure, self.limits))
+        return (
+            distance * legacy_exposure_factor(exposure, self.exposures)
+            if exposure is not None and self.exposures
+            else distance
+        )
 
     def _whitened(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The coordinates along the principal directions, the widest last; and the squares in all the others."""

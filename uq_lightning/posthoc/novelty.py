@@ -7,7 +7,7 @@ import numpy as np
 
 from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_groups
-from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
+from uq_lightning.posthoc.ranks import conformal_quantile, one_per_patient, patients_needed
 from uq_lightning.posthoc.step import Step, once_fitted
 
 
@@ -66,7 +66,7 @@ class FlagByFalseAlarms(Step):
     def fit(self, novelty: Array, groups: Array | None = None) -> Self:
         """The bound needs independent examples, so of each group (a patient) one random image is used."""
         scores = as_array(novelty, "novelty")
-        scores = scores[one_of_each(as_groups(groups, len(scores)))]
+        scores = scores[one_per_patient(as_groups(groups, len(scores)))]
         self.threshold = min(conformal_quantile(scores, 1 - self.rate), float(scores.max()))
         self.patients = len(scores)
         return self

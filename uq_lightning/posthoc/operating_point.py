@@ -10,7 +10,7 @@ from scipy.special import bdtr, expit
 from uq_lightning.core.settings import OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.patients.decisions import log_odds_of
-from uq_lightning.posthoc.ranks import one_of_each, patients_needed
+from uq_lightning.posthoc.ranks import one_per_patient, patients_needed
 from uq_lightning.posthoc.step import once_fitted
 
 
@@ -52,7 +52,7 @@ class OperatingPoint:
         values, truth = as_columns(scores=scores, diseased=diseased)
         members = as_groups(groups, len(values))
         among = (truth != 0) == (self.figure == "sensitivity")
-        ordered = np.sort(values[among][one_of_each(members[among])])
+        ordered = np.sort(values[among][one_per_patient(members[among])])
         self.examples, rank = len(ordered), self._rank(len(ordered))
         inwards = ordered if self.figure == "sensitivity" else ordered[::-1]
         score = inwards[rank - 1] if rank else math.nan

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 
-def one_of_each(groups: np.ndarray) -> np.ndarray:
+def one_per_patient(groups: np.ndarray) -> np.ndarray:
     """The position of one random member of each group: a patient's images are not independent examples.
 
     A guarantee from these is about a random image of a new patient (Dunn, Wasserman and Ramdas 2023). The

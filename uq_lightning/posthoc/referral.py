@@ -9,7 +9,7 @@ import pandas as pd
 from uq_lightning.core.settings import Count, Fraction, OpenFraction, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
 from uq_lightning.metrics.intervals import proportion_upper_bound
-from uq_lightning.posthoc.ranks import one_of_each
+from uq_lightning.posthoc.ranks import one_per_patient
 from uq_lightning.posthoc.step import Step, Target, once_fitted
 
 
@@ -119,7 +119,7 @@ class ReferByErrorBound(_Threshold):
     def fit(self, uncertainty: Array, errors: Array, groups: Array | None = None) -> Self:
         """The bound needs independent examples, so of each group (a patient) one random image is used."""
         scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
-        chosen = one_of_each(as_groups(groups, len(scores)))
+        chosen = one_per_patient(as_groups(groups, len(scores)))
         order = chosen[scores[chosen].argsort()]
         scores, mistakes = scores[order], np.r_[0, (wrong[order] != 0).cumsum()]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from uq_lightning.core.settings import NonNegative, OpenFraction, Positive, checked, storable
 from uq_lightning.metrics.arrays import Array, as_array, as_columns, as_groups
-from uq_lightning.posthoc.ranks import conformal_quantile, one_of_each, patients_needed
+from uq_lightning.posthoc.ranks import conformal_quantile, one_per_patient, patients_needed
 from uq_lightning.posthoc.step import Step, Target, once_fitted
 
 
@@ -87,7 +87,7 @@ class ConformalIntervals(Step):
     def fit(self, residuals: Array, uncertainty: Array, groups: Array | None = None) -> Self:
         errors, deviations = as_columns(residuals=residuals, uncertainty=uncertainty)
         members = as_groups(groups, len(errors))
-        reach = conformal_quantile(np.abs(errors / widths_of(deviations))[one_of_each(members)], self.coverage)
+        reach = conformal_quantile(np.abs(errors / widths_of(deviations))[one_per_patient(members)], self.coverage)
         self.reach = reach * (1 + 1e-9)  # or rounding could leave out every label that ties with it
         return self
 

@@ -11,7 +11,7 @@ from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array
-from uq_lightning.posthoc.binning import ConfidenceTable, outcomes
+from uq_lightning.posthoc.binning import ConfidenceTable, confidence_and_correctness
 from uq_lightning.posthoc.step import ModelToCheck, Step
 
 FEW = 30  # images, below which an input's mean says little
@@ -76,7 +76,7 @@ class ShiftCalibration(ConfidenceTable, FittedUnderShift):
         """Fit on the same images' log-probabilities `[N, C]` at each level, the clean ones first."""
         if len(log_probs_by_level) < 2:
             raise InputError("ShiftCalibration needs a clean level and at least one corrupted one.")
-        levels = [outcomes(log_probs, labels) for log_probs in log_probs_by_level]
+        levels = [confidence_and_correctness(log_probs, labels) for log_probs in log_probs_by_level]
         tops, hits = zip(*levels, strict=True)
         self._tabulate(np.concatenate(tops), np.concatenate(hits), self.bins)
         self.tables = tuple(self._accuracies(top, correct, self.accuracies) for top, correct in levels)

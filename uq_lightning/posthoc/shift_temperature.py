@@ -13,7 +13,7 @@ from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorrupt
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array, as_groups, as_labels, as_logits
 from uq_lightning.metrics.calibration import negative_log_likelihood
-from uq_lightning.metrics.patients import members_of
+from uq_lightning.metrics.patients import patient_codes
 from uq_lightning.posthoc.shift import FEW, FittedUnderShift
 from uq_lightning.posthoc.temperature import LIMIT, TemperatureScaling
 
@@ -78,7 +78,7 @@ class ShiftTemperature(FittedUnderShift):
         clean, *corrupted = (as_logits(each) for each in log_probs_by_set)
         truth = as_labels(labels, clean)
         self.temperature = TemperatureScaling().fit(clean, truth).temperature
-        self._describe(clean, truth, members_of(as_groups(groups, len(truth))))
+        self._describe(clean, truth, patient_codes(as_groups(groups, len(truth))))
         distances = np.array([self.distance(rows) for rows in corrupted])
         self.farthest = float(distances.max())
 
@@ -175,7 +175,7 @@ def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _images_per_patient(groups: np.ndarray) -> float:
     """Of a random image's patient."""
-    patients = members_of(groups)
+    patients = patient_codes(groups)
     return float(np.bincount(patients)[patients].mean())
 
 

@@ -77,12 +77,12 @@ class Predictor(nn.Module):
         """The draws `[B, S, C]` of what is wrapped, or of a part. A graph is kept only if `images` ask for one."""
         network = self.network if part is None else part
         images = out_of_autocast(images, network)
-        with running(network, images):
+        with prediction_mode(network, images):
             return as_draws(network, images, network(images))
 
 
 @contextmanager
-def running(network: nn.Module, images: Tensor) -> Iterator[None]:
+def prediction_mode(network: nn.Module, images: Tensor) -> Iterator[None]:
     """The conditions in which a Predictor calls a network."""
     wants_graph = torch.is_grad_enabled() and images.requires_grad
     with evaluating(network), full_precision(images.device), torch.set_grad_enabled(wants_graph):

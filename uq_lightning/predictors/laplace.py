@@ -1,21 +1,22 @@
 """A Gaussian around a trained network's last layer (MacKay 1992; Daxberger et al. 2021)."""
 
 import math
+from contextlib import ExitStack
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import device_of, normal_draw, progress, upload
 from uq_lightning.core.settings import Count, Positive, Seed, checked, storable
 from uq_lightning.data.gathering import loader, shard
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.nn.features import after_head, head_of
-from uq_lightning.predictors.base import Draws, Predictor, Score, running
-from uq_lightning.predictors.linear_head import as_linear
-from uq_lightning.predictors.sampled import from_head
+from uq_lightning.nn.features import after_head, head_of, weighted_layers
+from uq_lightning.predictors.base import Draws, Predictor, Score, prediction_mode
+from uq_lightning.predictors.sampled import draw_from_head
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
 
@@ -76,7 +77,7 @@ class LastLayerLaplace(Predictor):
             for batch in loader(pool, shard(pool, device, 0, 1), device):
                 batch = batch.to(device)
                 inputs = as_linear(self, batch.images)[0]
-                with running(self.network, batch.images):
+                with prediction_mode(self.network, batch.images):
                     labels = None if pool.labels is None else batch.labels
                     information += self._information(inputs @ weights.T, labels).cpu()
                 scatter += (inputs.double().T @ inputs.double()).cpu()
@@ -121,17 +122,17 @@ class LastLayerLaplace(Predictor):
     def covariance(self, images: Tensor) -> Tensor:
         """`[B, C, C]`: of the last layer's outputs, over all possible draws."""
         outward, inward, variances = self._posterior(images.device)
-        with running(self.network, images):
+        with prediction_mode(self.network, images):
             return outward * ((as_linear(self, images)[0] @ inward).square() @ variances.T)[:, None] @ outward.T
 
     def forward(self, images: Tensor) -> Tensor:
         outward, inward, variances = self._posterior(images.device)
         (inputs, weights), draws = as_linear(self, images), []
-        with running(self.network, images):
+        with prediction_mode(self.network, images):
             centre, turned, spreads = inputs @ weights.T, inputs @ inward, variances.sqrt()
             for draw in range(self.draws):
                 change = spreads * normal_draw(spreads.shape, images.device, self.seed, draw)
-                draws.append(from_head(self, centre + turned @ change.T @ outward.T))
+                draws.append(draw_from_head(self, centre + turned @ change.T @ outward.T))
         return torch.stack(draws, 1)
 
 
@@ -146,3 +147,52 @@ def _best_prior(curvatures: Tensor, squares: float) -> float:
     if excess(low) >= 0 or excess(high) <= 0:  # no curvature, or no weights: the draws must not wander
         return math.exp(high)
     return math.exp(brentq(excess, low, high))
+
+
+def as_linear(predictor: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
+    """Inputs `[B, D]` from one pass, and weights `[outputs, D]` whose product with them gives the network's outputs.
+
+    A bias is one more input. A convolution of 1 × 1 may come before the average over the image. Two heads whose outputs
+    are averaged or summed, as a distilled network's are, have their inputs side by side.
+    """
+    layers = weighted_layers(predictor.network)[-2:]
+    heard: dict[nn.Module, Tensor] = {}
+
+    def note(layer: nn.Module, given: tuple[Tensor, ...]) -> None:
+        heard.setdefault(layer, given[0])
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(note, prepend=True))
+        whole = predictor._inner(images)[:, 0]
+    with prediction_mode(predictor.network, images):
+        *others, last = (_of_layer(layer, heard.get(layer), len(images)) for layer in layers)
+        forms = [last] if last else []
+        if last and others and others[0] and len(others[0][1]) == len(last[1]):
+            inputs, weights = (torch.cat(pair, 1) for pair in zip(others[0], last, strict=True))
+            forms += [(inputs / 2, weights), (inputs, weights)]
+        for inputs, weights in forms:
+            given = inputs @ weights.T
+            alone = draw_from_head(predictor, given) if whole.ndim == 2 else None
+            if alone is not None and alone.shape == whole.shape and alone.allclose(whole, atol=1e-3, equal_nan=True):
+                return inputs, weights
+    raise InputError(
+        "Laplace needs outputs that are linear in the last layer's weights, one vector for each image: those of a last "
+        "linear layer, of a 1 × 1 convolution and its average, or the mean of two such heads. This network does more "
+        "after that layer, as SqueezeNet's ReLU does, or gives a map. predictor=swag takes any network."
+    )
+
+
+def _of_layer(layer: nn.Module, given: Tensor | None, count: int) -> tuple[Tensor, Tensor] | None:
+    if given is None or given.shape[:1] != (count,):
+        return None
+    weight = layer.weight.detach().flatten(1)  # type: ignore[operator]
+    if isinstance(layer, nn.Conv2d):
+        inputs = given.mean((2, 3)) if layer.kernel_size == (1, 1) else given.flatten(1)
+    else:
+        inputs = given.reshape(count, -1, given.shape[-1]).mean(1)
+    if inputs.shape[1] != weight.shape[1]:
+        return None
+    if layer.bias is None:
+        return inputs, weight
+    return F.pad(inputs, (0, 1), value=1), torch.cat([weight, layer.bias.detach()[:, None]], 1)  # type: ignore[operator]

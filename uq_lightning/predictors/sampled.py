@@ -13,7 +13,7 @@ from uq_lightning.core.runtime import derive_seed
 from uq_lightning.core.settings import Seed, checked, storable
 from uq_lightning.nn.features import after_head, head_of, weighted_layers
 from uq_lightning.nn.stochastic import Posterior
-from uq_lightning.predictors.base import Draws, Predictor, Score, running
+from uq_lightning.predictors.base import Draws, Predictor, Score, prediction_mode
 
 _CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
@@ -76,8 +76,8 @@ class _SampledNetwork(Predictor, ABC):
         head, features = head_of(self.network), last_layer_inputs(self, images)
 
         def again() -> Tensor:
-            with running(head, images):
-                return from_head(self, head(features))[:, None]
+            with prediction_mode(head, images):
+                return draw_from_head(self, head(features))[:, None]
 
         return again
 
@@ -88,14 +88,14 @@ def last_layer_inputs(predictor: Predictor, images: Tensor) -> Tensor:
     with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
         whole = predictor._inner(images)[:, 0]
     if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
-        with running(head, images):
-            alone = from_head(predictor, head(inputs[0]))
+        with prediction_mode(head, images):
+            alone = draw_from_head(predictor, head(inputs[0]))
         if alone.shape == whole.shape and torch.allclose(alone, whole, atol=1e-3, equal_nan=True):
             return inputs[0]
     raise InputError("Sampling the last layer needs a network whose logits are the output of its last linear layer.")
 
 
-def from_head(predictor: Predictor, given: Tensor) -> Tensor:
+def draw_from_head(predictor: Predictor, given: Tensor) -> Tensor:
     """A draw `[B, C]`, from what the network's last linear layer gave."""
     return predictor.task.link(predictor.task.outputs(after_head(predictor.network)(given), len(given)))
 

@@ -16,7 +16,7 @@ from uq_lightning.core.runtime import derive_seed, device_of, out_of_autocast, u
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.snapshots import sampled_weights, snapshots_in
-from uq_lightning.predictors.base import Draws, Predictor, Score, as_draws, running
+from uq_lightning.predictors.base import Draws, Predictor, Score, as_draws, prediction_mode
 
 
 @storable
@@ -83,7 +83,7 @@ class SWAG(Predictor):
         for name, (mean, variance) in zip(self._norms(), statistics, strict=True):
             weights = weights | {f"{name}.running_mean": mean, f"{name}.running_var": variance}
         images = out_of_autocast(images, self.network)
-        with running(self.network, images):
+        with prediction_mode(self.network, images):
             outputs = torch.func.functional_call(self.network, weights, (images,))
             return as_draws(self.network, images, outputs)
 

@@ -20,7 +20,7 @@ from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
-from uq_lightning.models.seen import are_seen
+from uq_lightning.models.provenance import are_seen
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page

@@ -21,20 +21,20 @@ from uq_lightning.evaluations.enrolment import patient_flow
 from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.evaluations.subgroups import main_metrics
+from uq_lightning.models.feature_store import cache_patches
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.patch_cache import cache_patches
-from uq_lightning.models.provenance import Provenance, digest
+from uq_lightning.models.provenance import Provenance, column_digest
 from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.report.runs import Run
 from uq_lightning.report.tables import patient_files, report_files, write_csv, write_reference
-from uq_lightning.runs.adaptation import Adaptation, require_enough
+from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
 from uq_lightning.runs.eval_config import require_columns
-from uq_lightning.runs.foreign_tables import with_local_settings
+from uq_lightning.runs.foreign_tables import apply_site_settings
 from uq_lightning.runs.splits import Surveyed
-from uq_lightning.runs.unseen_data import UnseenData, feature_store, raw_record, read_for
+from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store, raw_record
 from uq_lightning.storage.loading import load, model_file
 from uq_lightning.storage.saving import save_in_run
 
@@ -68,12 +68,12 @@ class AdaptConfig:
         old = old if store else old.accelerated()
         if not (old.posthoc or store or isinstance(old.network, PatchProbe)):
             raise InputError("This model has no calibration, rule or probe's head that could be adapted.")
-        with_local_settings(old, self.screening)
-        catalogue, workers = read_for(old, self.data, self.task), choose_workers(self.workers, device)
+        apply_site_settings(old, self.screening)
+        catalogue, workers = catalogue_for(old, self.data, self.task), choose_workers(self.workers, device)
         data = self._without_test_split(catalogue, old, workers)
         local, images = data.surveyed, data.surveyed.images
         require_columns(old, images, self.screening, self.by)
-        require_enough(old, local)
+        require_enough_patients(old, local)
         outputs = self._outputs(file, old, local)
 
         cache_patches(old, self.cache, local.fingerprints, Inference())
@@ -93,7 +93,7 @@ class AdaptConfig:
             context, evaluations, np.empty(0), notes, data.warnings, self.by, left_out=data.seen_images
         )
         before = EvaluationContext(old, images, known=old.apply_steps(raw))
-        comparison = _beside(results, before, evaluations)
+        comparison = _before_and_after(results, before, evaluations)
         results.sections.insert(0, comparison)
         results.metrics |= comparison.flat("test/")
         results.add(patient_flow(data.stages))
@@ -144,7 +144,7 @@ class AdaptConfig:
             earlier,
             source=self.data if is_storable(self.data) else None,
             splitting=None,
-            test_digest=digest(np.empty(0)),
+            test_digest=column_digest(np.empty(0)),
             trained=np.unique(np.r_[earlier.trained, learnt]),
             seen=np.unique(np.r_[earlier.seen, local.fingerprints]),
             count=earlier.count + len(learnt),
@@ -152,7 +152,7 @@ class AdaptConfig:
         )
 
 
-def _beside(results: Results, before: EvaluationContext, evaluations: list[Evaluation]) -> ReportSection:
+def _before_and_after(results: Results, before: EvaluationContext, evaluations: list[Evaluation]) -> ReportSection:
     """Keys are `before/<key>` for the old model's metrics, and `change/<key>` for the new one's less those."""
     found = ReportSection("Before and after")
     with tempfile.TemporaryDirectory() as name:

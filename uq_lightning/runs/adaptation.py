@@ -152,11 +152,11 @@ class Adaptation:
         return next((step for step in self.model.posthoc if isinstance(step, ScreeningRule)), None)
 
 
-def require_enough(model: Model, local: Surveyed) -> None:
+def require_enough_patients(model: Model, local: Surveyed) -> None:
     """Refuse labels on which a rule cannot be fitted again, and say how many more patients a useful one takes."""
     images = local.images.subset(~local.blank)
     count, rules = len(np.unique(images.groups)), screening_rules(model.posthoc)
-    truths = _truths(model, images)
+    truths = _disease_labels(model, images)
     if images.labels is None:
         lost = [step for step in model.posthoc if not (_can_fit(step, images) or step.calibrates)]
         if not truths and (lost or any(step.needs_labels for step in model.posthoc)):
@@ -185,7 +185,7 @@ def require_enough(model: Model, local: Surveyed) -> None:
         )
 
 
-def _truths(model: Model, images: ImageSet) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _disease_labels(model: Model, images: ImageSet) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each disease that is screened for: which images are labelled for it, and which show it."""
     truths = {}
     for step in model.posthoc:

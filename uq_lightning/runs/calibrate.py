@@ -32,7 +32,7 @@ from uq_lightning.models.suitability import require_suitable
 from uq_lightning.nn.own import Normalised, Statistic, Supplied
 from uq_lightning.posthoc.step import Step, steps_for
 from uq_lightning.predictors.base import OnePass, Predictor
-from uq_lightning.runs.calibration import set_reference
+from uq_lightning.runs.calibration import fit_familiarity_reference
 from uq_lightning.runs.evaluate import model_around
 from uq_lightning.runs.splits import HELD_OUT
 from uq_lightning.storage.model import SavableModel
@@ -108,12 +108,12 @@ def calibrate(
         if isinstance(task, HasClasses) and not around.classes:
             given.loading.require_folders(sized.task.size)
         model = SavableModel.supplied(
-            Supplied.of(normalised), normalised.network, sized.task, _for_files(given, preprocessing)
+            Supplied.of(normalised), normalised.network, sized.task, _file_preprocessing(given, preprocessing)
         ).bare(predictor)
         model.posthoc = steps_for(model.task, copy.deepcopy(tuple(steps)))
         require_suitable(model, model.posthoc, images)
         _learn_from_training_images(model, training.images if training else None)
-        splits = _divided(images, model, seed)
+        splits = _held_out_splits(images, model, seed)
         model.fit_summary_steps(splits)
         val = model.predict_raw(splits["val"])
         calibration = val if splits["calibration"] is splits["val"] else model.predict_raw(splits["calibration"])
@@ -125,7 +125,7 @@ def calibrate(
     return model.eval()
 
 
-def _for_files(given: GivenImages, declared: Preprocessing | None) -> Preprocessing:
+def _file_preprocessing(given: GivenImages, declared: Preprocessing | None) -> Preprocessing:
     """What makes the Dataset's images from files: as declared, as its own originals show, or else nothing."""
     images, dataset = given.images, given.loading.indexed
     if declared is not None:
@@ -155,10 +155,10 @@ def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:
         raise InputError(f"{learner} learns from the training images. Give them, or a sample of them, as train=.")
     model.prepare(train)
     if model.familiarity:
-        set_reference(model, model.familiarity, train, shared=False)
+        fit_familiarity_reference(model, model.familiarity, train, shared=False)
 
 
-def _divided(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
+def _held_out_splits(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
     """A guarantee needs patients on whom nothing before it was fitted."""
     if images.labels is None and (needy := [step for step in model.posthoc if step.needs_labels]):
         raise InputError(f"{type(needy[0]).__name__} needs labels, and the data has none.")

@@ -15,7 +15,7 @@ from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
-from uq_lightning.models.seen import are_seen
+from uq_lightning.models.provenance import are_seen
 from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.posthoc.step import steps_for
@@ -57,7 +57,9 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
         else:
             train = splits.images["train"]
             # In a refit on another site's images, nearly all are in the validation split.
-            set_reference(model, check, train.beside(splits.images["val"]) if run.is_refit else train, shared=True)
+            fit_familiarity_reference(
+                model, check, train.beside(splits.images["val"]) if run.is_refit else train, shared=True
+            )
     held_out = {name: split.images for name, split in run.held_out.items()}
     model.fit_summary_steps(held_out, shared=True)
     raw = {}
@@ -78,7 +80,7 @@ def predict_split(run: PreparedRun, model: Model, split: Surveyed, files: Stagin
     return model.predict_raw(split.images, shared=True, files=files)
 
 
-def set_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = False) -> None:
+def fit_familiarity_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = False) -> None:
     """Show an out-of-distribution check the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
     found, exposures = features_and_exposure(model, images, shared=shared)

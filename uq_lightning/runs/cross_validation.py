@@ -21,8 +21,7 @@ from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.evaluations.subgroups import main_metrics
 from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.model import Model
-from uq_lightning.models.provenance import digest
-from uq_lightning.models.seen import are_seen
+from uq_lightning.models.provenance import are_seen, column_digest
 from uq_lightning.models.tensor_files import read_tensors
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.posthoc.screening import ScreeningRule
@@ -65,21 +64,21 @@ def cross_validate(make_config: MakeConfig, folder: RunFolder, began: float) -> 
             raise InputError("Nothing is trained here, so all folds take moments. Leave out split.fold.")
         if class_key(config.split.fold) not in names:
             raise InputError(f"split.fold must be one of {listing(names)}, not {config.split.fold}.")
-        _fold(make_config, folder, inputs, class_key(config.split.fold), keep_model=False)
+        _run_fold(make_config, folder, inputs, class_key(config.split.fold), keep_model=False)
         return None
     final = prepare(config, inputs, folder)
     final.splits.log_notes()
     with final.claim_folder() as run_id:
-        done = [_fold(make_config, folder, inputs, name, keep_model=name == names[0]) for name in names]
+        done = [_run_fold(make_config, folder, inputs, name, keep_model=name == names[0]) for name in names]
         log.info("\nThe final model")
         with logging_run(config.logger, run_id, folder.config):  # only now: a process has one W&B run at a time
             fitted = fit(final)
-            results = _pooled(config, inputs, fitted, done)
+            results = _pooled_results(config, inputs, fitted, done)
             write_results(final, fitted, results)
     return results
 
 
-def _fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str, *, keep_model: bool) -> Fold:
+def _run_fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: str, *, keep_model: bool) -> Fold:
     folder = parent.of_fold(name)
     config = make_config(folder.config)
     if config.trains and from_first_process(lambda: _is_done(folder, config, inputs, name)):
@@ -143,16 +142,16 @@ def _data_digest(config: RunConfig, inputs: Inputs) -> str:
     images = inputs.surveyed.images
     eyes = eye_header(images.columns, getattr(config.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
-    return digest(images.ids, inputs.surveyed.fingerprints, images.labels, images.groups, sides, inputs.folds)
+    return column_digest(images.ids, inputs.surveyed.fingerprints, images.labels, images.groups, sides, inputs.folds)
 
 
 def _visits_digest(config: RunConfig, inputs: Inputs) -> str:
     """Of which images are decided together. No weights rest on that, so a change does not cost the training."""
     rule = config.screening
-    return digest(rule.examinations(inputs.surveyed.images).numbers if isinstance(rule, ScreeningRule) else None)
+    return column_digest(rule.examinations(inputs.surveyed.images).numbers if isinstance(rule, ScreeningRule) else None)
 
 
-def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) -> Results:
+def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) -> Results:
     everything, folds = inputs.surveyed.images, inputs.folds
     of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
     places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
@@ -196,7 +195,7 @@ def _pooled(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) 
         redirect=without_the_final_model,
         left_out=left_out,
     )
-    results.add(_spread(context, evaluations, [fold.name for fold in done]))
+    results.add(_between_folds(context, evaluations, [fold.name for fold in done]))
     results.metrics |= {"test/seen_images": sum(fold.seen for fold in done), "run/folds": len(done)}
     results.folds = folds[np.sort(places)]
     warnings = results.sections[-1].warnings
@@ -228,7 +227,7 @@ def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
     ]
 
 
-def _spread(context: EvaluationContext, evaluations: list[Evaluation], names: list[str]) -> ReportSection:
+def _between_folds(context: EvaluationContext, evaluations: list[Evaluation], names: list[str]) -> ReportSection:
     """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
     found = ReportSection("Between folds")
     found.notes.append(

@@ -17,15 +17,15 @@ from uq_lightning.evaluations.context import Evaluation, EvaluationContext
 from uq_lightning.evaluations.enrolment import patient_flow
 from uq_lightning.evaluations.subgroups import groups_of
 from uq_lightning.models.abilities import picture_folders
+from uq_lightning.models.feature_store import cache_patches
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.patch_cache import cache_patches
 from uq_lightning.models.suitability import require_suitable
 from uq_lightning.posthoc.screening import require_named_columns, screening_rules
 from uq_lightning.report.results import Results
-from uq_lightning.runs.foreign_tables import with_local_settings
+from uq_lightning.runs.foreign_tables import apply_site_settings
 from uq_lightning.runs.table_evaluation import TableEvaluation
-from uq_lightning.runs.unseen_data import UnseenData, feature_store, raw_record, read_for
+from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store, raw_record
 from uq_lightning.storage.loading import load_for_command, model_file
 
 
@@ -84,11 +84,11 @@ class EvalConfig(TableEvaluation):
             raise InputError("A model has its own rule, so reference= would do nothing.")
         device = choose_device(self.trainer["accelerator"])
         model = load_for_command(checkpoint).to(device).accelerated(self.inference)
-        with_local_settings(model, self.screening)
+        apply_site_settings(model, self.screening)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]
         require_suitable(model, evaluations)
-        catalogue, workers = read_for(model, self.data, self.task), choose_workers(self.workers, device)
+        catalogue, workers = catalogue_for(model, self.data, self.task), choose_workers(self.workers, device)
         data = UnseenData.of(catalogue, model, self.rows, self.cache, workers, keep_seen=self.keep_seen)
         images, prints = data.surveyed.images, data.surveyed.fingerprints
         require_columns(model, images, self.screening, self.by)

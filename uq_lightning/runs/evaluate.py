@@ -32,7 +32,7 @@ from uq_lightning.evaluations.recording import Recording, need_images
 from uq_lightning.models.given_data import extremes, loading_for, on_this_process, require_normalised, with_patients
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
-from uq_lightning.models.seen import unseen
+from uq_lightning.models.provenance import unseen_mask
 from uq_lightning.models.suitability import require_suitable
 from uq_lightning.nn.own import Normalised, Statistic
 from uq_lightning.predictors.base import Predictor
@@ -153,7 +153,7 @@ def evaluate(
         kept, said = np.ones(len(images), bool), ""
         if len(model.provenance.seen) and not keep_seen:
             remedy = "keep_seen=True scores them all the same."
-            kept, said = unseen(
+            kept, said = unseen_mask(
                 hashes, images.groups, model.provenance.seen, blank=context.predictions.blank, remedy=remedy
             )
         if said:

@@ -67,7 +67,7 @@ def screened_across_folds(tables: ForeignTables, record: Record) -> Record:
     return Record.of_folds(parts, folds)
 
 
-def with_local_settings(model: Model, screening: ScreeningRule | dict[str, Any] | None) -> None:
+def apply_site_settings(model: Model, screening: ScreeningRule | dict[str, Any] | None) -> None:
     """Give a model's screening rules another site's prevalence and headers, in place."""
     if not isinstance(screening, dict):
         raise InputError(

@@ -18,7 +18,7 @@ from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.io.tables.names import class_key
-from uq_lightning.models.backbone_weights import load_backbone
+from uq_lightning.models.importing import load_backbone
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
 from uq_lightning.nn.architectures import Architecture, SmallConvNet, Timm

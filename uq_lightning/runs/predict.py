@@ -14,7 +14,7 @@ from uq_lightning.core.runtime import device_of, progress
 from uq_lightning.core.staging import Staging
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.models.model import Model
-from uq_lightning.models.provenance import digest
+from uq_lightning.models.provenance import column_digest
 from uq_lightning.storage.record_file import load_record, save_record
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,10 @@ def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str
     with progress("Predicting", len(images)) as bar:
         for start in starts:
             part = images.subset(np.arange(start, min(start + size, len(images))))
-            path = _parts(folder, images, identity) / f"{digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
+            path = (
+                _parts(folder, images, identity)
+                / f"{column_digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
+            )
             try:
                 if (saved := _saved_part(path, part)) is not None and (not files or files.has(saved.ids)):
                     records.append(saved)
@@ -59,7 +62,7 @@ def forget_parts(folder: Path, images: ImageSet, identity: str) -> None:
 
 
 def _parts(folder: Path, images: ImageSet, identity: str) -> Path:
-    return folder / PARTS / digest(np.array([identity, Path(images.items[0]).absolute().parent.as_posix()]))[:16]
+    return folder / PARTS / column_digest(np.array([identity, Path(images.items[0]).absolute().parent.as_posix()]))[:16]
 
 
 def _saved_part(path: Path, part: ImageSet) -> Any:

@@ -13,13 +13,11 @@ from uq_lightning.core.settings import describe, is_storable
 from uq_lightning.core.staging import Staging
 from uq_lightning.data.splits import Splitting
 from uq_lightning.models.abilities import picture_folders
-from uq_lightning.models.feature_store import FeatureStore
+from uq_lightning.models.feature_store import FeatureStore, cache_patches
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.patch_cache import cache_patches
-from uq_lightning.models.provenance import Provenance, digest
+from uq_lightning.models.provenance import Provenance, are_seen, column_digest, unseen_mask
 from uq_lightning.models.refit import Refit
-from uq_lightning.models.seen import are_seen, unseen
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import Method, with_predictor
@@ -112,7 +110,7 @@ class PreparedRun:
     def _keeps_splits(self, assigned: np.ndarray) -> bool:
         """Whether the validation split is a checkpoint's own, which only selected its weights."""
         surveyed, earlier = self.inputs.surveyed, self.inputs.model.provenance
-        has_its_test = digest(np.sort(surveyed.images.ids[assigned == "test"])) == earlier.test_digest
+        has_its_test = column_digest(np.sort(surveyed.images.ids[assigned == "test"])) == earlier.test_digest
         return has_its_test and bool(are_seen(surveyed.fingerprints[assigned == "val"], earlier.trained).all())
 
     def _disjoint_splits(self, assigned: np.ndarray) -> dict[str, tuple[str, ...]]:
@@ -134,7 +132,7 @@ class PreparedRun:
             known, earlier = splits["train"].fingerprints, self.inputs.model.provenance
             if splits.test_digest != earlier.test_digest:
                 known = np.r_[known, earlier.trained]
-            kept, warning = unseen(val.fingerprints, val.images.groups, known, blank=val.blank, split="validation")
+            kept, warning = unseen_mask(val.fingerprints, val.images.groups, known, blank=val.blank, split="validation")
             val = val.subset(kept)
             splits.warnings.extend([f"For calibration: {warning}"] if warning else [])
         return {"val": val, "calibration": splits["calibration"]}

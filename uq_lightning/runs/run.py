@@ -9,10 +9,10 @@ from uq_lightning.core.runtime import rank_and_world, reseed
 from uq_lightning.data.datasets import require_as_files
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import ReportSection
+from uq_lightning.models.feature_store import detach_caches
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.patch_cache import detach_caches
 from uq_lightning.models.refit import Refit
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import write_csv, write_reference

@@ -17,8 +17,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.label_map import refuse_yes_or_no_as_grades
 from uq_lightning.data.splits import SPLITS
 from uq_lightning.models.model import Model
-from uq_lightning.models.provenance import digest
-from uq_lightning.models.seen import unseen
+from uq_lightning.models.provenance import column_digest, unseen_mask
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +103,7 @@ class Splits:
                 f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}."
             )
         left_out = len(test_ids) - len(images["test"])
-        return cls(parts, notes, warnings + leaks, digest(test_ids), left_out)
+        return cls(parts, notes, warnings + leaks, column_digest(test_ids), left_out)
 
     def __getitem__(self, name: str) -> Surveyed:
         return self.parts[name]
@@ -123,7 +122,7 @@ class Splits:
     def digest(self) -> str:
         """Changes with any image or label that training sees."""
         train, val = self["train"], self["val"]
-        return digest(train.fingerprints, train.images.labels, val.fingerprints, val.images.labels)
+        return column_digest(train.fingerprints, train.images.labels, val.fingerprints, val.images.labels)
 
 
 def _without_leaks(
@@ -133,7 +132,7 @@ def _without_leaks(
     prints, groups, assigned, warnings = surveyed.fingerprints, surveyed.images.groups, assigned.copy(), []
     for name, others in disjoint.items():
         rows, known = np.flatnonzero(assigned == name), np.r_[trained, prints[np.isin(assigned, others)]]
-        is_unseen, warning = unseen(prints[rows], groups[rows], known, blank=surveyed.blank[rows], split=name)
+        is_unseen, warning = unseen_mask(prints[rows], groups[rows], known, blank=surveyed.blank[rows], split=name)
         assigned[rows[~is_unseen]] = "unused"
         warnings += [warning] if warning else []
     return assigned, warnings

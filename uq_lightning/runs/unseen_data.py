@@ -17,7 +17,7 @@ from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.seen import unseen
+from uq_lightning.models.provenance import unseen_mask
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.runs.probing import is_plain_probe, record_from_features
 from uq_lightning.runs.splits import Surveyed
@@ -45,7 +45,7 @@ class UnseenData:
         surveyed, warnings = Surveyed.of(catalogue, model, cache, workers), list(catalogue.warnings)
         if not keep_seen and rows in ("test", "all"):  # one who names another split means its images
             images, seen = surveyed.images, model.provenance.seen
-            is_unseen, leak = unseen(surveyed.fingerprints, images.groups, seen, blank=surveyed.blank)
+            is_unseen, leak = unseen_mask(surveyed.fingerprints, images.groups, seen, blank=surveyed.blank)
             if leak:
                 surveyed, warnings = surveyed.subset(is_unseen), [leak, *warnings]
                 left = len(surveyed.images), len(np.unique(surveyed.images.groups))
@@ -58,7 +58,7 @@ class UnseenData:
         return self.stages[-2].images - self.stages[-1].images if self.stages[-1].key == "seen" else 0
 
 
-def read_for(model: Model, source: Source | None, reading: dict[str, Any]) -> Catalogue:
+def catalogue_for(model: Model, source: Source | None, reading: dict[str, Any]) -> Catalogue:
     """The source, or without one the model's own data. `reading` has settings of its task, for another label file."""
     task, changes = model.task, {name: value for name, value in reading.items() if value is not None}
     if idle := [f"task.{name}" for name in changes if not (source and hasattr(task, name))]:

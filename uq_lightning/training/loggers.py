@@ -9,8 +9,7 @@ from typing import Any
 
 from lightning.pytorch.loggers import Logger, WandbLogger
 
-from uq_lightning.callbacks.charts import ChartFolder, log_charts
-from uq_lightning.callbacks.loggers import forgiving, has_failed, with_plain_keys
+from uq_lightning.callbacks.loggers import ChartFolder, forgiving, has_failed, log_charts, with_plain_keys
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.report.charts import as_pil

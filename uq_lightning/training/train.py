@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from lightning.pytorch import Callback, Trainer
 
-from uq_lightning.callbacks.charts import ChartFolder
+from uq_lightning.callbacks.loggers import ChartFolder
 from uq_lightning.core.runtime import from_first_process
 from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.nn.weights import set_weights

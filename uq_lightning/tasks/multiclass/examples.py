@@ -10,7 +10,7 @@ from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.by_task import Examples
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Gallery, ReportSection
-from uq_lightning.nn.regions import region_maps
+from uq_lightning.nn.saliency import saliency_maps
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 
 
@@ -75,7 +75,7 @@ def _maps(context: EvaluationContext, rule: ScreeningRule | None) -> np.ndarray:
                 inside, -torch.inf
             ).logsumexp(1)
 
-        return {"maps": region_maps(network, batch.images, log_odds).nan_to_num()}
+        return {"maps": saliency_maps(network, batch.images, log_odds).nan_to_num()}
 
     return context.collect(measure, "")["maps"]
 

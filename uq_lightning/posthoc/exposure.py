@@ -8,7 +8,7 @@ from uq_lightning.data.blank import MEASURES
 Limits = tuple[tuple[float, ...], ...]
 
 
-def limits_of(exposure: np.ndarray) -> Limits:
+def exposure_limits(exposure: np.ndarray) -> Limits:
     """The lower limits, medians and upper limits of the training images' measures `[N, M]`.
 
     A side's spread reaches to its 5th or 95th percentile, and further where the tail is long.
@@ -22,7 +22,7 @@ def limits_of(exposure: np.ndarray) -> Limits:
     return tuple(map(tuple, np.stack([middle - allowed * down, middle, middle + allowed * up]).tolist()))
 
 
-def oddness(exposure: Tensor, limits: Limits) -> Tensor:
+def exposure_distance(exposure: Tensor, limits: Limits) -> Tensor:
     """`[B]`, by each image's oddest measure: 0 at the median, and 1 at a limit.
 
     From there to twice as far it rises slowly. A few familiar images lie there, and must not raise the threshold so
@@ -34,7 +34,7 @@ def oddness(exposure: Tensor, limits: Limits) -> Tensor:
     return far - 0.6 * (far - 1).clamp(0, 1)
 
 
-def stretch(exposure: Tensor, percentiles: Limits) -> Tensor:
+def legacy_exposure_factor(exposure: Tensor, percentiles: Limits) -> Tensor:
     """`[B]`: what a model file of release 0.1 multiplies its distance by.
 
     It has the 1st, 5th, 95th and 99th `percentiles` of the first two measures. The factor is 1 between the outer ones,

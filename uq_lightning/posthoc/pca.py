@@ -26,7 +26,7 @@ _MOST_SHARE = 1 / 3  # of a component's variance that one patient may have, befo
 
 
 @dataclass(frozen=True)
-class Components:
+class ProbabilisticPCA:
     """Leading `directions` `[K, D]` of the standardised features, the widest first.
 
     `variances` `[K]` are along them, and `rests` `[K + 1]` in every direction beside the first 0, 1, … K of them.
@@ -64,13 +64,15 @@ class Components:
         return ((along + beside)[:, [min(count, len(self.variances)) for count in counts]] / len(self.centre)).sqrt()
 
 
-def folds(patients: np.ndarray) -> Iterator[np.ndarray]:
+def patient_folds(patients: np.ndarray) -> Iterator[np.ndarray]:
     """A mask of the images of each fifth of the patients, who are numbers from 0."""
     fold = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % _FOLDS
     return (fold == each for each in np.unique(fold))
 
 
-def private_components(features: Tensor, patients: np.ndarray, shrinkage: float) -> tuple[Components, int, np.ndarray]:
+def private_components(
+    features: Tensor, patients: np.ndarray, shrinkage: float
+) -> tuple[ProbabilisticPCA, int, np.ndarray]:
     """The components, how many of them may be kept, and each image's distance when its patient's fold is left out.
 
     It is as many as leave the patients' mean distances much the same, whether they were in the fit or left out of it.
@@ -78,11 +80,13 @@ def private_components(features: Tensor, patients: np.ndarray, shrinkage: float)
     count = patients.max() + 1
     most = min(count // _PATIENTS_FOR_EACH, features.shape[1], _COUNTS[-1])
     counts = sorted({0, most, *(each for each in _COUNTS if each < most)})
-    whole = Components.of(features, patients, most, shrinkage)
+    whole = ProbabilisticPCA.of(features, patients, most, shrinkage)
     inside = whole.distances(features, counts)
     outside = inside.clone()
-    for out in folds(patients) if count > 1 else ():
-        outside[out] = Components.of(features[~out], patients[~out], most, shrinkage).distances(features[out], counts)
+    for out in patient_folds(patients) if count > 1 else ():
+        outside[out] = ProbabilisticPCA.of(features[~out], patients[~out], most, shrinkage).distances(
+            features[out], counts
+        )
     means = np.concatenate([pd.DataFrame(each.numpy()).groupby(patients).mean() for each in (inside, outside)])
     is_outside, chosen = np.arange(len(means)) >= count, 0
     while chosen + 1 < len(counts) and area_under_roc(means[:, chosen + 1], is_outside) <= _MOST_AUC:

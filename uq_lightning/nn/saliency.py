@@ -13,7 +13,7 @@ from uq_lightning.nn.backbone import Probe
 from uq_lightning.nn.outputs import logits_of
 
 
-def region_maps(network: nn.Module, images: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
+def saliency_maps(network: nn.Module, images: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
     """`[B, H, W]` in [0, 1]: how much each place raised `score(logits)` `[B]`, as a share of the most that any did.
 
     It is the gradient times the activation, summed over the channels of the network's last feature map (HiResCAM,
