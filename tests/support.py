@@ -20,7 +20,7 @@ QUICK = (
     "trainer.val_check_interval=0.5",
     "trainer.accelerator=cpu",
     "predictor.draws=4",
-    "callbacks.augmentation.predictor.draws=2",
+    "callbacks.augmentation.draws=2",
     "evaluations.discrimination.max_classes=0",
 )
 

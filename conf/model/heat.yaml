@@ -15,7 +15,7 @@ model:
     _target_: uq_lightning.smoothing.HeatLoss
     sigma: ${sigma}
     fit: divergence  # or logits, probabilities
-    temperature: 8.0  # softens both sides of the divergence
+    temperature: null  # softens both sides of the divergence; null is 8
     noisy: 0.9  # the chance that the student sees an image under noise
     factor: 0.0  # the penalty's weight is factor × sigma² / steps
     steps: 1

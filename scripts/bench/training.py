@@ -85,7 +85,10 @@ def heat(bench):
     torch.testing.assert_close(probed, exact, atol=0, rtol=0.2)
 
     def step(projections):
-        student, loss = copy.deepcopy(teacher), uq.smoothing.HeatLoss(0.25, projections=projections)
+        student, loss = (
+            copy.deepcopy(teacher),
+            uq.smoothing.HeatLoss(0.25, "logits", factor=0.25, noisy=0, projections=projections),
+        )
         return stepper(student, lambda: loss(student, teacher, images)["loss"])
 
     plain = plain_step(copy.deepcopy(teacher).train(), images)

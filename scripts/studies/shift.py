@@ -32,7 +32,7 @@ FAMILY = uq.data.StandardCorruptions()
 MIRROR_AND_SHIFT = uq.data.Augmentation(0, 0, 0, 0, (1, 1), (1, 1), 0.5, 0, 0, shift=0.06, fill=0.5)
 # Each with the randomness that its network is trained with.
 SAMPLED = {
-    "Test-time augmentation": ("none", partial(TestTimeAugmentation, augment=MIRROR_AND_SHIFT)),
+    "Test-time augmentation": ("none", partial(TestTimeAugmentation, augment=MIRROR_AND_SHIFT, draws=128)),
     "MC batch normalisation": ("none", partial(MonteCarloBatchNorm, batch_size=128)),
     "MC dropout": ("dropout", MonteCarloDropout),
     "Variational": ("variational", Variational),

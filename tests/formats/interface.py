@@ -43,6 +43,11 @@ def keys(node, prefix=""):
     return [name for key, value in own for name in (key, *keys(value, f"{key}."))]
 
 
+def merged(first, second):
+    both = {key: merged(first[key], each) for key, each in second.items() if isinstance(first.get(key), dict) and each}
+    return first | second | both
+
+
 def configs():
     texts = {path.relative_to(CONF).as_posix(): path.read_text(encoding="utf-8") for path in CONF.rglob("*.yaml")}
     contents = {name: yaml.safe_load(text) or {} for name, text in texts.items()}
@@ -55,7 +60,9 @@ def configs():
                 included |= contents.get(Path(name).with_name(f"{entry}.yaml").as_posix(), {})
         chosen = [each for entry in content.get("defaults", ()) if isinstance(entry, dict) for each in entry.items()]
         groups = {group.removeprefix("override /"): option for group, option in chosen}
-        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | included | content
+        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | merged(
+            included, content
+        )
 
     return {name: keys(with_groups(name)) if isinstance(each, dict) else [] for name, each in contents.items()}
 

@@ -11,6 +11,11 @@ from hydra.utils import get_object
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encoding="utf-8"))
 # Broken on purpose: a name of `released.json` or a `file:key`, and the words by which CHANGELOG.md gives its upgrade.
 BROKEN = {
+    "callbacks/augmentation.yaml:augmentation.predictor": "`callbacks.augmentation.draws`",
+    **{
+        f"callbacks/{name}.yaml:{name.removesuffix('_top5')}.evaluations": "`callbacks.certified.draws`"
+        for name in ("augmentation", "calibration", "certified", "certified_top5")
+    },
     "uq_lightning.evaluations.Findings": "`uq.evaluations.Findings`",
     "uq_lightning.evaluations.Trial": "`uq.evaluations.Trial`",
     **{f"uq_lightning.models.Model:{name}": "`SavableModel`" for name in ("export", "save")},

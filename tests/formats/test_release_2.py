@@ -14,6 +14,7 @@ from sklearn.datasets import load_digits
 from support import metrics, run
 
 import uq_lightning as uq
+from uq_lightning.report.runs import changed_settings, read_settings
 
 DIGITS = torch.from_numpy(load_digits().images[:6, None] / 16).float()
 FILES = [f"clinic/images/{number:02}.png" for number in range(60)]
@@ -52,6 +53,18 @@ def test_a_run_with_the_default_callbacks_ends_as_if_it_had_not_been_stopped(kin
     assert {key: found[key] for key in expected["metrics"]} == pytest.approx(expected["metrics"], rel=0.01, abs=1e-6)
     history = torch.load(f"{kind}/checkpoints/last.ckpt")["logs"][0]  # a callback has gone on counting validations
     assert {key: [row["step"] for row in history if key in row] for key in expected["steps"]} == expected["steps"]
+
+
+def test_a_sweep_takes_a_finished_run_for_finished_and_a_new_run_differs_only_by_the_changed_default(capsys):
+    unpack("classifier")
+    Path("sweep").mkdir()
+    old = Path("classifier").rename("sweep/0")
+    (old / "metrics.json").write_text('{"val/nll": 0.5}')
+    assert run("uq-train", "-m", *command()[1:], "output_dir=sweep") == 0
+    assert "is finished already" in capsys.readouterr().out
+    assert run(*command(), "+trainer.max_time='00:00:00:00'") == 143
+    changed = changed_settings(read_settings(old), read_settings(Path("classifier")))
+    assert changed == ["callbacks.augmentation.uncertainty", "trainer.max_time"]
 
 
 def test_a_finished_fold_is_pooled_with_the_others(capsys):

@@ -1,5 +1,6 @@
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from uq_lightning.smoothing import HeatLoss, radius_estimate
 from uq_lightning.smoothing.heat import squared_gradient
 
 K, SIGMA = 3, 0.5
+published = partial(HeatLoss, fit="logits", factor=0.25, noisy=0.0)
 
 
 class Wave(nn.Module):
@@ -34,15 +36,15 @@ def amplitude_after(loss, points=64):
 
 def test_one_step_damps_a_wave_by_the_known_factor():
     expected = 1 / (1 + 2 * (0.5 * SIGMA**2) * K**2)
-    assert amplitude_after(HeatLoss(SIGMA, factor=0.5, projections=None)) == pytest.approx(expected)
-    assert amplitude_after(HeatLoss(SIGMA, factor=0.5, projections=8, delta=1e-4), 4096) == pytest.approx(
+    assert amplitude_after(published(SIGMA, factor=0.5, projections=None)) == pytest.approx(expected)
+    assert amplitude_after(published(SIGMA, factor=0.5, projections=8, delta=1e-4), 4096) == pytest.approx(
         expected, rel=0.03
     )
 
 
 def test_many_steps_converge_to_the_gaussian_average_at_first_order():
     errors = [
-        amplitude_after(HeatLoss(SIGMA, steps=n, projections=None)) - math.exp(-((SIGMA * K) ** 2) / 2)
+        amplitude_after(published(SIGMA, steps=n, projections=None)) - math.exp(-((SIGMA * K) ** 2) / 2)
         for n in (40, 80)
     ]
     assert abs(errors[1]) < 0.003
@@ -51,7 +53,7 @@ def test_many_steps_converge_to_the_gaussian_average_at_first_order():
 
 @pytest.mark.parametrize("steps", [1, 5])
 def test_a_noisy_student_alone_also_gives_the_gaussian_average(steps):
-    found = amplitude_after(HeatLoss(SIGMA, factor=0, noisy=1, steps=steps), 100_000)
+    found = amplitude_after(published(SIGMA, factor=0, noisy=1, steps=steps), 100_000)
     assert found == pytest.approx(math.exp(-((SIGMA * K) ** 2) / 2), abs=0.015)
 
 
@@ -71,7 +73,7 @@ def test_projections_match_the_exact_penalty_and_its_gradient():
 def test_dropout_statistics_and_half_precision_do_not_enter_the_difference():
     network = nn.Sequential(nn.BatchNorm1d(5, affine=False), nn.Dropout(), nn.Linear(5, 3))
     with torch.autocast("cpu"):
-        values = HeatLoss(0.1, delta=1e-3)(network, copy.deepcopy(network), torch.rand(8000, 5))
+        values = published(0.1, delta=1e-3)(network, copy.deepcopy(network), torch.rand(8000, 5))
     assert values["squared_gradient"].item() == pytest.approx(network[2].weight.square().sum().item(), rel=0.05)
     assert network[0].num_batches_tracked == 0
 
@@ -82,9 +84,14 @@ def test_dropout_statistics_and_half_precision_do_not_enter_the_difference():
 )
 def test_fits(fit, expected):
     uniform = nn.Threshold(math.inf, 0)
-    assert HeatLoss(0.1, fit, factor=0)(nn.Identity(), uniform, torch.tensor([[math.log(3), 0]]))[
-        "loss"
-    ] == pytest.approx(expected)
+    softened = 8 if fit == "divergence" else 1
+    found = HeatLoss(0.1, fit, noisy=0)(nn.Identity(), uniform, softened * torch.tensor([[math.log(3), 0]]))["loss"]
+    assert found == pytest.approx(softened**2 * expected)
+
+
+def test_a_temperature_without_the_divergence_is_refused():
+    with pytest.raises(ValueError, match="would do nothing"):
+        HeatLoss(0.1, "logits", temperature=8)
 
 
 def test_the_estimate_is_the_distance_for_a_true_gaussian_average_near_its_boundary():

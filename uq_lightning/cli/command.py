@@ -246,6 +246,7 @@ _HINTS = (
     "does not have many workers",
     "is smaller than the logging interval",
     "resuming from a checkpoint that ended",  # the batches are a function of the step
+    "callbacks used to create the checkpoint",  # those of 0.2 had states; the run's folder refuses other callbacks
     "module\\(s\\) in eval mode",
     "`srun` command is available",
     "LeafSpec",

@@ -23,7 +23,7 @@ class TestTimeAugmentation(Predictor):
 
     Draw s is one transformation, shared by all images and fixed by `seed`; more draws extend the same sequence.
     `augment` is an `Augmentation`, or any function of a batch that draws from torch's global random stream. A mask's
-    draws are each moved back onto the image, and pool by their mean.
+    draws are each moved back onto the image, and pool by their mean. The paper has `draws=128, uncertainty="iqr"`.
 
     Example:
         ```python
@@ -41,8 +41,8 @@ class TestTimeAugmentation(Predictor):
         self,
         network: nn.Module,
         augment: Callable[..., Any],  # LightningCLI would take a typed result for a class to make
-        draws: Draws = 128,
-        uncertainty: Score = "iqr",
+        draws: Draws = 32,
+        uncertainty: Score = "margin",
         seed: Seed = 0,
     ) -> None:
         super().__init__(network, uncertainty)

@@ -5,15 +5,23 @@ from typing import Any
 
 import pandas as pd
 
-DEFAULTS = 2  # the edition of the default settings, which a run's environment.json keeps from its beginning
+DEFAULTS = 3  # the edition of the default settings, which a run's environment.json keeps from its beginning
 
 _RENAMED = {
     "uq_lightning.jobs.probing.ProbeSettings": "uq_lightning.runs.probing.ProbeSettings",
     "uq_lightning.training.RefitModule": "uq_lightning.training.Refit",
     "uq_lightning.training.Validate": "uq_lightning.callbacks.Evaluate",
 }
+# The options of `callbacks` that 0.2 and earlier spelt out as an `Evaluate`: today's class, and its evaluations.
+_SPELT_OUT = {
+    "calibration": ("Calibration", ["Calibration", "Onsets"]),
+    "augmentation": ("TestTimeAugmentation", ["Discrimination", "Onsets", "Referral"]),
+    "certified": ("CertifiedAccuracy", ["CertifiedAccuracy"]),
+}
 # Keys that earlier releases did not write, with the values that stand for what they did. Null needs no entry.
 _ADDED = {
+    "callbacks.certified.alpha": 0.001,
+    "callbacks.certified.staged": True,
     "data.encoding": "utf-8",
     "data.independent": False,
     "data.spare_masks": False,
@@ -42,8 +50,18 @@ _CHOSEN: dict[str, dict[str, Any] | None] = {
 
 
 def flat(config: dict[str, Any]) -> dict[str, Any]:
-    """By dotted keys."""
-    return pd.json_normalize(config).astype(object).iloc[0].to_dict()
+    """By dotted keys, with the callbacks as today's options write them."""
+    callbacks = {name: _named(name, each) for name, each in (config.get("callbacks") or {}).items() if each}
+    return pd.json_normalize(config | {"callbacks": callbacks}).astype(object).iloc[0].to_dict()
+
+
+def _named(option: str, callback: dict[str, Any]) -> dict[str, Any]:
+    (kind, spelt_out), evaluations = _SPELT_OUT.get(option, ("", None)), callback.get("evaluations") or ()
+    if [str(each.get("_target_")).rpartition(".")[2] for each in evaluations] != spelt_out:
+        return callback
+    own = callback | (callback.get("predictor") or evaluations[0]) | {"_target_": f"uq_lightning.callbacks.{kind}"}
+    own |= {"skip_unreachable": True} if option == "certified" else {}
+    return {key: value for key, value in own.items() if key not in ("evaluations", "predictor", "_partial_")}
 
 
 def meaning(config: dict[str, Any]) -> dict[str, Any]:
@@ -58,17 +76,25 @@ def meaning(config: dict[str, Any]) -> dict[str, Any]:
         keep, stretch = settings.get("preprocessing.keep"), settings.get("preprocessing.stretch")
         settings["preprocessing.keep"] = 1.0 if keep is None else keep
         settings["preprocessing.stretch"] = keep is None if stretch is None else stretch
+    if settings.get("model.loss.fit") != "divergence" or settings.get("model.loss.temperature") == 8:
+        settings.pop("model.loss.temperature", None)  # it did nothing, or is what null stands for
     return {key: value for key, value in settings.items() if value not in (None, [], _ADDED.get(key))}
 
 
-def kept_defaults(stored: dict[str, Any], config: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+def kept_defaults(
+    stored: dict[str, Any], config: dict[str, Any], given: Collection[str], edition: int = 1
+) -> dict[str, Any]:
     """By dotted key, the earlier defaults that a stored config has, where today's config has others.
 
     Args:
         given: The keys and groups on the command line. What the user names there is never put back.
+        edition: Of the defaults that the stored run began with.
     """
-    theirs, ours = flat(stored), flat(config)
-    kept = {key: value for key, value in _ADDED.items() if theirs.get(key, value) == value}
+    theirs, ours, key = flat(stored), flat(config), "callbacks.augmentation.uncertainty"
+    kept = {key: "iqr"} if (theirs.get(key), ours.get(key)) == ("iqr", "margin") and key not in given else {}
+    if edition > 1:
+        return kept
+    kept |= {key: value for key, value in _ADDED.items() if theirs.get(key, value) == value}
     kept |= {key: was for key, (was, now) in _CHANGED.items() if (theirs.get(key), ours.get(key)) == (was, now)}
     for group, option in _CHOSEN.items():
         if option and group not in given:

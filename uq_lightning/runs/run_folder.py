@@ -101,8 +101,8 @@ class RunFolder:
         names += [path.relative_to(self.path).as_posix() for path in charts]
         names += ["patients.csv"] if self.config.get("screening") else []
         names += [*patient_files(self.path, steps, "calibration_"), *report_files(self.path, steps)]
-        if self._began_earlier() and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
-            # Earlier releases kept no ledger, and wrote model.pt first of their results.
+        if self._edition() == 1 and (self.path / "model.pt").exists() and not (self.path / LEDGER).exists():
+            # Release 0.1 kept no ledger, and wrote model.pt first of their results.
             since = (self.path / "model.pt").stat().st_mtime_ns
             own = [name for name in names if (path := self.path / name).exists() and path.stat().st_mtime_ns >= since]
             Outputs(self.path, (), command="uq-train", images=self._environment().get("data")).record(self.path, own)
@@ -112,12 +112,13 @@ class RunFolder:
         """By dotted key, the defaults to put back for work that an earlier release has saved here, or in a fold."""
         for path in (self.path, *sorted(self.path.glob("folds/*/"))):
             part = replace(self, path=path)
-            if part._began_earlier() and (part.saved_at() or (path / "metrics.json").exists()):
-                return kept_defaults(read_config(path), self.config, self.config["given"])
+            if part._edition() < DEFAULTS and (part.saved_at() or (path / "metrics.json").exists()):
+                return kept_defaults(read_config(path), self.config, self.config["given"], part._edition())
         return {}
 
-    def _began_earlier(self) -> bool:
-        return self._is_begun() and self._environment().get("defaults", 1) < DEFAULTS
+    def _edition(self) -> int:
+        """Of the defaults that the run began with."""
+        return self._environment().get("defaults", 1) if self._is_begun() else DEFAULTS
 
     def _is_begun(self) -> bool:
         """A config.yaml is a run's only beside its environment.json, which is written first."""
@@ -153,8 +154,7 @@ class RunFolder:
                 partial.unlink()  # left by a job that was killed while it wrote
             versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
             run_id = self._environment().get("run_id") or uuid.uuid4().hex[:16]
-            defaults = self._environment().get("defaults", 1) if self._is_begun() else DEFAULTS
-            environment = {"run_id": run_id, "defaults": defaults, "commit": _commit(), "versions": versions}
+            environment = {"run_id": run_id, "defaults": self._edition(), "commit": _commit(), "versions": versions}
             write_text(self.path / "environment.json", json.dumps(environment | circumstances, indent=2) + "\n")
             file, written = (
                 self.path / "config.yaml",

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.runtime import evaluating, full_precision
 from uq_lightning.core.settings import Count, Fraction, NonNegative, Positive, settings, storable
@@ -19,17 +20,17 @@ from uq_lightning.smoothing.attacks import unit
 class HeatLoss:
     """fit(v(x + η), f(x)) + λ ‖∇ₓ v‖² for a student v and a frozen teacher f, with λ = `factor` σ² / `steps`.
 
-    With `noisy` = 0 there is no η, and this is the loss of Campbell, Finlay and Oberman (2020). Noise and penalty
-    each smooth, and together they add up. The defaults are the Gaussian average's own.
+    By default it is the divergence under noise, with no penalty. With `fit="logits"`, `noisy=0` and a `factor`, it is
+    the loss of Campbell, Finlay and Oberman (2020). Noise and penalty each smooth, and together they add up.
 
     Attributes:
         sigma: The width of the smoothing, in [0, 1] pixel units.
         fit: ½ ‖·‖² between `logits` or `probabilities`, or the Kullback-Leibler `divergence` from the teacher.
-        temperature: Softens both sides of the divergence, so that the unlikely classes teach too.
+        temperature: Softens both sides of the divergence, so that the unlikely classes teach too. None is 8.
         factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2 and the authors' script 5/2.
         steps: Implicit steps, each taught by the last.
         noisy: The chance that the student sees an image under Gaussian noise of variance σ² / `steps`.
-        projections: Random directions in which the logits' gradient is probed; None for the exact penalty.
+        projections: Random directions in which the logits' gradient is probed for the penalty; None for the exact one.
         delta: The ℓ₂ length of the finite difference.
 
     Example:
@@ -40,13 +41,17 @@ class HeatLoss:
     """
 
     sigma: Positive
-    fit: Literal["logits", "probabilities", "divergence"] = "logits"
-    temperature: Positive = 1.0
-    factor: NonNegative = 0.25
+    fit: Literal["logits", "probabilities", "divergence"] = "divergence"
+    temperature: Positive | None = None
+    factor: NonNegative = 0.0
     steps: Count = 1
-    noisy: Fraction = 0.0
+    noisy: Fraction = 0.9
     projections: Count | None = 1
     delta: Positive = 0.1
+
+    def __post_init__(self) -> None:
+        if self.temperature and self.fit != "divergence":
+            raise InputError(f"A temperature softens the divergence, so with fit={self.fit} it would do nothing.")
 
     def __call__(self, student: nn.Module, teacher: nn.Module, images: Tensor) -> dict[str, Tensor]:
         """The batch's mean `loss`, and its parts: `fit`, and `squared_gradient` if that has any weight."""
@@ -69,8 +74,9 @@ class HeatLoss:
         precise = torch.promote_types(logits.dtype, torch.float32)
         logits, targets = logits.to(precise), targets.to(precise)
         if self.fit == "divergence":
-            ours, theirs = (log_probabilities(each / self.temperature) for each in (logits, targets))
-            return self.temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+            temperature = self.temperature or 8.0
+            ours, theirs = (log_probabilities(each / temperature) for each in (logits, targets))
+            return temperature**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
         gaps = logits - targets if self.fit == "logits" else probabilities(logits) - probabilities(targets)
         return gaps.square().sum(1).mean() / 2
 

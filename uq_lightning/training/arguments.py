@@ -62,4 +62,6 @@ def _restored(plain: dict[str, Any]) -> Any:
         return blank_model(plain["outline"])
     if plain.get("kind") == "optimizer":
         return partial(_OPTIMIZERS[plain["name"]], **rebuild(plain["keywords"]))
+    if plain.get("kind") == "HeatLoss" and plain["fit"] != "divergence":
+        plain = plain | {"temperature": None}  # 0.2 stored one with every fit
     return rebuild(plain)

@@ -28,8 +28,6 @@ from uq_lightning.training.arguments import save_init_args
 from uq_lightning.training.module import ADAMW, Optimizer, TrainingModule
 from uq_lightning.training.schedules import Cosine, Schedule
 
-_NOISY_DIVERGENCE = HeatLoss(0.25, fit="divergence", temperature=8.0, factor=0.0, noisy=0.9)
-
 
 class HeatModule(TrainingModule):
     """A student learns to give in one pass what its frozen teacher gives on average under noise, without labels.
@@ -59,7 +57,7 @@ class HeatModule(TrainingModule):
         teacher: nn.Module,
         optimizer: Optimizer = ADAMW,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
-        loss: HeatLoss | MarginLoss = _NOISY_DIVERGENCE,
+        loss: HeatLoss | MarginLoss = HeatLoss(sigma=0.25),  # noqa: B008 - frozen
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
         student: nn.Module | Architecture | None = None,
