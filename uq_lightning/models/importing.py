@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.models.tensor_files import read_any_checkpoint
+from uq_lightning.models.tensor_files import read_any_checkpoint, state_dict_in
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.weights import needed_keys, set_weights
 
@@ -28,7 +28,7 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
     """
     content, own = read_any_checkpoint(path), network.body.state_dict()
     entries = content if isinstance(content, dict) else {}
-    state = _state_dict_in(entries.get(part, content) if part else content)
+    state = state_dict_in(entries.get(part, content) if part else content)
     if not state:
         raise InputError(
             f"{path} holds no state dict{f' under a usual name, only: {listing(entries)}' if entries else ''}. "
@@ -72,7 +72,7 @@ def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_
     """Averaged weights may be a list of tensors or a whole pickled network, so they are also known by their name."""
     if entry is None or isinstance(entry, Tensor | str | int | float):
         return False
-    state = _state_dict_in(entry) or {}
+    state = state_dict_in(entry) or {}
     averaged = re.search(r"(?<![a-z])(?:ema|swa)(?![a-z])", name.casefold())
     return state is not taken and (bool(averaged) or any(key.endswith(first_key) for key in state))
 
@@ -116,7 +116,7 @@ def _backbone_state(path: Path) -> dict[str, Tensor]:
             raise InputError(f"{path} is damaged: {error}") from error
     content = read_any_checkpoint(path)
     teacher = content.get("teacher") if isinstance(content, dict) else None  # as DINO's training saves it
-    if not (state := _state_dict_in(content) or _state_dict_in(teacher)):
+    if not (state := state_dict_in(content) or state_dict_in(teacher)):
         raise InputError(f"{path} holds no state dict.")
     return state
 
@@ -128,12 +128,3 @@ def _converted_for_timm(state: dict[str, Tensor], backbone: nn.Module) -> dict[s
         return checkpoint_filter_fn(state, backbone) if isinstance(backbone, VisionTransformer) else state
     except (AssertionError, KeyError, RuntimeError, ValueError) as error:
         raise InputError(f"network.weights is not of this backbone. Check network.name. ({error})") from error
-
-
-def _state_dict_in(content: Any) -> dict[str, Tensor] | None:
-    """The content itself, or the state dict under one of the keys that training scripts usually give it."""
-    nested = map(content.get, ("state_dict", "model_state_dict", "model", "net")) if isinstance(content, dict) else ()
-    for state in (content, *nested):
-        if isinstance(state, dict) and all(type(key) is str and isinstance(state[key], Tensor) for key in state):
-            return state
-    return None

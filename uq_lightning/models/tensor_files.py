@@ -113,3 +113,12 @@ class _TensorsOnly(pickle.Unpickler):
             dtype = torch.serialization.StorageType(kind).dtype if isinstance(kind, str) else torch.uint8
             self.storages[key] = torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
         return self.storages[key]
+
+
+def state_dict_in(content: Any) -> dict[str, Tensor] | None:
+    """The content itself, or the state dict under one of the keys that training scripts usually give it."""
+    nested = map(content.get, ("state_dict", "model_state_dict", "model", "net")) if isinstance(content, dict) else ()
+    for state in (content, *nested):
+        if isinstance(state, dict) and all(type(key) is str and isinstance(state[key], Tensor) for key in state):
+            return state
+    return None
