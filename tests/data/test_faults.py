@@ -39,9 +39,9 @@ def write(path):
     ("name", "place"),
     [
         ("a.png", "io.images.pictures._require_one_frame"),
-        ("a.png", "io.images.pictures.turn_of"),
+        ("a.png", "io.images.pictures.exif_transposition"),
         ("a.tif", "io.images.tiff.from_samples"),
-        ("a.dcm", "io.images.dicom._shown"),
+        ("a.dcm", "io.images.dicom._displayed"),
         ("a.png", "data.preprocessing.resized"),
     ],
 )

@@ -14,7 +14,7 @@ from uq_lightning.io.images.squares import DECLARE, unresized
 @storable
 @settings
 class AsGiven(Preprocessing):
-    """Tensors of any one shape, square or not. `dimensions` is empty until the first has been seen."""
+    """No preprocessing: the network takes tensors of one shape. `dimensions` is empty until one has been seen."""
 
     dimensions: tuple[int, ...] = ()
 
@@ -33,7 +33,7 @@ class AsGiven(Preprocessing):
 @storable
 @settings
 class Unresized(Preprocessing):
-    """For a Dataset whose pictures are used as they are. It takes no file of another size."""
+    """Takes files at their own size, as the model's Dataset did. A file of another size is refused."""
 
     size: tuple[int, int]
     channels: Literal[1, 3]
@@ -49,7 +49,7 @@ class Unresized(Preprocessing):
 @storable
 @settings
 class Undeclared(Unresized):
-    """For a Dataset whose own code makes its images in a way that cannot be repeated. It takes no file at all."""
+    """Refuses every file, since the model's Dataset made its images in a way that cannot be repeated."""
 
     refusal = (
         f"The model's Dataset changes its pictures in a way that is not known, so it takes tensors alone. {DECLARE}"

@@ -28,16 +28,16 @@ class MovesWithImage(Protocol):
     """A task whose labels `[B, H, W]` and outputs `[B, C, h, w]` are maps of the image, and move when it does."""
 
     def recorded_labels(self, labels: Tensor) -> Tensor:
-        """What a record holds of a batch's maps, since it keeps no pixel."""
+        """Reduce a batch's label maps to what a record stores, which is never pixels."""
 
     def at_input_size(self, pooled: Tensor, images: Tensor) -> Tensor:
-        """Pooled draws, enlarged to the images' height and width."""
+        """Enlarge pooled draws to the images' height and width."""
 
 
 @storable
 @settings
 class Augmentation:
-    """Batch to batch, on the batch's device, each image with its own random transformation.
+    """Random data augmentation of a batch, on its own device, with a different transformation for each image.
 
     In order: a crop resized back, brightness, hue, saturation, contrast, clipping to [0, 1], flips, rotation and
     shift. The defaults keep the label and the whole image: no pixel moves, since a side, an angle or an edge may be
@@ -127,7 +127,7 @@ class Augmentation:
             return _in_parts(partial(transformed, fill=fill), pixels, _uploaded(plan, images.device)).to(images.dtype)
 
     def way_back(self, numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
-        """What `moved_back` needs: for each row of `numbers`, the inverse of its movement `[2, 3]`, and its crop."""
+        """The inverse affine map `[2, 3]` and the crop for each row of random `numbers`, which `moved_back` takes."""
         height, width = shape[-2:]
         low, high = self._box(numbers[:, :5])
         at = np.array([[0, 1, 0], [0, 0, 1]], numbers.dtype)  # the origin, and a step along x and along y
@@ -137,7 +137,7 @@ class Augmentation:
         return [np.concatenate([inverse, -inverse @ sources[..., :1]], 2), low, high]
 
     def plan(self, numbers: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
-        """What `transformed` needs for images of `shape`: small arrays, each with a row for each row of `numbers`."""
+        """Turn random `numbers` into the sampling grids and colour matrices of `transformed`, with a row for each."""
         channels, height, width = shape
         low, high = self._box(numbers[:, :5])
         x, y = _centres(width, numbers)[None], _centres(height, numbers)[:, None]
@@ -179,7 +179,7 @@ class Augmentation:
 
 
 def transformed(images: Tensor, plan: Sequence[Tensor], fill: float | None) -> Tensor:
-    """The part of an augmentation that touches the pixels. `fill` is None where none comes in from outside."""
+    """Resample and recolour images by an `Augmentation.plan`. `fill` is None if no pixel comes in from outside."""
     across, down, source_across, source_down, columns, rows, saturating, rotation, levels = plan
     columns, rows = (each / torch.linalg.vector_norm(each, 1, 1, keepdim=True) for each in (columns, rows))
     mean = (rows[:, None, None] @ images).squeeze(2) @ columns[..., None]  # of each channel, over the crop
@@ -193,7 +193,7 @@ def transformed(images: Tensor, plan: Sequence[Tensor], fill: float | None) -> T
 
 
 def moved_back(maps: Tensor, way: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Maps `[B, C, h, w]` of transformed images, laid on the originals; and which cells `[B, 1, h, w]` they cover."""
+    """Warp maps `[B, C, h, w]` of augmented images back onto the originals, with a mask of the cells they cover."""
     inverse, low, high = (each[:, None, None] for each in way)
     y, x = ((2 * torch.arange(count, device=maps.device) + 1) / count - 1 for count in maps.shape[2:])
     places = torch.stack(torch.broadcast_tensors(x, y[:, None]), -1)
@@ -210,7 +210,7 @@ def _moved_masks(masks: Tensor, plan: Sequence[Tensor]) -> Tensor:
 
 
 def _outside(across: Tensor, down: Tensor) -> Tensor:
-    """A weight of 0 or 1, since a boolean mask takes longer."""
+    """1 where a pixel comes from outside the image, and else 0. As a weight it is faster than a boolean mask."""
     return (across + down).abs_().amax(1, keepdim=True).gt_(1)
 
 
@@ -219,7 +219,7 @@ def _uploaded(plan: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
 
 
 def _in_parts(work: Callable[[Tensor, list[Tensor]], Tensor], batch: Tensor, plan: list[Tensor]) -> Tensor:
-    """A CPU takes an image for each thread. The system would give it fresh pages for a whole batch's intermediates."""
+    """Apply `work` to a CPU batch a few images at a time, since a whole batch's intermediates need fresh pages."""
     size = torch.get_num_threads() * max(1, _PIXELS_AT_ONCE // math.prod(batch.shape[-2:]))
     if batch.device.type != "cpu" or len(batch) <= size:
         return work(batch, plan).to(batch.dtype)
@@ -230,7 +230,7 @@ def _in_parts(work: Callable[[Tensor, list[Tensor]], Tensor], batch: Tensor, pla
 
 
 def _cos_and_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By torch, whose rounding differs from NumPy's, so that a seed goes on giving the same run."""
+    """Compute both with torch, whose rounding differs from NumPy's, so that a seed goes on giving the same run."""
     return torch.from_numpy(angles).cos().numpy(), torch.from_numpy(angles).sin().numpy()
 
 

@@ -38,7 +38,7 @@ def unpack(batch: Any) -> tuple[Any, Any]:
 
 
 def mixed_labels(batch: Any) -> tuple[Tensor, Tensor, Tensor] | None:
-    """Of MixUp's `(images, first, second, share)` or `(images, (first, second, share))`: those three."""
+    """Unpack MixUp's `(images, first, second, share)`, or `(images, (first, second, share))`. None for others."""
     parts = list(batch[1:]) if isinstance(batch, tuple | list) else []
     parts = list(parts[0]) if len(parts) == 1 and isinstance(parts[0], tuple | list) else parts
     if len(parts) != 3 or not (isinstance(parts[2], float | np.floating) or torch.is_tensor(parts[2])):
@@ -61,12 +61,12 @@ def mixed_labels(batch: Any) -> tuple[Tensor, Tensor, Tensor] | None:
 
 
 def without_labels(batch: Any) -> tuple[Any, None]:
-    """For a model that needs none, whatever they are."""
+    """Unpack a batch's images and drop any labels, for a model that needs none."""
     return unpack(batch)[0], None
 
 
 def as_batch(batch: Any, task: Task, how: Unpack | None = None, *, to_train: bool = False) -> Batch:
-    """Any batch as a `Batch`. Unless it is one already, its images are numbered from 0."""
+    """Convert a user's batch to a `Batch`. Unless it is one already, its images are numbered from 0."""
     if isinstance(batch, Batch) and how is None:
         return batch
     images, labels = (how or unpack)(batch)
@@ -85,7 +85,7 @@ def as_batch(batch: Any, task: Task, how: Unpack | None = None, *, to_train: boo
 
 
 def recorded_labels(task: Task, labels: Tensor) -> Tensor:
-    """What a record holds of a batch's targets."""
+    """The labels as a record stores them: masks are reduced to counts, and others stay as they are."""
     return task.recorded_labels(labels) if isinstance(task, MovesWithImage) else labels
 
 
@@ -108,5 +108,5 @@ class Numbering:
                 self._positions = chain.from_iterable(batcher)
 
     def numbered(self, batch: Batch) -> Batch:
-        """The loader's next batch."""
+        """Give the loader's next batch its positions."""
         return batch._replace(positions=torch.tensor(list(islice(self._positions, len(batch.images)))))

@@ -9,7 +9,7 @@ from uq_lightning.data.blank import is_blank
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
 from uq_lightning.io.images.samples import PastBitsError
-from uq_lightning.io.images.squares import decoded
+from uq_lightning.io.images.squares import decode_rgb
 
 _FEW, _MANY = 16, 1000  # files that are read for a first look, and for the value that a refusal names
 _FULL = 2**14  # 15 bits that are read as 16 are half as bright, which does no harm
@@ -44,17 +44,17 @@ def require_few_blanks(images: ImageSet, blank: np.ndarray, most: float) -> None
 
 def _stays_blank(path: Path, bits: int) -> bool:
     try:
-        return bool(is_blank(np.asarray(decoded(path, 64, bits)).transpose(2, 0, 1)[None] / 255)[0])
+        return bool(is_blank(np.asarray(decode_rgb(path, 64, bits)).transpose(2, 0, 1)[None] / 255)[0])
     except InputError:
         return True
 
 
 def _highest(paths: np.ndarray) -> int:
-    """The highest value as the files store it. The first that needs 15 bits or more settles it."""
+    """The highest pixel value that the files store. It stops at the first that needs 15 bits or more."""
     highest = 0
     for path in paths:
         try:
-            value = int(np.asarray(decoded(Path(path), 64, 8)).max())  # 8 bits leave a value as it is, or name it
+            value = int(np.asarray(decode_rgb(Path(path), 64, 8)).max())  # 8 bits leave a value as it is, or name it
         except PastBitsError as error:
             value = error.highest
         except InputError:  # the survey names every unreadable file
@@ -65,6 +65,6 @@ def _highest(paths: np.ndarray) -> int:
 
 
 def _bits_for(highest: int) -> int:
-    """Sensors have an even number, and seldom fill it."""
+    """The bit depth that holds this value. Above 8 it is rounded up to an even one, as sensors have."""
     bits = highest.bit_length()
     return bits + bits % 2 if bits > 8 else bits

@@ -29,7 +29,7 @@ def is_blank(images: np.ndarray | Tensor) -> np.ndarray:
 
 
 def is_black_or_white(exposures: np.ndarray) -> np.ndarray:
-    """From each image's `exposure`: whether it is so on average, as one is that was read at a wrong bit depth."""
+    """Mark the images whose `exposure` is nearly black or white on average, as at a wrong bit depth."""
     return (exposures[:, 0] < np.log(DARK)) | (exposures[:, 0] > np.log(WHITE))
 
 
@@ -39,7 +39,7 @@ def blank_mask(images: Tensor) -> Tensor:
 
 
 def exposure(pixels: Tensor) -> Tensor:
-    """`[B, M]`: each image's `MEASURES`. All but the first two stay the same when it is made brighter.
+    """Each image's `MEASURES` of light and colour, as `[B, M]`. Only the first two change with its brightness.
 
     Haze takes the contrast, and a grey copy has no saturation. A negative turns round the skew of the grey levels, and
     whether the centre is the brighter part. Swapped channels and casts move the ratios of the colours.

@@ -1,4 +1,4 @@
-"""Arrays kept between runs: images' pixels and their features. They are their owner's alone, and checked when read."""
+"""The disk cache of preprocessed images and of features. Only its owner can read it, and entries are checksummed."""
 
 import io
 import logging
@@ -20,7 +20,7 @@ _ENTRY = r"\.?[0-9a-f]{14,32}\.npy(\..*)?"
 
 
 class Cache:
-    """Each entry is a `.npy` file under `folder`, which ends with a checksum of its content and its name.
+    """Arrays by key. Each is a `.npy` file under `folder`, which ends with a checksum of its content and its name.
 
     Args:
         part: A subfolder, such as that of one backbone's features.
@@ -31,7 +31,7 @@ class Cache:
         _close_to_others(folder)
 
     def read(self, key: str) -> np.ndarray | None:
-        """None if the entry is absent, damaged, or another's under this name."""
+        """The array under this key. None if its file is absent, damaged, or renamed from another key's."""
         name = self._name(key)
         with suppress(OSError, EOFError, ValueError):
             content = (self.folder / name).read_bytes()
@@ -40,7 +40,7 @@ class Cache:
         return None
 
     def write(self, key: str, array: np.ndarray) -> bool:
-        """Whether the entry was written. A cache that cannot be written costs only time, so it stops nothing."""
+        """Store an array, and say whether that worked. A failure costs only time, so it warns and stops nothing."""
         name, buffer = self._name(key), io.BytesIO()
         np.save(buffer, array)
         try:
@@ -67,7 +67,7 @@ def _checksum(name: str, content: bytes) -> bytes:
 
 
 def _close_to_others(folder: Path) -> None:
-    """A folder that the user names may hold other things, so only its subfolders of entries are closed."""
+    """Make existing entries private. A folder that the user names may hold other things, which are left alone."""
     found: list[Path] = []
     with suppress(OSError):
         found += [*folder.glob("[0-9a-f]" * 2), *folder.glob("features/" + "[0-9a-f]" * 32)]

@@ -1,15 +1,16 @@
-"""What a source of images holds, before any image is read."""
+"""A `Source` of images, and its `Catalogue`: the ids, labels, patients and splits, before any image is read."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import Task
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.io.images.masks import StoredMask
 from uq_lightning.io.tables.cells import Cells
@@ -28,7 +29,7 @@ SPLIT_NAMES = {
 
 
 class Stage(NamedTuple):
-    """What is left of a source once images have been left out for a `cause`. `patients` is None where it is unknown."""
+    """A step in the flow of patients: the counts left after excluding images for a `cause`. None is unknown."""
 
     key: str
     cause: str
@@ -38,7 +39,7 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Catalogue:
-    """One row for each image.
+    """A source's images as a table with one row for each, and what was learnt while reading it.
 
     Attributes:
         rows: Columns `id`, `label` (text) and `item`, and where the source has them `patient` and `split`.
@@ -54,7 +55,7 @@ class Catalogue:
         unlabelled_patients: How many patients went with them. None if those rows do not name theirs.
         is_mapped: Whether the user has said what the labels mean, with a `label_map`.
         class_table: For masks, the class that each of their values stands for, where that is known.
-        stored_mask: For masks that are no files, from a `label` to its mask.
+        stored_mask: For segmentation, a function from a `label` to its mask.
         targets: For labels that are too large to hold, from an item to its own.
         unpredicted: For a table of predictions, what it held before its labelled rows without one were left out.
     """
@@ -77,7 +78,7 @@ class Catalogue:
 
     @property
     def stages(self) -> list[Stage]:
-        """From everyone in the source to its rows."""
+        """The flow of patients, from everyone in the source to those in `rows`."""
         groups = next((self.rows[name] for name in (GROUP, "patient") if name in self.rows), None)
         images, patients = len(self.rows), len(self.rows) if groups is None else groups.nunique()
         last = [Stage("unpredicted", "no prediction", images, patients)] if self.unpredicted else []
@@ -95,14 +96,14 @@ class Source(ABC):
     def read(self) -> Catalogue: ...
 
     def read_cells(self, empty: str = "") -> Catalogue:
-        """As `read`, with labels that are not taken for classes. Several cells of one image are a JSON object.
+        """Read with labels as raw text, for findings or numbers. Several cells of one image are a JSON object.
 
         A label file's empty cell stands for the label `empty`, and without one its row is left out.
         """
         return self.read()
 
     def read_masks(self) -> Catalogue:
-        """As `read`, where each label is the path of a mask, or what `stored_mask` takes."""
+        """Read for segmentation. Each label is what the catalogue's `stored_mask` takes to give a mask."""
         if "label" in (catalogue := self.read()).rows:
             raise InputError(
                 f"{type(self).__name__} has no masks. Use data=table with a `mask` column, or data=folder with "
@@ -111,13 +112,25 @@ class Source(ABC):
         return catalogue
 
     def grouped_as(self, grouping: Setting) -> Self:
-        """The same source, which finds its patients as a model's training did where its own settings say nothing."""
+        """A copy that groups patients as a model's training did, unless its own settings say otherwise."""
         return replace(self, trained_grouping=grouping) if hasattr(self, "trained_grouping") else self  # type: ignore[type-var]
 
     def as_trained(self) -> Self:
-        """The same source, to read again. One that an earlier version stored ignored the letter case of patients."""
+        """A copy for reading a model's data again. Earlier versions ignored the letter case of patient ids."""
         is_open = not (getattr(self, "patient_case", True) or getattr(self, "independent", False))
         return replace(self, patient_case="ignored") if is_open else self  # type: ignore[type-var]
+
+
+@runtime_checkable
+class ReadsLabels(Protocol):
+    """A task that reads a source in its own way, since its labels are more than the text of one cell."""
+
+    def read(self, source: Source) -> Catalogue: ...
+
+
+def read_catalogue(task: Task, source: Source) -> Catalogue:
+    """The source's images, with each `label` as the text that the task's `encode` takes."""
+    return task.read(source) if isinstance(task, ReadsLabels) else source.read_cells()
 
 
 def patients_lost(rows: Cells, kept: Iterable[object]) -> int | None:
@@ -141,7 +154,7 @@ def with_named_splits(rows: Cells) -> Cells:
 
 
 def split_in(name: str) -> str | None:
-    """The one split that a name such as `training_set`, `TestData` or `a. Training Set` speaks of."""
+    """The split in a name such as `training_set`, `TestData` or `a. Training Set`. None if it has none or several."""
     word = r"(?<![a-z])(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:set|data|dataset|images|labels)?(?![a-z])"
     splits = {SPLIT_NAMES[found] for found in re.findall(word, name.casefold())}
     return splits.pop() if len(splits) == 1 else None

@@ -23,7 +23,7 @@ def is_background(name: str) -> bool:
 
 
 def read_class_table(path: Path) -> dict[int, str]:
-    """The name of each value's class."""
+    """Read a class table, as a mapping from each mask value to its class's name."""
     if not path.is_file():
         raise InputError(f"The class table {path} does not exist.")
     rows = _tools_list(path) or _table(path)
@@ -44,7 +44,7 @@ def read_class_table(path: Path) -> dict[int, str]:
 
 
 def _tools_list(path: Path) -> Cells | None:
-    """CVAT's lines of a name and a colour, or LabelMe's names from the background on. Neither has a header."""
+    """Parse CVAT's `labelmap.txt` or LabelMe's list of names, which have no header. None for any other file."""
     try:
         text = "" if is_workbook(path) else path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
@@ -72,7 +72,7 @@ def _table(path: Path) -> Cells:
 
 
 def _column_of_values(rows: Cells, path: Path) -> list[str]:
-    """Its header, or none for a plain list of names, whose order gives the values."""
+    """The header of the mask values, in a list. It is empty for plain names, whose order gives the values."""
     others = {header: tuple(map(tidy, cells)) for header, cells in rows.columns.items() if header != "label"}
     if named := header_named(others, "index"):
         return [named]

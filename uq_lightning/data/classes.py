@@ -40,7 +40,7 @@ class Classes:
         return len(self.names)
 
     def found_in(self, labels: Iterable[str], order: Sequence[str] | None = None) -> Self:
-        """With names filled in, if they are not set: the source's own `order`, or else the sorted labels."""
+        """Fill in `names`, unless they are set: from the source's own `order`, or else from the sorted labels."""
         names = list(self.names or order or ())
         if not names:
             labels = list(labels)
@@ -90,7 +90,7 @@ class Classes:
         return tuple(f"{name} ({title})" for name, title in zip(self.names, self.titles, strict=True))
 
     def or_worse(self, onset: int) -> str:
-        """In words, the grades from `onset` up."""
+        """Name the grades from `onset` up for a report, as in "grade 2 or worse"."""
         lowest = self.shown[int(np.where(self.grades >= onset, self.grades, np.inf).argmin())]
         return f"grade {lowest} or worse" if self.are_numbers else f"{lowest} or worse"
 

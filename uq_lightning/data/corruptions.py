@@ -27,7 +27,7 @@ class Corruptions(ABC):
 
     @abstractmethod
     def corrupt(self, image: np.ndarray, name: str, severity: int, random: np.random.Generator) -> np.ndarray:
-        """One image `[channels, H, W]` in [0, 1]."""
+        """Corrupt one image `[channels, H, W]` in [0, 1] by the type `name`."""
 
     def apply(self, images: ImageSet, names: Sequence[str], severity: int) -> ImageSet:
         """The same set, with each image under one of the types in `names`, picked at random."""
@@ -59,7 +59,7 @@ class _Corrupted:
 @storable
 @settings
 class SimpleCorruptions(Corruptions):
-    """Seven types for images of any size. Their strengths are not the published benchmarks'."""
+    """Seven corruption types for images of any size. Their strengths are not the published benchmarks'."""
 
     fitting = ("speckle_noise", "gaussian_blur", "occlusion")
     scoring = ("gaussian_noise", "impulse_noise", "contrast", "brightness")

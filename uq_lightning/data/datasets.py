@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.batches import unpack
 from uq_lightning.data.catalogue import MISSING, Catalogue, Source, as_frame, with_named_splits
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.data.originals import Listed, listed_classes, listed_files, repeats
+from uq_lightning.data.originals import ListedFile, listed_classes, listed_files, repeats
 from uq_lightning.data.pixel_range import are_pixels
 from uq_lightning.data.preprocessing import Preprocessing
-from uq_lightning.io.images.masks import StoredMask, mask_in, mask_of
+from uq_lightning.io.images.masks import StoredMask, mask_from_array, mask_from_image
 from uq_lightning.io.images.pictures import upright_rgb
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP, HEADERS, bare
@@ -35,7 +36,7 @@ from uq_lightning.patients.paths import within_their_folder
 @storable
 @settings
 class OwnDataset(Source):
-    """A Dataset as its config makes it, which a model file can name, so that `uq-eval` finds the test split again."""
+    """A Dataset that is built from its config. A model file can store that, so `uq-eval` finds the test split."""
 
     recipe: Recipe
 
@@ -51,7 +52,7 @@ class OwnDataset(Source):
 
 @dataclass(frozen=True)
 class GivenDataset(Source):
-    """Items are `(image, label)`, or dicts that may also hold `patient`, `split` and any other plain values.
+    """A Dataset of `(image, label)`, or of dicts that may also hold `patient`, `split` and other plain values.
 
     An image is a PIL picture, or a tensor `[channels, H, W]` or array `[H, W, channels]` of bytes or in [0, 1].
     """
@@ -62,7 +63,7 @@ class GivenDataset(Source):
         return self._read(lambda label: str(int(Softmax().targets(label[None]))))
 
     def read_cells(self, empty: str = "") -> Catalogue:
-        return self._read(_as_cells)
+        return self._read(_label_text)
 
     def read_masks(self) -> Catalogue:
         catalogue = self._read(lambda _: "mask")
@@ -73,9 +74,9 @@ class GivenDataset(Source):
     def _stored_mask(self, position: int) -> StoredMask:
         mask, name = unpack(self.dataset[int(position)])[1], f"of item {position}"
         if isinstance(mask, Image.Image):
-            return mask_in(mask, name)
+            return mask_from_image(mask, name)
         values = np.asarray(mask)
-        return mask_of(values[0] if values.ndim == 3 and len(values) == 1 else values, name)
+        return mask_from_array(values[0] if values.ndim == 3 and len(values) == 1 else values, name)
 
     def _read(self, as_text: Callable[[Tensor], str]) -> Catalogue:
         if isinstance(self.dataset, IterableDataset) or not hasattr(self.dataset, "__len__") or not len(self.dataset):
@@ -84,7 +85,7 @@ class GivenDataset(Source):
         found = []
         with progress("Reading labels", len(self.dataset)) as bar:
             for position in range(len(self.dataset)):
-                found.append(_known_of(self.dataset[position], as_text) | {"id": str(position)})
+                found.append(_item_columns(self.dataset[position], as_text) | {"id": str(position)})
                 bar.update()
         rows = pd.DataFrame(found).fillna("")
         columns = with_named_splits(Cells(rows.to_dict("list"))).columns
@@ -96,10 +97,7 @@ class GivenDataset(Source):
         names = self._class_names(rows)
         if names:
             rows["label"] = [names[int(label)] for label in rows["label"]]
-        return Catalogue(rows, classes=names, notes=notes, reader=self.reader)
-
-    def reader(self, preprocessing: Preprocessing) -> "DatasetReader":
-        return DatasetReader(self.dataset, preprocessing)
+        return Catalogue(rows, classes=names, notes=notes, reader=partial(DatasetReader, self.dataset))
 
     def _class_names(self, rows: pd.DataFrame) -> tuple[str, ...] | None:
         names = listed_classes(self.dataset)
@@ -118,7 +116,7 @@ class GivenDataset(Source):
 
 
 def grouped_items(
-    columns: dict[str, list[str]], listed: Sequence[Listed], trained: Setting, *, refuse_doubt: bool = True
+    columns: dict[str, list[str]], listed: Sequence[ListedFile], trained: Setting, *, refuse_doubt: bool = True
 ) -> Grouped:
     """The patients of a Dataset's items, from the plain values in their dicts and from any files that it lists."""
     grouping = Grouping(trained=trained, patient_case="matters" if "patient" in columns else None)
@@ -135,7 +133,7 @@ def grouped_items(
     return group(Cells(columns), paths, files, grouping, classes=labels, refuse_doubt=refuse_doubt, remedy=remedy)
 
 
-def _as_cells(label: Tensor) -> str:
+def _label_text(label: Tensor) -> str:
     if label.numel() == 1:
         return repr(float(label))
     return json.dumps(
@@ -146,7 +144,7 @@ def _as_cells(label: Tensor) -> str:
     )
 
 
-def _known_of(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:
+def _item_columns(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:
     known = {}
     for name, value in item.items() if isinstance(item, Mapping) else ():
         if np.isscalar(value) or (isinstance(value, Tensor) and value.ndim == 0):
@@ -159,7 +157,7 @@ def _known_of(item: Any, as_text: Callable[[Tensor], str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class DatasetReader:
-    """An item's image, through the preprocessing that files will get at prediction."""
+    """Reads a Dataset's image through the same preprocessing that files will get at prediction."""
 
     dataset: Any
     preprocessing: Preprocessing

@@ -31,7 +31,7 @@ class Digits(Source):
 @storable
 @settings
 class DigitFindings(Source):
-    """The same digits, each labelled with which of `even`, `large` (5 or more) and `loop` (0, 6, 8, 9) it is or has."""
+    """The digits with three findings, for multi-label tasks: `even`, `large` (5 or more) and `loop` (0, 6, 8, 9)."""
 
     def read(self) -> Catalogue:
         catalogue, findings = Digits().read(), {"even": "02468", "large": "56789", "loop": "0689"}

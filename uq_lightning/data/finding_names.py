@@ -1,4 +1,4 @@
-"""The findings that a cell names: as a list, or joined by a mark or by spaces."""
+"""Parsing multi-label cells, whose findings are a list, or are joined by a separator or by spaces."""
 
 import ast
 import json
@@ -25,7 +25,7 @@ _OTHER_JOINS = {",": ",", ";": ";", "/": "/", "+": r"\+(?=\s*\w)", "&": "&", " a
 def findings_in(
     cells: Collection[str], separator: str | None = None, known: Sequence[str] = ()
 ) -> dict[str, list[str]]:
-    """The names in each of a column's distinct cells. A name that is `known` is never taken apart."""
+    """Split each of a column's distinct cells into the names of findings. A `known` name is never split."""
     keys = set(map(name_key, known))
     found, texts = {}, {}
     for cell in cells:
@@ -41,7 +41,7 @@ def findings_in(
 
 
 def _is_list(cell: str) -> bool:
-    """Whether it is in brackets from end to end, as Python, NumPy, JSON, R and SQL write a list, set or tuple."""
+    """Whether a cell is a list, set or tuple in brackets, as Python, NumPy, JSON, R and SQL write one."""
     return bool(_LIST.fullmatch(_plain(cell)))
 
 
@@ -49,8 +49,8 @@ def _plain(cell: str) -> str:
     return _NUMPY_SCALAR.sub(r"\1", " ".join(cell.split()))
 
 
-def joined_among(names: Collection[str]) -> list[str]:
-    """Those of a column's distinct labels that show it to hold findings, and not one class for each image."""
+def multilabel_cells(names: Collection[str]) -> list[str]:
+    """The labels, among a column's distinct ones, that join several findings and so are no classes."""
     if joined := [name for name in names if "|" in name or (_is_list(name) and re.search(r"""['", ]|^..$""", name))]:
         return joined
     if joined := [name for mark in _OTHER_JOINS for name in _joined_by(mark, names)]:
@@ -125,12 +125,12 @@ def _ambiguous(text: str, separator: str) -> InputError:
 
 
 def _parts(text: str, pattern: str) -> list[str]:
-    """Split, but not within parentheses."""
+    """Split a text at a pattern, but not within parentheses."""
     return [part.strip() for part in re.split(rf"(?:{pattern})(?![^()]*\))", text) if part.strip()]
 
 
 def _joined_by(mark: str, names: Collection[str]) -> list[str]:
-    """The names whose parts at this mark are all names too, or in a comma's case are all in other combinations."""
+    """The names that `mark` joins: each part is a name too, or for `,` and `;` occurs in another combination."""
     split = {name: parts for name in sorted(names) if len(parts := _parts(name, _OTHER_JOINS[mark])) > 1}
     alone = {name.casefold() for name in names} if split else set()
     counts = Counter(part for parts in split.values() for part in set(map(str.casefold, parts)))
@@ -145,7 +145,7 @@ def _joined_by(mark: str, names: Collection[str]) -> list[str]:
 
 
 def _at_spaces(texts: Collection[str], known: set[str]) -> dict[str, list[str]] | None:
-    """Each text's names, if the column as a whole shows whether its spaces join names or lie within them."""
+    """Split texts at the spaces that join names. None if the column does not show which spaces lie within a name."""
     words = {text: text.split() for text in sorted(texts)}
     if all(_NUMBER.fullmatch(word) for text in words if name_key(text) not in NO_FINDING for word in words[text]):
         return {text: _longest_first(each, NO_FINDING) for text, each in words.items()}
@@ -170,7 +170,7 @@ def _at_spaces(texts: Collection[str], known: set[str]) -> dict[str, list[str]] 
 
 
 def _longest_first(words: list[str], names: Collection[str]) -> list[str]:
-    """The words, with each run of them that is one of the names put together."""
+    """Group words into names, taking the longest known name first. Any other word is a name by itself."""
     parts, start = [], 0
     while start < len(words):
         ends = range(min(len(words), start + 8), start + 1, -1)
@@ -200,7 +200,7 @@ def _are_tags(texts: list[list[str]]) -> bool:
 
 
 def _refuse_other_numbers(found: dict[str, list[str]], *, is_told: bool, known: set[str]) -> None:
-    """Numbers name findings, unless each image has just one, or a mark for every finding as in [0, 1, 0]."""
+    """Refuse numbers that may not name findings: one for each image, or a multi-hot vector such as [0, 1, 0]."""
     rows = list(found.values())
     names = {name for row in rows for name in row}
     if not names or not all(map(_NUMBER.fullmatch, names)):

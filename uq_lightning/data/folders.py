@@ -12,13 +12,13 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, settings, storable
 from uq_lightning.data.catalogue import SPLIT_NAMES, Catalogue, Source, as_frame, split_in
 from uq_lightning.data.label_map import LabelMap, mapped
-from uq_lightning.data.labels import label_warnings, unified
+from uq_lightning.data.labels import label_warnings, unify_accents
 from uq_lightning.data.mask_files import refuse_masks
 from uq_lightning.data.table import Table
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.patients.detection import MANY_GROUPS
 from uq_lightning.patients.grouping import Grouping, PatientCase, Setting, group
-from uq_lightning.patients.paths import is_meaningful
+from uq_lightning.patients.paths import names_eye_visit_or_site
 from uq_lightning.patients.unlabelled import read_unlabelled, whole_folder
 
 
@@ -31,7 +31,7 @@ class Folder(Source):
         patient_pattern: A regular expression that finds the patient in an image's path under `images`.
         independent: Each image stands alone, whatever its path suggests.
         class_level: Which folder of a path is the class, where 1 is the top one. By default the first below any split.
-        trained_grouping: See `grouped_as`.
+        trained_grouping: How a model's training grouped patients, which `grouped_as` sets.
         label_map: From the folders' names to the classes. A folder that is mapped to nothing is left out.
         masks: For segmentation, the folder in which each image has a mask of its name. `images` needs no subfolders.
 
@@ -73,7 +73,7 @@ class Folder(Source):
                 f"Each image in {self.images} must be inside its class's folder. These are not: {listing(loose)}. "
                 "For images with a label file, use data=table."
             )
-        labels = unified(pd.Series(mapped((part[depth] for part in parts), self.label_map)))
+        labels = unify_accents(pd.Series(mapped((part[depth] for part in parts), self.label_map)))
         rows = Cells({"id": list(found), "item": list(found.values()), "label": labels.tolist()})
         if splits:
             rows = rows.assign(split=(splits[part[0]] for part in parts))
@@ -88,13 +88,12 @@ class Folder(Source):
         if not (splits or self.class_level or "patient" in grouped.rows.columns):
             self._refuse_two_levels_of_classes(inside)
         warnings += label_warnings(labels)
-        catalogue = Catalogue(
-            as_frame(grouped.rows), notes=[*notes, grouped.note], warnings=warnings, grouping=grouped.setting
-        )
+        notes.append(grouped.note)
+        catalogue = Catalogue(as_frame(grouped.rows), notes=notes, warnings=warnings, grouping=grouped.setting)
         return replace(catalogue, is_mapped=bool(self.label_map))
 
     def _refuse_two_levels_of_classes(self, inside: dict[str, set[str]]) -> None:
-        shared = {name for name in set.intersection(*inside.values()) if name and not is_meaningful(name)}
+        shared = {name for name in set.intersection(*inside.values()) if name and not names_eye_visit_or_site(name)}
         if 1 < len(inside) < MANY_GROUPS and len(shared) > 1:
             raise InputError(
                 f"The classes could be {listing(inside)}, or the folders that each of those holds: "
@@ -103,7 +102,7 @@ class Folder(Source):
             )
 
     def _splits(self, inside: dict[str, set[str]]) -> dict[str, str]:
-        """Each top folder's split, or nothing if they are classes, as `train` and `test_tube` can be."""
+        """Each top folder's split. Empty if the folders are classes, as `train` and `test_tube` can be."""
         splits = {top: SPLIT_NAMES.get(top.strip().casefold()) or split_in(top) or "" for top in inside}
         plain = {top for top in inside if top.strip().casefold() in ("train", "training", "test", "testing")}
         deep = {top for top in inside if "" not in inside[top]}

@@ -1,4 +1,4 @@
-"""Per-image values, computed batch by batch on each process and gathered once."""
+"""Running a function over batches of images on each process, and gathering its per-image values once."""
 
 import math
 import multiprocessing
@@ -29,7 +29,7 @@ LARGEST_BATCH = 256
 
 
 def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.device) -> DataLoader[Batch]:
-    """Read the given batches of positions, for a network on `device`."""
+    """A DataLoader over the given batches of positions, for a network on `device`."""
     workers = min(images.workers, len(batches))
     return DataLoader(
         images,
@@ -44,7 +44,7 @@ def loader(images: ImageSet, batches: Batches | list[np.ndarray], device: torch.
 
 
 def _workers_context() -> BaseContext:
-    """Spawned workers would each import torch afresh. A process that uses NCCL must not fork, or it may deadlock."""
+    """Choose how workers start. Spawned ones would each import torch, and a fork under NCCL may deadlock."""
     if not (distributed.is_initialized() and "nccl" in distributed.get_backend()):
         return multiprocessing.get_context("fork")
     server = multiprocessing.get_context("forkserver")
@@ -61,7 +61,7 @@ def _workers_context() -> BaseContext:
 
 
 def _outlive_stop_signals(owner: int, _: int) -> None:
-    """A scheduler signals the workers too. They must outlive it for long enough that training can save.
+    """Make a worker survive a scheduler's stop signal for long enough that training can save.
 
     The same signal from a worker's own process means that it is exiting, and waits for the worker to go.
     """
@@ -87,7 +87,7 @@ def shard(images: ImageSet, device: torch.device, rank: int, world: int, most: i
 
 
 def measured(measure: Measure, batch: Batch) -> Values:
-    """A batch's values and `index`, on the CPU. Training's mixed precision does not apply."""
+    """Run `measure` on a batch, in full precision and without gradients. Gives its values and `index` as arrays."""
     with torch.no_grad(), full_precision(batch.images.device):
         values = measure(batch) | {"index": batch.positions}
     return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}

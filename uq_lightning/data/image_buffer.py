@@ -13,12 +13,12 @@ _IN_MEMORY = 2**28  # bytes; the rest goes to a temporary file
 
 
 def priority(position: int) -> int:
-    """A random order of all positions. Its first k are a sample that can be drawn before their number is known."""
+    """A position's random rank. The k lowest are a uniform sample that can be drawn before the total is known."""
     return derive_seed(position)
 
 
 class ImageBuffer:
-    """Called with a position, it gives that image. With `most`, only those that may be in the sample are kept."""
+    """Stores batches' images, and gives one back when called with its position. `most` keeps a random sample."""
 
     def __init__(self, most: int | None = None) -> None:
         self.most = most
@@ -51,5 +51,5 @@ class ImageBuffer:
 
 
 def not_kept(_: object) -> np.ndarray:
-    """The reader of a set of which only the predictions are at hand."""
+    """Stand in for the reader of an `ImageSet` of which only the predictions were kept."""
     raise UndefinedError("it needs the images, and only their predictions are at hand")

@@ -29,7 +29,7 @@ from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.readers import FileReader, reader_for
 from uq_lightning.data.splits import patients
 from uq_lightning.io.images.masks import picture_size
-from uq_lightning.io.images.squares import decoded
+from uq_lightning.io.images.squares import decode_rgb
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
 
@@ -44,15 +44,16 @@ class Batch(NamedTuple):
     positions: Tensor
 
     def to(self, device: torch.device) -> "Batch":
-        """A copy to a GPU never waits for it."""
+        """Move the batch to a device, without waiting for a copy to a GPU."""
         return Batch(*(upload(each, torch.device(device)) for each in self))
 
 
 @dataclass(frozen=True)
 class ImageSet(Dataset[Batch]):
-    """Indexed by a sequence of positions, it gives a `Batch`.
+    """A Dataset of preprocessed images, which is indexed by a sequence of positions and gives a `Batch`.
 
     Attributes:
+        read: From an item, such as a file's path, to its pixels in [0, 1].
         tolerant: Leave unreadable images out of their batch, with a warning, instead of failing.
         workers: Processes that read batches ahead of the network.
         columns: What else is known of each image: its `patient`, and the other columns of its label file.
@@ -104,7 +105,7 @@ class ImageSet(Dataset[Batch]):
 
     @property
     def known(self) -> dict[str, Any]:
-        """What a record keeps of each image."""
+        """The ids, labels, groups and columns, as arguments of a `Record`."""
         return {"ids": self.ids, "labels": self.labels, "groups": self.groups, "columns": self.columns}
 
     def __len__(self) -> int:
@@ -136,17 +137,17 @@ class ImageSet(Dataset[Batch]):
         return replace(self, **{name: selected(getattr(self, name), chosen) for name in rows})
 
     def grouped(self, rows: Cells) -> Self:
-        """With the patients and the other columns of these rows, which are one for each image."""
+        """A copy with the patients and the other columns of `rows`, which has one row for each image."""
         known = as_frame(rows)
         groups = pd.factorize(known[GROUP])[0] if GROUP in known else self.groups
         return replace(self, groups=groups, columns=known.drop(columns=["id", GROUP], errors="ignore"))
 
     def beside(self, other: Self) -> Self:
-        """These images and then the other's, as one input."""
+        """Concatenate two sets. Their patients stay distinct."""
         positions, ids = np.arange(len(self) + len(other)), np.r_[self.ids, other.ids]
         groups = np.r_[self.groups, self.groups.max() + 1 + other.groups]
         labels = None if self.labels is None or other.labels is None else np.concatenate([self.labels, other.labels])
-        both = type(self)(partial(_either, self, other), positions, ids, labels, groups, self.shape)
+        both = type(self)(partial(_read_from_either, self, other), positions, ids, labels, groups, self.shape)
         return replace(both, tolerant=self.tolerant, workers=self.workers)
 
     def sample(self, count: int | None) -> Self:
@@ -191,19 +192,19 @@ class ImageSet(Dataset[Batch]):
         if not isinstance(self.read, FileReader):
             return None
         side = 448
-        picture = decoded(Path(self.items[position]), side, self.read.preprocessing.bits)
+        picture = decode_rgb(Path(self.items[position]), side, self.read.preprocessing.bits)
         picture.thumbnail((side, side))
         return np.asarray(picture).transpose(2, 0, 1) / 255
 
 
 def _nearest(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """The values at the centres of another grid's cells."""
+    """Resize a mask by nearest neighbour, at the centres of the new pixels."""
     rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
     return mask[rows][:, columns]
 
 
 def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """Small images go together, since torch's calls would take far longer than their arithmetic."""
+    """Batch small images of one shape, for which torch's calls would take far longer than their arithmetic."""
     for shape, alike in groupby(images, np.shape):
         run, size = list(alike), max(1, 2**16 // math.prod(shape))
         yield from (run[start : start + size] for start in range(0, len(run), size))
@@ -215,7 +216,7 @@ def _measured(images: list[np.ndarray]) -> list[tuple[int, bool, list[float]]]:
 
 
 def are_unknown(labels: Tensor | np.ndarray) -> bool:
-    """Whether these stand in for the labels of images that have none. A regression's −1 is a float."""
+    """Whether all labels are the integer −1 of unlabelled images. A regression's −1 is a float."""
     return labels.ndim == 1 and "int" in str(labels.dtype) and bool((labels == -1).all())
 
 
@@ -224,11 +225,11 @@ def sampled(total: int, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(total)[:count])
 
 
-def _either(first: ImageSet, second: ImageSet, position: int) -> np.ndarray:
+def _read_from_either(first: ImageSet, second: ImageSet, position: int) -> np.ndarray:
     images, position = (first, position) if position < len(first) else (second, position - len(first))
     return images.read(images.items[position])
 
 
 def fingerprint(pixels: np.ndarray) -> int:
-    """56 bits that identify an image's exact pixels."""
+    """A 56-bit hash of an image's exact pixels."""
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:7])

@@ -1,4 +1,4 @@
-"""Labels on another site's scale: mapped onto a model's classes, or saying only whether there is disease."""
+"""Mapping another site's labels onto a model's classes, and reading labels that say only yes or no to disease."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -18,7 +18,7 @@ _ANSWERS = {
 
 
 def _as_text(given: object) -> object:
-    """Hydra reads 2 as a number and true as a truth value."""
+    """Convert a label map's keys and values to text, since Hydra reads 2 as a number and true as a truth value."""
     if not isinstance(given, Mapping):
         return given or {}
     return {str(key): "" if value is None else str(value) for key, value in given.items()}
@@ -28,7 +28,7 @@ LabelMap = Annotated[dict[str, str], BeforeValidator(_as_text)]
 
 
 def mapped(labels: Iterable[str], label_map: Mapping[str, str]) -> list[str]:
-    """A label that the map does not name stays as it is."""
+    """Apply `label_map` to the labels. A label that it does not name stays as it is."""
     labels, keys = list(labels), {class_key(key): value for key, value in label_map.items()}
     if not keys:
         return labels
@@ -41,7 +41,7 @@ def mapped(labels: Iterable[str], label_map: Mapping[str, str]) -> list[str]:
 
 
 def refuse_yes_or_no_as_grades(catalogue: Catalogue, classes: Classes) -> None:
-    """Most columns of 0 and 1 say whether a patient is referable, and as grades they would make everyone healthy."""
+    """Refuse labels of only 0 and 1 for a grader. Most mean "referable", and as grades all would be healthy."""
     labels = set(map(class_key, set(catalogue.rows.get("label", ()))))
     if "1" in labels and labels <= {"0", "1"} and len(classes) > 2 and not catalogue.is_mapped:
         raise InputError(
@@ -52,7 +52,7 @@ def refuse_yes_or_no_as_grades(catalogue: Catalogue, classes: Classes) -> None:
 
 
 def answers_in(labels: Iterable[str], classes: Classes) -> list[str] | None:
-    """`yes` or `no` for each label, if that is all that they say and they are not the classes themselves."""
+    """Read each label as `yes` or `no`. None if any label is neither, or if they are the model's own classes."""
     labels = list(labels)
     keys = {label: class_key(label) for label in set(labels)}
     if (
@@ -65,7 +65,7 @@ def answers_in(labels: Iterable[str], classes: Classes) -> list[str] | None:
 
 
 def with_answers(catalogue: Catalogue, classes: Classes) -> Catalogue:
-    """For a screening model. Labels of yes and no become the column `DISEASE`, and the images have no class."""
+    """For a screening model, move labels of yes and no to the column `DISEASE`, so the images have no class."""
     if (answers := answers_in(catalogue.rows.get("label", ()), classes)) is None:
         return catalogue
     note = "The labels say only whether there is disease, so nothing is measured of the model's own classes."

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.data.finding_names import joined_among
+from uq_lightning.data.finding_names import multilabel_cells
 from uq_lightning.io.tables.names import NUMBER, WHOLE_NUMBER, composed, is_failed_formula, tidy
 
 MANY_CLASSES = 20
@@ -24,12 +24,12 @@ _PLACEHOLDER = re.compile(r"n[/.]?a\.?|null|[-‐-―−_.…?]+", re.IGNORECASE
 
 
 def is_placeholder(text: str) -> bool:
-    """Whether this is what a person writes where they have no value. Among words it may be a class."""
+    """Whether a cell is what a person writes for no value, such as `n/a` or `?`."""
     return bool(_PLACEHOLDER.fullmatch(text))
 
 
-def unified(labels: pd.Series) -> pd.Series:
-    """Labels that come both composed and decomposed, composed. The others stay, since their order decides the split."""
+def unify_accents(labels: pd.Series) -> pd.Series:
+    """Compose the accents of labels that occur in both Unicode forms. Others stay: their order decides the split."""
     spellings = defaultdict(set)
     for label in set(labels):
         spellings[composed(label).casefold()].add(label.casefold())
@@ -48,7 +48,7 @@ def refuse_non_classes(names: Collection[str], labels: Sequence[str]) -> None:
             f"The labels are {len(names)} different numbers for {len(labels)} images: measurements, and not classes. "
             "Add task=regression, or set data.label_column or, if they are classes, list them in classes.names."
         )
-    if joined := joined_among(names):
+    if joined := multilabel_cells(names):
         raise InputError(
             f"Labels such as {joined[0]!r} join several findings. Add task=multilabel or, if each combination is a "
             "class of its own, list them in classes.names."
@@ -56,7 +56,7 @@ def refuse_non_classes(names: Collection[str], labels: Sequence[str]) -> None:
 
 
 def label_warnings(labels: pd.Series) -> list[str]:
-    """A doubt about labels that could well be meant as classes."""
+    """Warn if there are so many classes that the labels may be ids."""
     count = labels.str.casefold().nunique()
     if count > max(MANY_CLASSES, len(labels) / 4):
         return [f"The labels make {count} classes of {len(labels)} images. Are they ids?"]

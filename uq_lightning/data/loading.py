@@ -22,10 +22,10 @@ _BATCH_SIZE = 32
 
 
 class Loading:
-    """Where the items have an index, each is read once, whatever a loader's shuffling, `drop_last` or rank.
+    """Iterates over a user's data. Indexed items come once each, whatever a loader's shuffle, `drop_last` or rank.
 
     Args:
-        normalise: What the user's own tensors have been through, which a PIL image has not.
+        normalise: The normalisation that the user's tensors have had. It is applied to PIL images, to match.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Loading:
 
     @property
     def dataset_size(self) -> int | None:
-        """Positions are those in the Dataset, of which a sampler may take only some."""
+        """The length of the whole Dataset, of which a sampler may take only a part. None if it has no index."""
         return None if self._batches is None else len(self.dataset)
 
     def require_classes(self, names: Sequence[str]) -> None:
@@ -94,23 +94,23 @@ class Loading:
             )
 
     def is_steady(self, read: Callable[[Any], Batch]) -> bool:
-        """Whether it can be read again, and then gives the same pixels, as a random transform does not."""
+        """Whether an item can be read again with the same pixels, which under a random transform it cannot."""
         tried = [batch[0] for batch in self._batches or ()][:4] * 4
         return self.can_read_again and all(
             read(self.item(each)).images.equal(read(self.item(each)).images) for each in tried
         )
 
     def item(self, position: int) -> Any:
-        """A batch of this one item."""
+        """Read one item, as a batch of one."""
         return self._loader.collate_fn([self.dataset[int(position)]])
 
     def grouped(self, ids: list[str], positions: Sequence[int], trained: Setting, *, refuse_doubt: bool) -> Grouped:
-        """The patients of the images that `numbered` has given, from their dicts' other values or from their files."""
+        """Find the patients of the images that `numbered` has given, from the items' dicts or from their files."""
         columns = {name: values for name, values in self._values.items() if len(values) == len(ids)}
         files = listed_files(self.indexed, positions)
         return grouped_items(columns | {"id": ids}, files, trained, refuse_doubt=refuse_doubt)
 
-    def _note_values(self, batch: Any) -> Any:
+    def _record_columns(self, batch: Any) -> Any:
         for name, values in batch.items() if isinstance(batch, Mapping) else ():
             plain = values.tolist() if getattr(values, "ndim", None) == 1 else values
             if name not in LABEL_KEYS and isinstance(plain, list | tuple) and all(map(np.isscalar, plain)):
@@ -120,14 +120,14 @@ class Loading:
     def numbered(self, read: Callable[[Any], Batch]) -> Iterator[Batch]:
         if self._batches is None:
             done = 0
-            for batch in map(read, map(self._note_values, self._loader)):
+            for batch in map(read, map(self._record_columns, self._loader)):
                 yield batch._replace(positions=done + torch.arange(len(batch.images)))
                 done += len(batch.images)
             return
         kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context", "pin_memory")
         options = {name: getattr(self._loader, name) for name in kept}
         loader = DataLoader(self.dataset, batch_sampler=self._batches, **options)
-        for positions, batch in zip(self._batches, map(read, map(self._note_values, loader)), strict=True):
+        for positions, batch in zip(self._batches, map(read, map(self._record_columns, loader)), strict=True):
             if len(batch.images) != len(positions):
                 raise InputError(f"The loader's collate_fn made {len(batch.images)} images of {len(positions)} items.")
             yield batch._replace(positions=torch.tensor(positions))
@@ -145,7 +145,7 @@ def _positions(sampler: Iterable[int]) -> Iterable[int]:
 
 
 def _holds_items(data: Any) -> bool:
-    """Whether something with an index holds single images, and not batches of them."""
+    """Whether indexable data holds single images, and not batches of them."""
     if (
         not (hasattr(data, "__getitem__") and hasattr(data, "__len__"))
         or isinstance(data, str | Tensor)

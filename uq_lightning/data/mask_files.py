@@ -14,13 +14,13 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.class_table import is_background, read_class_table
 from uq_lightning.io.images.annotations import Drawing, read_coco, read_labelme
 from uq_lightning.io.images.listing import images_under
-from uq_lightning.io.images.masks import DrawnOn, StoredMask, laid_on, read_mask
+from uq_lightning.io.images.masks import DrawnOn, StoredMask, aligned_to_image, read_mask
 from uq_lightning.io.tables.cells import Cells
-from uq_lightning.io.tables.headers import Named
+from uq_lightning.io.tables.headers import RoleHeaders
 from uq_lightning.io.tables.matching import ImageIndex
 from uq_lightning.io.tables.names import header_named, name_key
 
-_NAMED = " mask"  # the column of the masks that a label file names. No header begins with a space.
+_MASK_COLUMN = " mask"  # the column of the masks that a label file names. No header begins with a space.
 _HEADERS = ("mask", "masks", "mask_path", "mask_file", "mask_name", "mask_filename", "segmentation", "annotation")
 _RUN_HEADERS = ("encoded_pixels", "rle", "rle_mask", "pixels")
 _SUFFIX = re.compile(
@@ -42,7 +42,7 @@ def is_json(path: Path | str) -> bool:
 
 @dataclass(frozen=True)
 class MaskFile:
-    """One of a picture's masks. A `drawing` is painted with the `values` of its classes' names."""
+    """One of an image's masks: a file, or a `drawing` that is painted with the `values` of its classes' names."""
 
     name: str
     picture: str
@@ -59,12 +59,12 @@ class MaskFile:
         else:
             ground = next(value for name, value in self.values.items() if is_background(name))
             mask = StoredMask(self.drawing.painted(lambda name: self.values[name_key(name)], ground), None, False)
-        return laid_on(mask, self.name, Path(self.picture), self.drawn_on)
+        return aligned_to_image(mask, self.name, Path(self.picture), self.drawn_on)
 
 
 @dataclass
 class MaskFinder:
-    """Gives each row its masks as its `label`, one on a line: those that a column names, or its image's namesakes.
+    """Pairs images with masks, by a column or by file name. A row's `label` becomes its masks, one on a line.
 
     Attributes:
         masks: A folder, or COCO's JSON.
@@ -78,7 +78,7 @@ class MaskFinder:
     _drawings: dict[str, Drawing] = field(default_factory=dict, init=False)
 
     def without_masks(self, found: dict[str, str]) -> dict[str, str]:
-        """Of the files under `images`. The masks may lie among them, or in a subfolder."""
+        """Drop the masks from the files `found` under `images`. They may lie among the images, or in a subfolder."""
         if self.masks and (root := self.masks.resolve()) == self.images.resolve():
             stems = {_keys(name)[0] for name in found}
             found = {name: path for name, path in found.items() if _unsuffixed(_keys(name)[0]) not in stems}
@@ -87,16 +87,16 @@ class MaskFinder:
         self._pictures = found
         return found
 
-    def listed_in(self, path: Path, columns: Named) -> Cells:
+    def coco_rows(self, path: Path, columns: RoleHeaders) -> Cells:
         """The rows of a label file that is COCO's JSON."""
         if any(columns.values()):
             raise InputError(f"{path} is COCO's JSON and has no columns. Make it data.masks, and data.labels a table.")
         masks = self._coco(path)
-        rows = {"id": list(masks), "label": ["?"] * len(masks), _NAMED: list(masks.values())}
+        rows = {"id": list(masks), "label": ["?"] * len(masks), _MASK_COLUMN: list(masks.values())}
         return Cells(rows, [(str(path), number + 1) for number in range(len(masks))])
 
-    def with_named(self, rows: Cells, table: Path | None) -> Cells:
-        """Until the images are found, a `label` says only that the row has one."""
+    def with_mask_column(self, rows: Cells, table: Path | None) -> Cells:
+        """Resolve any column of masks to files. Until masks are paired, `label` only marks the rows that have one."""
         header = "label" if "label" in rows.columns else header_named(rows.columns, *_HEADERS)
         runs = header or header_named(rows.columns, *_RUN_HEADERS)
         if runs and (header or not self.masks) and any(re.fullmatch(r"\d+ \d+[ \d]*", cell) for cell in rows[runs]):
@@ -114,15 +114,15 @@ class MaskFinder:
         rows.refuse((len(paths) > 1 for paths in files), header, "masks that match several files (set data.masks)")
         others = {name: cells for name, cells in rows.columns.items() if name != header}
         named = [paths[0] for paths in files]
-        return rows.with_columns(others | {"label": ["?" if mask else "" for mask in named], _NAMED: named})
+        return rows.with_columns(others | {"label": ["?" if mask else "" for mask in named], _MASK_COLUMN: named})
 
-    def with_paired(self, rows: Cells, names: Sequence[str]) -> Cells:
-        """`names` are the images' paths under `images`. An image's rows each get the masks of all of them."""
+    def with_paired_masks(self, rows: Cells, names: Sequence[str]) -> Cells:
+        """Label each row with all the masks of its image. `names` are the images' paths under `images`."""
         folders = {PurePosixPath(name).parent for name in names} - {PurePosixPath()}
-        named = rows.columns.get(_NAMED, [""] * len(rows))
+        named = rows.columns.get(_MASK_COLUMN, [""] * len(rows))
         masks: dict[str, set[str]] = defaultdict(set)
         for name, item, mask in zip(names, rows["item"], named, strict=True):
-            masks[item].update([mask] if mask else self._namesakes(name, folders))
+            masks[item].update([mask] if mask else self._masks_named_like(name, folders))
         rows.refuse(
             (not masks[item] for item in rows["item"]),
             "id",
@@ -138,14 +138,18 @@ class MaskFinder:
         )
         are_same = (os.path.realpath(item) in map(os.path.realpath, masks[item]) for item in rows["item"])
         rows.refuse(are_same, "id", "images that are named as their own masks (set data.masks=FOLDER)")
-        others = {name: cells for name, cells in rows.columns.items() if name != _NAMED}
+        others = {name: cells for name, cells in rows.columns.items() if name != _MASK_COLUMN}
         return rows.with_columns(others | {"label": ["\n".join(sorted(masks[item])) for item in rows["item"]]})
 
-    def finished(self, catalogue: Catalogue, class_table: Path | None, label_files: Sequence[Path]) -> Catalogue:
-        """With `MaskFile`s for labels, and the class table that is named, or else one of the usual names nearby."""
+    def attach_masks(self, catalogue: Catalogue, class_table: Path | None, label_files: Sequence[Path]) -> Catalogue:
+        """Turn the labels into `MaskFile`s, and add the class table: the given one, or one of a usual name nearby."""
         items, masks = catalogue.rows["item"].tolist(), [label.split("\n") for label in catalogue.rows["label"]]
         used = dict.fromkeys(mask for own in masks for mask in own)
-        count = self._accounted(used, set(items)) if self.masks else f"Masks that the labels name: {len(used):,} used."
+        count = (
+            self._account_for_masks(used, set(items))
+            if self.masks
+            else f"Masks that the labels name: {len(used):,} used."
+        )
         notes = [*catalogue.notes, count]
         if joined := sum(len(own) > 1 for own in masks):
             notes.append(f"Images whose several masks were joined: {joined:,}.")
@@ -157,7 +161,7 @@ class MaskFinder:
         drawings |= {mask: read_labelme(Path(mask)) for mask in used if is_json(mask) and mask not in drawings}
         if drawings and not table and len(drawings) < len(used):
             raise InputError("Some masks are pictures and some are JSON. Name their classes in data.class_table.")
-        table = _naming_shapes(table, drawings.values()) if drawings else table
+        table = _class_table_for_shapes(table, drawings.values()) if drawings else table
         values = {name_key(name): value for value, name in table.items()}
         labels = [
             tuple(MaskFile(mask, item, self.drawn_on, drawings.get(mask), values) for mask in own)
@@ -166,7 +170,7 @@ class MaskFinder:
         rows = catalogue.rows.assign(label=labels)
         return replace(catalogue, rows=rows, class_table=table, stored_mask=MaskFile.read, notes=notes)
 
-    def _accounted(self, used: Iterable[str], items: set[str]) -> str:
+    def _account_for_masks(self, used: Iterable[str], items: set[str]) -> str:
         given = self._found.values()
         unlisted = {key for name, path in self._pictures.items() if path not in items for key in _keys(name)}
         left_out = {
@@ -185,8 +189,8 @@ class MaskFinder:
         exact = (folder / cell for folder in ([self.masks] if self.masks else [self.images, beside]))
         return [str(path) for path in exact if os.path.isfile(path)][:1] or self._index.matches(cell)  # noqa: PTH113
 
-    def _namesakes(self, name: str, folders: set[PurePosixPath]) -> list[str]:
-        """They lie in the same subfolder, or else in any but the other images' `folders`, and differ by a number."""
+    def _masks_named_like(self, name: str, folders: set[PurePosixPath]) -> list[str]:
+        """The masks with an image's name, which may differ by a number. Other images' `folders` are not searched."""
         barred = folders - {PurePosixPath(name).parent}
         for key in (key for whole in _keys(name) for key in (whole, whole.removesuffix("_leftimg8bit"))):
             for among in self._by_key:
@@ -202,7 +206,7 @@ class MaskFinder:
         return []
 
     def _coco(self, path: Path) -> dict[str, str]:
-        """The name of each image's drawing."""
+        """Read COCO's JSON, and map each image's file name to the name of its drawing."""
         drawings = read_coco(path)
         self._drawings |= {drawing.name: drawing for drawing in drawings.values()}
         return {name.replace("\\", "/"): drawing.name for name, drawing in drawings.items()}
@@ -227,13 +231,13 @@ class MaskFinder:
 
     @cached_property
     def _index(self) -> ImageIndex:
-        """Of all the pictures there: a column may name a mask that lies among the images."""
+        """An index of all picture files, since a column may name a mask that lies among the images."""
         folder = self.masks or self.images
         return ImageIndex(folder, lambda: self._found if is_json(folder) else images_under(folder))
 
     @cached_property
     def _by_key(self) -> tuple[dict[str, dict[str, str]], ...]:
-        """The masks and their paths under `masks`: by their own names, and by those less a suffix."""
+        """Two indices from a key to masks and their paths: by full name, and by name less a suffix such as `_mask`."""
         plain: dict[str, dict[str, str]] = defaultdict(dict)
         suffixed: dict[str, dict[str, str]] = defaultdict(dict)
         for name, mask in self._found.items():
@@ -244,8 +248,8 @@ class MaskFinder:
         return plain, suffixed
 
 
-def _naming_shapes(table: dict[int, str], drawings: Iterable[Drawing]) -> dict[int, str]:
-    """A class table that has the class of every shape. Without one, they follow the background in order of name."""
+def _class_table_for_shapes(table: dict[int, str], drawings: Iterable[Drawing]) -> dict[int, str]:
+    """Check that a class table names every shape's class. Without one, number the classes by name from 1."""
     shapes = {name_key(name): (name, drawing.name) for drawing in drawings for name, _ in drawing.shapes}
     if not table:
         names = (shapes[key][0] for key in sorted(shapes) if key != "background")
@@ -259,7 +263,7 @@ def _naming_shapes(table: dict[int, str], drawings: Iterable[Drawing]) -> dict[i
 
 
 def _place(path: str) -> tuple[str, str]:
-    """Equal for two paths to one entry of a folder."""
+    """A key that is equal for two paths to one file, even through a linked folder."""
     folder, name = os.path.split(path)
     return os.path.realpath(folder), name
 
@@ -271,5 +275,5 @@ def _keys(name: str) -> list[str]:
 
 
 def _unsuffixed(key: str) -> str:
-    """Empty for a name without a suffix."""
+    """Remove a mask's suffix, such as `_mask`, from a key. Empty if it has none."""
     return _SUFFIX.sub("", key) if _SUFFIX.search(key) else ""

@@ -1,4 +1,4 @@
-"""What lies behind a Dataset's items, through any `Subset` and `ConcatDataset`: files, classes and raw pictures."""
+"""Looking through `Subset` and `ConcatDataset` to a Dataset's files, class names and untransformed images."""
 
 import copy
 import sys
@@ -17,7 +17,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     """A file of an `ImageFolder`. `place` is its path without the folder of its class."""
 
     file: str
@@ -26,7 +26,7 @@ class Listed(NamedTuple):
 
 
 def parts_of(dataset: Any) -> Iterator[Any]:
-    """The Datasets that hold the items."""
+    """The underlying Datasets of any nesting of `Subset` and `ConcatDataset`."""
     if isinstance(dataset, Subset):
         yield from parts_of(dataset.dataset)
     elif isinstance(dataset, ConcatDataset):
@@ -51,15 +51,15 @@ def is_image_folder(dataset: object) -> bool:
     return folders is not None and isinstance(dataset, folders.DatasetFolder)
 
 
-def listed_files(dataset: Any, positions: Iterable[int]) -> list[Listed]:
-    """These items' files. Empty unless all are in `ImageFolder`s."""
+def listed_files(dataset: Any, positions: Iterable[int]) -> list[ListedFile]:
+    """The files of the items at these positions. Empty unless every part of the Dataset is an `ImageFolder`."""
 
-    def listed(folder: Any, index: int) -> Listed:
+    def listed(folder: Any, index: int) -> ListedFile:
         file, label = folder.samples[index]
         path = Path(file)
         if path.parent.parent.is_relative_to(folder.root):
             path = Path(folder.root, *path.relative_to(folder.root).parts[1:])
-        return Listed(str(file), str(path), str(label))
+        return ListedFile(str(file), str(path), str(label))
 
     if not all(map(is_image_folder, parts_of(dataset))):
         return []
@@ -67,7 +67,7 @@ def listed_files(dataset: Any, positions: Iterable[int]) -> list[Listed]:
 
 
 def listed_classes(dataset: object) -> tuple[str, ...]:
-    """As torchvision's data sets list them, unless a transform has renumbered the labels.
+    """The class names in a Dataset's `classes`, as torchvision's have. Empty if a transform renumbers the labels.
 
     Parts that give one class two numbers are refused, as are `ImageFolder`s that give one number two classes.
     """
@@ -107,7 +107,7 @@ def original(dataset: Any, position: int) -> Path | Image.Image | None:
 
 
 def repeats(preprocessing: Preprocessing, dataset: Any, images: ImageSet) -> bool | None:
-    """Whether it makes a sample of a Dataset's `images` from their originals. None if those are not known."""
+    """Whether `preprocessing` reproduces the Dataset's transform, on a sample. None if the originals are unknown."""
     tried = images.sample(16)
     originals = [each for item in tried.items if (each := original(dataset, int(item))) is not None]
     if len(originals) < len(tried) or len(images.shape) != 3:

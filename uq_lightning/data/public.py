@@ -22,7 +22,7 @@ _CIFAR10 = np.array(["airplane", "automobile", "bird", "cat", "deer", "dog", "fr
 @storable
 @settings
 class CIFAR10(Source):
-    """From torchvision's files under `root`, which are downloaded if absent; or from `root/{train,test}/<class>/`."""
+    """CIFAR-10 from torchvision's files under `root`, downloaded if absent; or from `root/{train,test}/<class>/`."""
 
     root: Path
     download: bool = True
@@ -38,7 +38,7 @@ class CIFAR10(Source):
 @storable
 @settings
 class MNIST(Source):
-    """From the four IDX files in `root`, gzipped or not, which may be Fashion-MNIST's; else through torchvision."""
+    """MNIST or Fashion-MNIST from the four IDX files in `root`, gzipped or not; else MNIST through torchvision."""
 
     root: Path
     download: bool = True
@@ -93,7 +93,7 @@ def _catalogue(parts: dict[str, tuple[np.ndarray, np.ndarray]], classes: tuple[s
 
 
 def published_corruptions(root: Path) -> dict[str, Callable[[int], Catalogue]]:
-    """For each type under `root`, a function from a severity to its images.
+    """For each corruption type under `root`, a function from a severity to its images.
 
     CIFAR-10-C is `labels.npy` beside one `<type>.npy` that holds the five severities in turn. ImageNet-C is
     `<type>/<severity>/<class>/…`, with or without a folder such as `blur` above the types.

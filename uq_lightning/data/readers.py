@@ -1,4 +1,4 @@
-"""Getting one catalogued image's pixels."""
+"""Readers, which give the preprocessed pixels of one of a catalogue's items."""
 
 import hashlib
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class FileReader:
         return Cache(self.cache) if self.cache else None
 
     def _digest(self, path: Path) -> bytes:
-        """Of the file's bytes, once in a run: files from an archive share their times, and often their size."""
+        """Hash a file's bytes, once in a run. Times and sizes would not do: files from an archive share them."""
         try:
             status = path.stat()
             key = (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -1,4 +1,4 @@
-"""Which images make each training batch.
+"""Samplers, which choose the images of each training batch.
 
 A batch is a function of (seed, batch number, rank), so a resumed run sees what an uninterrupted one would have.
 """

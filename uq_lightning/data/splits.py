@@ -1,4 +1,4 @@
-"""Stratified splits by patient: training, validation, calibration and test."""
+"""Stratified splits by patient: training, validation, calibration and test, and folds for cross-validation."""
 
 from typing import Annotated, Literal
 
@@ -70,7 +70,7 @@ class Splitting:
             raise InputError("split.fold and split.fold_column need split.folds, the number of folds.")
 
     def folds_of(self, rows: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-        """The name of each row's fold, or nothing for a row of a given test split; and how they were made."""
+        """Each row's fold by name, empty for the rows of a given test split; and notes on how they were made."""
         require_separate_patients(rows)
         folds = np.full(len(rows), "", object)
         given = rows["split"] if "split" in rows else pd.Series("train", rows.index)
@@ -135,7 +135,7 @@ class Splitting:
         return splits, notes
 
     def calibration_among(self, rows: pd.DataFrame) -> np.ndarray:
-        """Which of these held-out rows are set apart for decision rules, as they would be from a validation split."""
+        """Mark the held-out rows that become the calibration split. The others are the validation split."""
         others = rows.iloc[[0, 0]].assign(split=["train", "test"], patient=[-1, -2])  # so that none is carved out
         return self.assign(pd.concat([rows.assign(split="val"), others], ignore_index=True))[0][:-2] == "calibration"
 
@@ -148,14 +148,14 @@ def _stratified(strata: pd.Series, count: int, random: np.random.Generator) -> p
 
 
 def strata_of(rows: pd.DataFrame) -> np.ndarray:
-    """What splits are stratified by. Classes go by name, so that no split depends on a model or its order of them."""
+    """Each row's stratum. Classes are numbered by name, so that no split depends on a model's order of them."""
     if STRATUM in rows:
         return rows[STRATUM].to_numpy()
     return pd.factorize(rows["label"].map(class_key), sort=True)[0] if "label" in rows else np.zeros(len(rows), int)
 
 
 def patients_strata(strata: np.ndarray, names: np.ndarray, rule: StratumSetting) -> pd.Series:
-    """One stratum for each patient, from their images'. The patients are in the order of their names."""
+    """Reduce the images' strata to one for each patient, by `rule`. The result is sorted by patient name."""
     if rule in ("highest", "mean"):
         return pd.Series(strata).groupby(names).agg("max" if rule == "highest" else "mean")
     pairs = pd.DataFrame({"patient": names, "stratum": strata}).drop_duplicates()
@@ -187,12 +187,12 @@ def _given_folds(rows: pd.DataFrame, header: str, count: int) -> np.ndarray:
 
 
 def deciles_of(numbers: np.ndarray) -> np.ndarray:
-    """The strata of numeric labels, from 0 to 9. Equal numbers share one."""
+    """Each numeric label's decile, from 0 to 9, as its stratum. Equal numbers share one."""
     return ((pd.Series(numbers).rank(method="min") - 1) * 10 // len(numbers)).to_numpy(int)
 
 
 def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
-    """A mask of the images of each tenth of patients, who are dealt out in the order of their highest label."""
+    """Ten folds by patient, stratified by each patient's highest label, as boolean masks over the images."""
     numbers = np.unique(groups, return_inverse=True)[1]
     highest = np.zeros(numbers.max() + 1)
     if labels is not None and labels.dtype.kind in "biuf":

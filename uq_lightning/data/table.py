@@ -12,7 +12,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source, as_frame, patients_lost, split_in, with_named_splits
 from uq_lightning.data.label_map import LabelMap, mapped
-from uq_lightning.data.labels import label_warnings, unified
+from uq_lightning.data.labels import label_warnings, unify_accents
 from uq_lightning.data.mask_files import MaskFinder, is_json, refuse_masks
 from uq_lightning.io.images.listing import find_images
 from uq_lightning.io.tables.cells import Cells
@@ -30,12 +30,12 @@ class Table(Source):
     Attributes:
         label_column: One header, or those of one-hot columns, which then name the classes; or one for each finding.
         patient_pattern: A regular expression that finds the patient in an image's path under `images`.
-        encoding: Of label files that are text.
-        sheet: Of label files that are workbooks. By default, the visible sheets that hold labels.
+        encoding: The text encoding of label files such as CSV.
+        sheet: The sheets to read in a workbook. By default, the visible sheets that hold labels.
         folders: For each label file, the folder under `images` that holds its images.
         splits: For each label file, the split of all its rows.
         independent: Each image stands alone, whatever its path and its other columns suggest.
-        trained_grouping: See `grouped_as`.
+        trained_grouping: How a model's training grouped patients, which `grouped_as` sets.
         label_map: From the file's own labels to the classes. A label that is mapped to nothing skips its image.
         masks: For segmentation, their folder or COCO's JSON. Without a `mask` column they are found by the images'
             names, and then `labels` may be empty.
@@ -98,7 +98,7 @@ class Table(Source):
         if not self._paths and (self.image_column or self.label_column or self.patient_column or self.split_column):
             raise InputError("Columns are named, and there is no label file. Add data.labels=FILE.")
         masks = MaskFinder(self.images, self.masks, self.drawn_on, self.spare_masks)
-        return masks.finished(self._read(one_hot=False, masks=masks), self.class_table, self._paths)
+        return masks.attach_masks(self._read(one_hot=False, masks=masks), self.class_table, self._paths)
 
     def _read(self, one_hot: bool, empty: str = "", masks: MaskFinder | None = None) -> Catalogue:
         notes: list[str] = []
@@ -108,15 +108,21 @@ class Table(Source):
         )
         parts = [self._file(number, index, notes, one_hot, masks) for number in range(len(self._paths))]
         parts = _each_with_splits(parts, self._paths)
-        rows = masks.with_named(Cells({"id": list(index.found)}), None) if masks and not parts else Cells.joined(parts)
+        rows = (
+            masks.with_mask_column(Cells({"id": list(index.found)}), None)
+            if masks and not parts
+            else Cells.joined(parts)
+        )
         labels = [label or empty for label in mapped(rows["label"], self.label_map)]
         everyone, rows = rows, rows.assign(label=labels).where(labels)
         if not len(rows):
             raise InputError(f"{listing(self._paths)} has no labelled rows.")
         rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
-        labelled = rows = index.with_files(with_named_splits(rows.assign(label=unified(pd.Series(rows["label"])))))
+        labelled = rows = index.with_files(
+            with_named_splits(rows.assign(label=unify_accents(pd.Series(rows["label"]))))
+        )
         paths = [Path(item).relative_to(self.images).as_posix() for item in rows["item"]]
-        rows = masks.with_paired(rows, paths) if masks else rows
+        rows = masks.with_paired_masks(rows, paths) if masks else rows
         if "split" not in rows.columns:
             rows = _with_splits_of_folders(rows, paths, notes)
         classes = list(map(class_key, rows["label"])) if one_hot else None
@@ -144,19 +150,19 @@ class Table(Source):
             named["split"] = self.split_column
         path, prefix = self._paths[number], f"{Path(self.folders[number]).as_posix()}/" if self.folders else ""
         if masks and is_json(path):
-            rows = masks.listed_in(path, named)
+            rows = masks.coco_rows(path, named)
         else:
             rows = LabelFile(
                 path, named, lambda name: index.matches(prefix + name), self.encoding, self.sheet, notes, one_hot
             ).read()
-            rows = masks.with_named(rows, path) if masks else rows
+            rows = masks.with_mask_column(rows, path) if masks else rows
         prefix = prefix or _own_folder(path, rows, index)
         rows = rows.assign(id=(prefix + name if name else "" for name in rows["id"]))
         return rows.assign(split=[self.splits[number]] * len(rows)) if self.splits else rows
 
 
 def _own_folder(path: Path, rows: Cells, index: ImageIndex) -> str:
-    """A label file that lies among its images, as Roboflow's does, means those where other folders have namesakes."""
+    """The label file's folder, as a prefix for ambiguous names, if it lies among its images as Roboflow's does."""
     folder, root = path.resolve().parent, index.folder.resolve()
     if folder == root or not folder.is_relative_to(root) or all(len(index.matches(name)) < 2 for name in rows["id"]):
         return ""
@@ -165,7 +171,7 @@ def _own_folder(path: Path, rows: Cells, index: ImageIndex) -> str:
 
 
 def _each_with_splits(parts: list[Cells], paths: tuple[Path, ...]) -> list[Cells]:
-    """Beside a file with a split column, one without is what its name says, or else the missing training split."""
+    """Where only some label files have a split column, give each other the split in its name, or else `train`."""
     given = {split_in(name) for part in parts if "split" in part.columns for name in part["split"]}
     whole = []
     for part, path in zip(parts, paths, strict=True):
@@ -178,7 +184,7 @@ def _each_with_splits(parts: list[Cells], paths: tuple[Path, ...]) -> list[Cells
 
 
 def _with_splits_of_folders(rows: Cells, paths: list[str], notes: list[str]) -> Cells:
-    """Without a split column: those that the label files' own names give, or their folders', or the images'."""
+    """Add a split column from the label files' names, else from their folders, else from the images' folders."""
     places = [Path(place) for place, _ in rows.origins or ()]
     origins = {
         "label files' names": [place.name for place in places],

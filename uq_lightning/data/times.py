@@ -1,4 +1,4 @@
-"""The times in a table, in any spelling that has one meaning."""
+"""Parsing a table's dates and times, in any spelling that has one meaning."""
 
 import re
 import warnings
@@ -21,7 +21,7 @@ _MONTH_NAMED = re.compile(
 
 
 def time_headers(headers: Iterable[str], named: str | None = None) -> list[str]:
-    """The one that is `named`, or else those that say when a visit was."""
+    """The headers of a table's time columns: the one that is `named`, or else those that date a visit."""
     headers = list(headers)
     if named:
         return list(filter(None, [(named != NO_TIMES and header_named(headers, named)) or ""]))
@@ -81,7 +81,7 @@ def _parsed(header: str, cells: Sequence[str], format: str | None) -> pd.Series:
 
 
 def _plain(text: str, day_first: bool) -> str:
-    """With the year first or the month by name, which pandas cannot mistake; or else empty."""
+    """Rewrite a date so that pandas cannot mistake it: year first, or month by name. Empty if that cannot be done."""
     if found := _YEAR_LAST.fullmatch(text):
         first, mark, second, year, rest = found.groups()
         day, month = (first, second) if day_first or mark == "." else (second, first)

@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.data.catalogue import read_catalogue
 from uq_lightning.data.folders import Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
-from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.export.exported import Exported
 from uq_lightning.export.rules import export_of
 from uq_lightning.models.deciding import decided, image_rows

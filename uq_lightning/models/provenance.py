@@ -9,9 +9,8 @@ import numpy as np
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import digest_of
 from uq_lightning.core.task import Task
-from uq_lightning.data.catalogue import Catalogue, Source
+from uq_lightning.data.catalogue import Catalogue, Source, read_catalogue
 from uq_lightning.data.splits import Splitting
-from uq_lightning.data.task_labels import read_catalogue
 
 KEEP_SEEN = "keep_seen=true uses them all the same, for figures that flatter the model."
 

@@ -14,13 +14,13 @@ _SUREST = 1e-12  # a probability of 0 or 1 counts as this near it
 
 @dataclass(frozen=True)
 class Protocol:
-    """What the examinations were made of on which a rule's thresholds were set. The defaults are the least that pools.
+    """The imaging protocol of the examinations that set a rule's thresholds. The defaults are the least that pools.
 
     Attributes:
-        eyes: How many most of them showed.
-        images: How many three in four of them had, at least.
+        eyes: The median number of eyes in an examination.
+        images: The lower quartile of the number of images in one.
         most_views: The most images of one eye, where that is known.
-        most_images: Likewise of one examination.
+        most_images: The most images of one examination, where that is known.
     """
 
     eyes: int = 2
@@ -36,13 +36,13 @@ class Protocol:
 
 
 def by_eye(scores: np.ndarray, examinations: Examinations) -> np.ndarray:
-    """For each examination, the worse eye's mean over its views. An image of an unknown eye counts as an eye."""
+    """Score each examination by its worse eye's mean over views. An image of an unknown eye counts as an eye."""
     eyes = examinations.eye_numbers
     return _highest(_mean(scores, eyes)[eyes], examinations.numbers)
 
 
 def by_mean(scores: np.ndarray, examinations: Examinations) -> np.ndarray:
-    """For each examination, the mean over its images."""
+    """Score each examination by the mean over its images."""
     return _mean(scores, examinations.numbers)
 
 
@@ -120,7 +120,7 @@ def log_odds_of(probabilities: np.ndarray) -> np.ndarray:
 
 
 def recalibrated(probabilities: np.ndarray, curve: Sequence[float]) -> np.ndarray:
-    """By a logistic curve in the log-odds, with this intercept and slope."""
+    """Apply Platt scaling: a logistic curve in the log-odds, where `curve` is its intercept and slope."""
     return np.exp(-np.logaddexp(0, -(curve[0] + curve[1] * log_odds_of(probabilities))))
 
 
@@ -131,7 +131,7 @@ def _eyes_seen(examinations: Examinations) -> np.ndarray:
 
 
 def _mean(scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Over the scores that are not NaN."""
+    """The mean score of each numbered group, ignoring NaN."""
     with np.errstate(invalid="ignore"):
         return np.bincount(numbers, np.nan_to_num(scores)) / np.bincount(numbers, ~np.isnan(scores))
 

@@ -1,4 +1,4 @@
-"""Finding what groups the images, where no patient column or pattern says so."""
+"""Detecting which images belong together, where no patient column or pattern says so."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.names import TAGS, bare
 from uq_lightning.patients import paths as in_paths
-from uq_lightning.patients.identifiers import is_placeholder, nameless
+from uq_lightning.patients.identifiers import is_placeholder, missing_ids
 
 MANY_GROUPS = 10  # fewer may be sites, cameras or kinds of lesion
 SMALL_GROUP = 16  # images
@@ -56,11 +56,11 @@ class Groups:
         return self.count < MANY_GROUPS and self.size > SMALL_GROUP / 2
 
     def lie_within(self, others: Sequence[str]) -> bool:
-        """Whether no group is divided between the others' groups."""
+        """Whether each group lies within one group of `others`, so that a split by those keeps it whole."""
         pairs = enumerate(zip(self.names, others, strict=True))
         return len({(name, other or row) for row, (name, other) in pairs if name}) == self.count
 
-    def are(self, labels: Sequence[str] | None) -> bool:
+    def are_classes(self, labels: Sequence[str] | None) -> bool:
         return labels is not None and len(set(labels)) == self.count and self.lie_within(labels)
 
 
@@ -73,11 +73,11 @@ def detect(
     remedy: str = "",
     prefix: str = "data.",
 ) -> Groups | None:
-    """The patients, or whatever else must stay together. With `refuse`, a grouping that is in doubt is an error."""
+    """Find the patients, or the cases or lesions that must stay in one split. `refuse` makes a doubt an error."""
     if people := next(_people(paths, columns, several=refuse), None):
         return people
     wholes, parts = (
-        [groups for groups in _named(paths, columns, *words) if groups.size > 1 and not groups.are(classes)]
+        [groups for groups in _named(paths, columns, *words) if groups.size > 1 and not groups.are_classes(classes)]
         for words in ((_WHOLES, ()), (_PARTS, (*_VAGUE, *_BATCHES) if refuse else _VAGUE))
     )
     eyes = Groups(in_paths.by_eye_names(paths), "the names, as in 10_left and 10_right")
@@ -87,18 +87,18 @@ def detect(
         named = [groups for groups in (*wholes, *parts) if not (groups.is_vague and groups.are_few_and_large)]
         unnamed = [
             groups
-            for groups in (*_like_ids(columns), *_folders_and_prefixes(paths))
-            if groups.count >= MANY_GROUPS and groups.size >= 1.2 and not groups.are(classes)
+            for groups in (*_id_like_columns(columns), *_folders_and_prefixes(paths))
+            if groups.count >= MANY_GROUPS and groups.size >= 1.2 and not groups.are_classes(classes)
             if found is None or groups.size <= SMALL_GROUP
         ]
         for groups in (*named, *unnamed):
             if groups.count > 1 and not groups.lie_within(found.names if found else [""] * len(paths)):
-                raise _doubt(groups, remedy, prefix)
+                raise _ambiguous_grouping(groups, remedy, prefix)
     return found
 
 
 def _people(paths: Sequence[str], columns: Mapping[str, Sequence[str]], *, several: bool) -> Iterator[Groups]:
-    """An anonymiser may give every file the same id, so with `several` one id for all is none."""
+    """Groupings by a person's id. With `several`, one id for all images, as an anonymiser may write, is ignored."""
     for groups in _named(paths, columns, (*_PEOPLE, "sub", "pat", "pt"), ()):
         if groups.count > several and not all(map(is_placeholder, set(groups.names))):
             yield groups
@@ -107,11 +107,11 @@ def _people(paths: Sequence[str], columns: Mapping[str, Sequence[str]], *, sever
 def _named(
     paths: Sequence[str], columns: Mapping[str, Sequence[str]], words: Sequence[str], vague: Sequence[str]
 ) -> Iterator[Groups]:
-    """The columns, and the parts of paths, that are called by one of these words."""
+    """Groupings by the columns, and by the parts of paths, that are named with one of these words."""
     tags = (*TAGS, "name", "key", "uid", "instanceuid")
     for header, names in columns.items():
         word = next((word for word in (*words, *vague) if bare(header) in {word + tag for tag in tags}), None)
-        if word and not all(nameless(names)):
+        if word and not all(missing_ids(names)):
             yield Groups(names, f"the column {header!r}", {"patient_column": header}, word in vague)
     for own in filter(None, (words, vague)):
         if example := next(filter(None, names := in_paths.by_word(paths, own)), None):
@@ -123,8 +123,8 @@ def _widest(candidates: list[Groups]) -> Groups | None:
     return max((each for each in candidates if not each.are_few_and_large), key=lambda each: each.size, default=None)
 
 
-def _like_ids(columns: Mapping[str, Sequence[str]]) -> Iterator[Groups]:
-    """The columns that are ids by their header, or by values such as A-17."""
+def _id_like_columns(columns: Mapping[str, Sequence[str]]) -> Iterator[Groups]:
+    """Groupings by the columns that look like ids, from their header or from values such as A-17."""
     for header, names in columns.items():
         are_codes = all(re.fullmatch(r"[^\W\d]+[-_]?\d+", name) for name in set(names) - {""})
         if (_ID_HEADER.search(header) or are_codes) and not _NOT_A_GROUP.search(header):
@@ -132,7 +132,7 @@ def _like_ids(columns: Mapping[str, Sequence[str]]) -> Iterator[Groups]:
 
 
 def _folders_and_prefixes(paths: Sequence[str]) -> Iterator[Groups]:
-    """The folders at each height above the files, and the names' beginnings, as in 0012_1 and 0012_2."""
+    """Groupings by each level of folders, and by the file names' prefixes, as in 0012_1 and 0012_2."""
     depth = max(path.count("/") for path in paths)
     patterns = {f"([^/]+){'/[^/]+' * height}$": "folders" for height in range(depth, 0, -1)}
     for pattern, kind in (patterns | {"([^/_]*[0-9])_[^/]*$": "names that begin alike"}).items():
@@ -141,7 +141,7 @@ def _folders_and_prefixes(paths: Sequence[str]) -> Iterator[Groups]:
             yield Groups(names, f"the {kind}, as in {example},", {"patient_pattern": pattern})
 
 
-def _doubt(groups: Groups, remedy: str, prefix: str) -> InputError:
+def _ambiguous_grouping(groups: Groups, remedy: str, prefix: str) -> InputError:
     ((key, value),) = groups.setting.items()
     setting = f"{prefix}{key}={value}" if re.fullmatch(r"\w+", value) else f"\"{prefix}{key}='{value}'\""
     remedy = remedy or f"set {setting}. If each image stands alone, set {prefix}independent=true."

@@ -7,17 +7,11 @@ from uq_lightning.io.images.dicom import read_dataset
 from uq_lightning.io.images.pictures import SUFFIXES
 
 _OTHER_FORMATS = tuple(suffix for suffix in SUFFIXES if suffix not in (".dcm", ".dicom"))
-# For each column, the attributes that may hold it.
-_ATTRIBUTES = {
-    "PatientID": ("PatientID",),
-    "StudyInstanceUID": ("StudyInstanceUID",),
-    "StudyDate": ("StudyDate",),
-    "ImageLaterality": ("ImageLaterality", "Laterality"),
-}
+_ATTRIBUTES = ("PatientID", "StudyInstanceUID", "StudyDate", "ImageLaterality")
 
 
 def dicom_columns(files: Sequence[str]) -> dict[str, list[str]]:
-    """Those of the attributes that any of the files has. No pixel is read."""
+    """A column for each attribute that any of the files has. No pixel is read."""
     rows = [{} if file.lower().endswith(_OTHER_FORMATS) else _attributes(Path(file)) for file in files]
     columns = {name: [row.get(name, "") for row in rows] for name in _ATTRIBUTES if any(row.get(name) for row in rows)}
     if "ImageLaterality" in columns:
@@ -28,7 +22,7 @@ def dicom_columns(files: Sequence[str]) -> dict[str, list[str]]:
 def _attributes(path: Path) -> dict[str, str]:
     try:
         data = read_dataset(path)
-        values = {name: [str(data.get(each) or "").strip() for each in names] for name, names in _ATTRIBUTES.items()}
+        values = {name: str(data.get(name) or "").strip() for name in (*_ATTRIBUTES, "Laterality")}
     except Exception:  # a damaged file can fail in any part of the parser, and is reported when its pixels are read
         return {}
-    return {name: next(filter(None, found), "") for name, found in values.items()}
+    return values | {"ImageLaterality": values["ImageLaterality"] or values["Laterality"]}

@@ -1,4 +1,4 @@
-"""Which of a patient's images make one examination, and which of those show one eye."""
+"""Grouping a patient's images into examinations (visits), and those into eyes."""
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -33,11 +33,11 @@ _NO_ONE_EYE = ("both", "ou", "b", "u", "bilateral", "unpaired", "unclear")
 
 @dataclass(frozen=True)
 class Examinations:
-    """For each image, by its position.
+    """Each image's examination, visit and eye, as arrays with an entry for each image.
 
     Attributes:
-        numbers: Of its examination, from 0 in the order of their first images.
-        visits: What tells it from the patient's other examinations. Empty if no patient has several.
+        numbers: The number of its examination, from 0 in the order of their first images.
+        visits: The date or name of its visit. Empty if no patient has several.
         eyes: Its eye, or nothing where that is not known.
     """
 
@@ -54,7 +54,7 @@ class Examinations:
         eye_column: str | None = None,
         visit_column: str | None = None,
     ) -> Self:
-        """Columns that are not named, or are not there, are recognised by their usual headers."""
+        """Find the visits and eyes in a table's columns: the named ones if present, else those with a usual header."""
         count, telling = len(set(patients)), []
         for header in visit_headers(columns, visit_column):
             days = [_TIME_OF_DAY.sub("", str(cell)) for cell in columns[header]]
@@ -71,12 +71,12 @@ class Examinations:
 
     @cached_property
     def eye_numbers(self) -> np.ndarray:
-        """Equal for the views of one eye in one examination. An image of an unknown eye has a number of its own."""
+        """A number for each image, shared by the views of one eye at one visit. An unknown eye has its own."""
         pairs = enumerate(zip(self.numbers.tolist(), self.eyes, strict=True))
         return numbered((number, eye or position) for position, (number, eye) in pairs)
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        """From a value for each image to their sum for each examination."""
+        """Sum the images' values within each examination."""
         return np.bincount(self.numbers, values)
 
     def any(self, marks: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ class Examinations:
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal numbers for equal keys, from 0 in the order in which they first come."""
+    """Number the distinct keys from 0, in order of first appearance, as `pandas.factorize` does."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 

@@ -1,4 +1,4 @@
-"""Whose images these are: from the user's settings, from how a model was trained, or from what is detected."""
+"""Grouping images by patient: by the user's settings, as in the model's training, or else by detection."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,7 +14,7 @@ from uq_lightning.patients import paths as in_paths
 from uq_lightning.patients.detection import Groups, detect
 from uq_lightning.patients.dicom import dicom_columns
 from uq_lightning.patients.examinations import eyes_of
-from uq_lightning.patients.identifiers import cased_key, first_spellings, is_rounded, nameless
+from uq_lightning.patients.identifiers import cased_key, first_spellings, is_rounded, missing_ids
 
 Setting = dict[str, str | bool]  # `patient_column`, `patient_pattern` or `independent`, as a model file keeps it
 PatientCase = Literal["matters", "ignored"] | None
@@ -22,7 +22,7 @@ PatientCase = Literal["matters", "ignored"] | None
 
 @dataclass(frozen=True)
 class Grouping:
-    """The settings that say who the images are of.
+    """The settings that say how images are grouped into patients.
 
     Attributes:
         patient_column: The header that the table's column `patient` had, if the user named it.
@@ -49,13 +49,13 @@ class Grouping:
 
     @property
     def roles(self) -> dict[str, str | None]:
-        """What to look for in a table's header."""
+        """The patient column to look for in a table's header, unless another setting names the patients."""
         return {} if self.patient_pattern or self.independent else {"patient": self.patient_column}
 
 
 @dataclass(frozen=True)
 class Grouped:
-    """The rows with any `patient`, its key as `GROUP`, and what files and paths say of visits and eyes."""
+    """Rows with any `patient` and `GROUP` columns added, a note on how they were found, and the setting to store."""
 
     rows: Cells
     note: str
@@ -76,17 +76,17 @@ def group(
     """Find each row's patient.
 
     Args:
-        rows: With each image's `id`, and whatever else a table says of it.
-        paths: Of the images, under their folder.
+        rows: Each image's `id`, and any other columns of its table.
+        paths: The images' paths under their folder.
         files: Where they can be opened. Empty for images that are no files.
-        classes: Each image's, by which a folder or a column of classes is known to be none of patients.
-        refuse_doubt: For data that is split or scored, where a grouping that goes unseen flatters the model.
+        classes: Each image's class, so that a folder or a column of classes is not taken for patients.
+        refuse_doubt: Refuse an ambiguous grouping. In data that is split or scored, a missed one flatters the model.
         remedy: What that refusal advises, for data that has no `data.patient_column` or the like.
-        prefix: Of the settings that it names otherwise.
+        prefix: What the names of settings begin with in a refusal.
     """
     in_files = dicom_columns(files)
     rows = rows.with_columns(in_files | rows.columns)
-    groups = _stated(rows, paths, grouping)
+    groups = _declared_groups(rows, paths, grouping)
     if groups is None and not (grouping.independent or grouping.trained.get("independent")):
         others = {header: cells for header, cells in rows.columns.items() if header not in ROLES}
         groups = detect(paths, others, classes, refuse=refuse_doubt, remedy=remedy, prefix=prefix)
@@ -95,15 +95,15 @@ def group(
         return Grouped(rows, note, grouping.given)
     names, header = groups.names, groups.setting.get("patient_column")
     if header in in_files and not refuse_doubt:  # a file that names no one stands alone
-        names = ["" if wrong else name for name, wrong in zip(names, nameless(names), strict=True)]
+        names = ["" if wrong else name for name, wrong in zip(names, missing_ids(names), strict=True)]
     elif header or "patient_pattern" in grouping.given:
-        _refuse_nameless(rows, names)
+        _refuse_missing_ids(rows, names)
     # Splits are drawn in the order of these keys, so a seed goes on giving the same patients.
     cased = {name: cased_key(name) if groups.setting else name for name in set(names) - {""}}
     key = _by_case(cased, grouping.patient_case, "" if remedy else f"{prefix}patient_case")
     keys = [key.get(name, image) for name, image in zip(names, rows["id"], strict=True)]
     spelt = [name or image for name, image in zip(names, rows["id"], strict=True)]
-    _refuse_namesakes(rows, spelt, keys)
+    _refuse_padded_twins(rows, spelt, keys)
     found = {"patient": first_spellings(spelt, keys), GROUP: keys}
     visits = in_paths.visits_in(paths, keys, by_repeated_names=not header)
     if len(set(zip(keys, visits, strict=True))) > len(set(keys)):
@@ -114,7 +114,7 @@ def group(
     return Grouped(rows.with_columns(rows.columns | found), note, dict(setting))
 
 
-def _stated(rows: Cells, paths: Sequence[str], grouping: Grouping) -> Groups | None:
+def _declared_groups(rows: Cells, paths: Sequence[str], grouping: Grouping) -> Groups | None:
     if grouping.independent:
         return None
     if grouping.patient_pattern:
@@ -133,7 +133,7 @@ def _stated(rows: Cells, paths: Sequence[str], grouping: Grouping) -> Groups | N
 
 
 def _by_case(cased: dict[str, str], patient_case: PatientCase, setting: str) -> dict[str, str]:
-    """Each id's key. P01 and p01 are a slip in one table, and aXb9 and AxB9 two pseudonyms in the next."""
+    """Map each id to its key. P01 and p01 may be a typing slip, and aXb9 and AxB9 two pseudonyms: the user says."""
     if patient_case == "matters":
         return cased
     counts = Counter(key.casefold() for key in set(cased.values()))
@@ -146,8 +146,8 @@ def _by_case(cased: dict[str, str], patient_case: PatientCase, setting: str) -> 
     return {name: key.casefold() for name, key in cased.items()}
 
 
-def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
-    wrong = nameless(names)
+def _refuse_missing_ids(rows: Cells, names: Sequence[str]) -> None:
+    wrong = missing_ids(names)
     if rounded := sorted(filter(is_rounded, set(names))):
         cause = f"ids such as {rounded[0]} have lost digits in a spreadsheet (store the column as text), for"
         rows.refuse(map(is_rounded, names), "id", cause)
@@ -156,8 +156,8 @@ def _refuse_nameless(rows: Cells, names: Sequence[str]) -> None:
     rows.refuse(wrong, "id", f"{advice}images without a patient")
 
 
-def _refuse_namesakes(rows: Cells, names: Sequence[str], keys: Sequence[str]) -> None:
-    """007 and 7 are one patient whose id a spreadsheet has rewritten, unless each has images of both eyes."""
+def _refuse_padded_twins(rows: Cells, names: Sequence[str], keys: Sequence[str]) -> None:
+    """Refuse ids such as 007 and 7 where each has both eyes. Otherwise they are one that a spreadsheet rewrote."""
     if len(set(names)) == len(set(keys)):
         return
     eyes: dict[tuple[str, int], set[str]] = defaultdict(set)

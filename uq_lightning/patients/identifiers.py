@@ -1,4 +1,4 @@
-"""When two patient ids are of one person, and when an id is of no one."""
+"""Comparing patient ids, and recognising missing ones."""
 
 import re
 from collections import Counter
@@ -17,17 +17,17 @@ _DOUBLE_DIGITS = 15  # a spreadsheet keeps no more of a number
 
 
 def patient_key(name: str) -> str:
-    """Equal for ids that differ only in letter case, or in a spreadsheet's having turned 007 into 7."""
+    """A key that is equal for ids that differ only in letter case, or in leading zeros, as 007 and 7 do."""
     return cased_key(name).casefold()
 
 
 def cased_key(name: str) -> str:
-    """As `patient_key`, but it keeps the letter case, which tells pseudonyms such as aXb9 and AxB9 apart."""
+    """A key that ignores an id's leading zeros but keeps its case, which tells the pseudonyms aXb9 and AxB9 apart."""
     return tidy(composed(name))
 
 
 def is_placeholder(name: str) -> bool:
-    """Whether this stands for a missing value, as `unknown`, `n/a` and `-1` do."""
+    """Whether an id stands for a missing value, as `unknown`, `n/a` and `-1` do."""
     return bool(_NO_ONE.fullmatch(bare(name))) or name.strip() == "-1" or is_failed_formula(name)
 
 
@@ -38,8 +38,8 @@ def is_rounded(name: str) -> bool:
     return name.isdecimal() and len(name) >= _DOUBLE_DIGITS + 3 and not name[_DOUBLE_DIGITS:].strip("0")
 
 
-def nameless(names: Sequence[str]) -> list[bool]:
-    """Which ids do not say who the patient is. `NA` may be someone's initials, and alone it joins no one."""
+def missing_ids(names: Sequence[str]) -> list[bool]:
+    """Mark the empty, rounded and placeholder ids. A placeholder that occurs once passes: `NA` may be initials."""
     counts = Counter(map(patient_key, names))
     wrong = {name for name in set(names) if not name or is_failed_formula(name) or is_rounded(name)}
     wrong |= {name for name in set(names) if is_placeholder(name) and counts[patient_key(name)] > 1}
@@ -47,6 +47,6 @@ def nameless(names: Sequence[str]) -> list[bool]:
 
 
 def first_spellings(names: Sequence[str], keys: Sequence[str]) -> list[str]:
-    """One spelling for each patient, and that the user's own, so that results can be joined with their table."""
+    """Spell each patient's id as it first occurs, so that results can be joined with the user's table."""
     spelt: dict[str, str] = {}
     return [spelt.setdefault(key, name) for name, key in zip(names, keys, strict=True)]

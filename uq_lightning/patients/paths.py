@@ -1,4 +1,4 @@
-"""What an image's path says of its patient, its visit and its eye. Folders are joined by /."""
+"""Reading the patient, the visit and the eye from an image's path. Folders are joined by /."""
 
 import os
 import re
@@ -17,19 +17,19 @@ _EYE = re.compile(r"(?:(.*?)[-_ ])??(left|right|od|os|le|re|l|r)(?:[-_ ]?eye)?(?
 
 
 def stem_of(path: str) -> str:
-    """The file's name without its extension. The last part of a DICOM UID is none."""
+    """A file's name without its extension. The last part of a DICOM UID is no extension."""
     return re.sub(r"\.[a-z]\w{1,4}$", "", path.rpartition("/")[2], flags=re.IGNORECASE)
 
 
 def within_their_folder(files: Sequence[str]) -> list[str]:
-    """Their paths under the deepest folder that holds them all."""
+    """The files' paths, relative to the deepest folder that holds them all."""
     paths = [Path(file).absolute() for file in files]
     root = os.path.commonpath([path.parent for path in paths])
     return [path.relative_to(root).as_posix() for path in paths]
 
 
 def by_pattern(paths: Sequence[str], pattern: str) -> list[str]:
-    """What a regular expression's groups find in each path, or without groups what all of it finds; else nothing."""
+    """Each path's patient by a regular expression: its groups, or else its whole match. Empty where it misses."""
     try:
         matches = list(map(re.compile(pattern).search, paths))
     except re.error as error:
@@ -38,7 +38,7 @@ def by_pattern(paths: Sequence[str], pattern: str) -> list[str]:
 
 
 def by_word(paths: Sequence[str], words: Iterable[str]) -> list[str]:
-    """Each path's first name such as `patient003` or `drive_12`; else nothing."""
+    """Each path's first numbered name that begins with one of `words`, such as `patient003`. Empty if it has none."""
     return by_pattern(paths, rf"(?i)(?<![a-z])(?:{'|'.join(words)})(?:[-_ ]?(?:id|no))?[-_ #]?[a-z]?\d[^/_. ]*")
 
 
@@ -51,7 +51,7 @@ def eyes_in(paths: Sequence[str]) -> list[str]:
 
 
 def by_eye_names(paths: Sequence[str]) -> list[str]:
-    """`10_left` and `10_right` are patient 10; but `a/fundus_left` and `b/fundus_left` are patients a and b."""
+    """Each path's patient from names of eyes: `10_left` is of patient 10, and `a/fundus_left` of patient a."""
     named, folders = _named_by_eye(paths), list(map(_folder_of, paths))
     stems = [_without_visit(stem) for stem, _ in named]
     held: dict[str, set[str]] = defaultdict(set)
@@ -69,7 +69,7 @@ def by_eye_names(paths: Sequence[str]) -> list[str]:
 
 
 def visits_in(paths: Sequence[str], patients: Sequence[str], *, by_repeated_names: bool) -> list[str]:
-    """What tells a patient's examinations apart: a date, a name such as `visit2`, or a site's folder.
+    """Each path's visit, which tells a patient's examinations apart: a date, a name like `visit2`, or a site.
 
     With `by_repeated_names`, so does the folder of a patient who has files of one name in several.
     """
@@ -84,7 +84,7 @@ def visits_in(paths: Sequence[str], patients: Sequence[str], *, by_repeated_name
     ]
 
 
-def is_meaningful(folder: str) -> bool:
+def names_eye_visit_or_site(folder: str) -> bool:
     """Whether a folder's name is that of an eye, a visit or a site."""
     return bare(folder) in SIDES or _is_visit(folder)
 
@@ -95,7 +95,7 @@ def require_found(paths: Sequence[str], patients: Sequence[str], pattern: str) -
 
 
 def _named_by_eye(paths: Sequence[str]) -> list[tuple[str, str]]:
-    """What comes before each name's side, and the side. A form such as `12_r1` counts only if every name has a side."""
+    """Split each file name into its stem and its eye. A form like `12_r1` counts only if every name has an eye."""
     matches = [_EYE.fullmatch(stem_of(path)) for path in paths]
     everywhere = all(matches)
 
@@ -120,7 +120,7 @@ def _is_visit(folder: str) -> bool:
 
 
 def _folder_of(path: str, *, visits: bool = False) -> str:
-    """Without the folders that are named after an eye, or after a visit below the first. That may be patient 2004's."""
+    """A path's folders, less those named after an eye or a visit. The top one stays: it may be patient 2004's."""
     names = [name for name in path.split("/")[:-1] if bare(name) not in SIDES]
     return "/".join(name for depth, name in enumerate(names) if visits or not (depth and _VISIT.fullmatch(name)))
 

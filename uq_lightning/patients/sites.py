@@ -1,4 +1,4 @@
-"""Whether an input, as a whole and without labels, comes from a site that the model knows."""
+"""Detecting site shift: whether a set of unlabelled images comes from a camera or site that the model knows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -29,9 +29,9 @@ class KnownSites:
     """The training patients, in coordinates where disease moves no one and a patient of one site varies by about 1.
 
     Attributes:
-        centres: Of their clusters. Each camera has one or several, and any mixture of them is known.
+        centres: The means of their clusters. Each camera has one or several, and any mixture of them is known.
         spread: The variance of a patient about their centre, summed over the coordinates.
-        freedom: How many equal coordinates would make it vary as much.
+        freedom: The effective degrees of freedom of that variance.
         tolerance: The squared distance that is too small to matter, however many patients show it.
         views: The mean number of a training patient's images.
         sizes: The patients behind each centre. Without them, as in earlier models, the centres count as exact.
@@ -67,13 +67,13 @@ class KnownSites:
         return SiteTest(max(float(distance), 0.0), self.tolerance + chance)
 
     def offsets(self, coordinates: np.ndarray, patients: np.ndarray) -> np.ndarray:
-        """Each patient's mean less the nearest centre, in the order of their numbers. `uq-monitor` watches these."""
+        """Each patient's mean features less the nearest centre, in order of patient number, for `uq-monitor`."""
         means, centres = patient_means(coordinates, patients), np.array(self.centres)
         return means - centres[(np.square(centres).sum(1) - 2 * means @ centres.T).argmin(1)]
 
 
 def patient_means(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    """From `[images, K]` to `[patients, K]`."""
+    """Average `[images, K]` within each patient, to `[patients, K]`."""
     _, numbers, counts = np.unique(patients, return_inverse=True, return_counts=True)
     return np.add.reduceat(values[np.argsort(numbers, kind="stable")], counts.cumsum() - counts) / counts[:, None]
 
@@ -98,7 +98,7 @@ def nearest_mixture(centres: np.ndarray, point: np.ndarray, near_enough: float =
 def check_site(
     check: Mapping[str, Any], unfamiliar: np.ndarray, coordinates: np.ndarray | None, patients: np.ndarray, named: bool
 ) -> tuple[SiteTest | None, str | None]:
-    """The test of an input's readable images, and a warning if they are another site's.
+    """Test a set of readable images for site shift. Gives the test, and a warning if they are another site's.
 
     Features overlook much of light and colour, which the check of each image does not. So an input is also another
     site's if far too many of its patients have an unfamiliar image.
@@ -118,7 +118,7 @@ def check_site(
 
 
 def _too_many_flagged(unfamiliar: np.ndarray, patients: np.ndarray, rate: float, fitted_on: int) -> str | None:
-    """The threshold was itself drawn by chance, from `fitted_on` patients, so false alarms are beta-binomial."""
+    """Warn of too many unfamiliar patients. False alarms are beta-binomial, as the threshold was itself sampled."""
     count, flagged = len(np.unique(patients)), len(np.unique(patients[unfamiliar]))
     expected, beyond = max(rate, 1 / (fitted_on + 1)), max(1, math.floor((fitted_on + 1) * rate + 1e-9))
     if (
@@ -134,7 +134,7 @@ def _too_many_flagged(unfamiliar: np.ndarray, patients: np.ndarray, rate: float,
 
 
 def beta_binomial_tail(least: int, count: int, a: float, b: float) -> float:
-    """P(X ≥ least)."""
+    """P(X ≥ least) for X ~ BetaBinomial(count, a, b). An export may lack SciPy."""
 
     def log_beta(first: float, second: float) -> float:
         return math.lgamma(first) + math.lgamma(second) - math.lgamma(first + second)
@@ -146,7 +146,7 @@ def beta_binomial_tail(least: int, count: int, a: float, b: float) -> float:
 def site_feature_columns(
     sites: Mapping[str, Any], coordinates: np.ndarray, patients: np.ndarray, names: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The columns of `site_features.csv`, from those of the readable images. `names` are their patients'."""
+    """The columns of `site_features.csv`, from the readable images. `names` has each image's patient."""
     offsets = KnownSites(**sites).offsets(coordinates, patients).astype(float).round(2) if len(names) else coordinates
     columns = {f"offset_{number}": each for number, each in enumerate(offsets.T, 1)}
     return {"patient": names[np.unique(patients, return_index=True)[1]]} | columns

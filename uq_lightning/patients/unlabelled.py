@@ -1,4 +1,4 @@
-"""The images to predict, and whose they are. `uq-predict` and an export both read their input here."""
+"""Listing the images to predict, with their patients. `uq-predict` and an export both read their input here."""
 
 from collections import Counter
 from pathlib import Path
@@ -17,8 +17,8 @@ from uq_lightning.patients.identifiers import cased_key
 _UNREAD = (".cr2", ".cr3", ".nef", ".arw", ".dng", ".jxl", ".exr", ".pnm", ".tga", ".svs", ".ndpi", ".nii", ".nii.gz")
 
 
-class Input(NamedTuple):
-    """`rows` has each image's path in the folder as `id`, its file as `item`, and whatever else is known of it."""
+class UnlabelledImages(NamedTuple):
+    """The images to predict. `rows` has the relative path as `id`, the file as `item`, and any table's columns."""
 
     rows: Cells
     notes: list[str]
@@ -33,8 +33,8 @@ def read_unlabelled(
     image_column: str | None = None,
     encoding: str = "utf-8",
     sheet: str | tuple[str, ...] | None = None,
-) -> Input:
-    """Every image under a folder, or one image. A `table` must have a row for each, and for no other."""
+) -> UnlabelledImages:
+    """List every image under a folder, or one image. A `table` must have a row for each, and for no other."""
     if not images.exists():
         raise InputError(f"{images} does not exist.")
     notes: list[str] = []
@@ -48,15 +48,15 @@ def read_unlabelled(
         index = ImageIndex(images if images.is_dir() else images.parent, lambda: found)
         named = {"image": image_column, **grouping.roles}
         listed = LabelFile(table, named, index.matches, encoding, sheet, notes, prefix="").read()
-        rows = _in_order(index.with_files(listed), found, table, notes)
+        rows = _one_row_per_image(index.with_files(listed), found, table, notes)
     grouped = group(rows, rows["id"], rows["item"], grouping, prefix="")
     if "patient" in grouped.rows.columns:
         notes += filter(None, [grouped.note])
-    return Input(grouped.rows, notes, warnings, grouped.setting)
+    return UnlabelledImages(grouped.rows, notes, warnings, grouped.setting)
 
 
 def whole_folder(folder: Path, setting: str, notes: list[str], warnings: list[str]) -> dict[str, str]:
-    """The images of a folder, from which no table chooses. `setting` is the one that would give it such a table."""
+    """List a folder's images, and refuse pictures of an unread format. The refusal advises the table's `setting`."""
     others: list[str] = []
     found = find_images(folder, warnings, others)
     stems = {name.rpartition(".")[0] for name in found}
@@ -69,8 +69,8 @@ def whole_folder(folder: Path, setting: str, notes: list[str], warnings: list[st
     return found
 
 
-def _in_order(listed: Cells, found: dict[str, str], table: Path, notes: list[str]) -> Cells:
-    """The table's one row for each image that was found."""
+def _one_row_per_image(listed: Cells, found: dict[str, str], table: Path, notes: list[str]) -> Cells:
+    """The table's rows in the order of the images. An image without a row, or with rows that differ, is refused."""
     said = (
         map(cased_key, cells) if name == "patient" else cells for name, cells in listed.columns.items() if name != "id"
     )

@@ -9,10 +9,9 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import reseed
-from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.catalogue import Catalogue, read_catalogue
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import Splitting
-from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.model import Model
 from uq_lightning.runs.config import RunConfig

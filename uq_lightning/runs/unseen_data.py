@@ -10,10 +10,9 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild
 from uq_lightning.core.staging import Staging
-from uq_lightning.data.catalogue import Catalogue, Source, Stage
+from uq_lightning.data.catalogue import Catalogue, Source, Stage, read_catalogue
 from uq_lightning.data.label_map import with_answers
 from uq_lightning.data.splits import patients, require_separate_patients
-from uq_lightning.data.task_labels import read_catalogue
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model

@@ -23,14 +23,14 @@ _LINE_WIDTH, _POINT_RADIUS = 10, 5  # as LabelMe's own export draws them
 
 @dataclass(frozen=True)
 class Drawing:
-    """The `shapes` of one image from back to front: each one's class, and what gives its pixels `[H, W]`."""
+    """One image's annotated shapes from back to front, each as its class and a function to its pixels `[H, W]`."""
 
     name: str
     size: tuple[int, int]
     shapes: Sequence[tuple[str, Callable[[], np.ndarray]]]
 
     def painted(self, value_of: Callable[[str], int], ground: int) -> np.ndarray:
-        """Each pixel has the value of its foremost shape's class, or else `ground`."""
+        """Rasterise the shapes. Each pixel has the value of its foremost shape's class, or else `ground`."""
         mask = np.full(self.size, ground, np.int32)
         with _reading(self.name, "a mask"):
             for label, pixels in self.shapes:
@@ -39,7 +39,7 @@ class Drawing:
 
 
 def read_coco(path: Path) -> dict[str, Drawing]:
-    """By each image's `file_name`. COCO has no order of depth, so the smaller of two shapes is in front."""
+    """Each image's shapes, by its `file_name`. COCO has no order of depth, so the smaller of two is in front."""
     try:
         from pycocotools import mask as rle
     except ImportError as error:
@@ -66,7 +66,7 @@ def read_coco(path: Path) -> dict[str, Drawing]:
 
 
 def _runs(rle: Any, annotation: dict[str, Any], height: int, width: int) -> dict[str, Any]:
-    """Polygons or run lengths, as compressed run lengths. pycocotools checks nothing of what it is given."""
+    """Convert an annotation to compressed run lengths (RLE). It is validated here, since pycocotools checks nothing."""
     given, name = annotation.get("segmentation"), f"the annotation {annotation.get('id')}"
     if isinstance(given, dict):
         counts = given["counts"]
@@ -85,7 +85,7 @@ def _runs(rle: Any, annotation: dict[str, Any], height: int, width: int) -> dict
 
 
 def read_labelme(path: Path) -> Drawing:
-    """A later shape covers an earlier one, as in LabelMe. Its own package would bring Qt."""
+    """Read one image's shapes. A later one covers an earlier one, as in LabelMe, whose package would bring Qt."""
     with _reading(path, "LabelMe's JSON"):
         whole = json.loads(path.read_bytes())
         size = _size(whole["imageHeight"], whole["imageWidth"])

@@ -1,4 +1,4 @@
-"""A DICOM file as a viewer first shows it. A display tag that is blank or unusable counts as absent."""
+"""Reading a DICOM file as a viewer first shows it. A display tag that is blank or unusable counts as absent."""
 
 import re
 from io import BytesIO
@@ -19,14 +19,14 @@ _FIRST_TAG = re.compile(rb"(?s)(?:[\x02\x08]\0[\0-\x20]\0|\0\x08\0[\0-\x20])(?:[
 
 
 def is_dicom(path: Path) -> bool:
-    """By its first bytes, since scanners often give their files no extension."""
+    """Whether a file is DICOM, by its first bytes: scanners often give their files no extension."""
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or bool(_FIRST_TAG.match(start.removeprefix(b"DICM")))
 
 
 def read_dicom(path: Path) -> Image.Image:
-    """One frame, in 8 bits."""
+    """Decode a DICOM file of one frame to an 8-bit image."""
     try:
         import pydicom  # noqa: F401
     except ImportError as error:
@@ -38,11 +38,11 @@ def read_dicom(path: Path) -> Image.Image:
         raise InputError(f"it holds {frames} frames; save the one that you mean")
     require_few_pixels(data.Columns, data.Rows)
     data.NumberOfFrames = 1
-    return Image.fromarray((255 * _shown(data, _pixels(data))).round().clip(0, 255).astype(np.uint8))
+    return Image.fromarray((255 * _displayed(data, _pixels(data))).round().clip(0, 255).astype(np.uint8))
 
 
 def read_dataset(path: Path) -> "Dataset":
-    """Its attributes. Large pixel data is read only when it is used."""
+    """Parse a DICOM file's attributes. Large pixel data is read only when it is used."""
     from pydicom import dcmread, uid
 
     with path.open("rb") as file:
@@ -68,7 +68,7 @@ def _pixels(data: "Dataset") -> np.ndarray:
         ) from error
 
 
-def _shown(data: "Dataset", pixels: np.ndarray) -> np.ndarray:
+def _displayed(data: "Dataset", pixels: np.ndarray) -> np.ndarray:
     require_whole_numbers(data.BitsStored, data.SamplesPerPixel, data.PixelRepresentation)
     if pixels.shape[:2] != (data.Rows, data.Columns) or pixels.ndim != 2 + (data.SamplesPerPixel == 3):
         raise InputError("it holds more pixels than its header says")
@@ -124,7 +124,7 @@ def _rescaled(data: "Dataset", levels: np.ndarray) -> np.ndarray:
 
 
 def _windowed(data: "Dataset", values: np.ndarray) -> np.ndarray | None:
-    """In [0, 1], by the file's first table or window, if it has one."""
+    """Map values to [0, 1] by the file's first VOI lookup table or window. None if it has neither."""
     from pydicom import Dataset
     from pydicom.pixels import apply_windowing
 
@@ -142,7 +142,7 @@ def _windowed(data: "Dataset", values: np.ndarray) -> np.ndarray | None:
 
 
 def _padding(data: "Dataset", levels: np.ndarray) -> np.ndarray:
-    """The levels that stand for what is outside the image."""
+    """Mark the levels that DICOM's pixel padding reserves for what lies outside the image."""
     ends = [_number(data, name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     # Scanners write a signed value as unsigned, and the other way round.
     stored = np.array([int(end) % 2**16 for end in ends if end is not None]).astype(
@@ -152,7 +152,7 @@ def _padding(data: "Dataset", levels: np.ndarray) -> np.ndarray:
 
 
 def _looked_up(data: "Dataset", values: np.ndarray, descriptor: list[int], table: bytes | list[int]) -> np.ndarray:
-    """Not by pydicom, which ignores a palette's byte order, refuses 12 bits, and wraps round a long 8-bit table."""
+    """Apply a lookup table. pydicom ignores a palette's byte order, refuses 12 bits, and wraps long 8-bit tables."""
     _require_descriptor(descriptor)
     count, first = descriptor[0] or 2**16, descriptor[1]
     if isinstance(table, bytes):
@@ -170,7 +170,7 @@ def _looked_up(data: "Dataset", values: np.ndarray, descriptor: list[int], table
 
 
 def _require_descriptor(descriptor: list[int]) -> None:
-    """A lookup table's length, its first value, and the bits of its entries."""
+    """Refuse a lookup table's descriptor unless it gives a length, a first value, and the bits of an entry."""
     require_whole_numbers(*np.ravel(descriptor))
     if np.size(descriptor) < 3 or not 0 < descriptor[2] <= 32:
         raise InputError(DAMAGED)

@@ -12,7 +12,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "System V
 
 
 def find_images(folder: Path, warnings: list[str] | None = None, others: list[str] | None = None) -> dict[str, str]:
-    """As `images_under`, for a folder that must hold an image."""
+    """List the images under a folder as `images_under` does, and refuse a folder that has none."""
     if not (found := images_under(folder, warnings, others)):
         raise InputError(f"There are no images in {folder}. These endings count: {' '.join(SUFFIXES)}.")
     return found
@@ -21,8 +21,8 @@ def find_images(folder: Path, warnings: list[str] | None = None, others: list[st
 def images_under(folder: Path, warnings: list[str] | None = None, others: list[str] | None = None) -> dict[str, str]:
     """The paths of the images under a folder, by their relative path, in order. Hidden files are left out.
 
-    Links are followed, and each folder is read once: under its own name if it has one here. `warnings` is told.
-    `others` is given the relative paths of the files that are no images.
+    Links are followed, and each folder is read once: under its own name if it has one here. Repeats are reported
+    in `warnings`, and the relative paths of the files that are no images are appended to `others`.
     """
     if not folder.is_dir():
         raise InputError(f"The folder {folder} does not exist.")

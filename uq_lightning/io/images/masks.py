@@ -1,4 +1,4 @@
-"""Mask files: their values as they are stored and as they are shown, and how they lie on their pictures."""
+"""Reading segmentation masks from image files, and aligning them with their images."""
 
 import re
 from contextlib import suppress
@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.io.images.metadata import turn_of
-from uq_lightning.io.images.squares import decoded
+from uq_lightning.io.images.metadata import exif_transposition
+from uq_lightning.io.images.squares import decode_rgb
 
 COLOUR = 1 << 24  # a colour's value is this and its red, green and blue as three bytes; a grey's is its level
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
@@ -27,7 +27,7 @@ DrawnOn = Literal["upright", "stored"]
 
 
 class StoredMask(NamedTuple):
-    """`values` `[H, W]` are indices, grey levels or colours.
+    """A mask as its file stores it: `values` `[H, W]` are palette indices, grey levels or packed colours.
 
     Attributes:
         palette: For a file with one, or with fewer than 8 bits, the value of the colour that each index shows.
@@ -49,13 +49,15 @@ def read_mask(path: Path) -> StoredMask:
         if getattr(image, "n_frames", 1) > 1 and not is_lossy:
             raise ValueError("it has several frames. Save one class for each pixel, in one.")
         layout = str(image.tile[0].args) if image.tile else ""  # Pillow's name for the stored samples, such as L;4
-        turn = turn_of(image)
+        turn = exif_transposition(image)
         image.load()
         if re.search(r"(RGB.?|LA);16", layout):
-            mask = _of_deep_colours(content)
+            mask = _mask_from_16_bit_colour(content)
         else:
-            mask = mask_in(image, path, is_lossy=is_lossy)
-            mask = mask if turn_of(image) == turn else mask._replace(is_upright=True)  # Pillow has turned a TIFF
+            mask = mask_from_image(image, path, is_lossy=is_lossy)
+            mask = (
+                mask if exif_transposition(image) == turn else mask._replace(is_upright=True)
+            )  # Pillow has turned a TIFF
     except InputError:
         raise
     except _UNREADABLE as error:
@@ -66,29 +68,29 @@ def read_mask(path: Path) -> StoredMask:
     return mask if turn is None or mask.is_upright else _turned(mask, turn)
 
 
-def mask_in(image: Image.Image, name: object, *, is_lossy: bool = False) -> StoredMask:
+def mask_from_image(image: Image.Image, name: object, *, is_lossy: bool = False) -> StoredMask:
     if image.mode == "1":
         return StoredMask((np.asarray(image) != 0).astype(np.uint8), np.array([0, 255]), is_lossy)
     if image.mode == "P":
         indices, palette = np.asarray(image), np.zeros(256, np.int32)
-        palette[indices] = _shown_by(np.asarray(image.convert("RGBA")))
+        palette[indices] = _rgba_values(np.asarray(image.convert("RGBA")))
         return StoredMask(indices, palette, is_lossy)
     if len(image.getbands()) > 1:
-        return StoredMask(_shown_by(np.asarray(image.convert("RGBA"))), None, is_lossy)
-    return mask_of(np.asarray(image), name, is_lossy=is_lossy)
+        return StoredMask(_rgba_values(np.asarray(image.convert("RGBA"))), None, is_lossy)
+    return mask_from_array(np.asarray(image), name, is_lossy=is_lossy)
 
 
-def _of_deep_colours(content: bytes) -> StoredMask:
-    """Pillow keeps only the upper 8 of a colour's 16 bits, and indices lie in the lower."""
+def _mask_from_16_bit_colour(content: bytes) -> StoredMask:
+    """Decode with imagecodecs: Pillow keeps only a colour's upper 8 bits, and class indices lie in the lower."""
     import imagecodecs
 
     samples = imagecodecs.imread(content, codec=["png", "tiff"])
     bands = [(band >> 8 if band.max() > 255 else band).astype(np.uint8) for band in np.moveaxis(samples, -1, 0)]
-    return mask_in(Image.fromarray(np.dstack(bands)), "")
+    return mask_from_image(Image.fromarray(np.dstack(bands)), "")
 
 
-def _shown_by(pixels: np.ndarray) -> np.ndarray:
-    """The values of RGBA pixels. A colour ends where it is half as opaque as it gets, and what is transparent is 0."""
+def _rgba_values(pixels: np.ndarray) -> np.ndarray:
+    """The mask values of RGBA pixels. A pixel that is at most half as opaque as its colour ever gets is 0."""
     values, alpha = value_of(pixels[..., :3]), pixels[..., 3]
     if alpha.min() == alpha.max() > 0:
         return values
@@ -100,7 +102,7 @@ def _shown_by(pixels: np.ndarray) -> np.ndarray:
     return values * (alpha > most[places] // 2)
 
 
-def mask_of(values: np.ndarray, name: object, *, is_lossy: bool = False) -> StoredMask:
+def mask_from_array(values: np.ndarray, name: object, *, is_lossy: bool = False) -> StoredMask:
     if values.ndim != 2:
         raise InputError(f"The mask {name} has the shape {list(values.shape)}, and must be [H, W].")
     if values.dtype.kind == "f" and (values % 1 != 0).any():
@@ -110,13 +112,13 @@ def mask_of(values: np.ndarray, name: object, *, is_lossy: bool = False) -> Stor
 
 
 def value_of(colours: np.ndarray) -> np.ndarray:
-    """From red, green and blue along the last axis."""
+    """Pack red, green and blue, along the last axis, into one mask value. A grey's value is its level."""
     red, green, blue = np.moveaxis(np.asarray(colours).astype(np.int32), -1, 0)
     return np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
 
 
 def colour_of(values: np.ndarray) -> np.ndarray:
-    """The inverse of `value_of`."""
+    """Unpack mask values into red, green and blue, along a new last axis."""
     values = np.asarray(values)[..., None]
     return np.where(values >= COLOUR, values >> np.array([16, 8, 0]) & 255, values)
 
@@ -125,8 +127,8 @@ def shown(value: int) -> str:
     return str(tuple(colour_of(np.array(value)).tolist())) if value >= COLOUR else str(value)
 
 
-def laid_on(mask: StoredMask, name: str, picture: Path, drawn_on: DrawnOn | None) -> StoredMask:
-    """The mask on its upright picture. Tools differ in whether they heed a photograph's EXIF orientation."""
+def aligned_to_image(mask: StoredMask, name: str, picture: Path, drawn_on: DrawnOn | None) -> StoredMask:
+    """Turn a mask to fit its upright image. Annotation tools differ in whether they heed EXIF orientation."""
     size, turn = _upright_size_and_turn(picture, None)
     if turn is not None and not mask.is_upright:
         if drawn_on is None and (turn not in _SIDEWAYS or size[0] == size[1]):
@@ -159,10 +161,10 @@ def _upright_size_and_turn(path: Path, bits: int | None) -> tuple[tuple[int, int
         # Pillow decodes a PNG to look for EXIF behind its pixels, so that is looked for here.
         content = path.read_bytes() if image.format == "PNG" else None
         if content is None or any(mark in content for mark in (b"eXIf", b"Raw profile", b"Orientation")):
-            turn = turn_of(image)
+            turn = exif_transposition(image)
         if image.format in ("JPEG", "MPO", "PNG"):
             return image.size if turn in _SIDEWAYS else image.size[::-1], turn
     try:
-        return decoded(path, 2**30, bits or 16).size[::-1], turn
+        return decode_rgb(path, 2**30, bits or 16).size[::-1], turn
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -1,4 +1,4 @@
-"""An image's metadata. Only its orientation is used, and no fault in it costs the image."""
+"""EXIF orientation, which is the only metadata that is used. Damaged metadata never makes an image unreadable."""
 
 import re
 from io import BytesIO
@@ -17,8 +17,8 @@ _TURNS = {
 }
 
 
-def turn_of(image: Image.Image) -> Image.Transpose | None:
-    """What makes an image upright. `ImageOps.exif_transpose` rewrites every other tag, and fails on odd ones."""
+def exif_transposition(image: Image.Image) -> Image.Transpose | None:
+    """The turn that makes an image upright. `ImageOps.exif_transpose` rewrites all tags, and fails on odd ones."""
     try:
         return _TURNS.get(image.getexif().get(Tag.Orientation, 1))
     except Exception:  # a viewer, too, shows an image with damaged EXIF as it is stored
@@ -26,7 +26,7 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
 
 
 def without_metadata(content: bytes) -> tuple[BytesIO, bytes]:
-    """A PNG, JPEG or AVIF with only what its pixels need, and its EXIF. Any other file is left as it is.
+    """Strip a PNG, JPEG or AVIF to what its pixels need, and give its EXIF apart. Other files stay as they are.
 
     Pillow refuses a file for one bad chunk, such as a long comment. Its `LOAD_TRUNCATED_IMAGES` forgives some, but
     holds for the whole process, and fills in the pixels of a file that is cut short. imagecodecs gives no EXIF, so a

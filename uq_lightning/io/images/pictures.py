@@ -10,7 +10,7 @@ from PIL.ExifTags import Base as Tag
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.io.images.dicom import is_dicom, read_dicom
-from uq_lightning.io.images.metadata import turn_of, without_metadata
+from uq_lightning.io.images.metadata import exif_transposition, without_metadata
 from uq_lightning.io.images.samples import (
     DAMAGED,
     NO_RANGE,
@@ -33,7 +33,7 @@ _HEIC_MARK = re.compile(rb"(?s).{4}ftyp(?:he[iv].|m[is]f1.{4}(?:.{4})*?he[iv].)"
 
 
 def is_image(folder: str, name: str) -> bool:
-    """By its extension; or for a name with none, or one that ends in a number as a UID does, by DICOM's mark."""
+    """Whether a file is an image: by its extension, or by DICOM's mark if that is absent or a number, as in a UID."""
     if name.startswith(".") or name.upper() == "DICOMDIR":
         return False
     if name.lower().endswith(SUFFIXES):
@@ -46,7 +46,7 @@ def is_image(folder: str, name: str) -> bool:
 
 
 def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.Image:
-    """A file's image, in 8 bits.
+    """Decode an image file of any supported format, in 8 bits.
 
     Args:
         least_side: A JPEG is decoded at a half, a quarter or an eighth of its size if that leaves this, for speed.
@@ -74,7 +74,7 @@ def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.
 
 
 def _read_heic(path: Path) -> Image.Image:
-    """Its primary image, which libheif turns upright."""
+    """Decode a HEIC file's primary image, which libheif turns upright."""
     try:
         from pillow_heif import open_heif
     except ImportError as error:
@@ -93,7 +93,7 @@ def _through_pillow(file: BinaryIO, least_side: int, bits: int | None, exif: byt
         raise InputError(TOO_LARGE) from error
     _require_one_frame(image)
     image.draft(None, (least_side, least_side))
-    deep = _deep_image(image, file, bits)
+    deep = _decode_16_bit(image, file, bits)
     image.load()
     if isinstance(image.info.get("transparency"), str):  # a PNG's comment of that name
         del image.info["transparency"]
@@ -106,7 +106,7 @@ def _through_pillow(file: BinaryIO, least_side: int, bits: int | None, exif: byt
 
 
 def _require_one_frame(image: Image.Image) -> None:
-    """A camera's JPEG or TIFF may hold smaller previews after its image."""
+    """Refuse a file of several frames. Smaller ones after the first are a camera's previews, and are allowed."""
     if image.format != "MPO" and getattr(image, "is_animated", False):
         width = image.width
         for frame in range(1, image.n_frames):  # type: ignore[attr-defined]
@@ -116,8 +116,8 @@ def _require_one_frame(image: Image.Image) -> None:
         image.seek(0)
 
 
-def _deep_image(image: ImageFile.ImageFile, file: BinaryIO, bits: int | None) -> Image.Image | None:
-    """Where Pillow will not do: it drops colour's lower 8 bits, and turns a deep JPEG 2000's white into black."""
+def _decode_16_bit(image: ImageFile.ImageFile, file: BinaryIO, bits: int | None) -> Image.Image | None:
+    """Decode what Pillow gets wrong, or give None. It drops colour's lower 8 bits, and blackens JPEG 2000's white."""
     if not (image.format == "JPEG2000" or (bits and image.format in ("PNG", "PPM"))):
         return None
     import imagecodecs
@@ -145,7 +145,7 @@ def _deep_image(image: ImageFile.ImageFile, file: BinaryIO, bits: int | None) ->
 
 
 def _in_eight_bits(image: Image.Image, bits: int | None) -> Image.Image:
-    """Pillow's own conversion clips at 255. At this depth it also leaves a TIFF's scale and polarity alone."""
+    """Convert 16-bit grey to 8 bits. Pillow would clip at 255, and ignore a TIFF's scale and polarity."""
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         tags = getattr(image, "tag_v2", {})
         grey = from_samples(np.asarray(image), tags.get(Tag.BitsPerSample, [16])[0], bits)
@@ -159,9 +159,9 @@ def _in_eight_bits(image: Image.Image, bits: int | None) -> Image.Image:
 
 
 def upright_rgb(image: Image.Image, bits: int | None = None) -> Image.Image:
-    """Turned as its EXIF says, in 8 bits, and on black where it is transparent, unless that would hide it."""
+    """Convert to 8-bit RGB, turned as EXIF says. Transparency becomes black, or white under a dark drawing."""
     image.load()  # which turns a TIFF
-    turn = turn_of(image)
+    turn = exif_transposition(image)
     image = _in_eight_bits(image, bits)
     if turn is not None:
         image = image.transpose(turn)

@@ -12,7 +12,7 @@ KEPT = 0.9  # of the radius; the rim beyond it holds lens artefacts
 
 
 def retina(image: Image.Image, size: int, tight: bool, normalise: bool) -> np.ndarray:
-    """See `Fundus`."""
+    """Crop a fundus photograph to its retina, and subtract the local mean colour. See `uq.data.Fundus`."""
     from scipy import ndimage  # only here, since an export of another kind has no SciPy
 
     lit = _lit_region(image)

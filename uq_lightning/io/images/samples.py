@@ -1,4 +1,4 @@
-"""From a file's samples of 8 to 16 bits to an image of 8."""
+"""Bit depth: converting a file's samples of up to 16 bits to an 8-bit image."""
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ NO_RANGE = "its signed or 32-bit pixels have no fixed range; save it with 8 or 1
 
 
 class PastBitsError(InputError):
-    """An image holds a higher value than the bits that are said to be in use allow."""
+    """An image has a pixel value that is too high for `preprocessing.bits`."""
 
     def __init__(self, highest: int, bits: int) -> None:
         super().__init__(f"it holds the value {highest}, which is past preprocessing.bits={bits}")
@@ -22,7 +22,7 @@ class PastBitsError(InputError):
 
 
 def require_whole_numbers(*values: object) -> None:
-    """A damaged header may give text, a list or nothing where a number belongs."""
+    """Refuse a damaged header, which may give text, a list or nothing where a number belongs."""
     if not all(isinstance(value, int | np.integer) for value in values):
         raise InputError(DAMAGED)
 
@@ -34,7 +34,7 @@ def require_few_pixels(width: int, height: int) -> None:
 
 
 def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | None = None) -> Image.Image:
-    """An image of unsigned samples `[H, W]` or `[H, W, channels]`.
+    """Make an 8-bit image of unsigned samples `[H, W]` or `[H, W, channels]`.
 
     Args:
         depth: The bits that the file says a sample has.
@@ -65,7 +65,7 @@ def from_samples(samples: np.ndarray, depth: int, bits: int | None, mode: str | 
 
 
 def brightened(image: Image.Image, bits: int | None) -> Image.Image:
-    """An 8-bit image of which fewer than 8 bits are in use, with the highest value of those as white."""
+    """Rescale an 8-bit image that uses fewer than 8 bits, so that 2^bits − 1 becomes white."""
     if not bits or bits >= 8:
         return image
     if (highest := int(np.asarray(image).max())) >= 2**bits:

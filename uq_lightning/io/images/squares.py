@@ -1,4 +1,4 @@
-"""The work of every preprocessing, without PyTorch, so that an export runs the same code."""
+"""Decoding, cropping and resizing for every preprocessing, without PyTorch, so that an export runs the same code."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -20,26 +20,26 @@ _DECODERS = ("PIL", "imagecodecs", "pillow_heif", "pydicom", "tifffile")
 
 
 def as_square(image: Image.Image, square: Square, bits: int | None) -> np.ndarray:
-    """`uint8` pixels `[channels, H, W]`."""
+    """Apply the preprocessing function `square` to a PIL image. Gives `uint8` pixels `[channels, H, W]`."""
     return _channels_first(square(upright_rgb(image, bits)))
 
 
 def read_square(path: Path, square: Square, least_side: int, bits: int | None) -> np.ndarray:
-    """An `InputError` says that the file is unreadable. Any other error is a fault in the code."""
+    """Decode and preprocess a file. An `InputError` means that it is unreadable; any other error is a bug."""
     try:
-        return _channels_first(square(decoded(path, least_side, bits)))
+        return _channels_first(square(decode_rgb(path, least_side, bits)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def decoded(path: Path, least_side: int, bits: int | None) -> Image.Image:
-    """A file's upright RGB image."""
+def decode_rgb(path: Path, least_side: int, bits: int | None) -> Image.Image:
+    """Decode a file to an upright RGB image. A decoder's error becomes an `InputError`."""
     try:
         image = upright_rgb(open_picture(path, least_side, bits), bits)
     except InputError:
         raise
     except Exception as error:
-        if not (isinstance(error, OSError) or _is_a_decoders(error)):
+        if not (isinstance(error, OSError) or _raised_in_decoder(error)):
             raise
         raise InputError(" ".join(str(error).split())[:300] or DAMAGED) from error
     if not (image.width and image.height):
@@ -47,8 +47,8 @@ def decoded(path: Path, least_side: int, bits: int | None) -> Image.Image:
     return image
 
 
-def _is_a_decoders(error: Exception) -> bool:
-    """Decoders raise errors of every type for a damaged file, so only its place tells one from a fault of ours."""
+def _raised_in_decoder(error: Exception) -> bool:
+    """Whether an error came from a decoding library. Those raise every type, so only the traceback can tell."""
     # A compiled decoder's frames have no module, but their file is named from its package down.
     places = [frame.f_globals.get("__name__", frame.f_code.co_filename) for frame, _ in walk_tb(error.__traceback__)]
     packages = [re.split(r"[./\\]", place)[0] for place in places]
@@ -61,7 +61,7 @@ def _channels_first(pixels: np.ndarray) -> np.ndarray:
 
 
 def resized(image: Image.Image, size: int | Sequence[int], channels: int, keep: float, stretch: bool) -> np.ndarray:
-    """See `Resize`."""
+    """Crop the centre and resize it bicubically. `uq.data.Resize` explains the arguments."""
     width, height = image.size
     rows, columns = (size, size) if isinstance(size, int) else size
     across = width if stretch else min(width, height * columns / rows)
@@ -73,7 +73,7 @@ def resized(image: Image.Image, size: int | Sequence[int], channels: int, keep: 
 
 
 def unresized(image: Image.Image, size: Sequence[int], channels: int) -> np.ndarray:
-    """`[H, W]` or `[H, W, 3]`. A picture of another size is refused."""
+    """An image's own pixels, `[H, W]` or `[H, W, 3]`. An image of another size is refused."""
     if (image.height, image.width) != tuple(size):
         raise InputError(
             f"it is {image.height} × {image.width}, and it is not known how the model's Dataset came to "

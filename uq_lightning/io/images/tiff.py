@@ -24,7 +24,7 @@ TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def read_tiff(path: Path, bits: int | None) -> Image.Image | None:
-    """None for what is left to Pillow: fewer than 8 bits, and colours that need converting, such as Lab."""
+    """Decode a TIFF to 8 bits. None leaves it to Pillow: fewer than 8 bits, or colours to convert, such as Lab."""
     from tifffile import PHOTOMETRIC, SAMPLEFORMAT, TiffFile
 
     with TiffFile(path) as file:

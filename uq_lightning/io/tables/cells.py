@@ -1,4 +1,4 @@
-"""Rows of text that know where they came from. An export reads its table into these, without pandas."""
+"""A table of text whose rows know their place in their file. An export uses it in place of pandas."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,14 +10,14 @@ from uq_lightning.core.errors import InputError, listing
 
 @dataclass(frozen=True)
 class Cells:
-    """`origins` are each row's file or sheet and its number there, or None for rows that come from no table."""
+    """Columns of text by header. `origins` has each row's file or sheet and its number there, if it has a file."""
 
     columns: dict[str, list[str]]
     origins: list[tuple[str, int]] | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Cells"]) -> Self:
-        """One table's rows after another's. A column that one lacks is empty there."""
+        """Concatenate tables. A column that one of them lacks is empty in its rows."""
         headers = dict.fromkeys(header for part in parts for header in part.columns)
         columns = {
             header: [cell for part in parts for cell in part.columns.get(header) or [""] * len(part)]
@@ -33,7 +33,7 @@ class Cells:
 
     @property
     def places(self) -> list[str]:
-        """Where each row stands in its file."""
+        """Each row's file and number, for messages."""
         return [f"{place}, row {row}" for place, row in self.origins or ()]
 
     def with_columns(self, columns: dict[str, list[str]]) -> Self:
@@ -50,14 +50,14 @@ class Cells:
         return self.take(list(compress(range(len(self)), marks)))
 
     def without_repeats(self, keys: Iterable[object]) -> Self:
-        """The first row with each key."""
+        """Drop each row whose key an earlier row has."""
         firsts: dict[object, int] = {}
         for row, key in enumerate(keys):
             firsts.setdefault(key, row)
         return self.take(list(firsts.values()))
 
     def refuse(self, marks: Iterable[object], header: str, cause: str) -> None:
-        """Name the marked rows, if there are any, by their cell under `header`."""
+        """Raise an `InputError` if any row is marked. It lists those rows by their cell under `header`."""
         wrong = self.where(marks)
         if not len(wrong):
             return

@@ -1,4 +1,4 @@
-"""Which of a table's columns has which role."""
+"""Finding a table's image, label, patient and split columns by their headers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.names import HEADERS, ROLES, bare, name_key
 
 # The roles to look for, each with its own header, or None for the usual ones. A one-hot label has several.
-Named = Mapping[str, str | tuple[str, ...] | None]
+RoleHeaders = Mapping[str, str | tuple[str, ...] | None]
 
 _ISIC_2020 = {"imagename", "patientid", "diagnosis", "target"}  # its diagnosis is mostly "unknown"
 
@@ -20,11 +20,13 @@ class Header:
     roles: dict[str, list[int]]
 
     @classmethod
-    def of(cls, row: list[str], named: Named, prefix: str = "data.") -> "Header | None":
-        """None unless the row names an image column and, if that role is looked for, a label column."""
+    def of(cls, row: list[str], named: RoleHeaders, prefix: str = "data.") -> "Header | None":
+        """Parse a row as a header. None if it lacks the image or the label column that `named` asks for."""
         names = [bare(cell) for cell in row]
-        roles = {role: _named(row, named[role]) if named[role] else _recognised(names, role, named) for role in named}
-        if not all(roles[role] for role in needed(named)):
+        roles = {
+            role: _named(row, named[role]) if named[role] else _usual_columns(names, role, named) for role in named
+        }
+        if not all(roles[role] for role in required_roles(named)):
             return None
         for role, positions in roles.items():
             if absent := [name for name in as_tuple(named[role]) if not _named(row, name)]:
@@ -37,7 +39,7 @@ class Header:
         return cls([cell.strip() for cell in row], {role: found for role, found in roles.items() if found})
 
     def columns(self) -> dict[str, int]:
-        """Each column's position by its role, `id` for the image, or else by its header; if taken, with `_2`, `_3`…"""
+        """Each column's position by its role (`id` for the image), or else by its header, numbered if that is taken."""
         columns = {role.replace("image", "id"): found[0] for role, found in self.roles.items() if len(found) == 1}
         taken = set(columns.values())
         for position, cell in enumerate(self.cells):
@@ -50,7 +52,7 @@ class Header:
         return columns
 
     def rival_labels(self) -> list[str]:
-        """The other columns with a header by which a label is recognised."""
+        """The other columns whose header is a usual one for labels, such as `target` beside `class`."""
         usual, chosen = set().union(*HEADERS["label"]), self.roles.get("label", [])
         if _ISIC_2020.issubset(map(bare, self.cells)):
             return []
@@ -63,7 +65,7 @@ class Header:
         )
 
 
-def needed(named: Named) -> list[str]:
+def required_roles(named: RoleHeaders) -> list[str]:
     return [role for role in ("image", "label") if role in named]
 
 
@@ -74,7 +76,7 @@ def as_tuple(names: str | tuple[str, ...] | None) -> tuple[str, ...]:
 
 
 def _named(row: list[str], given: str | tuple[str, ...] | None) -> list[int]:
-    """`HER2+` is not `HER2-`. A name without signs also finds a header with some: `case` finds `Case #`."""
+    """The positions of the given headers. `case` also finds `Case #`, but `HER2+` does not find `HER2-`."""
     keys = list(map(name_key, row))
     found: set[int] = set()
     for name in as_tuple(given):
@@ -83,7 +85,7 @@ def _named(row: list[str], given: str | tuple[str, ...] | None) -> list[int]:
     return sorted(found)
 
 
-def _recognised(names: list[str], role: str, named: Named) -> list[int]:
+def _usual_columns(names: list[str], role: str, named: RoleHeaders) -> list[int]:
     groups = list(HEADERS[role])
     if role == "label" and _ISIC_2020.issubset(names):
         groups[0] = groups[0] - {"diagnosis"}

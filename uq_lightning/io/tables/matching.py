@@ -13,10 +13,10 @@ from uq_lightning.io.tables.names import composed
 
 
 class ImageIndex:
-    """A name may leave out the extension, and leave out or add leading folders, but never contradict the path.
+    """Image files by name. A name may omit the extension and omit or add leading folders, but must fit the path.
 
     Args:
-        find: Gives what `find_images` does. It is called on first need, so that a bad table is refused at once.
+        find: Lists the images, as `find_images` does. It is called late, so that a bad table is refused at once.
     """
 
     def __init__(self, folder: Path, find: Callable[[], dict[str, str]]) -> None:
@@ -38,10 +38,10 @@ class ImageIndex:
         for ending in endings:
             if ending in self._endings:
                 return self._endings[ending]
-        return self._through_links(name) or self._numbered.get(_unpadded(endings[-1]), [])
+        return self._through_links(name) or self._numbered.get(_without_leading_zeros(endings[-1]), [])
 
     def with_files(self, rows: Cells) -> Cells:
-        """With the path that each `id` names as `item`."""
+        """Add the column `item`, with the file that each `id` names. Missing and ambiguous names are refused."""
         files = list(map(self.matches, rows["id"]))
         rows.refuse((not paths for paths in files), "id", f"images that are not in {self.folder}")
         cause = "names that match several files (add the folder or the extension, or set data.folders)"
@@ -69,12 +69,12 @@ class ImageIndex:
     def _numbered(self) -> dict[str, list[str]]:
         numbered: dict[str, list[str]] = defaultdict(list)
         for ending, paths in self._endings.items():
-            numbered[_unpadded(ending)] += paths
+            numbered[_without_leading_zeros(ending)] += paths
         return numbered
 
 
 def _spellings(ending: str) -> list[str]:
-    """With and without the extension. The last part of a DICOM UID is none."""
+    """A path with and without its extension. The last part of a DICOM UID is no extension."""
     return [ending, ending.rpartition(".")[0]] if ending.endswith(SUFFIXES) else [ending]
 
 
@@ -82,6 +82,6 @@ def _folded(name: str) -> str:
     return composed(name).replace("\\", "/").casefold()
 
 
-def _unpadded(name: str) -> str:
-    """A spreadsheet turns the name 0007 into 7, and pandas into 7.0."""
+def _without_leading_zeros(name: str) -> str:
+    """Normalise a numeric file name: a spreadsheet turns 0007 into 7, and pandas into 7.0."""
     return re.sub(r"(?<![^/])0*(\d+)(?:\.0)?(?=(?:\.[a-z]\w*)?$)", r"\1", name)

@@ -1,4 +1,4 @@
-"""When two spellings in a table mean the same, and which headers are recognised. An export has a copy of this."""
+"""Comparing headers and labels whatever their spelling, and the headers that are recognised by default."""
 
 import re
 import unicodedata
@@ -40,16 +40,17 @@ _NOT_AVAILABLE = re.compile(r"#(?![A-F]{3,8}$)[^\W\d_](?:[/_. ]?[^\W\d_])+")
 
 
 def composed(text: str) -> str:
-    """é as one character. macOS writes names with it as two."""
+    """Unicode's NFC form, in which é is one character. macOS writes file names with it as two."""
     return unicodedata.normalize("NFC", text)
 
 
 def bare(header: str) -> str:
+    """A header in lower case, without its spaces and punctuation."""
     return re.sub(r"[\W_]+", "", composed(header)).casefold()
 
 
 def name_key(name: str) -> str:
-    """Equal for `Pleural_Effusion` and `pleural effusion`. It keeps what tells `HER2+` from `HER2-`, or 1.5 from 15."""
+    """A key that is equal for `Pleural_Effusion` and `pleural effusion`, but not for `HER2+` and `HER2-`."""
     text = composed(name).translate(_DASHES).casefold().replace("<=", "≤").replace(">=", "≥")
     text = re.sub(r"^'(.*)'$", r"\1", re.sub(r"[()\[\]{}]", " ", text).strip())
     pieces = (
@@ -60,7 +61,7 @@ def name_key(name: str) -> str:
 
 
 def header_named(headers: Iterable[str] | None, *names: str) -> str | None:
-    """The first of these that a table has, whatever its letter case, spaces and punctuation."""
+    """The table's header for the first of `names` that it has, whatever its case, spaces and punctuation."""
     present = [] if headers is None else [header for header in headers if not header.startswith(" ")]
     exact = (name for name in names if name in present)
     alike = (header for name in names for header in present if name_key(name) in (name_key(header), bare(header)))
@@ -68,17 +69,17 @@ def header_named(headers: Iterable[str] | None, *names: str) -> str | None:
 
 
 def tidy(label: str) -> str:
-    """A label without padding, and a whole number such as `2.0` as `2`."""
+    """Strip a label's extra spaces, and write a whole number such as `2.0` as `2`."""
     label = str(float(label)) if _SCIENTIFIC.fullmatch(label.strip()) else label
     number = WHOLE_NUMBER.fullmatch(label.strip())
     return str(int(number[1])) if number else " ".join(label.split())
 
 
 def class_key(label: str) -> str:
-    """Equal for labels that name one class."""
+    """A key that is equal for all spellings of one class, such as `Mild` and `mild`, or `2.0` and `2`."""
     return tidy(label).casefold()
 
 
 def is_failed_formula(text: str) -> bool:
-    """Whether this is what a spreadsheet in any language, or pandas, writes where it has no value."""
+    """Whether a cell is an error value such as `#N/A` or `nan`, of pandas or of a spreadsheet in any language."""
     return bool(_FAILED.fullmatch(text) or (text.isupper() and _NOT_AVAILABLE.fullmatch(text)))

@@ -25,7 +25,7 @@ Rows = Iterator[tuple[int, list[str]]]
 
 @dataclass
 class Sheet:
-    """The cells that hold something, by row and then column, both counted from 0."""
+    """A worksheet's non-empty cells, by row and then column, both counted from 0."""
 
     name: str
     hidden: bool
@@ -42,20 +42,20 @@ class Sheet:
             self.cells.setdefault(down, {})[across] = text
 
     def merge(self, row: int, column: int, height: int) -> None:
-        """A cell merged downwards speaks for each of its rows. One merged sideways is a title or a remark."""
+        """Copy a cell that is merged downwards into each of its rows. One merged sideways is a title or a remark."""
         self.put(self.cells.get(row, {}).get(column, ""), row, column, height)
 
     def texts(self) -> Iterator[str]:
         return (text.strip() for cells in self.cells.values() for text in cells.values())
 
     def rows(self) -> Rows:
-        """Those that are not empty, each with the number that a spreadsheet shows."""
+        """The non-empty rows, each with the number that a spreadsheet shows."""
         for row, cells in sorted(self.cells.items()):
             yield row + 1, [cells.get(column, "") for column in range(max(cells) + 1)]
 
 
 def text_rows(path: Path, encoding: str) -> list[Rows]:
-    """The numbered rows of a text, split at each usual separator."""
+    """Three readings of a text file's numbered rows: split at commas, at semicolons and at tabs."""
     _require_within_limits(path, size=path.stat().st_size)
     text = path.read_text(encoding=encoding).removeprefix("\ufeff")
     _require_within_limits(path, rows=text.count("\n"))
@@ -71,7 +71,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def read_sheets(path: Path) -> list[Sheet]:
-    """Not through pandas or calamine, which pad every row to the widest and take a failed formula for an empty cell."""
+    """Read a workbook. pandas and calamine would pad each row to the widest, and read a failed formula as empty."""
     _require_within_limits(path, size=path.stat().st_size)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -110,7 +110,7 @@ def _xlsx(path: Path) -> Iterator[Sheet]:
 
 
 def _add_what_streaming_omits(sheet: Sheet, xml: IO[bytes], *, stale: bool) -> None:
-    """Merged cells, and formulas without a value. `stale` is whether the file asks to be calculated on opening."""
+    """Add merged cells, and mark formulas without a value. A `stale` file asks to be calculated on opening."""
     from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
     formulas, merged = {}, []
@@ -154,7 +154,7 @@ def _xls(path: Path) -> Iterator[Sheet]:
 
 
 def _ods(path: Path) -> Iterator[Sheet]:
-    """From its XML: the libraries lose merged cells, or unroll the million empty rows that end a styled sheet."""
+    """Parse the XML itself: the libraries lose merged cells, or unroll the million empty rows of a styled sheet."""
     table, style = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "style"))
     with zipfile.ZipFile(path) as archive:
         content = ElementTree.fromstring(archive.read("content.xml"))

@@ -1,4 +1,4 @@
-"""The one table in a text file or a workbook, whole: no sheet and no row of it is passed over unasked."""
+"""Finding the one table in a text file or a workbook. No sheet or row of it is skipped unless the user says so."""
 
 import csv
 import json
@@ -13,13 +13,13 @@ from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.headers import Header, as_tuple
-from uq_lightning.io.tables.names import NUMBER, class_key, tidy
+from uq_lightning.io.tables.names import NUMBER, tidy
 from uq_lightning.io.tables.sheets import UNCALCULATED, Rows, Sheet, is_workbook, read_sheets, text_rows
 
 HEADER_WITHIN = 100  # rows
 
 
-class Found(NamedTuple):
+class FoundTable(NamedTuple):
     header: Header
     rows: Cells
     notes: tuple[str, ...] = ()
@@ -27,15 +27,14 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class TableFile:
-    """A file, and how to know its table.
+    """A text file or a workbook, and the rule that recognises its table's header.
 
     Attributes:
-        header_of: The header that a row is, or None.
+        header_of: Parses a row as the header, or gives None.
         wanted: What a header must name, and the settings for that. It ends the refusal of a file that has none.
         sheet: The sheets to read. By default, the visible ones that have the table's header.
-        prefix: Of the settings `sheet` and `encoding` in a message, such as `data.`.
+        prefix: What the settings `sheet` and `encoding` begin with in a message, such as `data.`.
         files_named: The images that a cell's text can name. Without it, any number is taken for data.
-        one_hot: Whether several label columns name one class. If not, their cells are kept, as a JSON object.
     """
 
     path: Path
@@ -45,10 +44,9 @@ class TableFile:
     sheet: str | tuple[str, ...] | None = None
     prefix: str = ""
     files_named: Callable[[str], list[str]] | None = None
-    one_hot: bool = True
 
-    def read(self) -> Found:
-        """The text in every column that has a header."""
+    def read(self) -> FoundTable:
+        """Read the table as text. Columns without a header are dropped."""
         if not self.path.is_file():
             raise InputError(f"The file {self.path} does not exist.")
         try:
@@ -61,7 +59,7 @@ class TableFile:
         except (csv.Error, LookupError) as error:
             raise InputError(f"{self.path} cannot be read as a table: {error}") from error
 
-    def _from_text(self) -> Found:
+    def _from_text(self) -> FoundTable:
         if self.sheet:
             raise InputError(f"{self.prefix}sheet is for workbooks, and {self.path} is text.")
         place = str(self.path)
@@ -69,13 +67,13 @@ class TableFile:
         if not found:
             raise self._no_header(text_rows(self.path, self.encoding))
         header, rows = max(found, key=lambda each: len(each[0].cells))  # one cell is a header under any separator
-        return Found(header, table_below(place, header, well_split(self.path, header, rows), self.one_hot))
+        return FoundTable(header, _table_below(place, header, _checked_rows(self.path, header, rows)))
 
-    def _from_workbook(self) -> Found:
+    def _from_workbook(self) -> FoundTable:
         sheets, chosen = {sheet.name: sheet for sheet in read_sheets(self.path) if sheet.cells}, as_tuple(self.sheet)
         if absent := [name for name in chosen if name not in sheets]:
             raise InputError(f"{self.path} has no sheet {listing(map(repr, absent))}. It has: {listing(sheets)}.")
-        headed = self._headed([sheet for name, sheet in sheets.items() if name in chosen or not chosen])
+        headed = self._tables_with_header([sheet for name, sheet in sheets.items() if name in chosen or not chosen])
         # A legend's header can pass for a table's, but its rows name no images.
         main = min(headed, key=lambda name: (not self._images(headed[name].rows), sheets[name].hidden))
         header, tables = headed[main].header, {}
@@ -84,11 +82,15 @@ class TableFile:
                 is_alike = str(headed[name].header).casefold() == str(header).casefold()
                 if chosen or name == main or (is_alike and not sheet.hidden):
                     tables[name] = headed[name].rows
-            elif name in chosen or (not chosen and self._continues(sheet, header, list(tables.values()))):
-                tables[name] = table_below(self._place(name), header, sheet.rows(), self.one_hot)
+            elif name in chosen or (not chosen and self._continues_table(sheet, header, list(tables.values()))):
+                tables[name] = _table_below(self._place(name), header, sheet.rows())
         rows = Cells.joined(list(tables.values()))
         unread = [sheet for name, sheet in sheets.items() if name not in tables]
-        asides = [sheet.name for sheet in unread if not chosen and self._is_aside(sheet, headed.get(sheet.name), rows)]
+        asides = [
+            sheet.name
+            for sheet in unread
+            if not chosen and self._is_legend_or_copy(sheet, headed.get(sheet.name), rows)
+        ]
         note = account_for(
             f"Sheets of {self.path.name}",
             sheets,
@@ -97,15 +99,15 @@ class TableFile:
             f"It is hidden, or lacks the header of {main}. List the sheets to read, as in "
             f'"{self.prefix}sheet={list(tables)}". One without a header then goes on with the same columns.',
         )
-        return Found(header, rows, (note,) if len(sheets) > 1 else ())
+        return FoundTable(header, rows, (note,) if len(sheets) > 1 else ())
 
-    def _headed(self, sheets: list[Sheet]) -> dict[str, Found]:
-        """The tables of those that have a header, of which there is at least one."""
+    def _tables_with_header(self, sheets: list[Sheet]) -> dict[str, FoundTable]:
+        """The table of each sheet that has a header, by the sheet's name. At least one must have it."""
         headed, errors = {}, []
         for sheet in sheets:
             try:
                 if header := self._header(rows := sheet.rows()):
-                    headed[sheet.name] = Found(header, table_below(self._place(sheet.name), header, rows, self.one_hot))
+                    headed[sheet.name] = FoundTable(header, _table_below(self._place(sheet.name), header, rows))
             except InputError as error:
                 if self.sheet or not self.files_named or self._files(sheet.texts()):
                     raise
@@ -114,8 +116,8 @@ class TableFile:
             raise errors[0] if errors else self._no_header([sheet.rows() for sheet in sheets])
         return headed
 
-    def _continues(self, sheet: Sheet, header: Header, above: list[Cells]) -> bool:
-        """Whether it starts with a new image, and has labels like the table's. A list of rejected images has not."""
+    def _continues_table(self, sheet: Sheet, header: Header, above: list[Cells]) -> bool:
+        """Whether a sheet without a header starts with a new image, and has labels like the table's."""
         if sheet.hidden or not above or "image" not in header.roles:
             return False
         rows, table = [cells for _, cells in sorted(sheet.cells.items())], Cells.joined(above)
@@ -126,8 +128,8 @@ class TableFile:
         known = set(map(tidy, table["label"])) - {""}
         return any(tidy(row.get(header.roles["label"][0], "")) in known for row in rows)
 
-    def _is_aside(self, sheet: Sheet, own: Found | None, table: Cells) -> bool:
-        """Whether it is a legend, a note or a hidden copy, which holds nothing that the table lacks."""
+    def _is_legend_or_copy(self, sheet: Sheet, own: FoundTable | None, table: Cells) -> bool:
+        """Whether a sheet is a legend, a note or a hidden copy, which holds nothing that the table lacks."""
         if self.files_named is None:
             return own is None and not any(map(NUMBER.fullmatch, sheet.texts()))
         is_rival = own is not None and not sheet.hidden and self._images(own.rows)
@@ -143,7 +145,7 @@ class TableFile:
         return f"{self.path}, sheet {sheet}"
 
     def _header(self, rows: Rows) -> Header | None:
-        """The first row that is one. `rows` goes on below it."""
+        """Find the first row that is a header, and leave the iterator `rows` just below it."""
         above: dict[int, list[str]] = {}
         for line, row in islice(rows, HEADER_WITHIN):
             try:
@@ -151,14 +153,14 @@ class TableFile:
             except InputError as error:
                 raise InputError(f"{self.path}: {error}") from error
             if header:
-                titles = [line for line, cells in above.items() if not self._is_row(cells, header)]
+                titles = [line for line, cells in above.items() if not self._is_data_row(cells, header)]
                 remedy = "Was the header sorted in among the rows? Move it to the top."
                 account_for(f"Rows above the header of {self.path}", above, (), {"titles": titles}, remedy)
                 return header
             above[line] = row
         return None
 
-    def _is_row(self, row: list[str], header: Header) -> bool:
+    def _is_data_row(self, row: list[str], header: Header) -> bool:
         cells = {role: row[at].strip() if at < len(row) else "" for role, (at, *_) in header.roles.items()}
         if len(cells) < 2 or not all(cells.values()):
             return False
@@ -173,7 +175,8 @@ class TableFile:
         return InputError(f"{self.path} has no header that names {self.wanted} It begins with: {begins}.")
 
 
-def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) -> Cells:
+def _table_below(place: str, header: Header, rows: Rows) -> Cells:
+    """The rows under a header. The cells of several label columns make one `label`, as a JSON object."""
     columns, kept = header.columns(), {}
     used = [position for positions in header.roles.values() for position in positions]
     for line, row in rows:
@@ -194,28 +197,12 @@ def table_below(place: str, header: Header, rows: Rows, one_hot: bool = True) ->
     if len(marks := header.roles.get("label", [])) < 2:
         return table
     names = [name for name, position in columns.items() if position in marks]
-    own = [dict(zip(names, cells, strict=True)) for cells in zip(*(table[name] for name in names), strict=True)]
-    return table.assign(label=_one_hot(place, dict(zip(kept, own, strict=True))) if one_hot else map(json.dumps, own))
+    own = (dict(zip(names, cells, strict=True)) for cells in zip(*(table[name] for name in names), strict=True))
+    return table.assign(label=map(json.dumps, own))
 
 
-def _one_hot(place: str, rows: dict[int, dict[str, str]]) -> list[str]:
-    """The name of each row's column that holds 1. A row of empty cells has no label."""
-    labels, wrong = [], []
-    for line, cells in rows.items():
-        marked = {name: key for name, cell in cells.items() if (key := class_key(cell)) not in ("0", "false", "")}
-        if any(cells.values()) and list(marked.values()) not in (["1"], ["true"]):
-            wrong.append(line)
-        labels.append(next(iter(marked), ""))
-    if wrong:
-        raise InputError(
-            f"{place}, row {listing(wrong)}: of the one-hot columns {listing(rows[wrong[0]])}, exactly one must "
-            "hold 1 and the others 0."
-        )
-    return labels
-
-
-def well_split(path: Path, header: Header, rows: Rows) -> Rows:
-    """The rows of a text, which a missing or a stray quotation mark can shift or swallow."""
+def _checked_rows(path: Path, header: Header, rows: Rows) -> Rows:
+    """Yield a text file's rows, and refuse any that a missing or stray quotation mark has shifted or swallowed."""
     last = max(max(positions) for positions in header.roles.values())
     for line, row in rows:
         if "".join(row[len(header.cells) :]).strip():
@@ -226,6 +213,6 @@ def well_split(path: Path, header: Header, rows: Rows) -> Rows:
 
 
 def _holds_rows(cell: str, separators: int) -> bool:
-    """In a note of several lines, unlike in swallowed rows, a space follows each comma."""
+    """Whether a cell of several lines is swallowed rows. In a note, unlike in those, a space follows each comma."""
     lines = list(filter(None, cell.split("\n")[1:]))
     return bool(lines) and all(len(re.findall(r"[,;\t](?! )", line)) >= max(separators, 1) for line in lines)
