@@ -5,8 +5,6 @@ from dataclasses import field, fields, replace
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
-
 from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, settings, storable
@@ -73,8 +71,8 @@ class Folder(Source):
                 f"Each image in {self.images} must be inside its class's folder. These are not: {listing(loose)}. "
                 "For images with a label file, use data=table."
             )
-        labels = unify_accents(pd.Series(mapped((part[depth] for part in parts), self.label_map)))
-        rows = Cells({"id": list(found), "item": list(found.values()), "label": labels.tolist()})
+        labels = unify_accents(mapped((part[depth] for part in parts), self.label_map))
+        rows = Cells({"id": list(found), "item": list(found.values()), "label": labels})
         if splits:
             rows = rows.assign(split=(splits[part[0]] for part in parts))
         rows = rows.where(labels)

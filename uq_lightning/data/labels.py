@@ -4,8 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-import pandas as pd
-
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.finding_names import multilabel_cells
 from uq_lightning.io.tables.names import NUMBER, WHOLE_NUMBER, composed, is_failed_formula, tidy
@@ -28,12 +26,12 @@ def is_placeholder(text: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(text))
 
 
-def unify_accents(labels: pd.Series) -> pd.Series:
+def unify_accents(labels: Sequence[str]) -> list[str]:
     """Compose the accents of labels that occur in both Unicode forms. Others stay: their order decides the split."""
     spellings = defaultdict(set)
     for label in set(labels):
         spellings[composed(label).casefold()].add(label.casefold())
-    return labels.map(lambda label: composed(label) if len(spellings[composed(label).casefold()]) > 1 else label)
+    return [composed(label) if len(spellings[composed(label).casefold()]) > 1 else label for label in labels]
 
 
 def refuse_non_classes(names: Collection[str], labels: Sequence[str]) -> None:
@@ -55,9 +53,9 @@ def refuse_non_classes(names: Collection[str], labels: Sequence[str]) -> None:
         )
 
 
-def label_warnings(labels: pd.Series) -> list[str]:
+def label_warnings(labels: Collection[str]) -> list[str]:
     """Warn if there are so many classes that the labels may be ids."""
-    count = labels.str.casefold().nunique()
+    count = len(set(map(str.casefold, labels)))
     if count > max(MANY_CLASSES, len(labels) / 4):
         return [f"The labels make {count} classes of {len(labels)} images. Are they ids?"]
     return []

@@ -194,9 +194,9 @@ def deciles_of(numbers: np.ndarray) -> np.ndarray:
 def cross_fitting_folds(groups: np.ndarray, labels: np.ndarray | None) -> list[np.ndarray]:
     """Ten folds by patient, stratified by each patient's highest label, as boolean masks over the images."""
     numbers = np.unique(groups, return_inverse=True)[1]
-    highest = np.zeros(numbers.max() + 1)
-    if labels is not None and labels.dtype.kind in "biuf":
-        highest = pd.Series(labels.reshape(len(labels), -1).max(1)).groupby(numbers).max().to_numpy()
-    order = np.lexsort((np.random.default_rng(0).random(len(highest)), highest))
+    if labels is None or labels.dtype.kind not in "biuf":
+        labels = np.zeros(len(groups))
+    strata = patients_strata(labels.reshape(len(labels), -1).max(1), numbers, "highest")
+    order = stratified_order(strata, np.random.default_rng(0))
     folds = (np.argsort(order) % 10)[numbers]
     return [folds == fold for fold in np.unique(folds)]

@@ -1,11 +1,8 @@
 """A folder of images with a label file."""
 
-from collections import Counter
 from dataclasses import field, replace
 from pathlib import Path
 from typing import Literal
-
-import pandas as pd
 
 from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
@@ -118,9 +115,7 @@ class Table(Source):
         if not len(rows):
             raise InputError(f"{listing(self._paths)} has no labelled rows.")
         rows.refuse((not name for name in rows["id"]), "label", "labels without an image")
-        labelled = rows = index.with_files(
-            with_named_splits(rows.assign(label=unify_accents(pd.Series(rows["label"]))))
-        )
+        labelled = rows = index.with_files(with_named_splits(rows.assign(label=unify_accents(rows["label"]))))
         paths = [Path(item).relative_to(self.images).as_posix() for item in rows["item"]]
         rows = masks.with_paired_masks(rows, paths) if masks else rows
         if "split" not in rows.columns:
@@ -128,7 +123,9 @@ class Table(Source):
         classes = list(map(class_key, rows["label"])) if one_hot else None
         grouped = group(rows, paths, rows["item"], self._grouping, classes=classes, refuse_doubt=True)
         notes += filter(None, [grouped.note])
-        rows = _without_repeats(grouped.rows)
+        others = (grouped.rows[role] for role in ("item", GROUP, "split") if role in grouped.rows.columns)
+        keys = zip(map(class_key, rows["label"]), *others, strict=True)
+        rows = grouped.rows.one_per_image(keys, "images listed with different labels, patients or splits")
         if parts:
             left_out = {
                 "with no label": everyone.where(not label for label in everyone["label"]).places,
@@ -205,12 +202,3 @@ def _with_splits_of_folders(rows: Cells, paths: list[str], notes: list[str]) -> 
         cause = f"images without a split, where the other {origin} give one (add a split column, or data.splits)"
         rows.refuse((not split for split in splits), "id", cause)
     return rows
-
-
-def _without_repeats(rows: Cells) -> Cells:
-    others = (rows[role] for role in ("item", GROUP, "split") if role in rows.columns)
-    distinct = rows.without_repeats(zip(map(class_key, rows["label"]), *others, strict=True))
-    counts = Counter(distinct["item"])
-    cause = "images listed with different labels, patients or splits"
-    distinct.refuse((counts[item] > 1 for item in distinct["item"]), "id", cause)
-    return distinct

@@ -1,6 +1,5 @@
 """Listing the images to predict, with their patients. `uq-predict` and an export both read their input here."""
 
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,12 +73,10 @@ def _one_row_per_image(listed: Cells, found: dict[str, str], table: Path, notes:
     said = (
         map(cased_key, cells) if name == "patient" else cells for name, cells in listed.columns.items() if name != "id"
     )
-    rows = listed.without_repeats(zip(*said, strict=True))
-    counts = Counter(rows["item"])
-    rows.refuse((counts[item] > 1 for item in rows["item"]), "id", "images listed in rows that differ")
-    named = [name for name, path in found.items() if path in counts]
+    rows = listed.one_per_image(zip(*said, strict=True), "images listed in rows that differ")
+    positions = {item: row for row, item in enumerate(rows["item"])}
+    named = [name for name, path in found.items() if path in positions]
     account_for("Images", found, named, remedy=f"{table} has no row for these images. Add theirs, or move them away.")
     repeats = {"repeating an earlier row": listed.places}
     notes.append(account_for(f"Rows of {table.name}", listed.places, rows.places, repeats))
-    positions = {item: row for row, item in enumerate(rows["item"])}
     return rows.take([positions[path] for path in found.values()]).assign(id=found)

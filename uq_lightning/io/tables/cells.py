@@ -1,5 +1,6 @@
 """A table of text whose rows know their place in their file. An export uses it in place of pandas."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -49,12 +50,15 @@ class Cells:
     def where(self, marks: Iterable[object]) -> Self:
         return self.take(list(compress(range(len(self)), marks)))
 
-    def without_repeats(self, keys: Iterable[object]) -> Self:
-        """Drop each row whose key an earlier row has."""
+    def one_per_image(self, keys: Iterable[object], cause: str) -> Self:
+        """Drop each row whose key an earlier row has, and refuse for `cause` an `item` that still has several."""
         firsts: dict[object, int] = {}
         for row, key in enumerate(keys):
             firsts.setdefault(key, row)
-        return self.take(list(firsts.values()))
+        rows = self.take(list(firsts.values()))
+        counts = Counter(rows["item"])
+        rows.refuse((counts[item] > 1 for item in rows["item"]), "id", cause)
+        return rows
 
     def refuse(self, marks: Iterable[object], header: str, cause: str) -> None:
         """Raise an `InputError` if any row is marked. It lists those rows by their cell under `header`."""
