@@ -203,7 +203,7 @@ class _LoaderEvaluation:
                     self.recording.measure(pixels)
 
     def findings(self) -> list[ReportSection]:
-        """Every process must call it."""
+        """Run the Evaluations on what was recorded. Every process must call it."""
         # Attacks and flows need gradients, which Lightning's inference mode would forbid.
         with torch.inference_mode(False), torch.no_grad(), seeded(self.module.device, 0):
             context = self.recording.context(shared=True)
@@ -241,7 +241,7 @@ class _Epoch:
 
     @contextmanager
     def _refusing_together(self) -> Iterator[None]:
-        """A process that stopped alone would leave the others waiting, so its refusal waits for `_refuse`."""
+        """Hold a refusal back until `_refuse`: under DDP, a process that stopped alone would hang the others."""
         try:
             yield
         except InputError as error:
@@ -282,7 +282,7 @@ class _Epoch:
                 warnings.warn(f"{found.title}: {note}", stacklevel=2)
 
     def _not_taken(self, metrics: dict[str, float]) -> dict[str, float]:
-        """Under a key that is logged twice, Lightning would keep one metric or a mixture, and not say which."""
+        """Drop or refuse keys that are logged already, of which Lightning would silently keep one or a mixture."""
         own: dict[str, float] = getattr(self.module, "own_metrics", dict)()
         metrics = {key: value for key, value in metrics.items() if key not in own}
         for other in _callbacks(self.trainer):
@@ -299,7 +299,7 @@ class _Epoch:
 
 
 def _has_our_step(module: LightningModule) -> bool:
-    """A subclass of one of this package's modules may validate in a way of its own."""
+    """Whether the module validates by this package's own code, and not by a subclass's."""
     steps = (module.validation_step, module.test_step, getattr(module, "measure", None))
     return all(getattr(step, "__module__", "").startswith("uq_lightning.") for step in steps)
 

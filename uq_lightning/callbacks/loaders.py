@@ -30,7 +30,7 @@ class Loader:
         self._numbering = Numbering(loaders[number])
 
     def read(self, batch: Any, task: Task, unpack: Unpack | None = None) -> Batch:
-        """Call it once for each of the loader's batches, in turn."""
+        """The user's batch as a numbered `Batch`. Call it once for each of the loader's batches, in turn."""
         return batch if self.source is not None else self._numbering.numbered(as_batch(batch, task, unpack))
 
     def keyed(self, metrics: Mapping[str, float | None]) -> dict[str, float]:
@@ -39,7 +39,7 @@ class Loader:
 
 
 def log_metrics(module: LightningModule, metrics: Mapping[str, float]) -> None:
-    """Every process must have the same metrics, and no key may be logged twice in one validation."""
+    """Log metrics that are the same on every process. No key may be logged twice in one validation."""
     dtype = torch.float32 if module.device.type == "mps" else torch.float64  # which has no double precision
     for key, value in with_plain_keys(metrics, module.loggers).items():
         logged = torch.tensor(value, dtype=dtype, device=module.device)
@@ -48,7 +48,7 @@ def log_metrics(module: LightningModule, metrics: Mapping[str, float]) -> None:
 
 
 def log_before_module(module: LightningModule, metrics: Mapping[str, float]) -> None:
-    """For a callback at the epoch's end, where the module has its turn next, and may log the same keys as its own.
+    """Log from a callback's epoch-end hook, so that the module can still log the same keys as its own.
 
     Lightning refuses a key that is logged in two ways in one hook. Of two hooks, it keeps the later entry's value.
     """
@@ -65,5 +65,5 @@ def log_before_module(module: LightningModule, metrics: Mapping[str, float]) -> 
 
 
 def logged_since(trainer: Trainer, earlier: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """What is new since `earlier` was copied from `callback_metrics`, which keeps each last value, however old."""
+    """The metrics logged since `earlier` was copied from `callback_metrics`, which never drops a stale one."""
     return {key: value for key, value in trainer.callback_metrics.items() if value is not earlier.get(key)}

@@ -24,7 +24,7 @@ _FAILED: WeakSet[object] = WeakSet()
 
 @contextmanager
 def forgiving(logger: object) -> Iterator[None]:
-    """Any failure inside the block is a warning, which is given once for each logger."""
+    """Turn a logger's failure inside the block into a warning, which is given once for each logger."""
     try:
         yield
     except Exception as error:
@@ -52,7 +52,7 @@ def with_plain_keys(metrics: Mapping[str, float], loggers: Iterable[object]) -> 
 
 
 class ChartFolder(Callback):
-    """Among a Trainer's callbacks, it keeps the latest of each chart and gallery as `<folder>/<key>.png`."""
+    """A callback that saves the latest of each chart and gallery as `<folder>/<key>.png`."""
 
     images = True
 

@@ -25,7 +25,7 @@ ADVICE = (
 
 
 def model_on_pixels(own: Model | None, normalised: Normalised) -> Model:
-    """A model of single-precision pixels in [0, 1]: the module's own, if it has one that takes those."""
+    """A Model that takes float32 pixels in [0, 1]: the module's own if that does, or one around its network."""
     as_it_is = normalised.mean is None and next(normalised.parameters(), torch.empty(0)).dtype == torch.float32
     if own is None or (own.has_draws and not as_it_is):
         return Model.around(normalised, own.task if own else task_of(normalised))

@@ -1,4 +1,4 @@
-"""Nothing is left out unasked: the one check that all of a command's input is used, or was meant not to be."""
+"""Checking that no row, sheet or file of a command's input is left out silently."""
 
 from collections.abc import Hashable, Iterable, Mapping
 

@@ -27,7 +27,7 @@ LEDGER = ".uq-written"  # a line of JSON for each time that results were written
 
 @contextmanager
 def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once the block ends well. Until then any earlier file stays whole."""
+    """Write a file atomically: it takes `path`'s place only if the block ends without an error."""
     # Beside the target, because a rename is atomic only within one filesystem.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -50,13 +50,13 @@ def is_run(folder: Path) -> bool:
 
 
 def sweep_jobs(folder: Path) -> list[Path]:
-    """The jobs' folders, begun or not. A run's own folder has none."""
+    """The folders of a sweep's jobs, begun or not. A single run's folder has none."""
     jobs = [] if is_run(folder) else [job for job in folder.glob("*/") if job.name.isdigit() or is_run(job)]
     return sorted(jobs, key=lambda job: (len(job.name), job.name))
 
 
 def require_no_run(folder: Path) -> None:
-    """Keep anything else from replacing a training run's metrics."""
+    """Refuse an output folder that holds a training run, whose metrics would be replaced."""
     if (folder / "config.yaml").exists() or (folder / "model.pt").exists():
         raise InputError(f"{folder} holds a training run, whose files would be replaced. Choose another output_dir.")
 
@@ -87,12 +87,12 @@ class Outputs:
         self.depend_on(**inputs)
 
     def depend_on(self, **inputs: object) -> None:
-        """Add input that was not known at first, and check again."""
+        """Add inputs on which the results depend, and check the folder again."""
         self._inputs |= {name: digest_of(value) for name, value in inputs.items()}
         self._require_ours(self.names)
 
     def staging(self, ids: Iterable[str], kinds: Sequence[str], prefix: str = "") -> Staging:
-        """For pictures of these images, which join `names`. Call it once all the input is known."""
+        """A staging folder for these images' PNG files, which join `names`. Call it once all input is known."""
         staging = Staging(self.folder / f".pictures-{digest_of(self._inputs)[:16]}", ids, kinds, prefix)
         self.names[:0] = staging.names
         self._require_ours(staging.names)
@@ -100,7 +100,7 @@ class Outputs:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """An empty draft folder, whose files take their places once the block ends well."""
+        """Give an empty draft folder, whose files move into place if the block ends without an error."""
         self.folder.mkdir(parents=True, exist_ok=True)
         prefix = f".draft-{digest_of(self._inputs)[:16]}-"
         for left in self.folder.glob(f"{prefix}*"):  # by this same command, when it was killed
@@ -155,7 +155,7 @@ def _ledger(folder: Path) -> list[dict[str, Any]]:
 
 
 def is_marked(file: Path) -> bool:
-    """Whether a table is known to be this package's: by the stamp in its rows, or by its folder's ledger."""
+    """Whether this package wrote a CSV file, judged by the stamp in its rows or by its folder's ledger."""
     if is_stamped(file):
         return True
     listed = {entry["files"].get(file.name) for entry in _ledger(file.parent)} - {None}
@@ -170,7 +170,7 @@ def is_stamped(file: Path) -> bool:
 
 
 def model_name(file: Path) -> str:
-    """What results call the model in this file: the beginning of its SHA-256, as text that no spreadsheet rewrites."""
+    """A model file's name in results: the start of its SHA-256, in a form that no spreadsheet rewrites."""
     return f"sha256:{digest_of(file)[:12]}"
 
 

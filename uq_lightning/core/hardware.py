@@ -19,14 +19,14 @@ def choose_device(accelerator: str = "auto") -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Where it is emulated, it is many times slower than float32."""
+    """Whether the hardware has native bfloat16. Emulated, it is many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
 def choose_precision(precision: object, device: torch.device) -> str:
-    """`auto` is mixed bfloat16 on hardware that has it."""
+    """Lightning's name for `trainer.precision`. `auto` is mixed bfloat16 on hardware that has it."""
     if precision == "auto":
         return "bf16-mixed" if has_bfloat16(device) else "32-true"
     full = {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(precision), str(precision))
@@ -48,5 +48,5 @@ def own_cores() -> int:
 
 
 def choose_workers(workers: int | None, device: torch.device) -> int:
-    """By default none on a CPU, where they would take cores from the network."""
+    """The number of loader workers. By default none on a CPU, where they would take cores from the network."""
     return workers if workers is not None else 0 if device.type == "cpu" else min(8, own_cores())

@@ -37,7 +37,7 @@ def import_named(names: Iterable[str]) -> None:
 
 
 def find_in_working_directory(packages: Iterable[str]) -> None:
-    """Let those be imported that are not installed: a console script, unlike `python`, does not look there."""
+    """Add the working directory to `sys.path` if a package is not installed, as `python` itself would."""
     for package in packages:
         _look_in(Path.cwd(), package)
 

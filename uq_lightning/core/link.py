@@ -15,11 +15,11 @@ class Link:
     """The identity link, whose draws are the outputs themselves."""
 
     def outputs(self, given: object, count: int) -> Tensor:
-        """What a network gave for `count` images, in the one form that `loss` and `link` take. Others are refused."""
+        """Check a network's output for `count` images, and put it in the form that `loss` and `link` take."""
         return as_table(given, count, "[B, C]")
 
     def link(self, outputs: Tensor) -> Tensor:
-        """One draw from one pass's outputs, along the last axis, and in single precision at least."""
+        """Turn one pass's outputs into one draw, in single precision at least."""
         return outputs.float() if outputs.element_size() < 4 else outputs
 
     def mean(self, draws: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Softmax(Link):
         return labels.long()
 
     def curvature(self, outputs: Tensor, targets: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The Fisher information about the logits is diag(p) − p pᵀ."""
+        """The d and v of the logits' Fisher information diag(d) − v vᵀ, which are both the probabilities."""
         return probabilities(outputs), probabilities(outputs)
 
 

@@ -34,7 +34,7 @@ class MetricSpec:
 
 
 def declared_among(keys: Collection[str], specs: Mapping[str, MetricSpec], prefix: str) -> dict[str, MetricSpec]:
-    """The `keys` that are `prefix` and a declared name, in the order of `specs`, with any number put in the title."""
+    """The spec of each key that is `prefix` + a declared name, in the order of `specs`, with titles filled in."""
     found = {}
     for name, spec in specs.items():
         for key in keys:

@@ -11,14 +11,14 @@ Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 def log_probabilities(logits: Values) -> Values:
-    """Along the last axis, and in single precision at least."""
+    """The log softmax along the last axis, in single precision at least."""
     if isinstance(logits, Tensor):
         return logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
     return special.log_softmax(logits, axis=-1)
 
 
 def probabilities(logits: Values) -> Values:
-    """From logits or log-probabilities. An array's rows sum to 1 in double precision."""
+    """The softmax of logits or log-probabilities. An array's is in double precision."""
     if isinstance(logits, Tensor):
         return logits.softmax(-1)
     return special.softmax(logits.astype(np.float64, copy=False), axis=-1)

@@ -1,4 +1,4 @@
-"""What a model said about a set of images, whatever its task."""
+"""A model's predictions for a set of images, whatever its task."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -19,7 +19,7 @@ class Schema:
 
     Attributes:
         title: What a message calls a model of this task.
-        columns: Those that `summarise` gives. A post-hoc step or an Evaluation suits a task by the ones that it reads.
+        columns: The columns that `summarise` gives. A step or an Evaluation suits any task that has those it reads.
         decisions: Further columns that only a post-hoc step writes.
         derived: Columns that are worked out from the others. One of these or of `columns` should be `uncertainty`.
         metrics: By their keys in `metrics.json`, less the split.
@@ -96,23 +96,23 @@ class Record:
 
     @classmethod
     def numbered(cls, task: Schema, labels: np.ndarray | None = None, **values: np.ndarray) -> Self:
-        """Of one pass over independent images, which are named by their positions."""
+        """A record of one pass over independent images, whose ids are their positions."""
         rows = np.arange(len(next(iter(values.values()))))
         return cls(task, rows.astype(str), rows, labels, {"draws": np.ones(len(rows), int)} | values)
 
     @classmethod
     def joined(cls, records: Sequence[Self]) -> Self:
-        """The rows of one record after another's, as the folds of a cross-validation are."""
+        """Concatenate records, such as those of the folds of a cross-validation."""
         return cls(**{each.name: _joined([getattr(record, each.name) for record in records]) for each in fields(cls)})
 
     @classmethod
     def of_folds(cls, records: Sequence[Self], folds: Sequence[np.ndarray]) -> Self:
-        """Each record holds the rows that its fold's mask chose. They are put back in their first order."""
+        """Join the folds' records in the images' original order. `folds` has each one's mask of rows."""
         return cls.joined(records).select(np.argsort(np.concatenate([np.flatnonzero(fold) for fold in folds])))
 
     @property
     def patients_or_ids(self) -> np.ndarray:
-        """What each row's patient is called: by name, or where none are named, by the image's id."""
+        """Each row's patient name, or the image's id where no patients are named."""
         return self.ids if self.patient_names is None else self.patient_names
 
     def __len__(self) -> int:
@@ -127,11 +127,11 @@ class Record:
         raise AttributeError(f"This record has no column {name!r}.")
 
     def updated(self, **values: Any) -> Self:
-        """With these columns added or replaced, and without those that are None."""
+        """A copy with these columns added or replaced. A column that is set to None is dropped."""
         return replace(self, values={name: each for name, each in (self.values | values).items() if each is not None})
 
     def select(self, rows: np.ndarray) -> Self:
-        """The images at these positions, or under this mask: a subgroup."""
+        """The record of the images at these positions, or under this mask."""
         return replace(self, **{each.name: selected(getattr(self, each.name), rows) for each in fields(self)})
 
     @property
@@ -179,7 +179,7 @@ class Record:
 
 
 def selected(value: Any, rows: np.ndarray) -> Any:
-    """These rows of an array, a table or a dict of them. Anything else is about all rows, and stays."""
+    """Select rows of an array, a table or a dict of them. Any other value is returned as it is."""
     if isinstance(value, np.ndarray):
         return value[rows]
     if isinstance(value, pd.DataFrame):

@@ -30,7 +30,7 @@ def reseed(device: torch.device, *keys: int) -> None:
 
 @contextmanager
 def seeded(device: torch.device, *keys: int) -> Iterator[None]:
-    """`reseed` inside the block; the streams are put back afterwards."""
+    """Seed torch's random streams by `keys` inside the block, and restore them afterwards."""
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         reseed(device, *keys)
         yield
@@ -75,26 +75,26 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 
 def _set_precision(switch: Any, precision: str) -> None:
-    """Where it can, the switch is left to follow `torch.backends.fp32_precision`."""
+    """Restore one backend's switch, leaving it to follow `torch.backends.fp32_precision` where it can."""
     switch.fp32_precision = "none"
     if switch.fp32_precision != precision:
         switch.fp32_precision = precision
 
 
 def uncompiled() -> AbstractContextManager[Any]:
-    """Compiled code runs as it is written: it cannot be traced, and each new size of batch would compile it again."""
+    """Run compiled code eagerly inside the block, so that it can be traced and is not compiled again."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def out_of_autocast(images: Tensor, network: nn.Module) -> Tensor:
-    """Under autocast, images need not have the weights' type. Inside `full_precision` they must."""
+    """Under autocast, cast images to the weights' type, which they need inside `full_precision`."""
     if not (torch.is_autocast_enabled(images.device.type) and images.is_floating_point()):
         return images
     return images.to(next((each for each in network.parameters() if each.is_floating_point()), images).dtype)
 
 
 def upload(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A copy from the CPU that does not wait for the device to finish its work, as a plain `to` does."""
+    """Copy a tensor from the CPU to a device without waiting for the device's queued work."""
     return values.to(device, dtype, non_blocking=device.type not in ("cpu", "mps"))  # MPS would read it too late
 
 
@@ -105,7 +105,7 @@ def normal_draw(shape: Sequence[int], device: torch.device, *keys: int) -> Tenso
 
 
 def device_of(module: nn.Module) -> torch.device:
-    """Where the module's weights are."""
+    """The device of the module's weights."""
     return next(module.parameters(), torch.empty(0)).device
 
 
@@ -121,7 +121,7 @@ def rank_and_world() -> tuple[int, int]:
 
 
 def from_first_process(compute: Callable[[], T]) -> T:
-    """The first process computes a value while the others wait, and all of them get it."""
+    """Compute a value on rank 0, and broadcast it to the other processes."""
     shared: list[Any] = [compute() if rank_and_world()[0] == 0 else None]
     if distributed.is_initialized():
         distributed.broadcast_object_list(shared)

@@ -63,7 +63,7 @@ def is_storable(value: object) -> bool:
 
 
 def describe(value: Any, without: str = "") -> Any:
-    """The plain containers and tensors from which `rebuild` makes `value` again, less the argument named `without`."""
+    """Serialise a value as plain containers and tensors for `rebuild`, leaving out the argument `without`."""
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if type(value) is dict:
@@ -99,7 +99,7 @@ def rebuild(plain: Any, **given: Any) -> Any:
 
 
 def stored_class(name: str) -> type:
-    """The class that a file names. `storage/loading.py` has imported all of this package's own."""
+    """Look up the class that a model file names. `storage/loading.py` has imported all of this package's own."""
     if found := _STORABLE.get(name) or _USERS.get(name):
         return found
     module, _, short = name.rpartition(":")
@@ -113,7 +113,7 @@ def stored_class(name: str) -> type:
 
 
 def _may_be(stored: str, imported: str) -> bool:
-    """Whether two names may be of one module: a script has none of its own, and a file's lacks its package."""
+    """Whether two module names may mean the same module: a script has no name, and a file's lacks its package."""
     return (
         stored in _UNNAMED
         or imported in _UNNAMED

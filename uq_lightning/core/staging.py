@@ -1,4 +1,4 @@
-"""Pictures that are written as each image is predicted, and take their places with the other results.
+"""Holding each image's predicted masks in a hidden folder until all the results are written.
 
 An export copies this file, so it uses the standard library alone.
 """
@@ -19,7 +19,7 @@ class Staging:
     A file has its image's path, with `.png` for the extension; or after it, where two would else have one name.
 
     Args:
-        prefix: Of the folders' names among the results.
+        prefix: Begins each folder's name in the output folder.
     """
 
     def __init__(self, folder: Path, ids: Iterable[str], kinds: Sequence[str], prefix: str = "") -> None:
@@ -28,7 +28,7 @@ class Staging:
 
     @property
     def names(self) -> list[str]:
-        """Of all the files, among the results."""
+        """The paths of all the files, relative to the output folder."""
         return [f"{self.prefix}{kind}/{name}" for kind in self.kinds for name in self._names.values()]
 
     def path(self, kind: str, image: str) -> Path:
@@ -61,6 +61,6 @@ def _file_names(ids: Iterable[str]) -> dict[str, str]:
 
 
 def _inside(image: str) -> str:
-    """A label file may name an image from the root, or from a folder above."""
+    """An image's id as a relative path that cannot leave the folder, though it be absolute or hold `..`."""
     parts = PurePosixPath(image.replace("\\", "/").replace(":", "_")).parts
     return "/".join(part for part in parts if part.strip("/") and part != "..") or "_"

@@ -22,14 +22,14 @@ def on_stop(handler: Callable[[int], object]) -> None:
 
 
 def stop(number: int) -> None:
-    """Unwind, so that loggers are closed. A second signal must not cut that short."""
+    """Raise `Stopped`, so that loggers are closed. Further signals are ignored, or they would cut that short."""
     on_stop(lambda _: None)
     raise Stopped(number)
 
 
 @contextmanager
 def handling_stops(handler: Callable[[int], object] = stop) -> Iterator[None]:
-    """`on_stop` inside the block; the earlier handlers are put back afterwards."""
+    """Handle the stop signals with `handler` inside the block, and restore the earlier handlers afterwards."""
     earlier = {number: signal.getsignal(number) for number in SIGNALS}
     on_stop(handler)
     try:

@@ -43,10 +43,10 @@ class Task(Link, Schema, ABC):
 
     @abstractmethod
     def encode(self, labels: Sequence[str]) -> np.ndarray | None:
-        """From the text of each image's label to its target."""
+        """Turn the text of each image's label into its target."""
 
     def targets(self, labels: Tensor) -> Tensor:
-        """A batch's labels, from any of the forms in which data sets give them to the one that `loss` takes."""
+        """Convert a batch's labels, in any form that data sets give, to the form that `loss` takes."""
         return labels
 
     def is_labelled(self, labels: np.ndarray) -> np.ndarray:

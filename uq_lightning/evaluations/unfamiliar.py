@@ -34,7 +34,7 @@ from uq_lightning.metrics.intervals import (
     ranking_interval,
 )
 from uq_lightning.models.abilities import HasDensity
-from uq_lightning.models.given_data import loading_for, read_given
+from uq_lightning.models.given_data import GivenData, normalisation_of
 from uq_lightning.models.model import Model
 
 _TITLES = {"auroc": "AUROC", "aupr": "AUPR", "fpr95": "FPR at 95% TPR"}
@@ -174,7 +174,8 @@ def _read(given: Any, context: EvaluationContext, most: int | None, *, labelled:
         return ImageSet.of(Unlabelled(Path(str(given))).read(), preprocessing, None).sample(most)
     if most and isinstance(given, Dataset) and not isinstance(given, IterableDataset):
         given = Subset(given, sampled(len(given), most).tolist())  # type: ignore[arg-type]
-    images = read_given(loading_for(given, model, preprocessing, labelled=False), model, labelled=labelled).sample(most)
+    data = GivenData(given, model.task, normalisation_of(model), preprocessing, labelled=labelled)
+    images = data.image_set().sample(most)
     if images.shape != shape:
         raise InputError(f"The test images are {list(shape)}, and those of Unfamiliar are {list(images.shape)}.")
     return images

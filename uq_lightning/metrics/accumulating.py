@@ -16,7 +16,7 @@ from uq_lightning.metrics.referral import area_under_risk_coverage
 
 
 class _OverImages(Metric):
-    """Keeps a score for each image, and whether its likeliest class is right.
+    """A metric that keeps a score for each image, and whether its predicted class is right.
 
     Under DDP it cannot know which images the sampler has repeated, and counts those twice. The callbacks do not.
     """

@@ -23,7 +23,7 @@ def as_array(values: Array, name: str, axes: int = 1) -> np.ndarray:
 
 
 def to_device_of(values: np.ndarray, given: Array) -> Tensor:
-    """A result as a tensor on the device of what was `given`. MPS has no double precision."""
+    """An array as a tensor on the device of `given`. On MPS, which has no double precision, it is float32."""
     result = torch.from_numpy(values)
     if not isinstance(given, Tensor):
         return result
@@ -31,7 +31,7 @@ def to_device_of(values: np.ndarray, given: Array) -> Tensor:
 
 
 def as_columns(**columns: Array) -> list[np.ndarray]:
-    """Arrays `[N]` of one length."""
+    """Check that the named arrays are all `[N]`, and give them in double precision."""
     arrays = [as_array(values, name) for name, values in columns.items()]
     if len({len(array) for array in arrays}) > 1:
         raise InputError(f"{' and '.join(columns)} differ in length: {[len(array) for array in arrays]}.")
@@ -44,7 +44,7 @@ def as_groups(groups: Array | None, count: int) -> np.ndarray:
 
 
 def as_labels(labels: Array, rows: np.ndarray) -> np.ndarray:
-    """One class number for each row of `[N, C]`."""
+    """Check that there is one class number for each of `rows` `[N, C]`, and give them as integers."""
     array = as_array(labels, "labels")
     if len(array) != len(rows):
         raise InputError(f"There are {len(array)} labels for {len(rows)} rows.")
@@ -69,7 +69,7 @@ def as_logits(log_probs: Array) -> np.ndarray:
 
 
 def as_probabilities(probs: Array) -> np.ndarray:
-    """`[N, C]` rows that sum to 1, within the rounding of half precision."""
+    """Check that `[N, C]` rows sum to 1, within the rounding of half precision."""
     array = as_array(probs, "probs", 2)
     if array.min() < 0 or np.abs(array.sum(1) - 1).max() > 0.01:
         raise InputError("Each row of probs must be probabilities that sum to 1. Are these logits?")

@@ -89,7 +89,7 @@ def calibrated_errors(
 
 
 def _sharing(confidence: np.ndarray, correct: np.ndarray, cells: np.ndarray) -> float:
-    """The s for which pairs in a cell covary as is seen. Images with confidences p ≤ q covary by s² p (1 − q)."""
+    """Estimate how often an image shares its patient's luck, s. Confidences p ≤ q then covary by s² p (1 − q)."""
     order = np.lexsort((confidence, cells))
     cells, confidence, surplus = cells[order], confidence[order], (correct - confidence)[order]
 

@@ -14,7 +14,7 @@ BASELINES = {
 
 
 def logit_scores(logits: Tensor) -> dict[str, Tensor]:
-    """From `[B, C]`: maximum softmax (Hendrycks and Gimpel 2017), maximum logit and energy (Liu et al. 2020).
+    """Maximum softmax (Hendrycks and Gimpel 2017), maximum logit and energy (Liu et al. 2020) of `[B, C]`.
 
     The first is given as log-odds, since a sure image's probability rounds to 1.
     """
@@ -27,7 +27,7 @@ def logit_scores(logits: Tensor) -> dict[str, Tensor]:
 
 
 class FeatureScores:
-    """Distances from the training images' `features` `[N, D]`, whose `classes` are `[N]`.
+    """Out-of-distribution scores by distance from the training `features` `[N, D]`, with `classes` `[N]`.
 
     `mahalanobis` is from the nearest class's mean, under one covariance for all (Lee et al. 2018). With fewer than four
     images for each feature, that is shrunk as by Ledoit and Wolf (2004). `knn` is from the kth nearest image, among

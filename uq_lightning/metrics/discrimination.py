@@ -26,10 +26,10 @@ def average_precision(scores: Array, positive: Array) -> float:
     return float(positives @ (positives.cumsum() / (positives + negatives).cumsum()) / positives.sum())
 
 
-def false_positive_rate(scores: Array, positive: Array, sensitivity: float = 0.95) -> float:
-    """FPR@95: the share of negatives at or above the highest threshold that finds `sensitivity` of the positives."""
+def false_positive_rate(scores: Array, positive: Array) -> float:
+    """FPR@95: the share of negatives at or above the highest threshold that finds 95% of the positives."""
     positives, negatives = _by_score(scores, positive)
-    return float(negatives.cumsum()[np.argmax(positives.cumsum() / positives.sum() >= sensitivity)] / negatives.sum())
+    return float(negatives.cumsum()[np.argmax(positives.cumsum() / positives.sum() >= 0.95)] / negatives.sum())
 
 
 def _by_score(scores: Array, positive: Array, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -15,13 +15,13 @@ from uq_lightning.metrics.referral import selective_risks
 
 @dataclass(frozen=True)
 class Linearised:
-    """A metric, and to first order how it depends on the images.
+    """A metric's value with its influence function: to first order, how it depends on each image.
 
     Attributes:
         influence: `[N]`, the derivative of the metric in the logarithm of each image's weight.
         shares: `[K, N]`, each image's share of each sample that the metric rests on. An AUC has two: the classes.
-        surprise: The summed squares of the rare outcomes that a sample may lack by chance. Over the square of the
-            number of patients, it is the variance that they would add.
+        surprise: A floor on the variance, for rare outcomes that a sample may lack by chance: the sum of their
+            squared effects. Divided by the squared number of patients, it is the variance that they would add.
     """
 
     value: float
@@ -53,7 +53,7 @@ class Linearised:
 
 
 def mean_over_findings(metrics: Sequence[Linearised]) -> Linearised:
-    """It rests on the samples of every finding, so it is worth no more patients than the rarest one has."""
+    """The macro average of a metric over findings. Its effective sample size is the rarest finding's."""
     # A surprise weighs less among the many images of a common finding than among the rarest one's.
     sizes = np.array([each.patients(np.arange(len(each.influence))) for each in metrics])
     surprise = metrics[0].surprise * np.square(sizes.min() / sizes / len(metrics)).sum()
@@ -62,7 +62,7 @@ def mean_over_findings(metrics: Sequence[Linearised]) -> Linearised:
 
 
 def of_mean(values: np.ndarray) -> Linearised:
-    """The mean of a value `[N]` for each image, such as its loss."""
+    """The mean of a value `[N]` for each image, such as its loss, with its influence function."""
     if not np.isfinite(values).all():
         raise UndefinedError("it is not finite")
     shares = np.full(len(values), 1 / len(values))
@@ -70,7 +70,7 @@ def of_mean(values: np.ndarray) -> Linearised:
 
 
 def of_proportion(hits: np.ndarray, among: np.ndarray | None = None) -> Linearised:
-    """The share of hits, among all images or those under a mask.
+    """The share of hits, among all images or those under a mask, with its influence function.
 
     Its surprise is two patients, one with each outcome (Bonett and Price 2012).
     """
@@ -82,7 +82,7 @@ def of_proportion(hits: np.ndarray, among: np.ndarray | None = None) -> Linearis
 
 
 def of_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> Linearised:
-    """The AUC, by the share of the other class that each image is ranked rightly against (DeLong et al. 1988).
+    """AUROC. An image's influence is the share of the other class that it outranks (DeLong et al. 1988).
 
     Its surprise is a patient who scores like the other class, and so is ranked wrongly against a uniform share of it.
     """
@@ -124,7 +124,7 @@ OF_A_RANKING: dict[Callable[..., float], Callable[..., Linearised]] = {
 
 
 def of_kappa(predicted: np.ndarray, labels: np.ndarray) -> Linearised:
-    """Quadratic kappa of grades `[N]`."""
+    """Quadratic kappa of grades `[N]`, with its influence function."""
     value = quadratic_kappa(predicted, labels)
     first, second = as_columns(predicted=predicted, labels=labels)
     # Each image's squared difference from a random image's other grade. By chance it is in two pairs, not one.

@@ -16,13 +16,13 @@ _FEWEST_FOR_FPR95 = 60  # patients. Of fewer, over one sample in twenty has none
 
 
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """Clopper and Pearson's (1934) bound, which exceeds the true proportion with probability at most `alpha`."""
+    """Clopper and Pearson's (1934) lower bound, which exceeds the proportion with probability at most `alpha`."""
     hits = np.asarray(successes)
     return np.where(hits > 0, betaincinv(np.where(hits > 0, hits, 1), np.asarray(trials) - hits + 1, alpha), 0.0)
 
 
 def proportion_upper_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
-    """The bound that falls below the true proportion with probability at most `alpha`."""
+    """Clopper and Pearson's upper bound, which falls below the proportion with probability at most `alpha`."""
     return 1 - proportion_lower_bound(np.subtract(trials, successes), trials, alpha)
 
 
@@ -42,11 +42,7 @@ def proportion_interval(hits: np.ndarray, groups: np.ndarray, weights: np.ndarra
         grouped = count / (count - 1) * np.square(np.bincount(members, weights * (hits - share))).sum()
         effect = max(effect, (grouped + size**2) / (len(hits) * share * (1 - share) + size))
         few = (stdtrit(len(hits) - 1, 0.975) / stdtrit(count - 1, 0.975)) ** 2  # the variance is itself an estimate
-    trials = len(hits) / effect * few
-    low, high = (
-        float(bound(share * trials, trials, 0.025)) for bound in (proportion_lower_bound, proportion_upper_bound)
-    )
-    return low, high
+    return clopper_pearson_interval(share, len(hits) / effect * few)
 
 
 def ranking_interval(metric: Linearised, groups: np.ndarray) -> tuple[float, float]:
@@ -71,7 +67,7 @@ def ranking_interval(metric: Linearised, groups: np.ndarray) -> tuple[float, flo
 def mean_interval(
     statistic: Callable[..., float], scores: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> tuple[float, float]:
-    """Of the mean of `area_under_roc` or `average_precision` over the findings `[N, K]`. A label of −1 is masked.
+    """The 95% interval of the macro AUROC or average precision over findings `[N, K]`. A label of −1 is masked.
 
     The findings' own intervals are joined by their correlation over the patients (Zou and Donner 2008). A finding with
     a metric of 1 shows no correlation, and is taken to move with all the others.
@@ -145,7 +141,7 @@ def are_enough(groups: np.ndarray) -> bool:
 
 
 def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.ndarray, resamples: int) -> np.ndarray:
-    """FPR@95 of each of several `scores` `[K, N]` in each of the same resamples, `[K, resamples]`. They sort once.
+    """Bootstrap FPR@95 for each of `scores` `[K, N]` on the same resamples, as `[K, resamples]`.
 
     There are no resamples where too few patients are positive to show how far their lowest twentieth may lie.
     """
@@ -159,7 +155,7 @@ def false_positive_rates(scores: np.ndarray, positive: np.ndarray, groups: np.nd
 
 
 def _resampled(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
-    """How often each image is drawn."""
+    """For each bootstrap resample of the patients, how often each image is drawn."""
     members, random = patient_codes(groups), np.random.default_rng(0)
     count = members.max() + 1
     for _ in range(resamples):
@@ -167,7 +163,7 @@ def _resampled(groups: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
 
 
 def percentile_interval(values: np.ndarray, resamples: int, patients: float = np.inf) -> tuple[float, float] | None:
-    """From a statistic's `values` in those resamples that define it.
+    """The 95% percentile interval, from a statistic's `values` in those resamples that define it.
 
     Plain percentiles are too narrow for few `patients`, so they are expanded to Student's (Hesterberg 2015). Where k
     patients make most of the variance, the skewness is about 1 / √k, and they are worth 2k degrees of freedom.
@@ -191,3 +187,9 @@ def interval_of(
     if statistic in OF_A_RANKING:
         return ranking_interval(OF_A_RANKING[statistic](*columns), groups)
     return bootstrap_interval(statistic, columns, groups, resamples)
+
+
+def clopper_pearson_interval(share: float, trials: float) -> tuple[float, float]:
+    """The exact 95% interval of a proportion. The number of trials need not be whole."""
+    hits = share * trials
+    return float(proportion_lower_bound(hits, trials, 0.025)), float(proportion_upper_bound(hits, trials, 0.025))

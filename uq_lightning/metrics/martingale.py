@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 
 class Bet(NamedTuple):
-    """That the normal score of a value's rank now has this mean and standard deviation, for this share of values."""
+    """An alternative to bet on: a `share` of the ranks' normal scores now have this mean and standard deviation."""
 
     mean: float
     deviation: float = 1.0
@@ -33,7 +33,7 @@ MORE_MARKS = (Bet(3.0, 0.4, 0.05), Bet(2.3, 0.4, 0.1), Bet(1.7, 0.4, 0.2), Bet(1
 
 @dataclass(frozen=True)
 class Evidence:
-    """`log_values` `[N]` are the martingale's logarithm after each value.
+    """The martingale's path. `log_values` `[N]` are its logarithm after each value.
 
     Attributes:
         alarm: The position at which it first reached 1 / α, if it has.
@@ -61,7 +61,7 @@ def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0)
 def detect_change(
     reference: np.ndarray, stream: np.ndarray, false_alarms: float, bets: Sequence[Bet] = ANY_CHANGE, seed: int = 0
 ) -> Evidence:
-    """The stake is divided equally between the `bets`, and between all the times at which a change could begin.
+    """Test a stream against a reference, with equal stakes on each of the `bets` and on each time of change.
 
     While all values are equal, the evidence is of the draws alone, and raises no alarm.
     """
@@ -85,7 +85,7 @@ def detect_change(
 
 
 def _earlier_and_lower(ranks: np.ndarray) -> np.ndarray:
-    """For each of distinct `ranks`, how many before it are lower: by the first bit at which two differ, in n log² n."""
+    """For each of distinct `ranks`, count the earlier ones that are lower, bit by bit in n log² n."""
     counts = np.zeros(len(ranks), np.int64)
     for bit in range(len(ranks).bit_length()):
         prefixes = ranks >> (bit + 1)

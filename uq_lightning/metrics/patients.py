@@ -4,7 +4,7 @@ import numpy as np
 
 
 def patient_codes(groups: np.ndarray) -> np.ndarray:
-    """The groups, numbered from 0 without gaps."""
+    """Number the patients from 0 without gaps, and give each image's number."""
     return np.unique(groups, return_inverse=True)[1]
 
 

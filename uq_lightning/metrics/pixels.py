@@ -14,7 +14,7 @@ _VALUES_AT_ONCE = {"cpu": 2**20}  # classes × pixels: what stays in a CPU's cac
 
 
 class PixelCounts(NamedTuple):
-    """Of one image, or with a first axis of several. A table of bins holds pixels, summed probability, and hits.
+    """Pixel counts of one image, or of several along a first axis. A bin holds pixels, probability and hits.
 
     Attributes:
         top: `[C, bins, 3]`: the labelled pixels by their predicted class and its probability.
@@ -31,7 +31,7 @@ class PixelCounts(NamedTuple):
 
 
 def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperature: float = 1.0) -> PixelCounts:
-    """From one image's `logits` `[C, H, W]` and `labels` `[H, W]`. Bins are (low, high], and of equal width.
+    """Count one image's pixels, from `logits` `[C, H, W]` and `labels` `[H, W]`, in equal bins (low, high].
 
     At most `bins` − 1 classes of a pixel lie past the first bin, and mostly one. Only those are binned, and the first
     bin is what they leave of the totals.
@@ -68,7 +68,7 @@ def count_pixels(logits: Tensor, labels: Tensor | None, bins: int = 15, temperat
 
 
 def _add_to_bins(table: Tensor, odds: Tensor, sums: Tensor, truth: Tensor, bins: int) -> None:
-    """`odds` `[C, pixels]` are against the likeliest class, which has exactly 1. Of a tie, the first is predicted."""
+    """Add pixels to the table. `odds` `[C, pixels]` are 1 for the likeliest class; of a tie, the first wins."""
     size, count = odds.shape
     places = _places_of_at_least(odds, (sums / bins).clamp(max=1))
     of_each_class = torch.searchsorted(places, count * torch.arange(size + 1, device=odds.device)).diff()
@@ -84,7 +84,7 @@ def _add_to_bins(table: Tensor, odds: Tensor, sums: Tensor, truth: Tensor, bins:
 
 
 def _places_of_at_least(values: Tensor, limits: Tensor) -> Tensor:
-    """In the flattened values. On a CPU, NumPy compares and searches several times as fast as PyTorch."""
+    """The flat indices where `values` reach `limits`. On a CPU, NumPy is several times as fast as PyTorch."""
     if values.is_cpu:
         return torch.from_numpy(np.flatnonzero(values.numpy() >= limits.numpy()))
     return (values >= limits).flatten().nonzero()[:, 0]
@@ -100,14 +100,14 @@ def overlaps(top: np.ndarray, classwise: np.ndarray) -> np.ndarray:
 
 
 def dice_by_image(counts: np.ndarray) -> np.ndarray:
-    """From `overlaps` `[N, C, 3]`: the mean over the classes in an image's mask or label, or 1 if there are none."""
+    """Each image's mean Dice over the classes in its mask or label, or 1 if none, from `overlaps` `[N, C, 3]`."""
     sizes = counts[..., 1] + counts[..., 2]
     present = (sizes > 0).sum(1)
     return np.where(present > 0, (2 * counts[..., 0] / sizes.clip(min=1)).sum(1) / present.clip(min=1), 1.0)
 
 
 def mean_iou(counts: np.ndarray) -> float:
-    """From `overlaps` `[N, C, 3]`: over all the images' pixels, and the classes that any mask or label has."""
+    """The mean IoU over all pixels and the classes that any mask or label has, from `overlaps` `[N, C, 3]`."""
     both, predicted, true = counts.sum(0).T
     if not (present := predicted + true > 0).any():
         raise UndefinedError("no mask or label has it")

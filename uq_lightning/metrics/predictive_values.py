@@ -4,7 +4,7 @@ import math
 
 
 def predictive_value(true_rate: float, false_rate: float, prevalence: float) -> float:
-    """By Bayes' rule. For PPV the rates are sensitivity and 1 − specificity; for NPV, swap the two conditions."""
+    """PPV by Bayes' rule, from sensitivity and 1 − specificity. For NPV, swap the diseased and the healthy."""
     hits = prevalence * true_rate
     return float(hits / (hits + (1 - prevalence) * false_rate))
 
@@ -16,7 +16,7 @@ def predictive_value_interval(
     false_limits: tuple[float, float],
     prevalence: float,
 ) -> tuple[float, float]:
-    """From the two rates' own intervals, through that of their ratio (MOVER-R, Donner and Zou 2012).
+    """A predictive value's interval from those of the two rates (MOVER-R, Donner and Zou 2012).
 
     Unlike a bootstrap, it stays wide when no false call has been seen.
     """

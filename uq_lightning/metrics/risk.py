@@ -107,7 +107,7 @@ def _information(design: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _last_coefficient(design: np.ndarray, truth: np.ndarray, offset: np.ndarray, groups: Array | None) -> Estimate:
-    """With Wald's interval, on as many degrees of freedom as the rarer of the diseased and the healthy give.
+    """A logistic regression's last coefficient, with Wald's interval on the rarer outcome's degrees of freedom.
 
     The model's own variance is too small where the risks are too extreme, or a patient has several rows. The sandwich
     variance by patient is too small where few have the disease. So the larger counts.

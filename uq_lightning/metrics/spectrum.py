@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 4096  # so that only the features themselves, in single precisio
 
 
 def centre_and_scale(features: Tensor) -> tuple[Tensor, Tensor]:
-    """What standardises each feature, in double precision."""
+    """Each feature's mean and floored standard deviation, in double precision."""
     count, parts = len(features), features.split(_ROWS_AT_ONCE)
     centre = torch.stack([part.double().sum(0) for part in parts]).sum(0) / count
     spread = (torch.stack([(part - centre).square().sum(0) for part in parts]).sum(0) / count).sqrt()
@@ -28,7 +28,7 @@ def centre_and_scale(features: Tensor) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class Spectrum:
-    """For standardised features Z `[N, D]`: ZᵀZ = Vᵀ diag(`values`) V, with up to min(N, D) `directions` V."""
+    """The PCA of standardised features Z `[N, D]`: ZᵀZ = Vᵀ diag(`values`) V, with `directions` V."""
 
     centre: Tensor
     scale: Tensor
@@ -38,7 +38,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, features: Tensor) -> Self:
-        """From the smaller of ZᵀZ and Z Zᵀ."""
+        """Decompose the smaller of ZᵀZ and Z Zᵀ."""
         count, size = features.shape
         if size > MOST_FEATURES:
             raise InputError(f"The network has {size:,} features, and at most {MOST_FEATURES:,} are taken.")
@@ -62,7 +62,7 @@ class Spectrum:
         return self.standardised(features) @ self.directions.T
 
     def correlated_with(self, features: Tensor, targets: Tensor) -> Tensor:
-        """V Zᵀ `targets`."""
+        """V Zᵀ `targets`: the right-hand side of ridge regression, along the principal directions."""
         pairs = zip(features.split(_ROWS_AT_ONCE), targets.split(_ROWS_AT_ONCE), strict=True)
         return self.directions @ torch.stack([self.standardised(part).T @ own.double() for part, own in pairs]).sum(0)
 

@@ -3,13 +3,13 @@
 import bisect
 import math
 
-from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
+from uq_lightning.metrics.intervals import clopper_pearson_interval
 
 MOST_GROWTH = 20  # of a sample, past which its proportion says nothing of which way it will be settled
 
 
 def meets_target(interval: tuple[float, float], level: float, *, is_least: bool = True) -> bool | None:
-    """By a 95% interval, so that each verdict is wrong in at most 2.5% of studies. None while it holds the level."""
+    """Whether a 95% interval shows that the level is met; None if it holds the level. At most 2.5% are wrong."""
     low, high = interval
     if is_least:
         return True if low >= level else False if high < level else None
@@ -23,18 +23,17 @@ def patients_to_settle(value: float, interval: tuple[float, float], level: float
     """
     from scipy.optimize import brentq
 
-    def ends(trials: float) -> tuple[float, float]:
-        bounds = (proportion_lower_bound, proportion_upper_bound)
-        low, high = (float(bound(value * trials, trials, 0.025)) for bound in bounds)
-        return low, high
-
     def excess_width(log_trials: float) -> float:
-        low, high = ends(math.exp(log_trials))
+        low, high = clopper_pearson_interval(value, math.exp(log_trials))
         return (high - low) - (interval[1] - interval[0])
 
     if excess_width(-5) <= 0:
         return None
     each = math.exp(brentq(excess_width, -5, 25)) / patients  # the independent trials that a patient is worth
+
+    def is_settled(count: int) -> bool:
+        return meets_target(clopper_pearson_interval(value, count * each), level) is not None
+
     counts = range(patients + 1, MOST_GROWTH * patients + 1)
-    first = bisect.bisect_left(counts, True, key=lambda count: meets_target(ends(count * each), level) is not None)
+    first = bisect.bisect_left(counts, True, key=is_settled)
     return counts[first] - patients if first < len(counts) else None

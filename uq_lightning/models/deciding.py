@@ -12,7 +12,7 @@ from uq_lightning.posthoc.screening import screening_rules
 
 
 def decided(model: Model, raw: Record, images: ImageSet) -> tuple[Record, pd.DataFrame | None]:
-    """The readable images' record after the post-hoc steps, and with a screening rule the rows of `patients.csv`."""
+    """Apply the post-hoc steps. Gives the readable images' record, and under a screening rule `patients.csv`."""
     # From the table as it is now, which may have been mended since a part was saved.
     known = images.subset(pd.Index(images.ids).get_indexer(raw.ids))
     rules = [step for step in model.posthoc if screening_rules([step])]
@@ -29,7 +29,7 @@ def decided(model: Model, raw: Record, images: ImageSet) -> tuple[Record, pd.Dat
 
 
 def image_rows(model: Model, record: Record, images: ImageSet) -> pd.DataFrame:
-    """`predictions.csv`. An unreadable image keeps its row, and a person must look at it."""
+    """The rows of `predictions.csv`. An unreadable image keeps its row, and is referred."""
     predicted = model.table(record)
     table = pd.DataFrame({"id": images.ids}).merge(predicted, how="left")
     table = table.fillna({"refer": 1, "reason": "unreadable"}).astype({"refer": int})

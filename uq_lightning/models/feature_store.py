@@ -33,7 +33,7 @@ _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
 
 def cache_of_trunk(network: Network, folder: Path) -> Cache:
-    """Its name is a hash of a probe's frozen weights and settings, so other weights can never be served its entries."""
+    """A backbone's cache, named by a hash of its weights and settings so that no other can read its entries."""
     trunk: Any = network.body.trunk
     digest = hashlib.sha256(ascii((trunk, trunk.stages, trunk.statistics, trunk.disc)).encode())
     for tensor in (network.mean, network.std, *trunk.state_dict().values()):
@@ -42,7 +42,7 @@ def cache_of_trunk(network: Network, folder: Path) -> Cache:
 
 
 class FeatureStore:
-    """Keeps features under `folder`, in a file for each image, named by its pixels; or without one, in memory."""
+    """Computes a probe's features once, and keeps them by each image's pixels: under `folder`, or in memory."""
 
     def __init__(self, network: Network, folder: Path | None, batch_size: int = 32) -> None:
         assert isinstance(network.body, Probe)
@@ -52,7 +52,7 @@ class FeatureStore:
         self._unwritten: dict[int, np.ndarray] = {}  # or each fold of a run would compute them again
 
     def of(self, images: ImageSet, fingerprints: np.ndarray) -> Tensor:
-        """`[N, D]`. Every process of a distributed job must call it, and they divide what is not known yet."""
+        """The images' features `[N, D]`. Every process must call it, and they divide those that are not cached."""
         matrix, missing = from_first_process(lambda: self._stored(fingerprints))
         with progress("Computing features", len(missing)) as bar:
             for start in range(0, len(missing), _IMAGES_AT_ONCE):
@@ -64,7 +64,7 @@ class FeatureStore:
         return self._unwritten.get(key) if key in self._unwritten or not self.cache else self.cache.read(f"{key:014x}")
 
     def _stored(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The matrix, and the rows of it that are still to be computed."""
+        """The feature matrix as far as it is cached, and the rows that are still to be computed."""
         matrix, missing = np.empty((len(keys), self.size), np.float32), []
         for row, key in enumerate(keys.tolist()):
             if (features := self._read(key)) is None:
@@ -94,7 +94,7 @@ class FeatureStore:
 
 
 class PatchCache:
-    """Knows an image by its pixels, and keeps only those among `fingerprints`: an augmented one never comes again."""
+    """Caches the patches of the images with these `fingerprints`, and so of no augmented one, batch by batch."""
 
     def __init__(self, network: PatchProbe, folder: Path, fingerprints: np.ndarray) -> None:
         self.cache = cache_of_trunk(network, folder)

@@ -25,18 +25,18 @@ class GivenImages:
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        """`[N, 2]`: of each image, and of the same without the rounding errors of an undone normalisation."""
+        """Two hashes `[N, 2]` for each image: exact, and without the rounding of an undone normalisation."""
         pixels = (self.images.read(item).astype(np.float32) for item in self.images.items)
         return np.array(
             [(fingerprint(each), fingerprint(np.abs(np.rint(each * _LEVELS)) / _LEVELS)) for each in pixels]
         )
 
     def untrained(self, trained: np.ndarray, training: "GivenImages | None", *, by_name: bool) -> tuple[ImageSet, str]:
-        """The images of the patients who have none in training, and a sentence if there are others.
+        """Leave out the patients who have a training image. Also gives a warning if there were any.
 
         Args:
             trained: The fingerprints of training images.
-            training: Any that are at hand, which are known by their origin too, whatever their transform.
+            training: Training images that are at hand. These are also recognised by their file, under any transform.
             by_name: Whether a patient of one name in both sets is one person.
         """
         images, found = self.images, np.isin(self.fingerprints, trained).sum(1) > 0
@@ -67,7 +67,7 @@ class GivenImages:
         return list(map(origin, self.images.items.tolist()))
 
     def _patients(self) -> list[str | None]:
-        """An image that stands alone has its own id there, which names nobody."""
+        """Each image's patient name, or None where it has only the image's own id."""
         images = self.images
         names = images.ids if images.columns is None else images.columns.get("patient", images.ids)
         return [None if name == own else name for name, own in zip(names, images.ids, strict=True)]

@@ -18,7 +18,7 @@ class Correction(Ridge):
     The targets are first regressed on that head's scores, and the ridge then fits what those leave.
 
     Args:
-        earlier: That head's weights `[T, D]` on the features as they are.
+        earlier: The earlier head's weights `[T, D]` on the features as they are.
     """
 
     def __init__(self, features: Tensor, groups: np.ndarray, earlier: Tensor) -> None:
@@ -27,7 +27,7 @@ class Correction(Ridge):
         self.scores = torch.cat([self.spectrum.standardised(part) @ self.earlier.T for part in features.split(4096)])
 
     def fit(self, targets: Tensor, penalty: float | None) -> Fit:
-        """Scores that match the targets one for one, as classes' do, share one slope."""
+        """Fit on `targets` `[N, T]`. If the earlier head has one score for each target, they share one slope."""
         targets = targets.double()
         if targets.shape[1] == len(self.earlier):
             slope = (self.scores * targets).sum() / self.scores.square().sum().clamp(min=1e-12)
@@ -58,7 +58,7 @@ class CorrectsProbe(FitsProbe, Protocol):
 def correct_head(
     task: FitsProbe, head: Head, features: Tensor, labels: np.ndarray, groups: np.ndarray, network: Network
 ) -> LeftOut:
-    """In place, with its link. The head goes on standardising the features as it did."""
+    """Correct the head and its link in place, by local labels. Its standardisation of the features stays."""
     ridge = _correction(head, features, groups)
     return _set(head, ridge, task.fit_probe(head, network.units, ridge, torch.from_numpy(labels), None), network)
 
@@ -66,7 +66,7 @@ def correct_head(
 def correct_grading_head(
     head: Head, features: Tensor, diseased: np.ndarray, groups: np.ndarray, network: Network, first_diseased: int
 ) -> LeftOut:
-    """For an ordinal head, by labels that say only whether the grade is `first_diseased` or worse.
+    """Correct an ordinal head, by labels that say only whether the grade is `first_diseased` or worse.
 
     The cut points stay as far apart as they were. The score is scaled so that the disease's own cut is calibrated.
     """

@@ -1,4 +1,4 @@
-"""Fitting a probe's head in closed form, and what it would say of each patient had it not seen them."""
+"""Fitting a probe's head by ridge regression, with closed-form leave-one-patient-out predictions."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -28,14 +28,14 @@ class LeftOut:
 
 
 class Ridge:
-    """Ridge regression on one matrix of features, with the scores that patients get when they are left out."""
+    """Ridge regression on one matrix of features, with leave-one-patient-out scores."""
 
     def __init__(self, features: Tensor, groups: np.ndarray) -> None:
         self.features, self.spectrum, self.rows = features, Spectrum.of(features), _whole_patients(groups)
         self.projected, self.groups = self.spectrum.projected(features[self.rows]), groups[self.rows]
 
     def fit(self, targets: Tensor, penalty: float | None) -> "Fit":
-        """On `targets` `[N, T]`. Unless it is given, the penalty is the best for all of them."""
+        """Fit `targets` `[N, T]`. Unless it is given, the penalty is the best for all of them together."""
         offset = targets.mean(0, dtype=torch.float64)
         correlated = self.spectrum.correlated_with(self.features, targets)  # they are centred, so the offset drops out
         wanted, known = targets[self.rows] - offset, torch.ones(len(self.rows), dtype=torch.bool)
@@ -43,7 +43,7 @@ class Ridge:
         return Fit(weights.T @ self.spectrum.directions, offset, scores + offset, shares[0].item())
 
     def fit_each(self, targets: Tensor, known: Tensor, penalty: float | None) -> "Fit":
-        """Each of `targets` `[N, T]` on the rows where it is `known`, with a penalty of its own.
+        """Fit each of `targets` `[N, T]` on the rows where it is `known`, with a penalty of its own.
 
         Targets that are known on the same rows share one decomposition, and only one is held at a time.
         """
@@ -72,7 +72,7 @@ class Ridge:
         return Fit(weights.T @ self.spectrum.directions, offset, scores, shares.median().item())
 
     def _spectrum_of(self, mask: Tensor) -> Spectrum:
-        """That of some rows about their own mean, in the coordinates of `projected`.
+        """The PCA of the masked rows about their own mean, in the coordinates of `projected`.
 
         There the sum over all rows is 0 and their scatter is diagonal, so only the smaller side of the mask is read.
         """
@@ -124,7 +124,7 @@ class Ridge:
 
 
 class Fit(NamedTuple):
-    """`weights` `[T, D]` and `offset` `[T]` on the standardised features, and the left-out `scores` `[rows, T]`."""
+    """A ridge fit: `weights` `[T, D]` and `offset` `[T]` on standardised features, and left-out `scores`."""
 
     weights: Tensor
     offset: Tensor
@@ -143,7 +143,7 @@ class FitsProbe(Protocol):
     """A task for which a linear head on frozen features has a closed form."""
 
     def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
-        """`units` is the layer that follows the head."""
+        """Fit the labels by `ridge`, and scale the fit to the task's outputs. `units` follows the head."""
 
 
 def fit_head(
@@ -183,7 +183,7 @@ def _whole_patients(groups: np.ndarray) -> np.ndarray:
 
 @torch.enable_grad()
 def fit_cut_points(link: CutPoints, scores: Tensor, grades: Tensor) -> float:
-    """The cut points of greatest likelihood, which it sets, and the factor on the scores, which it gives."""
+    """Fit an ordinal head's cut points in place by maximum likelihood. Returns the factor on the scores."""
     trial = CutPoints(len(link.spacing) + 1).double()
     log_slope = torch.zeros((), dtype=torch.float64, requires_grad=True)
     optimizer = torch.optim.LBFGS([trial.spacing, log_slope], max_iter=200, line_search_fn="strong_wolfe")

@@ -18,7 +18,7 @@ _NOT_THE_BACKBONE = r"(head|fc|classifier|decoder|mask_token|dino_head|ibot_head
 
 
 def load_weights(network: Network, path: Path, part: str | None = None) -> list[str]:
-    """The network's keys may share a prefix, as a LightningModule's do.
+    """Load a state dict from a file. Its keys may share a prefix, as a LightningModule's do.
 
     Args:
         part: Which of several networks in the file to take: an entry such as `state_dict_ema`, or a prefix.
@@ -53,7 +53,7 @@ def load_weights(network: Network, path: Path, part: str | None = None) -> list[
 
 
 def _prefixes_of(name: str, state: Mapping[str, Tensor]) -> list[str]:
-    """Those under which a state dict has this key."""
+    """The prefixes under which a state dict has this key."""
     return [key.removesuffix(name) for key in state if key == name or key.endswith(f".{name}")]
 
 
@@ -69,7 +69,7 @@ def _mismatches(given: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> str:
 
 
 def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_key: str) -> bool:
-    """Averaged weights may be a list of tensors or a whole pickled network, so they are also known by their name."""
+    """Whether a checkpoint's entry holds further weights, by its keys or by a name such as `ema` or `swa`."""
     if entry is None or isinstance(entry, Tensor | str | int | float):
         return False
     state = state_dict_in(entry) or {}
@@ -78,7 +78,7 @@ def _holds_other_weights(name: str, entry: Any, taken: dict[str, Tensor], first_
 
 
 def set_normalisation(network: Network, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
-    """None keeps the network's own."""
+    """Set the network's normalisation layer. None leaves a statistic as it is."""
     for name, values in {"mean": mean, "std": std}.items():
         buffer = network.get_buffer(name)
         if values is not None:
@@ -88,7 +88,7 @@ def set_normalisation(network: Network, mean: Sequence[float] | None, std: Seque
 
 
 def load_backbone(network: nn.Module, path: Path) -> None:
-    """The file's keys may share a prefix. timm's own filter renames them, and resizes a transformer's positions."""
+    """Load a probe's backbone from a file. Keys may share a prefix; timm renames them and resizes positions."""
     backbone: Any = network.get_submodule("body.trunk.timm")
     state, own = _backbone_state(path), backbone.state_dict()
     needed = needed_keys(own)

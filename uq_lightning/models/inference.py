@@ -17,10 +17,10 @@ from uq_lightning.nn.lipschitz import lipschitz_in
 
 @settings
 class Inference:
-    """The defaults change a prediction by rounding alone.
+    """Settings for faster prediction. The defaults change a prediction by rounding alone.
 
     Attributes:
-        precision: Of the network. `auto` is bfloat16 on hardware that has it, and else float32.
+        precision: The network's arithmetic. `auto` is bfloat16 on hardware that has it, and else float32.
         compile: Use `torch.compile`, which takes about half a minute, and on a CPU needs a C++ compiler.
         adaptive: Stop augmenting an image once its prediction, referral and prediction set are settled.
     """
@@ -35,7 +35,7 @@ class Inference:
         return "bfloat16" if has_bfloat16(device) else "float32"
 
     def prepare(self, network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
-        """A copy for images of `shape`, with its norm layers folded."""
+        """A copy of the network for images of `shape`, with its norm layers folded and these settings applied."""
         if lipschitz := lipschitz_in(network):
             return lipschitz.verified()
         device, fast = device_of(network), fold_norms(network, shape)
@@ -71,6 +71,6 @@ class Deployment:
         return self._copy
 
     def _versions(self) -> list[tuple[int, int]]:
-        """PyTorch counts each tensor's changes in place, outside inference mode."""
+        """Each weight's address and count of changes in place, which PyTorch keeps outside inference mode."""
         tensors = (*self._source.parameters(), *self._source.buffers())
         return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]

@@ -72,7 +72,7 @@ class Provenance:
         return own
 
     def found_again(self, catalogue: Catalogue) -> Catalogue | None:
-        """If this is the model's own data, wherever it lies, its catalogue with the splits of training."""
+        """The catalogue with the splits of training, if it is the model's own data in any folder; else None."""
         if self.test_digest == column_digest(np.empty(0)):
             return None
         with suppress(InputError):
@@ -109,7 +109,7 @@ def unseen_mask(
     split: str = "test",
     remedy: str = KEEP_SEEN,
 ) -> tuple[np.ndarray, str]:
-    """A mask of the images whose patients have no `known` image, and a sentence if there are others.
+    """A mask of the images whose patients have no `known` image, and a warning if there are others.
 
     Images of which none would be left are refused.
     """

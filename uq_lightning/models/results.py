@@ -36,7 +36,7 @@ def prediction_table(record: Record) -> pd.DataFrame:
 
 
 def with_shared_columns(record: Record, first: dict[str, Any], last: dict[str, Any] | None = None) -> pd.DataFrame:
-    """A task's own columns around those that every table has. One that is None is left out."""
+    """A table of a task's `first` and `last` columns around those that every task has. None is left out."""
     refer = 0 if record.refer is None else record.refer.astype(int)
     shared = {"refer": refer, "reason": record.reasons, "patient": record.patient_names}
     columns = {"id": record.ids} | first | shared | (last or {})
@@ -55,7 +55,7 @@ def declared_scores(record: Record) -> dict[str, np.ndarray]:
 
 
 def validation_metrics(record: Record) -> dict[str, float]:
-    """The few that every validation logs. There are none without labels."""
+    """The few metrics that every validation logs. There are none without labels."""
     if record.labels is None:
         return {}
     if isinstance(record.task, HasValidationMetrics):

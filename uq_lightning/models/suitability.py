@@ -39,7 +39,7 @@ def require_suitable(model: Model, parts: Iterable[object], images: ImageSet | N
 
 
 def require_columns(task: Task, parts: Sequence[object], further: set[str]) -> None:
-    """Each part may read the task's columns, the `further` ones, and what an earlier part writes."""
+    """Refuse a part that reads a column which is not the task's, among `further`, or an earlier part's."""
     columns = {*_OF_ANY_RECORD, *task.columns, *task.derived, *score_names(task), *further}
     columns |= set(() if isinstance(task, HasDensity) else _OF_A_PREDICTOR)
     for part in parts:

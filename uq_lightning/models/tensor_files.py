@@ -27,7 +27,7 @@ def serialise(content: dict[str, Any]) -> memoryview:
 
 
 def read_tensors(path: Path) -> Any:
-    """A file of `torch.save`, provided that it holds only tensors and plain containers."""
+    """Read a file of `torch.save`, and refuse one that holds more than tensors and plain containers."""
     if not path.is_file():
         raise InputError(f"The file {path} does not exist.")
     try:
@@ -42,7 +42,7 @@ def read_tensors(path: Path) -> Any:
 
 
 def _check_crcs(path: Path) -> None:
-    """`torch.load` does not, and takes damaged bytes for weights. A file that was saved without them has zeros."""
+    """Verify the archive's checksums, which `torch.load` does not. A file saved without them has zeros."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             for member in (member for member in archive.infolist() if member.CRC):
@@ -52,7 +52,7 @@ def _check_crcs(path: Path) -> None:
 
 
 def read_any_checkpoint(path: Path) -> Any:
-    """A file of `torch.save`. Whatever is not a tensor or a plain container comes back as an empty stand-in."""
+    """Read a file of `torch.save`. Whatever is not a tensor or a plain container becomes an empty stand-in."""
     try:
         return read_tensors(path)
     except InputError:
@@ -79,7 +79,7 @@ class _StandIn:
 
 
 class _TensorsOnly(pickle.Unpickler):
-    """Imports nothing, and calls nothing that the file names.
+    """An unpickler that imports nothing, and calls nothing that the file names.
 
     `torch.load(weights_only=True)` with stand-ins under `safe_globals` would refuse checkpoints that users have. It
     sets no item on a stand-in, so a `defaultdict`, an `EasyDict` or Lightning's `AttributeDict` costs the whole file;

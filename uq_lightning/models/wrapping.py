@@ -13,7 +13,7 @@ Wrapper = Callable[[nn.Module], Predictor]
 
 
 class OwnPooling(Predictor):
-    """A Predictor that the user has made, in the place of one that the model would make."""
+    """Passes on the draws, pooling and scores of a Predictor that the user has built."""
 
     network: Predictor
 
@@ -31,7 +31,7 @@ class OwnPooling(Predictor):
 
 
 def innermost(network: nn.Module) -> nn.Module:
-    """What is inside all predictors, and of an ensemble its first member: the one pass that draws must beat."""
+    """The plain network inside all predictors, and of an ensemble its first member: the one-pass baseline."""
     while isinstance(network, Predictor):
         network = next(iter(network)) if isinstance(network, Ensemble) else network.network
     return network

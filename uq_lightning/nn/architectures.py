@@ -175,7 +175,7 @@ class Timm(Architecture):
         return self.created(shape, fetch, num_classes=classes)
 
     def created(self, shape: Shape, fetch: bool, **given: Any) -> Network:
-        """With these arguments of `timm.create_model`."""
+        """Create the network, with these further arguments of `timm.create_model`."""
         import timm
 
         card = self.card()
@@ -230,16 +230,7 @@ class Torchvision(Architecture):
         if fetch:
             require_whole_patches(body, self.name, shape)
         if self.pretrained and fetch:
-            own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
-            # DenseNet's files spell `norm1` as `norm.1`.
-            stored = {key.replace(".", ""): value for key, value in state.items()}
-            found = {key: stored.get(key.replace(".", "")) for key in needed_keys(own)}
-            if missing := [key for key, value in found.items() if value is None]:
-                raise InputError(f"torchvision's weights for {self.name} lack {listing(missing)}.")
-            fitting = {
-                key: value for key, value in found.items() if value is not None and value.shape == own[key].shape
-            }
-            set_weights(body, own | fitting)
+            load_torchvision_weights(body, weights, self.name)
         return Network(body, weights.transforms().mean, weights.transforms().std)
 
 
@@ -248,3 +239,15 @@ def require_known(name: str, known: list[str], library: str) -> None:
         near = get_close_matches(name, known)
         hint = f" Nearest: {listing(near)}." if near else ""
         raise InputError(f"{library} has no network called {name!r}.{hint}")
+
+
+def load_torchvision_weights(body: nn.Module, weights: Any, name: str) -> None:
+    """Load published weights. A head for another number of classes keeps its own."""
+    own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
+    # DenseNet's files spell `norm1` as `norm.1`.
+    stored = {key.replace(".", ""): value for key, value in state.items()}
+    found = {key: stored.get(key.replace(".", "")) for key in needed_keys(own)}
+    if missing := [key for key, value in found.items() if value is None]:
+        raise InputError(f"torchvision's weights for {name} lack {listing(missing)}.")
+    fitting = {key: value for key, value in found.items() if value is not None and value.shape == own[key].shape}
+    set_weights(body, own | fitting)

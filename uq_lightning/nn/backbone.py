@@ -48,7 +48,7 @@ class Backbone(Architecture):
     ordinal: bool = False
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        """Any local `weights` are loaded afterwards, by `model=probe`."""
+        """Build the probe. Any local `weights` are loaded afterwards, by `model=probe`."""
         published = Timm(self.name, self.pretrained and not self.weights)
         with self.failing_at(shape):
             plain = published._create(0, shape, fetch)
@@ -60,7 +60,7 @@ class Backbone(Architecture):
 
     @contextmanager
     def failing_at(self, shape: Shape) -> Iterator[None]:
-        """Around a trial pass: timm's errors there mean that the network cannot take this size."""
+        """Turn timm's errors in a trial pass inside the block into a refusal of this image size."""
         try:
             yield
         except (AssertionError, RuntimeError) as error:
@@ -70,7 +70,7 @@ class Backbone(Architecture):
 
 
 class Trunk(nn.Module):
-    """Normalised images to features `[B, D]`."""
+    """A timm backbone with pooling, from normalised images to features `[B, D]`."""
 
     def __init__(self, timm: Any, depths: tuple[float, ...], statistics: tuple[Statistic, ...], disc: bool) -> None:
         from timm.models import Hiera, VisionTransformer
@@ -159,7 +159,7 @@ class Probe(nn.Module):
 
 
 class _KeepDisc(nn.Module):
-    """Takes the place of a vision transformer's `patch_drop`, which comes after the positions are added."""
+    """Drops a vision transformer's patches outside the disc. As `patch_drop`, it runs after positions are added."""
 
     def __init__(self, prefix: int, grid: tuple[int, int]) -> None:
         super().__init__()

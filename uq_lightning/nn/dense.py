@@ -1,6 +1,6 @@
 """Whole networks that give logits for each pixel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.settings import Count, Fraction, settings, storable
+from uq_lightning.core.settings import settings, storable
 from uq_lightning.nn.architectures import (
     Architecture,
     Network,
@@ -18,33 +18,41 @@ from uq_lightning.nn.architectures import (
     SmallConvNet,
     Timm,
     Torchvision,
+    load_torchvision_weights,
     require_known,
 )
 from uq_lightning.nn.backbone import Backbone
-from uq_lightning.nn.patch_probe import PatchBackbone
+from uq_lightning.nn.patch_probe import patch_probe
 from uq_lightning.nn.resnet import convolution
 from uq_lightning.nn.stochastic import Randomised
-from uq_lightning.nn.weights import set_weights
 
 
 def for_masks(architecture: Architecture) -> Architecture:
-    """The form that an architecture takes for a segmentation. Any other is taken to give masks as it is."""
+    """The segmentation variant of a classifier's architecture. Any other is taken to give masks as it is."""
     match architecture:
         case Randomised():
             return replace(architecture, base=for_masks(architecture.base))
         case SmallConvNet():
-            return SmallPyramid(
-                architecture.widths, architecture.depth, architecture.dropout, architecture.batch_renorm
-            )
+            return _Variant(architecture, _small_pyramid)
         case Timm():
-            return TimmPyramid(architecture.name, architecture.pretrained, architecture.batch_renorm)
+            return _Variant(architecture, _timm_pyramid)
         case Torchvision():
-            return TorchvisionSegmenter(architecture.name, architecture.pretrained, architecture.batch_renorm)
+            return _Variant(architecture, _torchvision_segmenter)
         case Backbone():
-            return PatchBackbone(architecture)
+            return _Variant(architecture, patch_probe)
         case PaperResNet50():
             raise InputError("This network gives no masks. Use model=probe, or network=timm, torchvision or smp.")
     return architecture
+
+
+class _Variant(Architecture):
+    """The network that `create` makes from the settings of a classifier's architecture."""
+
+    def __init__(self, given: Architecture, create: Callable[..., Network]) -> None:
+        self.given, self.create, self.batch_renorm = given, create, given.batch_renorm
+
+    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
+        return self.create(self.given, classes, shape, fetch)
 
 
 class Pyramid(nn.Module):
@@ -74,43 +82,26 @@ def _block(inputs: int, width: int, stride: int) -> nn.Sequential:
     return nn.Sequential(*convolution(inputs, width, 3, stride), nn.ReLU(inplace=True))
 
 
-@settings
-class SmallPyramid(Architecture):
-    """What `SmallConvNet` is for masks."""
-
-    widths: tuple[Count, ...]
-    depth: Count
-    dropout: Fraction
-    batch_renorm: bool
-
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        stages = _Stages(
-            nn.Sequential(
-                _block(inputs, width, 2 if stage else 1), *(_block(width, width, 1) for _ in range(self.depth - 1))
-            )
-            for stage, (inputs, width) in enumerate(pairwise((shape[0], *self.widths)))
+def _small_pyramid(given: SmallConvNet, classes: int, shape: Shape, fetch: bool) -> Network:
+    """A `SmallConvNet`'s stages under a feature pyramid."""
+    stages = _Stages(
+        nn.Sequential(
+            _block(inputs, width, 2 if stage else 1), *(_block(width, width, 1) for _ in range(given.depth - 1))
         )
-        return Network(Pyramid(stages, self.widths, self.widths[0], classes, self.dropout))
+        for stage, (inputs, width) in enumerate(pairwise((shape[0], *given.widths)))
+    )
+    return Network(Pyramid(stages, given.widths, given.widths[0], classes, given.dropout))
 
 
-@settings
-class TimmPyramid(Architecture):
-    """What `Timm` is for masks: its last four stages under a feature pyramid, which ends at the finest of them."""
-
-    name: str
-    pretrained: bool
-    batch_renorm: bool
-
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        try:
-            plain = Timm(self.name, self.pretrained).created(shape, fetch, features_only=True)
-        except RuntimeError as error:
-            raise InputError(
-                f"timm gives no feature maps for {self.name}, so it cannot make masks. ({error})"
-            ) from error
-        channels = plain.body.feature_info.channels()  # type: ignore[union-attr,operator]
-        body = Pyramid(_LastMaps(plain.body), channels[-4:], 96, classes, 0.1)
-        return Network(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
+def _timm_pyramid(given: Timm, classes: int, shape: Shape, fetch: bool) -> Network:
+    """A timm network's last four stages under a feature pyramid, which ends at the finest of them."""
+    try:
+        plain = given.created(shape, fetch, features_only=True)
+    except RuntimeError as error:
+        raise InputError(f"timm gives no feature maps for {given.name}, so it cannot make masks. ({error})") from error
+    channels = plain.body.feature_info.channels()  # type: ignore[union-attr,operator]
+    body = Pyramid(_LastMaps(plain.body), channels[-4:], 96, classes, 0.1)
+    return Network(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
 
 
 class _LastMaps(nn.Module):
@@ -122,29 +113,19 @@ class _LastMaps(nn.Module):
         return [each.permute(0, 3, 1, 2) if self.has_channels_last else each for each in self.timm(images)[-4:]]
 
 
-@settings
-class TorchvisionSegmenter(Architecture):
-    """What `Torchvision` is for masks: one of `torchvision.models.segmentation`."""
+def _torchvision_segmenter(given: Torchvision, classes: int, shape: Shape, fetch: bool) -> Network:
+    """A network of `torchvision.models.segmentation`."""
+    from torchvision import models
 
-    name: str
-    pretrained: bool
-    batch_renorm: bool
-
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        from torchvision import models
-
-        known = models.list_models(models.segmentation)
-        if self.name in models.list_models(models):
-            raise InputError(f"For masks, torchvision has {', '.join(known)}. Set network.name to one of them.")
-        require_known(self.name, known, "torchvision")
-        weights = models.get_model_weights(self.name).DEFAULT
-        body = models.get_model(self.name, weights=None, weights_backbone=None, num_classes=classes)
-        if self.pretrained and fetch:
-            own, state = body.state_dict(), weights.get_state_dict(check_hash=True)
-            set_weights(
-                body, {key: state[key] if state[key].shape == value.shape else value for key, value in own.items()}
-            )
-        return Network(body, weights.transforms().mean, weights.transforms().std)
+    known = models.list_models(models.segmentation)
+    if given.name in models.list_models(models):
+        raise InputError(f"For masks, torchvision has {', '.join(known)}. Set network.name to one of them.")
+    require_known(given.name, known, "torchvision")
+    weights = models.get_model_weights(given.name).DEFAULT
+    body = models.get_model(given.name, weights=None, weights_backbone=None, num_classes=classes)
+    if given.pretrained and fetch:
+        load_torchvision_weights(body, weights, given.name)
+    return Network(body, weights.transforms().mean, weights.transforms().std)
 
 
 @storable

@@ -40,13 +40,13 @@ def head_of(network: nn.Module) -> nn.Module:
 
 
 def after_head(network: nn.Module) -> nn.Sequential:
-    """What this package's networks do to their head's output: cut it into grades, or give it its units."""
+    """The layers that follow the head in this package's networks: ordinal cut points, or a regressor's units."""
     return nn.Sequential(*(layer for layer in network.modules() if getattr(layer, "follows_head", False)))
 
 
 @contextmanager
 def head_inputs(network: nn.Module) -> Iterator[list[Tensor]]:
-    """A list of what each call gives the head inside the block, so that features need no pass of their own.
+    """Collect the head's input of each call inside the block, so that features need no pass of their own.
 
     It is left empty if another layer with weights runs last, since that one is then the head.
     """

@@ -50,7 +50,7 @@ def _folded(network: nn.Module, shape: tuple[int, ...]) -> nn.Module:
 
 
 def _pairs(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, Any]:
-    """Each norm layer that is the only reader of a convolution, from the autograd graph of one pass."""
+    """Map each norm layer to the convolution that it alone reads, from the autograd graph of one pass."""
     made, read, calls = {}, {}, Counter[nn.Module]()
 
     def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -79,7 +79,7 @@ def _pairs(network: nn.Module, shape: tuple[int, ...]) -> dict[Any, Any]:
 
 
 class HalfPrecision(nn.Module):
-    """Takes a network over, and runs it in mixed precision. Its last layer stays in float32, or logits would tie."""
+    """Converts a network in place to run in mixed precision. Its last layer stays float32, or logits would tie."""
 
     def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class _SinglePrecision(nn.Sequential):
 
 
 class Compiled(nn.Module):
-    """`torch.compile` for one size of batch. What is left over runs as it is, since another size compiles again."""
+    """A network compiled for one batch size. A smaller remainder runs eagerly, since it would compile again."""
 
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__()

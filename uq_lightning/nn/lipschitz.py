@@ -39,7 +39,7 @@ class LipschitzNetwork(Network):
         return self.body[-1]  # type: ignore[return-value]
 
     def verified(self) -> "Verified":
-        """The network as it is now, with its bound. That is worked out again only once a weight has changed."""
+        """A frozen copy with its Lipschitz bound, which is computed again only once a weight has changed."""
         now = list(self.state_dict().values())
         if self._verified is None or not all(map(_is_same, now, self._verified[0])):
             with torch.inference_mode(False), torch.no_grad():
@@ -52,7 +52,7 @@ def _is_same(first: Tensor, second: Tensor) -> bool:
 
 
 class Verified(Network):
-    """A frozen copy with plain linear layers. Nothing is assumed of them: each one's norm is its SVD's, in float64.
+    """A frozen Lipschitz network, whose bound is from each plain linear layer's spectral norm in float64.
 
     Attributes:
         bound: No change of the pixels moves the features by more than this many times its own ℓ₂ length.
@@ -95,7 +95,7 @@ class Verified(Network):
         self.requires_grad_(False).eval()
 
     def radius(self, images: Tensor, logits: Tensor) -> Tensor:
-        """`[B]`: min over j of (z_y − z_j − room) / (`bound` ‖w_y − w_j‖), for the class y with the highest logit.
+        """The certified radius `[B]`: min over j of (z_y − z_j − room) / (`bound` ‖w_y − w_j‖), for top class y.
 
         `logits` are this network's for `images`, or their log-probabilities. The room is the most that rounding can
         move z_y − z_j, in any order of summation, for this image and again for one within the radius.
@@ -115,11 +115,11 @@ class Verified(Network):
 
 
 class _InBlocks(nn.Linear):
-    """Sums its products a block at a time. One long sum could round by enough to take the whole radius."""
+    """A linear layer that sums in blocks. The rounding bound of one long sum could take the whole radius."""
 
     @property
     def block(self) -> int:
-        """The root gives the fewest roundings, but shorter blocks would be slow."""
+        """The block length: the inputs' square root gives the fewest roundings, but below 64 it is slow."""
         return max(64, math.isqrt(self.in_features))
 
     def forward(self, values: Tensor) -> Tensor:
@@ -129,13 +129,13 @@ class _InBlocks(nn.Linear):
 
 
 def _roundings(layer: nn.Module) -> int:
-    """The most that one term of a linear layer's output goes through: its product, and each sum that it is in."""
+    """The most roundings that one term of a linear layer's output goes through: its product, and its sums."""
     inputs = layer.get_parameter("weight").shape[1]
     return layer.block + math.ceil(inputs / layer.block) if isinstance(layer, _InBlocks) else inputs + 1
 
 
 def _gamma(roundings: int, unit: float) -> float:
-    """A sum of products is within this share of the sum of their absolute values (Higham 2002, section 3.1)."""
+    """Higham's γₙ (2002, section 3.1): a dot product's rounding error, over the sum of its absolute terms."""
     return roundings * unit / (1 - roundings * unit)
 
 
@@ -165,7 +165,7 @@ def lipschitz_in(network: nn.Module) -> LipschitzNetwork | None:
 
 
 def verified_in(network: nn.Module) -> Verified | None:
-    """What certifies this network's one pass, if anything does."""
+    """The verified copy that certifies this network's one pass, or None if it is no Lipschitz network."""
     if isinstance(network, Verified):
         return network
     return lipschitz.verified() if (lipschitz := lipschitz_in(network)) else None

@@ -1,4 +1,4 @@
-"""What users' networks really give: one logit, probabilities, or something else."""
+"""Taking logits from a user's network, and refusing one that gives probabilities."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ def main_output(given: Any) -> Any:
 
 
 def logits_of(network: nn.Module, images: Tensor) -> Tensor:
-    """One pass as `[B, C]`, in whichever mode the network is."""
+    """The network's checked outputs `[B, C]` from one pass, in whichever mode it is."""
     return link_of(network).outputs(main_output(network(images)), len(images))
 
 
@@ -37,7 +37,7 @@ def require_logits(network: nn.Module, images: Tensor, outputs: Tensor | None = 
 
 
 def gives_probabilities(network: nn.Module, images: Tensor, outputs: Tensor | None = None) -> bool:
-    """Judged by its `outputs` for these images, or else by a pass over two of them.
+    """Whether a network ends in a softmax or sigmoid, by its `outputs` or else by a pass over two images.
 
     Logits can look like probabilities by chance, so a suspect network is tried on noise before it is accused.
     """
@@ -66,7 +66,7 @@ def _sum_to_one(rows: Tensor) -> bool:
 
 
 class _LastSigmoid(TorchFunctionMode):
-    """Values alone cannot tell a sigmoid's output from a logit between 0 and 1, as an untrained network gives."""
+    """Records the last sigmoid's result, which values alone cannot tell from small logits between 0 and 1."""
 
     result: Tensor | None = None
 

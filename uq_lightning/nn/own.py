@@ -48,7 +48,7 @@ class Normalised(nn.Module):
         return main_output(self.network(self.as_given(images)))
 
     def as_given(self, images: Tensor) -> Tensor:
-        """Pixels, as the network takes them."""
+        """Normalise pixels, and cast them to the type of the network's weights."""
         if self.mean is not None:
             mean, std = self._statistics(images)
             images = (images - mean) / std
@@ -59,7 +59,7 @@ class Normalised(nn.Module):
         return images.to(next(weights, images).dtype) if images.is_floating_point() else images
 
     def pixels(self, normalised: Tensor) -> Tensor:
-        """The images from which a loader made these."""
+        """Undo the normalisation."""
         if self.mean is None:
             return normalised
         normalised = normalised.float()
@@ -90,7 +90,7 @@ class FunctionModule(nn.Module):
 
 @dataclass(frozen=True)
 class Given:
-    """A network that exists already. No recipe makes it again, so no model file can hold it."""
+    """A network that is built already. It has no recipe, so no model file can hold it."""
 
     network: nn.Module
 
@@ -130,5 +130,5 @@ class OwnNetwork(Architecture):
 
 
 class _ContiguousNetwork(Network):
-    def forward(self, images: Tensor) -> Tensor:
-        return self.units(main_output(self.body(((images - self.mean) / self.std).contiguous())))
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous()

@@ -8,36 +8,29 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.settings import settings
-from uq_lightning.nn.architectures import Architecture, Network, Shape, Timm
+from uq_lightning.nn.architectures import Network, Shape, Timm
 from uq_lightning.nn.backbone import Backbone, Probe, Trunk
 
 _WIDTH, _BLOCKS, _DROPOUT = 128, 2, 0.1
 _CELLS = 4  # along each side of a patch
 
 
-@settings
-class PatchBackbone(Architecture):
-    """What `Backbone` is for masks."""
-
-    backbone: Backbone
-
-    def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        given = self.backbone
-        if given.disc or given.statistics != Backbone().statistics:
-            raise InputError("A probe for masks pools no patches, so network.disc and statistics would do nothing.")
-        plain = Timm(given.name, given.pretrained and not given.weights).created(shape, fetch, num_classes=0)
-        trunk = PatchTrunk(plain.body, given.depths, (), disc=False).eval()
-        if not trunk.stages:
-            raise InputError(f"timm gives no feature maps for {given.name}, so it cannot make masks.")
-        with given.failing_at(shape), torch.no_grad():
-            size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
-        body = Probe(trunk, PatchHead(size, classes))
-        return PatchProbe(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
+def patch_probe(given: Backbone, classes: int, shape: Shape, fetch: bool) -> Network:
+    """A backbone whose patches are not pooled, under a head for masks."""
+    if given.disc or given.statistics != Backbone().statistics:
+        raise InputError("A probe for masks pools no patches, so network.disc and statistics would do nothing.")
+    plain = Timm(given.name, given.pretrained and not given.weights).created(shape, fetch, num_classes=0)
+    trunk = PatchTrunk(plain.body, given.depths, (), disc=False).eval()
+    if not trunk.stages:
+        raise InputError(f"timm gives no feature maps for {given.name}, so it cannot make masks.")
+    with given.failing_at(shape), torch.no_grad():
+        size = trunk(torch.zeros(1, 3, *shape[1:])).shape[1]
+    body = Probe(trunk, PatchHead(size, classes))
+    return PatchProbe(body, plain.mean.flatten().tolist(), plain.std.flatten().tolist())
 
 
 class PatchTrunk(Trunk):
-    """Normalised images to the maps at its depths, joined as `[B, D, h, w]` at the finest."""
+    """A backbone from normalised images to its feature maps, joined as `[B, D, h, w]` at the finest size."""
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.timm.forward_intermediates(images, indices=self.stages, norm=self.norm, intermediates_only=True)
@@ -48,7 +41,7 @@ class PatchTrunk(Trunk):
 
 
 class PatchHead(nn.Module):
-    """Standardised patches, through a few blocks that mix neighbours, to logits for several cells of each patch."""
+    """A segmentation head: it standardises patches, mixes neighbours, and gives logits for cells of each patch."""
 
     centre: Tensor
     scale: Tensor
@@ -72,7 +65,7 @@ class PatchHead(nn.Module):
         self.last = nn.Conv2d(_WIDTH, classes * _CELLS**2, 1)
 
     def standardise_by(self, mean: Tensor, mean_square: Tensor) -> None:
-        """Of each feature `[D]`, over the training patches."""
+        """Set the standardisation, from each feature's moments `[D]` over the training patches."""
         self.centre.copy_(mean[:, None, None])
         spread = (mean_square - mean.square()).clamp(min=0).sqrt()[:, None, None]
         self.scale.copy_(spread.clamp(min=1e-2 * spread.mean() + 1e-12))
@@ -86,7 +79,7 @@ class PatchHead(nn.Module):
 
 
 class PatchProbe(Network):
-    """`cached` gives the trunk's patches from a cache, once one has been attached."""
+    """A segmentation network on a frozen backbone. `cached` supplies its patches, once a cache is attached."""
 
     body: Any
     cached: Callable[["PatchProbe", Tensor], Tensor] | None = None

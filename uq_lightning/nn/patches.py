@@ -1,4 +1,4 @@
-"""A network that cuts an image into patches leaves out the rows and columns that do not fill one."""
+"""Refusing an image size that is no multiple of a network's patches, since the edges would go unseen."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -57,7 +57,7 @@ def _first_cut(network: nn.Module, shape: tuple[int, ...]) -> tuple[int, tuple[i
 
 
 def _cuts_patches(name: str, layer: Any) -> bool:
-    """Not what pools between stages or inside attention, where other paths carry the edge."""
+    """Whether a layer is the patch embedding, and not a pooling between stages or inside attention."""
     if type(layer) not in (nn.Conv2d, nn.Unfold) or layer.padding not in (0, (0, 0)):  # a subclass may pad by itself
         return False
     if np.max(layer.kernel_size) % (stride := _stride(layer)):

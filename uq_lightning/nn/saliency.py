@@ -14,7 +14,7 @@ from uq_lightning.nn.outputs import logits_of
 
 
 def saliency_maps(network: nn.Module, images: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
-    """`[B, H, W]` in [0, 1]: how much each place raised `score(logits)` `[B]`, as a share of the most that any did.
+    """Maps `[B, H, W]` in [0, 1] of how much each place raised `score(logits)` `[B]`, over the largest.
 
     It is the gradient times the activation, summed over the channels of the network's last feature map (HiResCAM,
     Draelos and Carin 2020). For a probe, whose head is linear in the means and deviations of its patches, that is
@@ -67,6 +67,6 @@ def _same_proportions(grid: Tensor, images: Tensor) -> bool:
 
 
 def _enlarged(part: Tensor, size: torch.Size) -> Tensor:
-    """Per pixel, so that a coarse map's cells do not count for more than a fine one's."""
+    """Resize a map to the image as a density, so that a coarse map's cells count no more than a fine one's."""
     density = part.float() * part[0].numel()
     return F.interpolate(density[:, None], size, mode="bilinear", align_corners=False)[:, 0]

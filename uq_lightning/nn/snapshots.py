@@ -39,7 +39,7 @@ class WeightSnapshots(Randomness):
 
 
 class Snapshots(nn.Module):
-    """They are part of the state dict, and so of every checkpoint."""
+    """Holds the weight snapshots in the network's state dict, and so in every checkpoint."""
 
     taken: Tensor
 
@@ -56,7 +56,7 @@ class Snapshots(nn.Module):
 
     @torch.no_grad()
     def take_if_due(self, network: nn.Module, step: int, steps: int) -> None:
-        """After `step` of `steps`. The last snapshot is of the last step."""
+        """Take a snapshot if one is due after `step` of `steps`. The last is of the last step."""
         left, rest = divmod(steps - step, max(int(self.last * steps / len(self.rows)), 1))
         if rest == 0 and 0 <= left < len(self.rows):
             self.rows[-1 - left] = torch.cat([weight.flatten() for weight in sampled_weights(network).values()])

@@ -24,7 +24,7 @@ class Randomness(ABC):
 @storable
 @settings
 class Dropout(Randomness):
-    """On the input of every convolution and linear layer but the first, or of the last (Gal and Ghahramani 2016).
+    """Dropout before every convolution and linear layer but the first, or the last (Gal and Ghahramani 2016).
 
     Example:
         ```python
@@ -74,7 +74,7 @@ class GaussianWeights(Randomness):
 
 
 class Posterior(nn.Module):
-    """From a layer's mean weights to those in use: one sample for each training batch, and else the mean."""
+    """A Gaussian parametrisation of a layer's weights: one sample for each training batch, and else the mean."""
 
     def __init__(self, mean: Tensor, initial_scale: float, kl_weight: float) -> None:
         super().__init__()
@@ -96,7 +96,7 @@ class Posterior(nn.Module):
 
 
 def prior_penalty(network: nn.Module) -> Tensor | int:
-    """What the network's priors add to the loss of the whole training split, in nats.
+    """The KL term of the network's variational weights, in nats for the whole training split.
 
     Example:
         ```python

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class Units(nn.Module):
-    """Means and then any log-variances, from standard deviations of the training labels to the labels' own units.
+    """Converts standardised means, and then any log-variances, to the labels' own units.
 
     Args:
         shape: Of one image's label: empty for a single number.
@@ -24,7 +24,7 @@ class Units(nn.Module):
         self.register_buffer("is_fitted", torch.tensor(False))
 
     def fit_once(self, labels: np.ndarray) -> None:
-        """Weights that have been trained keep the scale that they were trained for."""
+        """Take the labels' mean and deviation, unless they are set: trained weights rely on their own scale."""
         if not self.is_fitted:
             self.centre.copy_(torch.as_tensor(labels.mean(0)))
             self.scale.copy_(torch.as_tensor(labels.std(0)))

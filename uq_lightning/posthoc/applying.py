@@ -15,7 +15,7 @@ from uq_lightning.posthoc.step import ALTERED, Step
 
 
 def fit_step(step: Step, record: Record, altered: Sequence[Record] = ()) -> None:
-    """`altered` are the records of the corrupted sets that the step asks for."""
+    """Fit a step on a record's columns. `altered` are the records of the corrupted sets that the step asks for."""
     arguments = _arguments(step, step.fit, record)
     for name in ALTERED & arguments.keys():
         arguments[name] = [each.log_probs for each in (record, *altered)]
@@ -23,7 +23,7 @@ def fit_step(step: Step, record: Record, altered: Sequence[Record] = ()) -> None
 
 
 def apply_step(step: Step, record: Record) -> Record:
-    """The record with what the step's `apply` gives, and with any note of its on the input as a whole."""
+    """Apply a step, and give the record with its result and with any note on the input as a whole."""
     if step.maps:
         return record.updated(**{name: step.mapped(name, getattr(record, name)) for name in step.maps})
     result = step.apply(**_arguments(step, step.apply, record, is_input=True))

@@ -1,6 +1,5 @@
 """Calibration by a table from the top probability to the accuracy that goes with it (Zadrozny and Elkan 2001)."""
 
-from abc import abstractmethod
 from typing import Self
 
 import numpy as np
@@ -16,16 +15,36 @@ from uq_lightning.posthoc.step import Step
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
 
 
-class ConfidenceTable(Step):
-    """A step that replaces the confidence, and leaves the order of the classes as it is."""
+@storable
+class Binning(Step):
+    """Histogram binning: the confidence becomes the accuracy of its bin (Zadrozny and Elkan 2001).
+
+    The bins hold equal numbers of the images fitted on. The order of the classes stays as it is.
+
+    Example:
+        ```python
+        logits, labels = torch.randn(200, 3), torch.randint(3, (200,))
+        confidence = uq.posthoc.Binning(bins=5).fit(logits, labels).apply(logits)  # [200]
+        ```
+    """
 
     split = "val"
     writes = "confidence"
-    edges: tuple[float, ...]
-    accuracies: tuple[float, ...]
 
-    @abstractmethod
-    def _look_up(self, top: np.ndarray) -> np.ndarray: ...
+    @checked
+    def __init__(self, bins: Count = 15, edges: tuple[float, ...] = (), accuracies: tuple[float, ...] = ()) -> None:
+        self.bins, self.edges, self.accuracies = bins, edges, accuracies
+
+    def fit(self, log_probs: Array, labels: Array) -> Self:
+        """Fit on log-probabilities or logits `[N, C]`."""
+        self._tabulate(*confidence_and_correctness(log_probs, labels), self.bins)
+        return self
+
+    def _look_up(self, top: np.ndarray) -> np.ndarray:
+        return np.array(self.accuracies)[self._bins(top)]
+
+    def explain(self) -> str:
+        return f"Confidence is the validation split's accuracy in each of {len(self.accuracies)} bins."
 
     def apply(self, log_probs: Array) -> Tensor:
         """The calibrated confidence `[N]` of `log_probs` `[N, C]`. It is never below chance, 1 / C."""
@@ -55,38 +74,9 @@ class ConfidenceTable(Step):
         self.accuracies = self._accuracies(top, correct, claimed)
 
     def _accuracies(self, top: np.ndarray, correct: np.ndarray, prior: Array) -> tuple[float, ...]:
-        """Each bin's, with one imagined image that is as right as `prior`. No number of images shows certainty."""
+        """Each bin's accuracy, with one imagined image that is as right as `prior`, and always below 1."""
         hits, counts = (np.bincount(self._bins(top), weights, len(self.edges) + 1) for weights in (correct, None))
         return tuple(((hits + np.asarray(prior)) / (counts + 1)).clip(max=1 - 0.5 / (len(top) + 1)).tolist())
-
-
-@storable
-class Binning(ConfidenceTable):
-    """The confidence becomes the accuracy of its bin (Zadrozny and Elkan 2001).
-
-    The bins hold equal numbers of the images fitted on.
-
-    Example:
-        ```python
-        logits, labels = torch.randn(200, 3), torch.randint(3, (200,))
-        confidence = uq.posthoc.Binning(bins=5).fit(logits, labels).apply(logits)  # [200]
-        ```
-    """
-
-    @checked
-    def __init__(self, bins: Count = 15, edges: tuple[float, ...] = (), accuracies: tuple[float, ...] = ()) -> None:
-        self.bins, self.edges, self.accuracies = bins, edges, accuracies
-
-    def fit(self, log_probs: Array, labels: Array) -> Self:
-        """Fit on log-probabilities or logits `[N, C]`."""
-        self._tabulate(*confidence_and_correctness(log_probs, labels), self.bins)
-        return self
-
-    def _look_up(self, top: np.ndarray) -> np.ndarray:
-        return np.array(self.accuracies)[self._bins(top)]
-
-    def explain(self) -> str:
-        return f"Confidence is the validation split's accuracy in each of {len(self.accuracies)} bins."
 
 
 def confidence_and_correctness(log_probs: Array, labels: Array) -> tuple[np.ndarray, np.ndarray]:

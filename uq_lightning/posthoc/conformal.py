@@ -53,7 +53,7 @@ class ConformalSets(Step):
         self.penalty, self.free, self.thresholds = penalty, free, thresholds
 
     def fit(self, log_probs: Array, labels: Array, groups: Array | None = None) -> Self:
-        """Fit on `[N, C]`. One random image of each group (a patient) counts; with `per_class`, one of each label."""
+        """Fit on `[N, C]`. One random image of each patient counts, or with `per_class` one of each label."""
         scores = self._scores(log_probs)
         truth = as_labels(labels, scores)
         own, members = as_array(scores[np.arange(len(truth)), truth], "labels"), as_groups(groups, len(truth))

@@ -23,7 +23,7 @@ def exposure_limits(exposure: np.ndarray) -> Limits:
 
 
 def exposure_distance(exposure: Tensor, limits: Limits) -> Tensor:
-    """`[B]`, by each image's oddest measure: 0 at the median, and 1 at a limit.
+    """How unusual each image's light or colour is `[B]`: 0 at the median, and 1 at a limit of any measure.
 
     From there to twice as far it rises slowly. A few familiar images lie there, and must not raise the threshold so
     much that the features find nothing.
@@ -35,7 +35,7 @@ def exposure_distance(exposure: Tensor, limits: Limits) -> Tensor:
 
 
 def legacy_exposure_factor(exposure: Tensor, percentiles: Limits) -> Tensor:
-    """`[B]`: what a model file of release 0.1 multiplies its distance by.
+    """The factor `[B]` by which a model file of release 0.1 multiplies its distance for unusual light.
 
     It has the 1st, 5th, 95th and 99th `percentiles` of the first two measures. The factor is 1 between the outer ones,
     and 1 more for each further step as long as that from the inner.

@@ -73,25 +73,24 @@ class FeatureDistance(Step):
         self.rest, self.limits, self.edge, self.sites = rest, limits, edge, sites
 
     def fit_reference(self, features: Tensor, groups: Array | None = None) -> Self:
-        """Take what is familiar from the training images' features `[N, D]`. `groups` are their patients."""
+        """Fit the distance on the training images' features `[N, D]`. `groups` are their patients."""
         self._take(features, patients_of(features, groups))
         return self
 
     def fit_exposure(self, exposure: np.ndarray) -> Self:
-        """Take what is familiar from the training images' measures of light and colour `[N, M]`."""
+        """Fit the limits of light and colour on the training images' measures `[N, M]`."""
         self.exposures, self.limits = (), exposure_limits(exposure)
         return self
 
     def fit_sites(self, features: Tensor, groups: Array | None = None, labels: np.ndarray | None = None) -> Self:
-        """Learn the training images' sites. With their `labels`, another mix of those is no other site."""
+        """Cluster the training images into sites. With `labels`, another case mix does not count as a site."""
         self.sites = SiteMap.of(features.detach().float().cpu(), patients_of(features, groups), labels)
         return self
 
     def fit_reference_leaving_out(
         self, features: Tensor, groups: Array, exposure: np.ndarray | None = None
     ) -> np.ndarray:
-        """As `fit_reference` and `fit_exposure`. Gives each image's distance from a check that is fitted on four
-        fifths of the patients, without its own."""
+        """Fit the reference and the exposure. Returns each image's distance from a fit without its fold."""
         patients = patients_of(features, groups)
         distances = self._take(features, patients)
         if exposure is not None:
@@ -112,12 +111,12 @@ class FeatureDistance(Step):
         return left_out
 
     def measure(self, features: Tensor, exposure: Tensor) -> dict[str, Tensor]:
-        """The columns that it gives a record: `distance`, and any `site_coordinates`."""
+        """The record's columns for a batch: `distance`, and any `site_coordinates`."""
         placed = {"site_coordinates": self.sites.coordinates(features)} if self.sites else {}
         return {"distance": self.distance(features, exposure)} | placed
 
     def distance(self, features: Tensor, exposure: Tensor | None = None) -> Tensor:
-        """`[B]`, per dimension, so that it is near 1 for a familiar image among many."""
+        """Each image's distance `[B]`, per dimension, so that it is near 1 for an image like the training ones."""
         along, beside = self._whitened(features)
         distance = ((self._squares(along) + beside) / features.shape[1]).sqrt()
         if exposure is not None and self.limits:
@@ -142,7 +141,7 @@ class FeatureDistance(Step):
         return along.square().sum(1)
 
     def fit(self, distance: Array, groups: Array | None = None) -> Self:
-        """On the distances of held-out images. With too few patients for `rate`, the threshold is the farthest."""
+        """Set the threshold on held-out images' distances. With too few patients for `rate`, it is the farthest."""
         distances = as_array(distance, "distance")
         farthest = pd.Series(distances).groupby(as_groups(groups, len(distances))).max().to_numpy()
         self.threshold = min(conformal_quantile(farthest, 1 - self.rate), float(farthest.max()))
@@ -155,7 +154,7 @@ class FeatureDistance(Step):
 
     @property
     def plain(self) -> dict[str, Any]:
-        """What `check_site` and an export need of it."""
+        """The fitted values that `check_site` and an export need, as plain containers."""
         sites = self.sites.sites if self.sites else None
         return {"threshold": self.threshold, "rate": self.rate, "patients": self.patients, "sites": sites}
 

@@ -13,7 +13,7 @@ from uq_lightning.posthoc.step import Step, once_fitted
 
 @storable
 class Novelty(Step):
-    """|bits/dim − its mean on familiar images|: a flow finds some strange images too likely (Nalisnick et al. 2019).
+    """Novelty is |bits/dim − its usual mean|: a flow finds some strange images too likely (Nalisnick et al. 2019).
 
     Example:
         ```python
@@ -64,7 +64,7 @@ class FlagByFalseAlarms(Step):
         self.rate, self.threshold, self.patients = rate, threshold, patients
 
     def fit(self, novelty: Array, groups: Array | None = None) -> Self:
-        """The bound needs independent examples, so of each group (a patient) one random image is used."""
+        """Set the threshold on one random image of each patient, since the bound needs independent examples."""
         scores = as_array(novelty, "novelty")
         scores = scores[one_per_patient(as_groups(groups, len(scores)))]
         self.threshold = min(conformal_quantile(scores, 1 - self.rate), float(scores.max()))

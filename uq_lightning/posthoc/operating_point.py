@@ -16,7 +16,7 @@ from uq_lightning.posthoc.step import once_fitted
 
 @storable
 class OperatingPoint:
-    """Calls positive from the k-th lowest score of n diseased patients. The share missed is then Beta(k, n − k + 1).
+    """A threshold at the k-th lowest score of n diseased patients. The share missed is Beta(k, n − k + 1).
 
     For a sensitivity s on average, k = ⌊(n + 1)(1 − s)⌋. With a `confidence`, k is the largest for which
     P(Binomial(n, 1 − s) < k) ≤ 1 − confidence (Tong et al. 2018). A specificity is the same from the other end, on the
@@ -43,7 +43,7 @@ class OperatingPoint:
         self.threshold, self.examples = threshold, examples
 
     def fit(self, scores: Array, diseased: Array, groups: Array | None = None, *, interpolate: bool = False) -> Self:
-        """The guarantee needs independent examples, so of each group (a patient) one random image is used.
+        """Set the threshold on one random image of each patient, since the guarantee needs independent examples.
 
         Args:
             interpolate: For probabilities, and a level on average: go the part of the way to the next score, in
@@ -80,14 +80,14 @@ class OperatingPoint:
 
     @property
     def needed(self) -> int:
-        """The fewest diseased patients, or for a specificity healthy ones, that support it."""
+        """The fewest diseased patients, or for a specificity healthy ones, that give a threshold."""
         if self.confidence is None:
             return patients_needed(1 - self.level)
         return math.ceil(math.log1p(-self.confidence) / math.log(self.level) - 1e-9)
 
     @property
     def advised(self) -> int:
-        """The fewest with which the threshold does not rest on the most extreme one alone."""
+        """The fewest such patients with whom the threshold does not rest on the most extreme score alone."""
         counts = range(self.needed, 3 * self.needed + 3)
         return counts[bisect.bisect_left(counts, 2, key=self._rank)]
 

@@ -40,7 +40,7 @@ class ProbabilisticPCA:
 
     @classmethod
     def of(cls, features: Tensor, patients: np.ndarray, most: int, shrinkage: float) -> Self:
-        """`patients` are numbers from 0. Each variance is shrunk towards 1."""
+        """Fit up to `most` components, with each variance shrunk towards 1. `patients` are numbers from 0."""
         centre, scale = (each.float() for each in centre_and_scale(features))
         rows = (features - centre).div_(scale)
         with seeded(rows.device, 0):
@@ -56,7 +56,7 @@ class ProbabilisticPCA:
         return cls(centre, scale, directions[shared], variances, rests)
 
     def distances(self, features: Tensor, counts: list[int]) -> Tensor:
-        """`[N, len(counts)]`: Mahalanobis' distance per dimension, with each number of components."""
+        """Mahalanobis' distance per dimension `[N, len(counts)]`, with each number of components."""
         rows = (features - self.centre).div_(self.scale)
         squares = (rows @ self.directions.T).square()
         along = F.pad((squares / self.variances).cumsum(1), (1, 0))
@@ -65,7 +65,7 @@ class ProbabilisticPCA:
 
 
 def patient_folds(patients: np.ndarray) -> Iterator[np.ndarray]:
-    """A mask of the images of each fifth of the patients, who are numbers from 0."""
+    """Five folds by patient, each as a mask of the images. `patients` are numbers from 0."""
     fold = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % _FOLDS
     return (fold == each for each in np.unique(fold))
 

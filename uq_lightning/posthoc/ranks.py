@@ -1,4 +1,4 @@
-"""What guarantees from held-out examples are made of. An export copies this file, so it needs only NumPy."""
+"""Conformal quantiles and nonconformity scores. An export copies this file, so it needs only NumPy."""
 
 import math
 
@@ -32,7 +32,7 @@ def patients_needed(rate: float) -> int:
 
 
 def nonconformity(log_probs: np.ndarray, score: str, penalty: float, free: int) -> np.ndarray:
-    """Each class's score `[N, C]`, as `ConformalSets` describes them."""
+    """Each class's nonconformity score `[N, C]`: `threshold`, `aps` or `raps`, as `ConformalSets` describes."""
     if score == "threshold":
         return -log_probs
     order = np.argsort(-log_probs, axis=1, kind="stable")

@@ -57,7 +57,7 @@ class ReferByRate(_Threshold):
         self.rate, self.threshold, self.achieved, self.unit = rate, threshold, achieved, unit
 
     def fit(self, uncertainty: Array, examination: Array | None = None) -> Self:
-        """With each image's `examination`, the rate is of those in which any image is referred."""
+        """Set the threshold. Given each image's `examination`, the rate is of examinations with a referred image."""
         scores, self.unit = as_array(uncertainty, "uncertainty"), "images" if examination is None else "patients"
         if examination is not None:
             scores = pd.Series(scores).groupby(as_groups(examination, len(scores))).max().to_numpy()
@@ -117,7 +117,7 @@ class ReferByErrorBound(_Threshold):
         return self.best_bound <= self.error
 
     def fit(self, uncertainty: Array, errors: Array, groups: Array | None = None) -> Self:
-        """The bound needs independent examples, so of each group (a patient) one random image is used."""
+        """Set the threshold on one random image of each patient, since the bound needs independent examples."""
         scores, wrong = as_columns(uncertainty=uncertainty, errors=errors)
         chosen = one_per_patient(as_groups(groups, len(scores)))
         order = chosen[scores[chosen].argsort()]

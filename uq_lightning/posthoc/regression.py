@@ -34,7 +34,7 @@ class VarianceScaling(Step):
         self.factor, self.added = factor, added
 
     def fit(self, residuals: Array, variance: Array, noise: Array | None = None) -> Self:
-        """`noise` is the network's own part of the `variance`, where draws add to that."""
+        """Fit on held-out residuals. `noise` is the network's own part of `variance`, where draws add to that."""
         errors, variances = as_columns(residuals=residuals, variance=variance)
         self.factor, self.added = 1.0, 0.0
         if (variances if noise is None else as_array(noise, "noise")).any():
@@ -92,7 +92,7 @@ class ConformalIntervals(Step):
         return self
 
     def apply(self, prediction: Array, uncertainty: Array) -> np.ndarray:
-        """The lower and upper ends `[N, 2]`."""
+        """The lower and upper ends `[N, 2]` of each image's interval."""
         centres, deviations = as_columns(prediction=prediction, uncertainty=uncertainty)
         return centres[:, None] + once_fitted(self, self.reach) * widths_of(deviations)[:, None] * [-1, 1]
 
@@ -117,5 +117,5 @@ class ConformalIntervals(Step):
 
 
 def widths_of(deviations: np.ndarray) -> np.ndarray:
-    """What intervals are in proportion to. Without a variance, they are all as wide."""
+    """The scale of each conformal interval: its standard deviation, or 1 for a network that gives none."""
     return np.where(deviations > 0, deviations, 1.0)

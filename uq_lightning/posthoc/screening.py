@@ -45,7 +45,7 @@ class ScreeningRule(Step):
         confidence: Reach the level with this probability, and not only on average.
         onset: For grades, the lowest that counts as disease.
         positive: For other classes, the one that is the disease, or several.
-        prevalence: Among the people to be screened, at which the report also gives the predictive values.
+        prevalence: That among the people to be screened, at which the report also gives the predictive values.
         eye_column: The label file's header, if it is not `eye`, `laterality` or `side`.
         visit_column: Likewise, if it is not `visit`, `study`, `date` or the like; `none` pools a patient's visits.
         threshold: One that is given, as a vendor's is. Nothing is then fitted, and the level is only its target.
@@ -130,12 +130,12 @@ class ScreeningRule(Step):
         self.examinations(images)
 
     def examinations(self, images: Record | ImageSet) -> Examinations:
-        """Of a record's images, or an ImageSet's."""
+        """Group a record's images, or an ImageSet's, into examinations: one visit of one patient."""
         columns = {} if images.columns is None else images.columns.to_dict("list")
         return Examinations.of(images.ids.tolist(), images.groups.tolist(), columns, self.eye_column, self.visit_column)
 
     def fit(self, record: Record) -> Self:
-        """On a labelled record, whose `groups` are the patients."""
+        """Set the thresholds and curves on a labelled record, whose `groups` are the patients."""
         scores, truth, examinations = self._scores(record), self.truth(record), self.examinations(record)
         if truth is None:
             if self.threshold is None:
@@ -152,7 +152,7 @@ class ScreeningRule(Step):
         return self
 
     def _fit_way(self, way: Way, scores: np.ndarray, ill: np.ndarray, groups: np.ndarray, numbers: np.ndarray) -> None:
-        """Each image stands for the examination at its number, and one of each patient's is drawn."""
+        """Fit one pooling's threshold and curve. `numbers` give each image's place in `scores` and `ill`."""
         self.points[way] = point = self.operating_point()
         if self.threshold is None:
             point.fit(scores[numbers], ill[numbers], groups, interpolate=self.interpolates)
@@ -193,7 +193,7 @@ class ScreeningRule(Step):
         return {name: point.threshold or 0.0 for name, point in self.points.items()}
 
     def operating_point(self) -> OperatingPoint:
-        """Of its target, and not yet fitted."""
+        """An unfitted `OperatingPoint` for this rule's sensitivity or specificity."""
         if self.sensitivity is None:
             return OperatingPoint("specificity", self.specificity or 0, self.confidence, self.threshold)
         return OperatingPoint("sensitivity", self.sensitivity, self.confidence, self.threshold)
@@ -213,7 +213,7 @@ class ScreeningRule(Step):
 
     @property
     def _patient_threshold(self) -> float:
-        """On the scale of `patients.csv`."""
+        """The threshold for a patient, on the recalibrated scale of `patients.csv`."""
         threshold, curve = self.thresholds[self._way], self.curves.get(self._way)
         return float(recalibrated(np.array(threshold), curve)) if curve and self._deciding.is_supported else threshold
 
@@ -260,7 +260,7 @@ def require_named_columns(images: Record | ImageSet, given: Mapping[str, Any]) -
 
 
 def evident_disease(classes: Classes) -> np.ndarray:
-    """Of two classes, whether each is the disease, where their names or their order say so."""
+    """A mask of the diseased one of two classes, where their names or their order say which it is."""
     keys = np.array([name.casefold() for name in classes.names])
     if len(classes) == 2:
         if classes.ordered:
@@ -275,5 +275,5 @@ def evident_disease(classes: Classes) -> np.ndarray:
 
 
 def screening_rules(steps: Iterable[Step]) -> list[ScreeningRule]:
-    """Those among a model's steps, with the one that a multi-label model copies for each finding."""
+    """The screening rules among a model's steps, including one that a multi-label model copies for each finding."""
     return [rule for step in steps if isinstance(rule := getattr(step, "step", step), ScreeningRule)]

@@ -11,7 +11,7 @@ from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.data.corruptions import SEVERITIES, Corruptions, SimpleCorruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array
-from uq_lightning.posthoc.binning import ConfidenceTable, confidence_and_correctness
+from uq_lightning.posthoc.binning import Binning, confidence_and_correctness
 from uq_lightning.posthoc.step import ModelToCheck, Step
 
 FEW = 30  # images, below which an input's mean says little
@@ -36,8 +36,8 @@ class FittedUnderShift(Step):
 
 
 @storable
-class ShiftCalibration(ConfidenceTable, FittedUnderShift):
-    """A binning table aⱼ for each level j of corruption, where level 0 is clean (Salvador et al. 2021).
+class ShiftCalibration(Binning, FittedUnderShift):
+    """Histogram binning with a table aⱼ for each level j of corruption, where 0 is clean (Salvador et al. 2021).
 
     For a single image the confidence is Σⱼ P(j | p) aⱼ(p), with P(j | p) in proportion to level j's images in p's bin.
     That is the accuracy of all levels' images in the bin.
@@ -72,7 +72,7 @@ class ShiftCalibration(ConfidenceTable, FittedUnderShift):
         self.many, self.bins, self.corruptions, self.types = many, bins, corruptions, types or corruptions.fitting
         self.edges, self.accuracies, self.tables, self.means = edges, accuracies, tables, means
 
-    def fit(self, log_probs_by_level: Sequence[Array], labels: Array) -> Self:
+    def fit(self, log_probs_by_level: Sequence[Array], labels: Array) -> Self:  # type: ignore[override]
         """Fit on the same images' log-probabilities `[N, C]` at each level, the clean ones first."""
         if len(log_probs_by_level) < 2:
             raise InputError("ShiftCalibration needs a clean level and at least one corrupted one.")

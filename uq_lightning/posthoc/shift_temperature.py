@@ -83,7 +83,7 @@ class ShiftTemperature(FittedUnderShift):
         self.farthest = float(distances.max())
 
         def loss(rise: float) -> float:
-            """Given the rise of log T at the farthest set."""
+            """The corrupted sets' summed NLL, if log T rises by `rise` at the farthest of them."""
             temperatures = self.temperature * np.exp(rise * distances / self.farthest)
             scaled = (log_probabilities(rows / each) for rows, each in zip(corrupted, temperatures, strict=True))
             return sum(negative_log_likelihood(rows.clip(min=_FLOOR), truth) for rows in scaled)
@@ -114,14 +114,14 @@ class ShiftTemperature(FittedUnderShift):
         self.counts = tuple(self._worth(int((labels == each).sum()), patients[labels == each]) for each in present)
 
     def _worth(self, images: int, groups: Array | None) -> float:
-        """The number of independent images whose mean would vary as much."""
+        """The effective sample size: the number of independent images whose mean would vary as much."""
         each = (
             min(self.images_per_patient, images) if groups is None else _images_per_patient(as_groups(groups, images))
         )
         return images / (1 + self.correlation * (each - 1))
 
     def distance(self, log_probs: Array, groups: Array | None = None) -> float:
-        """Of one input `[N, C]`, in standard deviations of a clean image within its class."""
+        """The shift of a whole input `[N, C]`, in standard deviations of a clean image within its class."""
         from scipy.optimize import nnls
 
         if not self.centres:
@@ -174,13 +174,13 @@ def _factors(log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _images_per_patient(groups: np.ndarray) -> float:
-    """Of a random image's patient."""
+    """The expected number of images that a random image's patient has."""
     patients = patient_codes(groups)
     return float(np.bincount(patients)[patients].mean())
 
 
 def _correlation(whitened: np.ndarray, patients: np.ndarray, classes: int) -> float:
-    """Of two images of one patient, on average over the directions of `whitened` `[N, D]`, centred by class."""
+    """The intraclass correlation of a patient's images, over the directions of class-centred `whitened` `[N, D]`."""
     count, each = patients.max() + 1, _images_per_patient(patients)
     if each == 1 or count <= classes or not whitened.size:
         return 1.0  # it cannot be told, so a patient counts once

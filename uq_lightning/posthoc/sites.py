@@ -26,7 +26,7 @@ _TOLERANCE = 0.1  # of a patient's variance. One site's best and worst photograp
 
 @storable
 class SiteMap:
-    """From an image's features to a few coordinates in which sites differ and disease does not.
+    """A projection of an image's features to a few coordinates in which sites differ and disease does not.
 
     The standardised features lose the span of the labels' means, and are projected on random directions. Most of what
     tells two cameras apart lies beside the leading principal components, and random directions reveal no patient. The
@@ -42,7 +42,7 @@ class SiteMap:
 
     @classmethod
     def of(cls, features: Tensor, patients: np.ndarray, labels: np.ndarray | None) -> Self | None:
-        """None for too few patients, or features in which nothing varies but the label."""
+        """Fit on training features. None for too few patients, or where nothing varies but the label."""
         count = len(np.unique(patients))
         if count < _FEWEST_PATIENTS:
             return None
@@ -68,7 +68,7 @@ class SiteMap:
         return cls(centre, F.pad(directions, padding), asdict(sites))
 
     def coordinates(self, features: Tensor) -> Tensor:
-        """`[B, COORDINATES]`."""
+        """Project features `[B, D]` to `[B, COORDINATES]`."""
         return (features.float() - self.centre.to(features.device)) @ self.directions.to(features.device)
 
 
@@ -97,7 +97,7 @@ def _random_directions_beside(span: Tensor) -> Tensor:
 
 
 def _clusters(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The whitened centres, their numbers of patients, the matrix that whitens, and the variances that it leaves.
+    """Cluster the patients. Gives whitened centres, cluster sizes, the whitening, and the variances after it.
 
     There are more clusters than sites, so their number need not be right. Whitening within the first clusters sets a
     small site further apart, and so the second ones hold it more purely.
@@ -111,7 +111,7 @@ def _clusters(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, n
 
 
 def _whitening(residuals: np.ndarray, centres: int) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix, for a covariance that is shrunk towards a sphere, and the variances that it leaves."""
+    """The whitening matrix of a covariance that is shrunk towards a sphere, and the variances after it."""
     variances, axes = np.linalg.eigh(residuals.T @ residuals / (len(residuals) - centres))
     variances = variances.clip(min=0) + 1e-9
     shrinkage = np.clip(len(variances) / len(residuals), 0.1, 1)

@@ -22,8 +22,8 @@ class Target(NamedTuple):
     """A proportion that a step was fitted to reach, on which a report gives its verdict.
 
     Attributes:
-        key: Of the metric in `metrics.json`, less the split.
-        verdict_key: Likewise of the verdict.
+        key: The metric's key in `metrics.json`, without the split.
+        verdict_key: The verdict's key there.
         is_least: Whether the metric must be at least `level`, or else at most.
     """
 
@@ -55,7 +55,7 @@ class Step:
         split: Where it is fitted. `val` also picks the checkpoint, so a guarantee needs `calibration`.
         writes: `log_probs` or `confidence` for a calibration, `refer` or `sets` for a decision, or any other column.
         maps: Columns of one kind, each of which `apply` is given in turn and replaces.
-        group: That of the config which chooses it, where this does not follow from what it `writes`.
+        group: The config group that chooses it, where this does not follow from what it `writes`.
         changes_summary: Whether it acts before an image is summarised, as on pixels. It is then fitted first, on a
             record that is made after `forget`, and every later record has been through it.
         depends_on_input: Whether an image's result depends on the others. Decisions then rest on what came before it.
@@ -95,7 +95,7 @@ class Step:
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """The columns without which it cannot be fitted or applied."""
+        """The record's columns that `fit` and `apply` require."""
         arguments = (each for verb in (self.fit, self.apply) for each in inspect.signature(verb).parameters.values())
         names = (each.name for each in arguments if each.default is each.empty and each.name != "record")
         return tuple(dict.fromkeys("log_probs" if name in ALTERED else name for name in names))
@@ -105,19 +105,19 @@ class Step:
         return self.writes in ("log_probs", "confidence")
 
     def mapped(self, column: str, values: np.ndarray) -> np.ndarray:
-        """One of its `maps`, replaced."""
+        """The new values of one of the columns in `maps`."""
         return np.asarray(self.apply(values))
 
     def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         """Before training, refuse a model or images on which it would fail afterwards."""
 
     def altered(self, images: ImageSet) -> list[ImageSet]:
-        """Corrupted versions of the split, on which it is fitted too."""
+        """Corrupted versions of the split, on which the step is fitted too."""
         return []
 
     @property
     def fitted_corruptions(self) -> tuple[str, ...]:
-        """The types of corruption in those, which a benchmark must then leave out."""
+        """The types of corruption that the step is fitted on, which a benchmark must then leave out."""
         return ()
 
     # What a report says of it.
@@ -153,7 +153,7 @@ def steps_for(task: Task, steps: Iterable[Step]) -> tuple[Step, ...]:
 
 
 def once_fitted(step: object, value: T | None) -> T:
-    """A value that `fit` sets. None is refused."""
+    """Give a value that `fit` sets, and refuse the step if it is still None."""
     if value is None:
         raise InputError(f"{type(step).__name__} must be fitted before it is applied.")
     return value

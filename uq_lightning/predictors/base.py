@@ -1,8 +1,9 @@
 """The Predictor contract, and its simplest case."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field
@@ -55,18 +56,18 @@ class Predictor(nn.Module):
         self.task = link_of(network)
 
     def pool(self, draws: Tensor) -> Tensor:
-        """`[B, S, C]` to `[B, C]`: the logarithm of the mean probability."""
+        """Pool draws `[B, S, C]` to `[B, C]`: for a classifier, the logarithm of the mean probability."""
         return self.task.mean(draws)
 
     def scores(self, draws: Tensor) -> dict[str, Tensor]:
-        """Values `[B]` of its own, under any names. They join the record's scores, and so `scores.csv`."""
+        """Further scores `[B]` of a batch's draws, by name. They join the record's scores, and so `scores.csv`."""
         return {}
 
     def prepare(self, images: ImageSet) -> None:
-        """Take from the training split whatever is needed and not yet known, and keep it as a constructor argument."""
+        """Fit whatever the predictor still needs on the training split, and keep it as a constructor argument."""
 
     def _transformed(self, images: Tensor, draws: int, transform: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """The draws of what is wrapped on `transform(images, draw numbers)`, in batches filled across images."""
+        """Run the wrapped network on `transform(images, draw numbers)`, in batches filled across images."""
         batches = torch.arange(len(images) * draws).split(passes_per_batch(images.shape[1:], images.device))
         outputs = [
             self._inner(transform(images[upload(passes // draws, images.device)], passes % draws)) for passes in batches
@@ -74,23 +75,41 @@ class Predictor(nn.Module):
         return torch.cat(outputs).unflatten(0, (len(images), draws)).flatten(1, 2)
 
     def _inner(self, images: Tensor, part: nn.Module | None = None) -> Tensor:
-        """The draws `[B, S, C]` of what is wrapped, or of a part. A graph is kept only if `images` ask for one."""
+        """Draws `[B, S, C]` from the wrapped network, or from `part`. A graph is kept only if `images` need one."""
         network = self.network if part is None else part
         images = out_of_autocast(images, network)
         with prediction_mode(network, images):
             return as_draws(network, images, network(images))
 
 
+class FittedPredictor(Predictor, ABC):
+    """A Predictor that needs `statistics` of the training images, which a model file stores with its arguments."""
+
+    statistics: tuple[Tensor, ...]
+
+    def fit(self, images: Tensor | ImageSet) -> Self:
+        """Record the `statistics`, on images that the network was trained on."""
+        self.statistics = self._statistics_of(ImageSet.in_memory(images) if isinstance(images, Tensor) else images)
+        return self
+
+    def prepare(self, images: ImageSet) -> None:
+        if not self.statistics:
+            self.fit(images)
+
+    @abstractmethod
+    def _statistics_of(self, images: ImageSet) -> tuple[Tensor, ...]: ...
+
+
 @contextmanager
 def prediction_mode(network: nn.Module, images: Tensor) -> Iterator[None]:
-    """The conditions in which a Predictor calls a network."""
+    """Evaluation mode and true float32 inside the block, with gradients only if the images require them."""
     wants_graph = torch.is_grad_enabled() and images.requires_grad
     with evaluating(network), full_precision(images.device), torch.set_grad_enabled(wants_graph):
         yield
 
 
 def as_draws(network: nn.Module, images: Tensor, given: Any) -> Tensor:
-    """The draws `[B, S, C]` in what a network or a Predictor gave for these images."""
+    """Turn the output of a network or a Predictor for these images into draws `[B, S, C]`."""
     task, given = link_of(network), main_output(given)
     has_an_axis_of_draws = isinstance(given, Tensor) and given.ndim == (5 if isinstance(task, MovesWithImage) else 3)
     if has_an_axis_of_draws and any(isinstance(part, Predictor) for part in network.modules()):
@@ -101,7 +120,7 @@ def as_draws(network: nn.Module, images: Tensor, given: Any) -> Tensor:
 
 
 def as_logits(network: nn.Module, images: Tensor) -> Tensor:
-    """`[B, C]` from a network, or from a Predictor's pooled draws."""
+    """One prediction `[B, C]` for each image: a network's logits, or a Predictor's pooled draws."""
     return network.pool(network(images)) if isinstance(network, Predictor) else logits_of(network, images)
 
 

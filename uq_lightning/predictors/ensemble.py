@@ -11,7 +11,7 @@ from uq_lightning.predictors.base import Predictor, Score
 
 
 class Ensemble(Predictor):
-    """The draws of each member in turn: one for a network, and all of its own for a Predictor.
+    """An ensemble, whose draws are each member's in turn: one for a network, and all of a Predictor's.
 
     Networks from different seeds make a deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017).
 

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from typing import Protocol, Self, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from uq_lightning.core.settings import Count, Positive, Seed, checked, storable
 from uq_lightning.data.gathering import loader, shard
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.nn.features import after_head, head_of, weighted_layers
-from uq_lightning.predictors.base import Draws, Predictor, Score, prediction_mode
+from uq_lightning.predictors.base import Draws, FittedPredictor, Predictor, Score, prediction_mode
 from uq_lightning.predictors.sampled import draw_from_head
 
 MOST_UNITS = 8192  # into or out of the last layer: a square matrix of each is decomposed and stored
@@ -30,8 +30,8 @@ class HasCurvature(Protocol):
 
 
 @storable
-class LastLayerLaplace(Predictor):
-    """Draw s is one last layer from N(W, (G ⊗ A + δ I)⁻¹), and all draws cost little more than one pass.
+class LastLayerLaplace(FittedPredictor):
+    """Last-layer Laplace approximation: each draw is from N(W, (G ⊗ A + δ I)⁻¹), and all cost about one pass.
 
     A is the sum of φ φᵀ over the training images' features, with a 1 for the bias, and G the mean of their Fisher
     information about the layer's outputs. `fit` records the `statistics`: both factors' eigenvalues and vectors, and δ.
@@ -67,10 +67,8 @@ class LastLayerLaplace(Predictor):
         if max(head_of(network).weight.flatten(1).shape) > MOST_UNITS:  # type: ignore[operator]
             raise InputError(f"Laplace takes a last layer of up to {MOST_UNITS:,} inputs and outputs.")
 
-    def fit(self, images: Tensor | ImageSet) -> Self:
-        """On the images that the network was trained on."""
-        whole = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
-        pool, device = whole.sample(self.max_images), device_of(self.network)
+    def _statistics_of(self, images: ImageSet) -> tuple[Tensor, ...]:
+        pool, device = images.sample(self.max_images), device_of(self.network)
         weights = as_linear(self, pool[[0]].to(device).images)[1]
         information, scatter = (torch.zeros(size, size, dtype=torch.float64) for size in weights.shape)
         with progress("Fitting Laplace", len(pool)) as bar:
@@ -83,17 +81,14 @@ class LastLayerLaplace(Predictor):
                 scatter += (inputs.double().T @ inputs.double()).cpu()
                 bar.update(len(inputs))
         (gains, outward), (spreads, inward) = (
-            torch.linalg.eigh(each / len(pool)) for each in (information, scatter * len(whole))
+            torch.linalg.eigh(each / len(pool)) for each in (information, scatter * len(images))
         )
         gains, spreads = gains.clamp(min=0), spreads.clamp(min=0)
         prior = self.prior_precision or _best_prior(gains.outer(spreads).flatten(), weights.square().sum().item())
-        self.statistics = tuple(
-            each.to(weights.dtype) for each in (gains, outward, spreads, inward, gains.new_tensor(prior))
-        )
-        return self
+        return tuple(each.to(weights.dtype) for each in (gains, outward, spreads, inward, gains.new_tensor(prior)))
 
     def _information(self, given: Tensor, labels: Tensor | None) -> Tensor:
-        """The sum over a batch of the Fisher information about what the last layer gave."""
+        """The Fisher information about the last layer's outputs, summed over a batch."""
 
         def outputs(rows: Tensor) -> Tensor:
             return self.task.outputs(after_head(self.network)(rows), len(rows))
@@ -108,10 +103,6 @@ class LastLayerLaplace(Predictor):
         along = torch.einsum("cbo,bc->bo", slopes, vector)
         return torch.einsum("cbo,bc,cbp->op", slopes, diagonal, slopes) - along.T @ along
 
-    def prepare(self, images: ImageSet) -> None:
-        if not self.statistics:
-            self.fit(images)
-
     def _posterior(self, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
         """Both factors' eigenvectors, and the variances `[outputs, inputs]` along their products."""
         if not self.statistics:
@@ -120,7 +111,7 @@ class LastLayerLaplace(Predictor):
         return outward, inward, 1 / (gains.outer(spreads) + prior)
 
     def covariance(self, images: Tensor) -> Tensor:
-        """`[B, C, C]`: of the last layer's outputs, over all possible draws."""
+        """The exact posterior covariance `[B, C, C]` of the last layer's outputs."""
         outward, inward, variances = self._posterior(images.device)
         with prediction_mode(self.network, images):
             return outward * ((as_linear(self, images)[0] @ inward).square() @ variances.T)[:, None] @ outward.T
@@ -150,7 +141,7 @@ def _best_prior(curvatures: Tensor, squares: float) -> float:
 
 
 def as_linear(predictor: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Inputs `[B, D]` from one pass, and weights `[outputs, D]` whose product with them gives the network's outputs.
+    """The head as one linear layer: its inputs `[B, D]` from one pass, and its weights `[outputs, D]`.
 
     A bias is one more input. A convolution of 1 × 1 may come before the average over the image. Two heads whose outputs
     are averaged or summed, as a distilled network's are, have their inputs side by side.

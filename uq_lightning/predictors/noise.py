@@ -11,7 +11,7 @@ from uq_lightning.predictors.base import Draws, Predictor, Score
 
 @storable
 class NoiseAverage(Predictor):
-    """Draw s adds one noise image, shared by all images and fixed by `seed`.
+    """The mean over Gaussian noise. Each draw adds one noise image, shared by all images and fixed by `seed`.
 
     It carries no certificate by itself.
 

@@ -19,7 +19,7 @@ _CHANNELWISE = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 
 
 class _SampledNetwork(Predictor, ABC):
-    """Draw s is one network, shared by all images and fixed by `seed` and the kind of device.
+    """Each draw is one sampled network, shared by all images and fixed by `seed` and the kind of device.
 
     With `last_layer`, only the last linear layer is sampled, and all the draws cost little more than one pass.
     """
@@ -73,26 +73,19 @@ class _SampledNetwork(Predictor, ABC):
 
     def _head(self, images: Tensor) -> Callable[[], Tensor]:
         """Run the network once, and give a function that runs its last layer again."""
-        head, features = head_of(self.network), last_layer_inputs(self, images)
+        head, inputs = head_of(self.network), []
+        with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
+            whole = self._inner(images)
 
         def again() -> Tensor:
             with prediction_mode(head, images):
-                return draw_from_head(self, head(features))[:, None]
+                return draw_from_head(self, head(inputs[0]))[:, None]
 
-        return again
-
-
-def last_layer_inputs(predictor: Predictor, images: Tensor) -> Tensor:
-    """`[B, D]` from one pass of what it wraps, whose outputs must follow from its last linear layer's."""
-    head, inputs = head_of(predictor.network), []
-    with head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]), prepend=True):
-        whole = predictor._inner(images)[:, 0]
-    if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
-        with prediction_mode(head, images):
-            alone = draw_from_head(predictor, head(inputs[0]))
-        if alone.shape == whole.shape and torch.allclose(alone, whole, atol=1e-3, equal_nan=True):
-            return inputs[0]
-    raise InputError("Sampling the last layer needs a network whose logits are the output of its last linear layer.")
+        if isinstance(head, nn.Linear) and inputs and inputs[0].shape == (len(images), head.in_features):
+            alone = again()
+            if alone.shape == whole.shape and alone.allclose(whole, atol=1e-3, equal_nan=True):
+                return again
+        raise InputError("Sampling the last layer needs a network whose logits are its last linear layer's output.")
 
 
 def draw_from_head(predictor: Predictor, given: Tensor) -> Tensor:
@@ -102,7 +95,7 @@ def draw_from_head(predictor: Predictor, given: Tensor) -> Tensor:
 
 @storable
 class MonteCarloDropout(_SampledNetwork):
-    """Each draw is one mask for each of the network's dropout layers (Gal and Ghahramani 2016).
+    """Monte Carlo dropout: each draw is one mask for each of the dropout layers (Gal and Ghahramani 2016).
 
     Example:
         ```python

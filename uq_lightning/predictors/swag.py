@@ -1,27 +1,26 @@
 """A Gaussian over the weights that training passed through at its end (Maddox et al. 2019)."""
 
 import math
-from contextlib import ExitStack
-from functools import partial
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from typing import Annotated, cast
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import derive_seed, device_of, out_of_autocast, upload
 from uq_lightning.core.settings import Count, NonNegative, Seed, checked, storable
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.nn.snapshots import sampled_weights, snapshots_in
+from uq_lightning.nn.snapshots import Snapshots, sampled_weights, snapshots_in
 from uq_lightning.predictors.base import Draws, Predictor, Score, as_draws, prediction_mode
+from uq_lightning.predictors.batch_norm import NormStatisticsPredictor
 
 
 @storable
-class SWAG(Predictor):
-    """Draw s is one network from N(mean, `scale` (diagonal + full covariance) / 2) of the network's `WeightSnapshots`.
+class SWAG(NormStatisticsPredictor):
+    """SWA-Gaussian: each draw is from N(mean, `scale` (diagonal + full covariance) / 2) of the `WeightSnapshots`.
 
     New weights need new norm statistics. `fit` records each draw's, as the `statistics` `[draws, 2, channels]` of
     each norm layer, from `batches` batches of training images. With `scale` 0, every draw is the averaged network.
@@ -60,12 +59,9 @@ class SWAG(Predictor):
         if isinstance(network, Predictor) or snapshots_in(network) is None:
             raise InputError("SWAG needs one network that has snapshots. Train or finetune it with randomness=swag.")
 
-    def _norms(self) -> dict[str, Any]:
-        layers = self.network.named_modules()
-        return {name: layer for name, layer in layers if isinstance(layer, _BatchNorm) and layer.track_running_stats}
-
     def weights(self, draw: int) -> dict[str, Tensor]:
-        rows: Tensor = snapshots_in(self.network).rows.detach()  # type: ignore[union-attr]
+        """The sampled weights of this draw, by name."""
+        rows = cast(Snapshots, snapshots_in(self.network)).rows.detach()
         source = torch.device("cpu") if self.cpu_draws else rows.device
         generator = torch.Generator(source).manual_seed(derive_seed(self.seed, draw))
         each, together = (
@@ -78,58 +74,27 @@ class SWAG(Predictor):
         parts = drawn.split([weight.numel() for weight in own.values()])
         return {name: part.view(weight.shape) for (name, weight), part in zip(own.items(), parts, strict=True)}
 
-    def _run(self, images: Tensor, weights: dict[str, Tensor], statistics: list[Tensor]) -> Tensor:
-        """The network's own weights and buffers are not touched."""
-        for name, (mean, variance) in zip(self._norms(), statistics, strict=True):
-            weights = weights | {f"{name}.running_mean": mean, f"{name}.running_var": variance}
-        images = out_of_autocast(images, self.network)
-        with prediction_mode(self.network, images):
-            outputs = torch.func.functional_call(self.network, weights, (images,))
-            return as_draws(self.network, images, outputs)
+    def _network_of(self, draw: int) -> Callable[[Tensor], Tensor]:
+        weights = self.weights(draw)
 
-    def fit(self, images: Tensor | ImageSet) -> Self:
-        """Record each draw's norm statistics on these training images."""
-        pool = ImageSet.in_memory(images) if isinstance(images, Tensor) else images
-        norms, device = list(self._norms().values()), device_of(self.network)
+        def network(images: Tensor) -> Tensor:
+            images = out_of_autocast(images, self.network)
+            with prediction_mode(self.network, images):
+                return as_draws(self.network, images, torch.func.functional_call(self.network, weights, (images,)))
+
+        return network
+
+    def _statistics_of(self, images: ImageSet) -> tuple[Tensor, ...]:
         self.cpu_draws = True
-        if not norms:
-            return self
-        order = np.random.default_rng(self.seed).permutation(len(pool))[: self.batches * self.batch_size]
-        batches = [
-            pool[rows].images.to(device) for rows in np.array_split(order, max(1, len(order) // self.batch_size))
-        ]
-        sums = [torch.zeros(self.draws, 2, layer.num_features, device=device) for layer in norms]
-
-        def as_in_training(total: Tensor, layer: Any, inputs: tuple[Tensor]) -> None:
-            across = [0, *range(2, inputs[0].ndim)]
-            variance, mean = torch.var_mean(inputs[0], across, correction=0)
-            layer.running_mean.copy_(mean)
-            layer.running_var.copy_(variance)
-            total += torch.stack([mean, inputs[0].var(across)])
-
-        self._inner(batches[0][:2])  # a check of its outputs may take a pass, which must not count
-        for draw in range(self.draws):
-            weights = self.weights(draw)
-            with ExitStack() as hooks:
-                for layer, total in zip(norms, sums, strict=True):
-                    hooks.enter_context(layer.register_forward_pre_hook(partial(as_in_training, total[draw])))
-                for batch in batches:
-                    self._run(batch, weights, [torch.empty_like(total[0]) for total in sums])
-        self.statistics = tuple(total.cpu() / len(batches) for total in sums)
-        return self
-
-    def prepare(self, images: ImageSet) -> None:
-        if not self.statistics:
-            self.fit(images)
+        if not self._layers():
+            return ()
+        order = np.random.default_rng(self.seed).permutation(len(images))[: self.batches * self.batch_size]
+        parts = np.array_split(order, max(1, len(order) // self.batch_size))
+        batches = [images[rows].images.to(device_of(self.network)) for rows in parts]
+        return self._recorded(images, [batches] * self.draws, correction=1)
 
     def forward(self, images: Tensor) -> Tensor:
-        snapshots: Any = snapshots_in(self.network)
+        snapshots = cast(Snapshots, snapshots_in(self.network))
         if snapshots.taken < len(snapshots.rows):
             raise InputError("SWAG's snapshots are not all taken: training has not run to its last step.")
-        if len(self.statistics) != len(self._norms()):
-            raise InputError("SWAG must be fitted on training images before it predicts.")
-        statistics = [upload(each, images.device) for each in self.statistics]
-        draws = [
-            self._run(images, self.weights(draw), [each[draw] for each in statistics]) for draw in range(self.draws)
-        ]
-        return torch.cat(draws, 1)
+        return super().forward(images)

@@ -31,10 +31,11 @@ from uq_lightning.report.results import Results, with_those_of_the_rules
 from uq_lightning.report.runs import Run
 from uq_lightning.report.tables import patient_files, report_files, write_csv, write_reference
 from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
+from uq_lightning.runs.calibration import raw_record
 from uq_lightning.runs.eval_config import require_columns
 from uq_lightning.runs.foreign_tables import apply_site_settings
 from uq_lightning.runs.splits import Surveyed
-from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store, raw_record
+from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store
 from uq_lightning.storage.loading import load, model_file
 from uq_lightning.storage.saving import save_in_run
 
@@ -61,7 +62,7 @@ class AdaptConfig:
     by: str | tuple[str, ...]
 
     def run(self, config: dict[str, Any]) -> Results:
-        """`config` is written beside the model."""
+        """Adapt the model, and write it with its report. `config` is saved beside it as `config.yaml`."""
         file, device = model_file(self.checkpoint), choose_device(self.accelerator)
         old = load(file, device)
         store = feature_store(old, self.cache)
@@ -110,7 +111,7 @@ class AdaptConfig:
         return results
 
     def _without_test_split(self, catalogue: Catalogue, model: Model, workers: int) -> UnseenData:
-        """A site's test split is kept for `uq-eval`, which would else have no one left to judge the new model on."""
+        """The site's data without its test split, which is kept so that `uq-eval` can judge the new model."""
         rows = catalogue.rows
         if "split" not in rows or not (is_test := rows["split"] == "test").any():
             return UnseenData.of(catalogue, model, "all", self.cache, workers, keep_seen=False)
@@ -153,7 +154,7 @@ class AdaptConfig:
 
 
 def _before_and_after(results: Results, before: EvaluationContext, evaluations: list[Evaluation]) -> ReportSection:
-    """Keys are `before/<key>` for the old model's metrics, and `change/<key>` for the new one's less those."""
+    """The report's comparison: `before/<key>` is the old model's metric, and `change/<key>` the paired change."""
     found = ReportSection("Before and after")
     with tempfile.TemporaryDirectory() as name:
         runs = {}

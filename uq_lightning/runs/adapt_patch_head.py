@@ -18,7 +18,7 @@ _FOLDS, _STEPS, _BATCH, _RATE = 5, 100, 8, 2e-3
 
 
 def with_adapted_head(model: Model, images: ImageSet, raw: Record, blank: np.ndarray) -> tuple[Model, Record] | None:
-    """A model whose head has learnt from the images, and their raw record by heads that did not learn their patients.
+    """A copy of the model with its head finetuned on these images, and their cross-fitted raw record.
 
     Its temperature is fitted on those predictions too. None if their Dice is no better than in the model's own `raw`.
     """
@@ -44,7 +44,7 @@ def with_adapted_head(model: Model, images: ImageSet, raw: Record, blank: np.nda
 
 
 def _trained(model: Model, images: ImageSet) -> Model:
-    """A copy that shares the trunk. Its head goes on standardising the patches as it did."""
+    """A copy of the model with its head finetuned. It shares the trunk, and standardises patches as before."""
     trunk, device = model.network.body.trunk, device_of(model)  # type: ignore[union-attr]
     model = copy.deepcopy(model, {id(trunk): trunk, id(model.deployment): model.deployment})
     model.deployment = Deployment(model.network)

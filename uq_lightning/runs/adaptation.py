@@ -39,7 +39,7 @@ class Adaptation:
 
     Attributes:
         raw: The record of the `local` images before any post-hoc step, by weights that have not learnt from them.
-        store: A probe's features.
+        store: The store of a probe's features.
     """
 
     model: Model
@@ -49,7 +49,7 @@ class Adaptation:
 
     @classmethod
     def of(cls, model: Model, local: Surveyed, raw: Record, store: FeatureStore | None) -> Self:
-        """A head for masks and a temperature of pixels are fitted here once: each fit takes passes over the images."""
+        """Start an adaptation. A mask's head and pixel temperature are fitted here, once, since each is slow."""
         is_probe = isinstance(model.network, PatchProbe)
         if is_probe and (adapted := with_adapted_head(model, local.images, raw, local.blank)):
             model, raw = adapted
@@ -61,7 +61,7 @@ class Adaptation:
         return cls(model, local, raw, store)
 
     def cross_fitted(self) -> Record:
-        """Each patient as decided by an adaptation to the other nine tenths."""
+        """The cross-fitted record: each tenth of the patients is decided by an adaptation to the others."""
         images, parts = self.local.images, []
         rule = self._class_rule
         folds = cross_fitting_folds(images.groups, rule.truth(images) if rule else images.labels)
@@ -71,7 +71,7 @@ class Adaptation:
         return Record.of_folds(parts, folds)
 
     def fitted_on(self, rows: np.ndarray) -> tuple[Model, Record]:
-        """A model for these patients' site, and the record on which its rules were fitted, as they leave it."""
+        """A model adapted to these rows, and its calibrated record of them."""
         rows = np.flatnonzero(rows & ~self.local.blank)
         model, shown, record = self._copy(), self.local.subset(rows), self.raw.select(rows)
         if self.corrects_head and (left_out := self._correct(model, shown, self._trunk_features[rows])):
@@ -93,11 +93,11 @@ class Adaptation:
 
     @property
     def corrects_head(self) -> bool:
-        """A calibration under shift predicts the corrupted images with the head, which must then not have seen them."""
+        """Whether a probe's head is corrected. Not under a shift calibration, which needs images new to the head."""
         return self.store is not None and not any(step.fitted_corruptions for step in self.model.posthoc)
 
     def _correct(self, model: Model, shown: Surveyed, features: Tensor) -> LeftOut | None:
-        """None where these labels cannot correct it: a class that they lack would never be predicted again."""
+        """Correct the head in place. None if the labels cannot, since a class that they lack would be lost."""
         head, images, rule = head_of_probe(model), shown.images, self._class_rule
         network: Any = model.network
         is_ordinal = isinstance(head.link, CutPoints)
@@ -112,7 +112,7 @@ class Adaptation:
         return correct_head(task, head, features, images.labels, images.groups, network)
 
     def _copy(self) -> Model:
-        """With steps of its own, and a probe with a head of its own. The rest of the network is shared."""
+        """A copy of the model with its own steps and its own probe head. The rest of the network is shared."""
         model = copy.copy(self.model)
         if self.corrects_head:
             trunk = self.model.network.body.trunk  # type: ignore[union-attr]
@@ -142,7 +142,7 @@ class Adaptation:
 
     @cached_property
     def _features(self) -> Tensor:
-        """Those that the familiarity check reads."""
+        """The local images' features, as the familiarity check reads them."""
         if self.store:
             return standardised(self.model, self._trunk_features.clone())
         return features_and_exposure(self.model, self.local.images)[0]
@@ -198,5 +198,5 @@ def _disease_labels(model: Model, images: ImageSet) -> dict[str, tuple[np.ndarra
 
 
 def _can_fit(step: Step, images: ImageSet) -> bool:
-    """Under labels of yes and no, a calibration of the classes stays as it is."""
+    """Whether these images' labels can fit the step. Labels of yes and no fit only a screening rule."""
     return images.labels is not None or not step.needs_labels or isinstance(step, ScreeningRule)

@@ -24,7 +24,7 @@ from uq_lightning.data.preprocessing import Preprocessing, Resize
 from uq_lightning.data.splits import Splitting, deciles_of
 from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.models.abilities import HasDensity
-from uq_lightning.models.given_data import loading_for, on_this_process, read_given, with_patients
+from uq_lightning.models.given_data import GivenData, on_this_process
 from uq_lightning.models.given_images import GivenImages
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance
@@ -56,7 +56,7 @@ def calibrate(
     task: Task | None = None,
     seed: int = 0,
 ) -> SavableModel:
-    """A model of a copy of the network, with copies of these post-hoc steps fitted in order.
+    """Fit copies of these post-hoc steps in order, and return them as a model with a copy of the network.
 
     It has `predict`, `save` and `export`, and `uq.evaluate` takes it. Like any model it takes pixels in [0, 1].
 
@@ -68,7 +68,7 @@ def calibrate(
             `uq.evaluate`. A familiarity check, or a predictor such as Laplace, needs them.
         preprocessing: How the Dataset's images were made from files, which `predict` and an export repeat. Without it
             the model takes only those files of which the Dataset shows how to read them.
-        seed: Of the division. The other arguments are those of `uq.evaluate`.
+        seed: For dividing the patients. The other arguments are those of `uq.evaluate`.
 
     Example:
         ```python
@@ -91,11 +91,11 @@ def calibrate(
     normalised = Normalised(copy.deepcopy(network).eval(), mean, std, task)
     around = model_around(network, normalised, classes)
 
-    def read(data: Any, named: Sequence[object] | None, *, refuse_doubt: bool) -> GivenImages:
-        loading = loading_for(data, around, preprocessing)
-        loading.require_classes(around.classes.names)
-        images, _ = with_patients(read_given(loading, around, unpack), loading, {}, named, refuse_doubt=refuse_doubt)
-        return GivenImages(loading, images)
+    def read(source: object, named: Sequence[object] | None, *, refuse_doubt: bool) -> GivenImages:
+        data = GivenData(source, around.task, normalised, preprocessing, unpack)
+        data.loading.require_classes(around.classes.names)
+        images, _ = data.with_patients(data.image_set(), {}, named, refuse_doubt=refuse_doubt)
+        return GivenImages(data.loading, images)
 
     with seeded(device_of(network), 0):
         given = read(dataset, patients, refuse_doubt=True)
@@ -126,7 +126,7 @@ def calibrate(
 
 
 def _file_preprocessing(given: GivenImages, declared: Preprocessing | None) -> Preprocessing:
-    """What makes the Dataset's images from files: as declared, as its own originals show, or else nothing."""
+    """The preprocessing for files: as declared, as the Dataset's own pictures show, or else one that refuses."""
     images, dataset = given.images, given.loading.indexed
     if declared is not None:
         if declared.shape != images.shape:
@@ -159,7 +159,7 @@ def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:
 
 
 def _held_out_splits(images: ImageSet, model: Model, seed: int) -> dict[str, ImageSet]:
-    """A guarantee needs patients on whom nothing before it was fitted."""
+    """Halve the patients into `val` and `calibration` if steps need both: a guarantee needs unused patients."""
     if images.labels is None and (needy := [step for step in model.posthoc if step.needs_labels]):
         raise InputError(f"{type(needy[0]).__name__} needs labels, and the data has none.")
     if len({step.split for step in model.posthoc}) < 2:

@@ -13,6 +13,7 @@ from uq_lightning.core.staging import Staging
 from uq_lightning.data.blank import exposure
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
+from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import are_seen
@@ -68,20 +69,13 @@ def fit_posthoc(run: PreparedRun, model: Model, left_out: LeftOut | None) -> dic
             # The training patients take its place, each as if left out.
             raw[name] = record_of(model, splits["train"].subset(left_out.rows), left_out.logits, familiar)
         else:
-            raw[name] = predict_split(run, model, split)
+            raw[name] = raw_record(model, split, store)
     model.fit_steps(raw, held_out, shared=True)
     return {name: replace(model.apply_steps(record), warnings=()) for name, record in raw.items()}
 
 
-def predict_split(run: PreparedRun, model: Model, split: Surveyed, files: Staging | None = None) -> Record:
-    """A split's record, before any post-hoc step."""
-    if store := run.cached_features:
-        return record_from_features(model, store.of(split.images, split.fingerprints), split)
-    return model.predict_raw(split.images, shared=True, files=files)
-
-
 def fit_familiarity_reference(model: Model, check: FeatureDistance, images: ImageSet, *, shared: bool = False) -> None:
-    """Show an out-of-distribution check the images that are to count as in distribution."""
+    """Fit an out-of-distribution check's reference on the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
     found, exposures = features_and_exposure(model, images, shared=shared)
     check.fit_reference(found, images.groups).fit_exposure(exposures)
@@ -89,7 +83,7 @@ def fit_familiarity_reference(model: Model, check: FeatureDistance, images: Imag
 
 
 def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = False) -> tuple[Tensor, np.ndarray]:
-    """What an out-of-distribution check reads of each image."""
+    """Each image's features, and its measures of light and colour, for an out-of-distribution check."""
     network = model.first_network
     values = collect(
         lambda batch: {"features": features(network, batch.images), "exposure": exposure(batch.images)},
@@ -102,7 +96,7 @@ def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = Fals
 
 
 def leak_warnings(model: Model, splits: Splits) -> list[str]:
-    """For `keep_seen=true`."""
+    """A warning if calibration images trained the model, which only `keep_seen=true` allows."""
     calibration = splits["calibration"].fingerprints
     shared = are_seen(calibration, model.provenance.trained, splits["calibration"].blank).sum()
     if not (shared and model.posthoc):
@@ -111,3 +105,10 @@ def leak_warnings(model: Model, splits: Splits) -> list[str]:
         f"{shared:,} of the {len(calibration):,} calibration images are identical to ones that trained or selected "
         "this model, so a referral rate, error bound or set coverage may not hold."
     ]
+
+
+def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None, files: Staging | None = None) -> Record:
+    """A split's record before any post-hoc step: from a probe's stored features, or else from the network."""
+    if store is None:
+        return model.predict_raw(surveyed.images, shared=True, files=files)
+    return record_from_features(model, store.of(surveyed.images, surveyed.fingerprints), surveyed)

@@ -42,7 +42,7 @@ MakeConfig = Callable[[dict[str, Any]], RunConfig]
 
 @dataclass
 class Fold:
-    """What one fold's model said of the patients whom it never saw. Only the first fold's model stays in memory."""
+    """One fold's held-out predictions. Only the first fold's model stays in memory."""
 
     name: str
     record: Record
@@ -110,7 +110,13 @@ def _run_fold(make_config: MakeConfig, parent: RunFolder, inputs: Inputs, name: 
 
 
 def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) -> bool:
-    """A fold whose results are damaged, or are another fold's, makes them again from its checkpoint.
+    """Whether a fold's saved results can be used. If not, they are made again from its checkpoint.
+
+    That is so if they are damaged, another fold's, decided by other visits, or of an earlier format, whose rules were
+    fitted otherwise than the other folds' and the final model's.
+
+    That is so if they are damaged, another fold's, decided by other visits, or of an earlier format, whose rules were
+    fitted otherwise than the other folds' and the final model's.
 
     So does one of an earlier format, whose rules were fitted otherwise than the other folds' and the final model's are,
     and one that was decided by other visits.
@@ -138,7 +144,7 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
 
 
 def _data_digest(config: RunConfig, inputs: Inputs) -> str:
-    """Of all that a fold's predictions and decisions rest on, but for the visits."""
+    """A hash of the images, labels, patients, eyes and folds on which a fold's results rest."""
     images = inputs.surveyed.images
     eyes = eye_header(images.columns, getattr(config.screening, "eye_column", None))
     sides = None if eyes is None or images.columns is None else images.columns[eyes].to_numpy()
@@ -146,7 +152,7 @@ def _data_digest(config: RunConfig, inputs: Inputs) -> str:
 
 
 def _visits_digest(config: RunConfig, inputs: Inputs) -> str:
-    """Of which images are decided together. No weights rest on that, so a change does not cost the training."""
+    """A hash of which images are decided together. No weights rest on that, so a change costs no training."""
     rule = config.screening
     return column_digest(rule.examinations(inputs.surveyed.images).numbers if isinstance(rule, ScreeningRule) else None)
 
@@ -168,7 +174,7 @@ def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list
     )
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
-        """It has seen every image, so it may be tested on none."""
+        """Run an Evaluation that needs images on the first fold, since the final model has seen them all."""
 
         def on_first_fold(_: EvaluationContext) -> ReportSection:
             found = evaluate(evaluation, of_first)
@@ -211,7 +217,7 @@ def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list
 
 
 def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
-    """Those of the folds that are not known already but for their numbers. Each is given once, as its first fold's."""
+    """The folds' warnings that differ from the `known` ones by more than their numbers, each given once."""
 
     def kind(text: str) -> str:
         return re.sub(r"\d[\d.,]*", "", text)
@@ -228,7 +234,7 @@ def _new_warnings(folds: list[Fold], known: list[str]) -> list[str]:
 
 
 def _between_folds(context: EvaluationContext, evaluations: list[Evaluation], names: list[str]) -> ReportSection:
-    """Keys are `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation between them."""
+    """The report's table by fold: `folds/<fold>/<key>`, and `folds/sd/<key>` for the standard deviation."""
     found = ReportSection("Between folds")
     found.notes.append(
         "Each fold is small, so its metrics vary more than the pooled ones are uncertain. The folds' models share most "

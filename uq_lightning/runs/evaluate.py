@@ -17,10 +17,10 @@ from uq_lightning.core.files import Outputs, digest_of, require_no_run
 from uq_lightning.core.runtime import device_of, progress, seeded
 from uq_lightning.core.task import Task
 from uq_lightning.data.as_given import Undeclared, Unresized
-from uq_lightning.data.batches import Unpack, as_batch, without_labels
+from uq_lightning.data.batches import Unpack
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.gathering import measured
-from uq_lightning.data.image_set import Batch, ImageSet, fingerprint
+from uq_lightning.data.image_set import ImageSet, fingerprint
 from uq_lightning.data.originals import repeats
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
 from uq_lightning.data.preprocessing import Preprocessing, Resize
@@ -29,7 +29,7 @@ from uq_lightning.evaluations import Density, Examples
 from uq_lightning.evaluations.by_task import OF_A_RECORD
 from uq_lightning.evaluations.context import Evaluation
 from uq_lightning.evaluations.recording import Recording, need_images
-from uq_lightning.models.given_data import extremes, loading_for, on_this_process, require_normalised, with_patients
+from uq_lightning.models.given_data import GivenData, on_this_process
 from uq_lightning.models.inputs import require_preprocessed
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import unseen_mask
@@ -56,7 +56,7 @@ def evaluate(
     task: Task | None = None,
     keep_seen: bool = False,
 ) -> dict[str, float | None]:
-    """The metrics of `metrics.json`, with 95% intervals. Nothing is fitted, and the network is left as it was.
+    """Evaluate a network, and return `metrics.json`'s metrics with 95% intervals. Nothing is fitted or changed.
 
     Args:
         network: Any module from images to logits, a Predictor, or a model of `uq.load`. It runs on its own device.
@@ -64,7 +64,7 @@ def evaluate(
             Images may have any shape. A Dataset may give PIL images, which get a loaded model's preprocessing.
         output_dir: Where to write `report.html`, `metrics.json` and `predictions.csv`.
         evaluations: By default accuracy, calibration, referral and example images.
-        classes: Their names, in the order of the network's outputs.
+        classes: The classes' names, in the order of the network's outputs.
         patients: One for each item of the Dataset. By default they are found as in training: in its dicts, or in an
             `ImageFolder`'s paths. Intervals take a patient's images as one unit.
         mean: With `std`, how the data has normalised pixels in [0, 1].
@@ -88,21 +88,15 @@ def evaluate(
     normalised, device = Normalised(network, mean, std, task or task_of(inner or network)), device_of(network)
     model = model_around(network, normalised, classes)
     preprocessing = model.preprocessing if isinstance(network, Model) else None
-    loading = loading_for(dataset, model, preprocessing)
-    if model.has_draws:
-        loading.require_classes(model.classes.names)
+    data = GivenData(dataset, model.task, normalised, preprocessing, unpack, labelled=model.has_draws)
+    loading = data.loading
+    loading.require_classes(model.classes.names)
     usual: Sequence[Evaluation] = OF_A_RECORD if model.has_draws else [Density()]
     chosen = list(usual if evaluations is None else evaluations)
     require_suitable(model, chosen)
 
-    def as_pixels(given: Any) -> Batch:
-        batch = as_batch(given, task_of(model), unpack if model.has_draws else unpack or without_labels)
-        if isinstance(network, Model):
-            require_preprocessed(batch.images, network.preprocessing.shape)
-        return batch._replace(images=normalised.pixels(batch.images.to(device)))
-
     def grouped(images: ImageSet) -> ImageSet:
-        images, note = with_patients(images, loading, model.grouping, patients)
+        images, note = data.with_patients(images, model.grouping, patients)
         notes.extend(filter(None, [note]))
         return images
 
@@ -110,15 +104,16 @@ def evaluate(
     outputs = None if output_dir is None else _outputs(Path(output_dir), model, chosen)
     recording = Recording(model, keep=need_images(chosen) and not loading.can_read_again)
     prints: dict[int, int] = {}
-    all_pixels, count, ranges = True, 0, []
+    all_pixels, count = True, 0
     with closing(recording), seeded(device, 0):
         with progress("Predicting", loading.size) as bar:
-            for batch in loading.numbered(as_pixels):
+            for batch in data.batches():
+                batch = batch._replace(images=batch.images.to(device))
+                if preprocessing:
+                    require_preprocessed(batch.images, preprocessing.shape)
                 if need_images(chosen):
                     require_pixels(batch.images)
                 all_pixels = all_pixels and are_pixels(batch.images)
-                if normalised.mean is not None:
-                    ranges.append(extremes(batch.images))
                 if outputs or len(model.provenance.seen):
                     prints |= dict(
                         zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
@@ -126,9 +121,6 @@ def evaluate(
                 recording.add(batch, measured(lambda each: model.measure(each) | model.blank_column(each), batch))
                 bar.update(len(batch.images))
                 count += len(batch.images)
-        if not count:
-            raise InputError("The data holds no images.")
-        require_normalised(normalised, ranges)
         context = recording.context(shared=False, completed=grouped)
         if isinstance(model.task, HasClasses) and not model.classes:
             loading.require_folders(context.model.task.size)
@@ -137,9 +129,7 @@ def evaluate(
             notes.append(_NOT_PIXELS)
             warnings.warn(_NOT_PIXELS, stacklevel=3)
         elif loading.can_read_again:
-            images = replace(images, read=lambda item: _array(as_pixels(loading.item(item)).images[0]))
-            if loading.has_masks and images.labels is not None:
-                images = replace(images, targets=lambda item: as_pixels(loading.item(item)).labels[0].cpu().numpy())
+            images = data.read_from_dataset(images)
             if _is_picture(images):
                 _require_one_transform(loading.dataset, images, preprocessing, chosen)
             if evaluations is None and output_dir is not None and model.has_draws and _is_picture(images):
@@ -169,7 +159,7 @@ def evaluate(
 def _require_one_transform(
     dataset: Any, images: ImageSet, preprocessing: Preprocessing | None, evaluations: list[Evaluation]
 ) -> None:
-    """Refuse images that are known to be made otherwise than the model's own, or than those they are compared with."""
+    """Refuse a Dataset whose transform is known to differ from the model's, or from a compared folder's."""
     form: Any = (images.shape[1:], images.shape[0])
     if isinstance(preprocessing, Undeclared) and repeats(Unresized(*form), dataset, images):
         raise InputError(f"Give this Dataset the transform of the one that calibrated it. {preprocessing.refusal}.")
@@ -215,10 +205,6 @@ def model_around(network: nn.Module, normalised: Normalised, classes: Sequence[s
     named = classes if isinstance(classes, Classes) else Classes(tuple(map(str, classes or ())))
     task = task.with_classes(named) if named and isinstance(task, HasClasses) else task
     return Model.around(network if isinstance(network, Predictor) else normalised, task)
-
-
-def _array(image: Tensor) -> np.ndarray:
-    return image.detach().float().cpu().numpy()
 
 
 def _is_picture(images: ImageSet) -> bool:

@@ -19,7 +19,7 @@ _LOCAL = ("prevalence", "eye_column", "visit_column")  # the settings of a rule 
 
 @settings
 class ForeignTables(PredictionTable):
-    """`screening` is a rule, or without one its `_LOCAL` settings."""
+    """Settings for reading any model's table of predictions. `screening` is a rule, or its local settings."""
 
     screening: ScreeningRule | dict[str, Any] | None
 
@@ -30,7 +30,7 @@ class ForeignTables(PredictionTable):
         return self.screening if isinstance(self.screening, ScreeningRule) else None
 
     def rule_set_on(self, reference: Record, *others: Record) -> ScreeningRule:
-        """For the `others`. It leaves the probabilities as they are, since it is they that are judged."""
+        """Fit the rule on `reference`, for use on `others`. It does not recalibrate the probabilities under test."""
         classes, rule = classes_of(reference), copy.deepcopy(self.rule)
         assert rule is not None
         for record in others:
@@ -48,7 +48,7 @@ def are_scored(record: Record) -> np.ndarray:
 
 
 def screened(rule: ScreeningRule, record: Record) -> Record:
-    """With the rule's decisions. A row without a score has no say in them, as an unreadable image has none."""
+    """The record with the rule's decisions. A row without a score counts as an unreadable image does."""
     is_scored = are_scored(record)
     decided = rule.apply(record.updated(log_probs=np.where(is_scored[:, None], record.log_probs, 0)))
     table = decided.screening
@@ -61,7 +61,7 @@ def classes_of(record: Record) -> Classes:
 
 
 def screened_across_folds(tables: ForeignTables, record: Record) -> Record:
-    """Each patient is decided by a threshold that was set without them."""
+    """Cross-fitted decisions: each patient is decided by a threshold that was set without them."""
     folds = cross_fitting_folds(record.groups, tables.rule_set_on(record).truth(record))
     parts = [screened(tables.rule_set_on(record.select(~fold)), record.select(fold)) for fold in folds]
     return Record.of_folds(parts, folds)

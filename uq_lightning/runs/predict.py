@@ -23,7 +23,7 @@ PARTS = ".unfinished"
 
 
 def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str, files: Staging | None = None) -> Any:
-    """The readable images' record, before any post-hoc step.
+    """Predict the readable images before any post-hoc step, saving parts so that a stopped job resumes.
 
     A part is used again only for the same files, and the same `identity` of model and settings.
     """
@@ -66,7 +66,7 @@ def _parts(folder: Path, images: ImageSet, identity: str) -> Path:
 
 
 def _saved_part(path: Path, part: ImageSet) -> Any:
-    """None for a part that is absent, damaged, or another's."""
+    """A saved part's record, or None if it is absent, damaged, or of other images."""
     with suppress(InputError):
         record: Any = load_record(path)
         return record if set(record.ids) <= set(part.ids) else None

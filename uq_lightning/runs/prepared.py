@@ -38,7 +38,7 @@ class PreparedRun:
     Attributes:
         method: What `model=` names.
         module: What takes gradient steps, if anything does: the method itself, or a probe's finetuning.
-        features: A probe's.
+        features: The store of a probe's features.
         chosen_steps: The post-hoc steps that the settings ask for. `steps` are those that the data allows.
     """
 
@@ -52,7 +52,7 @@ class PreparedRun:
 
     @property
     def model(self) -> Model:
-        """The one that gets its weights, in place."""
+        """The model whose weights are trained or fitted, in place."""
         return (self.module or self.method).model
 
     def with_predictor(self) -> Model:
@@ -70,7 +70,7 @@ class PreparedRun:
 
     @property
     def leaves_one_out(self) -> bool:
-        """Whether the steps are fitted on each training patient left out in turn: several times a split's patients."""
+        """Whether the steps are fitted on leave-one-patient-out predictions, in place of held-out splits."""
         allowed = all(getattr(step, "leaves_out", not step.fitted_corruptions) for step in self.chosen_steps)
         return bool(self.config.split.folds and self.cached_features and allowed)
 
@@ -85,7 +85,7 @@ class PreparedRun:
 
     @cached_property
     def splits(self) -> Splits:
-        """The first use reads every image."""
+        """The images of each split. The first use reads every image."""
         catalogue, model = self.inputs.catalogue, self.model
         assigned, notes = self.splitting.assign(catalogue.rows, hold_out=not self.leaves_one_out)
         if self.leaves_one_out:
@@ -126,7 +126,7 @@ class PreparedRun:
 
     @cached_property
     def held_out(self) -> dict[str, Surveyed]:
-        """What the steps are fitted on. A copy of a training image may select the weights, but sets no temperature."""
+        """The splits that the steps are fitted on. Copies of training images are left out of `val` for that."""
         splits, val = self.splits, self.splits["val"]
         if self.chosen_steps and not (self.is_refit or self.config.keep_seen):
             known, earlier = splits["train"].fingerprints, self.inputs.model.provenance
@@ -138,7 +138,7 @@ class PreparedRun:
         return {"val": val, "calibration": splits["calibration"]}
 
     def provenance(self) -> Provenance:
-        """The model's own, with this run's data added."""
+        """The model's provenance, with this run's data added."""
         config, earlier, splits = self.config, self.model.provenance, self.splits
         learnt = np.r_[splits["train"].fingerprints, splits["val"].fingerprints]
         trained = earlier.trained if self.is_refit else np.unique(np.r_[earlier.trained, learnt])
@@ -169,7 +169,7 @@ class PreparedRun:
 
     @cached_property
     def staging(self) -> Staging:
-        """For any pictures of the tested images. The folds share it."""
+        """The staging folder for the test images' masks, which the folds share."""
         images = self.inputs.surveyed.images if self.config.split.folds else self.splits.images["test"]
         return Staging(self.inputs.folder.path / ".pictures", images.ids, picture_folders(self.model.task, self.steps))
 

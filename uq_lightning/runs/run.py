@@ -16,7 +16,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import write_csv, write_reference
-from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, predict_split, prepare_predictor
+from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, prepare_predictor, raw_record
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.dry_run import dry_run
 from uq_lightning.runs.initial_model import make_method
@@ -102,12 +102,12 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
 
 def predict_test(run: PreparedRun, model: Model) -> EvaluationContext:
     log.info("Testing.")
-    record = model.apply_steps(predict_split(run, model, run.splits["test"], run.staging))
+    record = model.apply_steps(raw_record(model, run.splits["test"], run.cached_features, run.staging))
     return EvaluationContext(model, run.splits.images["test"], known=record, shared=True)
 
 
 def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
-    """The model, the predictions and the report, all or none."""
+    """Write the model, the predictions and the report, all or none."""
     results.sections.insert(-1, fitted.training.section)
     results.metrics |= fitted.training.metrics
     results.pictures = run.staging
@@ -124,7 +124,7 @@ def write_results(run: PreparedRun, fitted: Fitted, results: Results) -> None:
 
 
 def _fit_weights(run: PreparedRun) -> tuple[TrainingSummary, LeftOut | None]:
-    """In place. A probe also gives its leave-one-patient-out predictions of the training split."""
+    """Train or fit the weights in place. A probe also gives its leave-one-patient-out training predictions."""
     if isinstance(run.method, Refit):
         return TrainingSummary(run_metrics(), ReportSection("Training", warnings=run.method.warnings)), None
     if isinstance(run.method, ProbeSettings) and not run.method.has_closed_form:

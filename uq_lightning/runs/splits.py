@@ -35,7 +35,7 @@ class Surveyed:
 
     @classmethod
     def of(cls, catalogue: Catalogue, model: Model, cache: Path | None, workers: int) -> Self:
-        """The first process reads them, which fills the cache, while the others wait."""
+        """Read every image once. The first process does so, which fills the cache, while the others wait."""
         if model.is_graded:
             refuse_yes_or_no_as_grades(catalogue, model.classes)
         images = replace(ImageSet.of(catalogue, model.preprocessing, model.task, cache), workers=workers)
@@ -45,7 +45,7 @@ class Surveyed:
     def to_learn_from(
         cls, catalogue: Catalogue, model: Model, cache: Path | None, workers: int, max_blank: float, is_new: bool
     ) -> Self:
-        """As `of`, but it refuses images that would give a useless model. Only a new model's bits can still be set."""
+        """Read every image, and refuse too many blank ones, or for a new model a wrong bit depth."""
         if is_new:
             require_right_bits(ImageSet.of(catalogue, model.preprocessing, None))
         surveyed = cls.of(catalogue, model, cache, workers)
@@ -61,7 +61,7 @@ class Splits:
     """The images of each split, what their survey found, and what a reader should know of how they were chosen.
 
     Attributes:
-        test_digest: Of the ids that were assigned to the test split.
+        test_digest: A hash of the ids that were assigned to the test split.
         left_out: How many of those are not scored, because the model learns from them or from their patients.
     """
 
@@ -120,7 +120,7 @@ class Splits:
 
     @property
     def digest(self) -> str:
-        """Changes with any image or label that training sees."""
+        """A hash of the training and validation images and their labels."""
         train, val = self["train"], self["val"]
         return column_digest(train.fingerprints, train.images.labels, val.fingerprints, val.images.labels)
 
@@ -128,7 +128,7 @@ class Splits:
 def _without_leaks(
     surveyed: Surveyed, assigned: np.ndarray, trained: np.ndarray, disjoint: dict[str, tuple[str, ...]]
 ) -> tuple[np.ndarray, list[str]]:
-    """The assignment with those patients marked as unused, and warnings that say how many they are."""
+    """Mark as `unused` the patients with an image that their split must avoid. Also gives warnings that count them."""
     prints, groups, assigned, warnings = surveyed.fingerprints, surveyed.images.groups, assigned.copy(), []
     for name, others in disjoint.items():
         rows, known = np.flatnonzero(assigned == name), np.r_[trained, prints[np.isin(assigned, others)]]

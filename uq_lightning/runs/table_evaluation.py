@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @settings
 class TableEvaluation(ForeignTables):
-    """`conf/eval.yaml` says what each key means."""
+    """The settings of `uq-eval predictions=`; `conf/eval.yaml` says what each key means."""
 
     reference: Path | None
     rows: Rows

@@ -7,9 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.record import Record
 from uq_lightning.core.settings import describe, rebuild
-from uq_lightning.core.staging import Staging
 from uq_lightning.data.catalogue import Catalogue, Source, Stage, read_catalogue
 from uq_lightning.data.label_map import with_answers
 from uq_lightning.data.splits import patients, require_separate_patients
@@ -18,7 +16,7 @@ from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import unseen_mask
 from uq_lightning.posthoc.screening import screening_rules
-from uq_lightning.runs.probing import is_plain_probe, record_from_features
+from uq_lightning.runs.probing import is_plain_probe
 from uq_lightning.runs.splits import Surveyed
 
 Rows = Literal["test", "val", "calibration", "train", "all"]
@@ -26,7 +24,7 @@ Rows = Literal["test", "val", "calibration", "train", "all"]
 
 @dataclass(frozen=True)
 class UnseenData:
-    """`stages` lead from everyone in the source to the `surveyed` images."""
+    """Labelled images that a model has not learnt from. `stages` are the patient flow that led to them."""
 
     surveyed: Surveyed
     notes: list[str]
@@ -53,12 +51,12 @@ class UnseenData:
 
     @property
     def seen_images(self) -> int:
-        """How many were left out because the model has learnt from their patients."""
+        """How many images were left out because the model has learnt from their patients."""
         return self.stages[-2].images - self.stages[-1].images if self.stages[-1].key == "seen" else 0
 
 
 def catalogue_for(model: Model, source: Source | None, reading: dict[str, Any]) -> Catalogue:
-    """The source, or without one the model's own data. `reading` has settings of its task, for another label file."""
+    """Read the source, or without one the model's own data. `reading` overrides the task's label settings."""
     task, changes = model.task, {name: value for name, value in reading.items() if value is not None}
     if idle := [f"task.{name}" for name in changes if not (source and hasattr(task, name))]:
         raise InputError(f"{listing(idle)} would do nothing: it is for the data= of a model that has that setting.")
@@ -87,12 +85,5 @@ def chosen_rows(catalogue: Catalogue, wanted: Rows) -> tuple[Catalogue, list[Sta
 
 
 def feature_store(model: Model, cache: Path | None, inference: Inference = Inference()) -> FeatureStore | None:  # noqa: B008
-    """A probe's, if its features give its predictions. Every command then computes them once."""
+    """A store of a probe's features, if they give its predictions, so that no command computes them twice."""
     return FeatureStore(model.network, cache) if is_plain_probe(model) and inference == Inference() else None  # type: ignore[arg-type]
-
-
-def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None, files: Staging | None = None) -> Record:
-    """Before any post-hoc step."""
-    if store is None:
-        return model.predict_raw(surveyed.images, shared=True, files=files)
-    return record_from_features(model, store.of(surveyed.images, surveyed.fingerprints), surveyed)

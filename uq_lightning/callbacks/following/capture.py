@@ -32,7 +32,7 @@ class OutputCapture:
     part's only if the network does nothing but pass its images to that part.
 
     Args:
-        most_axes: Of an output that could be logits or draws. Larger ones are features, and are not copied.
+        most_axes: The most axes that logits or draws have. Outputs with more are features, and are not copied.
 
     Attributes:
         missed: Whether the network was last called on other images alone.
@@ -44,7 +44,7 @@ class OutputCapture:
 
     @contextmanager
     def capturing(self, images: Tensor) -> Iterator[list[_Call]]:
-        """`images` must be a copy that the step cannot change."""
+        """Record the network's calls inside the block. `images` must be a copy that the step cannot change."""
         calls: list[_Call] = []
         network, weights = self.network, set(map(id, self.network.parameters()))
         ways = [(part, _CALL, getattr(part, _CALL) or part._call_impl) for part in (network, *network.children())]
@@ -59,7 +59,7 @@ class OutputCapture:
             yield calls
 
     def outputs(self, calls: list[_Call], images: Tensor) -> Tensor | None:
-        """What the network gave for these images, if that was captured, and always the same."""
+        """The network's outputs for these images, or None if no call was captured or two calls disagree."""
         whole = [call for call in calls if call.part is self.network]
         if calls and not whole:
             whole = [call for call in calls if call.part in self._parts_that_stand_in(images)]
@@ -83,7 +83,7 @@ class OutputCapture:
 
 
 class _Interceptor:
-    """Takes the place of one way to call a part, and notes the calls."""
+    """Wraps a module's `__call__` or `forward`, and records each call."""
 
     def __init__(
         self,
@@ -124,7 +124,7 @@ class _Interceptor:
 
 @contextmanager
 def replaced(owner: object, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    """One object has another method inside the block."""
+    """Replace a method of one object inside the block."""
     attributes = vars(owner)
     before = {name: attributes[name]} if name in attributes else {}
     attributes[name] = method

@@ -62,7 +62,7 @@ class StepInspector:
 
     @contextmanager
     def step(self, batch: object, images: Tensor) -> Iterator[None]:
-        """The step runs inside the block. `images` must be a copy that it cannot change."""
+        """Observe the step that runs inside the block. `images` must be a copy that the step cannot change."""
         with ExitStack() as stack:
             if self._capture:
                 self._calls = stack.enter_context(self._capture.capturing(images))
@@ -89,7 +89,7 @@ class StepInspector:
             yield
 
     def confirm(self) -> None:
-        """Before the callback runs the network: a step or hook may switch more than weights, as by a flag."""
+        """Refuse a network that gives other outputs outside the step, as when a hook switches a flag."""
         if not self._first_batch:
             return
         (images, captured), self._first_batch = self._first_batch, None
@@ -128,7 +128,7 @@ class StepInspector:
         return outputs
 
     def _require_scored(self, scored: Scored | None, batch: Batch, captured: Tensor | None, task: Task) -> Tensor:
-        """What the network gives for the images."""
+        """The network's outputs for the batch. A step that scored other outputs or labels is refused."""
         name, images = type(self.trainer.lightning_module).__name__, batch.images
         step = f"{name}.{'test' if self.trainer.testing else 'validation'}_step"
         if not scored and self._capture and self._capture.missed:
@@ -165,7 +165,7 @@ class StepInspector:
         return ADVICE
 
     def _pass(self, network: nn.Module, images: Tensor, seed: int = 0) -> Any:
-        """In the step's own precision."""
+        """Run the network on the images, in evaluation mode and in the step's own precision."""
         precision = self.trainer.precision_plugin.forward_context()
         with evaluating(network), torch.no_grad(), seeded(images.device, seed), precision:
             return Normalised(network)(images)

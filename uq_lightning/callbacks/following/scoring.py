@@ -1,4 +1,4 @@
-"""Whether what a traced step scored is a given network's outputs."""
+"""Deciding whether a traced validation step scored a given network's outputs."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _ON_ROWS_OF_PIXELS = {"getitem", *LOSSES, *SOFTMAXES, *SIGMOIDS}
 
 
 class _Reading(NamedTuple):
-    """What a node says of the network's outputs."""
+    """How one tensor of the trace relates to the network's outputs."""
 
     agrees: bool  # it holds them, or what follows from them
     descends: bool  # they went into it
@@ -41,7 +41,7 @@ class Scored:
         return bool(self.compared or self.stored)
 
     def include(self, outputs: Tensor, task: Task) -> bool:
-        """A step may score several things, as a teacher and its student, and it is enough that these are one of them.
+        """Whether these outputs are among what the step scored, which may be several, as a teacher and a student.
 
         A loss or probabilities decide before anything else does, since a temperature changes no accuracy.
         """
@@ -61,7 +61,7 @@ class Scored:
         return any(each.agrees for each in results)
 
     def have_other_labels(self, outputs: Tensor, labels: Tensor, task: Task) -> bool:
-        """Whether every loss of these outputs had other classes for them. Soft and masked labels show nothing."""
+        """Whether every loss of these outputs used other labels than these. Soft and masked labels are skipped."""
         reference, differences = self._reference(outputs, task), []
         if reference.are_numbers:
             return False
@@ -149,7 +149,7 @@ class _Reference:
         return bool((gaps <= 2 * self.share * self.size).all())
 
     def _are_entries(self, value: Tensor, table: Tensor, slack: float) -> bool:
-        """A step may score each finding apart, or leave out those whose labels are masked."""
+        """Whether these are entries of the table: a step may score each finding apart, or skip masked ones."""
         if value.numel() == table.numel():
             return self._among(value.reshape(table.shape), table, slack)
         if value.ndim == 2 and value.shape[1] > 1:
@@ -178,7 +178,7 @@ def _row(value: Tensor) -> Tensor:
 
 
 def _are_distributions(value: Tensor) -> bool:
-    """One-hot rows are decisions, and do not count."""
+    """Whether each row is a distribution over classes. One-hot rows are decisions, and do not count."""
     if value.ndim != 2 or value.shape[1] < 2:
         return False
     return bool((value >= 0).all() and ((value.sum(1) - 1).abs() < 0.01).all() and (value % 1 != 0).any())

@@ -29,7 +29,7 @@ class Node:
         is_output: Whether a layer with weights lies between the images and it.
         is_layer: Whether its own operation is one.
         value: A copy, if it could be a batch's logits or probabilities.
-        given: The same of what a softmax, sigmoid or loss was given.
+        given: A copy of the input, if the operation is a softmax, a sigmoid or a loss.
         targets: A copy of the labels that a loss was given.
     """
 
@@ -114,7 +114,7 @@ class Trace(TorchFunctionMode):
         return node, has_labels or (name in LOSSES and len(parents) == 1)
 
     def _adopt(self, tensor: Tensor) -> None:
-        """Outputs may come from where they cannot be followed, such as TorchScript."""
+        """Start following a tensor that looks like outputs and came from untraceable code, such as TorchScript."""
         value = None if isinstance(tensor, nn.Parameter) else self._copy(tensor)
         if value is not None and value.ndim == 2 and len(value) == self._count and (value != value[:1]).any():
             self._known[tensor] = self._added(Node(is_output=True, value=value))

@@ -16,7 +16,7 @@ class Weights:
         self._copies = {name: tensor.detach().clone() for name, tensor in self._tensors()}
 
     def forget_unchanged(self) -> None:
-        """Keep only those that the network no longer has."""
+        """Free the copies that still equal the network's own tensors."""
         self._copies = {name: copy for name, _, copy in self._changed()}
 
     def leave_device(self) -> None:
@@ -24,7 +24,7 @@ class Weights:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """The network has them inside the block."""
+        """Put the copied weights into the network inside the block."""
         changed = [(tensor, tensor.detach().clone(), copy) for _, tensor, copy in self._changed()]
         try:
             for tensor, _, copy in changed:
