@@ -17,7 +17,7 @@ from uq_lightning.metrics.calibration import calibrated_errors, reliability
 from uq_lightning.metrics.discrimination import average_precision
 from uq_lightning.metrics.intervals import bootstrap_interval, difference_interval, interval_of
 from uq_lightning.posthoc import FlagByFalseAlarms, ShiftTemperature
-from uq_lightning.tasks.multiclass.calibration import REPEATS
+from uq_lightning.tasks.multiclass.evaluations import REPEATS
 
 PATIENTS, MOST_REPEATS = 60, 4000
 RANDOM = np.random.default_rng(0)

@@ -24,7 +24,7 @@ from uq_lightning.metrics import area_under_risk_coverage, area_under_roc
 from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import fit_head
 from uq_lightning.runs.splits import Surveyed
-from uq_lightning.tasks.multiclass.referral import aurc_gain
+from uq_lightning.tasks.multiclass.evaluations import aurc_gain
 
 
 def main(run, draws=4, each=1):

@@ -61,7 +61,7 @@ def test_a_perfect_auc_has_an_interval():
 
 def test_a_calibrated_model_passes_the_limit_of_chance_once_in_twenty(monkeypatch):
     # With images as independent, the correlated patients pass it in a fifth of the runs.
-    monkeypatch.setattr("uq_lightning.tasks.multiclass.calibration.REPEATS", 300)
+    monkeypatch.setattr("uq_lightning.tasks.multiclass.evaluations.REPEATS", 300)
     random, groups, passed, correlation = np.random.default_rng(0), np.arange(60).repeat(4), [], 0.8
     for _ in range(200):
         confidence = random.uniform(0.55, 0.95, 60)[groups] + random.uniform(-0.04, 0.04, 240)

@@ -95,8 +95,8 @@ def test_patients_come_from_any_folder_that_names_them(tmp_path):
     pd.testing.assert_frame_equal(paired(unnamed[0], named[1]), paired(*named))
     wide, narrow = (paired(*folders).eval("high - low")["test/nll"] for folders in (named, unnamed))
     assert wide / narrow == pytest.approx(np.sqrt(3), rel=0.05)
-    assert "each image is taken for a patient" in str(Comparison(find_runs(unnamed)).paired.findings().notes)
-    assert "each image is taken for a patient" not in str(Comparison(find_runs(named)).paired.findings().notes)
+    assert "each image is taken for a patient" in str(Comparison(find_runs(unnamed)).paired.section().notes)
+    assert "each image is taken for a patient" not in str(Comparison(find_runs(named)).paired.section().notes)
 
 
 @pytest.mark.parametrize("names", [("0", "1", "2"), ("negative", "positive")])

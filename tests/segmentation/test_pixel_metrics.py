@@ -10,7 +10,7 @@ from torchmetrics.functional import classification, segmentation
 
 import uq_lightning as uq
 from uq_lightning.metrics import pixels
-from uq_lightning.tasks.segmentation.confidence import expected_dice
+from uq_lightning.tasks.segmentation.exported import expected_dice
 from uq_lightning.tasks.segmentation.steps import THRESHOLDS, OuterMasks, PixelTemperature
 
 

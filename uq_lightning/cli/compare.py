@@ -42,7 +42,7 @@ def compare(composed: DictConfig, folders: list[Path]) -> None:
         write_csv(comparison.paired.table(), draft / "differences.csv")
     width = min(max(shutil.get_terminal_size().columns, 60), 120)
     print(overview(comparison, width), end="\n\n")
-    for text in (*comparison.paired.findings().notes, *(f"Warning: {each}" for each in comparison.warnings())):
+    for text in (*comparison.paired.section().notes, *(f"Warning: {each}" for each in comparison.warnings())):
         print(*wrapped(text, width), sep="\n")
     print(f"Table: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
     print(f"Page:  {folder / 'comparison.html'}")

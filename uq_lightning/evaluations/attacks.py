@@ -66,52 +66,54 @@ class Attacks:
             return values | {"class": given[2], "estimate": radius_estimate(probs, self.sigma or 0)}
 
         values = context.collect(measure, "Attacking", most=max(1, 128 // getattr(predictor, "draws", 1)))
-        labels, found = context.images.labels, ReportSection("Attacks")
+        labels, section = context.images.labels, ReportSection("Attacks")
         right = np.ones(len(context.images), bool) if labels is None else values["class"] == labels
         subject = "one pass of the network" if one_pass else "the model's predictor, through its pooled draws"
-        found.notes.append(
+        section.notes.append(
             f"{len(right):,} images were attacked in ℓ₂, on {subject}. A wrong prediction counts as distance 0. "
             "A stronger attack may find less: these are upper bounds, not guarantees."
         )
-        self._distances(context, found, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")})
-        found.scores["distance_to_other_class"] = context.by_id(values["nearest"])
+        self._distances(
+            context, section, {name: np.where(right, values[name], 0) for name in (*self.methods, "nearest")}
+        )
+        section.scores["distance_to_other_class"] = context.by_id(values["nearest"])
         if self.sigma and one_pass:
-            self._estimate(context, found, values["estimate"], values["nearest"])
-        return found
+            self._estimate(context, section, values["estimate"], values["nearest"])
+        return section
 
-    def _distances(self, context: EvaluationContext, found: ReportSection, distances: dict[str, np.ndarray]) -> None:
+    def _distances(self, context: EvaluationContext, section: ReportSection, distances: dict[str, np.ndarray]) -> None:
         nearest = distances.pop("nearest")
-        median = found.add("attack_distance_median", context.estimate(np.median, nearest), "Median attack distance")
-        found.headlines.append(
+        median = section.add("attack_distance_median", context.estimate(np.median, nearest), "Median attack distance")
+        section.headlines.append(
             Headline("Median attack distance", median, "An ℓ₂ change this large breaks half of the images.")
         )
         radii = self.radii or ((0, self.sigma, 2 * self.sigma) if self.sigma else ())
         for radius in radii if context.images.labels is not None else ():
-            found.add(
+            section.add(
                 f"attacked_accuracy@{radius:g}",
                 context.proportion(nearest > radius),
                 f"Accuracy under attack at radius {radius:g}",
             )
-        found.add("attack_failures", context.proportion(np.isinf(nearest)), "Images that no attack broke")
+        section.add("attack_failures", context.proportion(np.isinf(nearest)), "Images that no attack broke")
         steps, curves = np.linspace(0, 1.05 * nearest[np.isfinite(nearest)].max(initial=0.01), 200), []
         for name, each in distances.items():
-            found.add(
+            section.add(
                 f"attack_distance_median_{name}", context.estimate(np.median, each), f"Median by {name.upper()} alone"
             )
             curves.append(Series(name.upper(), steps, np.searchsorted(np.sort(each), steps, side="right") / len(each)))
-        found.charts["attacks"] = Lines(
+        section.charts["attacks"] = Lines(
             "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
         )
 
     def _estimate(
-        self, context: EvaluationContext, found: ReportSection, estimates: np.ndarray, nearest: np.ndarray
+        self, context: EvaluationContext, section: ReportSection, estimates: np.ndarray, nearest: np.ndarray
     ) -> None:
-        found.add("radius_estimate_mean", context.estimate(mean, estimates), "One-pass radius estimate, mean")
-        found.add(
+        section.add("radius_estimate_mean", context.estimate(mean, estimates), "One-pass radius estimate, mean")
+        section.add(
             "radius_estimate_refuted", context.proportion(nearest < estimates), "Estimates that an attack refutes"
         )
-        found.scores["radius_estimate"] = context.by_id(estimates)
-        found.notes.append(
+        section.scores["radius_estimate"] = context.by_id(estimates)
+        section.notes.append(
             f"The one-pass radius estimate, σ √(π/2) (p₁ − p₂) at σ = {self.sigma:g} before calibration, is no "
             "certificate. It is refuted when an attack changes the prediction within it."
         )

@@ -4,11 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
+
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.settings import Count, NonNegative, settings, storable
-from uq_lightning.evaluations.context import Evaluation, EvaluationContext
-from uq_lightning.evaluations.defaults import declared_metrics, extremes
-from uq_lightning.evaluations.section import ReportSection
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, mean
+from uq_lightning.evaluations.section import Gallery, Headline, ReportSection
 from uq_lightning.metrics.calibration import Binning
+
+SHARED_METRICS = {
+    "ece": MetricSpec("calibration error (ECE)", False),
+    "aurc": MetricSpec("risk-coverage area", False),
+    "referred": MetricSpec("images referred", None, main=False),
+    "familiarity/flagged": MetricSpec("images flagged as unfamiliar", None, main=False),
+}
 
 
 class ByTask:
@@ -163,6 +172,32 @@ class Samples(ByTask):
         return _of_task(context).samples(context, self)
 
 
+def _declared_metrics(context: EvaluationContext, _: Discrimination) -> ReportSection:
+    """Each of the task's metrics that is a mean over images, with its interval by patient."""
+    record, section = context.labelled, ReportSection("Accuracy")
+    for key, spec in record.task.metrics.items():
+        if spec.per_image:
+            metric = section.add(key, context.estimate(mean, spec.per_image(record), format=".4g"), spec.heading)
+            detail = {True: "Higher is better.", False: "Lower is better.", None: ""}[spec.higher_is_better]
+            section.headlines.append(Headline(spec.heading, metric, detail))
+    return section
+
+
+def _most_and_least_certain(context: EvaluationContext, settings: Examples) -> ReportSection:
+    """The most and least certain images, with their rows of `predictions.csv`."""
+    record, section, count = context.predictions, ReportSection("Images"), settings.count
+    order = np.argsort(record.uncertainty, kind="stable")
+    for title, chosen in {"Most certain": order[:count], "Least certain": order[::-1][:count]}.items():
+        table = context.model.table(record.select(chosen)).set_index("id").filter(regex="^(label|p_|pred|uncert)")
+        texts = [
+            [name, *(f"{key} {value:.3g}" for key, value in row.dropna().items())]
+            for name, row in table.astype(float).iterrows()
+        ]
+        photographs = [context.images.photograph(row) for row in chosen]
+        section.galleries.append(Gallery(title, "By uncertainty.", context.pixels(chosen), texts, photographs))
+    return section
+
+
 def _nothing(context: EvaluationContext, evaluation: ByTask) -> ReportSection:
     return ReportSection(type(evaluation).__name__)
 
@@ -171,13 +206,13 @@ def _nothing(context: EvaluationContext, evaluation: ByTask) -> ReportSection:
 class TaskEvaluations:
     """A task's implementation of each evaluation, which it holds as `evaluations`. One that it lacks finds nothing."""
 
-    discrimination: Callable[[EvaluationContext, Discrimination], ReportSection] = declared_metrics
+    discrimination: Callable[[EvaluationContext, Discrimination], ReportSection] = _declared_metrics
     onsets: Callable[[EvaluationContext, Onsets], ReportSection] = _nothing
     calibration: Callable[[EvaluationContext, Calibration], ReportSection] = _nothing
     referral: Callable[[EvaluationContext, Referral], ReportSection] = _nothing
     sets: Callable[[EvaluationContext, Sets], ReportSection] = _nothing
     screening: Callable[[EvaluationContext, Screening], ReportSection] = _nothing
-    examples: Callable[[EvaluationContext, Examples], ReportSection] = extremes
+    examples: Callable[[EvaluationContext, Examples], ReportSection] = _most_and_least_certain
     density: Callable[[EvaluationContext, Density], ReportSection] = _nothing
     samples: Callable[[EvaluationContext, Samples], ReportSection] = _nothing
 

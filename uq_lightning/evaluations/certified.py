@@ -1,7 +1,7 @@
 """Certified accuracy: of a Lipschitz network's one pass, or of any network's average under noise."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,16 @@ from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.context import EvaluationContext, mean
-from uq_lightning.evaluations.radius import certified_chart, certified_names, one_pass_certificates
-from uq_lightning.evaluations.section import Headline, Metric, ReportSection, Series
+from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.models.model import Model
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
+
+_ONE_PASS_STATEMENT = (
+    "Each radius is about the very prediction in predictions.csv: no change of the preprocessed image's pixels in "
+    "[0, 1] that is shorter in ℓ₂ alters its class. Nothing is sampled, so there is no α. The network's bound was "
+    "verified from its weights in double precision, with room for rounding. The radius does not say that the class is "
+    "right, and does not hold the confidence, a referral, a set or a screening decision in place."
+)
 
 
 @storable
@@ -95,39 +101,38 @@ class CertifiedAccuracy:
         self.check(context.model)
         context = context.limited(self.max_images)
         if self.sigma is None:
-            return one_pass_certificates(context, self._grid)
+            return _one_pass_certificates(context, self._grid)
         # Without a label to single one class out, any of the top ones may count, so they must hold together.
         strict = self if context.images.labels is not None else replace(self, alpha=self.alpha / self.top)
-        smoothed = strict._findings(context)
+        smoothed = strict._smoothed_certificates(context)
         if not context.model.gives_radius:
             return smoothed
-        found = one_pass_certificates(context, self._grid)
-        found.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
-        found.notes += [f"Under noise: {note}" for note in smoothed.notes]
-        return replace(found, warnings=smoothed.warnings, scores=smoothed.scores)
+        section = _one_pass_certificates(context, self._grid)
+        section.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
+        section.notes += [f"Under noise: {note}" for note in smoothed.notes]
+        return replace(section, warnings=smoothed.warnings, scores=smoothed.scores)
 
-    def _findings(self, context: EvaluationContext) -> ReportSection:
+    def _smoothed_certificates(self, context: EvaluationContext) -> ReportSection:
         values = context.collect(lambda batch: self._measure(context, batch), "Certifying", most=4)
         classes, labels = values["classes"], context.images.labels
         counted = classes != ABSTAIN if labels is None else classes == labels[:, None]
         radii = np.where(counted, values["radii"], 0).max(1)
-        found = ReportSection(
-            "Certified robustness", notes=[self._statement(len(radii), context.model.deployment.precision)]
-        )
-        self._accuracies(context, found, radii)
-        found.add("abstention_rate", context.proportion((classes == ABSTAIN).all(1)), "Abstentions")
-        found.add("certified_radius_ceiling", Metric(self.ceiling), "Largest radius that these draws can certify")
-        found.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
+        statement = self._statement(len(radii), context.model.deployment.precision)
+        section = ReportSection("Certified robustness", notes=[statement])
+        self._add_accuracies(context, section, radii)
+        section.add("abstention_rate", context.proportion((classes == ABSTAIN).all(1)), "Abstentions")
+        section.add("certified_radius_ceiling", Metric(self.ceiling), "Largest radius that these draws can certify")
+        section.add("certified_passes", Metric(values["passes"].mean().item(), format=",.0f"), "Passes for each image")
         if not self.staged:
             statistics: dict[str, Callable[..., Any]] = {"median": np.median, "mean": mean, "max": np.max}
             for name, statistic in statistics.items():
                 metric = context.estimate(statistic, radii, interval=name != "max")
-                found.add(f"certified_radius_{name}", metric, f"Radius, {name}, with mistakes and abstentions as 0")
+                section.add(f"certified_radius_{name}", metric, f"Radius, {name}, with mistakes and abstentions as 0")
             names = np.array([*context.model.classes.names, ""])
             for rank, suffix in enumerate([""] if self.top == 1 else [f"_{n + 1}" for n in range(self.top)]):
-                found.scores[f"certified_class{suffix}"] = context.by_id(names[classes[:, rank]])
-                found.scores[f"certified_radius{suffix}"] = context.by_id(values["radii"][:, rank])
-        return found
+                section.scores[f"certified_class{suffix}"] = context.by_id(names[classes[:, rank]])
+                section.scores[f"certified_radius{suffix}"] = context.by_id(values["radii"][:, rank])
+        return section
 
     def _measure(self, context: EvaluationContext, batch: Batch) -> dict[str, Tensor]:
         given: dict[str, Any] = {"draws": self.draws, "alpha": self.alpha, "top": self.top, "seed": self.seed}
@@ -142,22 +147,22 @@ class CertifiedAccuracy:
             passes = torch.full((len(radii),), SELECTION_DRAWS + self.draws)
         return {"classes": classes.view(-1, self.top), "radii": radii.view(-1, self.top), "passes": passes}
 
-    def _accuracies(self, context: EvaluationContext, found: ReportSection, radii: np.ndarray) -> None:
-        key, title = certified_names(context, self.top)
+    def _add_accuracies(self, context: EvaluationContext, section: ReportSection, radii: np.ndarray) -> None:
+        key, title = _certified_names(context, self.top)
         reached = {}
         for radius in self._grid:
             metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
             if radius < self.ceiling:
                 metric = reached[radius] = context.proportion((radii > 0) & (radii >= radius))
-            found.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
+            section.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
         shown = min(reached, key=lambda radius: abs(radius - self._sigma))
         detail = f"For the network's majority vote under noise of σ = {self._sigma:g}, not for its one pass."
-        found.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
+        section.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
         curves = [Series("Ceiling of these draws", (self.ceiling,) * 2, (0, 1), "guide")]
         if not self.staged:
             steps = np.linspace(0, 1.02 * self.ceiling, 200)
             curves.append(Series("", steps, [np.mean((radii > 0) & (radii >= step)) for step in steps], colour=0))
-        found.charts["certified"] = certified_chart(title, curves, reached)
+        section.charts["certified"] = _certified_chart(title, curves, reached)
 
     def _statement(self, images: int, precision: str) -> str:
         vote = "the class that the network names most often"
@@ -170,3 +175,34 @@ class CertifiedAccuracy:
             f"predictions in predictions.csv. Each certificate is wrong with probability at most α = {self.alpha:g}. "
             f"{images:,} images were certified, each with {draws}."
         )
+
+
+def _one_pass_certificates(context: EvaluationContext, grid: Sequence[float]) -> ReportSection:
+    record, section = context.predictions, ReportSection("Certified robustness", notes=[_ONE_PASS_STATEMENT])
+    assert record.radius is not None
+    radii = record.radius if record.labels is None else np.where(record.errors, 0, record.radius)
+    key, title = _certified_names(context)
+    shares = {radius: context.proportion((radii > 0) & (radii >= radius)) for radius in grid}
+    for radius, share in shares.items():
+        section.add(f"{key}@{radius:g}", share, f"{title} at radius {radius:g}")
+    section.add("certified_radius_median", context.estimate(np.median, radii), "Radius, median, with mistakes as 0")
+    section.add("certified_radius_mean", context.estimate(mean, radii), "Radius, mean, with mistakes as 0")
+    shown = next((radius for radius in grid if radius > 0), 0)
+    detail = "For the very prediction that was made, with no chance of error."
+    section.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
+    steps = np.linspace(0, 1.02 * max(*grid, np.quantile(radii, 0.95), 0.01), 200)
+    curve = Series("", steps, 1 - np.searchsorted(np.sort(radii), steps, side="right") / len(radii), colour=0)
+    section.charts["certified"] = _certified_chart(title, [curve], shares)
+    return section
+
+
+def _certified_names(context: EvaluationContext, top: int = 1) -> tuple[str, str]:
+    """The key and the title. Without labels, any certificate counts."""
+    if context.images.labels is None:
+        return "certified_share", "Images certified"
+    return "certified_accuracy", "Certified accuracy" if top == 1 else f"Certified top-{top} accuracy"
+
+
+def _certified_chart(title: str, curves: list[Series], shares: dict[float, Metric]) -> Lines:
+    points = Series("", list(shares), [share.value or 0 for share in shares.values()], "points", 0)
+    return Lines(title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, [*curves, points])

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from uq_lightning.data.gathering import LARGEST_BATCH, Measure, Values, collect
 from uq_lightning.data.image_set import ImageSet, sampled
 from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.intervals import interval_of, proportion_interval
+from uq_lightning.metrics.patients import counts_differ, patient_weights
 from uq_lightning.models.model import Model
 
 
@@ -27,6 +28,7 @@ class EvaluationContext:
         known: The model's record on these images, where it has been computed already.
         shared: Whether every process of a distributed job runs the same Evaluations in the same order, so that they
             divide the images. If not, this one does everything, and waits for no other.
+        defers: Whether `estimate` leaves the resampling, which takes nearly all of the time, to `Metric.with_interval`.
     """
 
     model: Model
@@ -34,10 +36,18 @@ class EvaluationContext:
     resamples: int = 1000
     known: Record | None = None
     shared: bool = False
+    defers: bool = False
 
     @cached_property
     def predictions(self) -> Record:
         return self.model.predict(self.images, shared=self.shared) if self.known is None else self.known
+
+    @property
+    def labelled(self) -> Record:
+        """The predictions, for an evaluation that is undefined without labels."""
+        if self.predictions.labels is None:
+            raise UndefinedError("the images have no labels")
+        return self.predictions
 
     def limited(self, max_images: int | None) -> Self:
         """The same context on a fixed random sample."""
@@ -92,7 +102,11 @@ class EvaluationContext:
             return Metric(None, reason="it is not finite")
         if not (interval and self.resamples):
             return Metric(value, format=format)
-        return Metric(value, interval_of(statistic, columns, self.images.groups, self.resamples), format=format)
+
+        def resampled() -> Metric:
+            return Metric(value, interval_of(statistic, columns, self.images.groups, self.resamples), format=format)
+
+        return Metric(value, format=format, deferred=resampled) if self.defers else resampled()
 
     def proportion(
         self, hits: np.ndarray, among: np.ndarray | None = None, weights: np.ndarray | None = None
@@ -105,26 +119,16 @@ class EvaluationContext:
         interval = proportion_interval(hits, groups, weights) if self.resamples else None
         return Metric(float(np.average(hits, weights=weights)), interval, format=".1%")
 
-
-@dataclass(frozen=True)
-class Deferring(EvaluationContext):
-    """Leaves out the resampling, which takes nearly all of the time, until it is known which metrics are wanted."""
-
-    _pending: dict[int, tuple[Metric, Callable[[], Metric]]] = field(default_factory=dict)  # alive, so no id recurs
-
-    @classmethod
-    def of(cls, context: EvaluationContext) -> Self:
-        return cls(context.model, context.images, context.resamples, context.predictions, context.shared)
-
-    def estimate(self, *arguments: Any, **options: Any) -> Metric:
-        without: dict[str, Any] = options | {"interval": False}
-        metric = super().estimate(*arguments, **without)
-        self._pending[id(metric)] = metric, partial(super().estimate, *arguments, **options)
+    def add_proportion(
+        self, section: ReportSection, key: str, hits: np.ndarray, among: np.ndarray | None = None, **place: str
+    ) -> Metric:
+        """Add a `proportion`, and where patients differ in their numbers of images, `<key>_by_patient` beside it."""
+        place, groups = {"row": self.title(key)} | place, self.images.groups
+        metric = section.add(key, self.proportion(hits, among), **place)
+        if counts_differ(groups):
+            by_patient = self.proportion(hits, among, patient_weights(groups))
+            section.add(f"{key}_by_patient", by_patient, column="By patient", **place)
         return metric
-
-    def completed(self, metric: Metric) -> Metric:
-        """The same metric with its interval."""
-        return self._pending[id(metric)][1]() if id(metric) in self._pending else metric
 
 
 Evaluation = Callable[[EvaluationContext], ReportSection]
@@ -138,7 +142,9 @@ def evaluate(evaluation: Evaluation, context: EvaluationContext) -> ReportSectio
         return ReportSection(type(evaluation).__name__, notes=[f"Not measured: {error}."])
 
 
-def mean(values: np.ndarray) -> float:
+def mean(values: np.ndarray, among: np.ndarray | None = None) -> float:
+    """The mean over all images, or over those under a mask."""
+    values = values if among is None else values[among]
     if not len(values):
         raise UndefinedError("there are no such images")
     return float(values.mean())

@@ -7,6 +7,8 @@ import numpy as np
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.core.record import Record
 from uq_lightning.evaluations.section import Lines, Series
+from uq_lightning.metrics.calibration import Binning, bin_of
+from uq_lightning.metrics.intervals import proportion_interval
 
 DIAGONAL = Series("", (0, 1), (0, 1), "guide")
 
@@ -56,6 +58,21 @@ def random_referral(value: float) -> Series:
     return Series("Random referral", (0, 80), (value, value), "guide")
 
 
-def referral_chart(error: str, curves: list[Series], overall: float) -> Lines:
-    caption = "The error on the images kept, as the most uncertain are referred. Lower is better."
-    return Lines("Referral curve", caption, "Images referred (%)", error, [*curves, random_referral(overall)])
+def referral_chart(
+    metric: str,
+    curves: list[Series],
+    overall: float,
+    caption: str = "The error on the images kept, as the most uncertain are referred. Lower is better.",
+    title: str = "Referral curve",
+) -> Lines:
+    """Referral `curves` beside random referral, which on average leaves the metric at its `overall` value."""
+    return Lines(title, caption, "Images referred (%)", metric, [*curves, random_referral(overall)])
+
+
+def reliability_points(probs: np.ndarray, hits: np.ndarray, groups: np.ndarray, bins: int, binning: Binning) -> Series:
+    """For each bin, the share of hits against the mean probability, with its 95% interval by patient."""
+    members = bin_of(probs, bins, binning)
+    masks = [members == each for each in np.unique(members)]
+    low, high = np.array([proportion_interval(hits[among], groups[among]) for among in masks]).T
+    x, y = [probs[among].mean() for among in masks], [hits[among].mean() for among in masks]
+    return Series("", x, y, "points", band=(low, high))

@@ -9,12 +9,12 @@ from uq_lightning.evaluations.section import Metric, ReportSection
 
 def patient_flow(stages: Sequence[Stage]) -> ReportSection:
     """From the data's `stages`, of which the first holds everyone and the last those who are analysed."""
-    found = ReportSection("Flow of patients")
+    section = ReportSection("Flow of patients")
 
     def add(key: str, row: str, images: int, patients: int | None) -> None:
-        found.add(f"flow/{key}/images", Metric(images, format=",d"), row, "Images")
+        section.add(f"flow/{key}/images", Metric(images, format=",d"), row, "Images")
         unknown = "the rows that were left out name no patients" if patients is None else ""
-        found.add(f"flow/{key}/patients", Metric(patients, reason=unknown, format=",d"), row, "Patients")
+        section.add(f"flow/{key}/patients", Metric(patients, reason=unknown, format=",d"), row, "Patients")
 
     add("enrolled", "Enrolled", stages[0].images, stages[0].patients)
     for before, after in pairwise(stages):
@@ -22,8 +22,8 @@ def patient_flow(stages: Sequence[Stage]) -> ReportSection:
             lost = None if before.patients is None or after.patients is None else before.patients - after.patients
             add(after.key, f"Left out: {after.cause}", before.images - after.images, lost)
     add("analysed", "Analysed", stages[-1].images, stages[-1].patients)
-    found.notes.append(
+    section.notes.append(
         "A patient is left out when none of their images is left, and otherwise is decided on the rest. Patients who "
         "could not be graded are seldom like the others, so the more there are, the less the metrics say of everyone."
     )
-    return found
+    return section

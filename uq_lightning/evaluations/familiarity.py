@@ -19,23 +19,25 @@ class Familiarity:
     reads = ("distance",)
 
     def __call__(self, context: EvaluationContext) -> ReportSection:
-        record, found, classes = context.predictions, ReportSection("Familiarity"), context.model.classes
+        record, section, classes = context.predictions, ReportSection("Familiarity"), context.model.classes
         if record.unfamiliar is None:
-            return found
+            return section
         first = np.unique(record.groups, return_index=True)[1]
         anywhere = pd.Series(record.unfamiliar).groupby(record.groups).any().to_numpy()
-        images = found.add("familiarity/flagged", context.proportion(record.unfamiliar), "Images flagged as unfamiliar")
-        found.add(
+        images = section.add(
+            "familiarity/flagged", context.proportion(record.unfamiliar), "Images flagged as unfamiliar"
+        )
+        section.add(
             "familiarity/patients_flagged", context.select(first).proportion(anywhere), "Patients with such an image"
         )
-        found.headlines.append(
+        section.headlines.append(
             Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
         )
         if record.site_distance is not None and (is_tested := np.isfinite(record.site_distance)).any():
             distance = Metric(float(record.site_distance[is_tested].mean()), format=".1f")  # each fold has its own
-            found.add("site/distance", distance, "Distance of the input as a whole from the known sites")
+            section.add("site/distance", distance, "Distance of the input as a whole from the known sites")
         if record.labels is not None and classes and len(classes) <= self.max_classes:
             for position, (name, shown) in enumerate(zip(classes.names, classes.shown, strict=True)):
                 share = context.proportion(record.unfamiliar, record.labels == position)
-                found.add(f"class_{name}/unfamiliar", share, shown, "Images flagged", "Class")
-        return found
+                section.add(f"class_{name}/unfamiliar", share, shown, "Images flagged", "Class")
+        return section

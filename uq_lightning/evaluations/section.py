@@ -1,6 +1,6 @@
 """What an Evaluation found, as plain data that files, the report and the loggers each render."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -10,12 +10,20 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True)
 class Metric:
-    """A value with its 95% interval if it has one, or no value and the reason."""
+    """A value with its 95% interval if it has one, or no value and the reason.
+
+    Attributes:
+        deferred: Computes the metric with its interval, where the context has put the resampling off.
+    """
 
     value: float | None
     interval: tuple[float, float] | None = None
     reason: str = ""
     format: str = ".3f"
+    deferred: Callable[[], "Metric"] | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+    def with_interval(self) -> "Metric":
+        return self.deferred() if self.deferred else self
 
     def __str__(self) -> str:
         return "undefined" if self.value is None else format(self.value, self.format)
@@ -147,6 +155,9 @@ class ReportSection:
     def add(self, key: str, metric: Metric, row: str, column: str = "Value", table: str = "") -> Metric:
         self.cells[key] = Cell(metric, row, column, table)
         return metric
+
+    def __getitem__(self, key: str) -> Metric:
+        return self.cells[key].metric
 
     def main_metrics(self) -> list[tuple[str, str, Metric]]:
         """The key, title and value of each headline, and of each of `main`."""

@@ -128,27 +128,27 @@ def _benchmark(
             for level in sorted({*severities})
         ]
     table = pd.DataFrame(rows)
-    found = ReportSection("Under shift")
-    found.notes.append(
+    section = ReportSection("Under shift")
+    section.notes.append(
         f"Each type and severity is predicted as one input, of up to {table['images'].max():,} images. Means are over "
         f"the {len(scored)} types. ECE has 15 bins of equal width."
     )
     if fitted:
-        found.notes.append(f"Calibration was fitted on {listing(fitted)}, so that is left out.")
-    _tabulate(found, table)
-    cells = {key: found.cells[f"shift/{key}"].metric for key in _METRICS}
+        section.notes.append(f"Calibration was fitted on {listing(fitted)}, so that is left out.")
+    _tabulate(section, table)
+    cells = {key: section[f"shift/{key}"] for key in _METRICS}
     detail = f"It is {cells['ece_uncalibrated']} before calibration. Accuracy is {cells['accuracy']}."
-    found.headlines.append(Headline("Mean ECE under shift", cells["ece"], detail))
+    section.headlines.append(Headline("Mean ECE under shift", cells["ece"], detail))
     caption = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
     before, after = (
         _whiskers(table, "ece_uncalibrated", "Before calibration", -0.17),
         _whiskers(table, "ece", "After", 0.17),
     )
-    found.charts["shift_ece"] = Lines("Calibration error under shift", caption, "Severity", "ECE", [before, after])
-    found.charts["shift_accuracy"] = Lines(
+    section.charts["shift_ece"] = Lines("Calibration error under shift", caption, "Severity", "ECE", [before, after])
+    section.charts["shift_accuracy"] = Lines(
         "Accuracy under shift", caption, "Severity", "Accuracy", [_whiskers(table, "accuracy", "", 0)]
     )
-    return found
+    return section
 
 
 def _measured(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
@@ -167,7 +167,7 @@ def _measured(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
     return metrics
 
 
-def _tabulate(found: ReportSection, table: pd.DataFrame) -> None:
+def _tabulate(section: ReportSection, table: pd.DataFrame) -> None:
     shifted = table[table["severity"] > 0]
     for key, (title, format) in _METRICS.items():
 
@@ -177,12 +177,12 @@ def _tabulate(found: ReportSection, table: pd.DataFrame) -> None:
             )
 
         for severity, mean in table.groupby("severity")[key].mean().items():
-            found.add(f"shift/{key}@{severity}", metric(mean), str(severity or "Clean"), title, "Severity")
-        found.add(f"shift/{key}", metric(shifted[key].mean()), "All but clean", title, "Severity")
+            section.add(f"shift/{key}@{severity}", metric(mean), str(severity or "Clean"), title, "Severity")
+        section.add(f"shift/{key}", metric(shifted[key].mean()), "All but clean", title, "Severity")
         for name, severity, value in (
             shifted[["type", "severity", key]].to_numpy() if key in ("accuracy", "ece") else ()
         ):
-            found.add(f"shift/{name}/{key}@{severity}", metric(value), name, f"Severity {severity}", title)
+            section.add(f"shift/{name}/{key}@{severity}", metric(value), name, f"Severity {severity}", title)
 
 
 def _whiskers(table: pd.DataFrame, key: str, label: str, offset: float) -> Series:

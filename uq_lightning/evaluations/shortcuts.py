@@ -16,41 +16,41 @@ COMPARED = 200  # images that are predicted in float32 too
 
 def shortcuts(context: EvaluationContext) -> ReportSection:
     """Empty unless the model is a classifier with adaptive draws or in half precision."""
-    found, model = ReportSection("Faster prediction"), context.model
+    section, model = ReportSection("Faster prediction"), context.model
     if not isinstance(model.task, HasClasses):
         if model.deployment.precision != "float32":
-            found.notes.append(f"The network ran in {model.deployment.precision}.")
-        return found
+            section.notes.append(f"The network ran in {model.deployment.precision}.")
+        return section
     if model.deployment.adaptive:
         draws = context.estimate(mean, context.predictions.scores["draws"], format=".1f")
-        found.add("draws", draws, "Draws for each image")
+        section.add("draws", draws, "Draws for each image")
         most = getattr(model.predictor, "draws", 1)
-        found.notes.append(
+        section.notes.append(
             f"Each image took up to {most} transformations, until its decision was settled. Its "
             "probabilities are then noisier, and an error bound or a set's coverage holds only approximately. "
             "Any metrics under shift are of all the draws."
         )
     if model.deployment.precision != "float32":
-        _against_float32(context.limited(COMPARED), found)
-    return found
+        _against_float32(context.limited(COMPARED), section)
+    return section
 
 
-def _against_float32(context: EvaluationContext, found: ReportSection) -> None:
+def _against_float32(context: EvaluationContext, section: ReportSection) -> None:
     deployment = context.model.deployment
     full = context.model.accelerated(Inference(adaptive=deployment.adaptive))
     ours, theirs = context.predictions, replace(context, model=full, known=None).predictions
     bits, change = torch.finfo(getattr(torch, deployment.precision)).bits, np.abs(ours.probs - theirs.probs).max(1)
-    found.add("precision/bits", Metric(bits, format="d"), f"Bits of {deployment.precision}")
-    found.add("precision/change_mean", Metric(float(change.mean()), format=".4f"), "Change in probability, mean")
-    found.add("precision/change_max", Metric(float(change.max()), format=".4f"), "Change in probability, largest")
+    section.add("precision/bits", Metric(bits, format="d"), f"Bits of {deployment.precision}")
+    section.add("precision/change_mean", Metric(float(change.mean()), format=".4f"), "Change in probability, mean")
+    section.add("precision/change_max", Metric(float(change.max()), format=".4f"), "Change in probability, largest")
     differ = ours.predicted != theirs.predicted
     differ |= False if ours.refer is None else ours.refer != theirs.refer
-    found.add("precision/changed", context.proportion(differ), "Predictions or referrals that change")
+    section.add("precision/changed", context.proportion(differ), "Predictions or referrals that change")
     if ours.labels is not None:
         for key, name, record in (("ece", deployment.precision, ours), ("ece_float32", "float32", theirs)):
             error = expected_calibration_error(record.probs, ours.labels)
-            found.add(f"precision/{key}", Metric(error, format=".4f"), f"ECE in {name}")
-    found.notes.append(
+            section.add(f"precision/{key}", Metric(error, format=".4f"), f"ECE in {name}")
+    section.notes.append(
         f"The network ran in {deployment.precision}, except under attack. The changes are from float32, on "
         f"{len(change):,} of the images, and are of each image's most affected class."
     )

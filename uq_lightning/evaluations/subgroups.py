@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.evaluations.context import Deferring, Evaluation, EvaluationContext, evaluate
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.recording import need_images
 from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.io.tables.names import bare, class_key, header_named, tidy
@@ -81,12 +82,12 @@ def _bands(numbers: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
 
 def main_metrics(context: EvaluationContext, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
     """By key, the title and value of each main metric that needs only the record."""
-    deferred = Deferring.of(context)
+    deferred = replace(context, known=context.predictions, defers=True)
     metrics = {}
     for evaluation in evaluations:
         if not need_images([evaluation]):
             for key, title, metric in evaluate(evaluation, deferred).main_metrics():
-                metrics[key] = title, deferred.completed(metric)
+                metrics[key] = title, metric.with_interval()
     return metrics
 
 
@@ -94,33 +95,33 @@ def subgroups(context: EvaluationContext, evaluations: Sequence[Evaluation], nam
     """Keys are `by/<column>=<value>/<key>`, and `<key>_difference` for that less the largest group's."""
     groups = {value: context.select(rows) for value, rows in groups_of(context.images.columns, name).items()}
     name = name if name in _headers(context.images.columns) else name.split(":")[0]
-    found = ReportSection(f"By {name}")
+    section = ReportSection(f"By {name}")
     patients = {value: np.unique(group.images.groups) for value, group in groups.items()}
     metrics = {value: main_metrics(group, evaluations) for value, group in groups.items()}
     for value, group in groups.items():
         prefix = f"by/{name}={value}/"
-        found.add(f"{prefix}images", Metric(len(group.images), format=",d"), "Images", value, name)
-        found.add(f"{prefix}patients", Metric(len(patients[value]), format=",d"), "Patients", value, name)
+        section.add(f"{prefix}images", Metric(len(group.images), format=",d"), "Images", value, name)
+        section.add(f"{prefix}patients", Metric(len(patients[value]), format=",d"), "Patients", value, name)
         for key, (title, metric) in metrics[value].items():
-            found.add(prefix + key, metric, title, value, name)
+            section.add(prefix + key, metric, title, value, name)
     largest = max(groups, key=lambda value: (value != _EMPTY, len(patients[value])))
     others = [value for value in groups if value != largest]
     for value in others:
         for key, (title, metric) in metrics[value].items():
             if difference := _difference(metric, metrics[largest].get(key, ("", Metric(None)))[1]):
-                found.add(f"by/{name}={value}/{key}_difference", difference, title, value, f"Less {largest}")
-    found.notes.append(
+                section.add(f"by/{name}={value}/{key}_difference", difference, title, value, f"Less {largest}")
+    section.notes.append(
         "Every group is judged by the same rules and thresholds. A metric by patient is of the patients who have an "
         "image in the group, each decided on all their images. Among many groups, some will differ by chance."
     )
     if sharing := [value for value in others if np.isin(patients[value], patients[largest]).any()]:
-        found.notes.append(
+        section.notes.append(
             f"{listing(sharing)} and {largest} share patients. The intervals of their differences take them for "
             "other people, and so are mostly too wide."
         )
     if small := [value for value in groups if len(patients[value]) < FEW_PATIENTS]:
-        found.notes.append(f"These have fewer than {FEW_PATIENTS} patients, and say little: {listing(small)}.")
-    return found
+        section.notes.append(f"These have fewer than {FEW_PATIENTS} patients, and say little: {listing(small)}.")
+    return section
 
 
 def _difference(metric: Metric, baseline: Metric) -> Metric | None:

@@ -110,15 +110,15 @@ class Unfamiliar:
                 ImageSet.of(catalogue, model.preprocessing, None).sample(self.max_images).survey()
 
     def __call__(self, context: EvaluationContext) -> ReportSection:
-        found, model, own = ReportSection("Unfamiliar images"), context.model, context.images.sample(self.max_images)
+        section, model, own = ReportSection("Unfamiliar images"), context.model, context.images.sample(self.max_images)
         detection = Detection(context, self.scores)
         if (reference := self._reference(context)) is not None:
             untested = _untested(reference, replace(context, images=own))
             if copies := len(reference) - len(untested):
-                found.notes.append(f"Left out of the reference, since they are among the test images: {copies:,}.")
+                section.notes.append(f"Left out of the reference, since they are among the test images: {copies:,}.")
             detection = detection.with_reference(untested, self.neighbours)
         elif model.has_draws:
-            found.notes.append(
+            section.notes.append(
                 "Mahalanobis and nearest neighbours need features, and the training images as `reference`."
             )
         familiar, ours = detection.of(own)
@@ -129,13 +129,13 @@ class Unfamiliar:
             record = model.apply_steps(Record.joined([familiar, others]))
             scores = _scores_in(record) | {key: np.r_[ours[key], theirs[key]] for key in ours}
             is_unfamiliar = np.arange(len(record)) >= len(familiar)
-            _add_metrics(found, prefix, name, scores, is_unfamiliar, record.groups, context.resamples)
-            _add_overview(found, prefix, name, scores, is_unfamiliar)
-        found.notes.append(
+            _add_metrics(section, prefix, name, scores, is_unfamiliar, record.groups, context.resamples)
+            _add_overview(section, prefix, name, scores, is_unfamiliar)
+        section.notes.append(
             "FPR is the share of test images flagged by the threshold that catches 95% of the unfamiliar ones. A "
             "difference is paired, and is from the baseline that does best on these very images, which favours that."
         )
-        return found
+        return section
 
     def _reference(self, context: EvaluationContext) -> ImageSet | None:
         model = context.model
@@ -201,7 +201,7 @@ def _scores_in(record: Record) -> dict[str, np.ndarray]:
 
 
 def _add_metrics(
-    found: ReportSection,
+    section: ReportSection,
     prefix: str,
     name: str,
     scores: dict[str, np.ndarray],
@@ -220,10 +220,10 @@ def _add_metrics(
             scores.keys() & BASELINES.keys(), key=lambda each: (sign * (metrics[each].value or 0), each), default=None
         )
         for score, metric in metrics.items():
-            found.add(f"{prefix}{score}/{key}", metric, _title(score), title, name or "Score")
+            section.add(f"{prefix}{score}/{key}", metric, _title(score), title, name or "Score")
             if best and resamples:
                 table = f"{name or 'Score'}, less the best baseline"
-                found.add(f"{prefix}{score}/{key}_difference", difference(score, best), _title(score), title, table)
+                section.add(f"{prefix}{score}/{key}_difference", difference(score, best), _title(score), title, table)
 
 
 Measured = tuple[dict[str, Metric], Callable[[str, str], Metric]]  # of each score, and what gives a paired difference
@@ -259,20 +259,18 @@ def _of_rates(scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.nd
 
 
 def _add_overview(
-    found: ReportSection, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray
+    section: ReportSection, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray
 ) -> None:
     called, first = f"unfamiliar images{f' of {name}' * bool(name)}", next(iter(scores))
-    found.notes.append(
+    section.notes.append(
         f"{positive.sum():,} {called} are the positives, beside {(~positive).sum():,} test images. By chance, AUROC is "
         f"0.5 and AUPR {positive.mean():.2f}."
     )
-    found.headlines.append(
-        Headline(f"AUROC for {called}", found.cells[f"{prefix}{first}/auroc"].metric, f"By {_title(first)}.")
-    )
+    section.headlines.append(Headline(f"AUROC for {called}", section[f"{prefix}{first}/auroc"], f"By {_title(first)}."))
     curves = [DIAGONAL]
     for colour, (score, values) in enumerate(scores.items()):
         curves += roc_series(_title(score), values, positive, colour, dashed=False)
-    found.charts[prefix.strip("/").replace("/", "_")] = Lines(
+    section.charts[prefix.strip("/").replace("/", "_")] = Lines(
         f"Finding {called}", "Nearer the top left is better.", "Test images flagged", "Unfamiliar ones flagged", curves
     )
 

@@ -16,8 +16,8 @@ _MOST_SENTENCES = 3
 
 def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> ReportSection:
     """On the targets whose metrics these sections hold. A guarantee is by patient, so that metric counts first."""
-    metrics = {key: cell.metric for section in sections for key, cell in section.cells.items()}
-    found, patients = ReportSection("Targets"), len(np.unique(context.images.groups))
+    metrics = {key: cell.metric for each in sections for key, cell in each.cells.items()}
+    section, patients = ReportSection("Targets"), len(np.unique(context.images.groups))
     outcomes: dict[str, list[str]] = {}
     for target in (target for step in context.model.posthoc for target in step.targets()):
         metric = metrics.get(f"{target.key}_by_patient", metrics.get(target.key))
@@ -25,7 +25,7 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
             continue
         met = meets_target(metric.interval, target.level, is_least=target.is_least) if metric.interval else None
         row = f"{target.title[0].upper()}{target.title[1:]}, {_aim(target)}"
-        found.add(
+        section.add(
             target.verdict_key,
             Metric(None if met is None else int(met), None, VERDICTS[met], "d"),
             row,
@@ -35,21 +35,23 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
         advice = ""
         if met is None:
             more = _still_to_grade(metric, target, patients)
-            found.add(target.verdict_key.removesuffix("met") + "to_grade", more, row, "Patients to grade", "Target")
+            section.add(target.verdict_key.removesuffix("met") + "to_grade", more, row, "Patients to grade", "Target")
             advice = f" {more.reason[:1].upper()}{more.reason[1:]}."
             if more.value is not None:
                 advice = f" At that rate, grading about {more} more such patients would tell."
         measured = "undefined" if metric.value is None else f"{metric} (95% interval {metric.range})"
-        found.verdicts.append(f"Target {VERDICTS[met]}: the {target.title} is {measured}, for {_aim(target)}.{advice}")
+        section.verdicts.append(
+            f"Target {VERDICTS[met]}: the {target.title} is {measured}, for {_aim(target)}.{advice}"
+        )
         outcomes.setdefault(VERDICTS[met], []).append(target.title)
-    if len(found.verdicts) > _MOST_SENTENCES:
-        found.verdicts = [f"Targets {word}: {listing(titles, 20)}." for word, titles in outcomes.items()]
-    if found.cells:
-        found.notes.append(
+    if len(section.verdicts) > _MOST_SENTENCES:
+        section.verdicts = [f"Targets {word}: {listing(titles, 20)}." for word, titles in outcomes.items()]
+    if section.cells:
+        section.notes.append(
             "A target is met or missed when the whole 95% interval lies on one side of it, and each is then wrong in "
             "at most one study in forty. That holds for one look, at consecutive or randomly chosen patients."
         )
-    return found
+    return section
 
 
 def _aim(target: Target) -> str:

@@ -8,11 +8,10 @@ from typing import Any
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, model_name, stamp, write_text
-from uq_lightning.export.card import card
+from uq_lightning.export.card import card, own_metrics, validated_sites
 from uq_lightning.export.checking import check, images_for
 from uq_lightning.export.graph import write_graph
 from uq_lightning.export.rules import as_json, described
-from uq_lightning.export.validations import own_metrics, validated_sites
 from uq_lightning.models.model import Model
 
 _IMPORT = re.compile(r"from uq_lightning\.([\w.]+) import (\w+)")

@@ -17,7 +17,7 @@ _MOST_PERIODS, _IN_A_PERIOD, _MOST_POINTS = 12, 20, 2000
 
 
 def alarm_section(alarms: Alarms, false_alarms: float) -> ReportSection:
-    found, first = ReportSection("Alarm", verdicts=[alarms.verdict()]), alarms.first
+    section, first = ReportSection("Alarm", verdicts=[alarms.verdict()]), alarms.first
     counts = {
         "patients": ("Patients watched", len(alarms.cases)),
         "alarm": ("Alarms", int(first is not None)),
@@ -28,8 +28,8 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> ReportSection:
     }
     for key, (row, value) in counts.items():
         word = {None: "not known", 0: "no", 1: "yes"}.get(value, "") if key.endswith("moved") else ""
-        found.add(key, Metric(value, reason=word, format=",d"), row)
-    found.in_short.append(
+        section.add(key, Metric(value, reason=word, format=",d"), row)
+    section.in_short.append(
         f"If patients go on coming as the reference's did, the chance that this monitor ever raises an alarm is at "
         f"most {100 * false_alarms:g}%, however long it watches and however often it is run."
     )
@@ -39,19 +39,19 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> ReportSection:
         heights = each.evidence.log_values[shown] / -np.log(each.false_alarms)
         title = each.title + f", at visit {each.visit}" * (each.visit > 1)
         lines.append(Series(title, each.positions[shown] + 1, heights.clip(max=2)))
-    found.charts["evidence"] = Lines(
+    section.charts["evidence"] = Lines(
         "Evidence of a change",
         "The logarithm of each test martingale, as a share of that which raises the alarm. It is drawn up to 2.",
         "Patients, in order of time",
         "Evidence",
         [*lines, Series("Alarm", (1, len(alarms.cases)), (1, 1), "guide")],
     )
-    return found
+    return section
 
 
 def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> ReportSection:
     """Of one finding's cases, in periods of equally many."""
-    found, prefix = ReportSection(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
+    section, prefix = ReportSection(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
     count = int(np.clip(len(cases) // _IN_A_PERIOD, 1, _MOST_PERIODS))
     periods = [cases.iloc[rows] for rows in np.array_split(np.arange(len(cases)), count)]
     rows = {"reference": ("The reference", reference), "all": ("All results", cases)}
@@ -63,7 +63,7 @@ def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -
     for key, (row, _) in rows.items():
         for name in shown:
             title, metric = metrics[key][name]
-            found.add(f"{prefix}{key}/{name}", metric, row, title, "Patients")
+            section.add(f"{prefix}{key}/{name}", metric, row, title, "Patients")
     middles = np.array([own.index.to_numpy().mean() + 1 for own in periods])
     for name in (name for name in shown if name in (*_SHARES, "unscored", "sensitivity", "score")):
         title, own = metrics["all"][name][0], [_metrics(period)[name][1] for period in periods]
@@ -72,13 +72,13 @@ def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -
         if (before := metrics["reference"][name][1].value) is not None:
             lines.append(Series("The reference", (1, len(cases)), (before, before), "guide"))
         caption = "" if name == "score" else "Bars are 95% intervals."
-        found.charts[prefix + name] = Lines(title, caption, "Patients, in order of time", title, lines)
+        section.charts[prefix + name] = Lines(title, caption, "Patients, in order of time", title, lines)
         if name != "score" and not finding:
             detail = "" if before is None else f"It was {metrics['reference'][name][1]} in the reference."
-            found.headlines.append(Headline(title, metrics["all"][name][1], detail))
+            section.headlines.append(Headline(title, metrics["all"][name][1], detail))
     if cases["positive"].notna().any():
-        found.notes.append(_of_labels(cases))
-    return found
+        section.notes.append(_of_labels(cases))
+    return section
 
 
 def _name(cases: pd.DataFrame) -> str:

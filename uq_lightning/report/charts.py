@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from functools import singledispatch
 from typing import Any
 
 import matplotlib as mpl
@@ -33,7 +32,8 @@ def render(chart: Chart, format: str) -> bytes:
         figure = Figure(figsize=(4.8, 3.7), layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label, title=chart.title if format == "png" else "")
-        _draw(chart, axes)
+        draw: Any = {Lines: _draw_lines, Matrix: _draw_matrix, Field: _draw_field}[type(chart)]
+        draw(chart, axes)
         file = io.BytesIO()
         figure.savefig(file, format=format, dpi=150, metadata={"Date": None} if format == "svg" else None)
     return file.getvalue()
@@ -67,13 +67,7 @@ def contact_sheet(images: np.ndarray) -> bytes:
     return thumbnail(make_grid(torch.from_numpy(images.repeat(zoom, 2).repeat(zoom, 3)), pad_value=1).numpy(), 2048)
 
 
-@singledispatch
-def _draw(chart: Chart, axes: Axes) -> None:
-    raise NotImplementedError(type(chart))
-
-
-@_draw.register
-def _(chart: Lines, axes: Axes) -> None:
+def _draw_lines(chart: Lines, axes: Axes) -> None:
     legend, drawn = [], 0
     for series in chart.series:
         colour = "0.55" if series.style == "guide" else f"C{drawn if series.colour is None else series.colour}"
@@ -105,8 +99,7 @@ def _boxes(series: Series, axes: Axes, colour: str) -> Artist:
     return drawn["boxes"][0]
 
 
-@_draw.register
-def _(chart: Matrix, axes: Axes) -> None:
+def _draw_matrix(chart: Matrix, axes: Axes) -> None:
     shares = chart.counts / chart.counts.sum(1, keepdims=True).clip(min=1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     names, ticks = [_short(name, 18) for name in chart.names], range(len(chart.names))
@@ -118,8 +111,7 @@ def _(chart: Matrix, axes: Axes) -> None:
         axes.text(column, row, str(chart.counts[row, column]), ha="center", va="center", color=colour, size=size)
 
 
-@_draw.register
-def _(chart: Field, axes: Axes) -> None:
+def _draw_field(chart: Field, axes: Axes) -> None:
     extent = (-chart.reach, chart.reach, -chart.reach, chart.reach)
     axes.figure.colorbar(axes.imshow(chart.values, origin="lower", extent=extent, vmin=0, interpolation="bilinear"))
 

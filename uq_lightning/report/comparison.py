@@ -12,10 +12,10 @@ import pandas as pd
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.metric_spec import declared_among
 from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
-from uq_lightning.report.curves import read_curves
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.private import is_private
 from uq_lightning.report.runs import Run
+from uq_lightning.report.tables import read_curves
 from uq_lightning.tasks.known import main_keys
 
 # Keys into which other settings are copied, and which would show each difference twice.
@@ -140,7 +140,7 @@ class Comparison:
                 if any(series.label == label for series in chart.series):
                     label = ""  # one entry in the legend for each group
                 chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
-        return [table, curves, self.paired.findings()]
+        return [table, curves, self.paired.section()]
 
     def _unlike(self) -> str:
         """How groups were tested otherwise than the first, in a sentence."""

@@ -1,7 +1,9 @@
 """A comparison as it fits a terminal: for each kind of model, a row for each group and a few metrics."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+
+import pandas as pd
 
 from uq_lightning.report.comparison import Comparison
 
@@ -24,8 +26,9 @@ def _of_one_kind(comparison: Comparison, kind: str, names: list[str], width: int
     if not comparison.keys:
         keys = comparison.leading(keys, names)[:_MOST_METRICS]
     about = {name: comparison.about[name] for name in names}
-    first = {"": names, "finished": [each["finished"] for each in about.values()]}
-    yield from _tables(first, {key: [comparison.cell(name, key) for name in names] for key in keys}, width)
+    cells = {key: [comparison.cell(name, key) for name in names] for key in keys}
+    table = pd.DataFrame({"finished": [each["finished"] for each in about.values()]} | cells, names)
+    yield from (line.rstrip(" \\")[:width] for line in table.to_string(line_width=width).splitlines() if line)
     differing = [key for key in comparison.differences[names[0]] if len({each[key] for each in about.values()}) > 1]
     differing.sort(key=lambda key: key not in _LEADING)
     for name, own in about.items():
@@ -39,21 +42,3 @@ def _of_one_kind(comparison: Comparison, kind: str, names: list[str], width: int
 
 def wrapped(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, subsequent_indent="    ")
-
-
-def _tables(first: dict[str, list[str]], columns: dict[str, list[str]], width: int) -> Iterator[str]:
-    """Columns that do not fit go into a further table, which repeats the `first`."""
-    lead = lines = _beside([""] * (1 + len(first[""])), first.items())
-    for column in columns.items():
-        if max(map(len, wider := _beside(lines, [column]))) > width and lines != lead:
-            yield from lines
-            wider = _beside(lead, [column])
-        lines = wider
-    yield from (line[:width] for line in lines)
-
-
-def _beside(lines: list[str], columns: Iterable[tuple[str, list[str]]]) -> list[str]:
-    for header, cells in columns:
-        size = max(map(len, (header, *cells)))
-        lines = [f"{line}  {cell:>{size}}" for line, cell in zip(lines, (header, *cells), strict=True)]
-    return lines

@@ -78,21 +78,21 @@ class Paired:
         table = pd.DataFrame(rows, columns=["group", "baseline", "figure", "difference", "low", "high", "patients"])
         return table.astype({"difference": float, "low": float, "high": float, "patients": "Int64"})
 
-    def findings(self) -> ReportSection:
-        found = ReportSection("Paired differences", notes=[_MEANING] if self.differences else [])
+    def section(self) -> ReportSection:
+        section = ReportSection("Paired differences", notes=[_MEANING] if self.differences else [])
         for group, baseline, key, metric, _ in self.differences:
-            found.add(f"{group}/{key}", metric, key, f"{group} less {baseline}")
+            section.add(f"{group}/{key}", metric, key, f"{group} less {baseline}")
         if unnamed := dict.fromkeys(each.group for each in self.differences if each.patients is None):
-            found.notes.append(
+            section.notes.append(
                 f"No patients are named for {listing(unnamed, 20)}, so each image is taken for a patient. If patients "
                 "have several images, those intervals are too narrow. Folders of earlier releases never name them; "
                 "uq-eval checkpoint=RUN writes one that does."
             )
         if self.alone:
-            found.notes.append(
+            section.notes.append(
                 f"Not paired, as no other group has the same test images and labels: {listing(self.alone, 20)}."
             )
-        return found
+        return section
 
 
 def _estimates(run: Run) -> dict[str, _Estimate]:

@@ -22,12 +22,11 @@ from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import are_seen
 from uq_lightning.posthoc.screening import screening_rules
-from uq_lightning.report.curves import write_curves
 from uq_lightning.report.page import opening, page
-from uq_lightning.report.tables import write_csv
+from uq_lightning.report.tables import write_csv, write_curves
 
 
-def with_those_of_the_rules(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
+def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
     """A rule or a radius is never left unmeasured, and a screening rule's metrics open the report."""
     chosen, screens = list(evaluations), bool(screening_rules(model.posthoc))
     if model.gives_radius and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
@@ -77,7 +76,7 @@ class Results:
         by = [by] if isinstance(by, str) else by
         for name in by:
             groups_of(context.images.columns, name)  # refuses a wrong one before any image is predicted
-        evaluations = with_those_of_the_rules(evaluations, context.model)
+        evaluations = with_required_evaluations(evaluations, context.model)
         steps = context.model.posthoc
         method = ReportSection("How these metrics were made", notes=[*notes, *(step.explain() for step in steps)])
         method.warnings += warnings

@@ -27,7 +27,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import Provenance, column_digest
 from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.report.paired import Paired
-from uq_lightning.report.results import Results, with_those_of_the_rules
+from uq_lightning.report.results import Results, with_required_evaluations
 from uq_lightning.report.runs import Run
 from uq_lightning.report.tables import patient_files, report_files, write_csv, write_reference
 from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
@@ -87,7 +87,7 @@ class AdaptConfig:
             not ours.equal(theirs) for ours, theirs in zip(model.parameters(), old.parameters(), strict=True)
         )
         evaluations = [rebuild(plain) for plain in old.provenance.evaluations.values()]
-        evaluations = with_those_of_the_rules((each for each in evaluations if not need_images([each])), old)
+        evaluations = with_required_evaluations((each for each in evaluations if not need_images([each])), old)
         notes = [*data.notes, _METHOD, f"The head was {'corrected too' if changes_weights else 'left as it was'}."]
         context = EvaluationContext(model, images, known=adaptation.cross_fitted())
         results = Results.of(

@@ -25,7 +25,7 @@ from uq_lightning.models.provenance import are_seen, column_digest
 from uq_lightning.models.tensor_files import read_tensors
 from uq_lightning.patients.examinations import eye_header
 from uq_lightning.posthoc.screening import ScreeningRule
-from uq_lightning.report.results import Results, with_those_of_the_rules
+from uq_lightning.report.results import Results, with_required_evaluations
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.inputs import Inputs, read_inputs
 from uq_lightning.runs.run import Fitted, fit, predict_test, prepare, write_results
@@ -184,7 +184,7 @@ def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list
 
         return on_first_fold if need_images([evaluation]) else evaluation
 
-    evaluations = with_those_of_the_rules(config.chosen_evaluations.values(), final.model)
+    evaluations = with_required_evaluations(config.chosen_evaluations.values(), final.model)
     notes = [
         *final.notes,
         f"Every metric is from the pooled predictions of {len(done)} models, each on the fold that it never saw. A "

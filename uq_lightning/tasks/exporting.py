@@ -34,7 +34,7 @@ class Export:
         writers: For each type of post-hoc step of its own, the plain numbers that `image_columns` takes.
         gives: Ends the model card's sentence "This model gives each image".
         names: Of the outputs.
-        shown: The names as people read them.
+        shown: The names as people read them, where those differ.
         scopes: The parts of the model that have metrics of their own, under `test/<scope>/`.
         note: What the model card says above its metrics.
         settings: What else `image_columns` needs, under `task` in `model.json`.

@@ -1,34 +1,49 @@
-"""The summary of a classifier's draws, and what its record derives from that."""
+"""The columns that a classifier's record derives, and the metrics that it declares."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import entr
 from torch import Tensor
 
+from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.probabilities import margin_uncertainty, probabilities
 from uq_lightning.core.record import Record
-from uq_lightning.core.task import Pooling
+from uq_lightning.evaluations.by_task import SHARED_METRICS
+from uq_lightning.metrics.calibration import log_losses
 
+# Of a yes-or-no question: a class against the rest, a screening rule, or one finding of a multi-label model.
+BINARY_METRICS = {
+    "auc": MetricSpec("AUC", True),
+    "sensitivity": MetricSpec("sensitivity", True, main=False),
+    "specificity": MetricSpec("specificity", True, main=False),
+    "ppv": MetricSpec("PPV", True, main=False),
+    "npv": MetricSpec("NPV", True, main=False),
+    "prevalence": MetricSpec("prevalence", None, main=False),
+    "reviewed": MetricSpec("for a person to review", None, main=False),
+    "missed": MetricSpec("of those with the disease, called negative", False, main=False),
+    "calibration_intercept": MetricSpec("calibration intercept", None, main=False),
+    "calibration_slope": MetricSpec("calibration slope", None, main=False),
+    "brier": MetricSpec("Brier score", False, main=False),
+    "error_kept": MetricSpec("error among the images kept", False, main=False),
+}
 
-def summarise(predictor: Pooling, draws: Tensor, onsets: dict[int, Tensor]) -> dict[str, Tensor]:
-    """The pooled `log_probs` and the named scores of `draws` `[B, S, C]`. An onset is a mask over the classes."""
-    draws = predictor.task.link(draws)
-    probs, pooled = draws.exp(), predictor.pool(draws).float()
-    others = probs.scatter(2, pooled.argmax(1).view(-1, 1, 1).expand(-1, draws.shape[1], 1), 0).sum(2)
-    entropies = torch.special.entr(probs.mean(1)).sum(1), -(probs * draws.clamp(min=-1e3)).sum(2).mean(1)
-    values = {
-        "log_probs": pooled,
-        "iqr": interquartile_range(others),
-        "mutual_information": (entropies[0] - entropies[1]).clamp(min=0),
-    }
-    for onset, mask in onsets.items():
-        diseased = probs[..., mask].sum(2)
-        values[f"onset{onset}_median"] = diseased.quantile(0.5, dim=1)
-        values[f"onset{onset}_iqr"] = interquartile_range(diseased)
-    return values
+METRICS = {
+    "accuracy": MetricSpec("accuracy", True, lambda record: ~record.errors),
+    "nll": MetricSpec(
+        "negative log-likelihood", False, lambda record: log_losses(record.log_probs, record.known_labels)
+    ),
+    "kappa": MetricSpec("quadratic kappa", True, main=False),
+    "auc_onset{}": MetricSpec("AUC, grade {} or worse", True),
+    **BINARY_METRICS,
+    **SHARED_METRICS,
+    "set_coverage": MetricSpec("sets that hold the label", None, main=False),
+    "set_size": MetricSpec("mean set size", False),
+    "shift/ece": MetricSpec("mean ECE under shift", False),
+    "certified_accuracy@{}": MetricSpec("certified accuracy at radius {}", True),
+    "teacher_agreement": MetricSpec("agreement with the teacher", True, main=False),
+}
 
 
 def interquartile_range(values: Tensor) -> Tensor:

@@ -15,22 +15,22 @@ from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 
 
 def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
-    record, found = context.predictions, ReportSection("Images")
+    record, section = context.predictions, ReportSection("Images")
     rule = next(iter(screening_rules(context.model.posthoc)), None)
     for title, caption, ranked in _by_screening(record) if rule else _by_uncertainty(record):
         if len(chosen := ranked[: settings.count]):
             texts = [_describe(record, context.model.classes, row) for row in chosen]
             photographs = [context.images.photograph(row) for row in chosen]
             maps = _maps(context.select(chosen), rule) if settings.maps else None
-            found.galleries.append(Gallery(title, caption, context.pixels(chosen), texts, photographs, maps))
+            section.galleries.append(Gallery(title, caption, context.pixels(chosen), texts, photographs, maps))
     if settings.maps:
         subject = "the probability of disease" if rule else "the predicted class"
-        found.notes.append(
+        section.notes.append(
             f"On the left is the image. On the right is what the network saw, with the regions that raised "
             f"{subject} most marked in cyan. Each map is scaled to its own strongest region, so every image has "
             "some. A map shows where the network looked; it is not a finding."
         )
-    return found
+    return section
 
 
 def _by_uncertainty(record: Record) -> list[tuple[str, str, np.ndarray]]:

@@ -6,7 +6,13 @@ import numpy as np
 
 from uq_lightning.evaluations.by_task import Onsets
 from uq_lightning.evaluations.context import EvaluationContext
-from uq_lightning.evaluations.curves import DIAGONAL, method_name, random_referral, referral_series, roc_series
+from uq_lightning.evaluations.curves import (
+    DIAGONAL,
+    method_name,
+    referral_chart,
+    referral_series,
+    roc_series,
+)
 from uq_lightning.evaluations.section import Headline, Lines, ReportSection
 from uq_lightning.metrics.discrimination import area_under_roc
 from uq_lightning.metrics.referral import retained
@@ -29,7 +35,7 @@ def _columns(context: EvaluationContext, onset: int) -> tuple[np.ndarray, np.nda
 
 
 def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
-    found = ReportSection("Disease by onset")
+    section = ReportSection("Disease by onset")
     curves = [DIAGONAL]
     record = context.predictions
     for colour, onset in enumerate(context.model.classes.onsets):
@@ -37,22 +43,22 @@ def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
         curves += roc_series(name, scores, positive, colour, dashed=False)
         if record.sampled:
             curves += roc_series(name, plain, positive, colour, dashed=True)
-        _add_metrics(context, found, onset)
-        _under_referral(context, found, onset)
-    if found.cells:
+        _add_metrics(context, section, onset)
+        _under_referral(context, section, onset)
+    if section.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
         roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
-        found.charts = {"onset_roc": roc} | found.charts
-        found.notes.append(
+        section.charts = {"onset_roc": roc} | section.charts
+        section.notes.append(
             "The AUC ranks images by the summed probability of the diseased grades: its median over the draws, "
             "before calibration. Sensitivity and specificity are those of the predicted grade."
         )
-    return found
+    return section
 
 
-def _add_metrics(context: EvaluationContext, found: ReportSection, onset: int) -> None:
+def _add_metrics(context: EvaluationContext, section: ReportSection, onset: int) -> None:
     record, (positive, scores, plain) = context.predictions, _columns(context, onset)
-    add = partial(found.add, column=f"Grade {onset} or worse")
+    add = partial(section.add, column=f"Grade {onset} or worse")
     called = context.model.classes.grades[record.predicted] >= onset
     auc = add(f"auc_onset{onset}", context.estimate(area_under_roc, scores, positive), context.title("auc"))
     if record.sampled:
@@ -60,9 +66,9 @@ def _add_metrics(context: EvaluationContext, found: ReportSection, onset: int) -
     sensitivity = add(f"sensitivity_onset{onset}", context.proportion(called, positive), context.title("sensitivity"))
     specificity = add(f"specificity_onset{onset}", context.proportion(~called, ~positive), context.title("specificity"))
     detail = f"The predicted grade has sensitivity {sensitivity} and specificity {specificity}."
-    found.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
+    section.main += [f"sensitivity_onset{onset}", f"specificity_onset{onset}"]
     if record.screening is None and sensitivity.value is not None and sensitivity.value < 0.5:
-        found.warnings.append(
+        section.warnings.append(
             f"The predicted grade finds only {sensitivity} of the images of grade {onset} or worse. To decide on "
             f"that, set a threshold: screening=sensitivity screening.onset={onset}."
         )
@@ -72,12 +78,12 @@ def _add_metrics(context: EvaluationContext, found: ReportSection, onset: int) -
         missed = context.proportion(~called & ~record.refer, positive)
         add(f"missed_onset{onset}", missed, "Diseased images neither found nor referred")
         detail += f" Of the diseased images, {missed} are neither found nor referred."
-    found.main.append(f"auc_onset{onset}")
+    section.main.append(f"auc_onset{onset}")
     if record.screening is None:  # or its operating point is what decides, and has the headlines
-        found.headlines.append(Headline(context.title("auc_onset{}").format(onset), auc, detail))
+        section.headlines.append(Headline(context.title("auc_onset{}").format(onset), auc, detail))
 
 
-def _under_referral(context: EvaluationContext, found: ReportSection, onset: int) -> None:
+def _under_referral(context: EvaluationContext, section: ReportSection, onset: int) -> None:
     record, (positive, scores, plain) = context.predictions, _columns(context, onset)
     rankings = {"": ("the model's uncertainty", record.uncertainty, scores)}
     if record.sampled:
@@ -87,14 +93,10 @@ def _under_referral(context: EvaluationContext, found: ReportSection, onset: int
     for suffix, (name, uncertainty, ranked) in rankings.items():
         gain = context.estimate(auc_gain, uncertainty, ranked, positive, format="+.3f")
         row = f"AUC gain with half referred, by {name}"
-        found.add(f"auc_onset{onset}_gain{suffix}@0.5", gain, row, f"Grade {onset} or worse")
+        section.add(f"auc_onset{onset}_gain{suffix}@0.5", gain, row, f"Grade {onset} or worse")
         curve = partial(retained_auc, uncertainty, ranked, positive)
         curves.append(referral_series(f"By {name}", curve, dashed=suffix == "_one_pass"))
-    if (auc := found.cells[f"auc_onset{onset}"].metric.value) is not None:
-        found.charts[f"onset{onset}_referral"] = Lines(
-            f"Referral, grade {onset} or worse",
-            "The AUC on the images kept, as the most uncertain are referred.",
-            "Images referred (%)",
-            "AUC",
-            [*curves, random_referral(auc)],
-        )
+    if (auc := section[f"auc_onset{onset}"].value) is not None:
+        caption = "The AUC on the images kept, as the most uncertain are referred."
+        title = f"Referral, grade {onset} or worse"
+        section.charts[f"onset{onset}_referral"] = referral_chart("AUC", curves, auc, caption, title)

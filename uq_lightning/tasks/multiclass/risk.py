@@ -7,10 +7,9 @@ import numpy as np
 
 from uq_lightning.core.errors import UndefinedError
 from uq_lightning.evaluations.context import EvaluationContext
-from uq_lightning.evaluations.curves import DIAGONAL
+from uq_lightning.evaluations.curves import DIAGONAL, reliability_points
 from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
-from uq_lightning.metrics.calibration import bin_of
-from uq_lightning.metrics.intervals import are_enough, proportion_interval
+from uq_lightning.metrics.intervals import are_enough
 from uq_lightning.metrics.risk import Estimate, calibration_intercept, calibration_slope, net_benefit
 from uq_lightning.patients.decisions import log_odds_of, recalibrated
 
@@ -23,23 +22,21 @@ _MEANINGS = (
 )
 
 
-def add_risk(context: EvaluationContext, found: ReportSection, prevalence: float | None) -> None:
+def add_risk(context: EvaluationContext, section: ReportSection, prevalence: float | None) -> None:
     """With one row for each patient, or for each of their visits."""
     table = context.predictions.screening
     has_risk = table["patient_p_positive"].notna().to_numpy()
     context, table = context.select(has_risk), table[has_risk]
     risks, called = table["patient_p_positive"].to_numpy(float), table["patient_positive"].to_numpy(bool)
     ill, groups = table["patient_has_disease"].to_numpy(bool), context.images.groups
-    for key, statistic in {
-        "calibration_intercept": calibration_intercept,
-        "calibration_slope": calibration_slope,
-    }.items():
+    statistics = {"calibration_intercept": calibration_intercept, "calibration_slope": calibration_slope}
+    for key, statistic in statistics.items():
         metric = _metric(partial(statistic, risks, ill, groups), with_interval=bool(context.resamples))
-        found.add(f"patient/{key}", metric, context.title(key), table="The patient's probability")
+        section.add(f"patient/{key}", metric, context.title(key), table="The patient's probability")
     if ill.all() or not ill.any():
         return
-    found.notes.append(_MEANINGS)
-    found.charts["patient_calibration"] = _calibration_plot(risks, ill, groups)
+    section.notes.append(_MEANINGS)
+    section.charts["patient_calibration"] = _calibration_plot(risks, ill, groups)
     benefits: dict[str, tuple[str, float | None]] = {"": ("Net benefit", None)}
     if prevalence:
         benefits["_at_prevalence"] = f"At a prevalence of {100 * prevalence:g}%", prevalence
@@ -48,10 +45,10 @@ def add_risk(context: EvaluationContext, found: ReportSection, prevalence: float
             statistic_at = partial(net_benefit, threshold=threshold, prevalence=share)
             referred = _acted_on(risks, ill, share) >= threshold
             metric = context.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
-            found.add(
+            section.add(
                 f"patient/net_benefit{suffix}@{threshold}", metric, f"{threshold:.0%}", column, "Refer from a risk of"
             )
-        found.charts[f"decision_curve{suffix}"] = _decision_curve(_acted_on(risks, ill, share), called, ill, share)
+        section.charts[f"decision_curve{suffix}"] = _decision_curve(_acted_on(risks, ill, share), called, ill, share)
 
 
 def _metric(estimate: Callable[[], Estimate], *, with_interval: bool) -> Metric:
@@ -70,16 +67,13 @@ def _acted_on(risks: np.ndarray, ill: np.ndarray, prevalence: float | None) -> n
 
 
 def _calibration_plot(risks: np.ndarray, ill: np.ndarray, groups: np.ndarray) -> Lines:
-    members = bin_of(risks, int(np.clip(len(risks) // _IN_A_BIN, 2, 10)), "mass")
-    bins = [members == each for each in np.unique(members)]
-    low, high = np.array([proportion_interval(ill[among], groups[among]) for among in bins]).T
-    points = [risks[among].mean() for among in bins], [ill[among].mean() for among in bins]
+    bins = int(np.clip(len(risks) // _IN_A_BIN, 2, 10))
     return Lines(
         "Calibration of the patient's probability",
         "Groups of equal size. Below the diagonal, disease is rarer than said. Bars are 95% intervals.",
         "Probability of disease",
         "Share with the disease",
-        [DIAGONAL, Series("", *points, "points", band=(low, high))],
+        [DIAGONAL, reliability_points(risks, ill, groups, bins, "mass")],
     )
 
 

@@ -25,27 +25,27 @@ _MEANINGS = (
 
 
 def screening(context: EvaluationContext, _: Screening) -> ReportSection:
-    record, found = context.predictions, ReportSection("Screening")
+    record, section = context.predictions, ReportSection("Screening")
     rule = next(iter(screening_rules(context.model.posthoc)), None)
     if record.screening is None or rule is None:
-        return found
+        return section
     if "has_disease" not in record.screening:
         raise UndefinedError("the images have no labels")
     by_patient = context.select(record.examinations)
-    found.notes.append(_MEANINGS)
+    section.notes.append(_MEANINGS)
     curves = [DIAGONAL]
-    curves += _add_metrics(by_patient, found, rule, "patient", "patient_", "By patient")
-    curves += _add_metrics(context, found, rule, "screening", "", "By image")
-    found.charts["screening_roc"] = Lines(
+    curves += _add_metrics(by_patient, section, rule, "patient", "patient_", "By patient")
+    curves += _add_metrics(context, section, rule, "screening", "", "By image")
+    section.charts["screening_roc"] = Lines(
         "Disease found against false alarms",
         "The ROC curve, over all thresholds. A dot is the threshold in use.",
         "Healthy called positive (1 − specificity)",
         "Diseased called positive (sensitivity)",
         curves,
     )
-    _decisions(by_patient, found, rule)
-    add_risk(by_patient, found, rule.prevalence)
-    return found
+    _decisions(by_patient, section, rule)
+    add_risk(by_patient, section, rule.prevalence)
+    return section
 
 
 def with_unscored_as_wrong(scores: pd.Series, called: pd.Series, ill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +54,7 @@ def with_unscored_as_wrong(scores: pd.Series, called: pd.Series, ill: np.ndarray
 
 
 def _add_metrics(
-    context: EvaluationContext, found: ReportSection, rule: ScreeningRule, key: str, prefix: str, column: str
+    context: EvaluationContext, section: ReportSection, rule: ScreeningRule, key: str, prefix: str, column: str
 ) -> list[Series]:
     table = context.predictions.screening
     assert table is not None
@@ -86,8 +86,8 @@ def _add_metrics(
         for name, each in counts.items()
     }
     for name, (row, metric) in metrics.items():
-        found.add(f"{key}/{name}", metric, row, column)
-    found.main += [f"{key}/{name}" for name in ("sensitivity", "specificity", "auc", "ppv", "npv")]
+        section.add(f"{key}/{name}", metric, row, column)
+    section.main += [f"{key}/{name}" for name in ("sensitivity", "specificity", "auc", "ppv", "npv")]
     colour = int(key == "screening")
     curves = roc_series(column, scores, ill, colour, dashed=False)
     return [*curves, Series("", [called[~ill].mean()], [called[ill].mean()], "points", colour)] if curves else []
@@ -107,7 +107,7 @@ def _at_prevalence(
     return replace(metric, interval=predictive_value_interval(rates[0], limits[0], rates[1], limits[1], prevalence))
 
 
-def _decisions(context: EvaluationContext, found: ReportSection, rule: ScreeningRule) -> None:
+def _decisions(context: EvaluationContext, section: ReportSection, rule: ScreeningRule) -> None:
     """With one row for each patient, or for each of their visits."""
     table = context.predictions.screening
     assert table is not None
@@ -120,26 +120,24 @@ def _decisions(context: EvaluationContext, found: ReportSection, rule: Screening
     }
     if (unscored := table["patient_p_positive"].isna().to_numpy()).any():
         rows["unscored"] = "Without a score", context.proportion(unscored)
-        found.warnings.append(
+        section.warnings.append(
             f"{unscored.sum():,} of {len(ill):,} have no score. They are for review, and count as wrong calls in "
             "sensitivity, specificity, AUC and the predictive values."
         )
     for name, (row, metric) in rows.items():
-        found.add(f"patient/{name}", metric, row, table="Patients")
-    found.add(
+        section.add(f"patient/{name}", metric, row, table="Patients")
+    section.add(
         "patient/count", Metric(len(np.unique(context.images.groups)), format=",d"), "Patients tested", table="Patients"
     )
-    found.main += ["patient/reviewed", "patient/missed"]
-    sensitivity, specificity, auc = (
-        found.cells[f"patient/{name}"].metric for name in ("sensitivity", "specificity", "auc")
-    )
-    found.headlines += [
+    section.main += ["patient/reviewed", "patient/missed"]
+    sensitivity, specificity, auc = (section[f"patient/{name}"] for name in ("sensitivity", "specificity", "auc"))
+    section.headlines += [
         Headline("Sensitivity, by patient", sensitivity, "The share of patients with the disease who are found."),
         Headline("Specificity, by patient", specificity, "The share of patients without it who raise no false alarm."),
         Headline("AUC, by patient", auc, "How well the score tells the two apart: 0.5 is guessing, and 1 is perfect."),
     ]
     if auc.interval and auc.interval[0] <= 0.5:
-        found.warnings.append(
+        section.warnings.append(
             f"The model is not shown to beat chance at finding the disease: its AUC is {auc.in_full}."
         )
 
@@ -157,18 +155,18 @@ def _decisions(context: EvaluationContext, found: ReportSection, rule: Screening
     if not reviewed.any():
         reviews = "No patient needs a manual review."
     clears = f"It clears the other {of_100(cleared)}, and so misses the disease in {of_100(cleared & ill)}."
-    found.in_short += [
+    section.in_short += [
         f"The model looks for {rule.disease}. It was tested on {tested}.",
         f"Of every 100 such patients, {of_100(ill)} have the disease. The model sends {of_100(sent)} on to a "
         f"specialist, and {of_100(sent & ~ill)} of those are false alarms. {reviews} "
         + (clears if cleared.any() else "It clears no one."),
     ]
     if rule.prevalence:
-        ppv, npv = (found.cells[f"patient/{name}_at_prevalence"].metric for name in ("ppv", "npv"))
-        found.in_short.append(
+        ppv, npv = (section[f"patient/{name}_at_prevalence"] for name in ("ppv", "npv"))
+        section.in_short.append(
             f"Where {100 * rule.prevalence:g}% of people have the disease, {ppv} of those called positive would have "
             f"it, and {npv} of the others would not."
         )
     columns = {"Sent on": sent, "Cleared": cleared, "For review": reviewed}
     counts = [[int((chosen & among).sum()) for chosen in columns.values()] for among in (ill, ~ill)]
-    found.counts = Counts("Patients", ["With the disease", "Without it"], list(columns), counts)
+    section.counts = Counts("Patients", ["With the disease", "Without it"], list(columns), counts)

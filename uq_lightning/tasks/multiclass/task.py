@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning import posthoc
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.link import Softmax, are_soft
 from uq_lightning.core.probabilities import log_probabilities, probabilities
@@ -22,23 +23,20 @@ from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
 from uq_lightning.evaluations.by_task import TaskEvaluations
 from uq_lightning.io.tables.names import class_key
-from uq_lightning.models.head_fitting import Fit, Ridge
+from uq_lightning.models.head_fitting import Fit, Ridge, fit_cut_points
 from uq_lightning.models.results import with_shared_columns
+from uq_lightning.nn.heads import CutPoints
+from uq_lightning.posthoc.temperature import TemperatureScaling
 from uq_lightning.tasks.categorical import set_columns
-from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
 from uq_lightning.tasks.multiclass.adaptive import draw_until_settled
-from uq_lightning.tasks.multiclass.calibration import calibration
-from uq_lightning.tasks.multiclass.columns import DERIVED, summarise
-from uq_lightning.tasks.multiclass.discrimination import discrimination
+from uq_lightning.tasks.multiclass.columns import DERIVED, METRICS, interquartile_range
+from uq_lightning.tasks.multiclass.evaluations import calibration, discrimination, referral, sets
 from uq_lightning.tasks.multiclass.examples import examples
-from uq_lightning.tasks.multiclass.exporting import export
-from uq_lightning.tasks.multiclass.metrics import METRICS
+from uq_lightning.tasks.multiclass.exported import image_columns
 from uq_lightning.tasks.multiclass.onsets import onsets
-from uq_lightning.tasks.multiclass.probe import fit_probe
-from uq_lightning.tasks.multiclass.referral import referral
 from uq_lightning.tasks.multiclass.saved import saved_metrics, saved_names
 from uq_lightning.tasks.multiclass.screening import screening
-from uq_lightning.tasks.multiclass.sets import sets
 
 IGNORED = -100
 _OF_SEVERAL_DRAWS = r"draws|iqr|mutual_information|onset-?\d+_(iqr|one_pass)"  # scores that say nothing of one pass
@@ -160,12 +158,29 @@ class Multiclass(Softmax, Task):
         total = F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
         return total / (targets != IGNORED).sum().clamp(min=1)  # torch's own mean of no images is NaN
 
-    def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
-        return fit_probe(head, ridge, targets, penalty)
+    def fit_probe(self, head: Any, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
+        """Ridge regression on the grade, for an ordinal head, or else on each class's indicator."""
+        if isinstance(head.link, CutPoints):
+            fit = ridge.fit(targets[:, None].float(), penalty)
+            return fit.scaled(fit_cut_points(head.link, fit.scores, targets[ridge.rows]))
+        fit = ridge.fit(F.one_hot(targets, head.linear.out_features).float(), penalty)
+        return fit.scaled(_logit_scale(fit.scores, targets[ridge.rows].numpy()))
 
     def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
-        diseased = {onset: torch.from_numpy(self.classes.grades >= onset) for onset in self.classes.onsets}
-        return summarise(predictor, draws, diseased)
+        draws = predictor.task.link(draws)
+        probs, pooled = draws.exp(), predictor.pool(draws).float()
+        others = probs.scatter(2, pooled.argmax(1).view(-1, 1, 1).expand(-1, draws.shape[1], 1), 0).sum(2)
+        entropies = torch.special.entr(probs.mean(1)).sum(1), -(probs * draws.clamp(min=-1e3)).sum(2).mean(1)
+        values = {
+            "log_probs": pooled,
+            "iqr": interquartile_range(others),
+            "mutual_information": (entropies[0] - entropies[1]).clamp(min=0),
+        }
+        for onset in self.classes.onsets:
+            diseased = probs[..., torch.from_numpy(self.classes.grades >= onset)].sum(2)
+            values[f"onset{onset}_median"] = diseased.quantile(0.5, dim=1)
+            values[f"onset{onset}_iqr"] = interquartile_range(diseased)
+        return values
 
     def completed(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         diseased = {f"onset{onset}_one_pass": self.classes.grades >= onset for onset in self.classes.onsets}
@@ -225,10 +240,35 @@ class Multiclass(Softmax, Task):
         return table.iloc[record.examinations].reset_index(drop=True)
 
     def export(self) -> Export:
-        return export(self.classes)
+        writers: Writers = {
+            TemperatureScaling: lambda step: {"temperature": step.temperature},
+            posthoc.ConformalSets: lambda step: {"sets": attributes(step, "score", "penalty", "free", "thresholds")},
+            posthoc.ScreeningRule: lambda step: {
+                "screening": attributes(step, "diseased", "thresholds", "curves") | {"protocol": step.protocol or {}}
+            },
+        }
+        columns = (
+            Column("`prediction`, `confidence`", "The likeliest class, and its probability."),
+            Column("`p_…`", "Each probability."),
+            Column("`uncertainty`", "The score that referral goes by."),
+            Column("`set`, `set_size`", "The conformal prediction set.", "sets"),
+            Column("`positive`", "Whether the image reaches the operating point.", "screening"),
+        )
+        names, shown = self.classes.names, self.classes.shown
+        return Export("classifier", image_columns, writers, "one of these classes", columns, names, shown)
 
 
 def batch_accuracy(logits: Tensor, targets: Tensor) -> Tensor:
     """Among the images that have a label, which may be soft."""
     classes = targets.argmax(1) if targets.ndim == 2 else targets
     return (logits.argmax(1) == classes).sum() / (classes != IGNORED).sum().clamp(min=1)
+
+
+def _logit_scale(scores: Tensor, labels: np.ndarray) -> float:
+    """The factor from regression scores to logits.
+
+    One imagined mistake keeps it finite where there is no real one: no number of images shows certainty.
+    """
+    gaps = scores - scores.amax(1, keepdim=True) - 1  # or they could pass for probabilities
+    runner_up = gaps[0].topk(2).indices[1].item()
+    return 1 / TemperatureScaling().fit(torch.cat([gaps, gaps[:1]]), np.r_[labels, runner_up]).temperature

@@ -4,32 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import log_expit
-from torch import Tensor
 
 from uq_lightning.core.record import Record
-from uq_lightning.core.task import Pooling
 from uq_lightning.data.classes import Classes
-from uq_lightning.tasks.multiclass.columns import interquartile_range
 from uq_lightning.tasks.multiclass.task import Multiclass
 
 PRESENCE = Multiclass(Classes(("absent", "present")))
 SPREADS = ("iqr", "mutual_information")
-
-
-def summarise(predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
-    def entropy(log_odds: Tensor) -> Tensor:
-        return torch.special.entr(log_odds.sigmoid()) + torch.special.entr((-log_odds).sigmoid())
-
-    pooled = predictor.pool(draws)
-    # Of the less likely answer, whose probability does not round to 1.
-    doubts = torch.where(pooled[:, None] > 0, -draws, draws).sigmoid()
-    return {
-        "log_odds": pooled.float(),
-        "iqr": interquartile_range(doubts),
-        "mutual_information": (entropy(predictor.task.mean(draws)) - entropy(draws).mean(1)).clamp(min=0),
-    }
 
 
 def names_of(record: Record) -> tuple[str, ...]:

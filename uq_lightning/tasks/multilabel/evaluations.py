@@ -9,7 +9,7 @@ from torch import nn
 
 from uq_lightning.core.errors import listing
 from uq_lightning.evaluations.by_task import Calibration, Discrimination, Referral, Screening, Sets
-from uq_lightning.evaluations.context import Deferring, Evaluation, EvaluationContext, mean
+from uq_lightning.evaluations.context import Evaluation, EvaluationContext, mean
 from uq_lightning.evaluations.curves import DIAGONAL, roc_series
 from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.calibration import calibrated_errors, log_losses, reliability
@@ -25,8 +25,7 @@ _LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
 
 def _each(context: EvaluationContext) -> Iterator[tuple[str, EvaluationContext]]:
     """Each finding as the context of a classifier of two classes, with a stand-in that has the finding's own steps."""
-    context.predictions.known_labels  # noqa: B018 - without labels, nothing here is defined
-    for name, record in context.predictions.findings.items():
+    for name, record in context.labelled.findings.items():
         if len(rows := np.flatnonzero(record.labels >= 0)):
             own, model = record.select(rows), Model.around(nn.Identity(), record.task)
             model.posthoc = tuple(step.copies[name] for step in context.model.posthoc if isinstance(step, EachFinding))
@@ -34,12 +33,12 @@ def _each(context: EvaluationContext) -> Iterator[tuple[str, EvaluationContext]]
             yield name, EvaluationContext(model, images, context.resamples, own, shared=False)
 
 
-def _add_means(found: ReportSection, context: EvaluationContext, columns: dict[str, str]) -> None:
+def _add_means(section: ReportSection, context: EvaluationContext, columns: dict[str, str]) -> None:
     for key, column in columns.items():
-        cells = [found.cells.get(f"{name}/{key}") for name in context.predictions.names]
+        cells = [section.cells.get(f"{name}/{key}") for name in context.predictions.names]
         if metrics := [cell.metric for cell in cells if cell and cell.metric.value is not None]:
             value = float(np.mean([metric.value or 0 for metric in metrics]))
-            found.add(key, Metric(value, format=metrics[0].format), "Mean over findings", column, "Finding")
+            section.add(key, Metric(value, format=metrics[0].format), "Mean over findings", column, "Finding")
 
 
 def referral(context: EvaluationContext, settings: Referral) -> ReportSection:
@@ -50,13 +49,13 @@ def referral(context: EvaluationContext, settings: Referral) -> ReportSection:
         "aurc": context.title("aurc"),
         "aurc_one_pass": "The same for one pass",
     }
-    found, refer = _for_each_finding(settings, context, columns), context.predictions.refer
+    section, refer = _for_each_finding(settings, context, columns), context.predictions.refer
     for name, own in context.predictions.findings.items():
         if own.refer is not None:  # an image is referred whether or not its label is masked
-            found.add(f"{name}/referred", context.proportion(own.refer), name, columns["referred"], "Finding")
+            section.add(f"{name}/referred", context.proportion(own.refer), name, columns["referred"], "Finding")
     if refer is not None:  # a mean over findings would understate how many images a person must see
-        found.add("referred", context.proportion(refer), "Any finding", columns["referred"], "Finding")
-    return found
+        section.add("referred", context.proportion(refer), "Any finding", columns["referred"], "Finding")
+    return section
 
 
 def screening(context: EvaluationContext, settings: Screening) -> ReportSection:
@@ -74,64 +73,61 @@ def screening(context: EvaluationContext, settings: Screening) -> ReportSection:
 
 def _for_each_finding(evaluation: Evaluation, context: EvaluationContext, columns: dict[str, str]) -> ReportSection:
     """These metrics of a classifier's Evaluation, in one table."""
-    found = ReportSection("")
+    section = ReportSection("")
     for name, own in _each(context):
-        theirs = evaluation(deferred := Deferring.of(own))
-        found.title = theirs.title
-        found.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
+        theirs = evaluation(replace(own, defers=True))
+        section.title = theirs.title
+        section.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
         for key in (key for key in columns if key in theirs.cells):
-            found.add(f"{name}/{key}", deferred.completed(theirs.cells[key].metric), name, columns[key], "Finding")
-    _add_means(found, context, columns)
-    found.main += [key for key in list(columns)[:2] if key in found.cells]
-    return found
+            section.add(f"{name}/{key}", theirs[key].with_interval(), name, columns[key], "Finding")
+    _add_means(section, context, columns)
+    section.main += [key for key in list(columns)[:2] if key in section.cells]
+    return section
 
 
 def discrimination(context: EvaluationContext, _: Discrimination) -> ReportSection:
-    record, found, curves = context.predictions, ReportSection("Findings"), [DIAGONAL]
+    record, section, curves = context.predictions, ReportSection("Findings"), [DIAGONAL]
     statistics = {"auc": area_under_roc, "average_precision": average_precision}
     defined = []
     for colour, (name, own) in enumerate(_each(context)):
         number = record.names.index(name)
-        scores, present = (
-            record.log_odds[record.known_labels[:, number] >= 0, number],
-            own.predictions.known_labels == 1,
-        )
-        found.add(f"{name}/prevalence", own.proportion(present), name, "Images with it", "Finding")
+        scores = record.log_odds[record.known_labels[:, number] >= 0, number]
+        present = own.predictions.known_labels == 1
+        section.add(f"{name}/prevalence", own.proportion(present), name, "Images with it", "Finding")
         for key, statistic in statistics.items():
-            found.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, context.title(key), "Finding")
-        found.main.append(f"{name}/auc")
+            section.add(f"{name}/{key}", own.estimate(statistic, scores, present), name, context.title(key), "Finding")
+        section.main.append(f"{name}/auc")
         if present.any() and not present.all():
             defined.append(number)
         if colour < _MOST_CURVES:
             curves += roc_series(name, scores, present, colour, dashed=False)
     if len(defined) < len(record.names):
-        found.warnings.append(f"Only {len(defined)} of the {len(record.names)} findings have an AUC on these images.")
+        section.warnings.append(f"Only {len(defined)} of the {len(record.names)} findings have an AUC on these images.")
     if not defined:
-        return found
+        return section
     labels, row = record.known_labels[:, defined], "Mean over findings"
     for key, statistic in statistics.items():
-        found.add(
-            key, _mean_of(statistic, context, record.log_odds[:, defined], labels), row, context.title(key), "Finding"
-        )
+        average = _mean_of(statistic, context, record.log_odds[:, defined], labels)
+        section.add(key, average, row, context.title(key), "Finding")
     if record.sampled:
         one_pass = _mean_of(area_under_roc, context, record.one_pass[:, defined], labels)
-        found.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
+        section.add("auc_one_pass", one_pass, row, "AUC in one pass", "Finding")
     detail = f"The mean over {len(defined)} findings: 0.5 is guessing, and 1 is perfect."
-    found.headlines.append(Headline(context.title("auc"), found.cells["auc"].metric, detail))
-    found.warnings += _no_better_than_chance(found, [record.names[number] for number in defined])
-    found.charts["roc"] = Lines(
+    section.headlines.append(Headline(context.title("auc"), section["auc"], detail))
+    section.warnings += _no_better_than_chance(section, [record.names[number] for number in defined])
+    section.charts["roc"] = Lines(
         "ROC curves", "Nearer the top left is better.", "1 − specificity", "Sensitivity", curves
     )
-    return found
+    return section
 
 
-def _no_better_than_chance(found: ReportSection, names: list[str]) -> list[str]:
+def _no_better_than_chance(section: ReportSection, names: list[str]) -> list[str]:
     """A good mean can hide a finding that the model has not learnt."""
 
     def fails(auc: Metric) -> bool:
         return (auc.interval[0] if auc.interval else auc.value or 0) <= 0.5
 
-    overall, each = found.cells["auc"].metric, {name: found.cells[f"{name}/auc"].metric for name in names}
+    overall, each = section["auc"], {name: section[f"{name}/auc"] for name in names}
     failed = [f"{name} ({auc})" for name, auc in each.items() if fails(auc)]
     if fails(overall):
         return [f"The model is not shown to beat chance: its mean AUC is {overall.in_full}, and guessing scores 0.5."]
@@ -150,7 +146,7 @@ def _mean_of(
 
 def calibration(context: EvaluationContext, settings: Calibration) -> ReportSection:
     """Of each finding's own probability, and not of the likelier answer's, which would hide a rare finding."""
-    found, curves, bins, binning = ReportSection("Calibration"), [DIAGONAL], settings.bins, settings.binning
+    section, curves, bins, binning = ReportSection("Calibration"), [DIAGONAL], settings.bins, settings.binning
     columns = {"ece": "ECE", "ece_floor": "ECE if perfectly calibrated", "nll": "NLL (nats)", "brier": "Brier score"}
     for colour, (name, own) in enumerate(_each(context)):
         record = own.predictions
@@ -164,39 +160,37 @@ def calibration(context: EvaluationContext, settings: Calibration) -> ReportSect
             "brier": estimate((probs - present) ** 2),
         }
         for key, metric in metrics.items():
-            found.add(f"{name}/{key}", metric, name, columns[key], "Finding")
+            section.add(f"{name}/{key}", metric, name, columns[key], "Finding")
         if colour < _MOST_CURVES:
             shown = table.count >= _LEAST_IN_A_BIN
             curves.append(Series(name, table.confidence[shown], table.accuracy[shown], colour=colour))
-    _add_means(found, context, columns)
-    if "ece" in found.cells:
-        detail = (
-            f"The mean over findings. A perfectly calibrated model would score about {found.cells['ece_floor'].metric}."
-        )
-        found.headlines.append(Headline(context.title("ece"), found.cells["ece"].metric, detail))
-    found.charts["reliability"] = Lines(
+    _add_means(section, context, columns)
+    if "ece" in section.cells:
+        detail = f"The mean over findings. A perfectly calibrated model would score about {section['ece_floor']}."
+        section.headlines.append(Headline(context.title("ece"), section["ece"], detail))
+    section.charts["reliability"] = Lines(
         "Reliability diagram",
         f"Below the diagonal, a finding is rarer than said. Bins of under {_LEAST_IN_A_BIN} images are not drawn.",
         "Probability",
         "Share with it",
         curves,
     )
-    return found
+    return section
 
 
 def sets(context: EvaluationContext, _: Sets) -> ReportSection:
-    record, found = context.predictions, ReportSection("Prediction sets")
+    record, section = context.predictions, ReportSection("Prediction sets")
     if record.sets is None:
-        return found
+        return section
     present = record.known_labels == 1
-    size = found.add("set_size", context.estimate(mean, record.sets.sum(1), format=".2f"), context.title("set_size"))
+    size = section.add("set_size", context.estimate(mean, record.sets.sum(1), format=".2f"), context.title("set_size"))
     if len(rows := np.flatnonzero(present.any(1))):
         shares = (present & ~record.sets)[rows].sum(1) / present[rows].sum(1)
         missed = context.select(rows).proportion(shares, weights=patient_weights(record.groups[rows]))
-        found.add("set_missed", missed, "Share of an image's findings that its set misses, by patient")
+        section.add("set_missed", missed, "Share of an image's findings that its set misses, by patient")
         detail = f"By patient, among images with a finding. A set holds {size} of the {len(record.names)} on average."
-        found.headlines.append(Headline(context.title("set_missed"), missed, detail))
+        section.headlines.append(Headline(context.title("set_missed"), missed, detail))
     for number, name in enumerate(record.names):
         missed = context.proportion(~record.sets[:, number], present[:, number])
-        found.add(f"{name}/set_missed", missed, name, "Missed", "Finding")
-    return found
+        section.add(f"{name}/set_missed", missed, name, "Missed", "Finding")
+    return section

@@ -11,6 +11,7 @@ from scipy.special import expit, log_expit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uq_lightning import posthoc
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.link import as_table
 from uq_lightning.core.metric_spec import MetricSpec
@@ -19,20 +20,19 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.evaluations.by_task import TaskEvaluations
-from uq_lightning.evaluations.defaults import SHARED_METRICS
-from uq_lightning.models.head_fitting import Fit, Ridge
+from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
+from uq_lightning.models.head_fitting import Fit, Ridge, fit_cut_points
 from uq_lightning.models.results import with_shared_columns
+from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.step import Step
 from uq_lightning.tasks.categorical import set_columns
-from uq_lightning.tasks.exporting import Export
-from uq_lightning.tasks.multiclass.metrics import BINARY_METRICS
-from uq_lightning.tasks.multilabel.columns import findings, names_of, patients, summarise
+from uq_lightning.tasks.exporting import Column, Export, Writers, rules_of
+from uq_lightning.tasks.multiclass.columns import BINARY_METRICS, interquartile_range
+from uq_lightning.tasks.multilabel.columns import PRESENCE, findings, names_of, patients
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 from uq_lightning.tasks.multilabel.evaluations import calibration, discrimination, referral, screening, sets
-from uq_lightning.tasks.multilabel.exporting import export
+from uq_lightning.tasks.multilabel.exported import image_columns
 from uq_lightning.tasks.multilabel.labels import FindingLabels, with_findings
-from uq_lightning.tasks.multilabel.probe import fit_probe
 from uq_lightning.tasks.multilabel.saved import saved_metrics, saved_names
 
 MASKED = -1
@@ -76,6 +76,7 @@ class Multilabel(FindingLabels, Task):
     evaluations = TaskEvaluations(
         discrimination=discrimination, calibration=calibration, referral=referral, sets=sets, screening=screening
     )
+    patients = staticmethod(patients)
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -163,10 +164,34 @@ class Multilabel(FindingLabels, Task):
                     )
 
     def fit_probe(self, head: nn.Module, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
-        return fit_probe(ridge, targets, penalty)
+        """For each finding, a ridge regression on the images where it is not masked, and then a logistic link."""
+        known = targets >= 0
+        for number, own in enumerate(known[ridge.rows].T.numpy(), 1):
+            if len(np.unique(ridge.groups[own])) < 3:
+                raise InputError(
+                    f"A probe needs three training patients or more for each finding, and finding {number} is masked "
+                    "for nearly all. Leave it out of data.label_column or task.names, or see task.empty and "
+                    "task.uncertain."
+                )
+        fit = ridge.fit_each(targets, known, penalty)
+        links = []
+        for scores, own in zip(fit.scores.T, targets[ridge.rows].T, strict=True):
+            cut = CutPoints(2)
+            links.append((fit_cut_points(cut, scores[own >= 0, None], own[own >= 0]), -cut.spacing.item()))
+        return fit.scaled(*torch.tensor(links).T)
 
     def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
-        return summarise(predictor, draws)
+        def entropy(log_odds: Tensor) -> Tensor:
+            return torch.special.entr(log_odds.sigmoid()) + torch.special.entr((-log_odds).sigmoid())
+
+        pooled = predictor.pool(draws)
+        # Of the less likely of absent and present, whose probability does not round to 1.
+        doubts = torch.where(pooled[:, None] > 0, -draws, draws).sigmoid()
+        return {
+            "log_odds": pooled.float(),
+            "iqr": interquartile_range(doubts),
+            "mutual_information": (entropy(predictor.task.mean(draws)) - entropy(draws).mean(1)).clamp(min=0),
+        }
 
     def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
         return tuple(EachFinding(step) if step.for_each_finding else step for step in steps)
@@ -195,8 +220,20 @@ class Multilabel(FindingLabels, Task):
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
         return {record.ranked_by: record.uncertainty}
 
-    def patients(self, record: Record) -> pd.DataFrame:
-        return patients(record)
-
     def export(self) -> Export:
-        return export(self.names)
+        of_one = PRESENCE.export().writers
+        writers: Writers = {
+            EachFinding: lambda step: {
+                "findings": {name: rules_of([own], of_one) for name, own in step.copies.items()}
+            },
+            posthoc.FindingSets: lambda step: {"least_log_odds": step.threshold},
+        }
+        columns = (
+            Column("`p_…`", "Each probability."),
+            Column("`uncertainty`", "The score that referral goes by."),
+            Column("`set`, `set_size`", "The conformal prediction set.", "least_log_odds"),
+            Column("`positive_…`", "Whether the image reaches the operating point.", "screening"),
+        )
+        gives = "a probability for each of these findings"
+        note = "A row that names no finding is the mean over the findings, but for the sets and the images referred."
+        return Export("multilabel", image_columns, writers, gives, columns, self.names, scopes=self.names, note=note)

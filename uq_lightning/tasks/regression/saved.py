@@ -27,11 +27,8 @@ def saved_metrics(run: ResultFolder) -> SavedMetrics:
         residuals = (truth - prediction.astype(float)).to_numpy()
         yield f"{prefix}mae", truth, partial(of_mean, np.abs(residuals))
         if deviation.any():
-            yield (
-                f"{prefix}nll",
-                truth,
-                partial(of_mean, gaussian_log_losses(residuals, deviation.to_numpy(float) ** 2)),
-            )
+            losses = gaussian_log_losses(residuals, deviation.to_numpy(float) ** 2)
+            yield f"{prefix}nll", truth, partial(of_mean, losses)
         if lower is not None:
             yield f"{prefix}interval_coverage", truth, partial(of_proportion, truth.between(lower, upper).to_numpy())
             yield f"{prefix}interval_width", truth, partial(of_mean, (upper - lower).to_numpy())

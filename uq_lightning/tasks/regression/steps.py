@@ -7,7 +7,7 @@ from torch import Tensor
 
 from uq_lightning.core.settings import checked, storable
 from uq_lightning.posthoc.regression import ConformalIntervals, VarianceScaling, widths_of
-from uq_lightning.posthoc.step import Step, once_fitted
+from uq_lightning.posthoc.step import once_fitted
 
 
 @storable
@@ -58,9 +58,3 @@ class JointIntervals(ConformalIntervals):
 
     def explain(self) -> str:
         return super().explain().replace("It holds the label", "An image's intervals all hold their labels at once")
-
-
-def for_several_targets(step: Step) -> Step:
-    if type(step) is VarianceScaling:
-        return EachVarianceScaling()
-    return JointIntervals(step.coverage) if type(step) is ConformalIntervals else step

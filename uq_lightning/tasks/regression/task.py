@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from uq_lightning import posthoc
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.link import as_table, middle_pair
 from uq_lightning.core.metric_spec import MetricSpec
@@ -18,22 +19,26 @@ from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.evaluations.by_task import TaskEvaluations
-from uq_lightning.evaluations.defaults import SHARED_METRICS
+from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
 from uq_lightning.models.abilities import network_with_task
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.models.results import with_shared_columns
 from uq_lightning.nn.units import Units
 from uq_lightning.posthoc.step import Step
-from uq_lightning.tasks.exporting import Export
-from uq_lightning.tasks.regression.each_target import for_each_target, targets_of, with_joint_coverage
-from uq_lightning.tasks.regression.evaluations import accuracy, calibration, gaussian_log_losses, intervals, referral
-from uq_lightning.tasks.regression.exported import overall
-from uq_lightning.tasks.regression.exporting import export
+from uq_lightning.tasks.exporting import Column, Export, Writers
+from uq_lightning.tasks.regression.evaluations import (
+    accuracy,
+    calibration,
+    gaussian_log_losses,
+    intervals,
+    referral,
+    targets_of,
+)
+from uq_lightning.tasks.regression.exported import image_columns, overall
 from uq_lightning.tasks.regression.labels import with_numbers
 from uq_lightning.tasks.regression.probe import fit_probe
 from uq_lightning.tasks.regression.saved import saved_metrics, saved_names
-from uq_lightning.tasks.regression.steps import for_several_targets
+from uq_lightning.tasks.regression.steps import EachVarianceScaling, JointIntervals
 
 
 @storable
@@ -74,12 +79,7 @@ class Regression(Task):
         "interval_coverage": MetricSpec("intervals that hold the label", None, main=False),
         "interval_width": MetricSpec("mean interval width", False, main=False),
     }
-    evaluations = TaskEvaluations(
-        discrimination=for_each_target(accuracy),
-        calibration=for_each_target(calibration),
-        referral=for_each_target(referral),
-        sets=with_joint_coverage(for_each_target(intervals)),
-    )
+    evaluations = TaskEvaluations(discrimination=accuracy, calibration=calibration, referral=referral, sets=intervals)
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -199,6 +199,11 @@ class Regression(Task):
         return columns if self.names else columns[:, 0]
 
     def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
+        def for_several_targets(step: Step) -> Step:
+            if type(step) is posthoc.VarianceScaling:
+                return EachVarianceScaling()
+            return JointIntervals(step.coverage) if type(step) is posthoc.ConformalIntervals else step
+
         return tuple(map(for_several_targets, steps) if self.names else steps)
 
     def validation_metrics(self, record: Record) -> dict[str, float]:
@@ -227,7 +232,22 @@ class Regression(Task):
         return {"deviation": record.uncertainty} | spread
 
     def export(self) -> Export:
-        return export(self.names)
+        writers: Writers = {
+            posthoc.VarianceScaling: lambda step: {"variance_factor": step.factor, "added_variance": step.added},
+            EachVarianceScaling: lambda step: {
+                "variance_factor": [each.factor for each in step.each],
+                "added_variance": [each.added for each in step.each],
+            },
+            **dict.fromkeys((posthoc.ConformalIntervals, JointIntervals), lambda step: {"reach": step.reach}),
+        }
+        ending = "_…" if self.names else ""
+        columns = (
+            Column(f"`prediction{ending}`, `uncertainty{ending}`", "The number, and its standard deviation."),
+            Column(f"`lower{ending}`, `upper{ending}`", "Its conformal interval.", "reach"),
+        )
+        gives = "numbers and their standard deviations" if self.names else "a number and its standard deviation"
+        gives += ", in the units of its training labels"
+        return Export("regression", image_columns, writers, gives, columns, self.names, scopes=self.names)
 
 
 def _named(columns: dict[str, Any], target: str) -> dict[str, Any]:

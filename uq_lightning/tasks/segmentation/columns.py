@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from uq_lightning.core.record import Record
 from uq_lightning.metrics.pixels import PixelCounts, count_pixels, dice_by_image, overlaps
 from uq_lightning.models.model import Model
-from uq_lightning.tasks.segmentation.confidence import expected_dice
+from uq_lightning.tasks.segmentation.exported import expected_dice
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
 
@@ -66,6 +66,10 @@ def summary(logits: Tensor, labels: Tensor | None, bins: int, rules: PixelRules)
 
 def overlaps_of(counts: PixelCounts) -> Tensor:
     return torch.from_numpy(overlaps(counts.top.cpu().numpy(), counts.classwise.cpu().numpy()))
+
+
+def class_names(record: Record) -> tuple[str, ...]:
+    return record.task.names  # type: ignore[attr-defined]
 
 
 def first_object(record: Record) -> int:

@@ -9,14 +9,14 @@ from uq_lightning.evaluations.by_task import Examples
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Gallery, ReportSection
 from uq_lightning.tasks.segmentation.columns import PixelRules, at_size, first_object
-from uq_lightning.tasks.segmentation.pictures import class_colours
+from uq_lightning.tasks.segmentation.exported import class_colours
 
 _SIDE = 280  # of a panel, at most
 _YELLOW = np.array([1.0, 0.9, 0.0])[:, None, None]
 
 
 def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
-    record, found = context.predictions, ReportSection("Masks")
+    record, section = context.predictions, ReportSection("Masks")
     order = np.argsort(record.uncertainty, kind="stable")
     galleries = [("Most certain", "The highest expected Dice.", order), ("Least certain", "The lowest.", order[::-1])]
     if record.labels is not None:
@@ -31,13 +31,13 @@ def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
             texts = [
                 [name, f"{text}, true {record.dice[row]:.2f}"] for (name, text), row in zip(texts, chosen, strict=True)
             ]
-        found.galleries.append(Gallery(title, caption, _panels(context.select(chosen)), texts))
+        section.galleries.append(Gallery(title, caption, _panels(context.select(chosen)), texts))
     outer = ", with the edge of its outer mask in yellow" * (record.outer is not None)
-    found.notes.append(
+    section.notes.append(
         f"From the left: the image, {'its label, ' * (record.labels is not None)}the predicted mask{outer}, and each "
         "pixel's uncertainty, where white is the highest entropy."
     )
-    return found
+    return section
 
 
 def _panels(context: EvaluationContext) -> np.ndarray:

@@ -3,13 +3,15 @@
 An export copies this file, so it needs only NumPy and Pillow.
 """
 
+import colorsys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from uq_lightning.io.images.masks import COLOUR, colour_of
 from uq_lightning.tasks.categorical import normalised
-from uq_lightning.tasks.segmentation.confidence import expected_dice
-from uq_lightning.tasks.segmentation.pictures import pictures
 
 
 def image_columns(model: dict[str, Any], draws: np.ndarray, sizes: list[tuple[int, int]]) -> dict[str, np.ndarray]:
@@ -48,3 +50,45 @@ def _resized(values: np.ndarray, count: int, axis: int) -> np.ndarray:
     below = places.astype(int)
     share = (places - below).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1 - axis))
     return (1 - share) * values.take(below, axis) + share * values.take(below + 1, axis, mode="clip")
+
+
+def expected_dice(masses: np.ndarray) -> np.ndarray:
+    """From the `masses` `[N, C, 4]` of the classes that Dice is about.
+
+    A predicted class is expected to score 2 Σ p·m / (Σ p + Σ m), for its mask m. One that is not predicted scores 0 if
+    it is there after all, which is taken to be as likely as its likeliest pixel. An empty mask scores 1 if none is.
+    """
+    area, inside, whole, peak = np.moveaxis(masses, -1, 0)
+    is_predicted = area > 0
+    scores = (2 * inside / np.maximum(whole + area, 1e-12)).sum(1)
+    count = np.maximum(np.where(is_predicted, 1, peak).sum(1), 1)
+    return np.where(is_predicted.any(1), scores / count, (1 - peak).prod(1))
+
+
+def class_colours(values: Sequence[int]) -> np.ndarray:
+    """`[C, 3]`: the masks' own colours, or else black and then hues that lie far apart."""
+    if max(values) >= COLOUR:
+        return colour_of(np.array(values)).astype(np.uint8)
+    hues = (
+        colorsys.hsv_to_rgb((0.5 + 0.382 * number) % 1, (0.9, 0.55)[number // 5 % 2], 1)
+        for number in range(len(values) - 1)
+    )
+    return (255 * np.array([(0, 0, 0), *hues])).round().astype(np.uint8)
+
+
+def pictures(
+    classes: np.ndarray, entropy: np.ndarray, outer: np.ndarray | None, values: Sequence[int]
+) -> dict[str, Image.Image]:
+    """By their folders. A mask has the `values` of the training masks, so that it can be read as they are.
+
+    Args:
+        entropy: Of each pixel, as a share of the most that it can be.
+    """
+    indices = np.array(values if 0 <= min(values) <= max(values) <= 255 else range(len(values)), np.uint8)
+    mask = Image.fromarray(indices[classes])
+    if tuple(values) != (0, 255):
+        palette = np.zeros((256, 3), np.uint8)
+        palette[indices] = class_colours(values)
+        mask.putpalette(palette.tobytes())
+    found = {"masks": mask, "uncertainty": Image.fromarray((255 * entropy.clip(0, 1)).round().astype(np.uint8))}
+    return found if outer is None else found | {"outer_masks": Image.fromarray(255 * outer.astype(np.uint8))}

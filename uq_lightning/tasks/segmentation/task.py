@@ -22,8 +22,7 @@ from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.class_table import is_background
 from uq_lightning.data.image_set import Batch, ImageSet
-from uq_lightning.evaluations.by_task import Calibration, TaskEvaluations
-from uq_lightning.evaluations.defaults import SHARED_METRICS
+from uq_lightning.evaluations.by_task import SHARED_METRICS, Calibration, TaskEvaluations
 from uq_lightning.io.images.masks import COLOUR
 from uq_lightning.metrics.pixels import IGNORED, count_pixels, mean_iou
 from uq_lightning.models.abilities import network_with_task
@@ -34,7 +33,7 @@ from uq_lightning.nn.outputs import require_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.posthoc.temperature import TemperatureScaling
 from uq_lightning.predictors.base import OnePass
-from uq_lightning.tasks.exporting import Export
+from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
 from uq_lightning.tasks.segmentation.columns import DERIVED, PixelRules, at_size, overlaps_of, summary
 from uq_lightning.tasks.segmentation.evaluations import (
     calibration,
@@ -46,10 +45,9 @@ from uq_lightning.tasks.segmentation.evaluations import (
     require_bins,
 )
 from uq_lightning.tasks.segmentation.examples import examples
-from uq_lightning.tasks.segmentation.exporting import export
+from uq_lightning.tasks.segmentation.exported import image_columns, pictures
 from uq_lightning.tasks.segmentation.labels import with_masks
 from uq_lightning.tasks.segmentation.legend import Legend
-from uq_lightning.tasks.segmentation.pictures import pictures
 from uq_lightning.tasks.segmentation.saved import saved_metrics, saved_names
 from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
@@ -372,4 +370,19 @@ class Segmentation(Task):
         return {f"{kind}_{name}": own for name, own in zip(self.names, values.T, strict=True)}
 
     def export(self) -> Export:
-        return export(self.names, self.stored_values, self.first_object)
+        writers: Writers = {
+            PixelTemperature: lambda step: {"temperature": step.temperature or 1.0},
+            OuterMasks: lambda step: {"outer_masks": attributes(step, "threshold", "chosen")},
+        }
+        columns = (
+            Column("`expected_dice`, `uncertainty`", "The Dice that its mask is expected to have, and 1 less that."),
+            Column(
+                "`area_…`",
+                "Each class's share of the picture. The mask itself is in `OUT_masks/`, and "
+                "each pixel's entropy in `OUT_uncertainty/`.",
+            ),
+            Column("`outer_area`", "The share that is in its outer mask, in `OUT_outer_masks/`.", "outer_masks"),
+        )
+        export = Export("segmentation", image_columns, writers, "a mask of these classes", columns, self.names)
+        own = {"values": list(self.stored_values), "first_object": self.first_object}
+        return replace(export, settings=own, tolerance=5e-3)  # rounding may tip a pixel, and a small picture has few
