@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from support import metrics, run
 
-from uq_lightning.monitoring.sections import course_section
+from uq_lightning.monitoring.sections import trend_section
 
 COLUMNS = "label_column=malignant", "probability_column=Pred 1", "patient_column=id"
 
@@ -67,11 +67,11 @@ def test_sensitivity_allows_for_labels_that_come_back_mostly_for_positives():
     diseased = np.repeat([1, 0, 1, 0, np.nan], [80, 20, 1, 44, 855])
     cases = pd.DataFrame({"positive": 1.0 * (np.arange(1000) < 100), "diseased": diseased, "patient": range(1000)})
     cases = cases.assign(score=0.5, reviewed=0.0, time=pd.NaT, source="file")
-    sensitivity = course_section(cases, cases, "").cells["all/sensitivity"].metric
+    sensitivity = trend_section(cases, cases, "").cells["all/sensitivity"].metric
     assert sensitivity.value == pytest.approx(0.8)
     assert sensitivity.interval[0] < 0.5
     only_positives = cases.assign(diseased=cases["diseased"].where(cases["positive"] == 1))
-    assert "all/sensitivity" not in course_section(cases, only_positives, "").cells
+    assert "all/sensitivity" not in trend_section(cases, only_positives, "").cells
 
 
 @pytest.mark.parametrize(

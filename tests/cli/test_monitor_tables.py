@@ -16,7 +16,7 @@ from uq_lightning.monitoring.any_model import of_tables
 from uq_lightning.monitoring.cases import Cases
 from uq_lightning.monitoring.own_results import read_own
 from uq_lightning.monitoring.returned_labels import ReturnedLabels
-from uq_lightning.monitoring.sections import course_section
+from uq_lightning.monitoring.sections import trend_section
 from uq_lightning.report.tables import patient_files
 from uq_lightning.tasks.multiclass.prediction_file import PredictionTable
 
@@ -185,6 +185,6 @@ def test_specificity_of_a_rare_disease_keeps_its_coverage_and_counts_the_unscore
         positive = np.where(is_scored, random.random(39) < np.where(ill, 0.9, 0.15), np.nan)
         diseased = np.where((positive == 1) | (random.random(39) < 0.5), ill, np.nan)
         table = Cases.of(pd.DataFrame({"patient": range(39), "positive": positive, "diseased": diseased})).table
-        low, high = course_section(table[:1], table, "").cells["all/specificity"].metric.interval
+        low, high = trend_section(table[:1], table, "").cells["all/specificity"].metric.interval
         covered.append(low <= 0.9 * 0.85 <= high < 1)
     assert np.mean(covered) >= 0.92

@@ -28,7 +28,7 @@ class Attacks:
         target: One pass of the `network`, or the model's whole `predictor`, through its pooled draws.
         radii: Where to report the accuracy under attack. By default 0, σ and 2σ.
         sigma: If given, the one-pass radius estimate for this σ is reported, with how often it is refuted.
-        steps: Of DDN. PGD takes twice as many in all, over ten radii.
+        steps: The number of DDN steps. PGD takes twice as many in all, over ten radii.
         max_images: Attack a fixed random sample of this size.
 
     Example:

@@ -1,4 +1,4 @@
-"""The Evaluations that each task implements in its own way, in its own folder."""
+"""The Evaluations that each task implements in its own way, and the defaults for a task that does not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ SHARED_METRICS = {
 
 
 class ByTask:
-    """Holds an evaluation's settings, and hands them to the task's implementation."""
+    """Base of the Evaluations that hold only settings, and call the task's own implementation with them."""
 
     reads: ClassVar[tuple[str, ...]] = ("uncertainty",)
     needs_images: ClassVar[bool] = False
@@ -50,7 +50,7 @@ class Discrimination(ByTask):
 @storable
 @settings
 class Onsets(ByTask):
-    """For each of the classes' `onsets`: AUC, sensitivity and specificity, and what referral does to them.
+    """AUC, sensitivity and specificity for "grade k or worse", for each k in `classes.onsets`, also under referral.
 
     Example:
         ```python
@@ -100,7 +100,7 @@ class Sets(ByTask):
 @storable
 @settings
 class Screening(ByTask):
-    """For a model with a screening rule: the 2 × 2 table, sensitivity, specificity and predictive values.
+    """The 2 × 2 table, sensitivity, specificity and predictive values of a model's screening rule.
 
     Such a model's report has it whether or not it is named.
     """
@@ -112,9 +112,10 @@ class Screening(ByTask):
 @storable
 @settings
 class Examples(ByTask):
-    """The most and least certain images and the confident mistakes, `count` of each; or those of a screening rule.
+    """Galleries of the most and least certain images and the confident mistakes, or of a screening rule's calls.
 
     Attributes:
+        count: The number of images in each gallery.
         maps: Show beside each photograph the regions that drove its score.
 
     Example:
@@ -204,7 +205,7 @@ def _nothing(context: EvaluationContext, evaluation: ByTask) -> ReportSection:
 
 @dataclass(frozen=True)
 class TaskEvaluations:
-    """A task's implementation of each evaluation, which it holds as `evaluations`. One that it lacks finds nothing."""
+    """A task's implementation of each evaluation, which it holds as `evaluations`. An unset one gives no metrics."""
 
     discrimination: Callable[[EvaluationContext, Discrimination], ReportSection] = _declared_metrics
     onsets: Callable[[EvaluationContext, Onsets], ReportSection] = _nothing

@@ -35,7 +35,7 @@ class CertifiedAccuracy:
 
     Attributes:
         radii: In ℓ₂, on pixels in [0, 1]. By default 0, σ and 2σ, or without σ, 0, 0.25 and 0.5.
-        draws: The most for one image.
+        draws: The most noise draws for one image.
         staged: Stop drawing once an image's place among `radii` is settled. Turn it off to get the radii themselves.
         top: Certify that the label stays among this many classes.
         max_images: Certify a fixed random sample of this size.
@@ -197,7 +197,7 @@ def _one_pass_certificates(context: EvaluationContext, grid: Sequence[float]) ->
 
 
 def _certified_names(context: EvaluationContext, top: int = 1) -> tuple[str, str]:
-    """The key and the title. Without labels, any certificate counts."""
+    """The metric's key and title. Without labels it is the share of images with any certificate."""
     if context.images.labels is None:
         return "certified_share", "Images certified"
     return "certified_accuracy", "Certified accuracy" if top == 1 else f"Certified top-{top} accuracy"

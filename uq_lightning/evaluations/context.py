@@ -24,7 +24,7 @@ class EvaluationContext:
     """A model on a set of images, with its predictions and the means to measure more.
 
     Attributes:
-        resamples: Of the bootstrap; 0 leaves intervals out.
+        resamples: The number of bootstrap resamples; 0 leaves intervals out.
         known: The model's record on these images, where it has been computed already.
         shared: Whether every process of a distributed job runs the same Evaluations in the same order, so that they
             divide the images. If not, this one does everything, and waits for no other.
@@ -50,7 +50,7 @@ class EvaluationContext:
         return self.predictions
 
     def limited(self, max_images: int | None) -> Self:
-        """The same context on a fixed random sample."""
+        """The context restricted to a fixed random sample of at most `max_images`."""
         if max_images is None or max_images >= len(self.images):
             return self
         rows = sampled(len(self.images), max_images)
@@ -59,11 +59,11 @@ class EvaluationContext:
         )
 
     def select(self, rows: np.ndarray) -> Self:
-        """The same context on a subgroup, with the predictions that its images got among all."""
+        """The context restricted to these rows. Their predictions are kept, and not made again."""
         return replace(self, images=self.images.subset(rows), known=self.predictions.select(rows))
 
     def on(self, images: ImageSet) -> Self:
-        """The same context, once more is known of its images: their patients, or how to read them."""
+        """The context with a fuller description of the same images, such as their patients or their files."""
         return replace(
             self,
             images=images,
@@ -71,11 +71,11 @@ class EvaluationContext:
         )
 
     def collect(self, measure: Measure, title: str, most: int = LARGEST_BATCH) -> Values:
-        """Other per-image values than the model's own."""
+        """Run `measure` on every batch, of at most `most` images, and gather its values across processes."""
         return collect(measure, self.images, device_of(self.model), title, shared=self.shared, most=most)
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
-        """A few of the images, whichever processes hold them."""
+        """The preprocessed images at these rows, fetched from whichever processes hold them."""
         if self.images.holders is None:
             return self.images[rows].images.numpy()
         return replace(self, images=self.images.subset(rows)).collect(lambda batch: {"pixels": batch.images}, "")[
@@ -83,7 +83,7 @@ class EvaluationContext:
         ]
 
     def title(self, key: str) -> str:
-        """Of a metric that the task declares. A user's task may borrow an answer without declaring all its metrics."""
+        """The heading of a metric that the task declares, or else its key."""
         spec = self.model.task.metrics.get(key)
         return spec.heading if spec else key
 
@@ -93,7 +93,7 @@ class EvaluationContext:
     def estimate(
         self, statistic: Callable[..., Any], *columns: np.ndarray, format: str = ".3f", interval: bool = True
     ) -> Metric:
-        """A statistic of per-image columns, with its interval by patient."""
+        """`statistic(*columns)` as a Metric, with its 95% interval by patient. Each column has a row for each image."""
         try:
             value = float(statistic(*columns))
         except UndefinedError as error:
@@ -111,7 +111,7 @@ class EvaluationContext:
     def proportion(
         self, hits: np.ndarray, among: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> Metric:
-        """The share of hits, among all images or those under a mask. `patient_weights` make it one by patient."""
+        """The share of hits, among all images or those under a mask. `patient_weights` count each patient once."""
         among = np.ones(len(hits), bool) if among is None else among
         if not among.any():
             return Metric(None, reason="there are no such images")

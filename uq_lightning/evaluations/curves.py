@@ -54,7 +54,7 @@ def referral_series(label: str, metric: Callable[[float], float], *, dashed: boo
 
 
 def random_referral(value: float) -> Series:
-    """Referring at random leaves a metric where it was, on average."""
+    """The baseline of a referral chart: referring at random leaves a metric at its overall `value`."""
     return Series("Random referral", (0, 80), (value, value), "guide")
 
 

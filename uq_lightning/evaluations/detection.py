@@ -23,34 +23,39 @@ from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.outputs import main_output
 from uq_lightning.predictors.base import OnePass
 
-_APART = "detector "  # before these scores' names, while they are gathered with a record's columns
+_SCORE_PREFIX = "detector "  # before these scores' names, while they are gathered with a record's columns
 
 
 @dataclass(frozen=True)
 class Detection:
-    """`own` are a user's functions from a batch of images to a score for each."""
+    """Computes the out-of-distribution scores of the context's model.
+
+    Attributes:
+        own: A user's functions from a batch of images to a score for each.
+        distances: The Mahalanobis and nearest-neighbour scores, once there is a reference.
+    """
 
     context: EvaluationContext
     own: Mapping[str, Callable[[Tensor], Any]]
     distances: FeatureScores | None = None
 
     def with_reference(self, images: ImageSet, neighbours: int | None) -> Self:
-        """With distances from these images. Without labels, their classes are the predicted ones."""
+        """Fit the feature distances on these training images. Without labels, their predicted classes are used."""
         model = self.context.model
 
         def measure(batch: Batch) -> dict[str, Tensor]:
-            _, outputs, features = self._heard(dict, batch.images, wants_features=True)
+            _, outputs, features = self._with_outputs(dict, batch.images, wants_features=True)
             classes = torch.zeros_like(batch.positions)
             if isinstance(model.task, HasClasses):
                 classes = outputs.argmax(1) if images.labels is None else batch.labels
             return {"features": features.float(), "classes": classes}
 
-        found = replace(self.context, images=images).collect(measure, "Taking features")
-        features, classes = (torch.from_numpy(found[name]) for name in ("features", "classes"))
+        values = replace(self.context, images=images).collect(measure, "Taking features")
+        features, classes = (torch.from_numpy(values[name]) for name in ("features", "classes"))
         return replace(self, distances=FeatureScores(features, classes, neighbours))
 
-    def of(self, images: ImageSet) -> tuple[Record, dict[str, np.ndarray]]:
-        """The model's record before any post-hoc step, and the baselines' and the user's scores."""
+    def score(self, images: ImageSet) -> tuple[Record, dict[str, np.ndarray]]:
+        """The model's record on these images before any post-hoc step, and the baselines' and the user's scores."""
         model, images = self.context.model, replace(images, labels=None, targets=None, columns=None)
         has_logits, normalised = isinstance(model.task, HasClasses), normalisation_of(model)
 
@@ -58,7 +63,7 @@ class Detection:
             scores: dict[str, Tensor] = {}
             if has_logits or self.distances:
                 wanted = self.distances is not None
-                values, outputs, features = self._heard(
+                values, outputs, features = self._with_outputs(
                     lambda: model.measure(batch), batch.images, wants_features=wanted
                 )
                 scores |= logit_scores(outputs) if has_logits else {}
@@ -68,15 +73,19 @@ class Detection:
             for name, function in self.own.items():
                 with evaluating(model.network):
                     given = function(normalised.as_given(batch.images) if normalised else batch.images.clone())
-                scores[name] = _one_for_each(given, len(batch.images), name)
-            return values | {_APART + name: each for name, each in scores.items()}
+                scores[name] = _one_score_per_image(given, len(batch.images), name)
+            return values | {_SCORE_PREFIX + name: each for name, each in scores.items()}
 
         values = replace(self.context, images=images).collect(measure, "Scoring", model.images_at_once)
-        scores = {name.removeprefix(_APART): values.pop(name) for name in list(values) if name.startswith(_APART)}
+        scores = {
+            name.removeprefix(_SCORE_PREFIX): values.pop(name)
+            for name in list(values)
+            if name.startswith(_SCORE_PREFIX)
+        }
         return model.record(values, images.subset(values["index"])), scores
 
-    def _heard(self, work: Callable[[], Any], images: Tensor, *, wants_features: bool) -> tuple[Any, Any, Any]:
-        """What `work` gives, and the outputs and features of its first pass, or else of one that is made for them."""
+    def _with_outputs(self, work: Callable[[], Any], images: Tensor, *, wants_features: bool) -> tuple[Any, Any, Any]:
+        """Call `work`, and capture the logits and features of the network's first pass. If it makes none, run one."""
         model = self.context.model
         network = innermost(model.deployment.network)
         network = model.first_network if isinstance(network, Compiled) else network  # which takes no hooks
@@ -93,9 +102,9 @@ class Detection:
         return result, logits, as_features(inputs, len(images)) if wants_features else None
 
 
-def _one_for_each(given: Any, count: int, name: str) -> Tensor:
+def _one_score_per_image(given: Any, count: int, name: str) -> Tensor:
     with suppress(TypeError, ValueError, RuntimeError):
         if (scores := torch.as_tensor(given).detach().cpu().double()).shape in ((count,), (count, 1)):
             return scores.reshape(count)
-    found = list(given.shape) if hasattr(given, "shape") else f"a {type(given).__name__}"
-    raise InputError(f"The score {name} must give one number for each of {count} images, and gives {found}.")
+    actual = list(given.shape) if hasattr(given, "shape") else f"a {type(given).__name__}"
+    raise InputError(f"The score {name} must give one number for each of {count} images, and gives {actual}.")

@@ -8,7 +8,7 @@ from uq_lightning.evaluations.section import Metric, ReportSection
 
 
 def patient_flow(stages: Sequence[Stage]) -> ReportSection:
-    """From the data's `stages`, of which the first holds everyone and the last those who are analysed."""
+    """Counts of images and patients at each of the data's `stages`, from everyone enrolled to those analysed."""
     section = ReportSection("Flow of patients")
 
     def add(key: str, row: str, images: int, patients: int | None) -> None:

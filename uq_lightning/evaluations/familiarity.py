@@ -11,7 +11,7 @@ from uq_lightning.evaluations.section import Headline, Metric, ReportSection
 @storable
 @settings
 class Familiarity:
-    """For a model with a familiarity check; by class, for up to `max_classes` of them."""
+    """The share of test images that the model's familiarity check flags; by class, for up to `max_classes`."""
 
     max_classes: int = 20
 

@@ -1,4 +1,4 @@
-"""Making an EvaluationContext from the batches of anyone's loader, which pass by once."""
+"""Building an EvaluationContext from a loader's batches, each of which is seen only once."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -22,12 +22,12 @@ from uq_lightning.models.model import Model
 
 
 def need_images(evaluations: Iterable[object]) -> bool:
-    """An Evaluation is taken to read the images, unless its `needs_images` says that the record is enough."""
+    """Whether any of the Evaluations reads the images. Each does, unless it sets `needs_images = False`."""
     return any(getattr(evaluation, "needs_images", True) for evaluation in evaluations)
 
 
 def context_of_record(record: Record) -> EvaluationContext:
-    """For Evaluations that need neither the model nor the images."""
+    """A context that has only a record, for Evaluations that need neither the model nor the images."""
     images = ImageSet(not_kept, record.ids, record.ids, record.labels, record.groups, (), columns=record.columns)
     return EvaluationContext(Model.around(nn.Identity(), cast(Task, record.task)), images, known=record)
 
@@ -55,7 +55,7 @@ class Recording:
         self.add(batch, measured(self.model.measure, batch))
 
     def add(self, batch: Batch, values: Values | None = None) -> None:
-        """Without `values`, the model runs when an Evaluation asks for its record."""
+        """Add a batch and the model's `values` for it. Without those, the model runs when its record is needed."""
         if self._images is not None:
             require_pixels(batch.images)
             self._images.add(batch)
@@ -72,7 +72,7 @@ class Recording:
     def context(
         self, *, shared: bool, completed: Callable[[ImageSet], ImageSet] = lambda images: images
     ) -> EvaluationContext:
-        """With `shared`, every process of a distributed job must call it. Its metrics have no intervals.
+        """Gather the batches into a context that gives no intervals. With `shared`, every process must call this.
 
         `completed` adds what else is known of the images, such as their patients, before any rule decides for them.
         """

@@ -1,4 +1,4 @@
-"""Metrics that are computed again from a folder of results, so that each image's part in them is known."""
+"""Reading a folder of results back, so that `uq-compare` can compute its metrics again image by image."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -58,12 +58,12 @@ class ResultFolder:
 
     @cached_property
     def labels(self) -> pd.DataFrame:
-        """By image: the column `label`, or several of `label_<name>`, or none."""
+        """The label columns of `predictions.csv`: `label`, or several of `label_<name>`, or none."""
         return self.predictions.filter(regex=r"(?s)\Alabel(_.+)?\Z")
 
 
 def if_complete(measure: Callable[..., Linearised], *columns: pd.Series | np.ndarray) -> Linearised:
-    """Leaving out the rows that have no value would unpair the runs, and flatter one of them."""
+    """`measure(*columns)`, which is undefined if any value is missing: dropping rows would unpair the runs."""
     arrays = [np.asarray(column, float) for column in columns]
     if np.isnan(arrays).any():
         raise UndefinedError("some rows have no value")

@@ -1,4 +1,4 @@
-"""What an Evaluation found, as plain data that files, the report and the loggers each render."""
+"""The results of an Evaluation, as plain data that files, the report and the loggers each render."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Metric:
 
 
 class Cell(NamedTuple):
-    """A metric and its place in the report."""
+    """A metric, with the row, column and table in which the report shows it."""
 
     metric: Metric
     row: str
@@ -90,7 +90,7 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Field:
-    """`values[y, x]` over the square from −reach to reach."""
+    """A heat map of `values[y, x]` over the square from −reach to reach."""
 
     title: str
     caption: str
@@ -134,7 +134,7 @@ class ReportSection:
     """One section of the report. Keys are those of `metrics.json`, less the split; `scores` go to `scores.csv`.
 
     Attributes:
-        verdicts: On the model's targets. They come before everything else.
+        verdicts: Whether the model has met its targets. They come before everything else.
         in_short: Plain sentences that open the report, with `counts` below them.
         main: The keys that are given for each subgroup and fold, besides those of the headlines.
     """
@@ -170,7 +170,7 @@ class ReportSection:
         return metrics
 
     def flat(self, prefix: str) -> dict[str, float | None]:
-        """Each value under `prefix` and its key, and the ends of its interval under `_low` and `_high`."""
+        """The entries of `metrics.json`: each value under `prefix` and its key, and its interval as `_low`, `_high`."""
         values: dict[str, float | None] = {}
         for key, (metric, *_) in self.cells.items():
             values[prefix + key] = metric.value

@@ -121,10 +121,10 @@ def _benchmark(
     fitted = [name for step in context.model.posthoc for name in step.fitted_corruptions if name in types]
     if not (scored := [name for name in dict.fromkeys(types) if name not in fitted]) or not severities:
         raise UndefinedError("no corruption is left that calibration was not fitted on")
-    rows = [{"type": "clean", "severity": 0} | _measured(context, clean)]
+    rows = [{"type": "clean", "severity": 0} | _accuracy_and_calibration(context, clean)]
     for name in scored:
         rows += [
-            {"type": name, "severity": level} | _measured(context, corrupted(name, level))
+            {"type": name, "severity": level} | _accuracy_and_calibration(context, corrupted(name, level))
             for level in sorted({*severities})
         ]
     table = pd.DataFrame(rows)
@@ -151,7 +151,7 @@ def _benchmark(
     return section
 
 
-def _measured(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
+def _accuracy_and_calibration(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
     raw = context.model.predict_raw(images, shared=context.shared)

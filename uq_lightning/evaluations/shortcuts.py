@@ -1,4 +1,4 @@
-"""What the ways to predict faster have saved and changed."""
+"""What adaptive draws and half precision have saved, and how much they have changed the predictions."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ COMPARED = 200  # images that are predicted in float32 too
 
 
 def shortcuts(context: EvaluationContext) -> ReportSection:
-    """Empty unless the model is a classifier with adaptive draws or in half precision."""
+    """The report's section on faster prediction. It is empty in float32 with a fixed number of draws."""
     section, model = ReportSection("Faster prediction"), context.model
     if not isinstance(model.task, HasClasses):
         if model.deployment.precision != "float32":

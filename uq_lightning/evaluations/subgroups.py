@@ -73,7 +73,7 @@ def _round_quartiles(numbers: np.ndarray) -> np.ndarray:
 
 
 def _bands(numbers: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
-    """A band holds its lower end."""
+    """The rows in each band between the `edges`, by the band's name. A band includes its lower end."""
     names = [f"under {edges[0]:g}", *(f"{low:g} to under {high:g}" for low, high in pairwise(edges))]
     members = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges))
     bands = {name: np.flatnonzero(members == band) for band, name in enumerate([*names, f"{edges[-1]:g} or more"])}
@@ -81,7 +81,7 @@ def _bands(numbers: np.ndarray, edges: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def main_metrics(context: EvaluationContext, evaluations: Sequence[Evaluation]) -> dict[str, tuple[str, Metric]]:
-    """By key, the title and value of each main metric that needs only the record."""
+    """The title and value of each main metric, by key. Evaluations that need the images are skipped."""
     deferred = replace(context, known=context.predictions, defers=True)
     metrics = {}
     for evaluation in evaluations:
@@ -92,7 +92,10 @@ def main_metrics(context: EvaluationContext, evaluations: Sequence[Evaluation]) 
 
 
 def subgroups(context: EvaluationContext, evaluations: Sequence[Evaluation], name: str) -> ReportSection:
-    """Keys are `by/<column>=<value>/<key>`, and `<key>_difference` for that less the largest group's."""
+    """The main metrics for each value of the column `name`, and their differences from the largest group's.
+
+    Keys are `by/<column>=<value>/<key>` and `by/<column>=<value>/<key>_difference`.
+    """
     groups = {value: context.select(rows) for value, rows in groups_of(context.images.columns, name).items()}
     name = name if name in _headers(context.images.columns) else name.split(":")[0]
     section = ReportSection(f"By {name}")

@@ -52,11 +52,11 @@ class Unfamiliar:
     Attributes:
         images: A folder or a Dataset, or a dict of them by name. A Dataset gives its images as the test data does. For
             a network that came without a preprocessing, a folder's images are resized whole to the test images' size.
-        max_images: Of each set, and of the test images.
+        max_images: Use a fixed random sample of this size from each set, and from the test images.
         reference: The training images, likewise, from which the last two baselines measure. By default a model's own.
         scores: By name, your own functions from a batch of images, as your network takes them, to a score for each. It
             must be higher for an unfamiliar one, as those of pytorch-ood's detectors are.
-        max_reference: Of the training images.
+        max_reference: The most training images to use.
         neighbours: The k of `knn`; by default a thousandth of the training images.
 
     Example:
@@ -97,11 +97,11 @@ class Unfamiliar:
 
     @property
     def prefixes(self) -> list[str]:
-        """Of its keys, which no other Evaluation may have too."""
+        """The prefixes of its metrics' keys, which no other Evaluation of a run may share."""
         return [f"unfamiliar/{name}/" if name else "unfamiliar/" for name in self._sets]
 
     def check(self, model: Model, images: ImageSet | None = None) -> None:
-        """Before training it also reads the folders' images, so that a broken one does not stop the run afterwards."""
+        """Refuse bad settings. Before training it also reads the folders, so that a broken image is found early."""
         if self.reference is not None and not model.has_draws:
             raise InputError(f"The reference is for distances between features, and {model.task.title} has none.")
         for folder in filter(_is_folder, (*self._sets.values(), self.reference)):
@@ -113,7 +113,7 @@ class Unfamiliar:
         section, model, own = ReportSection("Unfamiliar images"), context.model, context.images.sample(self.max_images)
         detection = Detection(context, self.scores)
         if (reference := self._reference(context)) is not None:
-            untested = _untested(reference, replace(context, images=own))
+            untested = _without_test_images(reference, replace(context, images=own))
             if copies := len(reference) - len(untested):
                 section.notes.append(f"Left out of the reference, since they are among the test images: {copies:,}.")
             detection = detection.with_reference(untested, self.neighbours)
@@ -121,9 +121,9 @@ class Unfamiliar:
             section.notes.append(
                 "Mahalanobis and nearest neighbours need features, and the training images as `reference`."
             )
-        familiar, ours = detection.of(own)
+        familiar, ours = detection.score(own)
         for (name, given), prefix in zip(self._sets.items(), self.prefixes, strict=True):
-            others, theirs = detection.of(_read(given, context, self.max_images, labelled=False))
+            others, theirs = detection.score(_read(given, context, self.max_images, labelled=False))
             others = replace(others, groups=others.groups + familiar.groups.max() + 1)
             # As one input, or a step that looks at the whole input would give away which set an image is from.
             record = model.apply_steps(Record.joined([familiar, others]))
@@ -149,8 +149,8 @@ class Unfamiliar:
         return None
 
 
-def _untested(reference: ImageSet, context: EvaluationContext) -> ImageSet:
-    """A test image that is in the reference would be at no distance from it."""
+def _without_test_images(reference: ImageSet, context: EvaluationContext) -> ImageSet:
+    """The reference without copies of test images, which would be at no distance from it."""
 
     def prints(batch: Batch) -> dict[str, Tensor]:
         return {"prints": torch.tensor([fingerprint(image) for image in batch.images.cpu().numpy()])}
@@ -189,7 +189,7 @@ class HasUncertainties(Protocol):
 
 
 def _scores_in(record: Record) -> dict[str, np.ndarray]:
-    """The familiarity check's distance, the task's uncertainties, and those of a user's own predictor or step."""
+    """A record's out-of-distribution scores: the feature distance, the uncertainties, and any that a user adds."""
     theirs = {*score_names(record.task), "draws", "radius"}
     further = {name: each for name, each in record.scores.items() if name not in theirs and each.dtype.kind == "f"}
     first = {"distance": further["distance"]} if "distance" in further else {}
@@ -211,9 +211,9 @@ def _add_metrics(
 ) -> None:
     for key, title in _TITLES.items():
         metrics, difference = (
-            _of_areas(key, scores, positive, groups, resamples)
+            _area_metrics(key, scores, positive, groups, resamples)
             if key in _AREAS
-            else _of_rates(scores, positive, groups, resamples)
+            else _false_positive_metrics(scores, positive, groups, resamples)
         )
         sign = -1 if key == "fpr95" else 1
         best = max(
@@ -229,7 +229,7 @@ def _add_metrics(
 Measured = tuple[dict[str, Metric], Callable[[str, str], Metric]]  # of each score, and what gives a paired difference
 
 
-def _of_areas(
+def _area_metrics(
     key: str, scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int
 ) -> Measured:
     linear = {name: OF_A_RANKING[_AREAS[key]](values, positive) for name, values in scores.items()}
@@ -243,7 +243,9 @@ def _of_areas(
     }, difference
 
 
-def _of_rates(scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int) -> Measured:
+def _false_positive_metrics(
+    scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int
+) -> Measured:
     rates = {name: false_positive_rate(values, positive) for name, values in scores.items()}
     resampled = dict(
         zip(scores, false_positive_rates(np.stack(list(scores.values())), positive, groups, resamples), strict=True)

@@ -15,7 +15,7 @@ _MOST_SENTENCES = 3
 
 
 def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> ReportSection:
-    """On the targets whose metrics these sections hold. A guarantee is by patient, so that metric counts first."""
+    """The verdict on each target whose metric is in `sections`. Guarantees are by patient, so that form comes first."""
     metrics = {key: cell.metric for each in sections for key, cell in each.cells.items()}
     section, patients = ReportSection("Targets"), len(np.unique(context.images.groups))
     outcomes: dict[str, list[str]] = {}

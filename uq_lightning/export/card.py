@@ -64,18 +64,18 @@ def _rows(
 
 
 def _as_text(value: object) -> str:
-    """Users' names must not become Markdown or HTML."""
+    """Escape a user's text, so that it cannot become Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&!#~])", r"\\\1", " ".join(str(value).split()))
 
 
 def own_metrics(file: Path) -> dict[str, Any]:
-    """Those of the run that wrote this model file. One that has been copied may lie beside another model's."""
+    """The metrics of the run that wrote this model file. A copied file gets none: it may lie beside another's."""
     is_in_its_run = file.name == "model.pt" and file.with_name("config.yaml").exists()
     return (Run.read(file.parent).metrics or {}) if is_in_its_run else {}
 
 
 def validated_sites(model: Model, file: Path, metrics: dict[str, Any], folders: Sequence[Path]) -> list[dict[str, Any]]:
-    """The site of its own `metrics`, and then each of these folders of `uq-eval`."""
+    """The card's table of sites: that of the model's own `metrics`, and then each of these `uq-eval` folders."""
     sites = [_site(model, model.provenance.site or "Where it was trained", metrics)] if metrics else []
     for folder in folders:
         run = Run.read(folder)

@@ -1,4 +1,4 @@
-"""Holding an export against the model that it was made from."""
+"""Checking that an export gives the same results as the model that it was made from."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +20,7 @@ from uq_lightning.models.model import Model
 
 
 def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, str]:
-    """About `count` images of whole patients, and what to call them."""
+    """About `count` images of whole patients to check the export on, and a phrase that describes them."""
     catalogue, origin = None, model.provenance
     if given:
         catalogue, called = Unlabelled(given).grouped_as(model.grouping).read(), "images that were given"
@@ -41,7 +41,7 @@ def images_for(model: Model, given: Path | None, count: int) -> tuple[ImageSet, 
 
 
 def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
-    """What was found, in a sentence. An export that differs is refused."""
+    """Compare the export with the model, and give the result as a sentence. An export that differs is refused."""
     (record, patients), exported = decided(model, model.accelerated().predict_raw(images), images), Exported(folder)
     read = exported.read if isinstance(images.read, FileReader) else images.read
     known = {"id": images.ids.tolist()} | ({} if images.columns is None else images.columns.to_dict("list"))
@@ -49,14 +49,14 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
         known, lambda position: read(images.items[position]), images.own_size
     )
     tolerance = export_of(model.task).tolerance
-    largest = _difference(image_rows(model, record, images), pd.DataFrame(rows), tolerance)
+    largest = _largest_difference(image_rows(model, record, images), pd.DataFrame(rows), tolerance)
     if site_features and (own := model.site_features(record)) is not None:
         ours, theirs = (each.set_index("patient").sort_index() for each in (pd.DataFrame(site_features), own))
         if not np.allclose(ours, theirs, rtol=1e-2, atol=0.05):  # they are rounded to hundredths
             raise InputError("The export differs from the model in its site features, so it was not written.")
     whose = ""
     if patients is not None:
-        _difference(patients, pd.DataFrame(their_patients), tolerance)
+        _largest_difference(patients, pd.DataFrame(their_patients), tolerance)
         whose = ", also for each patient"
     masks = " Masks are compared by their areas, and not pixel by pixel." if exported.model["pictures"] else ""
     return (
@@ -65,10 +65,10 @@ def check(model: Model, folder: Path, images: ImageSet, called: str) -> str:
     )
 
 
-def _difference(expected: pd.DataFrame, found: pd.DataFrame, tolerance: float) -> float:
+def _largest_difference(expected: pd.DataFrame, actual: pd.DataFrame, tolerance: float) -> float:
     largest, wrong = 0.0, []
     for name in expected:
-        ours, theirs = found[name], expected[name]
+        ours, theirs = actual[name], expected[name]
         if pd.api.types.is_float_dtype(theirs):
             mine, others = (each.to_numpy(float, na_value=np.nan) for each in (ours, theirs))
             differ = ~((mine == others) | (np.isnan(mine) & np.isnan(others)))

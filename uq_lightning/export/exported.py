@@ -42,7 +42,7 @@ class Exported:
 
     @property
     def screens(self) -> dict[str | None, dict[str, Any]]:
-        """Any screening rule, under None, or one for each finding."""
+        """The screening rules: a classifier's under the key None, or one for each finding by its name."""
         rules = {None: self.model["rules"], **self.model["rules"].get("findings", {})}
         return {finding: own["screening"] for finding, own in rules.items() if "screening" in own}
 
@@ -120,11 +120,11 @@ class Exported:
         return dict(zip(names, self.session.run(None, inputs), strict=True))
 
     def _drawn(self, images: np.ndarray, plain: Columns, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-        """Where a mask's draw has not seen a part of the image, the plain pass stands in."""
-        found = self._run(images[rows], draws)
-        if "covered" not in found:
-            return found["outputs"]
-        return np.where(found["covered"][:, None], found["outputs"], plain["outputs"][rows])
+        """The outputs for these draws. Where a mask's draw misses a part of the image, the plain pass stands in."""
+        results = self._run(images[rows], draws)
+        if "covered" not in results:
+            return results["outputs"]
+        return np.where(results["covered"][:, None], results["outputs"], plain["outputs"][rows])
 
     def _columns(self, images: np.ndarray, *sizes: list[tuple[int, ...]]) -> Columns:
         count, rules = self.model["draws"], self.model["rules"]
@@ -175,5 +175,5 @@ def _with_infinities(entry: dict[str, Any]) -> Any:
 
 
 def _reason(row: dict[str, Any], finding: str | None) -> str:
-    """Doubt about another finding does not count against this one."""
+    """An image's reason for referral, as one finding's rule sees it: doubt about another finding does not count."""
     return "" if finding and row["reason"] == "uncertain" and not row[f"refer_{finding}"] else row["reason"]

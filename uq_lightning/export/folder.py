@@ -26,7 +26,7 @@ _NAMES = ("model.onnx", "model.json", "requirements.txt", "MODEL_CARD.md", "pred
 
 
 def export(model: Model, file: Path, validations: Sequence[Path], folder: Path, images: Path | None, count: int) -> str:
-    """Gives the result of the check, which is on about `count` of `images`, or else of the model's own test split.
+    """Write the export, check it on about `count` of `images` or of the test split, and give the check's result.
 
     Args:
         file: The one from which `model` was loaded.

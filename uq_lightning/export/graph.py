@@ -4,13 +4,13 @@ import logging
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.data.augmentation import MovesWithImage, moved_back, transformed
+from uq_lightning.data.augmentation import Augmentation, MovesWithImage, moved_back, transformed
 from uq_lightning.data.blank import blank_mask, exposure
 from uq_lightning.models.model import Model
 from uq_lightning.nn.features import as_features, head_inputs
@@ -21,9 +21,10 @@ _MOST_BYTES = 2**31 - 2**26  # of one ONNX file
 
 
 class Graph(nn.Module):
-    """`outputs` are `[B, members, C]`. With test-time augmentation, `draws` `[B]` picks each image's; 0 is none.
+    """The model as one module for ONNX. Its `outputs` are `[B, members, C]`; `draws` `[B]` picks each augmentation.
 
-    A mask's are `[B, members, C, h, w]`. They are moved back onto the image, of which they have seen what is `covered`.
+    Draw 0 is the plain image. A mask's outputs `[B, members, C, h, w]` are moved back onto the image, and `covered`
+    marks the part that the draw has seen.
     """
 
     def __init__(self, model: Model) -> None:
@@ -34,7 +35,7 @@ class Graph(nn.Module):
         self.plan: list[Tensor] = []
         self.way_back: list[Tensor] = []
         if isinstance(predictor, TestTimeAugmentation):
-            augment: Any = predictor.augment
+            augment = cast(Augmentation, predictor.augment)  # `described` has refused any other
             given = predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape
             self.plan, self.fill = list(map(torch.from_numpy, augment.plan(*given))), augment.fill
             self.way_back = (
@@ -49,16 +50,16 @@ class Graph(nn.Module):
         with ExitStack() as hooks:
             inputs = hooks.enter_context(head_inputs(first)) if self.familiarity else []
             outputs = [self.task.outputs(member(seen), images.shape[0]) for member in self.members]
-        found = {"outputs": torch.stack(outputs, 1), "blank": blank_mask(images)}
+        results = {"outputs": torch.stack(outputs, 1), "blank": blank_mask(images)}
         if draws is not None and self.way_back:
-            way, maps = [part[(draws - 1).clamp(min=0)] for part in self.way_back], found["outputs"]
-            back, found["covered"] = moved_back(maps.flatten(1, 2), way)
-            found["outputs"] = torch.where(draws.view(-1, 1, 1, 1, 1) > 0, back.unflatten(1, maps.shape[1:3]), maps)
+            way, maps = [part[(draws - 1).clamp(min=0)] for part in self.way_back], results["outputs"]
+            back, results["covered"] = moved_back(maps.flatten(1, 2), way)
+            results["outputs"] = torch.where(draws.view(-1, 1, 1, 1, 1) > 0, back.unflatten(1, maps.shape[1:3]), maps)
         if self.familiarity:
-            found |= self.familiarity.measure(as_features(inputs, images.shape[0]), exposure(images))
+            results |= self.familiarity.measure(as_features(inputs, images.shape[0]), exposure(images))
         if isinstance(first, Verified):
-            found["radius"] = first.radius(images, outputs[0])
-        return found
+            results["radius"] = first.radius(images, outputs[0])
+        return results
 
 
 def write_graph(model: Model, path: Path) -> None:

@@ -19,7 +19,7 @@ from uq_lightning.patients.unlabelled import read_unlabelled
 
 
 def cell(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """A value as CSV text. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if isinstance(value, str):
         return re.sub(FORMULA, "'", value)
     if value is None or np.isnan(value):
@@ -57,8 +57,8 @@ def main() -> None:
     grouping = Grouping(
         given.patient_column, given.patient_pattern, given.independent, model.model["grouping"], given.patient_case
     )
-    found = read_unlabelled(given.images, given.table, grouping, given.image_column, given.encoding, tuple(given.sheet))
-    files = found.rows["item"]
+    data = read_unlabelled(given.images, given.table, grouping, given.image_column, given.encoding, tuple(given.sheet))
+    files = data.rows["item"]
     outputs = Outputs(
         given.output.parent,
         [of_patients] * bool(model.screens)
@@ -66,15 +66,15 @@ def main() -> None:
         + [given.output.name],
         "Choose another output.",
         model=[here / "model.onnx", here / "model.json"],
-        images=dict(zip(found.rows["id"], map(Path, files), strict=True)),
+        images=dict(zip(data.rows["id"], map(Path, files), strict=True)),
         table=given.table,
         settings=[grouping.given, given.image_column, *filter(None, [given.patient_case, *given.sheet])],
     )
-    for text in (*found.notes, *(f"Warning: {warning}" for warning in found.warnings)):
+    for text in (*data.notes, *(f"Warning: {warning}" for warning in data.warnings)):
         print(text, file=sys.stderr)
-    pictures = outputs.staging(found.rows["id"], model.model["pictures"], f"{given.output.stem}_")
+    pictures = outputs.staging(data.rows["id"], model.model["pictures"], f"{given.output.stem}_")
     tables = model.predict(
-        found.rows.columns,
+        data.rows.columns,
         lambda position: model.read(files[position]),
         lambda position: picture_size(Path(files[position]), model.model["preprocessing"]["bits"]),
         pictures,

@@ -35,7 +35,7 @@ def export_of(task: Task) -> Export:
 
 
 def described(model: Model) -> dict[str, Any]:
-    """Refuses by name whatever an export cannot do."""
+    """The content of `model.json`. Any part of the model that an export cannot run is refused by name."""
     export = export_of(model.task)
     preprocessing, predictor = model.preprocessing, model.predictor
     if isinstance(preprocessing, Undeclared):
@@ -72,7 +72,7 @@ def described(model: Model) -> dict[str, Any]:
 
 
 def as_json(description: dict[str, Any]) -> str:
-    """Python would write an infinite threshold as a word that other readers refuse."""
+    """Strict JSON. Python would write an infinite threshold as `Infinity`, which other readers refuse."""
 
     def finite(value: Any) -> Any:
         if isinstance(value, dict):

@@ -27,9 +27,9 @@ class _Series(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """The `evidence` in one series of values, each known at a position among the cases of one finding.
+    """One test martingale: the `evidence` in a series of values, which arrive at `positions` among the cases.
 
-    It is of the patients' first visits, or of their second, and so on. The earliest of those is at `start`.
+    It covers one round of visits: the patients' first, or their second, and so on. That round begins at `start`.
     """
 
     title: str
@@ -46,13 +46,13 @@ class Watch(NamedTuple):
 
     @property
     def since(self) -> int:
-        """A pair begins just after the pair before it."""
+        """The position at which the change began. A value from a pair of cases starts just after the pair before it."""
         return int(self.positions[self.evidence.since - 1]) + 1 if self.evidence.since else self.start
 
 
 @dataclass(frozen=True)
 class Alarms:
-    """The `watches` share the rate of false alarms, equally between their kinds.
+    """All the test martingales of a stream. The rate of false alarms is shared equally between their kinds.
 
     One patient's visits are alike, so none is evidence beside another: each round of visits has watches of its own.
     The first has three quarters of the rate, and the k-th 1 / (4 k (k − 1)), which sums to the rest.
@@ -71,7 +71,7 @@ class Alarms:
             for name in findings
         ]
         if known.offsets.shape[1]:
-            series.append(_Series("The images' features", "images", findings[0], _likeness))
+            series.append(_Series("The images' features", "images", findings[0], _pair_cosines))
         if known.table["odd"].notna().any():
             series.append(_Series("Unfamiliar or unreadable images", "images", findings[0], partial(_values, "odd")))
         series.append(_Series("Patients without a score", "unscored", findings[0], _unscored))
@@ -100,7 +100,7 @@ class Alarms:
 
     @property
     def images_moved(self) -> bool | None:
-        """None where that cannot be told."""
+        """Whether the images have changed, or None where that cannot be told."""
         if self.moved("images"):
             return True
         is_early = self.first is not None and len(self.cases) - self.first.since < _TO_TELL
@@ -147,7 +147,7 @@ def _unscored(cases: Cases) -> Values:
     return np.arange(len(cases.table)), cases.table["score"].isna().to_numpy(float)
 
 
-def _likeness(cases: Cases) -> Values:
+def _pair_cosines(cases: Cases) -> Values:
     """For each pair of patients in turn, the cosine between their offsets from the known sites.
 
     Patients of a known site lie off it in unrelated directions, and those of another site in much the same one.

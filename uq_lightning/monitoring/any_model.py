@@ -50,7 +50,7 @@ def of_table(path: Path, record: Record, rule: ScreeningRule | None) -> Cases:
 
 
 def of_tables(records: Mapping[Path, Record], rule: ScreeningRule | None, *, independent: bool = False) -> Cases:
-    """By their times, or without any in the order given. Cases of one time are shuffled: they may be sorted."""
+    """The cases of several tables, by time or else as listed. Cases of one time are shuffled, in case of sorting."""
     cases = Cases.joined([of_table(path, record, rule) for path, record in records.items()])
     is_timed = cases.table["time"].notna()
     if is_timed.any() and not is_timed.all():
@@ -82,10 +82,10 @@ def _repeats(cases: Cases, *, are_named: bool, is_timed: bool) -> pd.Series:
 
 
 def _is_sorted(rows: pd.DataFrame) -> bool:
-    """No clinic's patients come in the order of their scores, or with nearly all of one label in a row."""
+    """Whether a table has been sorted by score or label, an order in which no clinic's patients arrive."""
     scores, labels = rows["score"].dropna(), rows["label"][rows["label"] >= 0]
     is_in_order = scores.is_monotonic_increasing or scores.is_monotonic_decreasing
-    if scores.nunique() >= 10 and is_in_order:  # a model that sticks at one answer is in order too
+    if scores.nunique() >= 10 and is_in_order:  # a model that sticks at one score is in order too
         return True
     changes_by_chance = (len(labels) - 1) * (1 - labels.value_counts(normalize=True).pow(2).sum())
     return changes_by_chance >= 20 and (labels.diff().dropna() != 0).sum() < changes_by_chance / 4

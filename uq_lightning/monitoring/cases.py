@@ -45,7 +45,7 @@ class Cases:
 
     @classmethod
     def joined(cls, parts: Sequence["Cases"]) -> Self:
-        """One after another, with the number of its `part` beside each case."""
+        """Concatenate streams, and add the column `part` with the number of each case's own."""
         table = pd.concat([each.table.assign(part=number) for number, each in enumerate(parts)], ignore_index=True)
         width = max(each.offsets.shape[1] for each in parts)
         offsets = [
@@ -61,7 +61,7 @@ class Cases:
         return self.select(np.flatnonzero(self.table["finding"] == name))
 
     def shuffled(self) -> Self:
-        """By the patients' names alone, so that two cases keep their order as others are added."""
+        """The cases in the order of a hash of the patients' names, so that two keep their order as others are added."""
         return self.select(np.argsort(pd.util.hash_array(self.table["patient"].to_numpy(object)), kind="stable"))
 
     def in_earlier_part(self, *columns: str | pd.Series) -> pd.Series:

@@ -21,7 +21,7 @@ from uq_lightning.monitoring.any_model import of_table, of_tables
 from uq_lightning.monitoring.cases import Cases
 from uq_lightning.monitoring.own_results import holds_results, is_of_first_release, is_own, read_own
 from uq_lightning.monitoring.returned_labels import ReturnedLabels
-from uq_lightning.monitoring.sections import alarm_section, course_section
+from uq_lightning.monitoring.sections import alarm_section, trend_section
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.report.page import page
 from uq_lightning.runs.foreign_tables import ForeignTables, are_scored, classes_of
@@ -35,7 +35,7 @@ _OF_LABELS = ("label_column", "image_column", "patient_column", "sheet", "encodi
 
 
 class _Watched(NamedTuple):
-    """`model` is its name, and `screened` its classes and its one rule, if it has that."""
+    """The monitor's inputs. `model` is a name, and `screened` has the classes and any single screening rule."""
 
     model: str
     reference: Cases
@@ -75,7 +75,7 @@ class MonitorConfig(ForeignTables):
             not (self.score_columns.headers or self.rule) and any(is_own(file, top) for file in _tables_in(top))
         )
         model, reference, stream, screened = self._of_own(paths) if are_own else self._of_any_model(paths)
-        self._keep_anothers_alarm(model)
+        self._refuse_to_replace_alarm(model)
         if self.labels:
             if screened is None:
                 raise InputError(
@@ -95,7 +95,7 @@ class MonitorConfig(ForeignTables):
         alarms = Alarms.of(reference, stream, self.false_alarms)
         sections = [alarm_section(alarms, self.false_alarms)]
         sections += [
-            course_section(reference.of_finding(name).table, stream.of_finding(name).table, name) for name in findings
+            trend_section(reference.of_finding(name).table, stream.of_finding(name).table, name) for name in findings
         ]
         sections[0].notes += dict.fromkeys((*reference.notes, *stream.notes))
         metrics = {key: value for section in sections for key, value in section.flat("monitor/").items()}
@@ -105,7 +105,7 @@ class MonitorConfig(ForeignTables):
             write_text(draft / "monitor.json", json.dumps(metrics | {"model": model}, indent=2, allow_nan=False) + "\n")
         return sections, alarms.first is not None
 
-    def _keep_anothers_alarm(self, model: str) -> None:
+    def _refuse_to_replace_alarm(self, model: str) -> None:
         path = self.output_dir / "monitor.json"
         earlier = json.loads(path.read_bytes()) if path.exists() else {}
         if earlier.get("monitor/alarm") and earlier.get("model", model) != model:
@@ -137,10 +137,10 @@ class MonitorConfig(ForeignTables):
             > 1
         ):
             raise InputError("Only some of these results have their patients.csv. Keep each call's files together.")
-        return _Watched(next(iter(names), _known_by(before)), before, since, screened)
+        return _Watched(next(iter(names), _name_from_scores(before)), before, since, screened)
 
     def _own_cases(self, paths: Sequence[Path]) -> Cases:
-        """A file that is named beside a checkpoint is declared to be that model's."""
+        """Read this package's results. A file that is named beside a checkpoint is taken to be that model's."""
         listed, notes = [], []
         for path in paths:
             tables = _tables_in(path)
@@ -179,17 +179,17 @@ class MonitorConfig(ForeignTables):
             if path.is_dir():
                 notes.append(self._account(path, tables, files))
                 if not any(WHEN in later[file].columns for file in files):  # type: ignore[operator]
-                    later |= {file: later.pop(file) for file in _by_their_numbers(path, files)}
+                    later |= {file: later.pop(file) for file in _sorted_by_name(path, files)}
         if self.label_column and all((each.known_labels < 0).all() for each in (before, *later.values())):
             raise InputError(f"label_column: no table has labels under {self.label_column!r}.")
         rule = self.rule and self.rule_set_on(before, *later.values())
         known, stream = of_table(reference, before, rule), of_tables(later, rule, independent=self.independent)
         stream = stream.noting(f"Rows of the results: all {sum(counts.values()):,} used.", *notes)
         screened = (classes_of(before), rule) if rule else None
-        return _Watched(_known_by(known), replace(known, notes=(catalogue.notes[0],)), stream, screened)
+        return _Watched(_name_from_scores(known), replace(known, notes=(catalogue.notes[0],)), stream, screened)
 
     def _is_skipped(self, file: Path, top: Path) -> bool:
-        """Of the tables in the folder `top`. It may hold the labels and the reference too."""
+        """Whether a table in the folder `top` is left out: by `skip`, or as the labels or the reference."""
         others = [path.resolve() for path in (self.labels, self.reference) if path and path.resolve() != top.resolve()]
         others = [path for path in others if path.is_relative_to(top.resolve())]
         is_other = any(file.resolve().is_relative_to(path) for path in others)
@@ -205,7 +205,7 @@ _SKIP = "To leave a table out, set skip={}, which may be a pattern or a list."
 
 
 def _tables_in(path: Path) -> list[Path]:
-    """Hidden files are drafts, and those that begin with ~$ are Excel's locks."""
+    """The CSV files and workbooks under a path, without hidden drafts and Excel's lock files."""
     if path.is_file():
         return [path]
     files = (file for file in path.rglob("*") if file.suffix.lower() in (".csv", ".tsv") or is_workbook(file))
@@ -214,8 +214,8 @@ def _tables_in(path: Path) -> list[Path]:
     )
 
 
-def _by_their_numbers(folder: Path, files: list[Path]) -> list[Path]:
-    """Tables without times have an order if their names differ in one number, or in dates that begin with the year."""
+def _sorted_by_name(folder: Path, files: list[Path]) -> list[Path]:
+    """Sort tables without times by name. The names must differ in one number, or in dates that begin with the year."""
     names = {file: str(file.relative_to(folder).with_suffix("")) for file in files}
     numbers = {file: list(map(int, re.findall(r"\d+", name))) for file, name in names.items()}
     is_alike = len({re.sub(r"\d+", "0", name) for name in names.values()}) == 1
@@ -230,13 +230,13 @@ def _by_their_numbers(folder: Path, files: list[Path]) -> list[Path]:
     return sorted(files, key=numbers.__getitem__)
 
 
-def _known_by(reference: Cases) -> str:
-    """The name of a model whose results give none."""
+def _name_from_scores(reference: Cases) -> str:
+    """A name for a model whose results give none, from a hash of its reference scores."""
     return f"that of the reference {digest_of(reference.table['score'].to_numpy())[:12]}"
 
 
 def _reference_beside(file: Path, *, screens: bool) -> Path:
-    """A run's calibration patients. Release 0.1 kept only its test patients' decisions."""
+    """The file of a run's calibration patients. Release 0.1 kept only its test patients' decisions."""
     names = ("calibration_patients.csv", "patients.csv") if screens else ("calibration_predictions.csv",)
     if file.name == "model.pt" and (found := [file.with_name(name) for name in names if file.with_name(name).exists()]):
         return found[0]

@@ -39,7 +39,7 @@ def is_of_first_release(file: Path) -> bool:
 
 
 def holds_results(file: Path) -> bool:
-    """Of this package's tables. Its others hold further scores, curves, or what a run's rules were fitted on."""
+    """Whether one of this package's tables holds predictions, and not scores, curves or calibration patients."""
     return file.name in _RESULTS or is_stamped(file)
 
 
@@ -53,7 +53,7 @@ class Call:
 
     @classmethod
     def around(cls, file: Path) -> Self:
-        """From its table of images or of patients. An export names the others after the first."""
+        """Find a call's files from its table of images or of patients. An export names the others after the first."""
         name = file.name
         if not _is_of_patients(file):
             is_exports = not name.endswith("predictions.csv") or file.with_name(f"{file.stem}_patients.csv").exists()
@@ -70,7 +70,7 @@ class Call:
         return cls(images, file.with_name(f"{prefix}patients.csv"), features[0])
 
     def read(self, *, independent: bool = False) -> Cases:
-        """In the order of the visits' dates. Its files may list the patients by class, so others are shuffled."""
+        """The call's cases, by the visits' dates. Without dates they are shuffled: files may list them by class."""
         screens = _is_of_patients(self.patients)
         path = self.patients if screens else self.images
         rows, images = read_result(path), _rows_of_images(self.images)
@@ -102,29 +102,29 @@ class Call:
 
 
 def read_own(listed: Sequence[Sequence[Path]], *, independent: bool = False) -> Cases:
-    """One list of files after another, and the calls of each by their time.
+    """The cases of each list of files in turn, with the calls within a list in order of time.
 
     A patient who comes again with the very same score was only predicted again.
     """
     parts: list[Cases] = []
     for files in listed:
         calls = {call.patients: call for call in map(Call.around, files)}
-        found = [call.read(independent=independent) for call in calls.values()]
-        is_timed = all(each.table["time"].notna().all() for each in found)
-        parts += sorted(found, key=lambda each: each.table["time"].iloc[0]) if is_timed else found
+        streams = [call.read(independent=independent) for call in calls.values()]
+        is_timed = all(each.table["time"].notna().all() for each in streams)
+        parts += sorted(streams, key=lambda each: each.table["time"].iloc[0]) if is_timed else streams
     cases = Cases.joined(parts)
     scores = cases.table["score"].astype(np.float32).round(6)
     return cases.without_repeats(cases.in_earlier_part(scores) & scores.notna())
 
 
 def _rows_of_images(file: Path) -> pd.DataFrame:
-    """Each `id`, and any `patient`. There are none if the table of images is absent."""
+    """The columns `id` and any `patient` of a table of images. There are no rows if the file is absent."""
     rows = read_result(file, ("id", "patient").__contains__) if file.is_file() else pd.DataFrame()
     return rows if "id" in rows else pd.DataFrame({"id": []}, dtype=object)
 
 
 def _is_of_patients(file: Path) -> bool:
-    """A user's own `patients.csv` may lie beside the results of a model that decides for no patient."""
+    """Whether this is a table of decisions by patient, and not a user's own `patients.csv`."""
     return file.is_file() and "decision" in read_result(file, "decision".__eq__)
 
 
@@ -140,7 +140,7 @@ def _of_patients(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _of_images(rows: pd.DataFrame) -> pd.DataFrame:
-    """A model that decides for no patient is watched by their images' mean uncertainty."""
+    """The cases of a model without a screening rule, whose score is each patient's mean uncertainty."""
     table = pd.DataFrame({"patient": rows.get("patient", rows["id"])}).assign(
         score=rows["uncertainty" if "uncertainty" in rows else "novelty"].astype(float),
         reviewed=rows["refer"].astype(float),

@@ -95,7 +95,7 @@ class ReturnedLabels:
         return places
 
     def _days(self, rows: Cells, visit_column: str | None) -> list[str]:
-        """Dates that cannot be read are compared as they are spelt."""
+        """Each row's date, or empty text if the dates cannot be read. Visits are then compared as they are spelt."""
         with suppress(InputError):
             times = times_in(rows.columns, self.settings.time_column, self.settings.time_format)
             if times is not None and visit_column != NO_VISITS:
@@ -104,7 +104,7 @@ class ReturnedLabels:
 
 
 def _marks(labels: list[str], classes: Classes, rule: ScreeningRule, *, is_mapped: bool) -> np.ndarray:
-    """Whether each is of the disease, or NaN where it is empty."""
+    """For each label, 1 if it is the disease, 0 if not, and NaN if it is empty."""
     given, marks = list(filter(None, labels)), np.full(len(labels), np.nan)
     if rule.onset is not None:
         refuse_yes_or_no_as_grades(Catalogue(pd.DataFrame({"label": given}), is_mapped=is_mapped), classes)
@@ -121,12 +121,12 @@ def _visits(rows: Cells, visit_column: str | None) -> list[frozenset[str]]:
 
 
 def _words(visit: str) -> frozenset[str]:
-    """Without a time of day, in which the images of one visit differ."""
+    """The words that name a visit, without any time of day, in which the images of one visit differ."""
     return frozenset(map(class_key, re.sub(r"[ T]+\d\d?:\d\d\S*( [ap]m)?", "", visit, flags=re.IGNORECASE).split()))
 
 
 def _candidates(cases: pd.DataFrame, rows: Cells, path: Path) -> tuple[list[list[int]], bool]:
-    """For each row, the cases of its image, or if it names none of theirs, of its patient; and which it was."""
+    """The cases that each row may label, found by image or else by patient; and whether that was by image."""
     as_spelt, in_any_case, of_image = defaultdict(set), defaultdict(set), defaultdict(set)
     for case, name in enumerate(cases["patient"]):
         as_spelt[cased_key(name)].add(case)
@@ -138,18 +138,18 @@ def _candidates(cases: pd.DataFrame, rows: Cells, path: Path) -> tuple[list[list
         key = _image_key(images, rows["id"], path, needs_paths="patient" not in rows.columns)
         for case, image in images.items():
             of_image[key(image)].add(case)
-        found = [of_image.get(key(image), set()) for image in rows["id"]]
+        matches = [of_image.get(key(image), set()) for image in rows["id"]]
         if "patient" in rows.columns and any(patients):
-            found = [own & theirs for own, theirs in zip(found, patients, strict=True)]
-        if any(found):
-            return list(map(sorted, found)), True
+            matches = [own & theirs for own, theirs in zip(matches, patients, strict=True)]
+        if any(matches):
+            return list(map(sorted, matches)), True
     return list(map(sorted, patients)), False
 
 
 def _image_key(
     results: Iterable[str], labelled: Iterable[str], path: Path, *, needs_paths: bool
 ) -> Callable[[str], str]:
-    """An image is known by its file's name. Where images in different folders share one, it is by its whole path."""
+    """The key that matches images: the file's name, or the whole path where names repeat across folders."""
 
     def name(image: str) -> str:
         return patient_key(stem_of(image.replace("\\", "/"))).casefold()

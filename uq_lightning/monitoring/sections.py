@@ -49,8 +49,8 @@ def alarm_section(alarms: Alarms, false_alarms: float) -> ReportSection:
     return section
 
 
-def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> ReportSection:
-    """Of one finding's cases, in periods of equally many."""
+def trend_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -> ReportSection:
+    """The rates and scores of one finding's cases over time, in periods with equal numbers of cases."""
     section, prefix = ReportSection(f"{finding} over time" if finding else "Over time"), f"{finding}/" * bool(finding)
     count = int(np.clip(len(cases) // _IN_A_PERIOD, 1, _MOST_PERIODS))
     periods = [cases.iloc[rows] for rows in np.array_split(np.arange(len(cases)), count)]
@@ -77,7 +77,7 @@ def course_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) -
             detail = "" if before is None else f"It was {metrics['reference'][name][1]} in the reference."
             section.headlines.append(Headline(title, metrics["all"][name][1], detail))
     if cases["positive"].notna().any():
-        section.notes.append(_of_labels(cases))
+        section.notes.append(_note_on_labels(cases))
     return section
 
 
@@ -97,8 +97,8 @@ def _metrics(cases: pd.DataFrame) -> dict[str, tuple[str, Metric]]:
     labelled = _share(marks["labelled"], cases["patient"]) if marks["labelled"].any() else Metric(None)
     metrics["labelled"] = "With a label", labelled
     return metrics | {
-        "sensitivity": ("Sensitivity", _called_rightly(cases, 1)),
-        "specificity": ("Specificity", _called_rightly(cases, 0)),
+        "sensitivity": ("Sensitivity", _sensitivity_or_specificity(cases, 1)),
+        "specificity": ("Specificity", _sensitivity_or_specificity(cases, 0)),
     }
 
 
@@ -110,8 +110,8 @@ def _share(marks: pd.Series, patients: pd.Series) -> Metric:
     return Metric(float(hits.mean()), proportion_interval(hits, pd.factorize(patients[known])[0]), format=".1%")
 
 
-def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
-    """Sensitivity for the kind 1, and specificity for 0. A patient who was not screened was not called rightly.
+def _sensitivity_or_specificity(cases: pd.DataFrame, kind: int) -> Metric:
+    """Sensitivity for `kind` 1 or specificity for 0, corrected for verification bias. Unscored patients count as wrong.
 
     Labels come back mostly for the positives, which would flatter the first. So the labelled patients of each call
     stand for all who got that call (Begg and Greenes 1983). The interval joins those of each call's labels and of the
@@ -155,7 +155,7 @@ def _sum(first: Estimate, second: Estimate) -> Estimate:
     return value, value - below, value + above
 
 
-def _of_labels(cases: pd.DataFrame) -> str:
+def _note_on_labels(cases: pd.DataFrame) -> str:
     labelled, positive = cases["diseased"].notna(), cases["positive"] == 1
     if labelled.all():
         return "Every patient has a label. Sensitivity and specificity are of the threshold, before any review."

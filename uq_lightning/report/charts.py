@@ -40,13 +40,13 @@ def render(chart: Chart, format: str) -> bytes:
 
 
 def as_pil(image: np.ndarray) -> Image.Image:
-    """From `[channels, H, W]` in [0, 1]."""
+    """A PIL image, from `[channels, H, W]` in [0, 1]."""
     pixels = (255 * image.clip(0, 1)).round().astype(np.uint8).transpose(1, 2, 0)
     return Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels)
 
 
 def thumbnail(image: np.ndarray, side: int, format: str = "png") -> bytes:
-    """A file that is no larger than `side`."""
+    """The bytes of an image file whose longer side is at most `side`."""
     small, file = as_pil(image), io.BytesIO()
     small.thumbnail((side, side))
     small.save(file, format, quality=90)

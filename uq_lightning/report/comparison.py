@@ -28,7 +28,7 @@ _DIVIDING = ("split.stratum", "keep_seen", "data.independent")
 
 @dataclass(frozen=True)
 class Comparison:
-    """`keys` are the metrics to show; by default the main ones. The CSV table has all of them."""
+    """Groups runs and tabulates their metrics. `keys` are those shown, by default the main ones; the CSV has all."""
 
     runs: Sequence[Run]
     keys: Sequence[str] = ()
@@ -81,7 +81,7 @@ class Comparison:
         return [*self.keys] or [key for key in present if key in main]
 
     def leading(self, keys: Sequence[str], names: Sequence[str]) -> list[str]:
-        """One validation metric to choose between these groups by, and then the test's as their task lists them."""
+        """The `keys` in order of interest: one validation metric to choose by, then the test metrics as declared."""
         runs = [run for name in names for run in self.groups[name] if run.metrics]
         declared = declared_among(keys, runs[0].task.metrics, "test/") if runs and runs[0].task else {}
         tested = [*declared, *(key for key in keys if key.startswith("test/"))]
@@ -109,21 +109,23 @@ class Comparison:
         return pd.DataFrame(columns)
 
     def warnings(self) -> list[str]:
-        found = []
+        warnings = []
         if unfinished := [self._name(run) for run in self.runs if not run.metrics]:
-            found.append(f"Unfinished, and left out of the metrics: {listing(unfinished, 50)}.")
+            warnings.append(f"Unfinished, and left out of the metrics: {listing(unfinished, 50)}.")
         if unlike := self._unlike():
-            found.append(
+            warnings.append(
                 "These runs were not all tested on the same images, labels and classes, so their metrics differ by "
                 f"that too, and they are not averaged as seeds. {unlike}"
             )
         if len({(_recipe(runs[0]), repr(runs[0].test)) for runs in self._tested.values()}) < len(self._tested):
-            found.append("Some runs with the same settings learnt from other images or labels, and are not averaged.")
+            warnings.append(
+                "Some runs with the same settings learnt from other images or labels, and are not averaged."
+            )
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
             if len({*seeds}) < len(seeds):
-                found.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
-        return found
+                warnings.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
+        return warnings
 
     def sections(self) -> list[ReportSection]:
         table, curves = ReportSection("Settings and metrics", warnings=self.warnings()), ReportSection("Curves")
@@ -143,7 +145,7 @@ class Comparison:
         return [table, curves, self.paired.section()]
 
     def _unlike(self) -> str:
-        """How groups were tested otherwise than the first, in a sentence."""
+        """A sentence on how each group's test images, labels or classes differ from the first group's."""
         tests = {name: runs[0].test for name, runs in self._tested.items()}
         first, others = next(iter(tests), ""), []
         for name, test in tests.items():
@@ -164,7 +166,7 @@ class Comparison:
         }
 
     def _name(self, run: Run) -> str:
-        """Its folder, without the part that all share, which may be that of the data."""
+        """A run's folder, without the leading path that all runs share, which may be private."""
         shared = os.path.commonpath([each.folder.resolve().parent for each in self.runs])
         return str(run.folder.resolve().relative_to(shared))
 
@@ -193,7 +195,7 @@ def _recipe(run: Run) -> str:
 
 
 def _texts(key: str, values: list[object]) -> list[str]:
-    """A comparison is passed around, so paths are numbered and not shown."""
+    """A setting's values as text. A comparison is passed around, so paths are numbered and not shown."""
     paths = [*dict.fromkeys(str(value) for value in values if is_private(key, value))]
     return [
         f"withheld {paths.index(text) + 1}" if text in paths else text.removeprefix("uq_lightning.")

@@ -12,7 +12,7 @@ _LEADING = ("network.name", "model._target_", "network._target_", "predictor._ta
 
 
 def overview(comparison: Comparison, width: int) -> str:
-    """No line is wider than `width`."""
+    """The text that `uq-compare` prints, with no line wider than `width`."""
     kinds: dict[str, list[str]] = {}
     for name, runs in comparison.groups.items():
         kinds.setdefault(next((run.kind for run in runs if run.metrics), "Unfinished"), []).append(name)

@@ -48,7 +48,7 @@ def page(title: str, subject: str, sections: Sequence[ReportSection], *, all_ope
 
 
 def opening(sections: Sequence[ReportSection]) -> Sequence[ReportSection]:
-    """Those whose headlines come first. Where some speak in plain words, the others' jargon waits for its section."""
+    """The sections whose headlines open the report: those with a plain-language summary, or else all."""
     return [section for section in sections if section.in_short] or sections
 
 
@@ -62,7 +62,7 @@ def _tables(section: ReportSection) -> dict[str, _Table]:
 
 
 def _image(image: np.ndarray) -> str:
-    """A small image keeps its exact pixels. As PNG, a page of photographs would take ten megabytes."""
+    """An image as a data URL. Small ones are PNG; photographs are JPEG, or the page would take ten megabytes."""
     format = "png" if min(image.shape[-2:]) < 100 else "jpeg"
     side = 1120 if image.shape[-1] > 2.5 * image.shape[-2] else 448  # panels side by side
     return _embedded(thumbnail(image, side, format), format)

@@ -55,7 +55,7 @@ class Paired:
 
     @classmethod
     def of(cls, groups: Mapping[str, Sequence[Run]]) -> Self:
-        """The runs of one group must share their test images, labels and classes."""
+        """Pair these groups. The runs within one group must share their test images, labels and classes."""
         if len(groups) < 2:
             return cls([], [])
         baselines: dict[str, list[tuple[str, _Estimate]]] = {}
@@ -96,17 +96,17 @@ class Paired:
 
 
 def _estimates(run: Run) -> dict[str, _Estimate]:
-    """By their keys in `metrics.json`."""
-    found = {}
+    """The metrics that can be computed again from a run's files, by their keys in `metrics.json`."""
+    estimates = {}
     try:
         for key, truth, measure in run.saved_metrics():
             patients = truth.index if truth.index.name == "patient" else run.predictions.get("patient")
-            found[f"test/{key}"] = _Estimate(
+            estimates[f"test/{key}"] = _Estimate(
                 truth, None if patients is None else patients.to_numpy(), _attempt(measure)
             )
     except (InputError, ValueError) as error:
         raise InputError(f"The predictions in {run.folder} are damaged: {error}") from error
-    return found
+    return estimates
 
 
 def _attempt(measure: Callable[[], Linearised]) -> Linearised | str:
@@ -117,10 +117,10 @@ def _attempt(measure: Callable[[], Linearised]) -> Linearised | str:
 
 
 def _mean_estimates(runs: Sequence[Run]) -> dict[str, _Estimate]:
-    """Those that all the runs have. One that is undefined in any run is undefined."""
+    """The mean over runs of each metric that all of them have. One that is undefined in any run is undefined."""
     each_run, means = [_estimates(run) for run in runs], {}
     for key, first in each_run[0].items():
-        estimates = [found[key] for found in each_run if key in found and found[key].truth.equals(first.truth)]
+        estimates = [own[key] for own in each_run if key in own and own[key].truth.equals(first.truth)]
         if len(estimates) == len(runs):
             defined = [estimate.measured for estimate in estimates if isinstance(estimate.measured, Linearised)]
             reasons = [estimate.measured for estimate in estimates if isinstance(estimate.measured, str)]
@@ -142,7 +142,7 @@ def _difference(estimate: _Estimate, baseline: _Estimate) -> tuple[Metric, int |
 
 
 def _patients(estimates: Sequence[_Estimate]) -> np.ndarray | None:
-    """Numbers from 0. Images are one patient's if any of the runs says so."""
+    """Each row's patient, numbered from 0. Images are one patient's if any of the runs says so."""
     named = [pd.factorize(estimate.patients)[0] for estimate in estimates if estimate.patients is not None]
     if not named:
         return None

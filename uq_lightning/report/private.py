@@ -1,4 +1,4 @@
-"""The settings that stay in a run's folder: a path can name a ward, a study or a patient."""
+"""Hiding paths when settings leave a run's folder: a path can name a ward, a study or a patient."""
 
 import os
 import re

@@ -27,7 +27,7 @@ from uq_lightning.report.tables import write_csv, write_curves
 
 
 def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
-    """A rule or a radius is never left unmeasured, and a screening rule's metrics open the report."""
+    """The Evaluations, plus any that the model's screening rule, familiarity check or certified radius calls for."""
     chosen, screens = list(evaluations), bool(screening_rules(model.posthoc))
     if model.gives_radius and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
         chosen.append(CertifiedAccuracy())
@@ -40,9 +40,12 @@ def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -
 
 @dataclass
 class Results:
-    """`stamp` has the columns that name the model and the time, for the results of a model file.
+    """The sections and metrics of one test, ready to be written.
 
-    `pictures` are those that were made of each image as it was predicted.
+    Attributes:
+        folds: In a cross-validation, the fold that predicted each image.
+        stamp: The columns that name the model and the time, for the results of a model file.
+        pictures: Any masks that were written as the images were predicted.
     """
 
     context: EvaluationContext
@@ -67,10 +70,10 @@ class Results:
         """Run the Evaluations, and those of any screening rule or familiarity check.
 
         Args:
-            fingerprints: Those of the context's images.
+            fingerprints: The hashes of the context's images, which tell whether the model has seen them.
             notes: Where the images came from.
             by: Columns, for each value of which the main metrics are given too.
-            redirect: Gives what is run in an Evaluation's place.
+            redirect: Wraps each Evaluation before it runs, as a cross-validation does to keep its final model out.
             left_out: How many images are not in the context because the model has learnt from their patients.
         """
         by = [by] if isinstance(by, str) else by
@@ -117,12 +120,12 @@ class Results:
         return cls(context, [*sections, method], metrics)
 
     def add(self, section: ReportSection) -> None:
-        """A further section, before the one on how the metrics were made."""
+        """Add a section, before the last one on how the metrics were made."""
         self.sections.insert(-1, section)
         self.metrics |= section.flat("test/")
 
     def write(self, folder: Path, *, is_of_training: bool = False) -> None:
-        """Into the draft of an `Outputs` of `report_files`."""
+        """Write the `report_files` into `folder`, which is the draft of an `Outputs`."""
         self.write_tables(folder, is_of_training=is_of_training)
         write_curves(self.sections, folder)
         if self.pictures:
@@ -131,7 +134,7 @@ class Results:
         write_text(folder / "metrics.json", json.dumps(self.metrics, indent=2, sort_keys=True, allow_nan=False) + "\n")
 
     def write_tables(self, folder: Path, *, is_of_training: bool = False) -> None:
-        """A training run's predictions are the same bytes for the same seed, and may be of several folds' models."""
+        """Write the CSV tables. A training run's predictions get no stamp, so one seed always gives the same bytes."""
         model, record, ids = self.context.model, self.context.predictions, self.context.images.ids
         table = model.table(record)
         if self.folds is not None:

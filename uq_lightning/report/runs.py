@@ -55,7 +55,7 @@ class Compared(Protocol):
         """The names of the outputs in a folder of results, or None if it is not one of this task."""
 
     def saved_metrics(self, run: ResultFolder) -> SavedMetrics:
-        """Of a folder that `saved_names` has recognised."""
+        """The metrics of a folder that `saved_names` has recognised, with each image's influence on them."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Run(ResultFolder):
 
     @cached_property
     def task(self) -> Compared | None:
-        """The one that knows these files for its own. A folder names none, and must not make a user's code run."""
+        """The task that recognises these files. A folder names no task, and must not make a user's code run."""
         tasks = (cast(Compared, task) for task in known_tasks() if isinstance(task, Compared))
         return next((task for task in tasks if task.saved_names(self) is not None), None)
 
@@ -92,11 +92,11 @@ class Run(ResultFolder):
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """Of the model's outputs, such as its classes."""
+        """The names of the model's outputs, such as its classes."""
         return (self.task and self.task.saved_names(self)) or ()
 
     def saved_metrics(self) -> SavedMetrics:
-        """Those that can be computed again from the files, with each image's part in them."""
+        """The metrics that can be computed again from the files, with each image's influence on them."""
         if not self.per_image.empty:
             truth = pd.util.hash_pandas_object(self.labels)
             for key, values in self.per_image.reindex(truth.index).items():
@@ -106,7 +106,7 @@ class Run(ResultFolder):
 
     @cached_property
     def test(self) -> dict[str, str]:
-        """What the metrics are of, as a hash for each respect in which runs can differ. Empty until it has finished."""
+        """Hashes of the test images, the classes and the labels. Empty until the run has finished."""
         if not (self.metrics and len(self.labels)):
             return {}
         labels = self.labels.to_numpy().tolist()
@@ -124,11 +124,11 @@ class Run(ResultFolder):
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:
-    """Each path that is a run, and each job of one that is a sweep. A run that is named twice counts once."""
+    """The runs at these paths, each of which is a run or a sweep. A run that is named twice counts once."""
     folders: dict[Path, Path] = {}
     for path in paths:
-        found = [path] if is_run(path) else sweep_jobs(path)
-        if not found:
+        runs = [path] if is_run(path) else sweep_jobs(path)
+        if not runs:
             raise InputError(f"{path} is neither a run's folder nor that of a sweep with jobs.")
-        folders |= {folder.resolve(): folder for folder in found}
+        folders |= {folder.resolve(): folder for folder in runs}
     return list(map(Run.read, folders.values()))

@@ -39,7 +39,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def patient_files(folder: Path, steps: Iterable[Step], prefix: str = "") -> list[str]:
-    """Those with a row for each patient, for `Outputs`: what these steps write, and what would lie stale beside it.
+    """The names of the per-patient files that a model with these steps writes, or would leave stale.
 
     A user's own `patients.csv` is in the way only of a model that decides for patients.
     """
@@ -49,12 +49,12 @@ def patient_files(folder: Path, steps: Iterable[Step], prefix: str = "") -> list
 
 
 def report_files(folder: Path, steps: Iterable[Step]) -> list[str]:
-    """What `Results.write` writes. `metrics.json` comes last: it marks the folder as finished."""
+    """The names of the files that `Results.write` writes. `metrics.json` is last: it marks the folder as finished."""
     return ["predictions.csv", *patient_files(folder, steps), "scores.csv", "curves.csv", "report.html", "metrics.json"]
 
 
 def write_reference(model: Model, record: Record, folder: Path) -> None:
-    """The calibration patients, against whom `uq-monitor` holds later ones."""
+    """Write the calibration patients' results, which `uq-monitor` compares later patients with."""
     if record.screening is not None:
         write_csv(record.patients(), folder / "calibration_patients.csv")
     if (features := model.site_features(record)) is not None:

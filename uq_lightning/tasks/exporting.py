@@ -15,7 +15,7 @@ REFIT = "`uq-train model=refit checkpoint=RUN` can give the same weights another
 
 
 class Column(NamedTuple):
-    """A row of the model card's table of outputs, in Markdown. One with a `rule` is there if the model has that."""
+    """A row of the model card's table of outputs, in Markdown. With a `rule`, only a model with that rule has it."""
 
     names: str
     meaning: str
@@ -33,8 +33,8 @@ class Export:
             dense task it also takes the pictures' sizes, and gives each one's `pictures` by their folders.
         writers: For each type of post-hoc step of its own, the plain numbers that `image_columns` takes.
         gives: Ends the model card's sentence "This model gives each image".
-        names: Of the outputs.
-        shown: The names as people read them, where those differ.
+        names: The classes, findings or targets, in the order of the outputs.
+        shown: The names as the model card shows them, where those differ.
         scopes: The parts of the model that have metrics of their own, under `test/<scope>/`.
         note: What the model card says above its metrics.
         settings: What else `image_columns` needs, under `task` in `model.json`.
@@ -66,7 +66,7 @@ _SHARED_WRITERS: Writers = {
 
 
 def rules_of(steps: Iterable[Step], own: Writers) -> Rules:
-    """The `rules` of `model.json`."""
+    """The fitted steps as the plain numbers under `rules` in `model.json`. A step without a writer is refused."""
     rules: Rules = {}
     for step in steps:
         writer = {**_SHARED_WRITERS, **own}.get(type(step))  # a subclass may do something else

@@ -18,7 +18,7 @@ DISSENT = 16
 
 
 def draw_until_settled(model: Model, predictor: TestTimeAugmentation, images: Tensor) -> dict[str, Tensor]:
-    """The summary of the first 8, 12, 16, 24, … of the predictor's draws: for each image, those that settle it.
+    """Summarise each image from its first 8, 12, 16, 24, … draws, stopping once its decision is settled.
 
     An image is settled when nearly all resamples of its draws lead to its decision. That is no guarantee.
     """

@@ -1,4 +1,4 @@
-"""The images behind the metrics."""
+"""Galleries of a classifier's most telling test images, with maps of the regions that drove each score."""
 
 import numpy as np
 import torch
@@ -94,7 +94,7 @@ def _describe(record: Record, classes: Classes, row: int) -> list[str]:
 
 
 def _percent(probability: float) -> str:
-    """Never 0% or 100%, which a reader would take for certainty."""
+    """A probability as text. It is never 0% or 100%, which a reader would take for certainty."""
     if probability < 0.01:
         return "under 1%"
     return "over 99%" if probability > 0.99 else f"{probability:.0%}"

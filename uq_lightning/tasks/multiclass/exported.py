@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.posthoc.ranks import nonconformity
-from uq_lightning.tasks.categorical import classified, set_columns
+from uq_lightning.tasks.categorical import classify, set_columns
 
 
 def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndarray]:
     names, rules = np.array(model["names"], object), model["rules"]
-    log_probs, uncertainty, refer = classified(draws, model["uncertainty"], rules)
+    log_probs, uncertainty, refer = classify(draws, model["uncertainty"], rules)
     probs = np.exp(log_probs)
     columns = {"prediction": names[probs.argmax(1)], "confidence": probs.max(1)}
     columns |= {"uncertainty": uncertainty, "refer": refer}

@@ -1,4 +1,4 @@
-"""Grades as yes-or-no questions: is the disease at grade k or worse?"""
+"""Ordered grades as binary tasks: for each onset k, the disease is grade k or worse."""
 
 from functools import partial
 

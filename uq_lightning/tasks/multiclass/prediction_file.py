@@ -33,7 +33,7 @@ _TRUTHS = {"y", "ytrue", "true", "truth", "groundtruth", "gt", "actual", "truela
 
 @settings
 class PredictionTable:
-    """How to read one. `conf/prediction_table.yaml` says what each key means."""
+    """The settings for reading a table of predictions. `conf/prediction_table.yaml` says what each key means."""
 
     _: KW_ONLY
     label_column: str | None = None
@@ -91,10 +91,10 @@ class PredictionTable:
             lost = patients_lost(labelled, is_scored) if "patient" in known else unscored
             patients = None if lost is None else (catalogue.stages[-1].patients or 0) + lost
             catalogue = replace(catalogue, unpredicted=Stage("", "", len(labelled), patients))
-        return catalogue, _described(Multiclass().record_of(probs, labels), rows, known, classes)
+        return catalogue, _with_table_columns(Multiclass().record_of(probs, labels), rows, known, classes)
 
     def _rows(self, path: Path, needs_labels: bool) -> tuple[Cells, list[str]]:
-        """With named scores as `p_0`, `p_1` and so on, and a column `label` even if it is empty."""
+        """The table's cells and the reader's notes. Named scores become `p_0`, `p_1`, …, and `label` always exists."""
         wanted = f"{self.label_column or 'label'!r} and " * needs_labels
         wanted += listing(map(repr, self.score_columns.headers)) or "a 'p_<class>' for each class"
         wanted += ". Name other columns with label_column=, and probability_column= or logit_column=."
@@ -125,7 +125,7 @@ class PredictionTable:
         return Header(cells, header.roles | {cell: [cells.index(cell)] for cell in telling})
 
     def _known(self, path: Path, rows: Cells, notes: list[str], needs_times: bool) -> pd.DataFrame:
-        """All but the scores, with a distinct `id` for each row, and its patient and time."""
+        """The table's columns other than the scores, with a distinct `id` for each row, and its patient and time."""
         rows = rows.with_columns({name: cells for name, cells in rows.columns.items() if not name.startswith("p_")})
         numbered = [f"row {row}" for _, row in rows.origins or ()]
         if "id" in rows.columns:
@@ -153,7 +153,7 @@ class PredictionTable:
         return known
 
     def _refuse_repeated_ids(self, rows: Cells) -> None:
-        """They may be one patient's views, running numbers that begin again, or a row that was pasted twice."""
+        """A repeated id is ambiguous: one patient's views, a running number that restarts, or a row pasted twice."""
         if self.independent:
             return
         is_named = "patient" in rows.columns
@@ -174,7 +174,7 @@ def _distinct(names: list[str]) -> list[str]:
     return distinct
 
 
-def _described(record: Record, rows: Cells, known: pd.DataFrame, classes: Classes) -> Record:
+def _with_table_columns(record: Record, rows: Cells, known: pd.DataFrame, classes: Classes) -> Record:
     is_scored = ~np.isnan(record.confidence)
     scored, values = rows.where(is_scored), {} if is_scored.all() else {"blank": ~is_scored}
     for onset in classes.onsets:

@@ -23,7 +23,7 @@ _MEANINGS = (
 
 
 def add_risk(context: EvaluationContext, section: ReportSection, prevalence: float | None) -> None:
-    """With one row for each patient, or for each of their visits."""
+    """Add the calibration and net benefit of the risk. The context has a row for each patient, or each visit."""
     table = context.predictions.screening
     has_risk = table["patient_p_positive"].notna().to_numpy()
     context, table = context.select(has_risk), table[has_risk]
@@ -43,12 +43,14 @@ def add_risk(context: EvaluationContext, section: ReportSection, prevalence: flo
     for suffix, (column, share) in benefits.items():
         for threshold in THRESHOLDS:
             statistic_at = partial(net_benefit, threshold=threshold, prevalence=share)
-            referred = _acted_on(risks, ill, share) >= threshold
+            referred = _at_prevalence(risks, ill, share) >= threshold
             metric = context.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
             section.add(
                 f"patient/net_benefit{suffix}@{threshold}", metric, f"{threshold:.0%}", column, "Refer from a risk of"
             )
-        section.charts[f"decision_curve{suffix}"] = _decision_curve(_acted_on(risks, ill, share), called, ill, share)
+        section.charts[f"decision_curve{suffix}"] = _decision_curve(
+            _at_prevalence(risks, ill, share), called, ill, share
+        )
 
 
 def _metric(estimate: Callable[[], Estimate], *, with_interval: bool) -> Metric:
@@ -59,8 +61,8 @@ def _metric(estimate: Callable[[], Estimate], *, with_interval: bool) -> Metric:
     return Metric(value, interval if with_interval else None, format=".2f")
 
 
-def _acted_on(risks: np.ndarray, ill: np.ndarray, prevalence: float | None) -> np.ndarray:
-    """At another prevalence, Bayes' rule moves every risk's odds by one factor."""
+def _at_prevalence(risks: np.ndarray, ill: np.ndarray, prevalence: float | None) -> np.ndarray:
+    """The risks moved to another prevalence, at which Bayes' rule multiplies all their odds by one factor."""
     if prevalence is None:
         return risks
     return recalibrated(risks, (float(np.diff(log_odds_of(np.array([ill.mean(), prevalence])))[0]), 1.0))

@@ -16,7 +16,7 @@ _ONSET = r"onset(-?\d+)_median"
 
 
 def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
-    """The classes, in the order of the model's outputs."""
+    """The classes in the order of the model's outputs, or None if the folder is not a classifier's."""
     rows = run.predictions
     names = [column[2:] for column in rows if column.startswith("p_")]
     if not names or "prediction" not in rows:
@@ -74,9 +74,9 @@ def screening_metrics(unit: str, rows: pd.DataFrame) -> SavedMetrics:
     truth = rows["has_disease"].astype(float)
     scores, called = map(pd.Series, with_unscored_as_wrong(rows["p_positive"], rows["positive"], truth.to_numpy() == 1))
     yield f"{unit}/auc", truth, partial(if_complete, of_auc, scores, truth)
-    yield f"{unit}/sensitivity", truth, partial(if_complete, partial(_called_rightly, 1), called, truth)
-    yield f"{unit}/specificity", truth, partial(if_complete, partial(_called_rightly, 0), called, truth)
+    yield f"{unit}/sensitivity", truth, partial(if_complete, partial(_sensitivity_or_specificity, 1), called, truth)
+    yield f"{unit}/specificity", truth, partial(if_complete, partial(_sensitivity_or_specificity, 0), called, truth)
 
 
-def _called_rightly(kind: int, called: np.ndarray, truth: np.ndarray) -> Linearised:
+def _sensitivity_or_specificity(kind: int, called: np.ndarray, truth: np.ndarray) -> Linearised:
     return of_proportion(called == kind, truth == kind)

@@ -22,13 +22,13 @@ YES_OR_NO = {"0": False, "false": False, "no": False, "1": True, "true": True, "
 
 
 class ScoreColumns(NamedTuple):
-    """The headers of a table that has no `p_<class>`: one for the disease, or one for each class in order."""
+    """The score columns that a user names, in place of `p_<class>`: one for the disease, or one for each class."""
 
     headers: tuple[str, ...] = ()
     are_logits: bool = False
 
     def respelt(self, row: list[str], others: Collection[str]) -> list[str]:
-        """A header row in which the scores, and they alone, begin with `p_`. Settings have named the `others`."""
+        """The header row, renamed so that only the scores begin with `p_`. `others` are known not to be scores."""
         return _with_scores(row, self.headers) if self.headers else _spelt_alike(row, others)
 
     def are_given(self, rows: Cells) -> np.ndarray:
@@ -57,7 +57,7 @@ class ScoreColumns(NamedTuple):
         return classes, probs[:, np.argsort(classes.encode(order))], codes
 
     def _names(self, rows: Cells) -> dict[str, str]:
-        """Of the classes, by their columns."""
+        """The class's name for each column of scores."""
         if self.headers:
             return {f"p_{number}": header for number, header in enumerate(self.headers)}
         names = {column: tidy(column[2:]) for column in rows.columns if column.startswith("p_")}
@@ -67,14 +67,14 @@ class ScoreColumns(NamedTuple):
 
 
 def numbers_in(rows: Cells, column: str, header: str) -> np.ndarray:
-    """With a decimal point or comma. Probabilities have no thousands to separate."""
+    """A column's cells as numbers. A comma is a decimal mark, since probabilities have no thousands to separate."""
     values = pd.to_numeric(pd.Series(rows[column], dtype=str).str.replace(",", "."), errors="coerce")
     rows.refuse(~np.isfinite(values), column, f"cells of {header} that are not numbers")
     return values.to_numpy(float)
 
 
 def _probabilities(rows: Cells, columns: list[str], scores: ScoreColumns) -> np.ndarray:
-    """`[N, C]`. One column is that of the second of two classes."""
+    """The probabilities `[N, C]`. A single column is that of the second of two classes."""
     values = np.column_stack([numbers_in(rows, *each) for each in zip(columns, scores.headers or columns, strict=True)])
     if scores.are_logits:
         return softmax(values if len(columns) > 1 else np.c_[0 * values, values], axis=1)
@@ -88,30 +88,30 @@ def _probabilities(rows: Cells, columns: list[str], scores: ScoreColumns) -> np.
 
 def _classes_of_scores(labels: list[str], classes: Classes, headers: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The labels, and the classes in the order of the columns. True and False are 1 and 0."""
-    count, found = max(len(headers), 2), {class_key(label): tidy(label) for label in sorted(set(labels) - {""})}
+    count, present = max(len(headers), 2), {class_key(label): tidy(label) for label in sorted(set(labels) - {""})}
     numbers = list(map(str, range(count)))
     if classes.names and len(classes) != count:
         raise InputError(f"classes.names has {len(classes)} names, and the columns are of {count} classes.")
-    if count == 2 and found.keys() <= YES_OR_NO.keys() and classes.names in ((), tuple(numbers)):
+    if count == 2 and present.keys() <= YES_OR_NO.keys() and classes.names in ((), tuple(numbers)):
         return [label and str(int(YES_OR_NO[class_key(label)])) for label in labels], numbers
     if classes.names:
         return labels, list(classes.names)
-    if found.keys() <= set(numbers):
+    if present.keys() <= set(numbers):
         return labels, numbers
-    if len(headers) > 1 and set(_as_in_headers(list(found.values()), list(headers))) <= set(headers):
+    if len(headers) > 1 and set(_as_in_headers(list(present.values()), list(headers))) <= set(headers):
         return _as_in_headers(labels, list(headers)), list(headers)
-    if len(found) == count == 2:
+    if len(present) == count == 2:
         with suppress(InputError):
-            names = list(found.values())
+            names = list(present.values())
             return labels, names[::-1] if evident_disease(Classes(tuple(names)))[0] else names
     raise InputError(
-        f"It is not known which of the labels {listing(found.values())} each of {listing(headers)} is for. List them "
+        f"It is not known which of the labels {listing(present.values())} each of {listing(headers)} is for. List them "
         "in that order, or for one column the disease last: 'classes.names=[healthy,ill]'."
     )
 
 
 def _with_scores(row: list[str], scores: tuple[str, ...]) -> list[str]:
-    """No cells at all, unless the row has every one of the headers."""
+    """The header row with the named `scores` renamed `p_0`, `p_1`, …. It is empty if the row lacks any of them."""
     cells = [bare(cell) if bare(cell) in BESIDE_SCORES else re.sub("^p_", "P_", cell.strip()) for cell in row]
     places = [[place for place, cell in enumerate(row) if name_key(cell) == name_key(name)] for name in scores]
     if not all(places):
@@ -124,7 +124,7 @@ def _with_scores(row: list[str], scores: tuple[str, ...]) -> list[str]:
 
 
 def _spelt_alike(row: list[str], others: Collection[str]) -> list[str]:
-    """`P_a` as `p_a`, and `Refer` as `refer`. `P a` counts only where no header has the underscore."""
+    """The header row with `P_a` as `p_a` and `Refer` as `refer`. `P a` counts only if no header has the underscore."""
     cells = [cell.strip() for cell in row]
     prefix = r"[pP]\s*_\s*(?=\S)"
     if not any(re.match(prefix, cell) for cell in cells):
@@ -139,7 +139,7 @@ def _spelt_alike(row: list[str], others: Collection[str]) -> list[str]:
 
 
 def _as_in_headers(labels: list[str], classes: list[str]) -> list[str]:
-    """The label `pleural effusion` is the class of `p_Pleural_Effusion`."""
+    """The labels, spelt as the headers spell the classes: `pleural effusion` is the class of `p_Pleural_Effusion`."""
     keys = {name_key(name): name for name in classes}
     if len(keys) < len(classes):
         return labels

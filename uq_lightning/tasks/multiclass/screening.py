@@ -43,13 +43,13 @@ def screening(context: EvaluationContext, _: Screening) -> ReportSection:
         "Diseased called positive (sensitivity)",
         curves,
     )
-    _decisions(by_patient, section, rule)
+    _add_decisions(by_patient, section, rule)
     add_risk(by_patient, section, rule.prevalence)
     return section
 
 
 def with_unscored_as_wrong(scores: pd.Series, called: pd.Series, ill: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scores and calls by intention to diagnose (Schuetz et al. 2012): no target is met by giving no answer."""
+    """Scores and calls in which a missing score counts as wrong: intention to diagnose (Schuetz et al. 2012)."""
     return np.where(scores.isna(), ~ill, scores), np.where(scores.isna(), ~ill, called).astype(bool)
 
 
@@ -96,7 +96,7 @@ def _add_metrics(
 def _at_prevalence(
     context: EvaluationContext, called: np.ndarray, truth: np.ndarray, groups: np.ndarray, prevalence: float
 ) -> Metric:
-    """The share of those who are `called` for whom it is true, were it true of `prevalence` of everyone."""
+    """The predictive value of `called` for `truth`, in a population where `truth` has this prevalence."""
     if truth.all() or not truth.any() or not called.any():
         return Metric(None, reason="it needs both kinds of patient, and some who are so called")
     rates = [called[among].mean() for among in (truth, ~truth)]
@@ -107,8 +107,8 @@ def _at_prevalence(
     return replace(metric, interval=predictive_value_interval(rates[0], limits[0], rates[1], limits[1], prevalence))
 
 
-def _decisions(context: EvaluationContext, section: ReportSection, rule: ScreeningRule) -> None:
-    """With one row for each patient, or for each of their visits."""
+def _add_decisions(context: EvaluationContext, section: ReportSection, rule: ScreeningRule) -> None:
+    """Add the rule's final decisions and the plain summary. The context has a row for each patient or visit."""
     table = context.predictions.screening
     assert table is not None
     decision, ill = table["patient_decision"].to_numpy(), table["patient_has_disease"].to_numpy(bool)

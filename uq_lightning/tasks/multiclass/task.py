@@ -3,34 +3,37 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
+from scipy.special import entr
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning import posthoc
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.link import Softmax, are_soft
-from uq_lightning.core.probabilities import log_probabilities, probabilities
+from uq_lightning.core.metric_spec import MetricSpec
+from uq_lightning.core.probabilities import log_probabilities, margin_uncertainty, probabilities
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.core.task import Pooling, Stratum, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.classes import Classes
-from uq_lightning.evaluations.by_task import TaskEvaluations
+from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
 from uq_lightning.io.tables.names import class_key
+from uq_lightning.metrics.calibration import log_losses
 from uq_lightning.models.head_fitting import Fit, Ridge, fit_cut_points
 from uq_lightning.models.results import with_shared_columns
-from uq_lightning.nn.heads import CutPoints
+from uq_lightning.nn.architectures import Architecture
+from uq_lightning.nn.heads import CutPoints, Head
 from uq_lightning.posthoc.temperature import TemperatureScaling
 from uq_lightning.tasks.categorical import set_columns
 from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
 from uq_lightning.tasks.multiclass.adaptive import draw_until_settled
-from uq_lightning.tasks.multiclass.columns import DERIVED, METRICS, interquartile_range
 from uq_lightning.tasks.multiclass.evaluations import calibration, discrimination, referral, sets
 from uq_lightning.tasks.multiclass.examples import examples
 from uq_lightning.tasks.multiclass.exported import image_columns
@@ -40,6 +43,37 @@ from uq_lightning.tasks.multiclass.screening import screening
 
 IGNORED = -100
 _OF_SEVERAL_DRAWS = r"draws|iqr|mutual_information|onset-?\d+_(iqr|one_pass)"  # scores that say nothing of one pass
+# The metrics of a binary decision: a class against the rest, a screening rule, or one finding of a multi-label model.
+BINARY_METRICS = {
+    "auc": MetricSpec("AUC", True),
+    "sensitivity": MetricSpec("sensitivity", True, main=False),
+    "specificity": MetricSpec("specificity", True, main=False),
+    "ppv": MetricSpec("PPV", True, main=False),
+    "npv": MetricSpec("NPV", True, main=False),
+    "prevalence": MetricSpec("prevalence", None, main=False),
+    "reviewed": MetricSpec("for a person to review", None, main=False),
+    "missed": MetricSpec("of those with the disease, called negative", False, main=False),
+    "calibration_intercept": MetricSpec("calibration intercept", None, main=False),
+    "calibration_slope": MetricSpec("calibration slope", None, main=False),
+    "brier": MetricSpec("Brier score", False, main=False),
+    "error_kept": MetricSpec("error among the images kept", False, main=False),
+}
+
+
+def interquartile_range(values: Tensor) -> Tensor:
+    return values.quantile(0.75, dim=1) - values.quantile(0.25, dim=1)
+
+
+def _radius(record: Record) -> np.ndarray | None:
+    """A Lipschitz network's certified ℓ₂ radius. It is 0 where a post-hoc step has changed the predicted class."""
+    if "radius" not in record.values:
+        return None
+    return np.where(record.predicted == record.one_pass.argmax(1), record.values["radius"], 0)
+
+
+def _examinations(record: Record) -> np.ndarray:
+    """The first row of each patient, or of each of their visits, once a screening rule has been applied."""
+    return np.flatnonzero(~record.screening.filter(["patient_visit"]).assign(patient=record.groups).duplicated())
 
 
 @storable
@@ -74,8 +108,35 @@ class Multiclass(Softmax, Task):
     title = "a classifier"
     columns = ("log_probs",)
     decisions = ("before_table",)  # `log_probs` as they were before a calibration that must not change decisions
-    derived: ClassVar = DERIVED
-    metrics: ClassVar = METRICS
+    derived: ClassVar = {
+        "probs": lambda record: probabilities(record.log_probs),
+        "predicted": lambda record: record.log_probs.argmax(1),
+        "confidence": lambda record: record.probs.max(1),
+        "errors": lambda record: record.predicted != record.known_labels,
+        # The log-probabilities that rank and decide. A table's have many ties, and may depend on the other images.
+        "deciding": lambda record: record.log_probs if record.before_table is None else record.before_table,
+        "doubt": lambda record: np.partition(record.probs, -1, axis=1)[:, :-1].sum(1),
+        "entropy": lambda record: entr(probabilities(record.deciding)).sum(1),
+        "margin": lambda record: margin_uncertainty(probabilities(record.deciding)),
+        "uncertainty": lambda record: record.score(record.ranked_by),
+        "radius": _radius,
+        "examinations": _examinations,
+    }
+    metrics: ClassVar = {
+        "accuracy": MetricSpec("accuracy", True, lambda record: ~record.errors),
+        "nll": MetricSpec(
+            "negative log-likelihood", False, lambda record: log_losses(record.log_probs, record.known_labels)
+        ),
+        "kappa": MetricSpec("quadratic kappa", True, main=False),
+        "auc_onset{}": MetricSpec("AUC, grade {} or worse", True),
+        **BINARY_METRICS,
+        **SHARED_METRICS,
+        "set_coverage": MetricSpec("sets that hold the label", None, main=False),
+        "set_size": MetricSpec("mean set size", False),
+        "shift/ece": MetricSpec("mean ECE under shift", False),
+        "certified_accuracy@{}": MetricSpec("certified accuracy at radius {}", True),
+        "teacher_agreement": MetricSpec("agreement with the teacher", True, main=False),
+    }
     evaluations = TaskEvaluations(
         discrimination=discrimination,
         onsets=onsets,
@@ -116,15 +177,15 @@ class Multiclass(Softmax, Task):
 
     @property
     def stratum(self) -> Stratum:
-        """Strata go by name, so the highest is the worst grade only if the names sort so."""
+        """Splits balance a patient's worst grade if the names sort in the grades' order, or else their rarest class."""
         keys = [class_key(self.classes.names[place]) for place in self.classes.grades.argsort()]
         return "highest" if self.classes.ordered and keys == sorted(keys) else "rarest"
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         return self.classes.encode(labels)
 
-    def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
-        """A network without a task is a classifier's."""
+    def build(self, architecture: Architecture, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
+        """A new network. It needs no `task` attribute, since a network without one is a classifier."""
         return architecture.build(self.size, shape, fetch=fetch)
 
     def targets(self, labels: Tensor) -> Tensor:
@@ -138,7 +199,7 @@ class Multiclass(Softmax, Task):
         return labels != IGNORED
 
     def require_labels(self, labels: Tensor | np.ndarray, size: int) -> None:
-        """On a GPU, the loss would fail without saying why."""
+        """Refuse labels outside the network's classes. On a GPU, the loss would fail without saying why."""
         if labels.ndim == 2:
             if labels.shape[1] != size:
                 raise InputError(f"The labels have {labels.shape[1]} classes, and the network {size}.")
@@ -158,7 +219,7 @@ class Multiclass(Softmax, Task):
         total = F.cross_entropy(outputs, targets, reduction="sum", label_smoothing=smoothing)
         return total / (targets != IGNORED).sum().clamp(min=1)  # torch's own mean of no images is NaN
 
-    def fit_probe(self, head: Any, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
+    def fit_probe(self, head: Head, units: nn.Module, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
         """Ridge regression on the grade, for an ordinal head, or else on each class's indicator."""
         if isinstance(head.link, CutPoints):
             fit = ridge.fit(targets[:, None].float(), penalty)
@@ -259,7 +320,7 @@ class Multiclass(Softmax, Task):
 
 
 def batch_accuracy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Among the images that have a label, which may be soft."""
+    """The accuracy among the images that have a label. A soft label counts as its likeliest class."""
     classes = targets.argmax(1) if targets.ndim == 2 else targets
     return (logits.argmax(1) == classes).sum() / (classes != IGNORED).sum().clamp(min=1)
 

@@ -1,4 +1,4 @@
-"""The summary of a multi-label model's draws, and each finding as the record of a classifier."""
+"""Each finding of a multi-label record as the record of a binary classifier."""
 
 from dataclasses import replace
 
@@ -14,13 +14,9 @@ PRESENCE = Multiclass(Classes(("absent", "present")))
 SPREADS = ("iqr", "mutual_information")
 
 
-def names_of(record: Record) -> tuple[str, ...]:
-    return record.task.names  # type: ignore[attr-defined]
-
-
 def findings(record: Record) -> dict[str, Record]:
     """Each finding as a record of two classes, absent and present. Leave out its masked rows before any metric."""
-    return {name: _finding(record, number, name) for number, name in enumerate(names_of(record))}
+    return {name: _finding(record, number, name) for number, name in enumerate(record.names)}
 
 
 def _finding(record: Record, number: int, name: str) -> Record:

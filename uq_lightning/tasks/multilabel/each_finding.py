@@ -1,4 +1,4 @@
-"""A classifier's step for each finding by itself."""
+"""Fitting a classifier's post-hoc step separately for each finding."""
 
 import copy
 from dataclasses import replace

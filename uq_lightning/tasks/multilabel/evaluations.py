@@ -23,8 +23,8 @@ _MOST_CURVES = 10
 _LEAST_IN_A_BIN = 10  # images, for a point of the reliability diagram
 
 
-def _each(context: EvaluationContext) -> Iterator[tuple[str, EvaluationContext]]:
-    """Each finding as the context of a classifier of two classes, with a stand-in that has the finding's own steps."""
+def _finding_contexts(context: EvaluationContext) -> Iterator[tuple[str, EvaluationContext]]:
+    """For each finding, a binary classifier's context on its unmasked images, with that finding's post-hoc steps."""
     for name, record in context.labelled.findings.items():
         if len(rows := np.flatnonzero(record.labels >= 0)):
             own, model = record.select(rows), Model.around(nn.Identity(), record.task)
@@ -72,9 +72,9 @@ def screening(context: EvaluationContext, settings: Screening) -> ReportSection:
 
 
 def _for_each_finding(evaluation: Evaluation, context: EvaluationContext, columns: dict[str, str]) -> ReportSection:
-    """These metrics of a classifier's Evaluation, in one table."""
+    """Run a classifier's Evaluation on each finding, and tabulate the metrics in `columns` with their means."""
     section = ReportSection("")
-    for name, own in _each(context):
+    for name, own in _finding_contexts(context):
         theirs = evaluation(replace(own, defers=True))
         section.title = theirs.title
         section.warnings += [f"{name}: {warning}" for warning in theirs.warnings]
@@ -89,7 +89,7 @@ def discrimination(context: EvaluationContext, _: Discrimination) -> ReportSecti
     record, section, curves = context.predictions, ReportSection("Findings"), [DIAGONAL]
     statistics = {"auc": area_under_roc, "average_precision": average_precision}
     defined = []
-    for colour, (name, own) in enumerate(_each(context)):
+    for colour, (name, own) in enumerate(_finding_contexts(context)):
         number = record.names.index(name)
         scores = record.log_odds[record.known_labels[:, number] >= 0, number]
         present = own.predictions.known_labels == 1
@@ -122,7 +122,7 @@ def discrimination(context: EvaluationContext, _: Discrimination) -> ReportSecti
 
 
 def _no_better_than_chance(section: ReportSection, names: list[str]) -> list[str]:
-    """A good mean can hide a finding that the model has not learnt."""
+    """Warnings for AUCs not shown to exceed 0.5. A good mean can hide a finding that the model has not learnt."""
 
     def fails(auc: Metric) -> bool:
         return (auc.interval[0] if auc.interval else auc.value or 0) <= 0.5
@@ -145,10 +145,10 @@ def _mean_of(
 
 
 def calibration(context: EvaluationContext, settings: Calibration) -> ReportSection:
-    """Of each finding's own probability, and not of the likelier answer's, which would hide a rare finding."""
+    """The calibration of each finding's probability. That of the top-class confidence would hide a rare finding."""
     section, curves, bins, binning = ReportSection("Calibration"), [DIAGONAL], settings.bins, settings.binning
     columns = {"ece": "ECE", "ece_floor": "ECE if perfectly calibrated", "nll": "NLL (nats)", "brier": "Brier score"}
-    for colour, (name, own) in enumerate(_each(context)):
+    for colour, (name, own) in enumerate(_finding_contexts(context)):
         record = own.predictions
         probs, present = record.probs[:, 1], record.known_labels == 1
         table = reliability(probs, present, bins, binning)

@@ -1,4 +1,4 @@
-"""A source's labels as findings."""
+"""Reading multi-label targets: a column for each finding, or one column of joined names."""
 
 import ast
 import json
@@ -38,7 +38,7 @@ class FindingLabels:
 
 
 def with_findings(catalogue: Catalogue, task: FindingLabels) -> Catalogue:
-    """Each `label` as the findings' marks with spaces between, and a stratum for the splits."""
+    """The catalogue with each `label` as the findings' marks, such as `1 0 -1`, and a stratum for the splits."""
     cells, warnings = catalogue.rows["label"], list(catalogue.warnings)
     has_columns = all(map(_by_finding, cells.unique()))
     marks = _from_columns(cells, task) if has_columns else _from_names(cells, task)
@@ -71,17 +71,17 @@ def with_findings(catalogue: Catalogue, task: FindingLabels) -> Catalogue:
 
 
 def _by_finding(cell: str) -> dict[str, str]:
-    """A JSON object or a Python dict, as text. Any other cell, such as a set, gives nothing."""
+    """Parse a cell that holds a JSON object or a Python dict of findings. Any other cell gives an empty dict."""
     cell = cell.replace(json.dumps(MISSING), '"-1"')
     for parse in (json.loads, ast.literal_eval) if cell.startswith("{") and ":" in cell else ():
         with suppress(ValueError, SyntaxError, TypeError):
-            if isinstance(found := parse(cell), dict):
-                return {str(name): "" if value is None else str(value) for name, value in found.items()}
+            if isinstance(parsed := parse(cell), dict):
+                return {str(name): "" if value is None else str(value) for name, value in parsed.items()}
     return {}
 
 
 def _onsets(task: FindingLabels, headers: Collection[str]) -> dict[str, float]:
-    """By the column's key. A command line cannot hold every header, so `size` may stand for `size (%)` alone."""
+    """`task.onsets` by each column's key. A command line cannot hold every header, so `size` may mean `size (%)`."""
     keys, onsets = {name_key(name) for name in (*headers, *task.names)}, {}
     for name, onset in task.onsets.items():
         own = name_key(name)
@@ -142,12 +142,12 @@ def _from_names(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
         raise InputError("task.uncertain, task.empty=positive and task.onsets are for a column for each finding.")
     named = findings_in(cells.unique().tolist(), task.separator, task.names)
     parts = {cell: list(map(tidy, each)) for cell, each in named.items()}
-    found = {part for each in parts.values() for part in each}
-    if odd := sorted(name for name in found if is_failed_formula(name) or is_placeholder(name)):
+    present = {part for each in parts.values() for part in each}
+    if odd := sorted(name for name in present if is_failed_formula(name) or is_placeholder(name)):
         raise InputError(
             f"The label {listing(odd)} looks like a missing value. Empty those cells, or write No Finding."
         )
-    keys = {name: name_key(name) for name in sorted(found, reverse=True)}
+    keys = {name: name_key(name) for name in sorted(present, reverse=True)}
     wanted = set(map(name_key, task.names))
     names = {key: name for name, key in keys.items() if key in wanted or key not in NO_FINDING}
     if len(names) > MOST_FINDINGS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import ClassVar, Self
 
 import numpy as np
@@ -27,8 +28,8 @@ from uq_lightning.nn.heads import CutPoints
 from uq_lightning.posthoc.step import Step
 from uq_lightning.tasks.categorical import set_columns
 from uq_lightning.tasks.exporting import Column, Export, Writers, rules_of
-from uq_lightning.tasks.multiclass.columns import BINARY_METRICS, interquartile_range
-from uq_lightning.tasks.multilabel.columns import PRESENCE, findings, names_of, patients
+from uq_lightning.tasks.multiclass.task import BINARY_METRICS, interquartile_range
+from uq_lightning.tasks.multilabel.columns import PRESENCE, findings, patients
 from uq_lightning.tasks.multilabel.each_finding import EachFinding
 from uq_lightning.tasks.multilabel.evaluations import calibration, discrimination, referral, screening, sets
 from uq_lightning.tasks.multilabel.exported import image_columns
@@ -60,7 +61,7 @@ class Multilabel(FindingLabels, Task):
     columns = ("log_odds",)
     decisions = ("doubted",)
     derived: ClassVar = {
-        "names": names_of,
+        "names": attrgetter("task.names"),
         "findings": findings,
         "probs": lambda record: expit(record.log_odds.astype(np.float64)),
         "uncertainty": lambda record: np.max([own.uncertainty for own in record.findings.values()], 0),
@@ -94,7 +95,7 @@ class Multilabel(FindingLabels, Task):
 
     @property
     def stratum(self) -> Stratum:
-        """An image's stratum is the higher, the rarer its rarest finding is."""
+        """Splits balance a patient's rarest finding, to which the reader gives the highest stratum."""
         return "highest"
 
     @property
@@ -102,7 +103,7 @@ class Multilabel(FindingLabels, Task):
         return len(self.names)
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
-        """From each image's marks, in the order of `names` and with spaces between."""
+        """The targets `[N, K]`, from each image's marks in the order of `names`, with spaces between."""
         marks = np.array([label.split() for label in labels], dtype=np.int64)
         if self.names and marks.size and marks.shape[1] != self.size:
             raise InputError(

@@ -18,14 +18,14 @@ from uq_lightning.metrics.influence import of_mean
 from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 
-Evaluate = Callable[[EvaluationContext, Any], ReportSection]
+Evaluate = Callable[[EvaluationContext, object], ReportSection]
 _OF_EACH = ("prediction", "noise", "spread", "one_pass", "intervals")
 _FORMAT = ".4g"
 _MOST_DOTS = 1000
 
 
 def targets_of(record: Record) -> Iterator[tuple[str, Record]]:
-    """Each one's name and record. A single target has no name."""
+    """Each target's name and its own single-target record. A lone target has an empty name."""
     task: Any = record.task
     if not task.names:
         yield "", record
@@ -36,9 +36,9 @@ def targets_of(record: Record) -> Iterator[tuple[str, Record]]:
 
 
 def _for_each_target(evaluate_one: Evaluate) -> Evaluate:
-    """Its keys begin with the target's name. Their units differ, so no metric is averaged over them."""
+    """Run an evaluation on each target, and prefix its keys with the name. Units differ, so nothing is averaged."""
 
-    def evaluate_each(context: EvaluationContext, settings: Any) -> ReportSection:
+    def evaluate_each(context: EvaluationContext, settings: object) -> ReportSection:
         section = ReportSection("")
         for name, record in targets_of(context.predictions):
             own = evaluate_one(replace(context, known=record), settings)
@@ -72,7 +72,7 @@ def _root_mean(squares: np.ndarray) -> float:
     return mean(squares) ** 0.5
 
 
-def _about_the_median(labels: np.ndarray) -> float:
+def _error_of_median(labels: np.ndarray) -> float:
     return mean(np.abs(labels - np.median(labels)))
 
 
@@ -86,49 +86,46 @@ def _gain(context: EvaluationContext, constant: np.ndarray, model: np.ndarray) -
     )
 
 
-def _is_shown(gain: Metric) -> bool:
+def _is_significant(gain: Metric) -> bool:
     return gain.interval is not None and gain.interval[0] > 0
 
 
-def _against_a_constant(context: EvaluationContext, section: ReportSection) -> None:
-    """No constant does better on these labels than their own median, so a model that is constant can never pass.
+def _add_constant_baseline(context: EvaluationContext, section: ReportSection) -> None:
+    """Add the gain over always predicting the test labels' median, and warn unless it is significant.
 
-    One from the training labels would be beaten by any luckier constant. One that leaves each patient out moves away
-    from that patient's label, and so flatters the model.
+    No constant does better on these labels, so a constant model can never pass. The training labels' median would be
+    beaten by any luckier constant, and a median that leaves each patient out flatters the model.
     """
     labels, residuals = context.predictions.known_labels, context.predictions.residuals
     gain = _gain(context, np.abs(labels - np.median(labels)), np.abs(residuals))
     section.add("mae_gain", gain, "How much lower the model's error is than the median's")
-    if _is_shown(gain) or (not context.resamples and (gain.value or 0) > 0):
+    if _is_significant(gain) or (not context.resamples and (gain.value or 0) > 0):
         return
     verdict = "is no better than" if (gain.value or 0) <= 0 else "is not shown to be better than"
     warning = (
         f"The model {verdict} a constant: its mean absolute error is {section['mae']}, and always answering "
         f"{np.median(labels):{_FORMAT}} scores {section['mae_constant']}. The gain is {gain.in_full}."
     )
-    if _is_shown(_gain(context, (labels - labels.mean()) ** 2, residuals**2)):
+    if _is_significant(_gain(context, (labels - labels.mean()) ** 2, residuals**2)):
         warning += " By the squared error, which weighs large misses more, it does beat every constant."
     section.warnings.append(warning)
 
 
 @_for_each_target
 def accuracy(context: EvaluationContext, _: object) -> ReportSection:
-    record, section, estimate = (
-        context.predictions,
-        ReportSection("Accuracy"),
-        partial(context.estimate, format=_FORMAT),
-    )
+    record, section = context.predictions, ReportSection("Accuracy")
+    estimate = partial(context.estimate, format=_FORMAT)
     labels, residuals = record.known_labels, record.residuals
     error = section.add("mae", estimate(mean, np.abs(residuals)), context.title("mae"))
     section.add("rmse", estimate(_root_mean, residuals**2), context.title("rmse"))
     section.add("bias", estimate(mean, -residuals), "Mean of prediction less label")
     if record.sampled:
         section.add("mae_one_pass", estimate(mean, np.abs(labels - record.one_pass)), "Mean absolute error of one pass")
-    constant = section.add("mae_constant", estimate(_about_the_median, labels), "That of these labels' own median")
+    constant = section.add("mae_constant", estimate(_error_of_median, labels), "That of these labels' own median")
     section.headlines.append(
         Headline(context.title("mae"), error, f"Always answering the median would score {constant}.")
     )
-    _against_a_constant(context, section)
+    _add_constant_baseline(context, section)
     section.main.append("rmse")
     rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
     series = [Series("", ends, ends, "guide"), Series("", labels[rows], record.prediction[rows], "dots", 0)]
@@ -164,11 +161,8 @@ def calibration(context: EvaluationContext, _: object) -> ReportSection:
 
 @_for_each_target
 def referral(context: EvaluationContext, _: object) -> ReportSection:
-    record, section, estimate = (
-        context.predictions,
-        ReportSection("Referral"),
-        partial(context.estimate, format=_FORMAT),
-    )
+    record, section = context.predictions, ReportSection("Referral")
+    estimate = partial(context.estimate, format=_FORMAT)
     columns = record.uncertainty, np.abs(record.residuals)
     if record.refer is not None:
         referred = section.add("referred", context.proportion(record.refer), context.title("referred"))

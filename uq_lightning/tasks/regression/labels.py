@@ -1,4 +1,4 @@
-"""A source's labels as numbers."""
+"""Reading regression targets, with either decimal mark."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from uq_lightning.io.tables.names import header_named
 
 
 def with_numbers(catalogue: Catalogue, decimal: str | None, names: Sequence[str]) -> Catalogue:
-    """Each `label` as Python writes its numbers, in the order of any `names`, with a stratum for the splits."""
+    """The catalogue with each `label` as plain numbers, in the order of any `names`, and a stratum for the splits."""
     rows, notes = catalogue.rows, catalogue.notes
     cells = _in_order(pd.DataFrame(map(_cells, rows["label"]), rows.index), names)
     if not (is_whole := cells.map(str.strip).ne("").all(axis=1)).all():
@@ -25,10 +25,10 @@ def with_numbers(catalogue: Catalogue, decimal: str | None, names: Sequence[str]
         raise InputError(f"No row has a number for each of {listing(cells)}.")
     values = cells.apply(_numbers, decimal=decimal)
     labels = [" ".join(map(repr, own)) for own in values.to_numpy().tolist()]
-    found = tuple(cells) if cells.shape[1] > 1 else None
+    targets = tuple(cells) if cells.shape[1] > 1 else None
     lacking = catalogue.unlabelled + len(catalogue.rows) - len(rows)
     rows = rows.assign(**{"label": labels, STRATUM: deciles_of(values.iloc[:, 0].to_numpy())})
-    return replace(catalogue, rows=rows, classes=found, notes=notes, unlabelled=lacking)
+    return replace(catalogue, rows=rows, classes=targets, notes=notes, unlabelled=lacking)
 
 
 def _cells(label: str) -> dict[str, str]:
@@ -39,7 +39,7 @@ def _cells(label: str) -> dict[str, str]:
 
 
 def _in_order(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    """A Dataset's columns are numbered, and a table's are found by name."""
+    """The columns in the order of the model's targets. A Dataset's go by position, and a table's by name."""
     if not names or list(cells) == list(map(str, range(len(names)))):
         return cells
     headers = [header_named(cells, name) for name in names]
@@ -63,7 +63,7 @@ def _numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
 
 
 def _decimal_mark(texts: pd.Series) -> str:
-    """A mark is surely decimal unless it could be the thousands', as in 1,234."""
+    """The column's decimal mark. It is refused where it could be the thousands mark, as in 1,234."""
     used = {mark: texts[texts.str.fullmatch(rf".*\{mark}[^.,]*")] for mark in ".,"}
     doubtful = {mark: each.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark, each in used.items()}
     if used[","].empty:

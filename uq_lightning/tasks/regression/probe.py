@@ -10,15 +10,15 @@ from uq_lightning.models.head_fitting import Fit, Ridge
 
 
 def fit_probe(ridge: Ridge, numbers: Tensor, penalty: float | None) -> Fit:
-    """For `numbers` `[N, targets]`: their means, and then their log-variances."""
-    means, sizes = zip(*(_of_one(ridge, own, penalty) for own in numbers.T), strict=True)
+    """Fit the outputs for the means, and then those for the log-variances, to `numbers` `[N, targets]`."""
+    means, sizes = zip(*(_fit_target(ridge, own, penalty) for own in numbers.T), strict=True)
     parts = zip(*(fit[:3] for fit in (*means, *sizes)), strict=True)
     weights, offset, scores = (torch.cat(each, along) for each, along in zip(parts, (0, 0, 1), strict=True))
     return Fit(weights, offset, scores, means[0].penalty)
 
 
-def _of_one(ridge: Ridge, numbers: Tensor, penalty: float | None) -> tuple[Fit, Fit]:
-    """The log-variance is a second regression, on the sizes of the residuals of patients who were left out."""
+def _fit_target(ridge: Ridge, numbers: Tensor, penalty: float | None) -> tuple[Fit, Fit]:
+    """One target's mean and log-variance. The second is a regression on the residuals of left-out patients."""
     mean = ridge.fit(numbers[:, None], penalty)
     squares = (numbers[ridge.rows] - mean.scores[:, 0]).square()
     logs = (squares + 0.1 * squares.mean() + 1e-12).log()

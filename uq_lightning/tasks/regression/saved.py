@@ -10,7 +10,7 @@ from uq_lightning.tasks.regression.evaluations import gaussian_log_losses
 
 
 def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
-    """A user's own task may have a `prediction` and an `uncertainty` too, which are no Gaussian's."""
+    """The targets' names, or None if the folder is not a regressor's. Only a regressor writes `noise_variance`."""
     variances = run.table("scores.csv", "id", lambda column: column.startswith("noise_variance"))
     endings = [column.removeprefix("noise_variance") for column in variances]
     is_ours = endings and {f"label{endings[0]}", f"prediction{endings[0]}"} <= set(run.predictions)

@@ -12,7 +12,7 @@ from uq_lightning.posthoc.step import once_fitted
 
 @storable
 class EachVarianceScaling(VarianceScaling):
-    """What `calibration=variance` is for several targets: each has a `VarianceScaling` of its own."""
+    """`calibration=variance` for several targets: each has a `VarianceScaling` of its own."""
 
     @checked
     def __init__(self, each: tuple[VarianceScaling, ...] = ()) -> None:
@@ -42,7 +42,7 @@ class EachVarianceScaling(VarianceScaling):
 
 @storable
 class JointIntervals(ConformalIntervals):
-    """What `sets=intervals` is for several targets: intervals that all hold at once, with probability `coverage`.
+    """`sets=intervals` for several targets: conformal intervals that all hold at once, with probability `coverage`.
 
     An image's score is its largest residual in standard deviations (Diquigiovanni et al. 2022).
     """

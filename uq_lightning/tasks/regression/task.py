@@ -23,6 +23,7 @@ from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
 from uq_lightning.models.abilities import network_with_task
 from uq_lightning.models.head_fitting import Fit, Ridge
 from uq_lightning.models.results import with_shared_columns
+from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.units import Units
 from uq_lightning.posthoc.step import Step
 from uq_lightning.tasks.exporting import Column, Export, Writers
@@ -34,7 +35,7 @@ from uq_lightning.tasks.regression.evaluations import (
     referral,
     targets_of,
 )
-from uq_lightning.tasks.regression.exported import image_columns, overall
+from uq_lightning.tasks.regression.exported import geometric_mean, image_columns
 from uq_lightning.tasks.regression.labels import with_numbers
 from uq_lightning.tasks.regression.probe import fit_probe
 from uq_lightning.tasks.regression.saved import saved_metrics, saved_names
@@ -56,7 +57,7 @@ class Regression(Task):
 
     Attributes:
         decimal: The label file's decimal mark. It must be given where `1,234` could be read in both ways.
-        names: Of several targets.
+        names: The targets' names, if there are several.
     """
 
     decimal: Literal[".", ","] | None = None
@@ -67,7 +68,7 @@ class Regression(Task):
     decisions = ("intervals",)
     derived: ClassVar = {
         "variance": lambda record: record.noise + record.spread,
-        "uncertainty": lambda record: overall(np.sqrt(record.variance).reshape(len(record), -1)),
+        "uncertainty": lambda record: geometric_mean(np.sqrt(record.variance).reshape(len(record), -1)),
         "residuals": lambda record: record.known_labels - record.prediction,
         "log_losses": lambda record: gaussian_log_losses(record.residuals, record.variance),
     }
@@ -89,7 +90,7 @@ class Regression(Task):
 
     @property
     def count(self) -> int:
-        """Of its targets."""
+        """The number of targets."""
         return len(self.names) or 1
 
     def read(self, source: Source) -> Catalogue:
@@ -124,7 +125,7 @@ class Regression(Task):
         return labels if labels.dtype == torch.float64 else labels.float()
 
     def outputs(self, given: object, count: int) -> Tensor:
-        """Plain means get the log-variance of no variance at all."""
+        """The outputs as means and log-variances. A network that gives only means gets a variance of 0."""
         given = given[:, None] if isinstance(given, Tensor) and given.ndim == 1 else given
         if isinstance(given, Tensor) and given.shape == (count, self.count):
             return torch.cat([given, torch.full_like(given, -math.inf)], 1)
@@ -153,7 +154,7 @@ class Regression(Task):
         return torch.cat([precision, torch.full_like(precision, 0.5)], 1), torch.zeros_like(outputs)
 
     def mean(self, draws: Tensor) -> Tensor:
-        """The mixture's: the mean of the variances, and the variance of the means on top."""
+        """The mean and log-variance of the draws' mixture: the mean variance plus the variance of the means."""
         means, log_variances = draws.chunk(2, 2)
         variance = log_variances.exp().mean(1) + means.var(1, correction=0)
         return torch.cat([means.mean(1), variance.log()], 1)
@@ -165,7 +166,7 @@ class Regression(Task):
         """The median of the means, with the mixture's variance."""
         return torch.cat([middle_pair(draws[..., : self.count]).mean(1), self.mean(draws)[:, self.count :]], 1)
 
-    def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
+    def build(self, architecture: Architecture, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
         network = network_with_task(self, architecture, shape, fetch=fetch)
         network.units = Units((self.count,) if self.names else ())
         return network
@@ -183,7 +184,7 @@ class Regression(Task):
     def shows_every_output(self, labels: np.ndarray) -> bool:
         return bool(np.ptp(labels, axis=0).all())
 
-    def fit_probe(self, head: nn.Module, units: Any, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
+    def fit_probe(self, head: nn.Module, units: Units, ridge: Ridge, targets: Tensor, penalty: float | None) -> Fit:
         standardised = (targets.view(len(targets), -1) - units.centre.cpu().double()) / units.scale.cpu().double()
         return fit_probe(ridge, standardised, penalty)
 
@@ -215,10 +216,10 @@ class Regression(Task):
     def table(self, record: Record) -> pd.DataFrame:
         columns: dict[str, Any] = {}
         for name, own in targets_of(record):
-            found = {"label": own.labels, "prediction": own.prediction, "uncertainty": own.uncertainty}
+            by_kind = {"label": own.labels, "prediction": own.prediction, "uncertainty": own.uncertainty}
             if own.intervals is not None:
-                found |= {"lower": own.intervals[:, 0], "upper": own.intervals[:, 1]}
-            columns |= _named(found, name)
+                by_kind |= {"lower": own.intervals[:, 0], "upper": own.intervals[:, 1]}
+            columns |= _named(by_kind, name)
         return with_shared_columns(record, columns | {"uncertainty": record.uncertainty})
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
@@ -228,7 +229,7 @@ class Regression(Task):
         return columns | record.scores
 
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]:
-        spread = {"spread": overall(record.spread.reshape(len(record), -1))} if record.sampled else {}
+        spread = {"spread": geometric_mean(record.spread.reshape(len(record), -1))} if record.sampled else {}
         return {"deviation": record.uncertainty} | spread
 
     def export(self) -> Export:

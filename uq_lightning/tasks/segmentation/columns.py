@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -19,18 +20,15 @@ from uq_lightning.tasks.segmentation.steps import OuterMasks, PixelTemperature
 
 @dataclass(frozen=True)
 class PixelRules:
-    """Those of a model's steps that act before its pixels are counted."""
+    """The post-hoc steps that act on pixels, and so must be applied before the pixels are counted."""
 
     scaling: PixelTemperature | None
     outer: OuterMasks | None
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        found: list[Any] = [
-            next((each for each in model.posthoc if isinstance(each, kind)), None)
-            for kind in (PixelTemperature, OuterMasks)
-        ]
-        return cls(*found)
+        scaling = next((step for step in model.posthoc if isinstance(step, PixelTemperature)), None)
+        return cls(scaling, next((step for step in model.posthoc if isinstance(step, OuterMasks)), None))
 
     @property
     def temperature(self) -> float:
@@ -45,12 +43,12 @@ class PixelRules:
 
 
 def at_size(logits: Tensor, size: tuple[int, ...]) -> Tensor:
-    """`[B, C, h, w]` to another height and width."""
+    """Resize `[B, C, h, w]` bilinearly to another height and width."""
     return logits if logits.shape[2:] == size else F.interpolate(logits, size, mode="bilinear")
 
 
-def summary(logits: Tensor, labels: Tensor | None, bins: int, rules: PixelRules) -> dict[str, Tensor]:
-    """Of one image's `logits` `[C, H, W]`."""
+def summarise_image(logits: Tensor, labels: Tensor | None, bins: int, rules: PixelRules) -> dict[str, Tensor]:
+    """The record's columns for one image, from its `logits` `[C, H, W]`."""
     counts = count_pixels(logits, labels, bins, rules.temperature)
     row = counts._asdict() | {"overlaps": overlaps_of(counts)}
     if rules.scaling and labels is not None:
@@ -68,21 +66,15 @@ def overlaps_of(counts: PixelCounts) -> Tensor:
     return torch.from_numpy(overlaps(counts.top.cpu().numpy(), counts.classwise.cpu().numpy()))
 
 
-def class_names(record: Record) -> tuple[str, ...]:
-    return record.task.names  # type: ignore[attr-defined]
-
-
-def first_object(record: Record) -> int:
-    return record.task.first_object  # type: ignore[attr-defined]
-
-
 def _dice(record: Record) -> np.ndarray:
     record.known_labels  # noqa: B018 - without labels, it is not defined
-    return dice_by_image(record.overlaps[:, first_object(record) :])
+    return dice_by_image(record.overlaps[:, record.first_object :])
 
 
 DERIVED: dict[str, Callable[[Record], Any]] = {
-    "expected_dice": lambda record: expected_dice(record.masses[:, first_object(record) :]),
+    "names": attrgetter("task.names"),
+    "first_object": attrgetter("task.first_object"),
+    "expected_dice": lambda record: expected_dice(record.masses[:, record.first_object :]),
     "uncertainty": lambda record: 1 - record.expected_dice,
     "dice": _dice,
 }

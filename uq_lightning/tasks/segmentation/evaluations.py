@@ -13,7 +13,6 @@ from uq_lightning.evaluations.section import Headline, Lines, ReportSection, Ser
 from uq_lightning.metrics.patients import patient_weights
 from uq_lightning.metrics.pixels import binned_error, dice_by_image, mean_iou
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
-from uq_lightning.tasks.segmentation.columns import class_names, first_object
 
 _MOST_CLASSES = 40  # that get rows of their own in the calibration's table
 
@@ -38,8 +37,8 @@ def _pooled_dice(overlaps: np.ndarray) -> float:
 
 
 def overlap(context: EvaluationContext, settings: Discrimination) -> ReportSection:
-    record, names, section = context.labelled, class_names(context.predictions), ReportSection("Overlap")
-    counts, first = record.overlaps, first_object(record)
+    record, section = context.labelled, ReportSection("Overlap")
+    counts, first = record.overlaps, record.first_object
     section.add("dice", context.estimate(mean, record.dice), context.title("dice"))
     section.add("miou", context.estimate(mean_iou, counts), context.title("miou"))
     pixels = labelled_pixels(record)
@@ -50,7 +49,7 @@ def overlap(context: EvaluationContext, settings: Discrimination) -> ReportSecti
         section.add("miou_one_pass", context.estimate(mean_iou, record.one_pass), context.title("miou"), "One pass")
         section.add("dice_gain", gain(mean, record.dice - once), context.title("dice"), "The draws add")
         section.add("miou_gain", gain(_iou_gain, counts, record.one_pass), context.title("miou"), "The draws add")
-    for position, name in enumerate(names if len(names) <= settings.max_classes else ()):
+    for position, name in enumerate(record.names if len(record.names) <= settings.max_classes else ()):
         own = counts[:, position : position + 1]
         share = context.estimate(per_pixel, own[:, 0, 2], pixels, format=".2%", interval=False)
         section.add(f"class_{name}/iou", context.estimate(mean_iou, own), name, "IoU", "Class")
@@ -64,7 +63,7 @@ def overlap(context: EvaluationContext, settings: Discrimination) -> ReportSecti
     ):
         section.headlines.append(Headline(context.title(key), section[key], detail))
     totals = counts.sum(0)
-    if lost := [name for name, (both, _, true) in zip(names, totals, strict=True) if true and not both]:
+    if lost := [name for name, (both, _, true) in zip(record.names, totals, strict=True) if true and not both]:
         section.warnings.append(f"The model finds no pixel of {listing(lost, 20)}.")
     return section
 
@@ -78,7 +77,7 @@ def require_bins(settings: Calibration, bins: int) -> None:
 
 
 def calibration(context: EvaluationContext, settings: Calibration) -> ReportSection:
-    record, names, section = context.labelled, class_names(context.predictions), ReportSection("Calibration")
+    record, section = context.labelled, ReportSection("Calibration")
     require_bins(settings, record.top.shape[2])
     top, pixels, estimate = record.top.sum(1), labelled_pixels(record), partial(context.estimate, format=".4f")
     ece = section.add("ece", estimate(binned_error, top), "Expected calibration error (ECE) of the pixels")
@@ -89,13 +88,13 @@ def calibration(context: EvaluationContext, settings: Calibration) -> ReportSect
     section.add("brier", estimate(per_pixel, record.losses[:, 1], pixels), "Brier score")
     section.add("miou", context.estimate(mean_iou, record.overlaps), "Mean IoU, which calibration leaves as it is")
     curves = [DIAGONAL, _reliability("All pixels", top.sum(0))]
-    for position, name in enumerate(names if len(names) <= _MOST_CLASSES else ()):
+    for position, name in enumerate(record.names if len(record.names) <= _MOST_CLASSES else ()):
         for key, column, tables in (
             ("ece", "ECE of its probability", record.classwise),
             ("ece_predicted", "ECE where it is predicted", record.top),
         ):
             section.add(f"class_{name}/{key}", estimate(binned_error, tables[:, position]), name, column, "Class")
-        if first_object(record) and 0 < position < 6:
+        if record.first_object and 0 < position < 6:
             curves.append(_reliability(f"Predicted to be {name}", record.top[:, position].sum(0)))
     detail = "The commonest class swamps it, so see each class's too."
     section.headlines.append(Headline(context.title("ece"), ece, detail))

@@ -1,4 +1,4 @@
-"""The masks behind the metrics, laid over their images."""
+"""Galleries of a segmentation's most telling masks, laid over their images."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.by_task import Examples
 from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Gallery, ReportSection
-from uq_lightning.tasks.segmentation.columns import PixelRules, at_size, first_object
+from uq_lightning.tasks.segmentation.columns import PixelRules, at_size
 from uq_lightning.tasks.segmentation.exported import class_colours
 
 _SIDE = 280  # of a panel, at most
@@ -41,10 +41,10 @@ def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
 
 
 def _panels(context: EvaluationContext) -> np.ndarray:
-    """`[N, 3, H, panels × W]`."""
+    """Each image beside its label, its predicted mask and its entropy, as one picture `[N, 3, H, panels × W]`."""
     model, rules = context.model, PixelRules.of(context.model)
     colours = class_colours(model.task.stored_values) / 255  # type: ignore[attr-defined]
-    first = first_object(context.predictions)
+    first = context.predictions.first_object
 
     def tinted(image: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return np.where(classes >= first, 0.45 * image + 0.55 * colours[classes].transpose(2, 0, 1), image)

@@ -11,19 +11,19 @@ import numpy as np
 from PIL import Image
 
 from uq_lightning.io.images.masks import COLOUR, colour_of
-from uq_lightning.tasks.categorical import normalised
+from uq_lightning.tasks.categorical import log_softmax
 
 
 def image_columns(model: dict[str, Any], draws: np.ndarray, sizes: list[tuple[int, int]]) -> dict[str, np.ndarray]:
-    """`draws` are `[images, transformations, members, C, h, w]`, and `sizes` the pictures' own."""
+    """The columns, from draws `[images, transformations, members, C, h, w]` and the pictures' own `sizes`."""
     rows = [_of_image(model, own, size) for own, size in zip(draws, sizes, strict=True)]
     return {name: np.array([row[name] for row in rows], object if name == "pictures" else None) for name in rows[0]}
 
 
 def _of_image(model: dict[str, Any], draws: np.ndarray, size: tuple[int, int]) -> dict[str, Any]:
     rules, own = model["rules"], model["task"]
-    pooled = np.logaddexp.reduce(normalised(draws.reshape(-1, *draws.shape[2:]), 1), 0).astype(np.float32)
-    log_probs = normalised(
+    pooled = np.logaddexp.reduce(log_softmax(draws.reshape(-1, *draws.shape[2:]), 1), 0).astype(np.float32)
+    log_probs = log_softmax(
         _resized(_resized(pooled, size[0], 1), size[1], 2) / np.float32(rules.get("temperature", 1)), 0
     )
     probs, classes = np.exp(log_probs), log_probs.argmax(0)
@@ -45,7 +45,7 @@ def _of_image(model: dict[str, Any], draws: np.ndarray, size: tuple[int, int]) -
 
 
 def _resized(values: np.ndarray, count: int, axis: int) -> np.ndarray:
-    """Linearly between the cells' centres, as torch's `interpolate` does."""
+    """Resize one axis to `count` by linear interpolation between the cells' centres, as torch's `interpolate` does."""
     places = ((np.arange(count) + 0.5) * values.shape[axis] / count - 0.5).clip(0, values.shape[axis] - 1)
     below = places.astype(int)
     share = (places - below).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1 - axis))
@@ -53,7 +53,7 @@ def _resized(values: np.ndarray, count: int, axis: int) -> np.ndarray:
 
 
 def expected_dice(masses: np.ndarray) -> np.ndarray:
-    """From the `masses` `[N, C, 4]` of the classes that Dice is about.
+    """Each image's expected Dice, which needs no label, from the `masses` `[N, C, 4]` of the classes that Dice counts.
 
     A predicted class is expected to score 2 Σ p·m / (Σ p + Σ m), for its mask m. One that is not predicted scores 0 if
     it is there after all, which is taken to be as likely as its likeliest pixel. An empty mask scores 1 if none is.
@@ -66,7 +66,7 @@ def expected_dice(masses: np.ndarray) -> np.ndarray:
 
 
 def class_colours(values: Sequence[int]) -> np.ndarray:
-    """`[C, 3]`: the masks' own colours, or else black and then hues that lie far apart."""
+    """Each class's colour `[C, 3]`: the masks' own, or else black and then hues that lie far apart."""
     if max(values) >= COLOUR:
         return colour_of(np.array(values)).astype(np.uint8)
     hues = (
@@ -79,10 +79,10 @@ def class_colours(values: Sequence[int]) -> np.ndarray:
 def pictures(
     classes: np.ndarray, entropy: np.ndarray, outer: np.ndarray | None, values: Sequence[int]
 ) -> dict[str, Image.Image]:
-    """By their folders. A mask has the `values` of the training masks, so that it can be read as they are.
+    """One image's PNG pictures, by output folder. The mask has the training masks' `values`, so it reads as they do.
 
     Args:
-        entropy: Of each pixel, as a share of the most that it can be.
+        entropy: Each pixel's entropy, as a share of the most that it can be.
     """
     indices = np.array(values if 0 <= min(values) <= max(values) <= 255 else range(len(values)), np.uint8)
     mask = Image.fromarray(indices[classes])
@@ -90,5 +90,5 @@ def pictures(
         palette = np.zeros((256, 3), np.uint8)
         palette[indices] = class_colours(values)
         mask.putpalette(palette.tobytes())
-    found = {"masks": mask, "uncertainty": Image.fromarray((255 * entropy.clip(0, 1)).round().astype(np.uint8))}
-    return found if outer is None else found | {"outer_masks": Image.fromarray(255 * outer.astype(np.uint8))}
+    by_folder = {"masks": mask, "uncertainty": Image.fromarray((255 * entropy.clip(0, 1)).round().astype(np.uint8))}
+    return by_folder if outer is None else by_folder | {"outer_masks": Image.fromarray(255 * outer.astype(np.uint8))}

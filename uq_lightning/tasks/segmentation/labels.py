@@ -19,7 +19,7 @@ from uq_lightning.tasks.segmentation.survey import Survey
 
 @dataclass(frozen=True)
 class Masks:
-    """Called with an image's item, it gives the classes `[H, W]` of its pixels, at the picture's own size.
+    """Reads an image's mask: called with its item, it gives each pixel's class `[H, W]` at the picture's own size.
 
     Attributes:
         parts: By item, what `stored` takes for each of its masks. They are joined, and a class covers class 0.
@@ -46,12 +46,12 @@ def with_masks(
     ignored: tuple[int | str, ...],
     smeared: bool | None,
 ) -> Catalogue:
-    """Each label becomes the number of its mask's pixels in each class. Refuses by name a mask that does not fit."""
+    """The catalogue with each `label` as its mask's pixel count in each class. Refuses by name a mask that is unfit."""
     rows, stored, survey = catalogue.rows, catalogue.stored_mask, Survey()
     assert stored
     items, labels = rows["item"].tolist(), [each if isinstance(each, tuple) else (each,) for each in rows["label"]]
     parts = [part for label in labels for part in label]
-    for each in _each("Finding classes", lambda part: Survey.of(stored(part), str(part), smeared), parts):
+    for each in _map_in_threads("Finding classes", lambda part: Survey.of(stored(part), str(part), smeared), parts):
         survey.add(each)
     legend = survey.legend(catalogue.class_table, values, names, ignored, smeared)
     if len(legend.names) < 2:
@@ -63,7 +63,7 @@ def with_masks(
     def counted(item: Any) -> np.ndarray:
         return np.bincount(masks(item).ravel() - IGNORED, minlength=len(legend.names) + 1)
 
-    void, counts = np.hsplit(np.array(list(_each("Reading masks", counted, items))), [1])
+    void, counts = np.hsplit(np.array(list(_map_in_threads("Reading masks", counted, items))), [1])
     present = counts > 0
     rarity = np.argsort(np.argsort(-present.sum(0), kind="stable"))
     rows = rows.assign(label=[" ".join(map(str, each)) for each in counts], **{STRATUM: (present * rarity).max(1)})
@@ -85,7 +85,7 @@ def with_masks(
     return replace(catalogue, classes=legend.names, class_table=table, targets=masks, notes=notes)
 
 
-def _each(title: str, work: Callable[[Any], Any], values: list[Any]) -> Iterator[Any]:
+def _map_in_threads(title: str, work: Callable[[Any], Any], values: list[Any]) -> Iterator[Any]:
     with ThreadPoolExecutor(own_cores()) as pool, progress(title, len(values), unit="mask") as bar:
         for start in range(0, len(values), 64):
             for result in pool.map(work, values[start : start + 64]):

@@ -24,7 +24,7 @@ Ignore = Collection[int | str]
 
 @dataclass(frozen=True)
 class Legend:
-    """`classes` has each value's position among the `names`, or `IGNORED`. Several values may have one.
+    """Maps mask values to classes. `classes` has each value's position among the `names`, or `IGNORED`.
 
     Attributes:
         by_index: Whether the values of a mask with a palette are its indices, and not the colours that they show.
@@ -38,7 +38,7 @@ class Legend:
 
     @classmethod
     def of_table(cls, table: Mapping[int, str], names: Sequence[str], ignore: Ignore) -> Self:
-        """With a model's `names`, the table's classes are found among those."""
+        """The legend of a class table. If a model has `names`, the table's classes must be among them."""
         skipped = {name_key(str(each)) for each in (*ignore, *_VOID)} - set(map(name_key, names))
         kept = {value: name for value, name in table.items() if value not in ignore and name_key(name) not in skipped}
         # The background comes first, whatever the order of the rows. Colours keep theirs otherwise, and black is 0.
@@ -57,7 +57,7 @@ class Legend:
 
     @classmethod
     def of_values(cls, values: Sequence[int], names: Sequence[str], ignore: Ignore) -> Self:
-        """One value for each class. Of two classes, the second may be either 1 or 255."""
+        """The legend with one value for each class. Of two classes, the second may be either 1 or 255."""
         if words := [each for each in ignore if isinstance(each, str)]:
             raise InputError(f"task.ignore names {listing(words)}, which takes a data.class_table. Give its value.")
         classes = {256 - values[1]: 1} if tuple(values) in ((0, 1), (0, 255)) else {}
@@ -68,7 +68,7 @@ class Legend:
 
     @property
     def values(self) -> tuple[int, ...]:
-        """The last of each class's. One that has none gets −1, which no mask holds."""
+        """One mask value for each class: its last, or −1, which no mask holds, if it has none."""
         by_class = {position: value for value, position in self.classes.items()}
         return tuple(by_class.get(position, -1) for position in range(len(self.names)))
 
@@ -87,13 +87,13 @@ class Legend:
             present = mask.palette[present]
         if self.smeared or (mask.is_lossy and self.smeared is None):
             return self._nearest(present, places, file)
-        found = np.array(list(map(self.class_of, present.tolist())), np.int16)
-        if (found == UNKNOWN).any():
-            raise refusal(file, present[found == UNKNOWN].tolist())
-        return found[places]
+        classes = np.array(list(map(self.class_of, present.tolist())), np.int16)
+        if (classes == UNKNOWN).any():
+            raise unknown_values_error(file, present[classes == UNKNOWN].tolist())
+        return classes[places]
 
     def _nearest(self, present: np.ndarray, places: np.ndarray, file: str) -> np.ndarray:
-        """Each pixel takes the class of which its value is a smeared copy."""
+        """Give each pixel of a JPEG or blurred mask the class with the nearest value. Refuse where that is in doubt."""
         from scipy.ndimage import maximum_filter, minimum_filter
 
         # Of 1 and 255, only 255 survives smearing.
@@ -133,8 +133,8 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return present, places.reshape(values.shape)
 
 
-def refusal(file: str, values: Sequence[int], *, may_be_void: bool = False) -> InputError:
-    """Of values that are no class. Ignoring one is advised only if it `may_be_void`, since it could be the object."""
+def unknown_values_error(file: str, values: Sequence[int], *, may_be_void: bool = False) -> InputError:
+    """The error for mask values that are no class. It advises ignoring one only if that `may_be_void`."""
     if max(values) >= COLOUR:
         return InputError(
             f"The mask {file} is drawn in colours that are no class, such as {shown(max(values))}. Name the classes in "

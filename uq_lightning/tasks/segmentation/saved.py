@@ -22,7 +22,7 @@ def saved_metrics(run: ResultFolder) -> SavedMetrics:
 
 
 def of_mean_iou(intersections: np.ndarray, unions: np.ndarray) -> Linearised:
-    """From each image's pixels of each class, `[N, C]`. A class's IoU is a ratio of two sums over the images."""
+    """Mean IoU with each image's influence, from pixel counts `[N, C]`. A class's IoU is a ratio of two sums."""
     intersections, unions = (each[:, unions.any(0)] for each in (intersections, unions))
     ious = intersections.sum(0) / unions.sum(0)
     influence = ((intersections - ious * unions) / unions.sum(0)).mean(1)

@@ -44,7 +44,7 @@ class PixelTemperature(Step):
         self.temperature = None
 
     def sample(self, logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """What its fit needs of one image."""
+        """A fixed random sample of one image's pixels, as the columns that `fit` reads."""
         count = max(_SAMPLED_VALUES // len(logits), 256)
         places = torch.randint(labels.numel(), (count,), generator=torch.Generator().manual_seed(0)).to(labels.device)
         return {
@@ -65,7 +65,7 @@ class PixelTemperature(Step):
         return self
 
     def apply(self, record: Record) -> Record:
-        """It has acted already, when the pixels were counted."""
+        """Leave the record as it is: the temperature was applied before the pixels were counted."""
         return record
 
     def calibrated(self, log_probs: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ class OuterMasks(Step):
     be missed whole.
 
     Args:
-        classes: Those that together are the object. By default all but the background.
+        classes: The classes that together are the object. By default all but the background.
 
     Example:
         ```python
@@ -158,7 +158,7 @@ class OuterMasks(Step):
         return self
 
     def apply(self, outer_levels: np.ndarray) -> np.ndarray:
-        """`[N, 3, 2]`: the pixels of each of those three kinds in the outer mask, and in all."""
+        """Pixel counts `[N, 3, 2]`: of the object, other classes and ignored pixels; in the outer mask, and in all."""
         return np.stack([outer_levels[..., self.level :].sum(2), outer_levels.sum(2)], 2)
 
     def explain(self) -> str:

@@ -16,7 +16,7 @@ from uq_lightning.tasks.segmentation.legend import (
     Legend,
     distinct,
     levels_of,
-    refusal,
+    unknown_values_error,
 )
 
 _MOST_VALUES = 1024  # of one mask
@@ -26,11 +26,11 @@ _GAP = 8  # indices leave few gaps: a value past twice its rank and this is none
 
 @dataclass
 class Survey:
-    """Each value is kept with a file that has it.
+    """The values found in a source's masks, each with a file that has it, for the error messages.
 
     Attributes:
         plain: The values of masks without a palette.
-        pairs: For those with one, each index with the value of the colour that it shows.
+        pairs: For masks with a palette, each index with the value of the colour that it shows.
         smears: The values of which smeared masks are copies, if nothing names them.
     """
 
@@ -64,16 +64,16 @@ class Survey:
         ignore: Ignore,
         smeared: bool | None,
     ) -> Legend:
-        """By a class table, a model's `values`, or else what the masks hold. Refuses a value that is no class."""
+        """The legend from a class table, a model's `values`, or else the masks alone. Refuses a value of no class."""
         given = Legend.of_table(table, names, ignore) if table else None
         if not table and (values or names):
             given = Legend.of_values(values or range(len(names)), names, ignore)
-        found = self.plain | {colour: file for (_, colour), file in self.pairs.items()}
-        is_soft = smeared is None and (given is None or len(given.names) == 2) and _are_soft(found)
+        file_of = self.plain | {colour: file for (_, colour), file in self.pairs.items()}
+        is_soft = smeared is None and (given is None or len(given.names) == 2) and _are_soft(file_of)
         by_index = not is_soft and self._are_indices(given, ignore, is_declared=bool(table or values))
         if by_index:
-            found = self.plain | {index: file for (index, _), file in self.pairs.items()}
-        exact = {} if is_soft else found
+            file_of = self.plain | {index: file for (index, _), file in self.pairs.items()}
+        exact = {} if is_soft else file_of
         held = exact | self.smears | (dict.fromkeys((0, 255), "") if is_soft else {})
         legend = given if given and table else _plain_legend(held, values, names, ignore)
         _require_known(legend, exact if table or values or len(names) > 2 else held)
@@ -111,7 +111,7 @@ def _are_soft(values: Collection[int]) -> bool:
 
 
 def _plain_legend(held: Collection[int], values: Sequence[int], names: Sequence[str], ignore: Ignore) -> Legend:
-    """Of masks that hold indices from 0, or black and one other value. Any value past those is left unknown."""
+    """The legend of masks that hold indices from 0, or black and one other value. Other values are left unknown."""
     present = sorted(set(held) - set(ignore))
     others = [value for value in present if value and not (value == 255 * DEEP and 255 in present)]
     is_binary = len(others) == 1 and (others[0] == 1 or others[0] > 2 + _GAP)
@@ -125,8 +125,10 @@ def _plain_legend(held: Collection[int], values: Sequence[int], names: Sequence[
     return Legend.of_values(range(len(names) or max([0, *indices]) + 1), names, ignore)
 
 
-def _require_known(legend: Legend, found: Mapping[int, str]) -> None:
-    if strays := [value for value in sorted(found) if legend.class_of(value) == UNKNOWN]:
+def _require_known(legend: Legend, file_of: Mapping[int, str]) -> None:
+    if strays := [value for value in sorted(file_of) if legend.class_of(value) == UNKNOWN]:
         # Beside a white object, a grey is as likely another class or an edge.
-        has_object = any(legend.class_of(value) > 0 for value in found if value != 255)
-        raise refusal(found[strays[-1]], strays, may_be_void=has_object and len(strays) == 1 and strays[0] < COLOUR)
+        has_object = any(legend.class_of(value) > 0 for value in file_of if value != 255)
+        raise unknown_values_error(
+            file_of[strays[-1]], strays, may_be_void=has_object and len(strays) == 1 and strays[0] < COLOUR
+        )

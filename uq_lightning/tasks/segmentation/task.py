@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -28,13 +28,14 @@ from uq_lightning.metrics.pixels import IGNORED, count_pixels, mean_iou
 from uq_lightning.models.abilities import network_with_task
 from uq_lightning.models.model import Model
 from uq_lightning.models.results import declared_scores, with_shared_columns
+from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.dense import for_masks
 from uq_lightning.nn.outputs import require_logits
 from uq_lightning.posthoc.step import Step
 from uq_lightning.posthoc.temperature import TemperatureScaling
 from uq_lightning.predictors.base import OnePass
 from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
-from uq_lightning.tasks.segmentation.columns import DERIVED, PixelRules, at_size, overlaps_of, summary
+from uq_lightning.tasks.segmentation.columns import DERIVED, PixelRules, at_size, overlaps_of, summarise_image
 from uq_lightning.tasks.segmentation.evaluations import (
     calibration,
     labelled_pixels,
@@ -66,13 +67,13 @@ class Segmentation(Task):
     `dice`; and the counts from which the metrics follow exactly.
 
     Attributes:
-        names: Of the classes. One that is first and is called `background` is left out of Dice, as the first of two is.
+        names: The classes. Dice leaves out the first if it is called `background`, or if there are only two.
         ignore: The value of pixels that have no label, or several; or their names in a class table.
         values: Each class's value in the mask files. By default those of the data.
         smeared: Whether a pixel's class is the one with the nearest value. By default it is so for JPEG masks, and
             for black and white ones with many greys between.
-        dice_weight: Of the soft Dice loss, beside the cross-entropy.
-        bins: Of equal width, for the calibration errors.
+        dice_weight: The weight of the soft Dice loss, beside the cross-entropy.
+        bins: The number of equal-width bins for the calibration errors.
 
     Example:
         ```python
@@ -158,7 +159,7 @@ class Segmentation(Task):
 
     @property
     def stratum(self) -> Stratum:
-        """An image's stratum is the higher, the rarer its rarest class is."""
+        """Splits balance a patient's rarest class, to which the reader gives the highest stratum."""
         return "highest"
 
     def encode(self, labels: Sequence[str]) -> np.ndarray:
@@ -166,7 +167,7 @@ class Segmentation(Task):
         return self._shares(np.array([label.split() for label in labels], float))
 
     def targets(self, labels: Tensor) -> Tensor:
-        """They hold any `values`, as the training masks did, unless those were colours. A negative one is ignored."""
+        """Each pixel's class, from masks that hold the `values` or else class numbers. Negative values are ignored."""
         if labels.ndim == 4:
             is_one_hot = labels.shape[1] > 1 and bool((labels.sum(1) == 1).all())
             if is_one_hot:
@@ -210,7 +211,7 @@ class Segmentation(Task):
 
     # The network and its training
 
-    def build(self, architecture: Any, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
+    def build(self, architecture: Architecture, shape: tuple[int, ...], *, fetch: bool) -> nn.Module:
         return network_with_task(self, for_masks(architecture), shape, fetch=fetch)
 
     def check(self, model: Model, parts: Sequence[object]) -> None:
@@ -241,16 +242,16 @@ class Segmentation(Task):
     def outputs(self, given: object, count: int) -> Tensor:
         logits = given
         if not isinstance(logits, Tensor) or logits.ndim not in (3, 4) or logits.shape[0] != count:
-            found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            actual = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise InputError(
                 "For masks a network must give logits [B, C, H, W], alone or under `out` or `logits` in a dict. For "
-                f"B = {count} this one gives {found}."
+                f"B = {count} this one gives {actual}."
             )
         logits = logits[:, None] if logits.ndim == 3 else logits
         return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        """On the outputs' own grid, with the label at each cell's centre.
+        """Cross-entropy plus soft Dice, on the outputs' own grid, with the label at each cell's centre.
 
         Dice is of each image for one kind of object, and else of the batch, since most images lack a rare class.
         """
@@ -282,12 +283,12 @@ class Segmentation(Task):
         return self.link(at_size(pooled, images.shape[2:]))
 
     def summarise(self, predictor: Pooling, draws: Tensor) -> dict[str, Tensor]:
-        """Without labels or post-hoc steps, at the draws' own size."""
-        rows = [summary(logits, None, self.bins, PixelRules(None, None)) for logits in predictor.pool(draws)]
+        """The record's columns without labels or post-hoc steps, at the draws' own size."""
+        rows = [summarise_image(logits, None, self.bins, PixelRules(None, None)) for logits in predictor.pool(draws)]
         return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
     def median(self, draws: Tensor) -> Tensor:
-        """The mean: draws are moved back only roughly, and at an edge a median would take one draw's side."""
+        """Pool by the mean: draws are moved back only roughly, and at an edge a median would take one draw's side."""
         return self.mean(draws)
 
     def measure(
@@ -298,7 +299,7 @@ class Segmentation(Task):
         source: ImageSet | None,
         files: Staging | None,
     ) -> dict[str, Tensor]:
-        """At each picture's own size, where the batch's `source` is known; or else at that of its masks or images."""
+        """Predict a batch and count its pixels: at each picture's own size if the `source` is known, else as given."""
         if batch.labels.ndim == 2:
             raise UndefinedError("it needs the masks, and only their classes' shares are at hand")
         predictor, rules, rows = model.wrap(model.deployment.network), PixelRules.of(model), []
@@ -324,7 +325,7 @@ class Segmentation(Task):
             logits = at_size(predictor.pool(draws), tuple(size))[0]
             if labels is not None:
                 self.require_labels(labels[None], len(logits))
-            row = summary(logits, labels, self.bins, rules) | {"draws": torch.tensor(draws.shape[1])}
+            row = summarise_image(logits, labels, self.bins, rules) | {"draws": torch.tensor(draws.shape[1])}
             row["one_pass"] = row["overlaps"]
             if draws.shape[1] > 1 and labels is not None:
                 row["one_pass"] = overlaps_of(count_pixels(at_size(plain[number, :1], tuple(size))[0], labels, bins=1))
@@ -338,7 +339,7 @@ class Segmentation(Task):
         return "masks", "uncertainty", *["outer_masks"] * any(isinstance(step, OuterMasks) for step in steps)
 
     def adapted(self, steps: Iterable[Step]) -> tuple[Step, ...]:
-        """The temperature comes first, since it acts on the pixels."""
+        """The steps with the temperature in its pixel form, and first, since it acts before pixels are counted."""
         own = (PixelTemperature() if type(step) in (TemperatureScaling, PixelTemperature) else step for step in steps)
         return tuple(sorted(own, key=lambda step: not step.changes_summary))
 
