@@ -39,7 +39,7 @@ def has_failed(logger: object) -> bool:
 
 
 def with_plain_keys(metrics: Mapping[str, float], loggers: Iterable[object]) -> dict[str, float]:
-    """For W&B, `val/certified_accuracy@0.25` is also given as `val_certified_accuracy_at_0_25`.
+    """Add W&B's aliases: `val/certified_accuracy@0.25` is also given as `val_certified_accuracy_at_0_25`.
 
     Its tables sort and filter reliably only by keys of letters, digits and underscores. Keys that would share a plain
     name get none.

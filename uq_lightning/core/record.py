@@ -53,7 +53,7 @@ def score_names(task: Schema) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Record:
-    """One row for each image. Draws are already pooled, so its size does not depend on their number.
+    """A model's predictions, with one row for each image. Draws are pooled, so their number costs no memory.
 
     Each of its `values`, and each column that its task derives from them, is an attribute. A classifier's record has
     `log_probs`, `probs`, `predicted`, `confidence`, `uncertainty` and `errors`; each task lists its own. Any record has

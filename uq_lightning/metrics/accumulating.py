@@ -87,7 +87,7 @@ class RiskCoverageArea(_OverImages):
         super().__init__("uncertainty", **options)
 
     def update(self, probs: Tensor, labels: Tensor, uncertainty: Tensor | None = None) -> None:
-        """As `CalibrationError.update`. Images are ranked by `uncertainty` `[B]`, or else by 1 − (p₁ − p₂)."""
+        """Add probabilities and their labels. Images are ranked by `uncertainty` `[B]`, or else by 1 − (p₁ − p₂)."""
         rows = _rows(probs)
         scores = (
             margin_uncertainty(rows) if uncertainty is None else as_columns(uncertainty=uncertainty, labels=labels)[0]

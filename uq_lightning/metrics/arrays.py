@@ -54,7 +54,7 @@ def as_labels(labels: Array, rows: np.ndarray) -> np.ndarray:
 
 
 def as_logits(log_probs: Array) -> np.ndarray:
-    """`[N, C]` logits or log-probabilities. One logit z, as `[N]` or `[N, 1]`, is the binary classifier (0, z)."""
+    """Check logits or log-probabilities `[N, C]`. One logit z, as `[N]` or `[N, 1]`, becomes the pair (0, z)."""
     one_column = np.ndim(log_probs) == 1
     rows = as_array(log_probs, "log_probs", 1)[:, None] if one_column else as_array(log_probs, "log_probs", 2)
     # The more rows there are, the less likely logits are to look so by chance.

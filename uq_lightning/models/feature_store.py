@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -34,7 +34,7 @@ _IMAGES_AT_ONCE = 4096  # gathered from the processes in one message
 
 def cache_of_trunk(network: Network, folder: Path) -> Cache:
     """A backbone's cache, named by a hash of its weights and settings so that no other can read its entries."""
-    trunk: Any = network.body.trunk
+    trunk = cast(Probe, network.body).trunk
     digest = hashlib.sha256(ascii((trunk, trunk.stages, trunk.statistics, trunk.disc)).encode())
     for tensor in (network.mean, network.std, *trunk.state_dict().values()):
         digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())

@@ -63,7 +63,7 @@ class GivenData:
         )
 
     def batches(self) -> Iterator[Batch]:
-        """One pass. At its end, data that is empty or lacks the declared normalisation is refused."""
+        """Go through the data once. At the end, data that is empty or lacks the declared normalisation is refused."""
         count, extremes = 0, []
         for batch in self.loading.numbered(self._as_pixels):
             count += len(batch.images)

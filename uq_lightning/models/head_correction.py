@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from uq_lightning.metrics.risk import platt_curve
-from uq_lightning.models.head_fitting import Fit, FitsProbe, LeftOut, Ridge
+from uq_lightning.models.head_fitting import Fit, FitsProbe, LeftOut, Ridge, set_head
 from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints, Head
 
@@ -60,7 +60,9 @@ def correct_head(
 ) -> LeftOut:
     """Correct the head and its link in place, by local labels. Its standardisation of the features stays."""
     ridge = _correction(head, features, groups)
-    return _set(head, ridge, task.fit_probe(head, network.units, ridge, torch.from_numpy(labels), None), network)
+    return set_head(
+        head, ridge, task.fit_probe(head, network.units, ridge, torch.from_numpy(labels), None), network.units
+    )
 
 
 def correct_grading_head(
@@ -76,16 +78,8 @@ def correct_grading_head(
     intercept, slope = platt_curve(fit.scores[:, 0].sigmoid().numpy(), diseased[ridge.rows])
     spacing = head.link.spacing.detach()
     cut = spacing[0] + spacing[1:first_diseased].exp().sum()
-    return _set(head, ridge, fit.scaled(slope, intercept + cut.item()), network)
+    return set_head(head, ridge, fit.scaled(slope, intercept + cut.item()), network.units)
 
 
 def _correction(head: Head, features: Tensor, groups: np.ndarray) -> Correction:
     return Correction(features, groups, (head.linear.weight.detach() / head.scale).cpu())
-
-
-@torch.no_grad()
-def _set(head: Head, ridge: Ridge, fit: Fit, network: Network) -> LeftOut:
-    weights = fit.weights / ridge.spectrum.scale
-    head.linear.weight.copy_(weights * head.scale.cpu())
-    head.linear.bias.copy_(fit.offset + weights @ (head.centre.cpu() - ridge.spectrum.centre))
-    return LeftOut(ridge.rows, network.units(head.link(fit.scores.to(head.centre))).cpu(), fit.penalty)

@@ -164,13 +164,18 @@ def fit_head(
         raise InputError("A probe needs three training patients or more, and two classes among them.")
     ridge = Ridge(features, groups)
     fit = task.fit_probe(head, units, ridge, torch.from_numpy(labels), penalty)
-    with torch.no_grad():
-        head.centre.copy_(ridge.spectrum.centre)
-        head.scale.copy_(ridge.spectrum.scale)
-        head.linear.weight.copy_(fit.weights)
-        head.linear.bias.copy_(fit.offset)
-        outputs = units(head.link(fit.scores.to(head.centre))).cpu()
-    return LeftOut(ridge.rows, outputs, fit.penalty)
+    head.centre.copy_(ridge.spectrum.centre)
+    head.scale.copy_(ridge.spectrum.scale)
+    return set_head(head, ridge, fit, units)
+
+
+@torch.no_grad()
+def set_head(head: Head, ridge: Ridge, fit: Fit, units: nn.Module) -> LeftOut:
+    """Give the head a fit's weights, converted from the ridge's standardisation of the features to its own."""
+    weights = fit.weights / ridge.spectrum.scale
+    head.linear.weight.copy_(weights * head.scale.cpu())
+    head.linear.bias.copy_(fit.offset + weights @ (head.centre.cpu() - ridge.spectrum.centre))
+    return LeftOut(ridge.rows, units(head.link(fit.scores.to(head.centre))).cpu(), fit.penalty)
 
 
 def _whole_patients(groups: np.ndarray) -> np.ndarray:

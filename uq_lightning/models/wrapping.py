@@ -1,7 +1,7 @@
 """The predictors around a model's network, and their plain form in a model file."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
@@ -17,8 +17,8 @@ class OwnPooling(Predictor):
 
     network: Predictor
 
-    def __init__(self, network: Any) -> None:
-        super().__init__(network, network.uncertainty)
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__(network, cast(Predictor, network).uncertainty)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

@@ -51,7 +51,7 @@ class Network(nn.Module):
 
 
 class Architecture(ABC):
-    """How to make a network. Its images and weights are in the channels-last format, so use `reshape`, not `view`.
+    """A recipe for a network. Its images and weights are in the channels-last format, so use `reshape`, not `view`.
 
     Example:
         ```python
@@ -111,7 +111,7 @@ class PaperResNet50(Architecture):
 @storable
 @settings
 class SmallConvNet(Architecture):
-    """For small images: a stage of `depth` 3 × 3 convolutions for each width, halving the side between stages.
+    """A CNN for small images: `depth` 3 × 3 convolutions for each width, halving the side between widths.
 
     Example:
         ```python

@@ -11,7 +11,7 @@ from uq_lightning.core.runtime import evaluating
 
 
 def features(network: nn.Module, images: Tensor) -> Tensor:
-    """`[B, D]`: the input of the network's head, in evaluation mode. This is timm's `pre_logits`.
+    """The penultimate features `[B, D]`: the head's input in evaluation mode, which is timm's `pre_logits`.
 
     The head is the last linear layer or convolution that the network lists, or any layer whose
     `takes_features` is true. A map is averaged over the image.
@@ -28,12 +28,12 @@ def features(network: nn.Module, images: Tensor) -> Tensor:
     return as_features(inputs, len(images))
 
 
-def weighted_layers(network: nn.Module) -> list[nn.Module]:
+def weighted_layers(network: nn.Module) -> list[nn.Conv2d | nn.Linear]:
     """The convolutions and linear layers, in the order in which the network lists them."""
     return [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
 
 
-def head_of(network: nn.Module) -> nn.Module:
+def head_of(network: nn.Module) -> nn.Conv2d | nn.Linear:
     if not (layers := weighted_layers(network)):
         raise InputError("This network has no linear layer or convolution, so it has no head and no features.")
     return layers[-1]

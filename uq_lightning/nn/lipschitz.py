@@ -213,7 +213,7 @@ class LipschitzDense(LipschitzArchitecture):
 @storable
 @settings
 class LipschitzConvNet(LipschitzArchitecture):
-    """For each width, a stage that halves the side and has `depth` orthogonal convolutions; then dense layers.
+    """A Lipschitz CNN: for each width, `depth` orthogonal convolutions that halve the side; then dense layers.
 
     A stage's first convolution is 2 × 2 with stride 2, and the others reach one position in each direction.
 

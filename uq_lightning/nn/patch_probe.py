@@ -1,7 +1,6 @@
 """A probe for masks: a small head on a frozen backbone's patches."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +80,7 @@ class PatchHead(nn.Module):
 class PatchProbe(Network):
     """A segmentation network on a frozen backbone. `cached` supplies its patches, once a cache is attached."""
 
-    body: Any
+    body: Probe
     cached: Callable[["PatchProbe", Tensor], Tensor] | None = None
 
     def patches(self, images: Tensor) -> Tensor:

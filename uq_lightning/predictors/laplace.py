@@ -64,7 +64,7 @@ class LastLayerLaplace(FittedPredictor):
         self.seed, self.statistics = seed, statistics
         if isinstance(network, Predictor):
             raise InputError("Laplace must wrap a plain network, not an ensemble or another predictor.")
-        if max(head_of(network).weight.flatten(1).shape) > MOST_UNITS:  # type: ignore[operator]
+        if max(head_of(network).weight.flatten(1).shape) > MOST_UNITS:
             raise InputError(f"Laplace takes a last layer of up to {MOST_UNITS:,} inputs and outputs.")
 
     def _statistics_of(self, images: ImageSet) -> tuple[Tensor, ...]:
@@ -174,10 +174,10 @@ def as_linear(predictor: Predictor, images: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _of_layer(layer: nn.Module, given: Tensor | None, count: int) -> tuple[Tensor, Tensor] | None:
+def _of_layer(layer: nn.Conv2d | nn.Linear, given: Tensor | None, count: int) -> tuple[Tensor, Tensor] | None:
     if given is None or given.shape[:1] != (count,):
         return None
-    weight = layer.weight.detach().flatten(1)  # type: ignore[operator]
+    weight = layer.weight.detach().flatten(1)
     if isinstance(layer, nn.Conv2d):
         inputs = given.mean((2, 3)) if layer.kernel_size == (1, 1) else given.flatten(1)
     else:
@@ -186,4 +186,4 @@ def _of_layer(layer: nn.Module, given: Tensor | None, count: int) -> tuple[Tenso
         return None
     if layer.bias is None:
         return inputs, weight
-    return F.pad(inputs, (0, 1), value=1), torch.cat([weight, layer.bias.detach()[:, None]], 1)  # type: ignore[operator]
+    return F.pad(inputs, (0, 1), value=1), torch.cat([weight, layer.bias.detach()[:, None]], 1)

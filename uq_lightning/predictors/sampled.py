@@ -122,7 +122,7 @@ class MonteCarloDropout(_SampledNetwork):
 
 @storable
 class Variational(_SampledNetwork):
-    """Each draw is one sample of the weights from their Gaussian posterior (Blundell et al. 2015).
+    """Bayes by backprop: each draw samples the weights from their Gaussian posterior (Blundell et al. 2015).
 
     Example:
         ```python

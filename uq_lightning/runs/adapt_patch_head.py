@@ -1,7 +1,7 @@
 """Training a probe's head for masks further, on another site's patients."""
 
 import copy
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.splits import cross_fitting_folds
 from uq_lightning.models.inference import Deployment
 from uq_lightning.models.model import Model
+from uq_lightning.nn.backbone import Probe
+from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.posthoc.applying import fit_step
 
 _FOLDS, _STEPS, _BATCH, _RATE = 5, 100, 8, 2e-3
@@ -43,12 +45,18 @@ def with_adapted_head(model: Model, images: ImageSet, raw: Record, blank: np.nda
     return adapted, record
 
 
+def copy_sharing_trunk(model: Model) -> Model:
+    """A copy of a probe's model whose head can be changed. The frozen backbone is not copied."""
+    trunk = cast(Probe, model.network.body).trunk
+    other = copy.deepcopy(model, {id(trunk): trunk, id(model.deployment): model.deployment})
+    other.deployment = Deployment(other.network)
+    return other
+
+
 def _trained(model: Model, images: ImageSet) -> Model:
     """A copy of the model with its head finetuned. It shares the trunk, and standardises patches as before."""
-    trunk, device = model.network.body.trunk, device_of(model)  # type: ignore[union-attr]
-    model = copy.deepcopy(model, {id(trunk): trunk, id(model.deployment): model.deployment})
-    model.deployment = Deployment(model.network)
-    probe: Any = model.network
+    model, device = copy_sharing_trunk(model), device_of(model)
+    probe = cast(PatchProbe, model.network)
     head = probe.body.head.requires_grad_().train()
     optimizer = torch.optim.AdamW(head.parameters(), _RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, _STEPS, pct_start=0.1)

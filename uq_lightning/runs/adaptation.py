@@ -4,7 +4,7 @@ import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -18,11 +18,12 @@ from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_correction import CorrectsProbe, correct_grading_head, correct_head
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
+from uq_lightning.nn.architectures import Network
 from uq_lightning.nn.heads import CutPoints
 from uq_lightning.nn.patch_probe import PatchProbe
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
 from uq_lightning.posthoc.step import Step
-from uq_lightning.runs.adapt_patch_head import with_adapted_head
+from uq_lightning.runs.adapt_patch_head import copy_sharing_trunk, with_adapted_head
 from uq_lightning.runs.calibration import features_and_exposure
 from uq_lightning.runs.inherited_steps import group_of
 from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
@@ -99,12 +100,12 @@ class Adaptation:
     def _correct(self, model: Model, shown: Surveyed, features: Tensor) -> LeftOut | None:
         """Correct the head in place. None if the labels cannot, since a class that they lack would be lost."""
         head, images, rule = head_of_probe(model), shown.images, self._class_rule
-        network: Any = model.network
+        network = cast(Network, model.network)
         is_ordinal = isinstance(head.link, CutPoints)
         if images.labels is None:
             if not (rule and is_ordinal and list(rule.diseased) == sorted(rule.diseased)):
                 return None
-            truth: Any = rule.truth(images)
+            truth = cast(np.ndarray, rule.truth(images))
             return correct_grading_head(head, features, truth, images.groups, network, rule.diseased.index(True))
         task = model.task
         if not (isinstance(task, CorrectsProbe) and (is_ordinal or task.shows_every_output(images.labels))):
@@ -113,10 +114,7 @@ class Adaptation:
 
     def _copy(self) -> Model:
         """A copy of the model with its own steps and its own probe head. The rest of the network is shared."""
-        model = copy.copy(self.model)
-        if self.corrects_head:
-            trunk = self.model.network.body.trunk  # type: ignore[union-attr]
-            model = copy.deepcopy(self.model, {id(trunk): trunk})
+        model = copy_sharing_trunk(self.model) if self.corrects_head else copy.copy(self.model)
         model.posthoc = copy.deepcopy(self.model.posthoc)
         for rule in screening_rules(model.posthoc):
             rule.interpolates, rule.threshold = True, None

@@ -52,7 +52,7 @@ class Fold:
 
 
 def cross_validate(make_config: MakeConfig, folder: RunFolder, began: float) -> Results | None:
-    """With `split.fold`, run that fold alone. Otherwise run the folds that are not finished, and then the final model.
+    """Run the folds that are not finished, and then the final model. With `split.fold`, run that fold alone.
 
     Each fold's config is instantiated afresh, since callbacks, loggers and steps all keep state.
     """

@@ -92,7 +92,7 @@ class EvalConfig(TableEvaluation):
         catalogue, workers = catalogue_for(model, self.data, self.task), choose_workers(self.workers, device)
         data = UnseenData.of(catalogue, model, self.rows, self.cache, workers, keep_seen=self.keep_seen)
         images, prints = data.surveyed.images, data.surveyed.fingerprints
-        require_columns(model, images, self.screening, self.by)
+        require_columns(model, images, cast(dict[str, Any], self.screening), self.by)
         outputs = self.outputs(
             self.output_dir, model_file(checkpoint), model, images, evaluations, self.by, self.inference
         )
@@ -111,7 +111,7 @@ class EvalConfig(TableEvaluation):
         return outputs, results
 
 
-def require_columns(model: Model, images: ImageSet, screening: Any, by: str | tuple[str, ...]) -> None:
+def require_columns(model: Model, images: ImageSet, screening: dict[str, Any], by: str | tuple[str, ...]) -> None:
     """Refuse a column that is named and absent, before any image is predicted."""
     for name in [by] if isinstance(by, str) else by:
         groups_of(images.columns, name)

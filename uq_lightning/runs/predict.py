@@ -4,7 +4,6 @@ import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,14 +21,16 @@ log = logging.getLogger(__name__)
 PARTS = ".unfinished"
 
 
-def predict_in_parts(model: Model, images: ImageSet, folder: Path, identity: str, files: Staging | None = None) -> Any:
+def predict_in_parts(
+    model: Model, images: ImageSet, folder: Path, identity: str, files: Staging | None = None
+) -> Record:
     """Predict the readable images before any post-hoc step, saving parts so that a stopped job resumes.
 
     A part is used again only for the same files, and the same `identity` of model and settings.
     """
     size = 512 if device_of(model).type == "cpu" else 8192
     starts, resumed = range(0, len(images), size), 0
-    records: list[Any] = []
+    records: list[Record] = []
     with progress("Predicting", len(images)) as bar:
         for start in starts:
             part = images.subset(np.arange(start, min(start + size, len(images))))
@@ -65,10 +66,10 @@ def _parts(folder: Path, images: ImageSet, identity: str) -> Path:
     return folder / PARTS / column_digest(np.array([identity, Path(images.items[0]).absolute().parent.as_posix()]))[:16]
 
 
-def _saved_part(path: Path, part: ImageSet) -> Any:
+def _saved_part(path: Path, part: ImageSet) -> Record | None:
     """A saved part's record, or None if it is absent, damaged, or of other images."""
     with suppress(InputError):
-        record: Any = load_record(path)
+        record = load_record(path)
         return record if set(record.ids) <= set(part.ids) else None
     return None
 

@@ -18,7 +18,7 @@ _CALL = "_compiled_call_impl"
 _OUT_OF_REACH: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     part: nn.Module
     on_images: bool  # whether it was given the images of the batch, and nothing else
     outputs: "ref[Tensor]"
@@ -43,9 +43,9 @@ class OutputCapture:
         self._stand_ins: list[nn.Module] | None = None
 
     @contextmanager
-    def capturing(self, images: Tensor) -> Iterator[list[_Call]]:
+    def capturing(self, images: Tensor) -> Iterator[list[Call]]:
         """Record the network's calls inside the block. `images` must be a copy that the step cannot change."""
-        calls: list[_Call] = []
+        calls: list[Call] = []
         network, weights = self.network, set(map(id, self.network.parameters()))
         ways = [(part, _CALL, getattr(part, _CALL) or part._call_impl) for part in (network, *network.children())]
         if not (network._forward_hooks or network._forward_pre_hooks or isinstance(network, torch.jit.ScriptModule)):
@@ -58,7 +58,7 @@ class OutputCapture:
                     stack.callback(interceptor.leave, name)
             yield calls
 
-    def outputs(self, calls: list[_Call], images: Tensor) -> Tensor | None:
+    def outputs(self, calls: list[Call], images: Tensor) -> Tensor | None:
         """The network's outputs for these images, or None if no call was captured or two calls disagree."""
         whole = [call for call in calls if call.part is self.network]
         if calls and not whole:
@@ -91,7 +91,7 @@ class _Interceptor:
         function: Callable[..., Any],
         images: Tensor,
         weights: set[int],
-        calls: list[_Call],
+        calls: list[Call],
         most_axes: int,
     ) -> None:
         self.part, self.function, self.images, self.weights, self.calls = part, function, images, weights, calls
@@ -110,7 +110,7 @@ class _Interceptor:
         with untraced():
             main = main_output(outputs)
             if isinstance(main, Tensor) and main.ndim <= self.most_axes and self._is_plain():
-                self.calls.append(_Call(self.part, on_images, ref(main), main.detach().clone()))
+                self.calls.append(Call(self.part, on_images, ref(main), main.detach().clone()))
         return outputs
 
     def _is_plain(self) -> bool:

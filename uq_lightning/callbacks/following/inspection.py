@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from torch import Tensor, nn
 
-from uq_lightning.callbacks.following.capture import OutputCapture
+from uq_lightning.callbacks.following.capture import Call, OutputCapture
 from uq_lightning.callbacks.following.scoring import Scored, tolerance
 from uq_lightning.callbacks.following.tracing import Trace, untraced
 from uq_lightning.callbacks.following.weights import Weights
@@ -54,7 +54,7 @@ class StepInspector:
         self.is_named, self.is_traced, self.is_deferred = is_named, is_traced, is_deferred
         self._has_masks = isinstance(task, MovesWithImage)
         self._capture = OutputCapture(network, most_axes=4 if self._has_masks else 3) if task else None
-        self._calls: list[Any] = []
+        self._calls: list[Call] = []
         self._is_first = True
         self._trace: Trace | None = None
         self._weights: Weights | None = None
@@ -74,7 +74,7 @@ class StepInspector:
             yield
 
     def outputs(self, batch: Batch) -> Tensor | None:
-        """After each step: the network's outputs, if they are at hand. A step that scored others is refused."""
+        """The network's outputs in the step that just ended, if captured. A step that scored others is refused."""
         captured = None
         if self._capture:
             with uncompiled(), self.trainer.precision_plugin.forward_context():
@@ -84,7 +84,7 @@ class StepInspector:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """Inside the block the network has the weights that the step used, whatever has been swapped since."""
+        """Give the network the weights that the step used, inside the block, whatever has been swapped since."""
         with uncompiled(), self._weights.restored() if self._weights else nullcontext():
             yield
 

@@ -73,7 +73,7 @@ class Trace(TorchFunctionMode):
             self._known[tensor] = self._added(Node()) if is_image else None
 
     def stored(self) -> list[Node]:
-        """After the step: the outputs that it has stored, returned, or handed to NumPy or Python."""
+        """The outputs that the finished step has stored, returned, or handed to NumPy or Python."""
         alive = list(self._known.items())
         viewed = {id(tensor._base) for tensor, _ in alive}  # a slice keeps the whole alive
         nodes = [node for tensor, node in alive if node and id(tensor) not in viewed]
