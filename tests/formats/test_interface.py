@@ -11,6 +11,7 @@ from hydra.utils import get_object
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encoding="utf-8"))
 # Broken on purpose: a name of `released.json` or a `file:key`, and the words by which CHANGELOG.md gives its upgrade.
 BROKEN = {
+    "uq_lightning.training.Refit": "`uq.training.Refit` has no `seed`",
     "callbacks/augmentation.yaml:augmentation.predictor": "`callbacks.augmentation.draws`",
     **{
         f"callbacks/{name}.yaml:{name.removesuffix('_top5')}.evaluations": "`callbacks.certified.draws`"

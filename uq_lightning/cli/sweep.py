@@ -12,7 +12,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, open_dict
 
-from uq_lightning.cli.command import MISTAKES, SWEEP_FOLDER, SWEPT, build, explain
+from uq_lightning.cli.command import MISTAKES, SWEEP_FOLDER, SWEPT, explain
+from uq_lightning.cli.given import given_settings
 from uq_lightning.cli.train import checked_config, shared_keys
 from uq_lightning.core.errors import listing
 
@@ -47,7 +48,7 @@ class CheckJobs(Callback):
 
 
 def _check(composed: DictConfig, number: int, sweep: Path) -> None:
-    from uq_lightning.runs.config import RunConfig
+    from uq_lightning.cli.run_config import run_config
     from uq_lightning.runs.settings_check import check_settings
     from uq_lightning.runs.teacher import of_teacher
 
@@ -60,9 +61,10 @@ def _check(composed: DictConfig, number: int, sweep: Path) -> None:
     own = composed.copy()
     with open_dict(own):
         del own["hydra"]
-    config = checked_config(own)
-    if not str((config["data"] or {}).get("_target_")).startswith("uq_lightning."):
-        config["data"] = None  # making a user's Dataset may read or download it
-    check_settings(build(RunConfig, config, shared_keys()), has_teacher=bool(config["teacher"]))
+    given = given_settings()
+    config = checked_config(own, given)
+    if config["data"] and not str(config["data"].get("_target_")).startswith("uq_lightning."):
+        config["data"] = {"_target_": "uq_lightning.data.Digits"}  # making a user's Dataset may read or download it
+    check_settings(run_config(config, given, shared_keys()), has_teacher=bool(config["teacher"]))
     if config["teacher"]:
-        check_settings(build(RunConfig, of_teacher(config), shared_keys()), has_teacher=False)
+        check_settings(run_config(of_teacher(config), given, shared_keys()), has_teacher=False)

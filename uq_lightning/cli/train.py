@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
-from uq_lightning.cli.command import build, importing, resolve, run_command, sweeping
+from uq_lightning.cli.command import importing, resolve, run_command, sweeping
 from uq_lightning.cli.given import given_settings
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.stopping import Stopped
@@ -28,7 +28,8 @@ def main() -> None:
 
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation metric for Hydra's sweepers."""
-    config = checked_config(composed)
+    given = given_settings()
+    config = checked_config(composed, given)
     # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     with importing():
         from uq_lightning.cli.launch import launch
@@ -37,11 +38,11 @@ def train(composed: DictConfig) -> float | None:
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
     folder = RunFolder(Path(str(config["output_dir"])), config)
-    if defaults := folder.earlier_defaults():
+    if defaults := folder.earlier_defaults(given):
         print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(defaults, 20)}.")
         for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
             OmegaConf.update(composed, key, value, merge=False)
-        config = checked_config(composed)
+        config = checked_config(composed, given)
         folder = RunFolder(folder.path, config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
@@ -49,7 +50,7 @@ def train(composed: DictConfig) -> float | None:
         folder.require_free()
         shared, saved = shared_keys(), folder.saved_at()
         try:
-            launch(partial(_work, config, shared), config["trainer"])
+            launch(partial(_work, config, given, shared), config["trainer"])
         except Stopped as stop:
             if stop.signal in (signal.SIGUSR1, signal.SIGUSR2):
                 slurm.requeue(progressed=folder.saved_at() != saved)
@@ -67,37 +68,24 @@ def train(composed: DictConfig) -> float | None:
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
-def checked_config(composed: DictConfig) -> dict[str, Any]:
+def checked_config(composed: DictConfig, given: list[str]) -> dict[str, Any]:
     """The job's config as plain containers. Settings that would do nothing are refused."""
     config = resolve(composed)
-    given = given_settings()
     if config["checkpoint"]:  # the model file's own are used, and one that the user gives is only checked against it
         config |= {
             group: None for group in ("network", "preprocessing") if not any(key.startswith(group) for key in given)
         }
-    if config["split"].get("folds") and (idle := [key for key in ("split.test", "split.test_from") if key in given]):
-        raise InputError(f"With split.folds, each fold is the test split in turn, so {idle[0]} would do nothing.")
-    if (
-        config["screening"]
-        and "_target_" not in config["screening"]
-        and not any(key.startswith("screening.") for key in given)
-    ):
+    if "_target_" not in (config["screening"] or ()) and not any(key.startswith("screening.") for key in given):
         config["screening"] = None  # screening=none, on which an experiment has still set its onset
-    draws_augment = "augment" in (config["predictor"] or ())
-    if (
-        config["augmentation"]
-        and not (config["trainer"]["max_steps"] or draws_augment)
-        and any(key.startswith("augmentation") for key in given)
-    ):
-        raise InputError("Nothing is trained here, so an augmentation takes effect only with predictor=augmentation.")
     for group in ("perturbation", "randomness", "solver", "margin"):
         if config.get(group) and group not in config["model"] and config[group] not in config["model"].values():
             raise InputError(f"This model takes no {group}, so the setting would do nothing.")
+    draws_augment = "augment" in (config["predictor"] or ())
     if not config["augmentation"] and (draws_augment or "augmentation" in config.get("callbacks", ())):
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
         )
-    config["given"], config["teacher"] = given, _teacher(config, given)
+    config["teacher"] = _teacher(config, given)
     if config["split"].get("fold") is not None and sweeping():  # its jobs are the parts of one run
         from uq_lightning.runs.run_folder import moved
 
@@ -132,10 +120,10 @@ def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
         raise InputError(f"The search would find the worst {monitor['metric']}. Add hydra.sweeper.direction={wanted}.")
 
 
-def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
+def _work(config: dict[str, Any], given: list[str], shared: tuple[str, ...]) -> None:
     with importing():
+        from uq_lightning.cli.run_config import run_config
         from uq_lightning.core.runtime import from_first_process
-        from uq_lightning.runs.config import RunConfig
         from uq_lightning.runs.cross_validation import cross_validate
         from uq_lightning.runs.run import run_once
         from uq_lightning.runs.run_folder import RunFolder
@@ -150,13 +138,13 @@ def _work(config: dict[str, Any], shared: tuple[str, ...]) -> None:
         teacher = RunFolder(teachers_folder(config), of_teacher(config))
         if not from_first_process(teacher.finished):
             log.info("Training the teacher, in %s.", teacher.path)
-            run_once(build(RunConfig, teacher.config, shared), teacher, began)
+            run_once(run_config(teacher.config, given, shared), teacher, began)
             from_first_process(dict)  # the others wait until its model is written
         config = config | {"checkpoint": str(teacher.path)}
     if config["split"].get("folds"):
-        results = cross_validate(partial(build, RunConfig, shared=shared), folder, began)
+        results = cross_validate(partial(run_config, given=given, shared=shared), folder, began)
     else:
-        results = run_once(build(RunConfig, config, shared), folder, began)
+        results = run_once(run_config(config, given, shared), folder, began)
     if results is None:
         log.info("Once every fold is done, the same command without split.fold pools them and makes the final model.")
     else:

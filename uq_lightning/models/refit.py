@@ -17,7 +17,6 @@ class Refit:
     """`model=refit`.
 
     Args:
-        seed: Nothing here is random.
         weights: A plain state dict of the model's network, from training elsewhere.
         mean: With `std`, how that training normalised pixels in [0, 1]. By default, as the network's publisher did.
         part: Which entry or prefix of the file holds the weights, such as `state_dict_ema`.
@@ -27,7 +26,6 @@ class Refit:
     def __init__(
         self,
         model: Model,
-        seed: int = 0,
         weights: Path | None = None,
         mean: tuple[float, ...] | None = None,
         std: tuple[Positive, ...] | None = None,

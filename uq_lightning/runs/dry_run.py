@@ -17,11 +17,6 @@ from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.storage.saving import require_storable
 from uq_lightning.training.module import TrainingModule
 
-_TRAINING_SETTINGS = (
-    *("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning"),
-    *("trainer.gradient_clip", "trainer.accumulate_grad_batches", "trainer.max_time", "trainer.limit_val_batches"),
-)
-
 
 @runtime_checkable
 class PreparesTraining(Protocol):
@@ -31,7 +26,7 @@ class PreparesTraining(Protocol):
 
 
 def dry_run(run: PreparedRun) -> None:
-    """Raise an InputError for whatever would stop this run later, and for a setting that would do nothing."""
+    """Raise an InputError for whatever would stop this run later."""
     config, model = run.config, run.with_predictor()
     evaluations = config.chosen_evaluations.values()
 
@@ -63,36 +58,17 @@ def dry_run(run: PreparedRun) -> None:
 
 def _check_training_settings(run: PreparedRun) -> None:
     config, method = run.config, run.method
-    if not (config.trains or isinstance(method, TrainingModule)):
-        idle = [key for key in config.given if key.startswith(_TRAINING_SETTINGS)]
-        if config.monitor.metric and "monitor.metric" in config.given:
-            idle.append("monitor.metric")
-        if idle:
-            raise InputError(f"Nothing is trained by gradient here, so {listing(idle)} would do nothing.")
-        if "trainer.precision" in config.given and str(config.trainer.precision) not in ("32", "32-true"):
-            raise InputError(
-                "Nothing is trained by gradient here. The precision of predictions is inference.precision."
-            )
     if run.is_refit and config.trains:
         raise InputError("model=refit leaves the weights as they are, so trainer.max_steps must be 0.")
     if isinstance(method, ProbeSettings) and not method.has_closed_form:
         if not config.trains:
             raise InputError("A head for masks is trained by gradient. Set trainer.max_steps, or use model=refit.")
-        if config.is_given("augmentation") and not (
-            method.blocks or hasattr(run.with_predictor().predictor, "augment")
-        ):
-            raise InputError(
-                "A frozen backbone's patches are cached, so augmentation would do nothing. It takes model.blocks, or "
-                "predictor=augmentation."
-            )
     elif isinstance(method, ProbeSettings) and not (bool(method.blocks) == config.trains == bool(run.module)):
         raise InputError("To train a probe's last blocks, set both model.blocks and trainer.max_steps; else neither.")
     if run.module and config.monitor.metric and snapshots_in(run.module.network):
         raise InputError(
             "SWAG's snapshots span the end of training, so no earlier step may be selected: monitor.metric=null."
         )
-    if run.leaves_one_out and (idle := [key for key in ("split.val", "split.calibration") if key in config.given]):
-        raise InputError(f"A probe's folds hold no patients out for its rules, so {listing(idle)} would do nothing.")
 
 
 def _check_without_labels(run: PreparedRun) -> None:

@@ -2,30 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
-from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.record import HasScores
-from uq_lightning.core.task import Task
-from uq_lightning.data.augmentation import MovesWithImage
+from uq_lightning.core.errors import InputError
 from uq_lightning.data.catalogue import Catalogue
-from uq_lightning.data.classes import Classes
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.flows.architectures import FlowArchitecture
 from uq_lightning.flows.pixels import Dequantisation
-from uq_lightning.io.tables.names import class_key
 from uq_lightning.models.importing import load_backbone
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
-from uq_lightning.nn.architectures import Architecture, SmallConvNet, Timm
+from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
-from uq_lightning.nn.lipschitz import LipschitzArchitecture
-from uq_lightning.nn.stochastic import Randomised
-from uq_lightning.predictors.batch_norm import MonteCarloBatchNorm
 from uq_lightning.runs.config import OwnPredictor, RunConfig
 from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.tasks import DensityEstimation
@@ -53,15 +44,7 @@ def trains_a_flow(config: RunConfig) -> bool:
     return isinstance(maker := config.model.func, type) and issubclass(maker, FlowTraining)
 
 
-def require_a_start(config: RunConfig) -> None:
-    """Refuse a checkpoint of another kind than `model=` trains, and the lack of one where a trained model is needed."""
-    if config.checkpoint_files:
-        _from_files(config, is_flow=trains_a_flow(config))
-    elif not config.model.keywords.get("weights"):
-        _pretrained_classes(config)
-
-
-def _pretrained_classes(config: RunConfig) -> Sequence[str] | None:
+def pretrained_classes(config: RunConfig) -> Sequence[str] | None:
     """Of a head that stands in for a checkpoint. None for a method that needs no trained model."""
     for kind, advice in _NEEDS_TRAINING.items():
         if kind in getattr(config.model.func, "__mro__", ()):
@@ -74,21 +57,15 @@ def _pretrained_classes(config: RunConfig) -> Sequence[str] | None:
 
 def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
     """One of the kind that `model=` trains."""
-    method, task = config.model, config.resolved_task
-    maker: Any = method.func
-    if config.is_given("classes") or method.keywords.get("weights"):
-        _with_classes(task, config.classes)  # refuses a task that has none
+    method, maker = config.model, config.model.func
+    task: Any = config.resolved_task
     if trains_a_flow(config):
         return _flow(config, method.keywords.get("likelihood", Likelihood()), catalogue)
-    if config.checkpoint_files:
-        if method.keywords.get("weights"):
-            raise InputError("model.weights takes the place of checkpoint=. Give one of them.")
-        model = _from_files(config, is_flow=False)
-        if not method.keywords.get("student"):
-            _require_same(config, "network", config.network, model.architectures[0])
+    if config.checkpoint_model:
+        model = config.checkpoint_model.bare()
         if config.trains and len(model.members) > 1:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
-        model.task = _with_classes(task, _classes_of(config, model)) if model.classes else task
+        model.task = task.with_classes(config.classes.found_in(())) if model.classes else task
         for member in model.members:  # training takes its loss from the network's task
             member.task = model.task  # type: ignore[assignment]
         return model
@@ -104,10 +81,8 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 "model.weights needs network.name, and classes.names in the order of the network's outputs. "
                 "torchvision's ImageFolder sorts them as text, with capitals first."
             )
-        return Model(
-            config.network, _with_classes(task, config.classes.found_in(())), config.preprocessing, fetch=False
-        )
-    if order := _pretrained_classes(config):
+        return Model(config.network, task.with_classes(config.classes.found_in(())), config.preprocessing, fetch=False)
+    if order := pretrained_classes(config):
         if len(config.classes) not in (0, len(order)):
             raise InputError(
                 f"classes.names has {len(config.classes)} names, and the pretrained head {len(order)} classes."
@@ -119,12 +94,7 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
 
 def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
     """What `model=` names, around this model; and the Lightning module that takes gradient steps, if there is one."""
-    make, pixels = config.model, getattr(model.task, "pixels", None)
-    names_alpha = "model.likelihood.alpha" in config.given
-    if config.checkpoint_files and pixels and "likelihood" in make.keywords and not names_alpha:
-        # A checkpoint's flow keeps its own logit transform, unless the user names one.
-        make = partial(make, likelihood=replace(make.keywords["likelihood"], alpha=pixels.alpha))
-    method = make(model.train(), seed=config.seed)
+    method = config.model(model.train(), **{"seed": config.seed} if config.is_module else {})
     if isinstance(method, ProbeSettings) and (method.blocks or not method.has_closed_form) and method.finetuning:
         method.body.train_only_last(method.blocks)
         frozen = {} if method.blocks else {"augmentation": None}  # an augmented image's patches are in no cache
@@ -140,8 +110,6 @@ def _new(
     order: Sequence[str] | None,
 ) -> Model:
     task = config.resolved_task
-    if isinstance(task, MovesWithImage) and "network.hidden" in config.given and isinstance(network, SmallConvNet):
-        raise InputError("A network for masks has no hidden layer, so network.hidden would do nothing.")
     if isinstance(task, HasClasses):
         task = task.with_classes(config.classes)
     if isinstance(task, LearnsNames):
@@ -149,20 +117,9 @@ def _new(
     return Model(network, task, preprocessing)
 
 
-def _with_classes(task: Task, classes: Classes) -> Task:
-    if not isinstance(task, HasClasses):
-        raise InputError(
-            f"classes.* and model.weights are for a classifier, and this is {task.title}. Findings, targets and a "
-            "mask's classes are named by task.names."
-        )
-    return task.with_classes(classes)
-
-
 def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Model:
-    if config.checkpoint_files:
-        flow = _from_files(config, is_flow=True)
-        _require_same(config, "network", config.network, flow.architectures[0])
-        return flow
+    if config.checkpoint_model:
+        return config.checkpoint_model.bare()
     if config.task:
         raise InputError("A flow learns from no labels, so it has no meaning for this task. Leave out task=.")
     if not isinstance(config.network, FlowArchitecture) or config.preprocessing is None:
@@ -174,13 +131,9 @@ def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Mo
 
 def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Model:
     if isinstance(network, Timm):
-        if network.batch_renorm and "network.batch_renorm" in config.given:
-            raise InputError("A probe's backbone is frozen, so network.batch_renorm would do nothing.")
         network = Backbone(network.name, network.pretrained)
     if not isinstance(network, Backbone):
         raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
-    if network.ordinal and not isinstance(config.resolved_task, HasClasses):
-        raise InputError("An ordinal head is for grades, which are classes. Leave out network.ordinal.")
     is_ordinal = isinstance(config.resolved_task, HasClasses) and (network.ordinal or config.classes.ordered)
     model = _new(config, replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
     if model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
@@ -190,62 +143,15 @@ def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessin
     return model
 
 
-def _from_files(config: RunConfig, *, is_flow: bool) -> Model:
-    model = config.checkpoint_model
-    if model.has_draws == is_flow:
-        needed = "a flow" if is_flow else "a classifier"
-        raise InputError(
-            f"{config.checkpoint_files[0]} holds {model.task.title}, and {needed} is needed here."
-            " In a sweep of several kinds, leave out checkpoint=: a smoothing job trains its own teacher."
-        )
-    _require_same(config, "preprocessing", config.preprocessing, model.preprocessing)
-    return model.bare()
-
-
-def _require_same(config: RunConfig, group: str, asked: object, own: object) -> None:
-    """A checkpoint's weights belong with its network and preprocessing, so a setting may only repeat those."""
-    own = own.base if isinstance(own, Randomised) else own
-    for key in (key for key in config.given if key.partition(".")[0] == group):
-        name = key.partition(".")[2].partition(".")[0]
-        ours, theirs = (getattr(each, name, each) if name else each for each in (asked, own))
-        if ours != theirs:
-            teach = ", or teach it with model=heat_lipschitz" if isinstance(asked, LipschitzArchitecture) else ""
-            raise InputError(
-                f"The checkpoint brings its own {group}, in which {key} is {theirs}. Leave that setting out{teach}."
-            )
-
-
-def _classes_of(config: RunConfig, model: Model) -> Classes:
-    """Their names belong to the weights. What their order means may be said afresh."""
-    asked, own = config.classes, model.classes
-    if "classes.names" in config.given and list(map(class_key, asked.names)) != list(map(class_key, own.names)):
-        raise InputError(f"The checkpoint brings its own classes.names, which are {listing(own.names)}.")
-    changes = {
-        name: getattr(asked, name) for name in ("ordered", "onsets", "titles") if f"classes.{name}" in config.given
-    }
-    return replace(own, **changes).found_in(())
-
-
 def with_predictor(config: RunConfig, model: Model) -> Model:
     """The model with the predictor that it is to have once it is trained."""
     predictor, trains = config.predictor, config.trains
     if not model.has_draws:
         return model
-    if "predictor.uncertainty" in config.given and not isinstance(model.task, HasScores):
-        raise InputError("There is one uncertainty for this task. Leave out predictor.uncertainty.")
-    earlier = config.checkpoint_model if config.checkpoint_files else model
+    earlier = config.checkpoint_model or model
     if predictor is None or isinstance(predictor, OwnPredictor):
         if config.checkpoint_files and trains:  # it may hold statistics of the old weights
             raise InputError("With predictor=own, as in model=refit, trainer.max_steps must be 0.")
         changes = {name: value for name, value in asdict(predictor or OwnPredictor()).items() if value is not None}
         return model.bare(earlier.wrap_with(changes) if changes else earlier.wrap)
-    own = getattr(earlier.predictor, "augment", None)
-    is_chosen = trains or config.is_given("augmentation") or "predictor.augment" in " ".join(config.given)
-    if own and not is_chosen and isinstance(predictor, partial) and "augment" in predictor.keywords:
-        predictor = partial(predictor, augment=own)
-    names_size = {"batch_size", "predictor.batch_size"} & set(config.given)
-    if isinstance(predictor, partial) and predictor.func is MonteCarloBatchNorm and not (trains or names_size):
-        if not (size := earlier.provenance.batch_size):
-            raise InputError("This model does not know the batch size of its training. Set predictor.batch_size to it.")
-        predictor = partial(predictor, batch_size=size)
     return model.bare(predictor)

@@ -91,24 +91,18 @@ def read_inputs(config: RunConfig, folder: RunFolder, began: float) -> Inputs:
 
     `trainer.max_time` counts from `began`, by `time.monotonic`.
     """
-    if not (config.data or config.checkpoint_files):
-        raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
     catalogue, has_checkpoint_splits = _catalogue(config)
     reseed(config.device, config.seed)
     return Inputs(config, folder, catalogue, has_checkpoint_splits, initial_model(config, catalogue), began)
 
 
 def _catalogue(config: RunConfig) -> tuple[Catalogue, bool]:
-    sets_splits = config.is_given("split")
+    earlier, task = config.checkpoint_model and config.checkpoint_model.provenance, config.resolved_task
     if not config.source:
-        if sets_splits:
-            raise InputError(
-                "The checkpoint's own images keep the splits that they had, so split.* would do nothing. To divide "
-                "images afresh, name them with data=."
-            )
-        return config.checkpoint_model.provenance.catalogue(config.resolved_task), True
-    catalogue = read_catalogue(config.resolved_task, config.source)
-    is_refit = config.checkpoint_files and not (sets_splits or config.split.folds or config.trains)
-    if is_refit and (own := config.checkpoint_model.provenance.found_again(catalogue)):
+        if not earlier:
+            raise InputError("Name a trained model with checkpoint=RUN/model.pt, or the images with data=folder.")
+        return earlier.catalogue(task), True
+    catalogue = read_catalogue(task, config.source)
+    if earlier and config.keeps_splits and (own := earlier.found_again(catalogue)):
         return own, True
     return catalogue, False

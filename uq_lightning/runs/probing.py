@@ -34,7 +34,6 @@ class ProbeSettings:
     """`model=probe`.
 
     Args:
-        seed: Nothing in a closed-form fit is random.
         penalty: Of the ridge regression, for each feature. By default the best for patients who are left out.
         blocks: After the head is fitted, train it and this many of the backbone's last blocks.
         finetuning: Makes the Lightning module that does that, and that trains a head for masks.
@@ -44,7 +43,6 @@ class ProbeSettings:
     def __init__(
         self,
         model: Model,
-        seed: int = 0,
         penalty: Positive | None = None,
         blocks: Annotated[int, Field(ge=0)] = 0,
         finetuning: Callable[..., Any] | None = None,

@@ -6,7 +6,7 @@ import platform
 import re
 import subprocess
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
@@ -108,12 +108,12 @@ class RunFolder:
             Outputs(self.path, (), command="uq-train", images=self._environment().get("data")).record(self.path, own)
         return Outputs(self.path, names, command="uq-train", **inputs)
 
-    def earlier_defaults(self) -> dict[str, Any]:
-        """By dotted key, the defaults to put back for work that an earlier release has saved here, or in a fold."""
+    def earlier_defaults(self, changed: Collection[str]) -> dict[str, Any]:
+        """By dotted key, the defaults, less those `changed`, to put back for an earlier release's work here."""
         for path in (self.path, *sorted(self.path.glob("folds/*/"))):
             part = replace(self, path=path)
             if part._edition() < DEFAULTS and (part.saved_at() or (path / "metrics.json").exists()):
-                return kept_defaults(read_config(path), self.config, self.config["given"], part._edition())
+                return kept_defaults(read_config(path), self.config, changed, part._edition())
         return {}
 
     def _edition(self) -> int:
@@ -156,12 +156,9 @@ class RunFolder:
             run_id = self._environment().get("run_id") or uuid.uuid4().hex[:16]
             environment = {"run_id": run_id, "defaults": self._edition(), "commit": _commit(), "versions": versions}
             write_text(self.path / "environment.json", json.dumps(environment | circumstances, indent=2) + "\n")
-            file, written = (
-                self.path / "config.yaml",
-                {key: value for key, value in self.config.items() if key != "given"},
-            )
-            if not file.exists() or yaml.safe_load(file.read_bytes()) != written:  # it may have a user's remarks
-                write_text(file, yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
+            file = self.path / "config.yaml"
+            if not file.exists() or yaml.safe_load(file.read_bytes()) != self.config:  # it may have a user's remarks
+                write_text(file, yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
             yield run_id
 
 

@@ -5,15 +5,15 @@ import torch
 from uq_lightning.models.suitability import require_columns
 from uq_lightning.posthoc.step import steps_for
 from uq_lightning.runs.config import RunConfig
-from uq_lightning.runs.initial_model import require_a_start, trains_a_flow
+from uq_lightning.runs.initial_model import pretrained_classes, trains_a_flow
 from uq_lightning.tasks.known import known_tasks
 from uq_lightning.training.module import require_valid_optimizer
 
 
 def check_settings(config: RunConfig, *, has_teacher: bool) -> None:
     """`has_teacher` says that the job will train the classifier that it starts from."""
-    if not has_teacher:
-        require_a_start(config)
+    if not (has_teacher or config.checkpoint or config.model.keywords.get("weights")):
+        pretrained_classes(config)  # refuses a method that needs a trained model, and has none
     if optimizer := config.model.keywords.get("optimizer"):
         require_valid_optimizer(optimizer, [torch.nn.Parameter(torch.zeros(2, 2))])
     if not trains_a_flow(config):

@@ -6,7 +6,7 @@ from typing import Any
 from uq_lightning.runs.run_folder import TEACHER, moved
 
 _SHARED = ("seed", "checkpoint", "cache", "max_blank", "workers", "imports", "keep_seen", "data", "task", "split")
-_SHARED += ("classes", "preprocessing", "network", "sampler", "given")  # type: ignore[assignment]
+_SHARED += ("classes", "preprocessing", "network", "sampler")  # type: ignore[assignment]
 
 
 def teachers_folder(config: dict[str, Any]) -> Path:
