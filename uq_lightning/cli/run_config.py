@@ -22,12 +22,12 @@ _OF_TRAINING = (
     *("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning", "monitor.metric"),
     *("trainer.gradient_clip", "trainer.accumulate_grad_batches", "trainer.max_time", "trainer.limit_val_batches"),
 )
-_SETTLED_HERE = {"checkpoint_model": None, "keeps_splits": False, "inherited_steps": {}, "optional_step": None}
+_UNSET: Any = {"checkpoint_model": None, "keeps_splits": False, "inherited_steps": {}, "optional_step": None}
 
 
 def run_config(config: dict[str, Any], given: Sequence[str], shared: tuple[str, ...]) -> RunConfig:
     """`given` are the keys and groups that the user has written, and `shared` is as for `build`."""
-    run = build(RunConfig, config | _SETTLED_HERE, shared)
+    run = build(RunConfig, config | _UNSET, shared)
     if not any(key.startswith("familiarity") for key in given):
         run = replace(run, optional_step=run.familiarity)
     if run.checkpoint:

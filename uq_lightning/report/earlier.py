@@ -56,7 +56,7 @@ def flat(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named(option: str, callback: dict[str, Any]) -> dict[str, Any]:
-    (kind, spelt_out), evaluations = _SPELT_OUT.get(option, ("", None)), callback.get("evaluations") or ()
+    (kind, spelt_out), evaluations = _SPELT_OUT.get(option, ("", None)), callback.get("evaluations") or []
     if [str(each.get("_target_")).rpartition(".")[2] for each in evaluations] != spelt_out:
         return callback
     own = callback | (callback.get("predictor") or evaluations[0]) | {"_target_": f"uq_lightning.callbacks.{kind}"}
@@ -91,7 +91,8 @@ def kept_defaults(
         edition: Of the defaults that the stored run began with.
     """
     theirs, ours, key = flat(stored), flat(config), "callbacks.augmentation.uncertainty"
-    kept = {key: "iqr"} if (theirs.get(key), ours.get(key)) == ("iqr", "margin") and key not in given else {}
+    is_changed = (theirs.get(key), ours.get(key)) == ("iqr", "margin") and key not in given
+    kept: dict[str, Any] = {key: "iqr"} if is_changed else {}
     if edition > 1:
         return kept
     kept |= {key: value for key, value in _ADDED.items() if theirs.get(key, value) == value}

@@ -67,7 +67,7 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
             raise InputError("An ensemble cannot be trained further. Use model=refit, or name one of its runs.")
         model.task = task.with_classes(config.classes.found_in(())) if model.classes else task
         for member in model.members:  # training takes its loss from the network's task
-            member.task = model.task  # type: ignore[assignment]
+            member.task = model.task
         return model
     if not isinstance(config.network, Architecture) or config.preprocessing is None:
         raise InputError("A flow's network needs model=flow.")
