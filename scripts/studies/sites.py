@@ -28,7 +28,7 @@ from uq_lightning.monitoring.own_results import read_own
 from uq_lightning.posthoc.applying import apply_step, fit_step
 from uq_lightning.report.tables import write_reference
 from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
-from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
+from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, standardised
 from uq_lightning.runs.splits import HELD_OUT, Surveyed
 
 SPLITS, SAMPLES, CHOICES, STREAMS = 4, 250, 100, 25
@@ -71,7 +71,9 @@ class Study:
             None,
             model.network.units,
         )
-        familiar = show_familiar(model.familiarity, standardised(model, self.features[rows]), shown)
+        familiar = model.familiarity.fit_training_images(
+            standardised(model, self.features[rows]), shown.images, shown.exposure
+        )
         record = record_of(model, shown, left_out.logits, familiar)
         model.fit_steps(dict.fromkeys(HELD_OUT, record), dict.fromkeys(HELD_OUT, shown.images))
         return model, model.apply_steps(record)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import OpenFraction, Positive, checked, storable
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.arrays import Array, as_array, as_groups
 from uq_lightning.posthoc.exposure import Limits, exposure_distance, exposure_limits, legacy_exposure_factor
 from uq_lightning.posthoc.pca import patient_folds, private_components
@@ -71,6 +72,20 @@ class FeatureDistance(Step):
         self.rate, self.shrinkage, self.reference, self.exposures = rate, shrinkage, reference, exposures
         self.threshold, self.patients = threshold, patients
         self.rest, self.limits, self.edge, self.sites = rest, limits, edge, sites
+
+    def fit_training_images(self, features: Tensor, images: ImageSet, exposure: np.ndarray) -> dict[str, np.ndarray]:
+        """Fit the reference, the limits of light and colour, and the sites.
+
+        Returns:
+            The record's columns for these images: any `site_coordinates`, and if the check `leaves_out`, each one's
+            `distance` from a fit without its patient.
+        """
+        self.fit_sites(features, images.groups, images.labels)
+        columns = {"site_coordinates": self.sites.coordinates(features).numpy()} if self.sites else {}
+        if self.leaves_out:
+            return columns | {"distance": self.fit_reference_leaving_out(features, images.groups, exposure)}
+        self.fit_reference(features, images.groups).fit_exposure(exposure)
+        return columns
 
     def fit_reference(self, features: Tensor, groups: Array | None = None) -> Self:
         """Fit the distance on the training images' features `[N, D]`. `groups` are their patients."""

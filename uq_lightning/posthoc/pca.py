@@ -67,7 +67,7 @@ class ProbabilisticPCA:
 def patient_folds(patients: np.ndarray) -> Iterator[np.ndarray]:
     """Five folds by patient, each as a mask of the images. `patients` are numbers from 0."""
     fold = np.random.default_rng(0).permutation(patients.max() + 1)[patients] % _FOLDS
-    return (fold == each for each in np.unique(fold))
+    return (fold == each for each in np.unique(fold) if (fold != each).any())  # a lone patient cannot be left out
 
 
 def private_components(
@@ -83,7 +83,7 @@ def private_components(
     whole = ProbabilisticPCA.of(features, patients, most, shrinkage)
     inside = whole.distances(features, counts)
     outside = inside.clone()
-    for out in patient_folds(patients) if count > 1 else ():
+    for out in patient_folds(patients):
         outside[out] = ProbabilisticPCA.of(features[~out], patients[~out], most, shrinkage).distances(
             features[out], counts
         )

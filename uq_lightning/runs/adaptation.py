@@ -26,7 +26,7 @@ from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.adapt_patch_head import copy_sharing_trunk, with_adapted_head
 from uq_lightning.runs.calibration import features_and_exposure
 from uq_lightning.runs.inherited_steps import group_of
-from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, show_familiar, standardised
+from uq_lightning.runs.probing import head_of_probe, record_from_features, record_of, standardised
 from uq_lightning.runs.splits import HELD_OUT, Surveyed
 
 FEWEST_PATIENTS = 30
@@ -82,7 +82,7 @@ class Adaptation:
         if check := model.familiarity:
             record = record.updated(site_coordinates=None)
             if check.leaves_out:
-                record = record.updated(**show_familiar(check, self._features[rows], shown))
+                record = record.updated(**check.fit_training_images(self._features[rows], shown.images, shown.exposure))
             elif check.fit_sites(self._features[rows], shown.images.groups, shown.images.labels).sites:
                 # It could not be fitted on the very patients who set its threshold, so only that is new.
                 record = record.updated(

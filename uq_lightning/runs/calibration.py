@@ -78,8 +78,7 @@ def fit_familiarity_reference(model: Model, check: FeatureDistance, images: Imag
     """Fit an out-of-distribution check's reference on the images that are to count as in distribution."""
     images = images.sample(MOST_REFERENCE_IMAGES)
     found, exposures = features_and_exposure(model, images, shared=shared)
-    check.fit_reference(found, images.groups).fit_exposure(exposures)
-    check.fit_sites(found, images.groups, images.labels)
+    check.fit_training_images(found, images, exposures)
 
 
 def features_and_exposure(model: Model, images: ImageSet, *, shared: bool = False) -> tuple[Tensor, np.ndarray]:

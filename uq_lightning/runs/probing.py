@@ -100,7 +100,7 @@ def set_reference_from_features(
 ) -> dict[str, np.ndarray]:
     """Show an out-of-distribution check these training images. Returns its columns for them, as if left out."""
     features = standardised(model, store.of(train.images, train.fingerprints)[rows])
-    return show_familiar(check, features, train.subset(rows))
+    return check.fit_training_images(features, train.images.subset(rows), train.exposure[rows])
 
 
 def show_familiar(check: FeatureDistance, features: Tensor, shown: Surveyed) -> dict[str, np.ndarray]:
