@@ -23,6 +23,7 @@ from uq_lightning.nn.folding import Compiled
 from uq_lightning.nn.outputs import main_output
 from uq_lightning.predictors.base import OnePass
 
+Columns = dict[str, Tensor]
 _SCORE_PREFIX = "detector "  # before these scores' names, while they are gathered with a record's columns
 
 
@@ -84,7 +85,9 @@ class Detection:
         }
         return model.record(values, images.subset(values["index"])), scores
 
-    def _with_outputs(self, work: Callable[[], Any], images: Tensor, *, wants_features: bool) -> tuple[Any, Any, Any]:
+    def _with_outputs(
+        self, work: Callable[[], Columns], images: Tensor, *, wants_features: bool
+    ) -> tuple[Columns, Tensor, Tensor]:
         """Call `work`, and capture the logits and features of the network's first pass. If it makes none, run one."""
         model = self.context.model
         network = innermost(model.deployment.network)
@@ -99,7 +102,7 @@ class Detection:
             if not outputs:
                 OnePass(network)(images)
         logits = model.task.outputs(main_output(outputs[0]), len(images))
-        return result, logits, as_features(inputs, len(images)) if wants_features else None
+        return result, logits, as_features(inputs, len(images)) if wants_features else torch.empty(0)
 
 
 def _one_score_per_image(given: Any, count: int, name: str) -> Tensor:

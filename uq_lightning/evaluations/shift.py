@@ -101,14 +101,14 @@ class PublishedShift:
             return replace(images, workers=context.images.workers).sample(self.max_images)
 
         clean = context.images.sample(self.max_images)
-        found = _benchmark(context, clean, self.types or [*sources], self.severities, corrupted)
-        found.notes.append(
+        section = _benchmark(context, clean, self.types or [*sources], self.severities, corrupted)
+        section.notes.append(
             "Only the files that are named like a test image were used."
             if all(matched)
             else "These images could not be matched with the test images by name. If any is a damaged copy of one "
             "that the model was fitted on, the metrics flatter it."
         )
-        return found
+        return section
 
 
 def _benchmark(

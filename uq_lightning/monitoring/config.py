@@ -238,8 +238,8 @@ def _name_from_scores(reference: Cases) -> str:
 def _reference_beside(file: Path, *, screens: bool) -> Path:
     """The file of a run's calibration patients. Release 0.1 kept only its test patients' decisions."""
     names = ("calibration_patients.csv", "patients.csv") if screens else ("calibration_predictions.csv",)
-    if file.name == "model.pt" and (found := [file.with_name(name) for name in names if file.with_name(name).exists()]):
-        return found[0]
+    if file.name == "model.pt" and (paths := [file.with_name(name) for name in names if file.with_name(name).exists()]):
+        return paths[0]
     raise InputError(
         f"{file} is not in its run's folder, which holds the patients that results are held against. Name results "
         "from a time that you trust with reference=."

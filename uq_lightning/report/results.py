@@ -14,9 +14,9 @@ from uq_lightning.core.files import write_text
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.staging import Staging
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
+from uq_lightning.evaluations.acceleration import acceleration
 from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.section import ReportSection
-from uq_lightning.evaluations.shortcuts import shortcuts
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
 from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
@@ -27,7 +27,7 @@ from uq_lightning.report.tables import write_csv, write_curves
 
 
 def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
-    """The Evaluations, plus any that the model's screening rule, familiarity check or certified radius calls for."""
+    """The Evaluations, plus those for any screening rule, familiarity check, radius or acceleration of the model."""
     chosen, screens = list(evaluations), bool(screening_rules(model.posthoc))
     if model.gives_radius and not any(isinstance(each, CertifiedAccuracy) for each in chosen):
         chosen.append(CertifiedAccuracy())
@@ -35,6 +35,8 @@ def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -
         chosen.insert(0, Screening())
     if model.familiarity and not any(isinstance(each, Familiarity) for each in chosen):
         chosen.insert(1 if screens else len(chosen), Familiarity())
+    if (model.deployment.adaptive or model.deployment.precision != "float32") and acceleration not in chosen:
+        chosen.append(acceleration)
     return chosen
 
 
@@ -67,7 +69,7 @@ class Results:
         redirect: Callable[[Evaluation], Evaluation] = lambda evaluation: evaluation,
         left_out: int = 0,
     ) -> Self:
-        """Run the Evaluations, and those of any screening rule or familiarity check.
+        """Run the Evaluations, and those that the model requires.
 
         Args:
             fingerprints: The hashes of the context's images, which tell whether the model has seen them.
@@ -108,7 +110,6 @@ class Results:
         sections = [evaluate(redirect(evaluation), context) for evaluation in evaluations]
         sections.append(verdict(context, sections))
         sections += [subgroups(context, evaluations, name) for name in by]
-        sections.append(evaluate(redirect(shortcuts), context))
         metrics = {key: value for section in sections for key, value in section.flat("test/").items()}
         metrics |= {f"posthoc/{name}": value for step in steps for name, value in step.fitted().items()}
         metrics |= {

@@ -20,7 +20,7 @@ from uq_lightning.metrics.influence import of_mean
 from uq_lightning.report.earlier import meaning
 from uq_lightning.tasks.known import known_tasks
 
-_FREE = ("output_dir", "cache", "workers", "logger", "imports", "given", "max_blank")
+_FREE = ("output_dir", "cache", "workers", "logger", "imports", "max_blank")
 
 
 def deciding(config: dict[str, Any]) -> dict[str, Any]:
@@ -45,14 +45,19 @@ def read_settings(folder: Path) -> dict[str, Any]:
 
 
 @runtime_checkable
-class Compared(Protocol):
-    """A task whose metrics `uq-compare` computes again from the files, beyond those that are means over images."""
+class RecognisesFolders(Protocol):
+    """A task that can tell its own folders of results by their files."""
 
     title: str
     metrics: Mapping[str, MetricSpec]
 
     def saved_names(self, run: ResultFolder) -> tuple[str, ...] | None:
         """The names of the outputs in a folder of results, or None if it is not one of this task."""
+
+
+@runtime_checkable
+class Compared(RecognisesFolders, Protocol):
+    """A task whose metrics `uq-compare` computes again from the files, beyond those that are means over images."""
 
     def saved_metrics(self, run: ResultFolder) -> SavedMetrics:
         """The metrics of a folder that `saved_names` has recognised, with each image's influence on them."""
@@ -78,9 +83,9 @@ class Run(ResultFolder):
         return table.rename(columns=lambda column: column.removeprefix(PER_IMAGE))
 
     @cached_property
-    def task(self) -> Compared | None:
+    def task(self) -> RecognisesFolders | None:
         """The task that recognises these files. A folder names no task, and must not make a user's code run."""
-        tasks = (cast(Compared, task) for task in known_tasks() if isinstance(task, Compared))
+        tasks = (cast(RecognisesFolders, task) for task in known_tasks() if isinstance(task, RecognisesFolders))
         return next((task for task in tasks if task.saved_names(self) is not None), None)
 
     @property
@@ -101,7 +106,7 @@ class Run(ResultFolder):
             truth = pd.util.hash_pandas_object(self.labels)
             for key, values in self.per_image.reindex(truth.index).items():
                 yield str(key), truth, partial(if_complete, of_mean, values)
-        if self.task:
+        if isinstance(self.task, Compared):
             yield from self.task.saved_metrics(self)
 
     @cached_property

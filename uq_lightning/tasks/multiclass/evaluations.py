@@ -157,12 +157,12 @@ def aurc_gain(uncertainty: np.ndarray, errors: np.ndarray, *baseline: np.ndarray
 
 def referral(context: EvaluationContext, _: Referral) -> ReportSection:
     record = context.predictions
-    found = ReportSection("Referral")
+    section = ReportSection("Referral")
     if record.refer is not None:
-        _add_fitted_rule(context, found, record.refer)
-    _add_rankings(context, found)
-    _add_uncertainty_histogram(context, found)
-    return found
+        _add_fitted_rule(context, section, record.refer)
+    _add_rankings(context, section)
+    _add_uncertainty_histogram(context, section)
+    return section
 
 
 def _add_fitted_rule(context: EvaluationContext, section: ReportSection, refer: np.ndarray) -> None:

@@ -1,15 +1,13 @@
 """The metrics of a regressor, in the labels' own units."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from uq_lightning.core.errors import UndefinedError
-from uq_lightning.core.record import Record
 from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.context import EvaluationContext, mean
 from uq_lightning.evaluations.curves import DIAGONAL, referral_chart, referral_series
@@ -19,20 +17,8 @@ from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.metrics.referral import area_under_risk_coverage, retained_error
 
 Evaluate = Callable[[EvaluationContext, object], ReportSection]
-_OF_EACH = ("prediction", "noise", "spread", "one_pass", "intervals")
 _FORMAT = ".4g"
 _MOST_DOTS = 1000
-
-
-def targets_of(record: Record) -> Iterator[tuple[str, Record]]:
-    """Each target's name and its own single-target record. A lone target has an empty name."""
-    task: Any = record.task
-    if not task.names:
-        yield "", record
-    for number, name in enumerate(task.names):
-        own = {column: record.values[column][:, number] for column in _OF_EACH if column in record.values}
-        labels = None if record.labels is None else record.labels[:, number]
-        yield name, replace(record, task=replace(task, names=()), labels=labels).updated(**own)
 
 
 def _for_each_target(evaluate_one: Evaluate) -> Evaluate:
@@ -40,7 +26,7 @@ def _for_each_target(evaluate_one: Evaluate) -> Evaluate:
 
     def evaluate_each(context: EvaluationContext, settings: object) -> ReportSection:
         section = ReportSection("")
-        for name, record in targets_of(context.predictions):
+        for name, record in context.predictions.by_target.items():
             own = evaluate_one(replace(context, known=record), settings)
             if not name:
                 return own
@@ -52,7 +38,7 @@ def _for_each_target(evaluate_one: Evaluate) -> Evaluate:
                     column = name if cell.column == "Value" else f"{name}, {cell.column.lower()}"
                     section.add(f"{name}/{key}", cell.metric, cell.row, column)
             section.headlines += [
-                each._replace(title=f"{each.title}, {name}") for each in own.headlines[: "mae" in own.cells]
+                each._replace(title=f"{each.title}, {name}") for each in own.headlines if "mae" in own.cells
             ]
             section.charts |= {
                 f"{key}_{name}": replace(chart, title=f"{chart.title}: {name}") for key, chart in own.charts.items()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -27,19 +27,24 @@ from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.units import Units
 from uq_lightning.posthoc.step import Step
 from uq_lightning.tasks.exporting import Column, Export, Writers
-from uq_lightning.tasks.regression.evaluations import (
-    accuracy,
-    calibration,
-    gaussian_log_losses,
-    intervals,
-    referral,
-    targets_of,
-)
+from uq_lightning.tasks.regression.evaluations import accuracy, calibration, gaussian_log_losses, intervals, referral
 from uq_lightning.tasks.regression.exported import geometric_mean, image_columns
 from uq_lightning.tasks.regression.labels import with_numbers
 from uq_lightning.tasks.regression.probe import fit_probe
 from uq_lightning.tasks.regression.saved import saved_metrics, saved_names
 from uq_lightning.tasks.regression.steps import EachVarianceScaling, JointIntervals
+
+_OF_EACH_TARGET = ("prediction", "noise", "spread", "one_pass", "intervals")
+
+
+def _by_target(record: Record) -> dict[str, Record]:
+    """Each target's own single-target record, by its name. A lone target has an empty name."""
+    task, records = cast(Regression, record.task), {}
+    for number, name in enumerate(task.names):
+        own = {column: record.values[column][:, number] for column in _OF_EACH_TARGET if column in record.values}
+        labels = None if record.labels is None else record.labels[:, number]
+        records[name] = replace(record, task=replace(task, names=()), labels=labels).updated(**own)
+    return records or {"": replace(record)}  # a copy, since a record keeps what it derives
 
 
 @storable
@@ -70,6 +75,7 @@ class Regression(Task):
         "variance": lambda record: record.noise + record.spread,
         "uncertainty": lambda record: geometric_mean(np.sqrt(record.variance).reshape(len(record), -1)),
         "residuals": lambda record: record.known_labels - record.prediction,
+        "by_target": _by_target,
         "log_losses": lambda record: gaussian_log_losses(record.residuals, record.variance),
     }
     metrics: ClassVar = {
@@ -210,12 +216,14 @@ class Regression(Task):
     def validation_metrics(self, record: Record) -> dict[str, float]:
         """The NLL is the mean over targets. For plain means it is that under the best constant variance."""
         variance = record.variance if record.noise.any() else np.square(record.residuals).mean(0) + 1e-30
-        errors = {f"{name}/mae".lstrip("/"): float(np.abs(own.residuals).mean()) for name, own in targets_of(record)}
+        errors = {
+            f"{name}/mae".lstrip("/"): float(np.abs(own.residuals).mean()) for name, own in record.by_target.items()
+        }
         return errors | {"nll": float(gaussian_log_losses(record.residuals, variance).mean())}
 
     def table(self, record: Record) -> pd.DataFrame:
         columns: dict[str, Any] = {}
-        for name, own in targets_of(record):
+        for name, own in record.by_target.items():
             by_kind = {"label": own.labels, "prediction": own.prediction, "uncertainty": own.uncertainty}
             if own.intervals is not None:
                 by_kind |= {"lower": own.intervals[:, 0], "upper": own.intervals[:, 1]}
@@ -224,7 +232,7 @@ class Regression(Task):
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         columns: dict[str, Any] = {}
-        for name, own in targets_of(record):
+        for name, own in record.by_target.items():
             columns |= _named({"noise_variance": own.noise, "draws_variance": own.spread}, name)
         return columns | record.scores
 

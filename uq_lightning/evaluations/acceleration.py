@@ -14,12 +14,11 @@ from uq_lightning.models.inference import Inference
 COMPARED = 200  # images that are predicted in float32 too
 
 
-def shortcuts(context: EvaluationContext) -> ReportSection:
-    """The report's section on faster prediction. It is empty in float32 with a fixed number of draws."""
+def acceleration(context: EvaluationContext) -> ReportSection:
+    """The report's section for a model with adaptive draws or in half precision."""
     section, model = ReportSection("Faster prediction"), context.model
     if not isinstance(model.task, HasClasses):
-        if model.deployment.precision != "float32":
-            section.notes.append(f"The network ran in {model.deployment.precision}.")
+        section.notes.append(f"The network ran in {model.deployment.precision}.")
         return section
     if model.deployment.adaptive:
         draws = context.estimate(mean, context.predictions.scores["draws"], format=".1f")
