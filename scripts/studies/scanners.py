@@ -13,7 +13,7 @@ from runs import print_table
 
 import uq_lightning as uq
 from uq_lightning.metrics.intervals import proportion_interval
-from uq_lightning.metrics.martingale import detect_change
+from uq_lightning.metrics.martingale import watch
 from uq_lightning.metrics.verdict import meets_target
 from uq_lightning.monitoring.any_model import of_table
 from uq_lightning.posthoc.applying import apply_step, fit_step
@@ -32,15 +32,13 @@ def delays(home, others):
             own = random.permutation(home)
             for before, each in found.items():
                 stream = np.r_[own[REFERENCE : REFERENCE + before], random.permutation(scores)[:3000]]
-                alarm = detect_change(own[:REFERENCE], stream, OF_SCORES).alarm
+                alarm = watch(own[:REFERENCE], stream, OF_SCORES).alarm
                 each.append(np.inf if alarm is None else alarm + 1 - before)
         rows.append(
             {"Median cases until the alarm": name} | {f"After {key}": np.median(each) for key, each in found.items()}
         )
     print_table(rows)
-    quiet = [
-        detect_change(*np.split(random.permutation(home), [REFERENCE]), OF_SCORES).alarm is None for _ in range(STREAMS)
-    ]
+    quiet = [watch(*np.split(random.permutation(home), [REFERENCE]), OF_SCORES).alarm is None for _ in range(STREAMS)]
     print(f"Alarms at home: {STREAMS - sum(quiet)} of {STREAMS} streams of {len(home) - REFERENCE:,} cases.\n")
 
 
@@ -68,9 +66,7 @@ def calibrations(home, others):
 
 def simulations():
     random = np.random.default_rng(0)
-    alarms = [
-        detect_change(random.normal(size=200), random.normal(size=LENGTH), 0.01).alarm for _ in range(SIMULATIONS)
-    ]
+    alarms = [watch(random.normal(size=200), random.normal(size=LENGTH), 0.01).alarm for _ in range(SIMULATIONS)]
     print(f"False alarms at 1%, in streams of {LENGTH:,}: {np.mean([each is not None for each in alarms]):.2%}\n")
     rows = []
     for count in (20, 50, 150, 500):

@@ -58,7 +58,7 @@ def conformal_p_values(reference: np.ndarray, stream: np.ndarray, seed: int = 0)
     return ((below + within) / np.arange(1, len(values) + 1))[len(reference) :]
 
 
-def detect_change(
+def watch(
     reference: np.ndarray, stream: np.ndarray, false_alarms: float, bets: Sequence[Bet] = ANY_CHANGE, seed: int = 0
 ) -> Evidence:
     """Test a stream against a reference, with equal stakes on each of the `bets` and on each time of change.

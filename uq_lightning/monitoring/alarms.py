@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uq_lightning.core.files import digest_of
-from uq_lightning.metrics.martingale import ANY_CHANGE, LARGE_RISE, MORE_MARKS, Bet, Evidence, detect_change
+from uq_lightning.metrics.martingale import ANY_CHANGE, LARGE_RISE, MORE_MARKS, Bet, Evidence, watch
 from uq_lightning.monitoring.cases import Cases
 
 Values = tuple[np.ndarray, np.ndarray]  # the positions of the cases that count as evidence, and a value for each
@@ -84,7 +84,7 @@ class Alarms:
                 share = 3 / 4 if visit == 1 else 1 / (4 * visit * (visit - 1))
                 rate = share * false_alarms / len(set(kinds)) / kinds.count(kind)
                 positions, values = values_of(later.select(rows))
-                evidence = detect_change(earlier, values, rate, _BETS[kind], int(digest_of([whose, title, visit]), 16))
+                evidence = watch(earlier, values, rate, _BETS[kind], int(digest_of([whose, title, visit]), 16))
                 watches.append(Watch(title, kind, visit, rate, int(rows[0]), rows[positions], evidence))
         return cls(since.table, watches, bool(known.offsets.shape[1]) and bool(np.isfinite(since.offsets).any()))
 
