@@ -8,6 +8,7 @@ from uq_lightning import InputError
 from uq_lightning.predictors import NoiseAverage
 from uq_lightning.smoothing import certify, certify_staged, pgd, predict
 from uq_lightning.smoothing.certification import ceiling
+from uq_lightning.smoothing.stages import looks, votes_needed
 
 
 class Halves(nn.Module):
@@ -50,7 +51,29 @@ def test_fixed_draws_fail_at_most_alpha_of_the_time_and_not_much_less():
 def test_stages_fail_at_most_alpha_of_the_time():
     # The worst case: a grid radius just above the true one, so that every look is another chance to pass it.
     _, radii, _ = certify_staged(Halves(), at(*[0.2] * 1000), 0.25, [0.2001], draws=6400, alpha=0.1)
-    assert 0.03 < (radii > 0.2).float().mean() <= 0.1
+    assert 0.07 < (radii > 0.2).float().mean() < 0.1 + 2 * np.sqrt(0.1 * 0.9 / 1000)
+
+
+def test_more_radii_are_no_more_chances_to_fail():
+    _, radii, _ = certify_staged(Halves(), at(*[0.2] * 500), 0.25, np.linspace(0.2, 0.23, 20).tolist(), 1000, alpha=0.1)
+    assert 0.05 < (radii > 0.2).float().mean() < 0.1 + 2 * np.sqrt(0.1 * 0.9 / 500)
+
+
+@pytest.mark.parametrize("probability", [0.5, 0.977, 0.99865])
+def test_the_looks_together_spend_nearly_all_of_alpha_and_no_more(probability):
+    steps, runs = np.diff(looks(100_000), prepend=0), 100_000
+    votes = np.random.default_rng(0).binomial(steps, probability, (runs, len(steps))).cumsum(1)
+    passed = (votes >= votes_needed(probability, 100_000, 0.05)).any(1).mean()
+    assert 0.04 < passed < 0.05 + 3 * np.sqrt(0.05 / runs)
+
+
+def test_a_staged_radius_is_the_largest_that_is_asked_and_holds():
+    images, grid = at(0.05, 0.4, -0.2, 0.0, 0.4), [0.7, 0.1, 0.3]
+    classes, radii, passes = certify_staged(Halves(), images, 0.25, grid, labels=[0, 0, 1, 0, 1])
+    assert classes.tolist() == [0, 0, 1, -1, 0]
+    assert radii.tolist() == pytest.approx([0, 0.3, 0.1, 0, 0])
+    assert (radii.double() > torch.tensor([0, 0.3, 0.1, 0, 0], dtype=torch.float64)).tolist() == (classes >= 0).tolist()
+    assert certify_staged(Halves(), images[2:3], 0.25, grid, positions=[2])[2] == passes[2]
 
 
 def test_stages_agree_with_fixed_draws_at_a_fraction_of_the_passes():
@@ -62,10 +85,9 @@ def test_stages_agree_with_fixed_draws_at_a_fraction_of_the_passes():
 
 
 @pytest.mark.parametrize("draws", [50, 400, 5000])
-def test_stages_reach_their_ceiling(draws):
-    most = ceiling(0.25, draws, 0.001, staged=True)
-    assert most == pytest.approx(0.25 * stats.norm.ppf((0.001 if draws == 50 else 0.0005) ** (1 / draws)))
-    assert certify_staged(Halves(), at(9.0), 0.25, [most - 1e-6], draws)[1].item() == pytest.approx(most)
+def test_stages_reach_the_ceiling_of_fixed_draws(draws):
+    most = 0.25 * stats.norm.ppf(0.001 ** (1 / draws))
+    assert certify_staged(Halves(), at(9.0), 0.25, [most - 1e-6], draws)[1].item() == pytest.approx(most - 1e-6)
 
 
 def test_top_k_against_the_exact_probability():

@@ -82,7 +82,7 @@ class CertifiedAccuracy:
         """The largest radius that can be certified."""
         if self.sigma is None:
             return math.inf
-        return ceiling(self.sigma, self.draws, self.alpha, self.top, staged=self.staged)
+        return ceiling(self.sigma, self.draws, self.alpha, self.top)
 
     def check(self, model: Model, images: ImageSet | None = None) -> None:
         if self.sigma is None and not model.gives_radius:

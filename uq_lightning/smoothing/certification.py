@@ -7,13 +7,14 @@ The network runs in its weights' own precision, without autocast or TF32, and a 
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from pydantic import Field
-from scipy.special import bdtr, ndtri
+from scipy.special import bdtr, ndtr, ndtri
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
@@ -23,12 +24,13 @@ from uq_lightning.data.pixel_range import from_pixels, require_pixels
 from uq_lightning.metrics.intervals import proportion_lower_bound, proportion_upper_bound
 from uq_lightning.nn.outputs import gives_probabilities, require_logits
 from uq_lightning.predictors.base import Predictor, as_logits
+from uq_lightning.smoothing.stages import looks, votes_needed
 
 ABSTAIN = -1
 SELECTION_DRAWS = 100
 # A radius is given up when even p's upper bound at this level would miss it. That can only lose a certificate, so it
 # spends none of α.
-GIVING_UP_LEVEL = 0.03
+GIVING_UP_LEVEL = 0.02
 _PROBABILITIES = (
     "This network gives probabilities in place of logits. The certificate counts only its top class, and so holds. "
     "Predictors, attacks and post-hoc steps need logits."
@@ -63,8 +65,12 @@ def certify(
         classes, radii = uq.smoothing.certify(network, torch.rand(2, 3, 8, 8), sigma=0.25, draws=200)
         ```
     """
-    classes, radii, _ = _certify(network, images, sigma, {draws: alpha}, np.empty(0), top, seed, positions, None)
-    return classes, radii
+    classes, radii = np.zeros((len(images), top), np.int64), np.zeros((len(images), top))
+    with _voters(network, images, sigma, top, seed, positions) as voters:
+        for row, voter in enumerate(voters):
+            classes[row] = voter.choose()
+            radii[row] = _radius(proportion_lower_bound(voter.count(draws)[classes[row]], draws, alpha), sigma, top)
+    return _certificates(classes, radii, images)
 
 
 @checked
@@ -83,10 +89,10 @@ def certify_staged(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As `certify`, but stop once it is settled which of `radii` an image reaches; also gives its passes `[B]`.
 
-    It looks after 100, 141, 200, 283, … draws. The last look has half of `alpha`, and the others share the rest. A
-    radius is settled when it is certified, or when the remaining draws would miss it even at p's 97% upper bound. The
-    radii are valid certificates but are cut short, so their mean or median says nothing. With `labels`, an image whose
-    class is wrong stops as soon as it is known whether it abstains.
+    An image's radius is the largest of `radii` that is certified, so their mean or median says nothing. It looks after
+    100, 315, 562, … draws, and by each look has spent the share of `alpha` that those are of `draws`. It gives the next
+    radius up when the remaining draws would miss it even at p's 98% upper bound. With `labels`, an image whose class is
+    wrong stops as soon as it is known whether it abstains.
 
     Example:
         ```python
@@ -95,7 +101,22 @@ def certify_staged(
         classes, radii, passes = uq.smoothing.certify_staged(network, images, sigma=0.25, radii=[0.25], draws=400)
         ```
     """
-    return _certify(network, images, sigma, _looks(draws, alpha), np.array([0, *radii]), top, seed, positions, labels)
+    # A hair above what is asked, so that float32 cannot round a radius below it, and 0 stays an abstention's.
+    asked = np.unique(np.array([0, *radii], np.float32)).clip(np.finfo(np.float32).tiny)
+    grid = np.nextafter(asked, np.float32(np.inf)).astype(float)
+    grid, stops = grid[grid < ceiling(sigma, draws, alpha, top)], looks(draws)
+    needed = np.full((len(grid) + 1, len(stops)), draws + 1)  # the last row is for a radius beyond the grid
+    for row, probability in enumerate(ndtr(grid / sigma + ndtri(top / (top + 1)))):
+        needed[row] = votes_needed(probability, draws, alpha)
+    classes, reached = np.zeros((2, len(images), top), np.int64)
+    passes = np.zeros(len(images), np.int64)
+    with _voters(network, images, sigma, top, seed, positions) as voters:
+        for row, voter in enumerate(voters):
+            classes[row] = chosen = voter.choose()
+            wanted = needed if labels is None or labels[row] in chosen else needed[[0, -1]]
+            reached[row], passes[row] = _climb(voter, chosen, stops, wanted)
+    found = _certificates(classes, np.append(0, grid)[reached], images)
+    return *found, torch.from_numpy(SELECTION_DRAWS + passes).to(images.device)
 
 
 @checked
@@ -120,60 +141,45 @@ def predict(
         ```
     """
     classes = []
-    for voter in _voters(network, images, sigma, 1, seed, positions):
-        votes = voter.count(draws)
-        second, first = np.sort(votes)[-2:]
-        classes.append(int(votes.argmax()) if 2 * bdtr(second, first + second, 0.5) <= alpha else ABSTAIN)
+    with _voters(network, images, sigma, 1, seed, positions) as voters:
+        for votes in (voter.count(draws) for voter in voters):
+            second, first = np.sort(votes)[-2:]
+            classes.append(int(votes.argmax()) if 2 * bdtr(second, first + second, 0.5) <= alpha else ABSTAIN)
     return torch.tensor(classes, dtype=torch.int64, device=images.device)
 
 
-def ceiling(sigma: float, draws: int, alpha: float, top: int = 1, *, staged: bool = False) -> float:
+def ceiling(sigma: float, draws: int, alpha: float, top: int = 1) -> float:
     """The radius when every draw agrees: no certificate can be larger."""
-    share = _looks(draws, alpha)[draws] if staged else alpha
-    return max(float(_radius(proportion_lower_bound(draws, draws, share), sigma, top)), 0.0)
+    return max(float(_radius(proportion_lower_bound(draws, draws, alpha), sigma, top)), 0.0)
 
 
-def _certify(
-    network: nn.Module,
-    images: Tensor,
-    sigma: float,
-    looks: dict[int, float],
-    grid: np.ndarray,
-    top: int,
-    seed: int,
-    positions: Sequence[int] | None,
-    labels: Sequence[int] | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    classes, radii = np.full((len(images), top), ABSTAIN), np.zeros((len(images), top))
-    passes, last = np.zeros(len(images), np.int64), max(looks)
-    for row, voter in enumerate(_voters(network, images, sigma, top, seed, positions)):
-        chosen = np.argsort(-voter.count(SELECTION_DRAWS), kind="stable")[:top]
-        wanted = grid if labels is None or labels[row] in chosen else grid[:1]
-        votes, drawn, low = np.zeros(top, np.int64), 0, np.full(top, -np.inf)
-        for look, share in looks.items():
-            votes, drawn = votes + voter.count(look - drawn)[chosen], look
-            low = np.maximum(low, _radius(proportion_lower_bound(votes, drawn, share), sigma, top))
-            at_best = votes + (last - drawn) * proportion_upper_bound(votes, drawn, GIVING_UP_LEVEL)
-            high = _radius(proportion_lower_bound(at_best, last, looks[last]), sigma, top)
-            if not ((low[:, None] <= wanted) & (wanted <= high[:, None])).any():
-                break
-        classes[row], radii[row], passes[row] = np.where(low > 0, chosen, ABSTAIN), low.clip(0), SELECTION_DRAWS + drawn
-    device = images.device
+def _climb(voter: "_NoisyVotes", chosen: np.ndarray, stops: list[int], needed: np.ndarray) -> tuple[np.ndarray, int]:
+    """How many radii each chosen class reaches, and the draws made. `needed` has the votes for each radius and look.
+
+    A radius counts only with all smaller ones. Any false certificate has then passed the test of the smallest false
+    radius, so α need not be shared between them.
+    """
+    votes, drawn, passed = np.zeros(len(chosen), np.int64), 0, np.zeros((len(needed), len(chosen)), bool)
+    for look, stop in enumerate(stops):
+        votes, drawn = votes + voter.count(stop - drawn)[chosen], stop
+        passed |= votes >= needed[:, look, None]
+        reached = passed.argmin(0)
+        at_best = votes + (stops[-1] - drawn) * proportion_upper_bound(votes, drawn, GIVING_UP_LEVEL)
+        if (at_best < needed[reached, -1]).all():
+            break
+    return reached, drawn
+
+
+def _certificates(classes: np.ndarray, radii: np.ndarray, images: Tensor) -> tuple[Tensor, Tensor]:
+    precise = torch.promote_types(images.dtype, torch.float32)
     return (
-        torch.from_numpy(classes).squeeze(1).to(device),
-        torch.from_numpy(radii).squeeze(1).to(device, torch.promote_types(images.dtype, torch.float32)),
-        torch.from_numpy(passes).to(device),
+        torch.from_numpy(np.where(radii > 0, classes, ABSTAIN)).squeeze(1).to(images.device),
+        torch.from_numpy(radii.clip(0)).squeeze(1).to(images.device, precise),
     )
 
 
 def _radius(probability: ArrayLike, sigma: float, top: int) -> np.ndarray:
     return sigma * (ndtri(probability) - ndtri(top / (top + 1)))
-
-
-def _looks(draws: int, alpha: float) -> dict[int, float]:
-    """The number of draws at each look, and its share of `alpha`."""
-    early = [look for power in range(40) if 1.2 * (look := round(100 * 2 ** (power / 2))) <= draws]
-    return {look: alpha / 2 / len(early) for look in early} | {draws: alpha / 2 if early else alpha}
 
 
 class _NoisyVotes:
@@ -184,40 +190,42 @@ class _NoisyVotes:
         self.generator = torch.Generator(image.device).manual_seed(seed)
         self.is_checked = False
 
-    @torch.no_grad()
+    def choose(self) -> np.ndarray:
+        """The classes to certify. The draws that choose them must not count towards their certificate."""
+        return np.argsort(-self.count(SELECTION_DRAWS), kind="stable")[: self.top]
+
     def count(self, draws: int) -> np.ndarray:
         """How often each class is among the top ones. Only one batch of draws exists at a time."""
         size = passes_per_batch(self.image.shape, self.image.device)
         votes, has_nan = self.image.new_zeros(1, dtype=torch.int64), self.image.new_zeros((), dtype=torch.bool)
-        with evaluating(self.network), full_precision(self.image.device), from_pixels():
-            for start in range(0, draws, size):
-                noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
-                logits = as_logits(
-                    self.network, noise.normal_(0, self.sigma, generator=self.generator).add_(self.image)
-                )
-                if logits.shape[1] <= self.top:
-                    raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
-                has_nan |= logits.isnan().any()
-                if not self.is_checked and not isinstance(self.network, Predictor):
-                    self.is_checked = True
-                    if gives_probabilities(self.network, self.image[None], logits):
-                        if self.network(self.image[None].clone()).numel() == 1:  # as a logit, it always votes for 1
-                            require_logits(self.network, self.image[None])
-                        warnings.warn(_PROBABILITIES, stacklevel=2)
-                winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
-                # As `bincount`, which would wait for the device.
-                votes = votes + winners.new_zeros(logits.shape[1]).index_add_(0, winners, torch.ones_like(winners))
+        for start in range(0, draws, size):
+            noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
+            logits = as_logits(self.network, noise.normal_(0, self.sigma, generator=self.generator).add_(self.image))
+            if logits.shape[1] <= self.top:
+                raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
+            has_nan |= logits.isnan().any()
+            if not self.is_checked and not isinstance(self.network, Predictor):
+                self.is_checked = True
+                if gives_probabilities(self.network, self.image[None], logits):
+                    if self.network(self.image[None].clone()).numel() == 1:  # as a logit, it always votes for 1
+                        require_logits(self.network, self.image[None])
+                    warnings.warn(_PROBABILITIES, stacklevel=2)
+            winners = logits.argmax(1) if self.top == 1 else logits.topk(self.top).indices.flatten()
+            # As `bincount`, which would wait for the device.
+            votes = votes + winners.new_zeros(logits.shape[1]).index_add_(0, winners, torch.ones_like(winners))
         if has_nan:
             raise InputError("The network's output is NaN on a noisy image, so nothing can be certified.")
         return votes.cpu().numpy()
 
 
+@contextmanager
 def _voters(
     network: nn.Module, images: Tensor, sigma: float, top: int, seed: int, positions: Sequence[int] | None
-) -> Iterator[_NoisyVotes]:
+) -> Iterator[Iterator[_NoisyVotes]]:
     if images.ndim < 2 or not images.is_floating_point():
         raise InputError(f"Expected a batch of float images in [0, 1], got {images.dtype} {list(images.shape)}.")
     require_pixels(images)
     images = out_of_autocast(images, network)
-    for image, position in zip(images, range(len(images)) if positions is None else positions, strict=True):
-        yield _NoisyVotes(network, image, sigma, top, derive_seed(seed, position))
+    placed = zip(images, range(len(images)) if positions is None else positions, strict=True)
+    with torch.no_grad(), evaluating(network), full_precision(images.device), from_pixels():
+        yield (_NoisyVotes(network, image, sigma, top, derive_seed(seed, position)) for image, position in placed)
