@@ -21,6 +21,8 @@ model:
     steps: 1
     projections: 1  # null for the exact penalty
     delta: 0.1
+    consistency: 0.0  # the weight of the divergence between two noisy copies
+    rising: false  # the noise of step t is sigma × t / steps, and not sigma / √steps
 teacher:  # without checkpoint= or a pretrained network, a classifier is trained first, in the subfolder `teacher`
   max_steps: 500
   optimizer: {}  # what differs from the student's

@@ -28,6 +28,8 @@ _ADDED = {
     "evaluations.examples.maps": True,
     "keep_seen": True,
     "max_blank": 1.0,
+    "model.loss.consistency": 0.0,
+    "model.loss.rising": False,
     "preprocessing.normalise": True,
     "split.stratum": "highest",
 }

@@ -1,7 +1,9 @@
 """Smoothing a network by implicit steps of the heat equation (Campbell, Finlay and Oberman 2020)."""
 
 import math
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Literal, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,16 @@ from uq_lightning.core.runtime import evaluating, full_precision
 from uq_lightning.core.settings import Count, Fraction, NonNegative, Positive, settings, storable
 from uq_lightning.nn.outputs import logits_of
 from uq_lightning.smoothing.attacks import unit
+
+# Of a student, its teacher and a batch of images: a scalar, or scalars among which is "loss".
+Loss = Callable[[nn.Module, nn.Module, Tensor], Tensor | Mapping[str, Tensor]]
+
+
+@runtime_checkable
+class HasStages(Protocol):
+    """Losses that divide the training equally. Each is taught by the student as the one before left it."""
+
+    def stages(self) -> Sequence[Loss]: ...
 
 
 @storable
@@ -27,11 +39,15 @@ class HeatLoss:
         sigma: The width of the smoothing, in [0, 1] pixel units.
         fit: ½ ‖·‖² between `logits` or `probabilities`, or the Kullback-Leibler `divergence` from the teacher.
         temperature: Softens both sides of the divergence, so that the unlikely classes teach too. None is 8.
-        factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2 and the authors' script 5/2.
+        factor: 1/4 converges to the Gaussian average of the logits; the talk has 1/2, and the authors' scripts 5/2
+            for CIFAR-10 and 0.00015 for ImageNet.
         steps: Implicit steps, each taught by the last.
         noisy: The chance that the student sees an image under Gaussian noise of variance σ² / `steps`.
         projections: Random directions in which the logits' gradient is probed for the penalty; None for the exact one.
         delta: The ℓ₂ length of the finite difference.
+        consistency: The weight of the mean divergence KL(p̄ ‖ pᵢ) of two noisy copies' probabilities from their mean
+            (Jeong and Shin 2020). It trades clean accuracy for larger radii, and doubles the student's passes.
+        rising: The noise of step t has the width σ t / `steps` instead, as in the authors' ImageNet script.
 
     Example:
         ```python
@@ -48,31 +64,48 @@ class HeatLoss:
     noisy: Fraction = 0.9
     projections: Count | None = 1
     delta: Positive = 0.1
+    consistency: NonNegative = 0.0
+    rising: bool = False
 
     def __post_init__(self) -> None:
         if self.temperature and self.fit != "divergence":
             raise InputError(f"A temperature softens the divergence, so with fit={self.fit} it would do nothing.")
+        if (self.consistency or self.rising) and not self.noisy:
+            raise InputError("consistency and rising are about the noise, so with noisy=0 they would do nothing.")
 
-    def __call__(self, student: nn.Module, teacher: nn.Module, images: Tensor) -> dict[str, Tensor]:
-        """The batch's mean `loss`, and its parts: `fit`, and `squared_gradient` if that has any weight."""
+    def stages(self) -> list[Loss]:
+        """The loss of each implicit step."""
+        return [partial(self, step=step + 1) if self.rising else self for step in range(self.steps)]
+
+    def __call__(self, student: nn.Module, teacher: nn.Module, images: Tensor, step: int = 1) -> dict[str, Tensor]:
+        """The batch's mean `loss`, and its parts: `fit`, and `squared_gradient` and `consistency` if they count."""
         # Evaluation mode, so that both ends of a difference see the same normalisation statistics and no dropout.
         with evaluating(student), evaluating(teacher):
             with torch.no_grad():
-                targets = logits_of(teacher, images)
-            points = images
+                targets = logits_of(teacher, images.clone())
+            if self.consistency:
+                images, targets = torch.cat([images, images]), torch.cat([targets, targets])
             if self.noisy:
+                width = self.sigma * step / self.steps if self.rising else self.sigma / math.sqrt(self.steps)
                 chosen = images.new_empty(len(images), *[1] * (images.ndim - 1)).bernoulli_(self.noisy)
-                points = images + self.sigma / math.sqrt(self.steps) * chosen * torch.randn_like(images)
-            if not self.factor:
-                fit = self._fit(logits_of(student, points), targets)
-                return {"loss": fit, "fit": fit}
-            logits, penalty = squared_gradient(student, points, self.projections, self.delta)
-        fit, weight = self._fit(logits, targets), self.factor * self.sigma**2 / self.steps
-        return {"loss": fit + weight * penalty.mean(), "fit": fit, "squared_gradient": penalty.mean()}
+                images = images + width * chosen * torch.randn_like(images)
+            if self.factor:
+                logits, penalty = squared_gradient(student, images, self.projections, self.delta)
+            else:
+                logits = logits_of(student, images)
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        parts = dict.fromkeys(("loss", "fit"), self._fit(logits, targets.to(logits.dtype)))
+        if self.factor:
+            parts["squared_gradient"] = penalty.mean()
+            parts["loss"] = parts["loss"] + self.factor * self.sigma**2 / self.steps * penalty.mean()
+        if self.consistency:
+            copies = log_probabilities(logits).unflatten(0, (2, -1))
+            mean = copies.logsumexp(0) - math.log(2)
+            parts["consistency"] = (mean.exp() * (mean - copies)).sum(2).mean()
+            parts["loss"] = parts["loss"] + self.consistency * parts["consistency"]
+        return parts
 
     def _fit(self, logits: Tensor, targets: Tensor) -> Tensor:
-        precise = torch.promote_types(logits.dtype, torch.float32)
-        logits, targets = logits.to(precise), targets.to(precise)
         if self.fit == "divergence":
             temperature = self.temperature or 8.0
             ours, theirs = (log_probabilities(each / temperature) for each in (logits, targets))

@@ -6,6 +6,8 @@ from torch.nn import functional as F
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import NonNegative, Positive, settings, storable
 from uq_lightning.nn.lipschitz import LipschitzNetwork, lipschitz_in
+from uq_lightning.nn.outputs import logits_of
+from uq_lightning.smoothing.heat import Loss
 
 
 @storable
@@ -32,6 +34,15 @@ class MarginLoss:
         rows = self.require_suitable(network).head.weight
         reach = self.radius * (rows[labels.clamp(min=0), None] - rows).norm(dim=2)
         return F.cross_entropy(self.sharpness * (logits + reach), labels, label_smoothing=smoothing)
+
+    def taught(self, student: nn.Module, teacher: nn.Module, images: Tensor) -> Tensor:
+        """The loss with the teacher's classes for labels."""
+        classes = logits_of(teacher, images.clone()).argmax(1)
+        return self(student, logits_of(student, images), classes)
+
+    def stages(self) -> list[Loss]:
+        """What a `HeatModule` trains by."""
+        return [self.taught]
 
     @staticmethod
     def require_suitable(network: nn.Module) -> LipschitzNetwork:

@@ -1,7 +1,7 @@
 """Finetuning a trained classifier into a smooth one, without labels."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,8 +20,7 @@ from uq_lightning.nn.architectures import Architecture
 from uq_lightning.nn.outputs import logits_of, require_logits
 from uq_lightning.nn.snapshots import snapshots_in
 from uq_lightning.predictors.base import OnePass
-from uq_lightning.smoothing.heat import HeatLoss
-from uq_lightning.smoothing.margin import MarginLoss
+from uq_lightning.smoothing.heat import HasStages, HeatLoss, Loss
 from uq_lightning.storage.model import SavableModel
 from uq_lightning.tasks.known import task_of
 from uq_lightning.training.arguments import save_init_args
@@ -32,14 +31,17 @@ from uq_lightning.training.schedules import Cosine, Schedule
 class HeatModule(TrainingModule):
     """A student learns to give in one pass what its frozen teacher gives on average under noise, without labels.
 
-    That average solves the heat equation (Campbell, Finlay and Oberman 2020). Training is divided equally between the
-    loss's implicit steps. It logs `val/teacher_agreement`, and with labels `val/accuracy` and `val/nll`.
+    That average solves the heat equation (Campbell, Finlay and Oberman 2020). It logs `val/teacher_agreement`, and
+    with labels `val/accuracy` and `val/nll`.
 
     Args:
         teacher: A trained network on pixels in [0, 1]. It is left as it is, and the
             student is the module's `network`. A loaded model is itself the student, and a copy of it teaches.
-        loss: By default the teacher's probabilities, on images under noise of σ = 0.25. With a `MarginLoss`, a
-            Lipschitz student learns to hold the teacher's class within a radius, which its one pass then certifies.
+        loss: Any `loss(student, teacher, images)` that gives a scalar, or a dict of scalars with "loss", which are
+            logged. The teacher is frozen and in evaluation mode, and only the student's weights are trained. If it has
+            `stages()`, the losses in that list take turns, each taught by the last one's student. By default it is the
+            teacher's probabilities, on images under noise of σ = 0.25. With a `MarginLoss`, a Lipschitz student learns
+            to hold the teacher's class within a radius, which its one pass then certifies.
         student: Another network to teach, in place of a copy of the teacher; or for a loaded model, an architecture.
 
     Example:
@@ -57,7 +59,7 @@ class HeatModule(TrainingModule):
         teacher: nn.Module,
         optimizer: Optimizer = ADAMW,
         schedule: Schedule = Cosine(),  # noqa: B008 - frozen
-        loss: HeatLoss | MarginLoss = HeatLoss(sigma=0.25),  # noqa: B008 - frozen
+        loss: Loss | HasStages = HeatLoss(sigma=0.25),  # noqa: B008 - frozen
         augmentation: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
         student: nn.Module | Architecture | None = None,
@@ -66,18 +68,16 @@ class HeatModule(TrainingModule):
             raise InputError("Smoothing holds one class in place for each image, so its teacher must be a classifier.")
         taught = _student(teacher, student)
         teacher = teacher.network if isinstance(teacher, Model) else teacher
-        stages = loss.steps if isinstance(loss, HeatLoss) else 1
+        stages = list(loss.stages()) if isinstance(loss, HasStages) else [loss]
         # Each implicit step is a problem of its own, and gets the whole schedule.
-        super().__init__(taught, optimizer, partial(_repeated, schedule, stages), seed)
+        super().__init__(taught, optimizer, partial(_repeated, schedule, len(stages)), seed)
         self.loss, self.stages, self.augmentation = loss, stages, augmentation
         self.teacher = copy.deepcopy(teacher).requires_grad_(False)
         # Each implicit step is taught by the student as the last one left it.
-        self.last_student = copy.deepcopy(self.teacher) if stages > 1 else None
-        if isinstance(loss, MarginLoss):
-            loss.require_suitable(self.network)
+        self.last_student = copy.deepcopy(self.teacher) if len(stages) > 1 else None
         if snapshots := snapshots_in(self.network):
             snapshots.taken.zero_()  # they are the teacher's
-        if student is not None and stages > 1:
+        if student is not None and len(stages) > 1:
             raise InputError(
                 "Each implicit step is taught by the last, so several need a copy of the teacher as student."
             )
@@ -96,17 +96,21 @@ class HeatModule(TrainingModule):
 
     def losses(self, teacher: nn.Module, images: Tensor) -> dict[str, Tensor]:
         """The `loss`, and its parts."""
-        if isinstance(self.loss, HeatLoss):
-            return self.loss(self.network, teacher, images)
-        with evaluating(teacher), torch.no_grad():
-            classes = logits_of(teacher, images.clone()).argmax(1)
-        return {"loss": self.loss(self.network, logits_of(self.network, images), classes)}
+        with evaluating(teacher):
+            given = self.stages[self._stage(self.global_step)](self.network, teacher, images)
+        losses = dict(given) if isinstance(given, Mapping) else {"loss": given}
+        if "loss" not in losses or not all(torch.is_tensor(each) and each.ndim == 0 for each in losses.values()):
+            found = {name: getattr(each, "shape", type(each).__name__) for name, each in losses.items()}
+            raise InputError(f'The loss must be a scalar tensor, or a dict of such with "loss". It gave {found}.')
+        return losses
+
+    def _stage(self, step: int) -> int:
+        return min(step * len(self.stages) // self.total_steps, len(self.stages) - 1)
 
     def _current_teacher(self) -> nn.Module:
         if self.last_student is None:
             return self.teacher
-        now, before = (step * self.stages // self.total_steps for step in (self.global_step, self.global_step - 1))
-        if now != before:
+        if self._stage(self.global_step) != self._stage(self.global_step - 1):
             self.last_student.load_state_dict(self.network.state_dict())
         return self.last_student
 
@@ -126,8 +130,8 @@ class HeatModule(TrainingModule):
         return self.model.bare()(self.read(batch).images).exp()
 
     def check(self, batch: Batch, steps: int) -> None:
-        if 0 < steps < self.stages:
-            raise InputError(f"{self.stages} implicit steps need a trainer.max_steps of at least as many.")
+        if 0 < steps < len(self.stages):
+            raise InputError(f"{len(self.stages)} implicit steps need a trainer.max_steps of at least as many.")
         require_pixels(batch.images)
         require_logits(self.teacher, batch.images)
         with evaluating(self), torch.no_grad():
