@@ -153,9 +153,13 @@ def test_what_would_void_the_radius_is_refused(tmp_path, capsys, setting, cause)
     assert cause in capsys.readouterr().err
 
 
+def unlabelled(module, batch):
+    return batch._replace(labels=torch.zeros_like(batch.labels)) if module.training else batch
+
+
 def test_a_student_learns_without_labels(trained, tmp_path, monkeypatch):
-    read = uq.training.HeatModule.losses
-    monkeypatch.setattr(uq.training.HeatModule, "losses", lambda self, batch: read(self, batch._replace(labels=None)))
+    read = uq.training.HeatModule.read
+    monkeypatch.setattr(uq.training.HeatModule, "read", lambda self, batch: unlabelled(self, read(self, batch)))
     student = ("model=heat_lipschitz", f"checkpoint={trained}", "network.widths=[8]", "network.hidden=[32]")
     assert run("uq-train", *student, "augmentation=none", *SHORT[2:], f"output_dir={tmp_path}") == 0
     assert uq.load(tmp_path).architectures == [uq.nn.LipschitzConvNet((8,), 2, (32,))]
