@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import callback
+import certificates
 import detectors
 import exported
 import images
@@ -28,7 +29,7 @@ GROUPS = {
     "ood": detectors.baselines,
     "renorm": training.batch_renorm,
     "train": training.command,
-    "certify": prediction.certificates,
+    "certify": certificates.certificates,
     "heat": training.heat,
     "flow": training.flow,
     "jpeg": images.decoding,

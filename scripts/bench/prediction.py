@@ -1,4 +1,4 @@
-"""Test-time augmentation, certificates, and starting up."""
+"""Test-time augmentation, a Lipschitz network's radius, and starting up."""
 
 import copy
 import subprocess
@@ -10,16 +10,11 @@ import torch
 from contest import TINY, Contest
 from images import photographs, torchvision_recipe
 from on_device import bare_passes
-from scipy import stats
 
 import uq_lightning as uq
-from uq_lightning.data.image_set import ImageSet
-from uq_lightning.evaluations import CertifiedAccuracy
-from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.models import Model
 
 DRAWS = 128
-RADII = (0, 0.25, 0.5, 0.75)  # the paper's grid, up to the ceiling at σ = 0.25
 
 
 def draws(bench):
@@ -71,46 +66,6 @@ def draws(bench):
             peers |= {"A loop with torchvision": (loop, 1), "torch-uncertainty": (wrapped, 1)}
         work = f"{DRAWS} draws of ResNet50, {title}, {precision}"
         yield Contest(work, partial(fast.predict, images), peers, 3, warm_up=not on_cpu)
-
-
-@torch.no_grad()
-def published_radius(network, image, label, sigma=0.25, count=100_000, alpha=0.001):
-    """CERTIFY of Cohen et al.; −1 for an abstention or a wrong class."""
-
-    def votes(count):
-        noise = (torch.randn(min(count, 1000), *image.shape, device=image.device) for _ in range(0, count, 1000))
-        return torch.cat([network(image + sigma * each).argmax(1) for each in noise])
-
-    chosen = votes(100).mode().values
-    hits = (votes(count) == chosen).sum().item()
-    bound = stats.beta.ppf(alpha, hits, count - hits + 1) if hits else 0
-    return sigma * stats.norm.ppf(bound) if bound > 0.5 and chosen == label else -1
-
-
-def certificates(bench):
-    network = ("network.widths=[8]", "network.depth=1", "network.hidden=64", "perturbation=noise")
-    steps = bench.sized(1000, 30)
-    run, _ = bench.train("experiment=digits", *network, "predictor=one_pass", f"trainer.max_steps={steps}")
-    model, found = uq.load(run, bench.device), {}
-    catalogue = model.provenance.catalogue(model.task)
-    is_test = catalogue.rows["split"].to_numpy() == "test"
-    test = ImageSet.of(catalogue, model.preprocessing, model.classes).subset(is_test).sample(bench.sized(None, 1))
-    images = test[range(len(test))].images.to(bench.device)
-
-    def ours():
-        cells = CertifiedAccuracy(0.25, RADII)(EvaluationContext(model.accelerated(), test, 0)).flat("")
-        found["ours"] = np.array([cells[f"certified_accuracy@{radius:g}"] for radius in RADII])
-
-    def theirs():
-        radii = np.array(list(map(partial(published_radius, model.network), images, test.labels)))
-        found["theirs"] = np.array([(radii >= radius).mean() for radius in RADII])
-
-    def note():
-        lost = 100 * (found["theirs"] - found["ours"])
-        assert np.abs(lost).max() < 2, found
-        return f"Points lost at the radii {RADII}: {lost.round(1).tolist()}."
-
-    yield Contest(f"Certifying {len(test)} digits", ours, {"The published algorithm": (theirs, 8)}, 2, False, note)
 
 
 def radius(bench):
