@@ -97,8 +97,8 @@ def _metrics(cases: pd.DataFrame) -> dict[str, tuple[str, Metric]]:
     labelled = _share(marks["labelled"], cases["patient"]) if marks["labelled"].any() else Metric(None)
     metrics["labelled"] = "With a label", labelled
     return metrics | {
-        "sensitivity": ("Sensitivity", _sensitivity_or_specificity(cases, 1)),
-        "specificity": ("Specificity", _sensitivity_or_specificity(cases, 0)),
+        "sensitivity": ("Sensitivity", _called_rightly(cases, 1)),
+        "specificity": ("Specificity", _called_rightly(cases, 0)),
     }
 
 
@@ -110,7 +110,7 @@ def _share(marks: pd.Series, patients: pd.Series) -> Metric:
     return Metric(float(hits.mean()), proportion_interval(hits, pd.factorize(patients[known])[0]), format=".1%")
 
 
-def _sensitivity_or_specificity(cases: pd.DataFrame, kind: int) -> Metric:
+def _called_rightly(cases: pd.DataFrame, kind: int) -> Metric:
     """Sensitivity for `kind` 1 or specificity for 0, corrected for verification bias. Unscored patients count as wrong.
 
     Labels come back mostly for the positives, which would flatter the first. So the labelled patients of each call
