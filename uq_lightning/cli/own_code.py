@@ -35,6 +35,9 @@ def own_parts(config: dict[str, Any]) -> dict[str, Any]:
             parts["data"] = OwnDataset(_recipe(config["data"], Dataset))
         except InputError:  # as with a transform among its arguments; `uq-eval` then needs the data named again
             parts["data"] = GivenDataset(instantiate(config["data"], _convert_="all"))
+    loss = config.get("model", {}).get("loss")
+    if isinstance(loss, dict) and inspect.isfunction(_maker(loss)):  # it is called at each step, and not now
+        parts["model"] = instantiate(config["model"] | {"loss": {"_partial_": True} | loss}, _convert_="all")
     return parts
 
 
