@@ -14,7 +14,7 @@ from uq_lightning.evaluations.context import EvaluationContext
 
 SIGMA, DRAWS, ALPHA = 0.25, 100_000, 0.001
 RADII = (0, 0.25, 0.5, 0.75)  # the paper's grid, up to the ceiling at σ = 0.25
-BATCH = 500  # the peers' fastest
+BATCH = 1000  # from 500 to 2,000, the peers' speed is the same
 
 
 @torch.no_grad()

@@ -84,7 +84,7 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
         Path(name).write_text(content, encoding="utf-8")
     for language, code in blocks(page):
         if language == "python":
-            exec(code, {"__name__": "manual"})
+            exec(code, {"__name__": "__main__"})
         lines = code.replace("\\\n", " ").splitlines() if language == "sh" else ()
         for words in (shlex.split(line, comments=True) for line in lines if line.startswith("uq-")):
             if "hydra/launcher=slurm" in words:  # scripts/try_slurm runs it; here its settings are checked
