@@ -11,7 +11,11 @@ model:
   optimizer: ${optimizer}
   schedule: ${schedule}
   augmentation: ${augmentation}
-  loss:
+  weights: null  # the teacher's plain state dict, from your own training; it needs classes.names
+  mean: null  # these three describe that file, as for model=refit
+  std: null
+  part: null
+  loss:  # another _target_, such as lab.mine, takes none of these keys with it
     _target_: uq_lightning.smoothing.HeatLoss
     sigma: ${sigma}
     fit: divergence  # or logits, probabilities
@@ -23,7 +27,7 @@ model:
     delta: 0.1
     consistency: 0.0  # the weight of the divergence between two noisy copies
     rising: false  # the noise of step t is sigma × t / steps, and not sigma / √steps
-teacher:  # without checkpoint= or a pretrained network, a classifier is trained first, in the subfolder `teacher`
+teacher:  # without checkpoint=, model.weights or a pretrained network, one is trained first, in the subfolder `teacher`
   max_steps: 500
   optimizer: {}  # what differs from the student's
 monitor:

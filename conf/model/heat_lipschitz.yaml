@@ -1,6 +1,8 @@
 # @package _global_
-# The model of checkpoint= teaches a Lipschitz student, which the network group describes. No label is read.
+# A trained classifier teaches a Lipschitz student, which the network group describes. No label is read.
+# The teacher is checkpoint=, or model.weights with its own network, such as network@teacher.network=module.
 defaults:
+  - /network@teacher.network: null
   - override /network: lipschitz_conv
   - override /optimizer: adam
   - override /margin: default
@@ -16,5 +18,9 @@ model:
   augmentation: ${augmentation}
   student: ${network}
   loss: ${margin}
+  weights: null  # the teacher's plain state dict, from your own training; it needs classes.names
+  mean: null  # these three describe that file, as for model=refit
+  std: null
+  part: null
 monitor:
   metric: null  # metrics on clean images would pick the least robust weights

@@ -68,7 +68,7 @@ def _unread(run: RunConfig) -> Iterator[tuple[str | tuple[str, ...], str]]:
         yield "network.batch_renorm", "A probe's backbone is frozen."
     if has_masks and isinstance(run.network, SmallConvNet) and not run.checkpoint:
         yield "network.hidden", "A network for masks has no hidden layer."
-    if run.checkpoint:
+    if run.checkpoint and "weights" in run.model.keywords:
         yield "model.weights", "It takes the place of checkpoint=. Give one of them."
     if not isinstance(task, HasScores):
         yield "predictor.uncertainty", "There is one uncertainty for this task."

@@ -67,4 +67,4 @@ def _check(composed: DictConfig, number: int, sweep: Path) -> None:
         config["data"] = {"_target_": "uq_lightning.data.Digits"}  # making a user's Dataset may read or download it
     check_settings(run_config(config, given, shared_keys()), has_teacher=bool(config["teacher"]))
     if config["teacher"]:
-        check_settings(run_config(of_teacher(config), given, shared_keys()), has_teacher=False)
+        check_settings(run_config(of_teacher(config), (), shared_keys()), has_teacher=False)

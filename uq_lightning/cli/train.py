@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from uq_lightning.cli import slurm
 from uq_lightning.cli.command import importing, resolve, run_command, sweeping
 from uq_lightning.cli.given import given_settings
+from uq_lightning.cli.smoothing import with_own_loss, with_teacher
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.stopping import Stopped
 
@@ -85,7 +86,7 @@ def checked_config(composed: DictConfig, given: list[str]) -> dict[str, Any]:
         raise InputError(
             "Test-time augmentation needs an augmentation. Add predictor=one_pass callbacks=[calibration]."
         )
-    config["teacher"] = _teacher(config, given)
+    config = with_own_loss(with_teacher(config, given), given)
     if config["split"].get("fold") is not None and sweeping():  # its jobs are the parts of one run
         from uq_lightning.runs.run_folder import moved
 
@@ -96,18 +97,6 @@ def checked_config(composed: DictConfig, given: list[str]) -> dict[str, Any]:
 def shared_keys() -> tuple[str, ...]:
     """Those that are there only for other keys to refer to, or for the command itself."""
     return "batch_size", "sigma", "radii", "teacher", *HydraConfig.get().runtime.choices
-
-
-def _teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any] | None:
-    """The settings of one that is to be trained: where no checkpoint or pretrained network is the teacher."""
-    is_given = any(key.partition(".")[0] == "teacher" for key in given)
-    if is_given and config["teacher"] and config["checkpoint"]:
-        raise InputError("The checkpoint is the teacher, so teacher.* would do nothing.")
-    if not config["teacher"] or config["checkpoint"] or (config["network"].get("pretrained") and not is_given):
-        return None
-    if config["split"].get("folds"):
-        raise InputError("One teacher would have seen every fold. Leave out split.folds.")
-    return config["teacher"]
 
 
 def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:
@@ -137,8 +126,9 @@ def _work(config: dict[str, Any], given: list[str], shared: tuple[str, ...]) -> 
     if config["teacher"]:
         teacher = RunFolder(teachers_folder(config), of_teacher(config))
         if not from_first_process(teacher.finished):
-            log.info("Training the teacher, in %s.", teacher.path)
-            run_once(run_config(teacher.config, given, shared), teacher, began)
+            verb = "Loading" if "weights" in config["teacher"] else "Training"
+            log.info("%s the teacher, in %s.", verb, teacher.path)
+            run_once(run_config(teacher.config, (), shared), teacher, began)
             from_first_process(dict)  # the others wait until its model is written
         config = config | {"checkpoint": str(teacher.path)}
     if config["split"].get("folds"):
