@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -62,7 +63,7 @@ PAGES = [pytest.param(ROOT / "README.md", marks=pytest.mark.charts), *filter(blo
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page(page, digits_run, tmp_path, monkeypatch):
+def test_a_page(page, digits_run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shorten(monkeypatch, keeps_figures=page.name == "README.md")
     clinic(tmp_path / "deepdrid", 15)
@@ -82,9 +83,12 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
     for name, content in re.findall(r'```\w+ title="(.+?)"\n(.*?)```', page.read_text(encoding="utf-8"), re.S):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content, encoding="utf-8")
+        monkeypatch.delitem(sys.modules, Path(name).stem, raising=False)  # another page's file of that name
+        if "__main__" in content:
+            runpy.run_path(name, run_name="__main__")
     for language, code in blocks(page):
         if language == "python":
-            exec(code, {"__name__": "__main__"})
+            exec(code, {"__name__": "manual"})
         lines = code.replace("\\\n", " ").splitlines() if language == "sh" else ()
         for words in (shlex.split(line, comments=True) for line in lines if line.startswith("uq-")):
             if "hydra/launcher=slurm" in words:  # scripts/try_slurm runs it; here its settings are checked
@@ -92,6 +96,8 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch):
             assert run(*(re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words)) == 0, words
     for path in Path().rglob("predictions.csv"):
         check_results(path.parent)
+    if page.name == "smoothing.md":  # its program prints two certified accuracies
+        assert [float(each) > 0.6 for each in re.findall(r"^0\.\d+$", capsys.readouterr().out, re.M)] == [True, True]
     if page.name == "README.md":
         check_the_readmes_screening()
 

@@ -56,7 +56,7 @@ def test_they_teach_a_lipschitz_student():
     teacher = ("network@teacher.network=module", "teacher.network._target_=smoothing_lab.Net")
     student = ("model=heat_lipschitz", "network=lipschitz_dense", "network.hidden=[32]", "optimizer.lr=1e-2")
     assert run("uq-train", *student, *teacher, *WEIGHTS, *QUICK, "trainer.max_steps=80") == 0
-    assert metrics(Path("run"))["test/accuracy"] > 0.8
+    assert metrics(Path("run"))["test/certified_accuracy@0.25"] > 0.7
     assert uq.load("run").gives_radius
 
 
