@@ -4,7 +4,8 @@ defaults:
   - inference: default
 
 checkpoint: ???
-input: ???  # an image, or a folder that is searched with its subfolders
+input: ???  # an image, or a folder that is searched with its subfolders; for a flow of points, a table or .npy file
+decimal: null  # a table of points' decimal mark, where 1,234 could be read in both ways
 accelerator: auto
 
 # Whose images these are. Without these settings they are grouped as in training, or by what their paths or DICOM say.

@@ -10,7 +10,7 @@ MOST = {"max_images": 2, "count": 2, "size": 32, "max_classes": 0, "draws": 2}
 
 
 def cut(value, key=""):
-    if key == "data":
+    if key == "data" or (key == "preprocessing" and "Vectors" in str(value)):
         return value
     if isinstance(value, dict):
         certifies = "radii" in value and "draws" in value  # which two draws could not

@@ -32,6 +32,12 @@ def chosen(name):
     return {group.removeprefix("override /"): option for entry in entries for group, option in entry.items()}
 
 
+def with_bases(group, option):
+    own = read(f"{group}/{option}")
+    bases = [read(f"{group}/{base}") for base in own.pop("defaults", ()) if base != "_self_"]
+    return {key: value for each in (*bases, own) for key, value in each.items()}
+
+
 def nodes(node):
     """Those that name a class of this package."""
     if isinstance(node, dict) and str(node.get("_target_")).startswith("uq_lightning."):
@@ -59,7 +65,7 @@ def differences(name):
             if repr(default) == "<factory>":
                 default, value = kind.__dataclass_fields__[key].default_factory(), value or {}
             if isinstance(value, str) and (group := value[2:-1]) in options:
-                value = read(f"{group}/{options[group]}")
+                value = with_bases(group, options[group])
                 value = value.get(group, value)  # the option `none`
             if isinstance(value, dict) and "_target_" in value:
                 if "${" in str(value):  # compared as a node of its own

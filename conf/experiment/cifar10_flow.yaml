@@ -10,6 +10,10 @@ defaults:
   - override /model: flow
 
 batch_size: 200
+model:
+  kinetic: 0.01
+  jacobian: 0.01
+  max_gap: null
 split:
   val: 0.02
 trainer:

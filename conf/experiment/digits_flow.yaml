@@ -6,8 +6,12 @@ defaults:
   - override /data: digits
   - override /model: flow
 
-batch_size: 128
+batch_size: 64
+model:
+  kinetic: 0.6
+  jacobian: 0.3
 optimizer:
-  lr: 5.0e-3
+  lr: 3.0e-3
 trainer:
-  max_steps: 800
+  max_steps: 900
+  val_check_interval: 0.2

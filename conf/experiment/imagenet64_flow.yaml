@@ -10,6 +10,10 @@ defaults:
 
 batch_size: 200
 cache: null
+model:
+  kinetic: 0.01
+  jacobian: 0.01
+  max_gap: null
 split:
   test: 0.01
   val: 0.002

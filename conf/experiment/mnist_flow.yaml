@@ -10,6 +10,9 @@ defaults:
 
 batch_size: 200
 model:
+  kinetic: 0.01
+  jacobian: 0.01
+  max_gap: null
   likelihood:
     alpha: 1.0e-6
 split:

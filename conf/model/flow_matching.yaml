@@ -1,8 +1,8 @@
 # @package _global_
 # A continuous normalising flow, trained by flow matching.
 defaults:
-  - override /network: flow_unet
-  - override /preprocessing: thumbnail
+  - override /network: ${if_points:${data},flow_residual,flow_unet}
+  - override /preprocessing: ${if_points:${data},vectors,thumbnail}
   - override /augmentation: none
   - override /optimizer: adam
   - override /predictor: one_pass
@@ -24,7 +24,7 @@ model:
     _target_: uq_lightning.training.flow.Likelihood
     levels: null  # of grey; null is the data's own, and 32 is 5 bits
     alpha: 0.05  # of the logit transform
-    divergence: hutchinson
+    divergence: auto  # hutchinson or exact; auto is exact for vectors of up to 64 numbers, and if training is
     solver:
       _target_: uq_lightning.flows.Solver
       method: dopri5

@@ -1,3 +1,3 @@
 # For points in place of images.
 _target_: uq_lightning.data.Vectors
-size: 2
+size: null  # the number of coordinates; null is that of the data

@@ -11,6 +11,7 @@ import callback
 import certificates
 import detectors
 import exported
+import flows
 import images
 import masks
 import on_device
@@ -31,7 +32,8 @@ GROUPS = {
     "train": training.command,
     "certify": certificates.certificates,
     "heat": training.heat,
-    "flow": training.flow,
+    "flow": flows.training,
+    "likelihood": flows.likelihood,
     "jpeg": images.decoding,
     "input": images.input_path,
     "busy": on_device.busy,
@@ -46,6 +48,8 @@ def main():
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
+    parser.add_argument("--mnist", type=Path, help="MNIST's folder, for a flow on it beside those on the digits")
+    parser.add_argument("--flow", type=Path, help="a trained flow on images, in place of one on the digits")
     parser.add_argument("--quick", action="store_true", help="tiny work and one round, to see that it runs")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
     parser.add_argument("--plain-allocator", action="store_true", help="as in a user's own process")
@@ -56,7 +60,7 @@ def main():
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(given.device, Path(folder), given.photographs, given.quick)
+        bench = Bench(given.device, Path(folder), given.photographs, given.quick, given.mnist, given.flow)
         for group in given.only:
             torch.manual_seed(0)
             for contest in GROUPS[group](bench):

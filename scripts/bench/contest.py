@@ -36,6 +36,8 @@ class Bench:
     folder: Path
     photographs: Path | None
     is_quick: bool = False
+    mnist: Path | None = None
+    flow: Path | None = None
 
     def sized(self, full, quick):
         return quick if self.is_quick else full

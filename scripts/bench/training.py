@@ -1,8 +1,6 @@
-"""Training steps, and time to a trained flow."""
+"""Training steps."""
 
 import copy
-import math
-from functools import partial
 
 import torch
 from contest import TINY, Contest, Seconds, timed
@@ -10,10 +8,7 @@ from images import photographs
 from torch.nn import functional as F
 
 import uq_lightning as uq
-from uq_lightning.flows import MLP, Dequantisation, Solver
-from uq_lightning.models import Model
 from uq_lightning.smoothing.heat import squared_gradient
-from uq_lightning.tasks import DensityEstimation
 
 
 def stepper(network, loss, lr=1e-4):
@@ -94,58 +89,3 @@ def heat(bench):
     plain = plain_step(copy.deepcopy(teacher).train(), images)
     peers = {"A plain step": (plain, 1 / 4), "The exact double backward": (step(None), 1)}
     yield Contest("A heat step with one projection, 10 classes", step(1), peers, 5)
-
-
-def flow(bench):
-    import zuko
-
-    goal = bench.sized(2.4, 4.0)  # bits/dim on held-out digits: just past a full-covariance Gaussian
-    pixels = Dequantisation(17, 0.05)
-    digits = torch.from_numpy(uq.data.Digits().read().pixels / 16).float().to(bench.device)
-    held, train = digits[torch.randperm(len(digits))].tensor_split([256])
-
-    def seconds_to_target(network, loss, bits):
-        """Only the steps are timed. Every side is judged by dopri5 at 1e-5, and the last stretch is interpolated."""
-        step = stepper(network, lambda: loss(train[torch.randint(len(train), (128,))]), 5e-3)
-        seconds, before = 0.0, math.inf
-        for _ in range(200):
-            spent = timed(lambda: [step() for _ in range(10)], bench.device)
-            with torch.no_grad():
-                now = bits(held).item()
-            if now <= goal:
-                return Seconds(seconds + spent * (1 - (goal - now) / (before - now)))
-            seconds, before = seconds + spent, now
-        raise AssertionError(f"{goal} bits/dim was not reached")
-
-    def ours(solver, weight):
-        model = Model(MLP((256, 256)), DensityEstimation(pixels), uq.data.Resize(8, 1)).to(bench.device)
-
-        def loss(images):
-            bits, kinetic, jacobian = DensityEstimation(pixels, solver).solve(model.network, images).mean(0)
-            return bits + weight * (kinetic + jacobian)
-
-        return seconds_to_target(model, loss, lambda images: model.task.solve(model.network, images)[:, 0].mean())
-
-    def theirs(tolerance):
-        trained, judged = (
-            zuko.flows.CNF(64, exact=False, atol=each, rtol=each, hidden_features=(256, 256)).to(bench.device)
-            for each in (tolerance, 1e-5)
-        )
-
-        def bits(model, images):
-            points, volume = pixels(images, torch.rand_like(images))
-            return -(model().log_prob(points.flatten(1)) + volume).mean() / (64 * math.log(2))
-
-        def judge(images):
-            judged.load_state_dict(trained.state_dict())
-            return bits(judged, images)
-
-        return seconds_to_target(trained, partial(bits, trained), judge)
-
-    # Ours trains on a coarse grid, so the adaptive rivals train at loose tolerances.
-    peers = {
-        "FFJORD: dopri5 at 0.01, direct gradients": (partial(ours, Solver("dopri5", tolerance=1e-2), 0), 1),
-        "zuko's CNF at 0.001": (partial(theirs, 1e-3), 1),
-        "zuko's CNF at 0.01": (partial(theirs, 1e-2), 1),
-    }
-    yield Contest(f"A regularised flow to {goal} bits/dim", partial(ours, Solver("rk4"), 0.01), peers, 2, False)

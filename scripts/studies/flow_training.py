@@ -1,4 +1,4 @@
-"""Flow matching beside maximum likelihood at about equal time, and the two penalties on a hard density.
+"""Flow matching beside maximum likelihood at about equal time, and the choice of the two penalties.
 
 Usage: python scripts/studies/flow_training.py FOLDER objectives|penalties
 """
@@ -14,22 +14,27 @@ COMMON = ("callbacks=[]", "evaluations=[density]")
 MATCHING = ("experiment=digits_flow_matching",)
 MLP = ("network=flow_mlp_wide", "model.likelihood.alpha=0.05", "batch_size=128", "trainer.val_check_interval=0.2")
 UNET = ("network=flow_unet_small", "model.likelihood.alpha=1e-3", "batch_size=16", "trainer.val_check_interval=1.0")
+FOUR_STEPS = ("solver=rk4", "model.kinetic=0.01", "model.jacobian=0.01", "model.max_gap=null")
 
-HARD = {
-    "Rings": ("experiment=toy_flow", "data.name=rings"),
-    "Digits": ("experiment=digits_flow", "model.likelihood.alpha=1e-6", "trainer.val_check_interval=0.2"),
-}
+DENSITIES = {"Digits": ("experiment=digits_flow",), "Rings": ("experiment=toy_flow", "data.name=rings")}
+WEIGHTS = ((0.01, 0.01), (0.1, 0.1), (0.6, 0.3))
 
 
 def objectives(folder):
     """The steps are chosen to take about as long."""
-    finetuning = ("model=flow", f"checkpoint={folder / '3'}", "preprocessing=digits", "solver.step=0.125", *UNET[1:])
+    finetuning = ("model=flow", f"checkpoint={folder / '3'}", "preprocessing=digits", *FOUR_STEPS, *UNET[1:])
     jobs = {
         "MLP, likelihood": ("experiment=digits_flow",),
         "MLP, matching": (*MATCHING, *MLP, "trainer.max_steps=10000"),
-        "U-Net, likelihood": ("experiment=digits_flow", *UNET, "trainer.max_steps=120"),
+        "U-Net, likelihood": (
+            "experiment=digits_flow",
+            *UNET,
+            *FOUR_STEPS,
+            "optimizer.lr=5e-3",
+            "trainer.max_steps=120",
+        ),
         "U-Net, matching": MATCHING,
-        "The same, then likelihood": (*finetuning, "optimizer.lr=2e-4", "trainer.max_steps=30"),
+        "The same, then likelihood": (*finetuning, "solver.step=0.125", "optimizer.lr=2e-4", "trainer.max_steps=30"),
     }
     rows = []
     for number, (name, settings) in enumerate(jobs.items()):
@@ -41,20 +46,22 @@ def objectives(folder):
 
 
 def penalties(folder):
-    """Training takes four RK4 steps. The evaluations are those that dopri5 then needs."""
+    """Each run begins with one RK4 step, and halves it as it must. Only validation figures are shown."""
     rows = []
-    for density, weight in product(HARD, (0, 0.01)):
-        settings = (*HARD[density], "trainer.max_steps=3000", "monitor.metric=null")
-        run = folder / f"{density}{weight}"
-        found = figures("uq-train", run, *settings, f"model.kinetic={weight}", f"model.jacobian={weight}", *COMMON)
-        logged = pd.concat(map(pd.read_csv, sorted(run.glob("logs/*/metrics.csv")))).dropna(subset="val/solver_gap")
+    for density, (kinetic, jacobian) in product(DENSITIES, WEIGHTS):
+        own = (f"model.kinetic={kinetic}", f"model.jacobian={jacobian}", "trainer.val_check_interval=1.0")
+        run = folder / f"{density}{kinetic}"
+        settings = (*DENSITIES[density], *own, *COMMON)
+        found = figures("uq-train", run, *settings)
+        logged = pd.concat(map(pd.read_csv, sorted(run.glob("logs/*/metrics.csv"))))
         rows.append(
             {
                 "Density": density,
-                "Both penalties": weight,
-                "Test bits/dim": f"{found['test/bits_per_dim']:.3f}",
-                "Evaluations": ", ".join(map("{:.0f}".format, logged["val/function_evaluations"])),
-                "Solver gap": ", ".join(map("{:.3f}".format, logged["val/solver_gap"])),
+                "Kinetic, Jacobian": f"{kinetic}, {jacobian}",
+                "Validation bits/dim": f"{found['val/bits_per_dim']:.3f}",
+                "Solver gap": f"{found['val/solver_gap']:.3f}",
+                "Evaluations for the last step": logged["train/function_evaluations_forward"].dropna().iloc[-1],
+                "Seconds": f"{found['run/training_seconds']:.0f}",
             }
         )
     print_table(rows)

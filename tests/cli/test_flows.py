@@ -8,16 +8,18 @@ from support import FLOW, metrics, predictions, run, save_image
 import uq_lightning as uq
 from uq_lightning.data import Digits
 from uq_lightning.flows import Solver
+from uq_lightning.report.earlier import kept_defaults
 from uq_lightning.training import FlowModule
 
 UNDRAWN = ("callbacks=[]", "evaluations=[density]")
+EXPLOITED = ("solver.method=midpoint", "model.kinetic=0", "model.jacobian=0", "trainer.max_steps=90")
 
 
 def test_the_run_folder(flow_run):
     figures, logged = metrics(flow_run), pd.read_csv(next(flow_run.glob("logs/*/metrics.csv")))
     assert abs(figures["val/solver_gap"]) < 0.02
-    assert set(logged["train/function_evaluations_forward"].dropna()) == {16}
-    penalties = 0.01 * (logged["train/kinetic_energy"] + logged["train/jacobian_norm"])
+    assert set(logged["train/function_evaluations_forward"].dropna()) == {4}
+    penalties = 0.6 * logged["train/kinetic_energy"] + 0.3 * logged["train/jacobian_norm"]
     assert (logged["train/loss"] - logged["train/bits_per_dim"] - penalties).abs().max() < 1e-5
     samples = np.asarray(Image.open(flow_run / "charts" / "val" / "samples.png").convert("L")) / 255
     assert samples.mean() == pytest.approx(Digits().read().pixels.mean() / 16, abs=0.15)
@@ -61,26 +63,41 @@ def test_the_wrong_kind_of_model_is_refused(flow_run, digits_run, tmp_path, caps
 
 
 def test_a_coarse_solver_is_warned_of(tmp_path, capsys):
-    assert run("uq-train", *FLOW, *UNDRAWN, "solver.method=euler", "solver.step=1", f"output_dir={tmp_path}") == 0
+    assert run("uq-train", *FLOW, *UNDRAWN, *EXPLOITED, "model.max_gap=null", f"output_dir={tmp_path}") == 0
     assert "disagree by" in capsys.readouterr().err
     assert "disagree by" in (tmp_path / "report.html").read_text()
 
 
-def test_a_runaway_solve_leaves_the_last_good_checkpoint(flow_run, tmp_path, monkeypatch, capsys):
-    losses = FlowModule.losses
+def test_an_exploited_solver_is_refined_and_a_run_that_fails_resumes_exactly(tmp_path, monkeypatch, capsys):
+    command, step = ("uq-train", *FLOW, *UNDRAWN, *EXPLOITED, "trainer.val_check_interval=30"), FlowModule.training_step
+    assert run(*command, f"output_dir={tmp_path}/whole") == 0
+    logged = pd.read_csv(next(tmp_path.glob("whole/logs/*/metrics.csv"))).set_index("step")
+    work = logged["train/function_evaluations_forward"].dropna()
+    assert work.iloc[0] < work.loc[:60].iloc[-1]
+    assert abs(metrics(tmp_path / "whole")["val/solver_gap"]) < 0.1
 
-    def failing(module, batch):
-        if module.global_step == 40:
+    def failing(module, *arguments):
+        if module.global_step == 70:
             module.solver = Solver(max_steps=1, tolerance=1e-7)
-        return losses(module, batch)
+        return step(module, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(FlowModule, "losses", failing)
-        assert run("uq-train", *FLOW, *UNDRAWN, f"output_dir={tmp_path}") == 2
+        patch.setattr(FlowModule, "training_step", failing)
+        assert run(*command, f"output_dir={tmp_path}/cut") == 2
     assert "passed its solver's max_steps" in capsys.readouterr().err
-    assert run("uq-train", *FLOW, *UNDRAWN, f"output_dir={tmp_path}") == 0
-    assert "Resuming at step 30" in capsys.readouterr().out
-    torch.testing.assert_close(uq.load(tmp_path).state_dict(), uq.load(flow_run).state_dict(), atol=0, rtol=0)
+    assert run(*command, f"output_dir={tmp_path}/cut") == 0
+    assert "Resuming at step 60" in capsys.readouterr().out
+    torch.testing.assert_close(*(uq.load(tmp_path / name).state_dict() for name in ("cut", "whole")), atol=0, rtol=0)
+
+
+def test_a_run_of_an_earlier_release_keeps_its_solver_and_penalties():
+    def config(kinetic, step, **others):
+        return {"model": {"kinetic": kinetic, "likelihood": {"alpha": 0.05}, **others}, "solver": {"step": step}}
+
+    stored, today = config(0.01, 0.25), config(0.1, 1.0, max_gap=0.05)
+    kept = {"model.kinetic": 0.01, "model.max_gap": None}
+    assert kept_defaults(stored, today, {"model"}, edition=2) == kept | {"solver.step": 0.25}
+    assert kept_defaults(stored, today, {"solver"}, edition=2) == kept
 
 
 def test_two_processes_with_the_adaptive_adjoint(tmp_path):

@@ -73,6 +73,9 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch, capsys):
         shutil.copy("deepdrid/labels.csv", labels)
     if page.name == "sites.md":
         write_a_second_site()
+    if page.name == "flows.md":
+        for name in ("wine.csv", "new.csv"):
+            pd.DataFrame(np.random.default_rng(0).random((200, 3)), columns=["a", "b", "c"]).to_csv(name, index=False)
     if page.name == "segmentation.md":
         shutil.copytree("FOLDER", "FRAMES")
         for path in Path("FRAMES").iterdir():

@@ -39,6 +39,15 @@ def test_a_linear_ode_gives_the_known_gaussian():
     torch.testing.assert_close(moved.jacobian, matrix.square().sum().expand(5) / 3)
 
 
+@pytest.mark.parametrize("method", ["rk4", "dopri5"])
+def test_a_graded_grid_solves_the_same_equation(method):
+    stack, x = stirred(MLP(hidden=(8,)).build((3,))), torch.randn(4, 3).double()
+    graded = Solver(method, step=1 / 32, tolerance=1e-8, power=2)
+    torch.testing.assert_close(stack(x, graded, None), stack(x, TIGHT, None), atol=1e-5, rtol=0)
+    torch.testing.assert_close(stack.paths(x, graded, 4), stack.paths(x, TIGHT, 4), atol=1e-3, rtol=0)
+    torch.testing.assert_close(stack.inverse(x, graded), stack.inverse(x, TIGHT), atol=1e-5, rtol=0)
+
+
 def test_kinetic_energy_of_a_steady_expansion():
     x = torch.randn(4, 6).double()
     moved = ContinuousFlow(Field(lambda z: 0.7 * z))(x, TIGHT)

@@ -11,6 +11,7 @@ from support import BARE, predictions, run
 import uq_lightning as uq
 from uq_lightning.models.tensor_files import read_tensors, write_tensors
 from uq_lightning.storage.record_file import load_record, save_record
+from uq_lightning.training.flow import Likelihood
 
 MODULES = Path(__file__).parent / "1-modules"
 
@@ -18,7 +19,8 @@ MODULES = Path(__file__).parent / "1-modules"
 @pytest.mark.parametrize("name", ["FlowModule", "FlowMatchingModule"])
 def test_the_checkpoint_of_a_users_own_flow_gives_its_likelihood(name):
     flow = uq.flows.MLP(hidden=(4,)).build((2,))
-    module = getattr(uq.training, name).load_from_checkpoint(MODULES / f"{name}.ckpt", flow=flow, weights_only=True)
+    given = {"flow": flow, "likelihood": Likelihood(divergence="hutchinson")}  # as that release measured
+    module = getattr(uq.training, name).load_from_checkpoint(MODULES / f"{name}.ckpt", **given, weights_only=True)
     expected = json.loads((MODULES / "bits_per_dim.json").read_text())[name]
     assert module.eval()(torch.tensor([[0.5, -1.0], [0.0, 2.0]])).tolist() == pytest.approx(expected, abs=1e-5)
 

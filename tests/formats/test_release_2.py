@@ -80,7 +80,8 @@ def test_a_modules_checkpoint_gives_its_outputs(name):
     unpack("modules")
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 3))
     own = {"ClassifierModule": {"network": network}, "HeatModule": {"teacher": network}}
-    given = own.get(name, {"flow": uq.flows.MLP(hidden=(4,)).build((2,))})
+    estimated = uq.training.flow.Likelihood(divergence="hutchinson")  # as that release measured
+    given = own.get(name, {"flow": uq.flows.MLP(hidden=(4,)).build((2,)), "likelihood": estimated})
     module = getattr(uq.training, name).load_from_checkpoint(f"{name}.ckpt", **given, weights_only=True).eval()
     outputs = module(DIGITS[:2] if name in own else torch.tensor([[0.5, -1.0], [0.0, 2.0]])).flatten().tolist()
     assert outputs == pytest.approx(json.loads(Path("outputs.json").read_text())[name], abs=1e-4)

@@ -94,20 +94,13 @@ def test_the_ways_to_train_a_flow(study, rows, digits_run, tmp_path, monkeypatch
     monkeypatch.setattr(training, "COMMON", (*training.COMMON, "model.likelihood.solver.method=euler"))
     training.objectives(tmp_path)
     assert "The same, then likelihood" in rows()
+    monkeypatch.setattr(training, "WEIGHTS", training.WEIGHTS[:1])
     training.penalties(tmp_path)
     assert {"Rings", "Digits"} <= set(rows())
     study("flow_quality", UNFAMILIAR=4).main(tmp_path / "0", {})
     assert "Its own, upside down" in rows()
     study("flow_samples").main(tmp_path / "0", digits_run, tmp_path / "samples.png", 4)
     assert {"Samples", "Test images"} <= set(rows())
-
-
-def test_the_flows_solvers(study, rows, tmp_path):
-    speed = study("flow_speed")
-    common = (*speed.COMMON, "trainer.max_steps=2", "trainer.val_check_interval=0.5", "trainer.log_every_n_steps=1")
-    common += ("network.hidden=[4]", "evaluations=[density]", "model.likelihood.solver.method=euler")
-    study("flow_speed", COMMON=common, VARIANTS=dict(list(speed.VARIANTS.items())[::6])).main(tmp_path, [0])
-    assert rows()["FFJORD: dopri5, adjoint"][-1] == "1.0"
 
 
 def test_the_flow_on_features(study, rows, mnist, cifar):

@@ -151,7 +151,7 @@ class _LoaderEvaluation:
     def __init__(self, callback: Evaluate, trainer: Trainer, module: LightningModule, number: int) -> None:
         self.callback, self.module, self.loader = callback, module, Loader(trainer, number)
         own: Model | None = None if callback.network else getattr(module, "evaluated_model", None)
-        self.is_ours = own is not None
+        self.own, self.is_ours = own, own is not None
         network = network_of(module, callback.network) if own is None else own.network
         carrier = network if isinstance(getattr(network, "task", None), Task) else module
         self.task = callback.task or task_of(carrier)
@@ -183,6 +183,9 @@ class _LoaderEvaluation:
         with seeded(self.module.device, 0):
             if self.is_ours and not self.callback.unpack:
                 given = self.module.read(given)  # type: ignore[operator]
+                if self.own and self.own.preprocessing.shape and not self.model.preprocessing.shape:
+                    # A user's field has learnt its shape from this batch.
+                    self.model.preprocessing, self.model.task = self.own.preprocessing, self.own.task
             batch = self.loader.read(given, self.task, self.callback.unpack)
         self.batch = Batch(*(part.clone() for part in batch))  # the step may change its own in place
 

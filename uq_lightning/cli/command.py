@@ -66,6 +66,7 @@ _RESOLVERS: dict[str, Callable[..., object]] = {
     "sweep_name": lambda: Path(HydraConfig.get().sweep.dir).resolve().name if sweeping() else None,
     "job_name": _job_name,
     "chosen": _chosen,
+    "if_points": lambda data, for_points, for_images: for_points if data in ("points", "toy") else for_images,
     "gpus": lambda accelerator, devices, per_task=None: None if accelerator == "cpu" or per_task else devices,
 }
 

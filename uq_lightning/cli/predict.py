@@ -8,6 +8,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig
 
 from uq_lightning.cli.command import Names, importing, messages, resolve, run_command, validated
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, stamp
 from uq_lightning.core.stopping import Stopped, handling_stops
 
@@ -41,6 +42,7 @@ def predict(composed: DictConfig) -> None:
         from uq_lightning.core.imports import import_named
         from uq_lightning.data.folders import Unlabelled
         from uq_lightning.data.image_set import ImageSet
+        from uq_lightning.data.points import Points, Vectors
         from uq_lightning.models.abilities import picture_folders
         from uq_lightning.models.deciding import decided, image_rows
         from uq_lightning.posthoc.screening import screening_rules
@@ -48,12 +50,20 @@ def predict(composed: DictConfig) -> None:
         from uq_lightning.runs.predict import PARTS, forget_parts, predict_in_parts
         from uq_lightning.storage.loading import load_for_command, model_file
 
-        source = Unlabelled(Path(str(config["input"])), **{key: config[key] for key in _OF_THE_TABLE})
+        given = Path(str(config["input"]))
         device = choose_device(config["accelerator"])
         import_named(config["imports"])
         model = load_for_command(Path(str(config["checkpoint"]))).to(device)
     model = model.accelerated(instantiate(config["inference"]))
-    catalogue = source.grouped_as(model.grouping).read()
+    if are_points := isinstance(model.preprocessing, Vectors):
+        if idle := [key for key in _OF_THE_TABLE if config[key] and key not in ("encoding", "sheet")]:
+            raise InputError(f"This model takes a table of points, so {listing(idle)} would do nothing.")
+        points = Points(given, **{key: config[key] for key in ("decimal", "encoding", "sheet")})
+        catalogue = points.read_for(model.preprocessing)
+    elif config["decimal"]:
+        raise InputError("This model takes images, so decimal would do nothing.")
+    else:
+        catalogue = Unlabelled(given, **{key: config[key] for key in _OF_THE_TABLE}).grouped_as(model.grouping).read()
     images = ImageSet.of(catalogue, model.preprocessing, None)
     images = replace(images, tolerant=True, workers=choose_workers(config["workers"], device))
     for rule in screening_rules(model.posthoc):
@@ -65,15 +75,17 @@ def predict(composed: DictConfig) -> None:
         folder,
         ["scores.csv", *patient_files(folder, model.posthoc), "predictions.csv"],
         model=file,
-        images=dict(zip(images.ids, map(Path, images.items), strict=True)),
-        table=source.table,
+        images=given if are_points else dict(zip(images.ids, map(Path, images.items), strict=True)),
+        table=config["table"] and Path(str(config["table"])),
         settings={key: config[key] for key in ("inference", *_OF_THE_TABLE) if key != "table"},
     )
     pictures = outputs.staging(images.ids, picture_folders(model.task, model.posthoc))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with handling_stops():
-            raw = predict_in_parts(model, images, folder, identity, pictures)
+            raw = (
+                model.predict_raw(images) if are_points else predict_in_parts(model, images, folder, identity, pictures)
+            )
     except Stopped as stop:
         advice = f" The same command with output_dir={folder} resumes." if (folder / PARTS).exists() else ""
         log.warning("Stopped by %s.%s", stop.signal.name, advice)
@@ -91,7 +103,8 @@ def predict(composed: DictConfig) -> None:
             write_csv(features, draft / "site_features.csv")
         write_csv(table.assign(**made), draft / "predictions.csv")
         pictures.copy_into(draft)
-    forget_parts(folder, images, identity)
+    if not are_points:
+        forget_parts(folder, images, identity)
     pictures.discard()
 
     shown = (

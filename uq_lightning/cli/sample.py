@@ -41,10 +41,10 @@ def sample(composed: DictConfig) -> None:
     # All that are there, since the samples of two commands must not mix.
     names = sorted(path.name for pattern in ("sample_[0-9]*.png", "samples.csv") for path in folder.glob(pattern))
     outputs = Outputs(folder, names, model=model_file(checkpoint), settings=given | {"count": count})
-    vectors = []
+    vectors, at_once = [], 4096 if len(model.preprocessing.shape) == 1 else 64
     with outputs.writing() as draft, progress("Sampling", count) as bar:
-        for start in range(0, count, 64):
-            size = min(64, count - start)
+        for start in range(0, count, at_once):
+            size = min(at_once, count - start)
             for number, drawn in enumerate(model.sample(size, **given, start=start).cpu().numpy(), start):
                 if drawn.ndim == 3:
                     as_pil(drawn).save(draft / f"sample_{number:06}.png")
@@ -52,5 +52,7 @@ def sample(composed: DictConfig) -> None:
                     vectors.append(drawn)
             bar.update(size)
         if vectors:
-            write_csv(pd.DataFrame(vectors).add_prefix("x"), draft / "samples.csv")
+            headers = getattr(model.preprocessing, "headers", None)
+            # Every digit, since a column may vary by far less than its size.
+            write_csv(pd.DataFrame(vectors, columns=headers), draft / "samples.csv", float_format=None)
     log.info("Wrote %d samples to %s", count, folder)

@@ -58,6 +58,7 @@ class Catalogue:
         stored_mask: For segmentation, a function from a `label` to its mask.
         targets: For labels that are too large to hold, from an item to its own.
         unpredicted: For a table of predictions, what it held before its labelled rows without one were left out.
+        coordinates: For points from a table, the headers of their columns.
     """
 
     rows: pd.DataFrame
@@ -75,6 +76,7 @@ class Catalogue:
     stored_mask: Callable[[Any], StoredMask] | None = None
     targets: Callable[[Any], np.ndarray] | None = None
     unpredicted: Stage | None = None
+    coordinates: tuple[str, ...] = ()
 
     @property
     def stages(self) -> list[Stage]:

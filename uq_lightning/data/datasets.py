@@ -97,6 +97,9 @@ class GivenDataset(Source):
         names = self._class_names(rows)
         if names:
             rows["label"] = [names[int(label)] for label in rows["label"]]
+        if np.ndim(unpack(self.dataset[0])[0]) == 1:  # points, for a flow
+            points = [np.asarray(unpack(self.dataset[position])[0], float) for position in range(len(rows))]
+            return Catalogue(rows, np.stack(points), notes=notes)
         return Catalogue(rows, classes=names, notes=notes, reader=partial(DatasetReader, self.dataset))
 
     def _class_names(self, rows: pd.DataFrame) -> tuple[str, ...] | None:

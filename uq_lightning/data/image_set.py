@@ -95,7 +95,7 @@ class ImageSet(Dataset[Batch]):
     @classmethod
     def in_memory(cls, images: Tensor) -> Self:
         """Images that are already preprocessed, named by their positions."""
-        pixels = images.detach().float().cpu().numpy()
+        pixels = images.detach().cpu().to(torch.float64 if images.ndim == 2 else torch.float32).numpy()
         return cls.numbered(pixels.__getitem__, np.arange(len(pixels)), pixels.shape[1:])
 
     @classmethod
@@ -112,7 +112,7 @@ class ImageSet(Dataset[Batch]):
         return len(self.items)
 
     def __getitem__(self, positions: Sequence[int] | np.ndarray) -> Batch:
-        images = np.empty((len(positions), *self.shape), np.float32)
+        images = np.empty((len(positions), *self.shape), np.float64 if len(self.shape) == 1 else np.float32)
         kept: list[int] = []
         for position in positions:
             try:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from uq_lightning.core.errors import InputError
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.settings import describe
 from uq_lightning.data.cache import Cache
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.preprocessing import Preprocessing
+from uq_lightning.io.tables.names import name_key
 
 _CACHE_VERSION = 3  # to be raised whenever a preprocessing gives other pixels for the same settings
 
@@ -81,7 +82,15 @@ def reader_for(catalogue: Catalogue, preprocessing: Preprocessing, cache: Path |
         return FileReader(preprocessing, cache)
     if catalogue.pixels.ndim == 2 or len(preprocessing.shape) == 1:
         if (shape := catalogue.pixels.shape[1:]) != preprocessing.shape:
-            raise InputError(f"The data has shape {list(shape)}, and the model takes {list(preprocessing.shape)}.")
+            advice = " Points need model=flow and preprocessing=vectors." * (len(shape) < len(preprocessing.shape))
+            raise InputError(
+                f"The data has shape {list(shape)}, and the model takes {list(preprocessing.shape)}.{advice}"
+            )
+        own, names = getattr(preprocessing, "names", ()), catalogue.coordinates
+        if own and names and list(map(name_key, own)) != list(map(name_key, names)):
+            raise InputError(
+                f"The model's coordinates are {listing(own, 20)}. List them in that order, as data.columns."
+            )
         return catalogue.pixels.__getitem__
     unchanged = preprocessing.leaves_alone(catalogue.pixels.shape[1:])
     return ArrayReader(catalogue.pixels, catalogue.levels, None if unchanged else preprocessing)

@@ -4,12 +4,9 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.settings import Count, Seed, settings, storable
 from uq_lightning.data.catalogue import Catalogue, Source
-from uq_lightning.data.preprocessing import Preprocessing
 
 
 @storable
@@ -34,18 +31,3 @@ class Toy(Source):
             points = datasets.make_blobs(self.count, centers=centres, cluster_std=0.25, random_state=self.seed)[0]
         positions = np.arange(self.count)
         return Catalogue(pd.DataFrame({"id": positions.astype(str), "item": positions}), points.astype(np.float32))
-
-
-@storable
-@settings
-class Vectors(Preprocessing):
-    """For a model of vectors, which are used as they are."""
-
-    size: Count = 2
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.size,)
-
-    def _square(self, image: Image.Image) -> np.ndarray:
-        raise InputError(f"this model takes vectors of {self.size} numbers, not images")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import evaluating
 from uq_lightning.flows.fixed_steps import Dynamics, State
 from uq_lightning.flows.solver import Meter, Solver
@@ -88,7 +89,10 @@ class ContinuousFlow(nn.Module):
 
     def velocity(self, time: Tensor, z: Tensor) -> Tensor:
         with evaluating(self.dynamics):  # for an adjoint's calls, which come after the solve
-            return self.dynamics(time, z)
+            velocity = self.dynamics(time, z)
+        if velocity.shape != z.shape:
+            raise InputError(f"A field must give a velocity like z, {list(z.shape)}, and gives {list(velocity.shape)}.")
+        return velocity
 
     def _solve(
         self, solver: Solver, rates: Dynamics, start: State, times: Sequence[float], meter: Meter | None

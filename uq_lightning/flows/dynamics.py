@@ -13,6 +13,9 @@ class DenseDynamics(nn.Module):
     def __init__(self, size: int, hidden: tuple[int, ...]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(a + 1, b) for a, b in pairwise((size, *hidden, size)))
+        # With PyTorch's smaller weights the field is nearly linear, and training can stall at the best Gaussian.
+        for layer in self.layers[:-1]:
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
         zeroed(self.layers[-1])
 
     def forward(self, time: Tensor, z: Tensor) -> Tensor:

@@ -32,6 +32,7 @@ class Solver:
         tolerance: Of the adaptive methods, relative and absolute.
         adjoint: Get gradients from a second solve, backwards, whose memory does not grow with the steps.
         max_steps: One solve that tries more steps than this is stopped.
+        power: The solver steps along s, where t is s to this power. Above 1, its steps are shorter near the data.
 
     Example:
         ```python
@@ -46,6 +47,11 @@ class Solver:
     tolerance: Positive = 1e-5
     adjoint: bool = False
     max_steps: Count = 1000
+    power: Count = 1
+
+    @property
+    def has_fixed_steps(self) -> bool:
+        return self.method in METHODS
 
     def __call__(
         self,
@@ -56,12 +62,14 @@ class Solver:
         meter: Meter,
     ) -> State:
         """Each part of the state at each of `times`. Only the first two parts steer an adaptive step."""
+        if self.power > 1:
+            dynamics, times = _warped(dynamics, self.power), [time ** (1 / self.power) for time in times]
         monitored, adjoint = _Monitored(dynamics, meter, self.max_steps), self.adjoint and torch.is_grad_enabled()
         # Each check waits for the device. In training there, the data, the loss and the weights are checked instead.
         is_checked = start[0].is_cpu or not torch.is_grad_enabled()
         if is_checked and not start[0].isfinite().all():
             raise InputError("The points hold a missing (NaN) or infinite value. Leave those rows of the data out.")
-        if self.method in METHODS and len(times) == 2:
+        if self.has_fixed_steps and len(times) == 2:
             steps = FixedSteps(self.method, self.step, _require_finite if is_checked else lambda *_: None)
             first, last = times
             monitored.count("forward", steps.count(first, last))
@@ -71,7 +79,7 @@ class Solver:
 
         import torchdiffeq
 
-        options: dict[str, Any] = {"step_size": self.step} if self.method in METHODS else {"norm": _error_norm}
+        options: dict[str, Any] = {"step_size": self.step} if self.has_fixed_steps else {"norm": _error_norm}
         given: dict[str, Any] = {
             "method": self.method,
             "rtol": self.tolerance,
@@ -84,6 +92,10 @@ class Solver:
         states = odeint(monitored, start, start[0].new_tensor(times), **given)
         _require_finite("forward", tuple(part[-1] for part in states))
         return states
+
+
+def _warped(dynamics: Dynamics, power: int) -> Dynamics:
+    return lambda s, state: tuple(power * s ** (power - 1) * rate for rate in dynamics(s**power, state))
 
 
 def _require_finite(direction: str, state: State, step: Tensor | None = None) -> None:

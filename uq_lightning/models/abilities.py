@@ -23,6 +23,10 @@ class HasDensity(Protocol):
 
     def sample(self, network: nn.Module, count: int, temperature: float, seed: int, start: int) -> Tensor: ...
 
+    def log_prob(self, network: nn.Module, points: Tensor, exact: bool | None) -> Tensor: ...
+
+    def paths(self, network: nn.Module, points: Tensor, frames: int) -> Tensor: ...
+
 
 @runtime_checkable
 class CompletesRecord(Protocol):

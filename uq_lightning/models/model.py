@@ -29,7 +29,7 @@ from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.task_labels import HasClasses, SizedByNetwork
 from uq_lightning.models.abilities import BuildsNetwork, CompletesRecord, HasDensity, network_with_task
 from uq_lightning.models.inference import Deployment, Inference
-from uq_lightning.models.inputs import Images, image_set
+from uq_lightning.models.inputs import Images, image_set, require_preprocessed
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.results import prediction_table, score_table
 from uq_lightning.models.wrapping import OwnPooling, Wrapper, described, innermost, joined, nested
@@ -98,6 +98,13 @@ class Model(nn.Module):
         """A user's own network, in a model that can be saved."""
         model = cls(Given(Normalised(network, recipe.mean, recipe.std, task)), task, preprocessing)
         model.architectures = [recipe]
+        return model
+
+    @classmethod
+    def of_flow(cls, stack: nn.Module, task: Task, preprocessing: Preprocessing) -> Self:
+        """A flow that has been built already, in a model that can be saved."""
+        model = cls(Given(stack), task, preprocessing)
+        model.architectures = [getattr(stack, "architecture", None) or Given(stack)]
         return model
 
     @property
@@ -375,10 +382,35 @@ class Model(nn.Module):
     @checked
     def sample(self, count: Count, temperature: NonNegative = 1.0, seed: Seed = 0, *, start: Seed = 0) -> Tensor:
         """A flow's samples from number `start`, each fixed by `seed`. `temperature` scales the latent."""
+        return self._density("be sampled").sample(self.network, count, temperature, seed, start)
+
+    def log_prob(self, points: Tensor | np.ndarray, *, exact: bool | None = None) -> Tensor:
+        """A flow's log-density `[B]`, in nats and in the data's own units. It is differentiable, by the adjoint method.
+
+        For images it is the bound on the log-probability of their grey levels that bits/dim stands for.
+
+        Args:
+            exact: Whether to take the exact divergence, or else Hutchinson's estimate. By default it is exact for
+                vectors of up to 64 numbers, and for any flow that was trained or validated so.
+        """
+        return self._density("give a density").log_prob(self.network, self._flow_input(points), exact)
+
+    @checked
+    def paths(self, points: Tensor | np.ndarray, frames: Count = 20) -> Tensor:
+        """A flow's paths `[T, B, …]` from points to the normal: their start, and `frames` places in each block."""
+        return self._density("give paths").paths(self.network, self._flow_input(points), frames)
+
+    def _density(self, wanted: str) -> HasDensity:
         if not isinstance(self.task, HasDensity):
-            raise InputError(f"Only a flow can be sampled, and this is {self.task.title}.")
-        with evaluating(self.network):
-            return self.task.sample(self.network, count, temperature, seed, start)
+            raise InputError(f"Only a flow can {wanted}, and this is {self.task.title}.")
+        if not self.preprocessing.shape:
+            raise InputError("This flow has seen no data yet, and does not know its shape. Train it first.")
+        return self.task
+
+    def _flow_input(self, given: Tensor | np.ndarray) -> Tensor:
+        points = given if isinstance(given, Tensor) else torch.tensor(given)
+        require_preprocessed(points, self.preprocessing.shape)
+        return points.to(device_of(self))
 
     def table(self, record: Record) -> pd.DataFrame:
         """The rows of `predictions.csv`."""

@@ -35,6 +35,19 @@ _ADDED = {
 }
 # Keys whose default has changed: as it was, and as it is.
 _CHANGED = {"preprocessing.keep": (1.0, None), "preprocessing.stretch": (False, None)}
+# What 0.2 and earlier had by default for a flow, or in `digits_flow`, where 0.3 has something else.
+_OF_FLOWS = {
+    "model.kinetic": 0.01,
+    "model.jacobian": 0.01,
+    "model.max_gap": None,
+    "model.likelihood.divergence": "hutchinson",
+    "preprocessing.size": 2,
+    "solver.step": 0.25,
+    "batch_size": 128,
+    "optimizer.lr": 5e-3,
+    "trainer.max_steps": 800,
+    "trainer.val_check_interval": 0.1,
+}
 # Groups whose default option has changed, with the settings of the one that was. None is the option `none`.
 _CHOSEN: dict[str, dict[str, Any] | None] = {
     "augmentation": {
@@ -95,6 +108,11 @@ def kept_defaults(
     theirs, ours, key = flat(stored), flat(config), "callbacks.augmentation.uncertainty"
     is_changed = (theirs.get(key), ours.get(key)) == ("iqr", "margin") and key not in given
     kept: dict[str, Any] = {key: "iqr"} if is_changed else {}
+    if "model.likelihood.alpha" in theirs:
+        unnamed = {
+            key: was for key, was in _OF_FLOWS.items() if not {key, key.partition(".")[0]} & set(given) - {"model"}
+        }
+        kept |= {key: was for key, was in unnamed.items() if theirs.get(key) == was != ours.get(key, was)}
     if edition > 1:
         return kept
     kept |= {key: value for key, value in _ADDED.items() if theirs.get(key, value) == value}

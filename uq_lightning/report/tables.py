@@ -20,7 +20,7 @@ _CURVE_NAMES = ["chart", "x_label", "y_label", "series", "style"]
 _MOST_POINTS = 500  # of one line in curves.csv
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, float_format: str | None = "%.9g") -> None:
     """Write UTF-8. Text that starts like a formula gets an apostrophe in front."""
     texts = table.select_dtypes(exclude=["number", "bool"])
     safe = table.assign(**{name: texts[name].astype(object).replace(FORMULA, "'", regex=True) for name in texts})
@@ -32,7 +32,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
             file,
             header=headers,
             index=False,
-            float_format="%.9g",
+            float_format=float_format,
             errors="backslashreplace",
             lineterminator="\r\n" if returns else None,
         )

@@ -8,15 +8,17 @@ import numpy as np
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.data.catalogue import Catalogue
+from uq_lightning.data.points import Vectors
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.task_labels import HasClasses
-from uq_lightning.flows.architectures import FlowArchitecture
+from uq_lightning.flows.architectures import FlowArchitecture, OwnField
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.models.importing import load_backbone
 from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
 from uq_lightning.nn.architectures import Architecture, Timm
 from uq_lightning.nn.backbone import Backbone
+from uq_lightning.nn.own import OwnNetwork
 from uq_lightning.runs.config import OwnPredictor, RunConfig
 from uq_lightning.runs.probing import ProbeSettings
 from uq_lightning.tasks import DensityEstimation
@@ -122,11 +124,15 @@ def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Mo
         return config.checkpoint_model.bare()
     if config.task:
         raise InputError("A flow learns from no labels, so it has no meaning for this task. Leave out task=.")
-    if not isinstance(config.network, FlowArchitecture) or config.preprocessing is None:
-        raise InputError("A flow needs network=flow_mlp or network=flow_multiscale.")
-    are_images = len(config.preprocessing.shape) == 3
-    pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha) if are_images else None
-    return Model(config.network, DensityEstimation(pixels), config.preprocessing)
+    network = OwnField(config.network.recipe) if isinstance(config.network, OwnNetwork) else config.network
+    if not isinstance(network, FlowArchitecture) or (preprocessing := config.preprocessing) is None:
+        raise InputError(
+            "A flow needs network=flow_mlp, network=flow_multiscale, or a field of yours as network=module."
+        )
+    if isinstance(preprocessing, Vectors):
+        return Model(network, DensityEstimation(), preprocessing.for_data(catalogue))
+    pixels = Dequantisation(likelihood.levels or catalogue.levels, likelihood.alpha)
+    return Model(network, DensityEstimation(pixels), preprocessing)
 
 
 def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessing, catalogue: Catalogue) -> Model:

@@ -17,6 +17,7 @@ from uq_lightning.core.files import digest_of
 from uq_lightning.core.imports import import_named
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import rebuild
+from uq_lightning.flows.architectures import OwnField
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.tensor_files import read_tensors, state_dict_in
 from uq_lightning.models.wrapping import nested
@@ -32,12 +33,16 @@ _NETWORK = "model.network."  # in a module's state dict
 
 
 def blank_model(outlined: dict[str, Any], network: nn.Module | None = None) -> SavableModel:
-    """A model without its weights and post-hoc steps. One of `uq.calibrate` needs the user's `network`."""
+    """A model without weights or post-hoc steps. One of `uq.calibrate`, or of a field, needs the user's `network`."""
     outlined = migrated_outline(outlined)
     recipes, task, preprocessing = rebuild([outlined[part] for part in ("network", "task", "preprocessing")])
     if network is None:
         with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
             model = SavableModel(recipes, task, preprocessing, fetch=False)
+    elif recipes == [OwnField()]:
+        model = SavableModel.of_flow(
+            recipes[0].around(copy.deepcopy(network), preprocessing.shape), task, preprocessing
+        )
     elif isinstance(recipes[0], Supplied):
         inner = getattr(network, "evaluated_model", None)
         model = SavableModel.supplied(

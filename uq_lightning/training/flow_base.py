@@ -1,6 +1,5 @@
 """What the two modules for flows share: the model around a velocity field, and its likelihood."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,17 +7,19 @@ from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import seeded
 from uq_lightning.core.settings import settings, storable
 from uq_lightning.data.as_given import AsGiven
 from uq_lightning.data.batches import without_labels
-from uq_lightning.data.image_set import Batch
+from uq_lightning.data.image_set import Batch, sampled
 from uq_lightning.data.pixel_range import require_pixels
+from uq_lightning.data.points import Vectors
 from uq_lightning.evaluations.by_task import Density
 from uq_lightning.evaluations.context import EvaluationContext
-from uq_lightning.flows.continuous import ContinuousFlow
+from uq_lightning.flows.architectures import OwnField
 from uq_lightning.flows.pixels import Dequantisation
 from uq_lightning.flows.solver import Solver
 from uq_lightning.flows.stack import Stack
@@ -26,6 +27,7 @@ from uq_lightning.models.model import Model
 from uq_lightning.storage.migration import migrated_module_state
 from uq_lightning.storage.model import SavableModel
 from uq_lightning.tasks import DensityEstimation
+from uq_lightning.tasks.density.task import SCALING_POINTS, is_small
 from uq_lightning.training.module import Optimizer, TrainingModule
 from uq_lightning.training.schedules import Schedule
 
@@ -37,12 +39,17 @@ Divergence = Literal["hutchinson", "exact"]
 @storable
 @settings
 class Likelihood:
-    """How a flow's reported bits/dim is defined and computed. `levels` defaults to the data's own."""
+    """How a flow's reported bits/dim is defined and computed.
+
+    Attributes:
+        levels: Of grey. By default, the data's own.
+        divergence: `auto` is exact for vectors of up to 64 numbers, and for a flow that is trained with the exact one.
+    """
 
     levels: int | None = None
     alpha: float = 0.05
     solver: Solver = Solver()
-    divergence: Divergence = "hutchinson"
+    divergence: Divergence | Literal["auto"] = "auto"
 
 
 class FlowTraining(TrainingModule):
@@ -57,7 +64,9 @@ class FlowTraining(TrainingModule):
         augmentation: Callable[[Tensor], Tensor] | None,
         seed: int | None,
     ) -> None:
-        model = flow if isinstance(flow, Model) else SavableModel.around(_as_stack(flow), DensityEstimation())
+        if not isinstance(flow, Model | Stack):
+            flow = OwnField().around(flow)
+        model = flow if isinstance(flow, Model) else SavableModel.of_flow(flow, DensityEstimation(), AsGiven())
         if not isinstance(model.task, DensityEstimation):
             raise InputError(f"The checkpoint holds {model.task.title}, and a flow is needed here.")
         super().__init__(model, optimizer, schedule, seed)
@@ -69,7 +78,7 @@ class FlowTraining(TrainingModule):
                 f"The checkpoint was trained with model.likelihood.levels={pixels.levels} and "
                 f"model.likelihood.alpha={pixels.alpha}, which cannot be changed."
             )
-        model.task = replace(self.density, solver=likelihood.solver, exact=likelihood.divergence == "exact")
+        model.task = replace(self.density, solver=likelihood.solver)
         self._take_shape(self.stack.shape)
 
     @property
@@ -82,9 +91,11 @@ class FlowTraining(TrainingModule):
 
     def _take_shape(self, shape: tuple[int, ...]) -> None:
         """A plain flow learns from its stack, or else from its first batch, whether it models images."""
-        model = self.model
+        model, divergence = self.model, self.likelihood.divergence
+        self.stack.take_shape(shape)
+        model.task = replace(self.density, exact=is_small(shape) if divergence == "auto" else divergence == "exact")
         if shape and not model.preprocessing.shape:
-            model.preprocessing, self.stack.shape = AsGiven(shape), shape
+            model.preprocessing = Vectors(shape[0]) if len(shape) == 1 else AsGiven(shape)
             if len(shape) == 3:
                 pixels = Dequantisation(self.likelihood.levels or 256, self.likelihood.alpha)
                 model.task = replace(self.density, pixels=pixels)
@@ -96,16 +107,30 @@ class FlowTraining(TrainingModule):
             raise InputError(
                 "A flow's solver needs weights in single precision. Use precision='32-true', or a mixed one."
             )
-        self._take_shape(tuple(batch.images.shape[1:]))
+        if not self.stack.shape:
+            self._take_shape(tuple(batch.images.shape[1:]))
         if batch.images.shape[1:] != self.stack.shape:
             raise InputError(f"This flow takes {list(self.stack.shape)}, not {list(batch.images.shape[1:])}.")
         return batch
 
     def check(self, batch: Batch, steps: int) -> None:
         require_pixels(batch.images)
-        if standardisation := self.stack.standardisation:
-            with seeded(batch.images.device, 0):
-                standardisation.fit_once(self.density.points(batch.images, torch.rand_like)[0])
+        if (step := self.stack.standardisation) and not step.is_fitted:
+            self.density.standardise(self.stack, batch.images if step.by_channel else self._many_points(batch))
+
+    def _many_points(self, batch: Batch) -> Tensor:
+        """A random sample of the training Dataset, or where that has no index, this batch."""
+        loader = self.trainer.train_dataloader
+        if (
+            not isinstance(loader, DataLoader)
+            or not loader.batch_sampler
+            or isinstance(loader.dataset, IterableDataset)
+        ):
+            return batch.images
+        with seeded(torch.device("cpu"), 0):
+            items = [loader.dataset[row] for row in sampled(len(loader.dataset), SCALING_POINTS).tolist()]  # type: ignore[arg-type]
+            points = self.read(loader.collate_fn(items)).images
+        return points[points.flatten(1).isfinite().all(1)]  # the others are refused when their batch comes
 
     def forward(self, images: Tensor) -> Tensor:
         """Each image's bits/dim `[B]`, from the accurate solver."""
@@ -131,12 +156,4 @@ class FlowTraining(TrainingModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         checkpoint["state_dict"] = migrated_module_state(checkpoint["state_dict"])
-        self._take_shape(tuple(checkpoint.get("shape", ())))
-
-
-def _as_stack(flow: nn.Module) -> Stack:
-    if isinstance(flow, Stack):
-        return flow
-    if not isinstance(flow, ContinuousFlow) and len(inspect.signature(flow.forward).parameters) < 2:
-        raise InputError(f"A flow's network is a velocity field, and {type(flow).__name__} does not take (t, z).")
-    return Stack((), [], [flow if isinstance(flow, ContinuousFlow) else ContinuousFlow(flow)])
+        self._take_shape(self.stack.shape or tuple(checkpoint.get("shape", ())))

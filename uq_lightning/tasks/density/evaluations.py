@@ -1,13 +1,10 @@
 """How well a flow models its data, what that costs, and its samples."""
 
-import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from uq_lightning.core.runtime import device_of
 from uq_lightning.data.image_set import sampled
 from uq_lightning.evaluations.by_task import Density, Samples
 from uq_lightning.evaluations.context import EvaluationContext, mean
@@ -57,26 +54,28 @@ def samples(context: EvaluationContext, settings: Samples) -> ReportSection:
 
 @torch.no_grad()
 def _plane(model: Model, real: torch.Tensor, temperature: float, found: ReportSection) -> None:
-    reach, device = 1.3 * real.abs().max().item(), device_of(model)
-    axis = (torch.arange(80, device=device) + 0.5) * reach / 40 - reach
-    task: Any = model.task
-    bits = replace(task, exact=True).solve(model.network, torch.cartesian_prod(axis, axis))[:, 0].view(80, 80).T
-    values = (-2 * math.log(2) * bits).exp().cpu().numpy()
+    """In standard deviations from the mean, since the coordinates may have any scales."""
+    centre, scale = real.mean(0), real.std(0)
+    x_label, y_label = (f"{name}, standardised" for name in getattr(model.preprocessing, "headers", "xy"))
+    reach = 1.3 * ((real - centre) / scale).abs().max().item()
+    axis = (torch.arange(80) + 0.5) * reach / 40 - reach
+    log_probs = model.log_prob(centre + scale * torch.cartesian_prod(axis, axis)).cpu()
+    values = (log_probs + scale.log().sum()).exp().view(80, 80).T.numpy()
     caption = f"It integrates to {values.sum() * (reach / 40) ** 2:.3f} over this square."
-    found.charts["density"] = Field("Density", caption, "x", "y", values, reach)
+    found.charts["density"] = Field("Density", caption, x_label, y_label, values, reach)
     clouds = {"Real": real, "Sampled": model.sample(len(real), temperature).cpu()}
-    series = [Series(name, points[:, 0].numpy(), points[:, 1].numpy(), "dots") for name, points in clouds.items()]
-    found.charts["samples"] = Lines("Samples beside real points", "", "x", "y", series)
-    stack: Any = model.network
-    path = real[None, :60].to(device)
-    for block in stack.last:
-        path = torch.cat([path, block.move(path[-1], task.solver, np.linspace(0, 1, 21).tolist())[1:]])
-    x, y = path.cpu().numpy().T
+    standard = {name: ((points - centre) / scale).numpy().T for name, points in clouds.items()}
+    series = [Series(name, x, y, "dots") for name, (x, y) in standard.items()]
+    found.charts["samples"] = Lines("Samples beside real points", "", x_label, y_label, series)
+    paths = model.paths(real[:60]).cpu()
+    shares = torch.linspace(1, 0, len(paths)).view(-1, 1, 1)  # of the data's units, which a path loses on its way
+    x, y = ((paths - centre * shares) / scale**shares).numpy().T
     series = [
         *(Series("", *line, colour=1) for line in zip(x, y, strict=True)),
         Series("Data", x[:, 0], y[:, 0], "points", 0),
     ]
-    found.charts["paths"] = Lines("Paths to the normal", "Straighter paths take fewer solver steps.", "x", "y", series)
+    caption = "Straighter paths take fewer solver steps."
+    found.charts["paths"] = Lines("Paths to the normal", caption, x_label, y_label, series)
 
 
 def _some(context: EvaluationContext, count: int) -> torch.Tensor:

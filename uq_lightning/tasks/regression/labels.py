@@ -1,7 +1,6 @@
 """Reading regression targets, with either decimal mark."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +9,7 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.catalogue import STRATUM, Catalogue
+from uq_lightning.data.numbers import parse_numbers
 from uq_lightning.data.splits import deciles_of
 from uq_lightning.io.tables.names import header_named
 
@@ -49,29 +49,9 @@ def _in_order(cells: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
-    texts = cells.str.strip().str.replace("−", "-")
-    mark = decimal or _decimal_mark(texts)
-    other = re.escape("." if mark == "," else ",")
-    is_grouped = texts.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:[{other}\s]\d{{3}})+(?:{re.escape(mark)}\d*)?")
-    texts = texts.where(~is_grouped, texts.str.replace(rf"[{other}\s]", "", regex=True))
-    values = pd.to_numeric(texts.str.replace(mark, "."), errors="coerce").astype(float)
+    values = parse_numbers(cells, decimal, "task.decimal")
     if wrong := sorted(set(cells[~(values.abs() < 1e15)])):
         raise InputError(
             f"These labels are not numbers below 1e15: {listing(map(repr, wrong))}. Empty a cell to skip its image."
         )
     return values
-
-
-def _decimal_mark(texts: pd.Series) -> str:
-    """The column's decimal mark. It is refused where it could be the thousands mark, as in 1,234."""
-    used = {mark: texts[texts.str.fullmatch(rf".*\{mark}[^.,]*")] for mark in ".,"}
-    doubtful = {mark: each.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark, each in used.items()}
-    if used[","].empty:
-        return "."
-    if doubtful[","].all() or (len(used["."]) and (doubtful[","].any() or doubtful["."].any())):
-        example = pd.concat([used[mark][doubtful[mark]] for mark in ",."]).iloc[0]
-        raise InputError(
-            f"The label {example!r} could have a decimal mark or a thousands mark. Say which is the decimal one: "
-            """task.decimal=. or "task.decimal=','"."""
-        )
-    return ","
