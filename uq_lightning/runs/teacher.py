@@ -19,8 +19,8 @@ def of_teacher(config: dict[str, Any]) -> dict[str, Any]:
     teacher = config["teacher"]
     if teacher.get("weights"):
         own["network"] = teacher.get("network", own["network"])
-        own["model"] = {"_target_": "uq_lightning.training.Refit", "_partial_": True}
-        own["model"] |= {key: teacher.get(key) for key in ("weights", "mean", "std", "part")}
+        of_weights = {key: teacher[key] for key in ("weights", "mean", "std", "part")}
+        own["model"] = {"_target_": "uq_lightning.training.Refit", "_partial_": True, **of_weights}
         own["trainer"] = config["trainer"] | {"max_steps": 0}
         own["monitor"] = config["monitor"] | {"metric": None, "mode": None}
     else:

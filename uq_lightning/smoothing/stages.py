@@ -30,7 +30,7 @@ def votes_needed(probability: float, draws: int, alpha: float) -> tuple[int, ...
         low, high = int(binom.ppf(tail, new, probability)), new - int(binom.ppf(tail, new, 1 - probability))
         chances = np.convolve(chances, binom.pmf(np.arange(low, high + 1), new, probability))
         fewest, drawn, spent = fewest + low, look, spent + 2 * tail
-        kept = np.count_nonzero(spent + chances[::-1].cumsum() > alpha * look / draws)
+        kept = int(np.sum(spent + chances[::-1].cumsum() > alpha * look / draws))
         chances, spent = chances[:kept], spent + chances[kept:].sum()
         needed.append(fewest + kept)
     return tuple(needed)
