@@ -69,12 +69,13 @@ def test_a_coarse_solver_is_warned_of(tmp_path, capsys):
 
 
 def test_an_exploited_solver_is_refined_and_a_run_that_fails_resumes_exactly(tmp_path, monkeypatch, capsys):
-    command, step = ("uq-train", *FLOW, *UNDRAWN, *EXPLOITED, "trainer.val_check_interval=30"), FlowModule.training_step
+    command = ("uq-train", *FLOW, *UNDRAWN, *EXPLOITED, "model.max_gap=0.02", "trainer.val_check_interval=30")
+    step = FlowModule.training_step
     assert run(*command, f"output_dir={tmp_path}/whole") == 0
     logged = pd.read_csv(next(tmp_path.glob("whole/logs/*/metrics.csv"))).set_index("step")
     work = logged["train/function_evaluations_forward"].dropna()
     assert work.iloc[0] < work.loc[:60].iloc[-1]
-    assert abs(metrics(tmp_path / "whole")["val/solver_gap"]) < 0.1
+    assert abs(metrics(tmp_path / "whole")["val/solver_gap"]) < 0.04
 
     def failing(module, *arguments):
         if module.global_step == 70:
