@@ -4,6 +4,8 @@ augmentation:
   augment: ${augmentation}
   draws: 16
   uncertainty: margin
+  sequence: sobol
+  pooling: median
   prefix: tta_
   every_n_validations: 5
   max_images: 128

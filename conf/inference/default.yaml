@@ -2,4 +2,4 @@
 _target_: uq_lightning.Inference
 precision: float32  # bfloat16, float16, or auto: bfloat16 where the hardware has it
 compile: false
-adaptive: false  # stop augmenting an image once its prediction and referral are settled
+adaptive: false  # let an image stop drawing, as predictor.tolerance=0.02 does

@@ -1,4 +1,5 @@
-# Test-time augmentation as in Ayhan and Berens (2018): 128 draws, ranked by their interquartile range.
+# Test-time augmentation as in Ayhan and Berens (2018): 128 random draws, ranked by the IQR of "grade 1 or worse".
 defaults: [augmentation, _self_]
 draws: 128
-uncertainty: iqr
+uncertainty: onset1_iqr
+sequence: random

@@ -4,3 +4,6 @@ predictor:
   draws: null
   uncertainty: null
   seed: null
+  sequence: null
+  pooling: null
+  tolerance: null

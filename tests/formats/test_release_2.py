@@ -65,7 +65,8 @@ def test_a_sweep_takes_a_finished_run_for_finished_and_a_new_run_differs_only_by
     assert "is finished already" in capsys.readouterr().out
     assert run(*command(), "+trainer.max_time='00:00:00:00'") == 143
     changed = changed_settings(read_settings(old), read_settings(Path("classifier")))
-    assert changed == ["callbacks.augmentation.uncertainty", "trainer.max_time"]
+    of_the_callback = ["callbacks.augmentation.sequence", "callbacks.augmentation.uncertainty"]
+    assert changed == [*of_the_callback, "predictor.sequence", "trainer.max_time"]
 
 
 def test_a_finished_fold_is_pooled_with_the_others(capsys):

@@ -8,6 +8,7 @@ from torch import nn
 from uq_lightning import predictors
 from uq_lightning.callbacks.evaluate import Evaluate, Function
 from uq_lightning.evaluations import Discrimination, Onsets, Referral
+from uq_lightning.predictors.augmentation import Points, Pool
 from uq_lightning.predictors.base import Score
 
 
@@ -33,11 +34,12 @@ class TestTimeAugmentation(Evaluate):
         uncertainty: Score = "margin",
         seed: int = 0,
         *,
+        sequence: Points = "sobol",
+        pooling: Pool = "median",
         prefix: str = "tta_",
         **options: Any,
     ) -> None:
-        predictor = partial(
-            predictors.TestTimeAugmentation, augment=augment, draws=draws, uncertainty=uncertainty, seed=seed
-        )
+        drawing = {"draws": draws, "seed": seed, "sequence": sequence, "pooling": pooling}
+        predictor = partial(predictors.TestTimeAugmentation, augment=augment, uncertainty=uncertainty, **drawing)
         predictor(nn.Identity())  # refuses a bad setting now
         super().__init__([Discrimination(max_classes=0), Onsets(), Referral()], predictor, prefix, **options)

@@ -70,6 +70,8 @@ def _unread(run: RunConfig) -> Iterator[tuple[str | tuple[str, ...], str]]:
         yield "network.hidden", "A network for masks has no hidden layer."
     if run.checkpoint and "weights" in run.model.keywords:
         yield "model.weights", "It takes the place of checkpoint=. Give one of them."
+    if has_masks:
+        yield "predictor.pooling", "A mask's draws always pool by their mean."
     if not isinstance(task, HasScores):
         yield "predictor.uncertainty", "There is one uncertainty for this task."
     if not isinstance(task, HasClasses):

@@ -9,9 +9,18 @@ from uq_lightning.data.task_labels import HasClasses
 from uq_lightning.evaluations.context import EvaluationContext, mean
 from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.metrics.calibration import expected_calibration_error
-from uq_lightning.models.inference import Inference
+from uq_lightning.models.model import Model
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
 
 COMPARED = 200  # images that are predicted in float32 too
+
+
+def is_accelerated(model: Model) -> bool:
+    return _stops_early(model) or model.deployment.precision != "float32"
+
+
+def _stops_early(model: Model) -> bool:
+    return isinstance(predictor := model.predictor, TestTimeAugmentation) and predictor.tolerance > 0
 
 
 def acceleration(context: EvaluationContext) -> ReportSection:
@@ -20,14 +29,12 @@ def acceleration(context: EvaluationContext) -> ReportSection:
     if not isinstance(model.task, HasClasses):
         section.notes.append(f"The network ran in {model.deployment.precision}.")
         return section
-    if model.deployment.adaptive:
+    if _stops_early(model):
         draws = context.estimate(mean, context.predictions.scores["draws"], format=".1f")
         section.add("draws", draws, "Draws for each image")
-        most = getattr(model.predictor, "draws", 1)
         section.notes.append(
-            f"Each image took up to {most} transformations, until its decision was settled. Its "
-            "probabilities are then noisier, and an error bound or a set's coverage holds only approximately. "
-            "Any metrics under shift are of all the draws."
+            "An image stopped drawing once its probabilities were settled. An error bound or a set's coverage is "
+            "exact if the model was calibrated in the same way, and else approximate."
         )
     if model.deployment.precision != "float32":
         _against_float32(context.limited(COMPARED), section)
@@ -36,7 +43,7 @@ def acceleration(context: EvaluationContext) -> ReportSection:
 
 def _against_float32(context: EvaluationContext, section: ReportSection) -> None:
     deployment = context.model.deployment
-    full = context.model.accelerated(Inference(adaptive=deployment.adaptive))
+    full = context.model.accelerated()
     ours, theirs = context.predictions, replace(context, model=full, known=None).predictions
     bits, change = torch.finfo(getattr(torch, deployment.precision)).bits, np.abs(ours.probs - theirs.probs).max(1)
     section.add("precision/bits", Metric(bits, format="d"), f"Bits of {deployment.precision}")

@@ -63,6 +63,8 @@ def described(model: Model) -> dict[str, Any]:
             "bits": preprocessing.bits,
         },
         "draws": predictor.draws if is_augmented else 0,
+        "pooling": predictor.pooling if is_augmented else "median",
+        "tolerance": predictor.tolerance if is_augmented else 0,
         "uncertainty": predictor.uncertainty,
         "grouping": model.grouping,
         "eye_column": screening and screening.eye_column,

@@ -14,6 +14,8 @@ from uq_lightning.data.gathering import LARGEST_BATCH
 from uq_lightning.nn.folding import Compiled, HalfPrecision, fold_norms
 from uq_lightning.nn.lipschitz import lipschitz_in
 
+ADAPTIVE_TOLERANCE = 0.02
+
 
 @settings
 class Inference:
@@ -22,7 +24,7 @@ class Inference:
     Attributes:
         precision: The network's arithmetic. `auto` is bfloat16 on hardware that has it, and else float32.
         compile: Use `torch.compile`, which takes about half a minute, and on a CPU needs a C++ compiler.
-        adaptive: Stop augmenting an image once its prediction, referral and prediction set are settled.
+        adaptive: Give test-time augmentation a `tolerance` of 0.02, unless it has one, so that an image can stop early.
     """
 
     precision: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
@@ -56,10 +58,8 @@ class Inference:
 class Deployment:
     """The network that predicts, kept apart from the one that is trained, saved and attacked."""
 
-    def __init__(
-        self, source: nn.Module, copy: nn.Module | None = None, precision: str = "float32", adaptive: bool = False
-    ) -> None:
-        self._source, self._copy, self.precision, self.adaptive = source, copy, precision, adaptive
+    def __init__(self, source: nn.Module, copy: nn.Module | None = None, precision: str = "float32") -> None:
+        self._source, self._copy, self.precision = source, copy, precision
         self._copied = self._versions()
 
     @property

@@ -1,6 +1,7 @@
 """A network, with everything that predicting needs."""
 
 import copy
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -28,7 +29,7 @@ from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.data.task_labels import HasClasses, SizedByNetwork
 from uq_lightning.models.abilities import BuildsNetwork, CompletesRecord, HasDensity, network_with_task
-from uq_lightning.models.inference import Deployment, Inference
+from uq_lightning.models.inference import ADAPTIVE_TOLERANCE, Deployment, Inference
 from uq_lightning.models.inputs import Images, image_set, require_preprocessed
 from uq_lightning.models.provenance import Provenance
 from uq_lightning.models.results import prediction_table, score_table
@@ -47,6 +48,8 @@ from uq_lightning.posthoc.step import Step
 from uq_lightning.predictors.augmentation import TestTimeAugmentation
 from uq_lightning.predictors.base import VALUES_AT_ONCE, OnePass, Predictor, as_draws
 from uq_lightning.predictors.ensemble import Ensemble
+
+log = logging.getLogger(__name__)
 
 MOST_VALUES = 2**25  # of one image: a median needs all of its draws at once
 MOST_FEATURES = 2**14  # past which the familiarity check takes gigabytes, and is made only if it is asked for
@@ -188,17 +191,19 @@ class Model(nn.Module):
 
     def accelerated(self, inference: Inference = Inference()) -> Self:  # noqa: B008 - frozen
         """The same model for faster prediction, with its weights and on its device as they are now."""
-        self.require_inference(inference, self.posthoc)
+        self.require_inference(inference)
         other = copy.copy(self)
-        other.deployment = Deployment(self.network, adaptive=inference.adaptive)
+        other.deployment = Deployment(self.network)
+        if inference.adaptive:
+            other.wrap = self._stopping_early()
         if self.has_draws and all(layer.calls_only for layer in self.layers):
             network = joined([inference.prepare(member, self.preprocessing.shape) for member in self.members])
             precision = inference.precision_on(device_of(self))
-            other.deployment = Deployment(self.network, network.eval(), precision, inference.adaptive)
+            other.deployment = Deployment(self.network, network.eval(), precision)
         return other
 
-    def require_inference(self, inference: Inference, steps: Iterable[Step]) -> None:
-        """Refuse settings that the model could not predict with, once it has these post-hoc steps."""
+    def require_inference(self, inference: Inference) -> None:
+        """Refuse settings that the model could not predict with."""
         if not self.has_draws and inference != Inference():
             raise InputError(
                 f"The inference settings are for classifiers, and {self.task.title} runs in float32, as it is."
@@ -206,18 +211,22 @@ class Model(nn.Module):
         if any(map(lipschitz_in, self.members)):
             self._require_radius(inference)
         if inference.adaptive:
-            self._require_adaptive(list(steps))
+            self._stopping_early()
         if (inference.compile or "16" in inference.precision) and not all(layer.calls_only for layer in self.layers):
             raise InputError("This predictor samples the network's layers, so it runs in float32 and uncompiled.")
 
-    def _require_adaptive(self, steps: list[Step]) -> None:
-        if not isinstance(self.task, SettlesEarly):
-            raise InputError("inference.adaptive settles one class for each image, so it is for classifiers.")
-        decides = any(step.split == "calibration" for step in steps)
-        if not (isinstance(self.predictor, TestTimeAugmentation) and decides):
-            raise InputError("inference.adaptive needs test-time augmentation, and a referral rule or prediction sets.")
-        if screening_rules(steps):
-            raise InputError("inference.adaptive settles one image at a time, and cannot settle a patient's decision.")
+    def _stopping_early(self) -> Wrapper:
+        predictor = self.predictor
+        if not isinstance(predictor, TestTimeAugmentation):
+            raise InputError("inference.adaptive needs test-time augmentation.")
+        if self.posthoc and not predictor.tolerance:
+            log.warning(
+                "Warning: the calibration and thresholds were fitted on all draws, so under inference.adaptive any "
+                "guarantee is approximate. `uq-train model=refit inference.adaptive=true` makes it exact."
+            )
+        wrap = self.wrap_with({"tolerance": predictor.tolerance or ADAPTIVE_TOLERANCE})
+        wrap(self.network)  # which refuses a task without classes
+        return wrap
 
     def _require_radius(self, inference: Inference) -> None:
         if not self.gives_radius:
@@ -283,7 +292,7 @@ class Model(nn.Module):
                 layer.draws = 1  # type: ignore[assignment]
             layer.prepare(train.sample(max(64, 2 * getattr(layer, "batch_size", 0))))
         if inference.compile:
-            self.accelerated(replace(inference, adaptive=False))
+            self.accelerated(inference)
         if any(isinstance(step, FeatureDistance) for step in steps):
             FeatureDistance().fit_reference(
                 features(self.first_network, train[[0, -1]].images.to(device_of(self))).cpu()
@@ -464,8 +473,6 @@ class Model(nn.Module):
             values = self.measure_draws(plain)
             if verified:
                 values["radius"] = verified.radius(batch.images, plain[:, 0])
-        elif self._adapts_draws and isinstance(predictor, TestTimeAugmentation) and isinstance(self.task, SettlesEarly):
-            values = self.task.draw_until_settled(self, predictor, batch.images)
         else:
             values = self.summarise(predictor, predictor(batch.images))
         return values | familiar | {"one_pass": plain[:, 0].float()}
@@ -494,10 +501,6 @@ class Model(nn.Module):
         return count | self.task.summarise(predictor, draws) | predictor.scores(draws)
 
     @property
-    def _adapts_draws(self) -> bool:
-        return self.deployment.adaptive and any(step.split == "calibration" for step in self.posthoc)
-
-    @property
     def images_at_once(self) -> int:
         return max(1, VALUES_AT_ONCE // self.values_per_image)
 
@@ -515,15 +518,6 @@ class MeasuresBatches(Protocol):
 
     def measure(
         self, model: Model, batch: Batch, outputs: Tensor | None, source: ImageSet | None, files: Staging | None
-    ) -> dict[str, Tensor]: ...
-
-
-@runtime_checkable
-class SettlesEarly(Protocol):
-    """A task that can tell when further draws would not change an image's decision."""
-
-    def draw_until_settled(
-        self, model: Model, predictor: TestTimeAugmentation, images: Tensor
     ) -> dict[str, Tensor]: ...
 
 

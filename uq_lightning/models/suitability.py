@@ -28,6 +28,8 @@ def require_suitable(model: Model, parts: Iterable[object], images: ImageSet | N
     parts, further = list(parts), {step.writes for step in model.posthoc}
     if isinstance(model.task, ChecksModel):
         model.task.check(model, parts)
+    if (score := model.predictor.uncertainty).startswith("onset") and score not in score_names(model.task):
+        raise InputError(f"The uncertainty {score} needs graded classes, with that onset among classes.onsets.")
     # A user's predictor names its scores only when it runs, and a user's step may be written for those.
     if type(model.predictor).scores is not Predictor.scores:
         theirs = (part for part in parts if not type(part).__module__.startswith("uq_lightning."))

@@ -20,6 +20,8 @@ _SPELT_OUT = {
 }
 # Keys that earlier releases did not write, with the values that stand for what they did. Null needs no entry.
 _ADDED = {
+    "callbacks.augmentation.pooling": "median",
+    "callbacks.augmentation.sequence": "random",
     "callbacks.certified.alpha": 0.001,
     "callbacks.certified.staged": True,
     "data.encoding": "utf-8",
@@ -30,11 +32,21 @@ _ADDED = {
     "max_blank": 1.0,
     "model.loss.consistency": 0.0,
     "model.loss.rising": False,
+    "predictor.pooling": "median",
+    "predictor.sequence": "random",
+    "predictor.tolerance": 0.0,
     "preprocessing.normalise": True,
     "split.stratum": "highest",
 }
 # Keys whose default has changed: as it was, and as it is.
 _CHANGED = {"preprocessing.keep": (1.0, None), "preprocessing.stretch": (False, None)}
+# Likewise, in the third edition.
+_CHANGED_SINCE_SECOND: dict[str, tuple[Any, Any]] = {
+    "callbacks.augmentation.sequence": ("random", "sobol"),
+    "callbacks.augmentation.uncertainty": ("iqr", "margin"),
+    "predictor.sequence": ("random", "sobol"),
+    "predictor.uncertainty": ("iqr", "onset1_iqr"),
+}
 # What 0.2 and earlier had by default for a flow, or in `digits_flow`, where 0.3 has something else.
 _OF_FLOWS = {
     "model.kinetic": 0.01,
@@ -105,9 +117,10 @@ def kept_defaults(
         given: The keys and groups on the command line. What the user names there is never put back.
         edition: Of the defaults that the stored run began with.
     """
-    theirs, ours, key = flat(stored), flat(config), "callbacks.augmentation.uncertainty"
-    is_changed = (theirs.get(key), ours.get(key)) == ("iqr", "margin") and key not in given
-    kept: dict[str, Any] = {key: "iqr"} if is_changed else {}
+    theirs, ours = _ADDED | flat(stored), flat(config)
+    changed = _CHANGED_SINCE_SECOND.items()
+    kept = {key: was for key, (was, now) in changed if (theirs.get(key), ours.get(key)) == (was, now)}
+    kept = {key: value for key, value in kept.items() if key not in given}
     if "model.likelihood.alpha" in theirs:
         unnamed = {
             key: was for key, was in _OF_FLOWS.items() if not {key, key.partition(".")[0]} & set(given) - {"model"}
@@ -115,7 +128,7 @@ def kept_defaults(
         kept |= {key: was for key, was in unnamed.items() if theirs.get(key) == was != ours.get(key, was)}
     if edition > 1:
         return kept
-    kept |= {key: value for key, value in _ADDED.items() if theirs.get(key, value) == value}
+    kept |= {key: value for key, value in _ADDED.items() if theirs[key] == value and ours.get(key) is not None}
     kept |= {key: was for key, (was, now) in _CHANGED.items() if (theirs.get(key), ours.get(key)) == (was, now)}
     for group, option in _CHOSEN.items():
         if option and group not in given:

@@ -14,7 +14,7 @@ from uq_lightning.core.files import write_text
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.staging import Staging
 from uq_lightning.evaluations import CertifiedAccuracy, Familiarity, Screening
-from uq_lightning.evaluations.acceleration import acceleration
+from uq_lightning.evaluations.acceleration import acceleration, is_accelerated
 from uq_lightning.evaluations.context import Evaluation, EvaluationContext, evaluate
 from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.evaluations.subgroups import groups_of, subgroups
@@ -35,7 +35,7 @@ def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -
         chosen.insert(0, Screening())
     if model.familiarity and not any(isinstance(each, Familiarity) for each in chosen):
         chosen.insert(1 if screens else len(chosen), Familiarity())
-    if (model.deployment.adaptive or model.deployment.precision != "float32") and acceleration not in chosen:
+    if is_accelerated(model) and acceleration not in chosen:
         chosen.append(acceleration)
     return chosen
 

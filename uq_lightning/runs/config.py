@@ -39,6 +39,9 @@ class OwnPredictor:
     draws: int | None = None
     uncertainty: str | None = None
     seed: int | None = None
+    sequence: str | None = None
+    pooling: str | None = None
+    tolerance: float | None = None
 
 
 @settings

@@ -31,7 +31,7 @@ def dry_run(run: PreparedRun) -> None:
     evaluations = config.chosen_evaluations.values()
 
     # The settings come first, because they are checked before any image is read.
-    model.require_inference(config.inference, run.chosen_steps)
+    model.require_inference(config.inference)
     require_suitable(model, (*steps_for(model.task, run.chosen_steps), *evaluations))
     require_storable(model, run.chosen_steps, config.storable_source)
     _check_training_settings(run)

@@ -78,11 +78,9 @@ def fit(run: PreparedRun) -> Fitted:
     detach_caches(model)
     predictor_notes = prepare_predictor(run, model)
     if not run.cached_features:
-        model = model.accelerated(replace(config.inference, adaptive=False))
+        model = model.accelerated(config.inference)
     run.cache_patches(model, config.inference)
     held_out = fit_posthoc(run, model, left_out)
-    if config.inference.adaptive:  # it stops drawing by the thresholds that have just been fitted
-        model = model.accelerated(config.inference)
     notes = [*run.splits.notes, *predictor_notes, *config.checkpoint_notes, *training.notes]
     return Fitted(model, held_out, training, notes, [*run.splits.warnings, *leak_warnings(model, run.splits)])
 

@@ -15,6 +15,7 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
 
 def migrated_outline(outline: dict[str, Any]) -> dict[str, Any]:
     """Format 1 named a kind of model, each with parts of its own, where there is now a task."""
+    outline = outline | {"predictor": list(map(_with_sequence, outline.get("predictor", ())))}
     if "task" in outline:
         return outline
     if outline["kind"] == "flow":
@@ -27,6 +28,11 @@ def migrated_outline(outline: dict[str, Any]) -> dict[str, Any]:
 def migrated_module_state(state: dict[str, Any]) -> dict[str, Any]:
     """A Lightning checkpoint of 0.1 held the weights of a user's own flow twice: also as its `architecture`."""
     return {name: each for name, each in state.items() if not name.startswith("model.architecture.")}
+
+
+def _with_sequence(layer: dict[str, Any]) -> dict[str, Any]:
+    """Up to release 0.2, the draws of test-time augmentation were independent, and no setting said so."""
+    return {"sequence": "random"} | layer if layer["kind"] == "TestTimeAugmentation" else layer
 
 
 def _from_first(content: dict[str, Any]) -> dict[str, Any]:

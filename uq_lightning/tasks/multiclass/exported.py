@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from uq_lightning.posthoc.ranks import nonconformity
-from uq_lightning.tasks.categorical import classify, set_columns
+from uq_lightning.predictors.stopping import draws_taken
+from uq_lightning.tasks.categorical import classify, log_softmax, set_columns
 
 
 def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndarray]:
     names, rules = np.array(model["names"], object), model["rules"]
-    log_probs, uncertainty, refer = classify(draws, model["uncertainty"], rules)
+    if model["tolerance"]:
+        taken = draws_taken(np.exp(log_softmax(draws)), model["tolerance"])
+        draws = draws[np.arange(len(draws))[:, None], np.arange(draws.shape[1]) % taken[:, None]]
+    log_probs, uncertainty, refer = classify(draws, model, rules)
     probs = np.exp(log_probs)
     columns = {"prediction": names[probs.argmax(1)], "confidence": probs.max(1)}
     columns |= {"uncertainty": uncertainty, "refer": refer}

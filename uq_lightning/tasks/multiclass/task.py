@@ -33,7 +33,6 @@ from uq_lightning.nn.heads import CutPoints, Head
 from uq_lightning.posthoc.temperature import TemperatureScaling
 from uq_lightning.tasks.categorical import set_columns
 from uq_lightning.tasks.exporting import Column, Export, Writers, attributes
-from uq_lightning.tasks.multiclass.adaptive import draw_until_settled
 from uq_lightning.tasks.multiclass.evaluations import calibration, discrimination, referral, sets
 from uq_lightning.tasks.multiclass.examples import examples
 from uq_lightning.tasks.multiclass.exported import image_columns
@@ -146,7 +145,6 @@ class Multiclass(Softmax, Task):
         screening=screening,
         examples=examples,
     )
-    draw_until_settled = staticmethod(draw_until_settled)
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
 
@@ -316,7 +314,10 @@ class Multiclass(Softmax, Task):
             Column("`positive`", "Whether the image reaches the operating point.", "screening"),
         )
         names, shown = self.classes.names, self.classes.shown
-        return Export("classifier", image_columns, writers, "one of these classes", columns, names, shown)
+        onsets = {f"onset{onset}_iqr": (self.classes.grades >= onset).tolist() for onset in self.classes.onsets}
+        return Export(
+            "classifier", image_columns, writers, "one of these classes", columns, names, shown, settings=onsets
+        )
 
 
 def batch_accuracy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndar
     log_odds, uncertainties, referrals = [], [], []
     for number, name in enumerate(model["names"]):
         rules, own = model["rules"].get("findings", {}).get(name, {}), draws[..., number]
-        log_probs, uncertainty, refer = classify(np.stack([0 * own, own], -1), model["uncertainty"], rules)
+        log_probs, uncertainty, refer = classify(np.stack([0 * own, own], -1), model, rules)
         each[f"p_{name}"] = np.exp(log_probs[:, 1])
         if "screening" in rules:
             each[f"positive_{name}"] = each[f"p_{name}"] >= rules["screening"]["thresholds"]["image"]

@@ -10,7 +10,8 @@ import numpy as np
 
 def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndarray]:
     (means, log_variances), rules = np.split(draws, 2, axis=-1), model["rules"]
-    prediction, variance = np.median(means, 1).mean(1), np.exp(log_variances).mean((1, 2)) + means.var((1, 2))
+    pool = np.median if model["pooling"] == "median" else np.mean
+    prediction, variance = pool(means, 1).mean(1), np.exp(log_variances).mean((1, 2)) + means.var((1, 2))
     deviation = np.sqrt(variance * rules.get("variance_factor", 1) + rules.get("added_variance", 0))
     by_kind = {"prediction": prediction, "uncertainty": deviation}
     if "reach" in rules:
