@@ -10,6 +10,7 @@ from pathlib import Path
 import callback
 import certificates
 import detectors
+import draws
 import exported
 import flows
 import images
@@ -25,6 +26,7 @@ from uq_lightning.cli.command import reuse_freed_memory
 GROUPS = {
     "augmentation": images.augmentation,
     "draws": prediction.draws,
+    "tta": draws.contest,
     "callback": callback.calibration,
     "masks": masks.metrics,
     "ood": detectors.baselines,
@@ -50,6 +52,7 @@ def main():
     parser.add_argument("--photographs", type=Path, help="a folder of camera-size JPEGs, in place of drawn ones")
     parser.add_argument("--mnist", type=Path, help="MNIST's folder, for a flow on it beside those on the digits")
     parser.add_argument("--flow", type=Path, help="a trained flow on images, in place of one on the digits")
+    parser.add_argument("--classifier", type=Path, help="a run of experiment=cifar10, in place of one on the digits")
     parser.add_argument("--quick", action="store_true", help="tiny work and one round, to see that it runs")
     parser.add_argument("--json", type=Path, default="outputs/bench.json")
     parser.add_argument("--plain-allocator", action="store_true", help="as in a user's own process")
@@ -60,7 +63,9 @@ def main():
     result = {"device": name, "threads": torch.get_num_threads(), "torch": torch.__version__, "rows": []}
     print("| Work | Beside | Seconds, ours | The peer's | Times as fast | Target |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(given.device, Path(folder), given.photographs, given.quick, given.mnist, given.flow)
+        bench = Bench(
+            given.device, Path(folder), given.photographs, given.quick, given.mnist, given.flow, given.classifier
+        )
         for group in given.only:
             torch.manual_seed(0)
             for contest in GROUPS[group](bench):

@@ -38,6 +38,7 @@ class Bench:
     is_quick: bool = False
     mnist: Path | None = None
     flow: Path | None = None
+    classifier: Path | None = None
 
     def sized(self, full, quick):
         return quick if self.is_quick else full
