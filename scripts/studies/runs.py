@@ -27,10 +27,12 @@ def cost(command, *settings):
     return f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
-def own_split(model, name):
-    """A split of the images that the model was trained and tested with."""
+def own_split(model, *names):
+    """Splits of the images that the model was trained and tested with."""
     catalogue = model.provenance.catalogue(model.task)
-    return ImageSet.of(catalogue, model.preprocessing, model.classes).subset(catalogue.rows["split"].to_numpy() == name)
+    return ImageSet.of(catalogue, model.preprocessing, model.classes).subset(
+        catalogue.rows["split"].isin(names).to_numpy()
+    )
 
 
 def print_table(rows):
