@@ -70,4 +70,4 @@ def certificates(bench):
         "The Adversarial Robustness Toolbox": partial(toolbox, model.network, images),
     }
     sides = {name: (partial(theirs, name, certify), 10) for name, certify in peers.items()}
-    yield Contest(f"Certifying {len(test)} digits", ours, sides, 2, False, note)
+    yield Contest(f"Certifying {len(test)} digits", ours, sides, 1, False, note)

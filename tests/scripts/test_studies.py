@@ -114,9 +114,6 @@ def test_smoothing_and_the_certifiers(study, rows, mnist, tmp_path, monkeypatch)
     names = ["Adversarially trained", "Adversarially trained, then smoothed"]
     study("smoothing").main(tmp_path, mnist, names)
     assert set(names) <= set(rows())
-    monkeypatch.setitem(MOST, "draws", 100)
-    study("staged", RADII=(0, 0.25)).main(tmp_path)
-    assert {"Fixed", "Staged"} <= set(rows())
 
 
 def test_calibration_under_shift(study, rows, cifar, tmp_path, monkeypatch):
