@@ -66,14 +66,14 @@ def test_every_study_is_named_here():
     assert {path.stem for path in STUDIES.glob("*.py") if f'study("{path.stem}"' not in source} == {"runs"}
 
 
-def test_draws_adaptive_draws_and_referral(study, rows, tmp_path):
+def test_draws_sequences_and_referral(study, rows, tmp_path):
     settings = ("randomness=dropout", "predictor=augmentation", "predictor.draws=2", "split.test=0.02")
     assert run("uq-train", *BARE, *settings, f"output_dir={tmp_path}") == 0
     few = partial(EvaluationContext, resamples=10)
     study("draws", COUNTS=(4,), EvaluationContext=few).main(tmp_path / "model.pt")
     assert {"One pass", "4"} <= set(rows())
-    study("adaptive").main(tmp_path)
-    assert rows()["128"][0] == "129.0"
+    study("sequences", SEEDS=1).main(tmp_path, 8)
+    assert rows()["8 Sobol"][0] == "8.0"
     study("referral", DRAWS=2, EvaluationContext=few, KINDS={"Crop": ("crop", "crop_margin")}).main(tmp_path)
     assert {"MC dropout", "Crop alone"} <= set(rows())
 
