@@ -21,7 +21,7 @@ from uq_lightning.core.runtime import passes_per_batch
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.metrics.referral import area_under_risk_coverage
 
-SHIFTS = (1, 2, 4)  # pixels, at most: each side may take any
+SHIFTS = (1, 2)  # pixels, at most: each side may take any
 
 
 def ours(model, images, seed, **settings):
@@ -30,21 +30,26 @@ def ours(model, images, seed, **settings):
     return torch.cat(list(map(fast, images.split(1024)))).exp()
 
 
-def by_ttach(network, images, seed, shift, fill):
-    """Its views are fixed: the mirror, and with a shift five crops of the padded image."""
+def enlarged(images, shift):
+    """For the peers to crop from. Crops of a padded image rank mistakes worse."""
+    return F.interpolate(images, [side + 2 * shift for side in images.shape[2:]], mode="bilinear")
+
+
+def by_ttach(network, images, seed, mirrors, shift):
+    """Its views are fixed: the mirror, five crops of the enlarged image, or both."""
     import ttach
 
-    crops = [ttach.FiveCrops(*images.shape[2:])] if shift else []
-    wrapper = ttach.ClassificationTTAWrapper(network, ttach.Compose([ttach.HorizontalFlip(), *crops]))
+    views = [ttach.HorizontalFlip()] * mirrors + [ttach.FiveCrops(*images.shape[2:])] * bool(shift)
+    wrapper = ttach.ClassificationTTAWrapper(network, ttach.Compose(views))
     batches = images.split(passes_per_batch(images.shape[1:], images.device))
-    return torch.cat([wrapper(F.pad(batch, [shift] * 4, value=fill)) for batch in batches])
+    return torch.cat([wrapper(enlarged(batch, shift)) for batch in batches])
 
 
-def by_torch_uncertainty(network, images, seed, shift, fill, draws):
+def by_torch_uncertainty(network, images, seed, shift, draws):
     """Its repeating Dataset, and the mean that its routine takes. The votes of its `Zero` would rank far worse."""
     from torch_uncertainty.datasets.utils import TTADataset
 
-    recipe = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(images.shape[2:], padding=shift, fill=fill)])
+    recipe = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomCrop(images.shape[2:])])
 
     class Augmented(torch.utils.data.TensorDataset):
         def __getitem__(self, index):
@@ -52,7 +57,7 @@ def by_torch_uncertainty(network, images, seed, shift, fill, draws):
 
     torch.manual_seed(seed)
     size = passes_per_batch(images.shape[1:], images.device)
-    loader = torch.utils.data.DataLoader(TTADataset(Augmented(images), draws), size)
+    loader = torch.utils.data.DataLoader(TTADataset(Augmented(enlarged(images, shift)), draws), size)
     return torch.cat(list(map(network, loader))).unflatten(0, (-1, draws)).mean(1)
 
 
@@ -94,8 +99,9 @@ def contest(bench):
     half = model.accelerated(uq.Inference("auto")).deployment
     plain = copy.deepcopy(model.network).to(memory_format=torch.channels_last)
     network = torch.autocast(bench.device.type, torch.bfloat16, half.precision != "float32")(Probabilities(plain))
-    photographs = uq.data.Augmentation(0, 0.15, 0.1, 0.02, (0.8, 1.2), (0.8, 1.2), 0.5, shift=0.125, fill=0.5)
-    shifting = replace(photographs, brightness=0, hue=0, saturation=(1, 1), contrast=(1, 1))
+    unlit = {"brightness": 0, "saturation": (1, 1), "contrast": (1, 1)}
+    shifting = uq.data.Augmentation(horizontal_flip=0.5, shift=0.125, fill=0.5, **unlit)
+    photographs = replace(shifting, brightness=0.1, hue=0.02, saturation=(0.8, 1.2), contrast=(0.8, 1.2))  # `cifar10`
     reference = partial(ours, model, augment=photographs, draws=32, sequence="random")
     shifts, seeds = bench.sized(SHIFTS, SHIFTS[:1]), range(bench.sized(3, 1))
 
@@ -109,17 +115,15 @@ def contest(bench):
         ],
         "ttach": [
             {
-                f"ttach, {10 if shift else 2} views within {shift} px": partial(
-                    by_ttach, network, shift=shift, fill=0.5
-                )
+                f"ttach, {count} views within {shift} px": partial(by_ttach, network, mirrors=count != 5, shift=shift)
                 for shift in group
             }
-            for group in ([0], shifts)
+            for count, group in ((2, [0]), (5, shifts), (10, shifts))
         ],
         "torch-uncertainty": [
             {
                 f"torch-uncertainty, {count} draws within {shift} px": partial(
-                    by_torch_uncertainty, network, shift=shift, fill=0.5, draws=count
+                    by_torch_uncertainty, network, shift=shift, draws=count
                 )
                 for shift in shifts
             }
