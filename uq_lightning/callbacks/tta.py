@@ -39,7 +39,7 @@ class TestTimeAugmentation(Evaluate):
         prefix: str = "tta_",
         **options: Any,
     ) -> None:
-        drawing = {"draws": draws, "seed": seed, "sequence": sequence, "pooling": pooling}
+        drawing: dict[str, Any] = {"draws": draws, "seed": seed, "sequence": sequence, "pooling": pooling}
         predictor = partial(predictors.TestTimeAugmentation, augment=augment, uncertainty=uncertainty, **drawing)
         predictor(nn.Identity())  # refuses a bad setting now
         super().__init__([Discrimination(max_classes=0), Onsets(), Referral()], predictor, prefix, **options)
