@@ -10,7 +10,6 @@ from pathlib import Path
 import callback
 import certificates
 import detectors
-import draws
 import exported
 import flows
 import images
@@ -19,6 +18,7 @@ import on_device
 import prediction
 import torch
 import training
+import tta
 from contest import Bench, measure
 
 from uq_lightning.cli.command import reuse_freed_memory
@@ -26,7 +26,7 @@ from uq_lightning.cli.command import reuse_freed_memory
 GROUPS = {
     "augmentation": images.augmentation,
     "draws": prediction.draws,
-    "tta": draws.contest,
+    "tta": tta.contest,
     "callback": callback.calibration,
     "masks": masks.metrics,
     "ood": detectors.baselines,
