@@ -41,5 +41,5 @@ class TestTimeAugmentation(Evaluate):
     ) -> None:
         drawing: dict[str, Any] = {"draws": draws, "seed": seed, "sequence": sequence, "pooling": pooling}
         predictor = partial(predictors.TestTimeAugmentation, augment=augment, uncertainty=uncertainty, **drawing)
-        predictor(nn.Identity())  # refuses a bad setting now
+        predictor(network=nn.Identity())  # refuses a bad setting now
         super().__init__([Discrimination(max_classes=0), Onsets(), Referral()], predictor, prefix, **options)
