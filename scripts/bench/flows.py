@@ -145,7 +145,7 @@ def table(device):
 def mnist(device, folder):
     images = torch.from_numpy(uq.data.MNIST(folder).read().pixels[:20_000]) / 255
     pixels, network = Dequantisation(256, 1e-6), Multiscale((24, 24), blocks=1)
-    return Problem("MNIST", *split(images, 32, device), pixels, network, 8, 2.1, 300)
+    return Problem("MNIST", *split(images, 32, device), pixels, network, 8, 2.25, 300)
 
 
 def training(bench):
