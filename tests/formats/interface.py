@@ -60,9 +60,10 @@ def configs():
                 included |= contents.get(Path(name).with_name(f"{entry}.yaml").as_posix(), {})
         chosen = [each for entry in content.get("defaults", ()) if isinstance(entry, dict) for each in entry.items()]
         groups = {group.removeprefix("override /"): option for group, option in chosen}
-        return {group: contents.get(f"{group}/{option}.yaml") for group, option in groups.items()} | merged(
-            included, content
-        )
+        for_images = {group: re.sub(r"\$\{if_points:.*,(\w+)}", r"\1", str(each)) for group, each in groups.items()}
+        files = {group: f"{group}/{option}.yaml" for group, option in for_images.items()}
+        options = {group: contents.get(file) and with_groups(file) for group, file in files.items()}
+        return merged(options, merged(included, content))
 
     return {name: keys(with_groups(name)) if isinstance(each, dict) else [] for name, each in contents.items()}
 

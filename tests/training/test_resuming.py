@@ -23,13 +23,13 @@ def whole(tmp_path_factory):
 
 
 def interrupt(monkeypatch, step, action):
-    losses = ClassifierModule.losses
+    original = ClassifierModule.loss
 
-    def interrupted(module, batch):
-        values = losses(module, batch)
-        return action(values) or values if module.global_step + 1 == step else values
+    def interrupted(module, *arguments):
+        loss = original(module, *arguments)
+        return action(loss) or loss if module.global_step + 1 == step else loss
 
-    monkeypatch.setattr(ClassifierModule, "losses", interrupted)
+    monkeypatch.setattr(ClassifierModule, "loss", interrupted)
 
 
 def same_run(first, second):
@@ -99,7 +99,7 @@ def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, monkeypatc
 
 def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(whole, tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
-        interrupt(patch, 20, lambda values: {"loss": values["loss"] * torch.nan})
+        interrupt(patch, 20, lambda loss: loss * torch.nan)
         assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 2
     assert "The loss became nan at step 20" in capsys.readouterr().err
     assert run("uq-train", *SHORT, f"output_dir={tmp_path}") == 0
