@@ -14,7 +14,8 @@ def cut(value, key=""):
         return value
     if isinstance(value, dict):
         certifies = "radii" in value and "draws" in value  # which two draws could not
-        return {name: cut(each, name) for name, each in value.items()} | ({"draws": 64} if certifies else {})
+        enough = {"draws": max(64, MOST["draws"])} if certifies else {}
+        return {name: cut(each, name) for name, each in value.items()} | enough
     if isinstance(value, list):
         return [4] if key in ("widths", "hidden", "severities") else list(map(cut, value))
     if key == "name" and str(value).startswith(("resnet", "vit_")):

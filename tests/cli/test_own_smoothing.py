@@ -65,6 +65,7 @@ def test_they_teach_a_lipschitz_student():
     ("settings", "cause"),
     [
         ((*OWN, *WEIGHTS, "teacher.max_steps=3"), "teacher.max_steps would do nothing"),
+        ((*OWN, *WEIGHTS, "model.loss.projections=3"), "model.loss.projections would do nothing"),
         ((*OWN, *WEIGHTS, "checkpoint=net.pt"), "The checkpoint is the teacher"),
         ((*OWN, "model.mean=[0.5]"), "need model.weights"),
         ((*OWN, "model.weights=net.pt"), "classes.names"),

@@ -166,8 +166,8 @@ def test_scanners(study, rows, tmp_path):
     random = np.random.default_rng(0)
     for name, power in (("home", 1), ("other", 6)):
         scores = random.random(300)
-        lines = (f"{score**power},{int(score > random.random())}\n" for score in scores)
-        (tmp_path / f"{name}.csv").write_text("score,ill\n" + "".join(lines))
+        lines = (f"{row},{score**power},{int(score > random.random())}\n" for row, score in enumerate(scores))
+        (tmp_path / f"{name}.csv").write_text("id,score,ill\n" + "".join(lines))
     small = {"REFERENCE": 100, "BEFORE": 20, "STREAMS": 3, "SIMULATIONS": 3, "LENGTH": 20}
     study("scanners", **small).main("ill", "score", tmp_path / "home.csv", tmp_path / "other.csv")
     assert {"Home", "other", "500"} <= set(rows())

@@ -17,6 +17,7 @@ from uq_lightning.predictors import MonteCarloBatchNorm, OnePass
 from uq_lightning.report.earlier import flat
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.probing import ProbeSettings
+from uq_lightning.smoothing.heat import HeatLoss
 
 _OF_TRAINING = (
     *("optimizer", "schedule", "sampler", "callbacks.", "model.finetuning", "monitor.metric"),
@@ -70,6 +71,8 @@ def _unread(run: RunConfig) -> Iterator[tuple[str | tuple[str, ...], str]]:
         yield "network.hidden", "A network for masks has no hidden layer."
     if run.checkpoint and "weights" in run.model.keywords:
         yield "model.weights", "It takes the place of checkpoint=. Give one of them."
+    if isinstance(loss := run.model.keywords.get("loss"), HeatLoss) and not loss.factor:
+        yield ("model.loss.projections", "model.loss.delta"), "They measure the penalty, and model.loss.factor is 0."
     if has_masks:
         yield "predictor.pooling", "A mask's draws always pool by their mean."
     if not isinstance(task, HasScores):

@@ -90,7 +90,7 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
                 f"classes.names has {len(config.classes)} names, and the pretrained head {len(order)} classes."
             )
     elif "label" not in catalogue.rows and not config.classes:
-        raise InputError("These images have no labels. Use data=table or data=folder.")
+        raise InputError("These images have no labels. Use data=table or data=folder, or for a density model=flow.")
     return _new(config, config.network, config.preprocessing, catalogue, order or catalogue.classes)
 
 

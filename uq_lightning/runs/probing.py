@@ -103,17 +103,6 @@ def set_reference_from_features(
     return check.fit_training_images(features, train.images.subset(rows), train.exposure[rows])
 
 
-def show_familiar(check: FeatureDistance, features: Tensor, shown: Surveyed) -> dict[str, np.ndarray]:
-    """The same from any network's features. A check that leaves no one out gives no distance."""
-    groups = shown.images.groups
-    check.fit_sites(features, groups, shown.images.labels)
-    columns = {"site_coordinates": check.sites.coordinates(features).numpy()} if check.sites else {}
-    if check.leaves_out:
-        return columns | {"distance": check.fit_reference_leaving_out(features, groups, shown.exposure)}
-    check.fit_reference(features, groups).fit_exposure(shown.exposure)
-    return columns
-
-
 def record_from_features(model: Model, features: Tensor, split: Surveyed) -> Record:
     """What `predict_raw` gives for a split, from its trunk's features, which are overwritten."""
     head = head_of_probe(model)
