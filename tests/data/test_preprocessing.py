@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
+from scipy.optimize import least_squares
 from support import retina, save_image
 
 from uq_lightning import InputError
 from uq_lightning.data import Fundus, Resize
 from uq_lightning.data.readers import FileReader
+from uq_lightning.io.images.retina import _blurred, _disc_and_blur, _fit_circle
 
 
 def picture(pixels):
@@ -32,6 +34,31 @@ def test_colour_normalisation_follows_the_formula():
     result = Fundus(size=240)(picture(pixels))[0]
     assert np.abs(result - expected)[70:170, 70:170].mean() < 0.7
     assert (result[120, :11] == 128).all()
+
+
+@pytest.mark.parametrize("size", [20, 75, 300])
+def test_the_banded_blur_is_a_gaussian_filter_up_to_the_edges(size):
+    plane = np.random.default_rng(0).integers(0, 256, (size, size))
+    expected = ndimage.gaussian_filter(plane.astype(float), size / 60)
+    assert _blurred(plane, _disc_and_blur(size, size / 2)[1]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_circle_is_that_of_a_robust_least_squares_fit_despite_a_shadow():
+    angles = np.linspace(0, 5, 400)
+    radii = 80 + np.random.default_rng(0).normal(size=400) - 15 * (angles > 4)
+    x, y, start = 90 + radii * np.cos(angles), 70 + radii * np.sin(angles), np.array([85.0, 78, 76])
+    fit = least_squares(lambda c: np.hypot(x - c[0], y - c[1]) + 0.5 - c[2], start, loss="cauchy", ftol=1e-12)
+    circle, on_circle = _fit_circle(x, y, start)
+    assert circle == pytest.approx(fit.x, abs=1e-3)
+    assert on_circle == np.mean(np.abs(fit.fun) < 2)
+
+
+def test_a_dark_spot_belongs_to_the_retina_and_a_straight_edge_is_no_circle():
+    pixels = retina(200, 200, 100, 100, 100)
+    pixels[95:105, 95:105] = 0
+    assert Fundus(size=200)(picture(pixels))[0, 95, 95] == 0
+    triangle = 200 * np.tri(100)[..., None].repeat(3, 2)
+    assert Fundus(size=100, normalise=False)(picture(triangle))[0, [60, 40], [40, 60]].tolist() == [200, 0]
 
 
 @pytest.mark.parametrize("pixels", [0 * retina(), np.where(retina() > 0, retina(), 255)])

@@ -17,7 +17,7 @@ from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.preprocessing import Preprocessing
 from uq_lightning.io.tables.names import name_key
 
-_CACHE_VERSION = 3  # to be raised whenever a preprocessing gives other pixels for the same settings
+_CACHE_VERSION = 3  # to be raised whenever a preprocessing gives other pixels, beyond rounding, for the same settings
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Cropping a fundus photograph to its retina, and removing the illumination."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -9,65 +10,123 @@ from uq_lightning.core.errors import InputError
 from uq_lightning.io.images.samples import require_few_pixels
 
 KEPT = 0.9  # of the radius; the rim beyond it holds lens artefacts
+_BLOCK = 32  # rows that are blurred at once
 
 
 def retina(image: Image.Image, size: int, tight: bool, normalise: bool) -> np.ndarray:
     """Crop a fundus photograph to its retina, and subtract the local mean colour. See `uq.data.Fundus`."""
-    from scipy import ndimage  # only here, since an export of another kind has no SciPy
-
     lit = _lit_region(image)
     x, y, radius = (value * image.width / lit.shape[1] for value in _circle(lit))
-    half = radius * (KEPT if tight else 1)
-    box = (x - half, y - half, x + half, y + half)
-    pixels = np.asarray(_resample(image, box, size), dtype=np.float32)
-    radius *= size / (2 * half)
-    offsets = np.arange(size) + 0.5 - size / 2
-    disc = np.hypot(offsets, offsets[:, None]) <= KEPT * radius
+    span = KEPT if tight else 1
+    box = (x - span * radius, y - span * radius, x + span * radius, y + span * radius)
+    disc, blur = _disc_and_blur(size, size / (2 * span))
     if not normalise:
-        return (pixels * disc[..., None]).astype(np.uint8)
+        return (_planes(_resample(image, box, size)) * disc).transpose(1, 2, 0)
     # Two pixels of erosion keep the blend between retina and surround out of the result.
-    mask = Image.fromarray(ndimage.binary_erosion(lit, iterations=2)).convert("L")
-    seen = np.asarray(_resample(mask.resize(image.size), box, size)) == 255
+    mask = Image.fromarray(_eroded(_eroded(lit))).convert("L").resize(image.size)
+    planes = _planes(_resample(Image.merge("CMYK", (*image.split(), mask)), box, size))  # any four channels
+    pixels, seen = planes[:3], planes[3] == 255
     # Averaging over retina alone keeps the black surround from drawing a halo along clipped edges.
-    weight = ndimage.gaussian_filter(seen.astype(np.float32), radius / 30)
-    blurred = ndimage.gaussian_filter(pixels * seen[..., None], radius / 30, axes=(0, 1))
-    normalised = 4 * (pixels - blurred / np.maximum(weight, 1e-6)[..., None]) + 128
-    return np.where((seen & disc)[..., None], normalised, 128).clip(0, 255).round().astype(np.uint8)
+    weight = np.maximum(_blurred(seen, blur), 1e-6)
+    gain = np.float32(4) * (seen & disc)
+    for plane in pixels:
+        detail = plane - _blurred(plane * seen, blur) / weight
+        plane[:] = (gain * detail + 128).clip(0, 255).round()
+    return pixels.transpose(1, 2, 0)
+
+
+def _planes(image: Image.Image) -> np.ndarray:
+    """`[channels, H, W]`. NumPy is many times slower along a short last axis."""
+    return np.array([np.asarray(band) for band in image.split()])
+
+
+@lru_cache(4)
+def _disc_and_blur(size: int, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels that are kept, and the matrix of a Gaussian blur along one axis."""
+    from scipy import ndimage  # only here, since an export of another kind has no SciPy
+
+    offsets = np.arange(size) + 0.5 - size / 2
+    blur = ndimage.gaussian_filter1d(np.eye(size, dtype=np.float32), radius / 30, axis=0)
+    return np.hypot(offsets, offsets[:, None]) <= KEPT * radius, blur
+
+
+def _blurred(plane: np.ndarray, blur: np.ndarray) -> np.ndarray:
+    """`blur @ plane @ blur.T`, leaving out the zeros beside the band. SciPy's filter is several times slower."""
+    reach = np.count_nonzero(blur[0])
+    plane = plane.astype(np.float32)
+    for _ in range(2):
+        turned, plane = plane.T, np.empty(plane.shape, np.float32)
+        for start in range(0, len(plane), _BLOCK):
+            rows, near = slice(start, start + _BLOCK), slice(max(start - reach, 0), start + _BLOCK + reach)
+            np.matmul(blur[rows, near], turned[near], out=plane[rows])
+    return plane
 
 
 def _lit_region(image: Image.Image) -> np.ndarray:
     """The largest region that is brighter than the surround, as a mask at most about 512 pixels wide."""
     from scipy import ndimage
 
-    small = np.asarray(image.reduce(math.ceil(max(image.size) / 512)))
-    if small[[0, 0, -1, -1], [0, -1, 0, -1]].min() > 230:
+    small = _planes(image.reduce(math.ceil(max(image.size) / 512)))
+    if small[:, [0, 0, -1, -1], [0, -1, 0, -1]].min() > 230:
         raise InputError("no retina found: its surround is white, and must be dark")
-    brightness = small.max(axis=2)
+    brightness = small.max(axis=0)
     dark, bright = np.percentile(brightness, (1, 90))
     regions, _ = ndimage.label(brightness > dark + max(3, 0.06 * (bright - dark)))
     areas = np.bincount(regions.ravel(), minlength=2)[1:]
     if areas.max() < 0.05 * brightness.size:
         raise InputError("no retina found: the image is blank or almost black")
-    return ndimage.binary_fill_holes(regions == areas.argmax() + 1)
+    # Holes are filled by keeping all that does not join the frame.
+    unlit, _ = ndimage.label(np.pad(regions != areas.argmax() + 1, 1, constant_values=True))
+    return unlit[1:-1, 1:-1] != unlit[0, 0]
 
 
-def _circle(lit: np.ndarray) -> tuple[float, float, float]:
+def _eroded(mask: np.ndarray) -> np.ndarray:
+    """The pixels whose four neighbours are in the mask too."""
+    inner = np.zeros_like(mask)
+    inner[1:-1, 1:-1] = mask[1:-1, 1:-1] & mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
+    return inner
+
+
+def _circle(lit: np.ndarray) -> tuple[float, ...]:
     """The centre (x, y) and radius of the retina, of which the frame or a shadow may hide a part."""
-    from scipy import ndimage
-    from scipy.optimize import least_squares
-
-    rows, columns = np.nonzero(lit)
-    left, right, top, bottom = columns.min(), columns.max(), rows.min(), rows.max()
+    y, x = np.divmod(np.flatnonzero(lit & ~_eroded(lit)), lit.shape[1])
+    left, right, top, bottom = x.min(), x.max(), y.min(), y.max()
     bounding = (left + right + 1) / 2, (top + bottom + 1) / 2, max(right - left + 1, bottom - top + 1) / 2
-    y, x = np.nonzero(lit & ~ndimage.binary_erosion(lit))
     # Where the outline runs along its bounding box, it is the camera's clipping and not the circle.
     curved = (x > left + 1) & (x < right - 1) & (y > top + 1) & (y < bottom - 1)
-    x, y = x[curved] + 0.5, y[curved] + 0.5
-    if len(x) < bounding[2]:
+    if curved.sum() < bounding[2]:
         return bounding
-    fit = least_squares(lambda c: np.hypot(x - c[0], y - c[1]) + 0.5 - c[2], bounding, loss="cauchy")
-    on_circle = np.mean(np.abs(fit.fun) < 2)
-    return tuple(fit.x) if on_circle > 0.5 and fit.x[2] < 1.5 * bounding[2] else bounding
+    circle, on_circle = _fit_circle(x[curved] + 0.5, y[curved] + 0.5, np.array(bounding))
+    return tuple(circle) if on_circle > 0.5 and circle[2] < 1.5 * bounding[2] else bounding
+
+
+def _fit_circle(x: np.ndarray, y: np.ndarray, circle: np.ndarray) -> tuple[np.ndarray, float]:
+    """The circle that minimises Σ log(1 + error²) over an outline, and the share of that within two pixels of it.
+
+    A step is reweighted least squares at first, which is sure to descend, and nears Newton's while steps succeed.
+    SciPy's `least_squares` finds the same circle, and takes twenty times as long.
+    """
+    points, slopes, ridge = x + 1j * y, np.ones((3, len(x))), 1e-9 * np.eye(3)
+    least, damping, step = np.inf, 1.0, np.zeros(3)
+    for _ in range(100):
+        tried = circle + step
+        offsets = points - complex(tried[0], tried[1])
+        distances = np.abs(offsets)
+        errors = distances + (0.5 - tried[2])
+        spread = 1 + errors**2
+        if (loss := np.log(spread).sum()) < least:
+            least, circle, weights, damping = loss, tried, 1 / spread, damping / 3
+            on_circle = np.count_nonzero(np.abs(errors) < 2) / len(x)
+            slopes[:2] = np.divide((offsets.real, offsets.imag), np.maximum(distances, 1e-9))
+            downhill = slopes @ (weights * errors)
+        else:
+            damping = min(9 * damping, 1)
+        curvature = weights * (1 + 2 * (1 - damping) * (weights - 1))
+        step = np.linalg.solve(slopes * curvature @ slopes.T + ridge, downhill)
+        # A circle that misses most of the outline is not used, and one through a straight edge grows without end.
+        if np.abs(step).max() < (1e-4 if on_circle > 0.4 else 0.1) or circle[2] > 10 * len(x):
+            break
+    return circle, on_circle
 
 
 def _resample(image: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
