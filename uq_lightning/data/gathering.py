@@ -17,6 +17,7 @@ from torch import Tensor, distributed
 from torch.utils.data import DataLoader
 
 from uq_lightning.core.errors import InputError, NothingReadError, listing
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.runtime import full_precision, passes_per_batch, progress, rank_and_world
 from uq_lightning.core.stopping import SIGNALS, on_stop
 from uq_lightning.data.image_set import Batch, ImageSet
@@ -93,6 +94,16 @@ def measured(measure: Measure, batch: Batch) -> Values:
     return {name: value.detach().cpu().numpy().copy() for name, value in values.items()}
 
 
+def measured_in_parts(measure: Measure, batch: Batch, halving: Halving) -> Values:
+    """As `measured`, on as many of the batch's images at once as fit the memory."""
+
+    def of_rows(rows: slice) -> Values:
+        return measured(measure, Batch(*(each[rows] for each in batch)))
+
+    parts = list(halving.parts(of_rows, len(batch.images)))
+    return parts[0] if len(parts) == 1 else {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def gather(parts: list[Values], images: ImageSet | None, *, shared: bool) -> Values:
     """Join the batches' values, with `shared` those of all processes, in the set's order and once for each image.
 
@@ -124,10 +135,10 @@ def collect(
 ) -> Values:
     """Measure every image, `most` at a time. With `shared`, all processes must call it, and they divide the work."""
     batches = shard(images, device, *(rank_and_world() if shared else (0, 1)), most)
-    parts = []
+    parts, halving = [], Halving()
     with progress(title, sum(map(len, batches))) as bar:
         for positions, batch in zip(batches, loader(images, batches, device), strict=True):
             if len(batch.images):
-                parts.append(measured(measure, batch.to(device)))
+                parts.append(measured_in_parts(measure, batch.to(device), halving))
             bar.update(len(positions))
     return gather(parts, images, shared=shared)

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.task import Task
 from uq_lightning.data.augmentation import MovesWithImage
 from uq_lightning.data.batches import recorded_labels
-from uq_lightning.data.gathering import Values, gather, measured
+from uq_lightning.data.gathering import Measure, Values, gather, measured_in_parts
 from uq_lightning.data.image_buffer import ImageBuffer, not_kept, priority
 from uq_lightning.data.image_set import Batch, ImageSet, are_unknown, sampled
 from uq_lightning.data.pixel_range import require_pixels
@@ -49,10 +50,11 @@ class Recording:
         self._masks = ImageBuffer(max_images) if self._images and isinstance(model.task, MovesWithImage) else None
         self._parts: list[Values] = []
         self._shape: tuple[int, ...] = ()
+        self._halving = Halving()
 
-    def measure(self, batch: Batch) -> None:
-        """Add a batch, and run the model on it."""
-        self.add(batch, measured(self.model.measure, batch))
+    def measure(self, batch: Batch, measure: Measure | None = None) -> None:
+        """Add a batch, and run `measure` on it, which by default is the model's."""
+        self.add(batch, measured_in_parts(measure or self.model.measure, batch, self._halving))
 
     def add(self, batch: Batch, values: Values | None = None) -> None:
         """Add a batch and the model's `values` for it. Without those, the model runs when its record is needed."""

@@ -8,6 +8,7 @@ from torch import nn
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.hardware import has_bfloat16
 from uq_lightning.core.link import link_of
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.runtime import device_of, full_precision, passes_per_batch
 from uq_lightning.core.settings import settings
 from uq_lightning.data.gathering import LARGEST_BATCH
@@ -44,15 +45,25 @@ class Inference:
         if (precision := self.precision_on(device)) != "float32":
             fast = HalfPrecision(fast, getattr(torch, precision))
         if self.compile:
-            fast = Compiled(fast, min(passes_per_batch(shape, device), LARGEST_BATCH))
             try:
                 with full_precision(device):
-                    fast(torch.zeros(fast.size, *shape, device=device))
+                    fast = _compiled_to_fit(fast, shape, device)
             except RuntimeError as error:
                 cause = str(error).strip().splitlines()[0]
                 raise InputError(f"torch.compile failed. Set inference.compile=false. ({cause})") from error
         fast.task = link_of(network)  # type: ignore[assignment]
         return fast.eval()
+
+
+def _compiled_to_fit(network: nn.Module, shape: tuple[int, ...], device: torch.device) -> Compiled:
+    """The network, compiled for the largest batch that fits the memory."""
+
+    def tried(rows: slice) -> Compiled:
+        compiled = Compiled(network, rows.stop)
+        compiled(torch.zeros(rows.stop, *shape, device=device))
+        return compiled
+
+    return next(Halving().parts(tried, min(passes_per_batch(shape, device), LARGEST_BATCH)))
 
 
 class Deployment:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.link import link_of
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.runtime import evaluating, full_precision, out_of_autocast, passes_per_batch, upload
 from uq_lightning.core.settings import checked, storable
 from uq_lightning.data.augmentation import MovesWithImage
@@ -68,11 +69,13 @@ class Predictor(nn.Module):
 
     def _transformed(self, images: Tensor, draws: int, transform: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """Run the wrapped network on `transform(images, draw numbers)`, in batches filled across images."""
-        batches = torch.arange(len(images) * draws).split(passes_per_batch(images.shape[1:], images.device))
-        outputs = [
-            self._inner(transform(images[upload(passes // draws, images.device)], passes % draws)) for passes in batches
-        ]
-        return torch.cat(outputs).unflatten(0, (len(images), draws)).flatten(1, 2)
+
+        def of_passes(passes: Tensor) -> Tensor:
+            return self._inner(transform(images[upload(passes // draws, images.device)], passes % draws))
+
+        halving = Halving(passes_per_batch(images.shape[1:], images.device))
+        outputs = halving.map(of_passes, torch.arange(len(images) * draws))
+        return outputs.unflatten(0, (len(images), draws)).flatten(1, 2)
 
     def _inner(self, images: Tensor, part: nn.Module | None = None) -> Tensor:
         """Draws `[B, S, C]` from the wrapped network, or from `part`. A graph is kept only if `images` need one."""

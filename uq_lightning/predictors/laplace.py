@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.runtime import device_of, normal_draw, progress, upload
 from uq_lightning.core.settings import Count, Positive, Seed, checked, storable
 from uq_lightning.data.gathering import loader, shard
@@ -71,10 +72,11 @@ class LastLayerLaplace(FittedPredictor):
         pool, device = images.sample(self.max_images), device_of(self.network)
         weights = as_linear(self, pool[[0]].to(device).images)[1]
         information, scatter = (torch.zeros(size, size, dtype=torch.float64) for size in weights.shape)
+        halving = Halving()
         with progress("Fitting Laplace", len(pool)) as bar:
             for batch in loader(pool, shard(pool, device, 0, 1), device):
                 batch = batch.to(device)
-                inputs = as_linear(self, batch.images)[0]
+                inputs = halving.map(lambda images: as_linear(self, images)[0], batch.images)
                 with prediction_mode(self.network, batch.images):
                     labels = None if pool.labels is None else batch.labels
                     information += self._information(inputs @ weights.T, labels).cpu()

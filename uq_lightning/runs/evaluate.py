@@ -19,7 +19,6 @@ from uq_lightning.core.task import Task
 from uq_lightning.data.as_given import Undeclared, Unresized
 from uq_lightning.data.batches import Unpack
 from uq_lightning.data.classes import Classes
-from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import ImageSet, fingerprint
 from uq_lightning.data.originals import repeats
 from uq_lightning.data.pixel_range import are_pixels, require_pixels
@@ -118,7 +117,7 @@ def evaluate(
                     prints |= dict(
                         zip(batch.positions.tolist(), map(fingerprint, batch.images.cpu().numpy()), strict=True)
                     )
-                recording.add(batch, measured(lambda each: model.measure(each) | model.blank_column(each), batch))
+                recording.measure(batch, lambda each: model.measure(each) | model.blank_column(each))
                 bar.update(len(batch.images))
                 count += len(batch.images)
         context = recording.context(shared=False, completed=grouped)

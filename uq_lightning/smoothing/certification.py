@@ -18,6 +18,7 @@ from scipy.special import bdtr, ndtr, ndtri
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.runtime import derive_seed, evaluating, full_precision, out_of_autocast, passes_per_batch
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, checked
 from uq_lightning.data.pixel_range import from_pixels, require_pixels
@@ -185,8 +186,8 @@ def _radius(probability: ArrayLike, sigma: float, top: int) -> np.ndarray:
 class _NoisyVotes:
     """The network's votes on ever new noisy copies of one image."""
 
-    def __init__(self, network: nn.Module, image: Tensor, sigma: float, top: int, seed: int) -> None:
-        self.network, self.image, self.sigma, self.top = network, image, sigma, top
+    def __init__(self, network: nn.Module, image: Tensor, sigma: float, top: int, seed: int, halving: Halving) -> None:
+        self.network, self.image, self.sigma, self.top, self.halving = network, image, sigma, top, halving
         self.generator = torch.Generator(image.device).manual_seed(seed)
         self.is_checked = False
 
@@ -199,8 +200,10 @@ class _NoisyVotes:
         size = passes_per_batch(self.image.shape, self.image.device)
         votes, has_nan = self.image.new_zeros(1, dtype=torch.int64), self.image.new_zeros((), dtype=torch.bool)
         for start in range(0, draws, size):
+            # Drawn whole, since a generator gives other numbers in smaller parts.
             noise = self.image.new_empty(min(size, draws - start), *self.image.shape)
-            logits = as_logits(self.network, noise.normal_(0, self.sigma, generator=self.generator).add_(self.image))
+            noise.normal_(0, self.sigma, generator=self.generator)
+            logits = self.halving.map(lambda part: as_logits(self.network, part + self.image), noise)
             if logits.shape[1] <= self.top:
                 raise InputError(f"top={self.top} needs more classes than the network's {logits.shape[1]}.")
             has_nan |= logits.isnan().any()
@@ -227,5 +230,6 @@ def _voters(
     require_pixels(images)
     images = out_of_autocast(images, network)
     placed = zip(images, range(len(images)) if positions is None else positions, strict=True)
+    halving = Halving()
     with torch.no_grad(), evaluating(network), full_precision(images.device), from_pixels():
-        yield (_NoisyVotes(network, image, sigma, top, derive_seed(seed, position)) for image, position in placed)
+        yield (_NoisyVotes(network, image, sigma, top, derive_seed(seed, place), halving) for image, place in placed)

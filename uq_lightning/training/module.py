@@ -15,7 +15,6 @@ from uq_lightning.callbacks.loaders import Loader, log_metrics, logged_since
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.runtime import reseed
 from uq_lightning.data.batches import as_batch
-from uq_lightning.data.gathering import measured
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.data.pixel_range import from_pixels
 from uq_lightning.evaluations.context import EvaluationContext
@@ -167,7 +166,7 @@ class TrainingModule(LightningModule, ABC):
             self._loaders[dataloader_idx] = loader, Recording(self.model, loader.source)
         loader, recording = self._loaders[dataloader_idx]
         batch = loader.read(batch, self.model.task)
-        recording.add(batch, measured(self.measure, batch))
+        recording.measure(batch, self.measure)
 
     def own_metrics(self) -> dict[str, float]:
         """Of the validation that is ending. The callbacks leave these keys alone. Every process must call it."""
@@ -200,7 +199,7 @@ class TrainingModule(LightningModule, ABC):
         """A validation of these few images outside any Trainer, which gives the keys that a real one will log."""
         batch = images[range(len(images))].to(self.device)
         recording = Recording(self.model, images)
-        recording.add(batch, measured(self.measure, batch))
+        recording.measure(batch, self.measure)
         return {f"val/{key}" for key in self.validation_metrics(recording.context(shared=False))}
 
     # Checkpoints

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.memory import Halving
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import derive_seed, device_of, full_precision, passes_per_batch, seeded
@@ -126,10 +127,9 @@ class DensityEstimation(Task):
         """An adjoint keeps the memory from growing with the solver's steps."""
         exact = (self.exact or is_small(points.shape[1:])) if exact is None else exact
         own = replace(self, solver=replace(self.solver, adjoint=True), exact=exact)
-        parts = points.split(passes_per_batch(points.shape[1:], points.device))
-        return torch.cat(
-            [_in_nats(own.solve(network, part, uniform=own._own_noise(part))[:, 0], part) for part in parts]
-        )
+        halving = Halving(passes_per_batch(points.shape[1:], points.device))
+        bits = halving.map(lambda part: own.solve(network, part, uniform=own._own_noise(part))[:, 0], points)
+        return _in_nats(bits, points)
 
     def _own_noise(self, images: Tensor) -> Uniform:
         """An image's own pixels seed its noise, so that it scores the same alone as in a folder."""
@@ -153,8 +153,9 @@ class DensityEstimation(Task):
         seeds = (derive_seed(seed, number) for number in range(start, start + count))
         size = math.prod(network.shape)
         latent = torch.stack([torch.randn(size, generator=torch.Generator().manual_seed(each)) for each in seeds])
+        latent = temperature * latent.to(next(network.parameters(), latent))
         with torch.no_grad(), full_precision(device_of(network)):
-            points = network.inverse(temperature * latent.to(next(network.parameters(), latent)), self.solver)
+            points = Halving().map(lambda part: network.inverse(part, self.solver), latent)
         return self.pixels.inverse(points) if self.pixels else points
 
     def table(self, record: Record) -> pd.DataFrame:
