@@ -279,4 +279,4 @@ def test_loggers_get_the_figures_and_the_charts(plain, tmp_path):
     (record,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     line = [Path(sys.executable).with_name("wandb"), "leet", "summary", record, "--keys", "*"]
     assert json.loads(subprocess.check_output(line))["summary"]["val/ece"] == pytest.approx(plain["val/ece"])
-    assert list(record.parent.glob("files/media/images/charts/val/reliability*.png"))
+    assert list(record.parent.glob("files/media/table/*/charts/val/reliability*.json"))

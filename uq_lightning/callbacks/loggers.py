@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, cast
 from weakref import WeakSet
 
 import numpy as np
@@ -15,11 +16,12 @@ from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 from PIL import Image
 
 from uq_lightning.core.files import replacing
-from uq_lightning.evaluations.section import ReportSection
+from uq_lightning.evaluations.section import Chart, Gallery, Lines, ReportSection, Series
 
 log = logging.getLogger(__name__)
 
 _FAILED: WeakSet[object] = WeakSet()
+_MOST_POINTS = 200  # of a series: W&B's panels read 10,000 rows of a table
 
 
 @contextmanager
@@ -63,36 +65,67 @@ class ChartFolder(Callback):
 def log_charts(
     destinations: Iterable[object], found: ReportSection, key: str, step: int, *, images: bool = False
 ) -> None:
-    """Send each chart to those of `destinations` that take images, under `charts/` and `key`, with its name for `{}`.
+    """Send each chart to those of `destinations` that take charts, under `charts/` and `key`, with its name for `{}`.
 
-    Galleries may show patients. They go only where `images` is set, here or on the destination.
+    Galleries may show patients. They go only where `images` is set, here or on the destination. So do charts with a
+    dot for each image, if they would leave the machine.
     """
-    destinations = [
-        destination
-        for destination in destinations
-        if isinstance(destination, ChartFolder | TensorBoardLogger | WandbLogger)
-    ]
-    if not destinations:
-        return
+    galleries = {each.title.lower().replace(" ", "_"): each for each in found.galleries}
+    for destination in destinations:
+        if not isinstance(destination, ChartFolder | TensorBoardLogger | WandbLogger):
+            continue
+        takes_images = images or getattr(destination, "images", False)
+        for name, chart in (found.charts | galleries if takes_images else found.charts).items():
+            full_key = f"charts/{key.replace('{}', name)}"  # or it would replace W&B's metric of the same name
+            if isinstance(destination, WandbLogger) and isinstance(chart, Lines):
+                if all(series.style != "dots" for series in chart.series):
+                    _send_curves(destination, full_key, chart, step)
+                elif takes_images:
+                    _send_picture(destination, full_key, chart, step)
+            else:
+                _send_picture(destination, full_key, chart, step)
+
+
+def _send_picture(destination: object, key: str, chart: Chart | Gallery, step: int) -> None:
     from uq_lightning.report.charts import contact_sheet, render  # drawing takes time, even to import
 
-    charts = {name: render(chart, "png") for name, chart in found.charts.items()}
-    sheets = {each.title.lower().replace(" ", "_"): contact_sheet(each.images) for each in found.galleries}
-    for destination in destinations:
-        allowed = charts | sheets if images or getattr(destination, "images", False) else charts
-        for name, content in allowed.items():
-            # Without `charts/`, a chart would replace the metric of the same name in W&B.
-            with forgiving(destination):
-                _send(destination, f"charts/{key.replace('{}', name)}", content, step)
+    content = contact_sheet(chart.images) if isinstance(chart, Gallery) else render(chart, "png")
+    with forgiving(destination):
+        if isinstance(destination, ChartFolder):
+            with replacing(destination.folder / f"{key}.png", durable=False) as file:
+                file.write(content)
+        elif isinstance(destination, WandbLogger):
+            destination.log_image(key, [Image.open(io.BytesIO(content))], step)
+        elif isinstance(destination, TensorBoardLogger):
+            pixels = np.array(Image.open(io.BytesIO(content)).convert("RGB"))
+            destination.experiment.add_image(key, pixels, step, dataformats="HWC")
 
 
-def _send(destination: object, key: str, content: bytes, step: int) -> None:
-    if isinstance(destination, ChartFolder):
-        with replacing(destination.folder / f"{key}.png", durable=False) as file:
-            file.write(content)
-    elif isinstance(destination, WandbLogger):
-        destination.log_image(key, [Image.open(io.BytesIO(content))], step)
-    elif isinstance(destination, TensorBoardLogger):
-        destination.experiment.add_image(
-            key, np.array(Image.open(io.BytesIO(content)).convert("RGB")), step, dataformats="HWC"
-        )
+def _send_curves(logger: WandbLogger, key: str, chart: Lines, step: int) -> None:
+    """Log a table, which W&B draws in one panel for all runs: a colour for each run, and a dash for each series."""
+    import wandb
+
+    curves = [series for series in chart.series if series.style != "guide"]
+    if any(series.label for series in curves):  # those without a label are then marks on the others
+        curves = [series for series in chart.series if series.label]
+    if not curves:
+        return
+    xs, ys = zip(*map(_points, curves), strict=True)
+    names = [series.label or chart.y_label for series in curves]
+    title = f"{key.removeprefix('charts/')}: {chart.y_label}"  # the panel has no label for its y axis
+    with forgiving(logger):
+        panel: Any = wandb.plot.line_series(xs, ys, names, title, chart.x_label, split_table=True)
+        logger.log_metrics({key: panel}, step)
+
+
+def _points(series: Series) -> tuple[list[float], list[float]]:
+    """Those which, joined by straight lines, draw the series. Boxes give their medians."""
+    x, y = np.asarray(series.x), cast(Any, series.y)
+    if series.style == "boxes":  # which stand a little to either side of a whole number
+        x, y = x.round(), [np.median(values) for values in y]
+    points = np.column_stack([x, y]).astype(float)
+    points = points[np.isfinite(points).all(1)]
+    points = points[np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).round().astype(int)]
+    if series.style == "steps":
+        return points[:, 0].repeat(2)[1:].tolist(), points[:, 1].repeat(2)[:-1].tolist()
+    return points[:, 0].tolist(), points[:, 1].tolist()

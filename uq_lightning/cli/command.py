@@ -41,19 +41,21 @@ SWEPT = "UQ_SWEPT_KEYS"  # the variable by which a sweep tells its jobs, on any 
 SWEEP_FOLDER = "UQ_SWEEP_FOLDER"  # and its sampler, which Hydra makes without the config, where its jobs lie
 
 
-def _job_name() -> str | None:
-    """What the sweep varies, without any path. Outside one, W&B makes up a name."""
+def _job_name(name: object = None) -> str | None:
+    """The run's `name`, then what the sweep varies, without any path. W&B's panels join the lines of equal names."""
+    named = [] if name is None else [str(name)]
     if not sweeping():
-        return None
+        return " ".join(named) or None
     from uq_lightning.report.private import is_private
 
     job, swept = HydraConfig.get(), os.environ.get(SWEPT, "").split(",")
-    pairs = [word.lstrip("+").split("=", 1) for word in job.overrides.task if "=" in word]
-    varied = {key: value.strip("'\"") for key, value in pairs if key in swept}
+    typed = dict(word.lstrip("+").split("=", 1) for word in job.overrides.task if "=" in word)
+    told = job.runtime.choices if named and "name" not in typed else ["name"]  # a file's name stands for its choice
+    varied = {key: value.strip("'\"") for key, value in typed.items() if key in swept and key not in told}
     shown = [
         f"{key}={value}" for key, value in varied.items() if key in job.runtime.choices or not is_private(key, value)
     ]
-    return " ".join([*shown, *[f"job={job.job.num}"] * (not shown or len(shown) < len(varied))])
+    return " ".join([*named, *shown, *[f"job={job.job.num}"] * (not named + shown or len(shown) < len(varied))])
 
 
 def _chosen(*groups: str) -> list[str]:

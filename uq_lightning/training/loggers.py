@@ -107,11 +107,14 @@ class WeightsAndBiases(WandbLogger):
 def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
     """Send a finished run's metrics and charts to the logger, and keep the charts in the folder."""
     step = int(results.metrics["run/steps"] or 0)
-    if logger:
-        metrics = {key: value for key, value in results.metrics.items() if value is not None}
-        withheld = ("val/", *(_of_one_patient(metrics) if isinstance(logger, WandbLogger) else ()))
-        final = {key: value for key, value in metrics.items() if not key.startswith(withheld)}
-        logger.log_metrics(with_plain_keys(final, [logger]), step)
+    final = {key: value for key, value in results.metrics.items() if value is not None and not key.startswith("val/")}
+    if isinstance(logger, WandbLogger):  # in its history, each would get a panel of one point
+        withheld = _of_one_patient(final)
+        final = {key: value for key, value in final.items() if not key.startswith(withheld)}
+        with forgiving(logger):
+            logger.experiment.summary.update(with_plain_keys(final, [logger]))
+    elif logger:
+        logger.log_metrics(final, step)
     for section in results.sections:
         key = "train/curve_{}" if section.title == "Training" else "test/{}"
         log_charts([ChartFolder(folder), logger], section, key, step)
@@ -120,10 +123,10 @@ def log_results(logger: Logger | None, results: Results, folder: Path) -> None:
             logger.log_results(results, folder / "model.pt", step)
 
 
-def _of_one_patient(metrics: dict[str, float]) -> list[str]:
+def _of_one_patient(metrics: dict[str, float]) -> tuple[str, ...]:
     """How the keys of subgroups begin, for each column of `by` of which some value singles out a patient."""
     alone = [key for key, value in metrics.items() if re.fullmatch(r"(?s)test/by/.*/patients", key) and value == 1]
-    return [key.partition("=")[0] + "=" for key in alone]
+    return tuple(key.partition("=")[0] + "=" for key in alone)
 
 
 @contextmanager

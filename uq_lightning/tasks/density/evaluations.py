@@ -72,7 +72,7 @@ def _plane(model: Model, real: torch.Tensor, temperature: float, found: ReportSe
     x, y = ((paths - centre * shares) / scale**shares).numpy().T
     series = [
         *(Series("", *line, colour=1) for line in zip(x, y, strict=True)),
-        Series("Data", x[:, 0], y[:, 0], "points", 0),
+        Series("Data", x[:, 0], y[:, 0], "dots", 0),
     ]
     caption = "Straighter paths take fewer solver steps."
     found.charts["paths"] = Lines("Paths to the normal", caption, x_label, y_label, series)
