@@ -38,7 +38,7 @@ def predict(composed: DictConfig) -> None:
     with importing():
         import pandas as pd
 
-        from uq_lightning.core.hardware import choose_device, choose_workers
+        from uq_lightning.core.hardware import choose_device, choose_workers, hardware_note
         from uq_lightning.core.imports import import_named
         from uq_lightning.data.folders import Unlabelled
         from uq_lightning.data.image_set import ImageSet
@@ -55,6 +55,7 @@ def predict(composed: DictConfig) -> None:
         import_named(config["imports"])
         model = load_for_command(Path(str(config["checkpoint"]))).to(device)
     model = model.accelerated(instantiate(config["inference"]))
+    log.info(hardware_note(device, model.deployment.precision))
     if are_points := isinstance(model.preprocessing, Vectors):
         if idle := [key for key in _OF_THE_TABLE if config[key] and key not in ("encoding", "sheet")]:
             raise InputError(f"This model takes a table of points, so {listing(idle)} would do nothing.")

@@ -28,7 +28,7 @@ def sample(composed: DictConfig) -> None:
     with importing():
         import pandas as pd
 
-        from uq_lightning.core.hardware import choose_device
+        from uq_lightning.core.hardware import choose_device, hardware_note
         from uq_lightning.core.imports import import_named
         from uq_lightning.core.runtime import progress
         from uq_lightning.report.charts import as_pil
@@ -37,7 +37,9 @@ def sample(composed: DictConfig) -> None:
 
     checkpoint, given = Path(str(config["checkpoint"])), {key: config[key] for key in ("temperature", "seed")}
     import_named(config["imports"])
-    model = load_for_command(checkpoint).to(choose_device(config["accelerator"]))
+    device = choose_device(config["accelerator"])
+    model = load_for_command(checkpoint).to(device)
+    log.info(hardware_note(device, model.deployment.precision))
     # All that are there, since the samples of two commands must not mix.
     names = sorted(path.name for pattern in ("sample_[0-9]*.png", "samples.csv") for path in folder.glob(pattern))
     outputs = Outputs(folder, names, model=model_file(checkpoint), settings=given | {"count": count})

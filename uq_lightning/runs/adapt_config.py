@@ -1,5 +1,6 @@
 """`uq-adapt`: a model for another site, and a report of its rules beside the old ones."""
 
+import logging
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import Field
 from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, model_name, stamp, write_text
-from uq_lightning.core.hardware import choose_device, choose_workers
+from uq_lightning.core.hardware import choose_device, choose_workers, hardware_note
 from uq_lightning.core.settings import describe, is_storable, rebuild, settings
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.splits import require_separate_patients
@@ -39,6 +40,7 @@ from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_sto
 from uq_lightning.storage.loading import load, model_file
 from uq_lightning.storage.saving import save_in_run
 
+log = logging.getLogger(__name__)
 _METHOD = (
     "Every patient here helped to fit model.pt. The metrics are cross-fitted: each tenth of the patients was decided "
     "by an adaptation to the others, and the settings below are those of model.pt. Calibration and thresholds share "
@@ -65,6 +67,7 @@ class AdaptConfig:
         """Adapt the model, and write it with its report. `config` is saved beside it as `config.yaml`."""
         file, device = model_file(self.checkpoint), choose_device(self.accelerator)
         old = load(file, device)
+        log.info(hardware_note(device, old.deployment.precision))
         store = feature_store(old, self.cache)
         old = old if store else old.accelerated()
         if not (old.posthoc or store or isinstance(old.network, PatchProbe)):

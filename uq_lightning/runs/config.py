@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 
 from uq_lightning.core.errors import listing
-from uq_lightning.core.hardware import choose_device, choose_workers
+from uq_lightning.core.hardware import choose_device, choose_precision, choose_workers, hardware_note
 from uq_lightning.core.settings import Fraction, Seed, is_storable, settings
 from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Source
@@ -116,6 +116,16 @@ class RunConfig:
     @cached_property
     def device(self) -> torch.device:
         return choose_device(self.trainer.accelerator)
+
+    @property
+    def precision(self) -> str:
+        """That of training, by Lightning's name. A run without gradient steps fits in full precision."""
+        chosen = choose_precision(self.trainer.precision, self.device)
+        return chosen if self.trains else "32-true"
+
+    @property
+    def hardware_note(self) -> str:
+        return hardware_note(self.device, self.precision)
 
     @property
     def chosen_workers(self) -> int:

@@ -1,5 +1,6 @@
 """`uq-eval`: testing a saved model on its own test split or on other data, or a table of anyone's predictions."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.files import Outputs, model_name, stamp
-from uq_lightning.core.hardware import choose_device, choose_workers
+from uq_lightning.core.hardware import choose_device, choose_workers, hardware_note
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.settings import rebuild, settings
 from uq_lightning.data.catalogue import Source
@@ -28,6 +29,8 @@ from uq_lightning.runs.foreign_tables import apply_site_settings
 from uq_lightning.runs.table_evaluation import TableEvaluation
 from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store
 from uq_lightning.storage.loading import load_for_command, model_file
+
+log = logging.getLogger(__name__)
 
 
 @settings
@@ -85,6 +88,7 @@ class EvalConfig(TableEvaluation):
             raise InputError("A model has its own rule, so reference= would do nothing.")
         device = choose_device(self.trainer["accelerator"])
         model = load_for_command(checkpoint).to(device).accelerated(self.inference)
+        log.info(hardware_note(device, model.deployment.precision))
         apply_site_settings(model, self.screening)
         repeated = {name: rebuild(plain) for name, plain in model.provenance.evaluations.items() if self.repeat}
         evaluations = [evaluation for evaluation in (repeated | self.evaluations).values() if evaluation]

@@ -1,6 +1,7 @@
 """What the folds and the final model of a run share: the data, read once, and the weights that they start from."""
 
 import copy
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +19,8 @@ from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.initial_model import initial_model
 from uq_lightning.runs.run_folder import RunFolder
 from uq_lightning.runs.splits import Surveyed
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ def read_inputs(config: RunConfig, folder: RunFolder, began: float) -> Inputs:
 
     `trainer.max_time` counts from `began`, by `time.monotonic`.
     """
+    log.info(config.hardware_note)
     catalogue, has_checkpoint_splits = _catalogue(config)
     reseed(config.device, config.seed)
     return Inputs(config, folder, catalogue, has_checkpoint_splits, initial_model(config, catalogue), began)

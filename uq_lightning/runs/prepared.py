@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from uq_lightning.core.errors import listing
-from uq_lightning.core.hardware import choose_precision
 from uq_lightning.core.runtime import rank_and_world
 from uq_lightning.core.settings import describe, is_storable
 from uq_lightning.core.staging import Staging
@@ -180,7 +179,6 @@ class PreparedRun:
     def claim_folder(self) -> AbstractContextManager[str]:
         """Hold the folder against other jobs. Gives the run's id."""
         config, (rank, processes) = self.config, rank_and_world()
-        precision = choose_precision(config.trainer.precision, config.device)
-        circumstances = {"device": config.device.type, "processes": processes, "precision": precision}
+        circumstances = {"device": config.device.type, "processes": processes, "precision": config.precision}
         circumstances["data"] = self.splits.digest  # by which `uq-compare` knows runs that learnt from other labels
         return self.folder.claimed(circumstances, self.steps, self.staging.names) if rank == 0 else nullcontext("")

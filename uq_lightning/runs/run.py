@@ -81,7 +81,7 @@ def fit(run: PreparedRun) -> Fitted:
         model = model.accelerated(config.inference)
     run.cache_patches(model, config.inference)
     held_out = fit_posthoc(run, model, left_out)
-    notes = [*run.splits.notes, *predictor_notes, *config.checkpoint_notes, *training.notes]
+    notes = [*run.splits.notes, *predictor_notes, *config.checkpoint_notes, *training.notes, config.hardware_note]
     return Fitted(model, held_out, training, notes, [*run.splits.warnings, *leak_warnings(model, run.splits)])
 
 
@@ -99,7 +99,7 @@ def test(run: PreparedRun, fitted: Fitted) -> Results:
 
 
 def predict_test(run: PreparedRun, model: Model) -> EvaluationContext:
-    log.info("Testing.")
+    log.info("Testing in %s.", model.deployment.precision)
     record = model.apply_steps(raw_record(model, run.splits["test"], run.cached_features, run.staging))
     return EvaluationContext(model, run.splits.images["test"], known=record, shared=True)
 
