@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 from shortcuts import blank_charts, compose_once, import_once
-from support import FLOW, QUICK, run
+from support import FLOW, OF_ONE_FEATURE, QUICK, run
 
 # The studies, the benchmarks and the trial of a GPU run only when named: scripts/test tests/scripts
 collect_ignore = ["scripts"]
@@ -59,6 +59,23 @@ def pytest_collection_modifyitems(items):
     places = {f"test_{name}.py": place for place, name in enumerate(slowest)}
     items.sort(key=lambda item: item.path.parent.name not in ("cli", "training", "tasks", "report", "callbacks"))
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+class SkippableModule(pytest.Module):
+    """A file of tests, which is skipped if it imports a package that only one feature needs, and that is absent."""
+
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            absent = error.__cause__.name if isinstance(error.__cause__, ModuleNotFoundError) else None
+            if absent and absent.partition(".")[0] in OF_ONE_FEATURE:
+                pytest.skip(f"{self.nodeid} needs {absent}", allow_module_level=True)
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return SkippableModule.from_parent(parent, path=module_path)
 
 
 def pytest_runtest_setup(item):

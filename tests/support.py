@@ -11,6 +11,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+# Packages that a cluster's own environment may lack: those of one feature each, and the peers that tests compare with.
+OF_ONE_FEATURE = {"onnx", "onnx_ir", "onnxruntime", "onnxscript", "wandb", "wandb_workspaces", "submitit", "optuna"}
+OF_ONE_FEATURE |= {"imagecodecs", "tifffile", "pillow_heif", "pydicom", "pycocotools", "openpyxl", "xlrd", "xlwt"}
+OF_ONE_FEATURE |= {"timm", "segmentation_models_pytorch", "imagecorruptions", "jsonargparse", "tensorboard"}
+OF_ONE_FEATURE |= {"mapie", "playwright", "psutil", "pytorch_ood", "statsmodels"}
+
 # A short digits run.
 QUICK = (
     "experiment=digits",

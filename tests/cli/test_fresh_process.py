@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from support import save_image
+from support import BARE, OF_ONE_FEATURE, save_image
 
 import uq_lightning as uq
 from uq_lightning.core.settings import _STORABLE
@@ -37,6 +37,26 @@ for line in sys.argv[1:]:
         os._exit(0)
     assert os.wait()[1] == 0, line
 """
+WITHOUT = """
+import pkgutil, sys
+from importlib import import_module
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+import uq_lightning
+for module in pkgutil.walk_packages(uq_lightning.__path__, "uq_lightning."):
+    if module.name != "uq_lightning.cli.search":  # a subclass of Optuna's, which only its sweeper loads
+        import_module(module.name)
+from support import run
+assert run("uq-train", *sys.argv[2:], "output_dir=run") == 0
+assert run("uq-export", "checkpoint=run", "output_dir=export") == 2
+"""
+
+
+def test_what_one_feature_needs_stops_no_import_and_no_other_feature(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(FORMATS.parent))
+    command = [sys.executable, "-c", WITHOUT, " ".join(OF_ONE_FEATURE), *BARE]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "pip install onnx onnxruntime onnxscript" in done.stderr
 
 
 def test_every_stored_class_is_found_with_nothing_imported():

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from uq_lightning.core.errors import InputError
 from uq_lightning.core.staging import Staging
@@ -32,6 +31,8 @@ class Tables(NamedTuple):
 
 class Exported:
     def __init__(self, folder: Path) -> None:
+        import onnxruntime
+
         self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"), object_hook=_with_infinities)
         # Found by name, since an export holds the module of its own task alone.
         self.task = import_module(f"..{self.model['module']}", __package__)

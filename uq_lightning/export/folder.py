@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from importlib import metadata, resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from uq_lightning.core.errors import InputError
+from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import Outputs, model_name, stamp, write_text
 from uq_lightning.export.card import card, own_metrics, validated_sites
 from uq_lightning.export.checking import check, images_for
@@ -32,6 +33,8 @@ def export(model: Model, file: Path, validations: Sequence[Path], folder: Path, 
         file: The one from which `model` was loaded.
         validations: Folders of `uq-eval` on this model, which the card lists as sites.
     """
+    if absent := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise InputError(f"An export needs {listing(absent)}: pip install {' '.join(absent)}")
     # The folder will be handed to others, so nothing else may lie in it.
     if any(path.name not in (*_NAMES, "support") for path in folder.glob("[!.]*")):
         raise InputError(f"{folder} is not empty. Choose another output_dir.")

@@ -152,7 +152,7 @@ class RunFolder:
             (self.path / "metrics.json").unlink(missing_ok=True)  # a fold's, under another rule
             for partial in (*self.path.glob(".*.partial"), *self.checkpoint.parent.glob(".*.partial")):
                 partial.unlink()  # left by a job that was killed while it wrote
-            versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
+            versions = {"python": platform.python_version()} | dict(_versions())
             run_id = self._environment().get("run_id") or uuid.uuid4().hex[:16]
             environment = {"run_id": run_id, "defaults": self._edition(), "commit": _commit(), "versions": versions}
             write_text(self.path / "environment.json", json.dumps(environment | circumstances, indent=2) + "\n")
@@ -160,6 +160,12 @@ class RunFolder:
             if not file.exists() or yaml.safe_load(file.read_bytes()) != self.config:  # it may have a user's remarks
                 write_text(file, yaml.safe_dump(self.config, sort_keys=False, allow_unicode=True))
             yield run_id
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):  # a run on another network can do without timm
+            yield name, metadata.version(name)
 
 
 def _commit() -> str | None:
