@@ -127,6 +127,24 @@ def test_a_whole_run_fits_the_memory_that_its_training_fitted(tmp_path):
     assert_same_results(tmp_path / "small", tmp_path / "large")
 
 
+@pytest.mark.gpu
+def test_attacks_fit_a_small_share_of_a_real_gpu():
+    plain = uq.nn.SmallConvNet(widths=(64,), hidden=8).build(classes=3, shape=(3, 64, 64)).cuda().eval()
+    batches = [(torch.rand(128, 3, 64, 64), torch.arange(128) % 3)]
+    evaluate = partial(uq.evaluate, plain, batches, evaluations=[uq.evaluations.Attacks(methods=["ddn"], steps=5)])
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    expected, failures = evaluate(), torch.cuda.memory_stats()["num_ooms"]
+    torch.cuda.empty_cache()
+    allowed = (torch.cuda.memory_reserved() + torch.cuda.max_memory_allocated()) / 2
+    torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
+    try:
+        assert evaluate() == pytest.approx(expected, rel=0.05, abs=1e-3)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+
+
 def test_one_process_may_run_out_alone(digits_run, tmp_path, monkeypatch):
     settings = (f"checkpoint={digits_run}", "repeat=false", *ROBUST, "trainer.accelerator=cpu")
     assert run("uq-eval", *settings, f"output_dir={tmp_path}/one") == 0
