@@ -18,13 +18,11 @@ class AsGiven(Preprocessing):
 
     dimensions: tuple[int, ...] = ()
 
+    keeps_whole_picture = True
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.dimensions
-
-    @property
-    def keeps_whole_picture(self) -> bool:
-        return True
 
     def _square(self, image: Image.Image) -> np.ndarray:
         raise InputError("this network came without a preprocessing, so it takes tensors and not files")
@@ -38,9 +36,7 @@ class Unresized(Preprocessing):
     size: tuple[int, int]
     channels: Literal[1, 3]
 
-    @property
-    def keeps_whole_picture(self) -> bool:
-        return True
+    keeps_whole_picture = True
 
     def _square(self, image: Image.Image) -> np.ndarray:
         return unresized(image, self.size, self.channels)

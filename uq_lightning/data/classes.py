@@ -46,7 +46,7 @@ class Classes:
             labels = list(labels)
             names = list({composed(class_key(label)): tidy(label) for label in sorted(set(labels))}.values())
             refuse_non_classes(names, labels)
-            if _numbers(names):
+            if all(map(WHOLE_NUMBER.fullmatch, names)):
                 names.sort(key=int)
             elif self.ordered:
                 raise InputError(
@@ -101,13 +101,9 @@ class Classes:
 
     @property
     def are_numbers(self) -> bool:
-        return _numbers(self.names)
+        return all(map(WHOLE_NUMBER.fullmatch, self.names))
 
     @property
     def grades(self) -> np.ndarray:
         """Each class's place on the scale: its name where all names are whole numbers, else its position."""
-        return np.array([int(tidy(name)) for name in self.names] if _numbers(self.names) else range(len(self)))
-
-
-def _numbers(names: Sequence[str]) -> bool:
-    return all(WHOLE_NUMBER.fullmatch(name) for name in names)
+        return np.array([int(tidy(name)) for name in self.names] if self.are_numbers else range(len(self)))

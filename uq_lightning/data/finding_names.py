@@ -27,15 +27,9 @@ def findings_in(
 ) -> dict[str, list[str]]:
     """Split each of a column's distinct cells into the names of findings. A `known` name is never split."""
     keys = set(map(name_key, known))
-    found, texts = {}, {}
-    for cell in cells:
-        items = _items(cell)
-        if isinstance(items, list):
-            found[cell] = items
-        else:
-            texts[cell] = items
-    parts = _split(set(texts.values()), separator, keys)
-    found |= {cell: parts[text] for cell, text in texts.items()}
+    items = {cell: _items(cell) for cell in cells}
+    parts = _split({each for each in items.values() if isinstance(each, str)}, separator, keys)
+    found = {cell: parts[each] if isinstance(each, str) else each for cell, each in items.items()}
     _refuse_other_numbers(found, is_told=bool(separator) or any(map(_is_list, cells)), known=keys)
     return found
 
@@ -98,10 +92,9 @@ def _split(texts: set[str], separator: str | None, known: set[str]) -> dict[str,
     if mark:
         found = {text: _parts(text, re.escape(mark)) for text in texts}
         found |= {text: [text] for text, parts in found.items() if _is_one_known_name(text, parts, known)}
-    elif (by_spaces := _at_spaces(texts, known)) is not None:
-        found = by_spaces
     else:
-        found = {text: [text] for text in texts}
+        by_spaces = _at_spaces(texts, known)
+        found = by_spaces or {text: [text] for text in texts}
     names = {name for parts in found.values() for name in parts}
     for other in _OTHER_JOINS:
         if joined := [name for name in _joined_by(other, names | known) if name_key(name) not in known]:

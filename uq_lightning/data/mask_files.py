@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -145,12 +145,7 @@ class MaskFinder:
         """Turn the labels into `MaskFile`s, and add the class table: the given one, or one of a usual name nearby."""
         items, masks = catalogue.rows["item"].tolist(), [label.split("\n") for label in catalogue.rows["label"]]
         used = dict.fromkeys(mask for own in masks for mask in own)
-        count = (
-            self._account_for_masks(used, set(items))
-            if self.masks
-            else f"Masks that the labels name: {len(used):,} used."
-        )
-        notes = [*catalogue.notes, count]
+        notes = [*catalogue.notes, self._account_for_masks(used, set(items))]
         if joined := sum(len(own) > 1 for own in masks):
             notes.append(f"Images whose several masks were joined: {joined:,}.")
         folders = [path.parent for path in label_files] + ([self.masks, self.masks.parent] if self.masks else [])
@@ -170,7 +165,9 @@ class MaskFinder:
         rows = catalogue.rows.assign(label=labels)
         return replace(catalogue, rows=rows, class_table=table, stored_mask=MaskFile.read, notes=notes)
 
-    def _account_for_masks(self, used: Iterable[str], items: set[str]) -> str:
+    def _account_for_masks(self, used: Collection[str], items: set[str]) -> str:
+        if not self.masks:
+            return f"Masks that the labels name: {len(used):,} used."
         given = self._found.values()
         unlisted = {key for name, path in self._pictures.items() if path not in items for key in _keys(name)}
         left_out = {
@@ -182,7 +179,7 @@ class MaskFinder:
             "data.spare_masks=true to leave these out."
         )
         real = set(map(os.path.realpath, used))
-        used = (mask for mask in given if os.path.realpath(mask) in real)
+        used = [mask for mask in given if os.path.realpath(mask) in real]
         return account_for(f"Masks in {self.masks}", given, used, left_out, remedy)
 
     def _named(self, cell: str, beside: Path) -> list[str]:

@@ -24,12 +24,9 @@ def time_headers(headers: Iterable[str], named: str | None = None) -> list[str]:
     """The headers of a table's time columns: the one that is `named`, or else those that date a visit."""
     headers = list(headers)
     if named:
-        return list(filter(None, [(named != NO_TIMES and header_named(headers, named)) or ""]))
-    dates = [
-        header
-        for header in visit_headers(dict.fromkeys(headers, ()), None)
-        if re.search("date|timestamp", bare(header))
-    ]
+        return [header] if named != NO_TIMES and (header := header_named(headers, named)) else []
+    of_visits = visit_headers(dict.fromkeys(headers, ()), None)
+    dates = [header for header in of_visits if re.search("date|timestamp", bare(header))]
     return dates + [header for header in headers if bare(header) == "time"]
 
 

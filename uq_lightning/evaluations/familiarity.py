@@ -24,15 +24,11 @@ class Familiarity:
             return section
         first = np.unique(record.groups, return_index=True)[1]
         anywhere = pd.Series(record.unfamiliar).groupby(record.groups).any().to_numpy()
-        images = section.add(
-            "familiarity/flagged", context.proportion(record.unfamiliar), "Images flagged as unfamiliar"
-        )
-        section.add(
-            "familiarity/patients_flagged", context.select(first).proportion(anywhere), "Patients with such an image"
-        )
-        section.headlines.append(
-            Headline("Unfamiliar images", images, "They are unlike the training images, and are referred.")
-        )
+        images, patients = context.proportion(record.unfamiliar), context.select(first).proportion(anywhere)
+        section.add("familiarity/flagged", images, "Images flagged as unfamiliar")
+        section.add("familiarity/patients_flagged", patients, "Patients with such an image")
+        detail = "They are unlike the training images, and are referred."
+        section.headlines.append(Headline("Unfamiliar images", images, detail))
         if record.site_distance is not None and (is_tested := np.isfinite(record.site_distance)).any():
             distance = Metric(float(record.site_distance[is_tested].mean()), format=".1f")  # each fold has its own
             section.add("site/distance", distance, "Distance of the input as a whole from the known sites")

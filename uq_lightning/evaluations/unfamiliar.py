@@ -38,7 +38,10 @@ from uq_lightning.models.given_data import GivenData, normalisation_of
 from uq_lightning.models.model import Model
 
 _TITLES = {"auroc": "AUROC", "aupr": "AUPR", "fpr95": "FPR at 95% TPR"}
-_AREAS: dict[str, Callable[..., float]] = {"auroc": area_under_roc, "aupr": average_precision}
+_AREAS = {"auroc": OF_A_RANKING[area_under_roc], "aupr": OF_A_RANKING[average_precision]}
+
+Scores = dict[str, np.ndarray]
+Measured = tuple[dict[str, Metric], Callable[[str, str], Metric]]  # of each score, and what gives a paired difference
 
 
 @settings
@@ -129,7 +132,9 @@ class Unfamiliar:
             record = model.apply_steps(Record.joined([familiar, others]))
             scores = _scores_in(record) | {key: np.r_[ours[key], theirs[key]] for key in ours}
             is_unfamiliar = np.arange(len(record)) >= len(familiar)
-            _add_metrics(section, prefix, name, scores, is_unfamiliar, record.groups, context.resamples)
+            ranked = scores, is_unfamiliar, record.groups, context.resamples
+            by_key = {key: _area_metrics(key, *ranked) for key in _AREAS} | {"fpr95": _false_positive_metrics(*ranked)}
+            _add_metrics(section, prefix, name, by_key, compares=bool(context.resamples))
             _add_overview(section, prefix, name, scores, is_unfamiliar)
         section.notes.append(
             "FPR is the share of test images flagged by the threshold that catches 95% of the unfamiliar ones. A "
@@ -188,81 +193,52 @@ class HasUncertainties(Protocol):
     def uncertainties(self, record: Record) -> dict[str, np.ndarray]: ...
 
 
-def _scores_in(record: Record) -> dict[str, np.ndarray]:
+def _scores_in(record: Record) -> Scores:
     """A record's out-of-distribution scores: the feature distance, the uncertainties, and any that a user adds."""
     theirs = {*score_names(record.task), "draws", "radius"}
     further = {name: each for name, each in record.scores.items() if name not in theirs and each.dtype.kind == "f"}
     first = {"distance": further["distance"]} if "distance" in further else {}
     own = record.task.uncertainties(record) if isinstance(record.task, HasUncertainties) else None
     # A flow's further scores are about its solver, and say nothing of an image's familiarity.
-    return (
-        first | (own or {"uncertainty": record.uncertainty}) | ({} if isinstance(record.task, HasDensity) else further)
-    )
+    further = {} if isinstance(record.task, HasDensity) else further
+    return first | (own or {"uncertainty": record.uncertainty}) | further
 
 
-def _add_metrics(
-    section: ReportSection,
-    prefix: str,
-    name: str,
-    scores: dict[str, np.ndarray],
-    positive: np.ndarray,
-    groups: np.ndarray,
-    resamples: int,
-) -> None:
-    for key, title in _TITLES.items():
-        metrics, difference = (
-            _area_metrics(key, scores, positive, groups, resamples)
-            if key in _AREAS
-            else _false_positive_metrics(scores, positive, groups, resamples)
-        )
-        sign = -1 if key == "fpr95" else 1
-        best = max(
-            scores.keys() & BASELINES.keys(), key=lambda each: (sign * (metrics[each].value or 0), each), default=None
-        )
+def _add_metrics(section: ReportSection, prefix: str, name: str, by_key: dict[str, Measured], compares: bool) -> None:
+    for key, (metrics, difference) in by_key.items():
+        title, sign, baselines = _TITLES[key], -1 if key == "fpr95" else 1, metrics.keys() & BASELINES.keys()
+        best = max(baselines, key=lambda each: (sign * (metrics[each].value or 0), each), default=None)
         for score, metric in metrics.items():
             section.add(f"{prefix}{score}/{key}", metric, _title(score), title, name or "Score")
-            if best and resamples:
+            if best and compares:
                 table = f"{name or 'Score'}, less the best baseline"
                 section.add(f"{prefix}{score}/{key}_difference", difference(score, best), _title(score), title, table)
 
 
-Measured = tuple[dict[str, Metric], Callable[[str, str], Metric]]  # of each score, and what gives a paired difference
-
-
-def _area_metrics(
-    key: str, scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int
-) -> Measured:
-    linear = {name: OF_A_RANKING[_AREAS[key]](values, positive) for name, values in scores.items()}
+def _area_metrics(key: str, scores: Scores, positive: np.ndarray, groups: np.ndarray, resamples: int) -> Measured:
+    linear = {name: _AREAS[key](values, positive) for name, values in scores.items()}
 
     def difference(first: str, second: str) -> Metric:
         gap = linear[first] - linear[second]
         return Metric(gap.value, None if first == second else difference_interval(gap, groups), format="+.3f")
 
-    return {
-        name: Metric(each.value, ranking_interval(each, groups) if resamples else None) for name, each in linear.items()
-    }, difference
+    intervals = {name: ranking_interval(each, groups) for name, each in linear.items() if resamples}
+    return {name: Metric(each.value, intervals.get(name)) for name, each in linear.items()}, difference
 
 
-def _false_positive_metrics(
-    scores: dict[str, np.ndarray], positive: np.ndarray, groups: np.ndarray, resamples: int
-) -> Measured:
+def _false_positive_metrics(scores: Scores, positive: np.ndarray, groups: np.ndarray, resamples: int) -> Measured:
     rates = {name: false_positive_rate(values, positive) for name, values in scores.items()}
-    resampled = dict(
-        zip(scores, false_positive_rates(np.stack(list(scores.values())), positive, groups, resamples), strict=True)
-    )
+    table = false_positive_rates(np.stack(list(scores.values())), positive, groups, resamples)
+    resampled = dict(zip(scores, table, strict=True))
 
     def difference(first: str, second: str) -> Metric:
         interval = percentile_interval(resampled[first] - resampled[second], resamples)
         return Metric(rates[first] - rates[second], interval, format="+.3f")
 
-    return {
-        name: Metric(rate, percentile_interval(resampled[name], resamples)) for name, rate in rates.items()
-    }, difference
+    return {name: Metric(rates[name], percentile_interval(resampled[name], resamples)) for name in rates}, difference
 
 
-def _add_overview(
-    section: ReportSection, prefix: str, name: str, scores: dict[str, np.ndarray], positive: np.ndarray
-) -> None:
+def _add_overview(section: ReportSection, prefix: str, name: str, scores: Scores, positive: np.ndarray) -> None:
     called, first = f"unfamiliar images{f' of {name}' * bool(name)}", next(iter(scores))
     section.notes.append(
         f"{positive.sum():,} {called} are the positives, beside {(~positive).sum():,} test images. By chance, AUROC is "

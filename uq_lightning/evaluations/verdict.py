@@ -25,13 +25,8 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
             continue
         met = meets_target(metric.interval, target.level, is_least=target.is_least) if metric.interval else None
         row = f"{target.title[0].upper()}{target.title[1:]}, {_aim(target)}"
-        section.add(
-            target.verdict_key,
-            Metric(None if met is None else int(met), None, VERDICTS[met], "d"),
-            row,
-            "Met",
-            "Target",
-        )
+        outcome = Metric(None if met is None else int(met), None, VERDICTS[met], "d")
+        section.add(target.verdict_key, outcome, row, "Met", "Target")
         advice = ""
         if met is None:
             more = _still_to_grade(metric, target, patients)

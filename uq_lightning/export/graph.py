@@ -38,9 +38,8 @@ class Graph(nn.Module):
             augment = cast(Augmentation, predictor.augment)  # `described` has refused any other
             given = predictor.uniforms(predictor.draws).float().numpy(), model.preprocessing.shape
             self.plan, self.fill = list(map(torch.from_numpy, augment.plan(*given))), augment.fill
-            self.way_back = (
-                list(map(torch.from_numpy, augment.way_back(*given))) if isinstance(model.task, MovesWithImage) else []
-            )
+            if isinstance(model.task, MovesWithImage):
+                self.way_back = list(map(torch.from_numpy, augment.way_back(*given)))
 
     def forward(self, images: Tensor, draws: Tensor | None = None) -> dict[str, Tensor]:
         seen, first = images, self.members[0]

@@ -126,12 +126,8 @@ class UNet(FlowArchitecture):
                 f"A U-Net of {len(self.widths)} widths needs images whose sides are multiples of {multiple}, and these "
                 f"are {list(shape)}. Change preprocessing.size or network.widths, or use network=flow_residual."
             )
-        return Stack(
-            shape,
-            [],
-            [ContinuousFlow(UNetDynamics(shape[0], self.widths, self.depth))],
-            Standardisation(shape, by_channel=True),
-        )
+        field = UNetDynamics(shape[0], self.widths, self.depth)
+        return Stack(shape, [], [ContinuousFlow(field)], Standardisation(shape, by_channel=True))
 
 
 @storable

@@ -79,9 +79,8 @@ class ContinuousFlow(nn.Module):
             return velocity, divergence, velocity.flatten(1).square().mean(1) / 2, squares / z[0].numel()
 
         zeros = start.new_zeros(len(start))
-        return Transport(
-            *(path[-1] for path in self._solve(solver, rates, (start, zeros, zeros, zeros), (0, 1), meter))
-        )
+        paths = self._solve(solver, rates, (start, zeros, zeros, zeros), (0, 1), meter)
+        return Transport(*(path[-1] for path in paths))
 
     def move(self, start: Tensor, solver: Solver, times: Sequence[float] = (1, 0)) -> Tensor:
         """The points `[T, B, …]` at each of `times`, without the integrals. The default runs the block backwards."""

@@ -94,9 +94,8 @@ class Alarms:
     @property
     def first(self) -> Watch | None:
         """The watch that raised the alarm."""
-        return min(
-            (each for each in self.watches if each.alarm is not None), key=lambda each: each.alarm or 0, default=None
-        )
+        raised = (each for each in self.watches if each.alarm is not None)
+        return min(raised, key=lambda each: each.alarm or 0, default=None)
 
     @property
     def images_moved(self) -> bool | None:

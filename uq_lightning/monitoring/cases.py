@@ -70,8 +70,8 @@ class Cases:
         return firsts < self.table["part"]
 
     def without_repeats(self, are_repeats: pd.Series) -> Self:
-        notes = [f"Results that repeat an earlier one, and count once: {are_repeats.sum():,}."]
-        return self.select(np.flatnonzero(~are_repeats)).noting(*notes[: int(are_repeats.any())])
+        note = f"Results that repeat an earlier one, and count once: {are_repeats.sum():,}."
+        return self.select(np.flatnonzero(~are_repeats)).noting(note) if are_repeats.any() else self
 
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))

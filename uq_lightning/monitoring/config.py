@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
 
+import pandas as pd
+
 from uq_lightning.core.accounting import account_for
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, write_text
@@ -65,9 +67,8 @@ class MonitorConfig(ForeignTables):
         if absent := [path for path in (self.checkpoint, self.reference, *paths) if path and not path.exists()]:
             raise InputError(f"{listing(absent)} does not exist.")
         if (self.label_map or self.skip_unmatched) and not self.labels:
-            raise InputError(
-                f"{'label_map' if self.label_map else 'skip_unmatched'} is for labels=, which is not given."
-            )
+            idle = "label_map" if self.label_map else "skip_unmatched"
+            raise InputError(f"{idle} is for labels=, which is not given.")
         require_no_run(self.output_dir)
         outputs = Outputs(self.output_dir, ["monitor.html", "monitor.json"], command="uq-monitor")
         top = cast(Path, self.reference)
@@ -94,9 +95,8 @@ class MonitorConfig(ForeignTables):
 
         alarms = Alarms.of(reference, stream, self.false_alarms)
         sections = [alarm_section(alarms, self.false_alarms)]
-        sections += [
-            trend_section(reference.of_finding(name).table, stream.of_finding(name).table, name) for name in findings
-        ]
+        for name in findings:
+            sections.append(trend_section(reference.of_finding(name).table, stream.of_finding(name).table, name))
         sections[0].notes += dict.fromkeys((*reference.notes, *stream.notes))
         metrics = {key: value for section in sections for key, value in section.flat("monitor/").items()}
         with outputs.writing() as draft:
@@ -130,12 +130,8 @@ class MonitorConfig(ForeignTables):
         before, since = self._own_cases([cast(Path, reference)]), self._own_cases(paths)
         if len(names := (names | set(before.table["model"]) | set(since.table["model"])) - {""}) > 1:
             raise InputError(f"These are of different models: {listing(sorted(names))}. Watch each one by itself.")
-        if (
-            len(
-                {called for each in (before, since) for called in each.table.dropna(subset="score")["positive"].notna()}
-            )
-            > 1
-        ):
+        scored = pd.concat([before.table, since.table]).dropna(subset="score")
+        if scored["positive"].isna().nunique() > 1:
             raise InputError("Only some of these results have their patients.csv. Keep each call's files together.")
         return _Watched(next(iter(names), _name_from_scores(before)), before, since, screened)
 
@@ -164,7 +160,7 @@ class MonitorConfig(ForeignTables):
         if not are_scored(before).any():
             raise InputError(f"{reference} has no scores.")
         # With the reference's classes, since a table may hold labels of only one of them, or none yet.
-        reader, later, counts = replace(self, classes=classes_of(before)), {}, {}
+        reader, later = replace(self, classes=classes_of(before)), {}
         for path in paths:
             tables = _tables_in(path)
             if not (files := [file for file in tables if not self._is_skipped(file, path)]):
@@ -174,7 +170,6 @@ class MonitorConfig(ForeignTables):
                     read, later[file] = reader.read(file, needs_labels=False, needs_times=True)
                 except InputError as error:
                     raise InputError(f"{error} {_SKIP.format(file.name) * path.is_dir()}".strip()) from error
-                counts[file] = len(read.rows)
                 notes += read.notes[1:]
             if path.is_dir():
                 notes.append(self._account(path, tables, files))
@@ -184,7 +179,7 @@ class MonitorConfig(ForeignTables):
             raise InputError(f"label_column: no table has labels under {self.label_column!r}.")
         rule = self.rule and self.rule_set_on(before, *later.values())
         known, stream = of_table(reference, before, rule), of_tables(later, rule, independent=self.independent)
-        stream = stream.noting(f"Rows of the results: all {sum(counts.values()):,} used.", *notes)
+        stream = stream.noting(f"Rows of the results: all {sum(map(len, later.values())):,} used.", *notes)
         screened = (classes_of(before), rule) if rule else None
         return _Watched(_name_from_scores(known), replace(known, notes=(catalogue.notes[0],)), stream, screened)
 
@@ -219,10 +214,8 @@ def _sorted_by_name(folder: Path, files: list[Path]) -> list[Path]:
     names = {file: str(file.relative_to(folder).with_suffix("")) for file in files}
     numbers = {file: list(map(int, re.findall(r"\d+", name))) for file, name in names.items()}
     is_alike = len({re.sub(r"\d+", "0", name) for name in names.values()}) == 1
-    if not is_alike or not (
-        sum(len(set(place)) > 1 for place in zip(*numbers.values(), strict=True)) <= 1
-        or all(re.match(r"\D*(19|20)\d\d", name) for name in names.values())
-    ):
+    are_dated = all(re.match(r"\D*(19|20)\d\d", name) for name in names.values())
+    if not is_alike or not (are_dated or sum(len(set(each)) > 1 for each in zip(*numbers.values(), strict=True)) <= 1):
         raise InputError(
             f"The tables in {folder} have no times, and their names give no order. Name a time_column=, or list them "
             "in order of time: results=[FIRST,SECOND]."

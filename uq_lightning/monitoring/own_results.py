@@ -22,14 +22,11 @@ _ODD = ("unfamiliar", "unreadable")
 
 def is_own(file: Path, top: Path) -> bool:
     """Whether a table is marked as this package's, or lies in the folder of a finished run, at or below `top`."""
-    if file.name.endswith("site_features.csv") and is_stamped(
-        file.with_name(file.name.replace("site_features", "patients"))
-    ):
+    patients = file.with_name(file.name.replace("site_features", "patients"))
+    if is_marked(file) or (file.name.endswith("site_features.csv") and is_stamped(patients)):
         return True
     folders = (folder for folder in file.parents if folder == file.parent or folder.is_relative_to(top))
-    return is_marked(file) or any(
-        (each / "report.html").exists() and (each / "metrics.json").exists() for each in folders
-    )
+    return any((each / "report.html").exists() and (each / "metrics.json").exists() for each in folders)
 
 
 def is_of_first_release(file: Path) -> bool:
@@ -64,10 +61,8 @@ class Call:
             images = images if images.exists() else file.with_name(f"{prefix[:-1]}.csv")
         else:
             return cls(file, file, file.with_name(f"{file.stem}_site_features.csv"))
-        features = [file.with_name(f"{each}site_features.csv") for each in (f"{images.stem}_", prefix)]
-        if not features[0].exists():
-            features.reverse()
-        return cls(images, file.with_name(f"{prefix}patients.csv"), features[0])
+        exports, usual = (file.with_name(f"{each}site_features.csv") for each in (f"{images.stem}_", prefix))
+        return cls(images, file.with_name(f"{prefix}patients.csv"), exports if exports.exists() else usual)
 
     def read(self, *, independent: bool = False) -> Cases:
         """The call's cases, by the visits' dates. Without dates they are shuffled: files may list them by class."""

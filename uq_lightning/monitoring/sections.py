@@ -64,9 +64,10 @@ def trend_section(reference: pd.DataFrame, cases: pd.DataFrame, finding: str) ->
         for name in shown:
             title, metric = metrics[key][name]
             section.add(f"{prefix}{key}/{name}", metric, row, title, "Patients")
+    of_periods = list(metrics.values())[-count:]  # a lone period is all of the results
     middles = np.array([own.index.to_numpy().mean() + 1 for own in periods])
     for name in (name for name in shown if name in (*_SHARES, "unscored", "sensitivity", "score")):
-        title, own = metrics["all"][name][0], [_metrics(period)[name][1] for period in periods]
+        title, own = metrics["all"][name][0], [each[name][1] for each in of_periods]
         values, *band = np.array([(each.value, *(each.interval or (None, None))) for each in own], float).T
         lines = [Series(title, middles, values, "points", band=None if name == "score" else (band[0], band[1]))]
         if (before := metrics["reference"][name][1].value) is not None:
@@ -89,14 +90,12 @@ def _name(cases: pd.DataFrame) -> str:
 
 
 def _metrics(cases: pd.DataFrame) -> dict[str, tuple[str, Metric]]:
-    marks = {"unscored": cases["score"].isna(), "labelled": cases["diseased"].notna()}
-    metrics = {name: (title, _share(cases[name], cases["patient"])) for name, title in _SHARES.items()}
-    metrics["unscored"] = "Without a score", _share(marks["unscored"], cases["patient"])
-    # It has no interval: where disease is rare, a few patients make the mean, and a period may have none of them.
-    metrics["score"] = "Mean score", Metric(None if marks["unscored"].all() else float(cases["score"].mean()))
-    labelled = _share(marks["labelled"], cases["patient"]) if marks["labelled"].any() else Metric(None)
-    metrics["labelled"] = "With a label", labelled
-    return metrics | {
+    is_unscored, is_labelled, patients = cases["score"].isna(), cases["diseased"].notna(), cases["patient"]
+    return {name: (title, _share(cases[name], patients)) for name, title in _SHARES.items()} | {
+        "unscored": ("Without a score", _share(is_unscored, patients)),
+        # It has no interval: where disease is rare, a few patients make the mean, and a period may have none of them.
+        "score": ("Mean score", Metric(None if is_unscored.all() else float(cases["score"].mean()))),
+        "labelled": ("With a label", _share(is_labelled, patients) if is_labelled.any() else Metric(None)),
         "sensitivity": ("Sensitivity", _called_rightly(cases, 1)),
         "specificity": ("Specificity", _called_rightly(cases, 0)),
     }

@@ -136,11 +136,9 @@ class FeatureDistance(Step):
         distance = ((self._squares(along) + beside) / features.shape[1]).sqrt()
         if exposure is not None and self.limits:
             return distance.maximum(self.edge * exposure_distance(exposure, self.limits))
-        return (
-            distance * legacy_exposure_factor(exposure, self.exposures)
-            if exposure is not None and self.exposures
-            else distance
-        )
+        if exposure is not None and self.exposures:
+            return distance * legacy_exposure_factor(exposure, self.exposures)
+        return distance
 
     def _whitened(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The coordinates along the principal directions, the widest last; and the squares in all the others."""

@@ -84,9 +84,8 @@ def private_components(
     inside = whole.distances(features, counts)
     outside = inside.clone()
     for out in patient_folds(patients):
-        outside[out] = ProbabilisticPCA.of(features[~out], patients[~out], most, shrinkage).distances(
-            features[out], counts
-        )
+        without = ProbabilisticPCA.of(features[~out], patients[~out], most, shrinkage)
+        outside[out] = without.distances(features[out], counts)
     means = np.concatenate([pd.DataFrame(each.numpy()).groupby(patients).mean() for each in (inside, outside)])
     is_outside, chosen = np.arange(len(means)) >= count, 0
     while chosen + 1 < len(counts) and area_under_roc(means[:, chosen + 1], is_outside) <= _MOST_AUC:

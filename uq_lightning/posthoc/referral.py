@@ -63,9 +63,8 @@ class ReferByRate(_Threshold):
             scores = pd.Series(scores).groupby(as_groups(examination, len(scores))).max().to_numpy()
         values, counts = np.unique(scores, return_counts=True)
         # Halfway between neighbours, so that rounding cannot carry one of these images across.
-        thresholds = np.r_[
-            -np.inf, np.maximum((values[:-1] + values[1:]) / 2, np.nextafter(values[:-1], np.inf)), np.inf
-        ]
+        between = np.maximum((values[:-1] + values[1:]) / 2, np.nextafter(values[:-1], np.inf))
+        thresholds = np.r_[-np.inf, between, np.inf]
         rates = 1 - np.r_[0, counts.cumsum()] / counts.sum()
         nearest = np.abs(rates - self.rate).argmin()
         self.threshold, self.achieved = float(thresholds[nearest]), float(rates[nearest])

@@ -20,7 +20,7 @@ from uq_lightning.metrics.risk import platt_curve
 from uq_lightning.patients.decisions import Protocol, by_eye, by_mean, decide, recalibrated
 from uq_lightning.patients.examinations import NO_VISITS, Examinations
 from uq_lightning.posthoc.operating_point import OperatingPoint
-from uq_lightning.posthoc.step import ModelToCheck, Step, Target
+from uq_lightning.posthoc.step import ModelToCheck, Step, Target, once_fitted
 
 Way = Literal["image", "eyes", "patient"]  # of pooling
 
@@ -61,6 +61,7 @@ class ScreeningRule(Step):
 
     split = "calibration"
     group = "screening"
+    reads = ("log_probs",)
     writes = "screening"
     for_each_finding = True
     interpolates = False  # see `OperatingPoint.fit`
@@ -113,21 +114,15 @@ class ScreeningRule(Step):
                 "A class that is named positive must be the disease, and it alone: both would be p_positive."
             )
         self.diseased = tuple(diseased.tolist())
-        self.disease = (
-            listing(np.array(classes.shown)[diseased]) if self.onset is None else classes.or_worse(self.onset)
-        )
+        names = listing(np.array(classes.shown)[diseased])
+        self.disease = names if self.onset is None else classes.or_worse(self.onset)
         return self
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("log_probs",)
 
     def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         self.for_classes(model.classes)
-        if images is None:
-            return
-        require_named_columns(images, vars(self))
-        self.examinations(images)
+        if images is not None:
+            require_named_columns(images, vars(self))
+            self.examinations(images)
 
     def examinations(self, images: Record | ImageSet) -> Examinations:
         """Group a record's images, or an ImageSet's, into examinations: one visit of one patient."""
@@ -169,8 +164,7 @@ class ScreeningRule(Step):
 
     def apply(self, record: Record) -> Record:
         """The record with its `screening`. It comes last, since a patient's decision takes in every referral."""
-        if not self.points:
-            raise InputError("ScreeningRule must be fitted before it is applied.")
+        once_fitted(self, self.points or None)
         scores, examinations = self._scores(record), self.examinations(record)
         decided, warnings = decide(
             scores,

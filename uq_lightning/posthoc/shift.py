@@ -93,15 +93,14 @@ class ShiftCalibration(Binning, FittedUnderShift):
         return [self.corruptions.apply(images, self.types, severity) for severity in SEVERITIES]
 
     def note(self, confidence: np.ndarray) -> str:
-        top = confidence
         note = (
-            f"Shift: these images look like level {self._level(top)} of {len(self.means) - 1}, where 0 is clean. Their "
-            f"mean top probability is {top.mean():.3f} before the table; the levels' are "
+            f"Shift: these images look like level {self._level(confidence)} of {len(self.means) - 1}, where 0 is "
+            f"clean. Their mean top probability is {confidence.mean():.3f} before the table; the levels' are "
             f"{', '.join(f'{mean:.3f}' for mean in self.means)}."
         )
-        if top.mean() < min(self.means):
+        if confidence.mean() < min(self.means):
             note += " That is beyond every level, so confidence may still be too high."
-        if len(top) < FEW:
+        if len(confidence) < FEW:
             note += f" With fewer than {FEW} images, this is a rough guess."
         return note
 

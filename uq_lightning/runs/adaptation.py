@@ -59,7 +59,7 @@ class Adaptation:
             model.posthoc = copy.deepcopy(model.posthoc)
             model.fit_summary_steps(dict.fromkeys(HELD_OUT, local.images))
             raw = model.predict_raw(local.images)
-        return cls(model, local, raw, store)
+        return cls(model, local, raw.updated(site_coordinates=None), store)  # the old sites are replaced
 
     def cross_fitted(self) -> Record:
         """The cross-fitted record: each tenth of the patients is decided by an adaptation to the others."""
@@ -79,15 +79,11 @@ class Adaptation:
             kept = {"distance": record.values["distance"][left_out.rows]} if model.familiarity else {}
             rows, shown = rows[left_out.rows], shown.subset(left_out.rows)
             record = record_of(model, shown, left_out.logits, kept)
-        if check := model.familiarity:
-            record = record.updated(site_coordinates=None)
-            if check.leaves_out:
-                record = record.updated(**check.fit_training_images(self._features[rows], shown.images, shown.exposure))
-            elif check.fit_sites(self._features[rows], shown.images.groups, shown.images.labels).sites:
-                # It could not be fitted on the very patients who set its threshold, so only that is new.
-                record = record.updated(
-                    site_coordinates=check.measure(*self._measures(rows))["site_coordinates"].numpy()
-                )
+        if (check := model.familiarity) and check.leaves_out:
+            record = record.updated(**check.fit_training_images(self._features[rows], shown.images, shown.exposure))
+        elif check:  # it could not be fitted on the very patients who set its threshold, so only its sites are new
+            sites = check.fit_sites(self._features[rows], shown.images.groups, shown.images.labels).sites
+            record = record.updated(site_coordinates=sites and sites.coordinates(self._features[rows]).numpy())
         kept_steps = [step for step in model.posthoc if not _can_fit(step, shown.images)]
         model.fit_steps(dict.fromkeys(HELD_OUT, record), dict.fromkeys(HELD_OUT, shown.images), but_for=kept_steps)
         return model, replace(model.apply_steps(record), warnings=())
@@ -123,15 +119,9 @@ class Adaptation:
     def _predicted(self, model: Model, rows: np.ndarray) -> Record:
         if self.corrects_head:
             return record_from_features(model, self._trunk_features[rows], self.local.subset(rows))
-        measured = model.familiarity.measure(*self._measures(rows)) if model.familiarity else {}
-        return (
-            self.raw.select(rows)
-            .updated(site_coordinates=None)
-            .updated(**{name: each.numpy() for name, each in measured.items()})
-        )
-
-    def _measures(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self._features[rows], torch.from_numpy(self.local.exposure[rows])
+        check, exposure = model.familiarity, torch.from_numpy(self.local.exposure[rows])
+        measured = check.measure(self._features[rows], exposure) if check else {}
+        return self.raw.select(rows).updated(**{name: each.numpy() for name, each in measured.items()})
 
     @cached_property
     def _trunk_features(self) -> Tensor:

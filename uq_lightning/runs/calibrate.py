@@ -107,9 +107,8 @@ def calibrate(
         sized = around.with_inferred_shapes(images, None, shared=False)
         if isinstance(task, HasClasses) and not around.classes:
             given.loading.require_folders(sized.task.size)
-        model = SavableModel.supplied(
-            Supplied.of(normalised), normalised.network, sized.task, _file_preprocessing(given, preprocessing)
-        ).bare(predictor)
+        recipe, for_files = Supplied.of(normalised), _file_preprocessing(given, preprocessing)
+        model = SavableModel.supplied(recipe, normalised.network, sized.task, for_files).bare(predictor)
         model.posthoc = steps_for(model.task, copy.deepcopy(tuple(steps)))
         require_suitable(model, model.posthoc, images)
         _learn_from_training_images(model, training.images if training else None)
@@ -142,9 +141,8 @@ def _file_preprocessing(given: GivenImages, declared: Preprocessing | None) -> P
     form: Any = (images.shape[1:], images.shape[0])
     if all(type(part) in (TensorDataset, list, tuple) for part in parts_of(given.loading.dataset)):
         return Unresized(*form)
-    return next(
-        (each for each in (Unresized(*form), Resize(*form)) if repeats(each, dataset, images)), Undeclared(*form)
-    )
+    fitting = (each for each in (Unresized(*form), Resize(*form)) if repeats(each, dataset, images))
+    return next(fitting, Undeclared(*form))
 
 
 def _learn_from_training_images(model: Model, train: ImageSet | None) -> None:

@@ -114,12 +114,6 @@ def _is_done(folder: RunFolder, config: RunConfig, inputs: Inputs, name: str) ->
 
     That is so if they are damaged, another fold's, decided by other visits, or of an earlier format, whose rules were
     fitted otherwise than the other folds' and the final model's.
-
-    That is so if they are damaged, another fold's, decided by other visits, or of an earlier format, whose rules were
-    fitted otherwise than the other folds' and the final model's.
-
-    So does one of an earlier format, whose rules were fitted otherwise than the other folds' and the final model's are,
-    and one that was decided by other visits.
     """
     if not folder.finished():
         return False
@@ -160,18 +154,16 @@ def _visits_digest(config: RunConfig, inputs: Inputs) -> str:
 def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list[Fold]) -> Results:
     everything, folds = inputs.surveyed.images, inputs.folds
     of_each = [(folds == fold.name) & pd.Index(everything.ids).isin(fold.record.ids) for fold in done]
-    places = np.concatenate([np.flatnonzero(rows) for rows in of_each])
-    left_out = int((folds != "").sum()) - len(places)
-    record = Record.joined([fold.record for fold in done])
-    images = everything.subset(np.sort(places))
+    is_scored = np.any(of_each, 0)
+    left_out = int(((folds != "") & ~is_scored).sum())
+    record = Record.of_folds([fold.record for fold in done], of_each)
+    images = everything.subset(is_scored)
     assert images.columns is not None
-    images = replace(images, columns=images.columns.assign(fold=folds[np.sort(places)]))
-    context = EvaluationContext(final.model, images, known=record.select(np.argsort(places)), shared=True).on(images)
+    images = replace(images, columns=images.columns.assign(fold=folds[is_scored]))
+    context = EvaluationContext(final.model, images, known=record, shared=True).on(images)
     first = done[0]
     assert first.model is not None
-    of_first: EvaluationContext = EvaluationContext(
-        first.model, everything.subset(of_each[0]), known=first.record, shared=True
-    )
+    of_first = EvaluationContext(first.model, everything.subset(of_each[0]), known=first.record, shared=True)
 
     def without_the_final_model(evaluation: Evaluation) -> Evaluation:
         """Run an Evaluation that needs images on the first fold, since the final model has seen them all."""
@@ -203,7 +195,7 @@ def _pooled_results(config: RunConfig, inputs: Inputs, final: Fitted, done: list
     )
     results.add(_between_folds(context, evaluations, [fold.name for fold in done]))
     results.metrics |= {"test/seen_images": sum(fold.seen for fold in done), "run/folds": len(done)}
-    results.folds = folds[np.sort(places)]
+    results.folds = folds[is_scored]
     warnings = results.sections[-1].warnings
     warnings += _new_warnings(done, warnings)
     if left_out:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 
 from uq_lightning.core.errors import InputError
+from uq_lightning.core.task import Task
 from uq_lightning.data.catalogue import Catalogue
 from uq_lightning.data.points import Vectors
 from uq_lightning.data.preprocessing import Preprocessing
@@ -91,7 +92,7 @@ def initial_model(config: RunConfig, catalogue: Catalogue) -> Model:
             )
     elif "label" not in catalogue.rows and not config.classes:
         raise InputError("These images have no labels. Use data=table or data=folder, or for a density model=flow.")
-    return _new(config, config.network, config.preprocessing, catalogue, order or catalogue.classes)
+    return Model(config.network, _task_of_data(config, catalogue, order or catalogue.classes), config.preprocessing)
 
 
 def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule | None]:
@@ -104,19 +105,13 @@ def make_method(config: RunConfig, model: Model) -> tuple[Method, TrainingModule
     return method, None if isinstance(method, ProbeSettings | Refit) else method
 
 
-def _new(
-    config: RunConfig,
-    network: Architecture,
-    preprocessing: Preprocessing,
-    catalogue: Catalogue,
-    order: Sequence[str] | None,
-) -> Model:
+def _task_of_data(config: RunConfig, catalogue: Catalogue, order: Sequence[str] | None) -> Task:
     task = config.resolved_task
     if isinstance(task, HasClasses):
         task = task.with_classes(config.classes)
     if isinstance(task, LearnsNames):
         task = task.bind(replace(catalogue, classes=tuple(order) if order else None))
-    return Model(network, task, preprocessing)
+    return task
 
 
 def _flow(config: RunConfig, likelihood: Likelihood, catalogue: Catalogue) -> Model:
@@ -141,7 +136,8 @@ def _probe(config: RunConfig, network: Architecture, preprocessing: Preprocessin
     if not isinstance(network, Backbone):
         raise InputError("model=probe takes any network of timm's: network=backbone network.name=NAME.")
     is_ordinal = isinstance(config.resolved_task, HasClasses) and (network.ordinal or config.classes.ordered)
-    model = _new(config, replace(network, ordinal=is_ordinal), preprocessing, catalogue, catalogue.classes)
+    task = _task_of_data(config, catalogue, catalogue.classes)
+    model = Model(replace(network, ordinal=is_ordinal), task, preprocessing)
     if model.classes.ordered and (np.diff(model.classes.grades) < 0).any():
         raise InputError("An ordinal head needs classes.names in order, from the lowest grade to the highest.")
     if network.weights:

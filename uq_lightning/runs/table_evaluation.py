@@ -112,9 +112,6 @@ class _OfScored:
     needs_images = False
 
     def __call__(self, context: EvaluationContext) -> ReportSection:
-        is_scored = are_scored(context.predictions)
-        return (
-            evaluate(self.evaluation, context.select(is_scored))
-            if is_scored.any()
-            else ReportSection("Without a score")
-        )
+        if not (is_scored := are_scored(context.predictions)).any():
+            return ReportSection("Without a score")
+        return evaluate(self.evaluation, context.select(is_scored))

@@ -36,9 +36,8 @@ def ensemble(files: Sequence[Path]) -> Model:
             if getattr(model, part) != getattr(first, part):
                 raise InputError(f"An ensemble's members must have the same {name}: {file} differs from {files[0]}.")
     members = [member for model in models for member in model.members]
-    if len({b"".join(weight.detach().numpy().tobytes() for weight in each.parameters()) for each in members}) < len(
-        members
-    ):
+    weights = {b"".join(weight.detach().numpy().tobytes() for weight in each.parameters()) for each in members}
+    if len(weights) < len(members):
         raise InputError("Two of the ensemble's members have the same weights. Train each with its own seed.")
     architectures = [each for model in models for each in model.architectures]
     joined = Model(architectures, first.task, first.preprocessing, fetch=False)

@@ -40,14 +40,11 @@ def blank_model(outlined: dict[str, Any], network: nn.Module | None = None) -> S
         with seeded(torch.device("cpu"), 0):  # building a network draws initial weights
             model = SavableModel(recipes, task, preprocessing, fetch=False)
     elif recipes == [OwnField()]:
-        model = SavableModel.of_flow(
-            recipes[0].around(copy.deepcopy(network), preprocessing.shape), task, preprocessing
-        )
+        stack = recipes[0].around(copy.deepcopy(network), preprocessing.shape)
+        model = SavableModel.of_flow(stack, task, preprocessing)
     elif isinstance(recipes[0], Supplied):
-        inner = getattr(network, "evaluated_model", None)
-        model = SavableModel.supplied(
-            recipes[0], copy.deepcopy(inner.network if inner else network), task, preprocessing
-        )
+        network = inner.network if (inner := getattr(network, "evaluated_model", None)) else network
+        model = SavableModel.supplied(recipes[0], copy.deepcopy(network), task, preprocessing)
     else:
         raise InputError("It describes its own network, so leave out network=.")
     return model.bare(partial(nested, outlined["predictor"]))

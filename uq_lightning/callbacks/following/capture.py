@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
@@ -82,20 +83,17 @@ class OutputCapture:
         return self._stand_ins
 
 
+@dataclass(eq=False)
 class _Interceptor:
     """Wraps a module's `__call__` or `forward`, and records each call."""
 
-    def __init__(
-        self,
-        part: nn.Module,
-        function: Callable[..., Any],
-        images: Tensor,
-        weights: set[int],
-        calls: list[Call],
-        most_axes: int,
-    ) -> None:
-        self.part, self.function, self.images, self.weights, self.calls = part, function, images, weights, calls
-        self.most_axes, self.was_compiled = most_axes, False
+    part: nn.Module
+    function: Callable[..., Any]
+    images: Tensor
+    weights: set[int]
+    calls: list[Call]
+    most_axes: int
+    was_compiled: bool = False
 
     def call(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():

@@ -28,6 +28,7 @@ SIDES = {
     **dict.fromkeys(("left", "l", "os", "le", "lefteye"), "left"),
     **dict.fromkeys(("right", "r", "od", "re", "righteye"), "right"),
 }
+YES_OR_NO = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"([+-]?\d{1,15})(?:[.,]0{1,2}|\.0+)?")
 _DASHES = str.maketrans(dict.fromkeys("‐‑‒–—―−", "-") | {"’": "'"})  # noqa: RUF001

@@ -18,10 +18,10 @@ from uq_lightning.data.classes import Classes
 from uq_lightning.data.times import NO_TIMES, time_headers, times_in
 from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.headers import Header, as_tuple
-from uq_lightning.io.tables.names import GROUP, HEADERS, bare, class_key
+from uq_lightning.io.tables.names import GROUP, HEADERS, YES_OR_NO, bare, class_key
 from uq_lightning.io.tables.table_file import TableFile
 from uq_lightning.patients.grouping import Grouping, PatientCase, group
-from uq_lightning.tasks.multiclass.score_columns import BESIDE_SCORES, YES_OR_NO, ScoreColumns, numbers_in
+from uq_lightning.tasks.multiclass.score_columns import BESIDE_SCORES, ScoreColumns, numbers_in
 from uq_lightning.tasks.multiclass.task import Multiclass
 
 # Columns that the reader adds. No header begins with a space.
@@ -61,11 +61,9 @@ class PredictionTable:
         return Grouping(self.patient_column, self.patient_pattern, self.independent, patient_case=self.patient_case)
 
     @property
-    def reading(self) -> dict[str, object]:
-        """The settings of the reader that are not at their defaults."""
-        return {
-            key: getattr(self, key) for key, usual in vars(PredictionTable()).items() if getattr(self, key) != usual
-        }
+    def reading(self) -> list[str]:
+        """The names of the reader's settings that are not at their defaults."""
+        return [key for key, usual in vars(PredictionTable()).items() if getattr(self, key) != usual]
 
     def read(
         self, path: Path, *, needs_labels: bool = True, needs_times: bool = False, skip_unscored: bool = False

@@ -41,16 +41,13 @@ def add_risk(context: EvaluationContext, section: ReportSection, prevalence: flo
     if prevalence:
         benefits["_at_prevalence"] = f"At a prevalence of {100 * prevalence:g}%", prevalence
     for suffix, (column, share) in benefits.items():
+        moved = _at_prevalence(risks, ill, share)
         for threshold in THRESHOLDS:
-            statistic_at = partial(net_benefit, threshold=threshold, prevalence=share)
-            referred = _at_prevalence(risks, ill, share) >= threshold
-            metric = context.estimate(statistic_at, referred, ill, interval=are_enough(groups[ill]))
-            section.add(
-                f"patient/net_benefit{suffix}@{threshold}", metric, f"{threshold:.0%}", column, "Refer from a risk of"
-            )
-        section.charts[f"decision_curve{suffix}"] = _decision_curve(
-            _at_prevalence(risks, ill, share), called, ill, share
-        )
+            benefit = partial(net_benefit, threshold=threshold, prevalence=share)
+            metric = context.estimate(benefit, moved >= threshold, ill, interval=are_enough(groups[ill]))
+            key = f"patient/net_benefit{suffix}@{threshold}"
+            section.add(key, metric, f"{threshold:.0%}", column, "Refer from a risk of")
+        section.charts[f"decision_curve{suffix}"] = _decision_curve(moved, called, ill, share)
 
 
 def _metric(estimate: Callable[[], Estimate], *, with_interval: bool) -> Metric:

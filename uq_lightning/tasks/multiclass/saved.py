@@ -22,13 +22,9 @@ def saved_names(run: ResultFolder) -> tuple[str, ...] | None:
     if not names or "prediction" not in rows:
         return None
     # Beside the column `positive`, `p_positive` is a screening rule's score, unless a class has that name too.
-    if (
-        "positive" in rows
-        and len(names) > 2
-        and not (rows.filter(["label", "prediction"]) == "positive").any(axis=None)
-    ):
-        names = [name for name in names if name != "positive"]
-    return tuple(names)
+    is_a_class = (rows.filter(["label", "prediction"]) == "positive").any(axis=None)
+    is_a_score = "positive" in rows and len(names) > 2 and not is_a_class
+    return tuple(name for name in names if not (is_a_score and name == "positive"))
 
 
 def saved_metrics(run: ResultFolder) -> SavedMetrics:

@@ -13,12 +13,11 @@ from scipy.special import softmax
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.classes import Classes
 from uq_lightning.io.tables.cells import Cells
-from uq_lightning.io.tables.names import NUMBER, bare, class_key, name_key, tidy
+from uq_lightning.io.tables.names import NUMBER, YES_OR_NO, bare, class_key, name_key, tidy
 from uq_lightning.patients.identifiers import is_placeholder
 from uq_lightning.posthoc.screening import evident_disease
 
 BESIDE_SCORES = ("uncertainty", "refer")
-YES_OR_NO = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 
 
 class ScoreColumns(NamedTuple):

@@ -57,7 +57,6 @@ def _add_metrics(
     context: EvaluationContext, section: ReportSection, rule: ScreeningRule, key: str, prefix: str, column: str
 ) -> list[Series]:
     table = context.predictions.screening
-    assert table is not None
     ill = table[f"{prefix}has_disease"].to_numpy(bool)
     scores, called = with_unscored_as_wrong(table[f"{prefix}p_positive"], table[f"{prefix}positive"], ill)
     metrics = {
@@ -69,22 +68,17 @@ def _add_metrics(
         "prevalence": ("Share with the disease", context.proportion(ill)),
     }
     if rule.prevalence:
-        groups, where = context.images.groups, f"at a prevalence of {100 * rule.prevalence:g}%"
-        metrics["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(context, called, ill, groups, rule.prevalence)
-        metrics["npv_at_prevalence"] = (
-            f"NPV {where}",
-            _at_prevalence(context, ~called, ~ill, groups, 1 - rule.prevalence),
-        )
+        where = f"at a prevalence of {100 * rule.prevalence:g}%"
+        metrics["ppv_at_prevalence"] = f"PPV {where}", _at_prevalence(context, called, ill, rule.prevalence)
+        metrics["npv_at_prevalence"] = f"NPV {where}", _at_prevalence(context, ~called, ~ill, 1 - rule.prevalence)
     counts = {
         "true_positives": called & ill,
         "false_negatives": ~called & ill,
         "false_positives": called & ~ill,
         "true_negatives": ~called & ~ill,
     }
-    metrics |= {
-        name: (name.replace("_", " ").capitalize(), Metric(int(each.sum()), format=",d"))
-        for name, each in counts.items()
-    }
+    for name, each in counts.items():
+        metrics[name] = name.replace("_", " ").capitalize(), Metric(int(each.sum()), format=",d")
     for name, (row, metric) in metrics.items():
         section.add(f"{key}/{name}", metric, row, column)
     section.main += [f"{key}/{name}" for name in ("sensitivity", "specificity", "auc", "ppv", "npv")]
@@ -93,9 +87,7 @@ def _add_metrics(
     return [*curves, Series("", [called[~ill].mean()], [called[ill].mean()], "points", colour)] if curves else []
 
 
-def _at_prevalence(
-    context: EvaluationContext, called: np.ndarray, truth: np.ndarray, groups: np.ndarray, prevalence: float
-) -> Metric:
+def _at_prevalence(context: EvaluationContext, called: np.ndarray, truth: np.ndarray, prevalence: float) -> Metric:
     """The predictive value of `called` for `truth`, in a population where `truth` has this prevalence."""
     if truth.all() or not truth.any() or not called.any():
         return Metric(None, reason="it needs both kinds of patient, and some who are so called")
@@ -103,14 +95,13 @@ def _at_prevalence(
     metric = Metric(predictive_value(rates[0], rates[1], prevalence), format=".1%")
     if not context.resamples:
         return metric
-    limits = [proportion_interval(called[among], groups[among]) for among in (truth, ~truth)]
+    limits = [proportion_interval(called[among], context.images.groups[among]) for among in (truth, ~truth)]
     return replace(metric, interval=predictive_value_interval(rates[0], limits[0], rates[1], limits[1], prevalence))
 
 
 def _add_decisions(context: EvaluationContext, section: ReportSection, rule: ScreeningRule) -> None:
     """Add the rule's final decisions and the plain summary. The context has a row for each patient or visit."""
     table = context.predictions.screening
-    assert table is not None
     decision, ill = table["patient_decision"].to_numpy(), table["patient_has_disease"].to_numpy(bool)
     sent, reviewed, cleared = (decision == name for name in ("positive", "review", "negative"))
     rows = {
@@ -126,9 +117,8 @@ def _add_decisions(context: EvaluationContext, section: ReportSection, rule: Scr
         )
     for name, (row, metric) in rows.items():
         section.add(f"patient/{name}", metric, row, table="Patients")
-    section.add(
-        "patient/count", Metric(len(np.unique(context.images.groups)), format=",d"), "Patients tested", table="Patients"
-    )
+    patients = len(np.unique(context.images.groups))
+    section.add("patient/count", Metric(patients, format=",d"), "Patients tested", table="Patients")
     section.main += ["patient/reviewed", "patient/missed"]
     sensitivity, specificity, auc = (section[f"patient/{name}"] for name in ("sensitivity", "specificity", "auc"))
     section.headlines += [
@@ -145,10 +135,8 @@ def _add_decisions(context: EvaluationContext, section: ReportSection, rule: Scr
         share = 100 * chosen.mean()
         return "none" if share == 0 else "fewer than 1" if share < 1 else f"{share:.0f}"
 
-    patients = len(np.unique(context.images.groups))
-    tested = f"{patients:,} patients" + (
-        f", at {len(ill):,} visits that each count once" if patients < len(ill) else ""
-    )
+    visits = f", at {len(ill):,} visits that each count once" if patients < len(ill) else ""
+    tested = f"{patients:,} patients{visits}"
     if context.images.columns is None or "patient" not in context.images.columns:
         tested = f"{len(ill):,} images. No patients are named, so each image is taken for one"
     reviews = f"{of_100(reviewed).capitalize()} need a manual review."

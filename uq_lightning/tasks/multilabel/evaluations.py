@@ -64,9 +64,8 @@ def screening(context: EvaluationContext, settings: Screening) -> ReportSection:
         for unit, shown in (("screening", "image"), ("patient", "patient"))
         for key in ("sensitivity", "specificity", "ppv", "npv")
     }
-    columns |= {
-        f"patient/{key}_at_prevalence": f"{context.title(key)} at the prevalence given" for key in ("ppv", "npv")
-    }
+    for key in ("ppv", "npv"):
+        columns[f"patient/{key}_at_prevalence"] = f"{context.title(key)} at the prevalence given"
     columns |= {f"patient/{key}": context.title(key) for key in ("calibration_intercept", "calibration_slope")}
     return _for_each_finding(settings, context, columns)
 

@@ -27,7 +27,6 @@ def image_columns(model: dict[str, Any], draws: np.ndarray) -> dict[str, np.ndar
         referrals.append(refer)
     columns = {"uncertainty": np.max(uncertainties, 0), "refer": np.any(referrals, 0)}
     if "least_log_odds" in model["rules"]:
-        columns |= set_columns(
-            np.array(model["names"], object), np.transpose(log_odds) >= model["rules"]["least_log_odds"]
-        )
+        sets = np.transpose(log_odds) >= model["rules"]["least_log_odds"]
+        columns |= set_columns(np.array(model["names"], object), sets)
     return columns | each

@@ -16,12 +16,10 @@ from uq_lightning.core.settings import settings
 from uq_lightning.data.catalogue import MISSING, STRATUM, Catalogue
 from uq_lightning.data.finding_names import NO_FINDING, findings_in
 from uq_lightning.data.labels import is_placeholder
-from uq_lightning.io.tables.names import bare, class_key, is_failed_formula, name_key, tidy
+from uq_lightning.io.tables.names import YES_OR_NO, bare, class_key, is_failed_formula, name_key, tidy
 
 MOST_FINDINGS = 1000
-_MARKS = {"1": 1, "true": 1, "yes": 1, "0": 0, "false": 0, "no": 0}
 _POLICIES = {"positive": 1, "negative": 0, "mask": -1}
-
 
 Policy = Literal["mask", "negative", "positive"]
 
@@ -124,16 +122,14 @@ def _from_columns(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
             return _POLICIES[(task.empty if key == "" else None) or task.uncertain]
         if keys[name] in onsets and re.fullmatch(r"\d+([.,]\d+)?", key):
             return int(float(key.replace(",", ".")) >= onsets[keys[name]])
-        if key not in _MARKS:
+        if key not in YES_OR_NO:
             raise InputError(
                 f"The column {name!r} holds {cell!r}. A finding is 1 or 0, or −1 if uncertain. For grades, give the "
                 f"lowest that counts: {_onset_setting(name)}."
             )
-        return _MARKS[key]
+        return int(YES_OR_NO[key])
 
-    return pd.DataFrame(
-        {name: each.map({cell: mark(name, cell) for cell in each.unique()}) for name, each in table.items()}
-    )
+    return table.apply(lambda column: column.map({cell: mark(column.name, cell) for cell in column.unique()}))
 
 
 def _from_names(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
@@ -158,9 +154,6 @@ def _from_names(cells: pd.Series, task: FindingLabels) -> pd.DataFrame:
             "See data.label_column and task.separator."
         )
     own = {cell: {keys[name] for name in each} for cell, each in parts.items()}
-    return pd.DataFrame(
-        {
-            names[key]: cells.map({cell: int(key in each) for cell, each in own.items()}).to_numpy()
-            for key in sorted(names, key=lambda key: (bare(key), key))
-        }
-    )
+    order = sorted(names, key=lambda key: (bare(key), key))
+    marks = {names[key]: cells.map({cell: int(key in each) for cell, each in own.items()}) for key in order}
+    return pd.DataFrame({name: each.to_numpy() for name, each in marks.items()})

@@ -18,7 +18,7 @@ from uq_lightning.core.link import as_table
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Pooling, Stratum, Task
+from uq_lightning.core.task import Pooling, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
@@ -57,6 +57,7 @@ class Multilabel(FindingLabels, Task):
     """
 
     title = "a multi-label model"
+    stratum = "highest"  # a patient's rarest finding, to which the reader gives the highest stratum
     score_names = ("iqr", "mutual_information")
     columns = ("log_odds",)
     decisions = ("doubted",)
@@ -92,11 +93,6 @@ class Multilabel(FindingLabels, Task):
         if self.size not in (0, size):
             raise InputError(f"The network gives {size} findings, and {self.size} are named.")
         return replace(self, names=self.names or tuple(map(str, range(size))))
-
-    @property
-    def stratum(self) -> Stratum:
-        """Splits balance a patient's rarest finding, to which the reader gives the highest stratum."""
-        return "highest"
 
     @property
     def size(self) -> int:

@@ -37,12 +37,10 @@ def _for_each_target(evaluate_one: Evaluate) -> Evaluate:
                 else:
                     column = name if cell.column == "Value" else f"{name}, {cell.column.lower()}"
                     section.add(f"{name}/{key}", cell.metric, cell.row, column)
-            section.headlines += [
-                each._replace(title=f"{each.title}, {name}") for each in own.headlines if "mae" in own.cells
-            ]
-            section.charts |= {
-                f"{key}_{name}": replace(chart, title=f"{chart.title}: {name}") for key, chart in own.charts.items()
-            }
+            if "mae" in own.cells:
+                section.headlines += [each._replace(title=f"{each.title}, {name}") for each in own.headlines]
+            for key, chart in own.charts.items():
+                section.charts[f"{key}_{name}"] = replace(chart, title=f"{chart.title}: {name}")
             section.warnings += [f"{name}: {warning}" for warning in own.warnings]
             section.main += [f"{name}/{key}" for key in own.main]
         return section
@@ -67,9 +65,8 @@ def _gain(context: EvaluationContext, constant: np.ndarray, model: np.ndarray) -
     if not np.isfinite(model).all():
         return Metric(None, reason="it is not finite")
     gain = of_mean(constant - model)
-    return Metric(
-        gain.value, difference_interval(gain, context.images.groups) if context.resamples else None, format=_FORMAT
-    )
+    interval = difference_interval(gain, context.images.groups) if context.resamples else None
+    return Metric(gain.value, interval, format=_FORMAT)
 
 
 def _is_significant(gain: Metric) -> bool:
@@ -108,9 +105,8 @@ def accuracy(context: EvaluationContext, _: object) -> ReportSection:
     if record.sampled:
         section.add("mae_one_pass", estimate(mean, np.abs(labels - record.one_pass)), "Mean absolute error of one pass")
     constant = section.add("mae_constant", estimate(_error_of_median, labels), "That of these labels' own median")
-    section.headlines.append(
-        Headline(context.title("mae"), error, f"Always answering the median would score {constant}.")
-    )
+    detail = f"Always answering the median would score {constant}."
+    section.headlines.append(Headline(context.title("mae"), error, detail))
     _add_constant_baseline(context, section)
     section.main.append("rmse")
     rows, ends = sampled(len(labels), _MOST_DOTS), (labels.min(), labels.max())
@@ -128,9 +124,8 @@ def calibration(context: EvaluationContext, _: object) -> ReportSection:
     covered = np.searchsorted(np.sort(sizes), ndtri((1 + levels) / 2), side="right") / len(sizes)
     loss = section.add("nll", context.estimate(mean, record.log_losses), "Gaussian negative log-likelihood (nats)")
     section.add("ece", Metric(float(np.abs(covered - levels).mean())), "Mean gap between claimed and true coverage")
-    ratio = section.add(
-        "z_rms", context.estimate(_root_mean, sizes**2), "Residuals in standard deviations, root mean square"
-    )
+    ratio = context.estimate(_root_mean, sizes**2)
+    section.add("z_rms", ratio, "Residuals in standard deviations, root mean square")
     section.add("noise_variance", context.estimate(mean, record.noise, format=_FORMAT), "Aleatoric variance")
     section.add("draws_variance", context.estimate(mean, record.spread, format=_FORMAT), "Epistemic variance")
     detail = f"Lower is better. The residuals are {ratio} times as large as the model says."
@@ -158,9 +153,8 @@ def referral(context: EvaluationContext, _: object) -> ReportSection:
         detail = f"The mean absolute error is {overall} among all, and {accepted.in_full} among those kept."
         section.headlines.append(Headline("Referred", referred, detail))
     section.add("aurc", estimate(area_under_risk_coverage, *columns), "Risk-coverage area, of the absolute error")
-    section.add(
-        "mae@0.5", estimate(partial(retained_error, referred=0.5), *columns), "Mean absolute error of the surer half"
-    )
+    surer = estimate(partial(retained_error, referred=0.5), *columns)
+    section.add("mae@0.5", surer, "Mean absolute error of the surer half")
     curve = referral_series("By standard deviation", partial(retained_error, *columns))
     section.charts["referral"] = referral_chart("Mean absolute error", [curve], columns[1].mean())
     return section
@@ -174,9 +168,8 @@ def _intervals_of_target(context: EvaluationContext, _: object) -> ReportSection
     (lower, upper), labels = record.intervals.T, record.known_labels
     covered = (lower <= labels) & (labels <= upper)
     coverage = context.add_proportion(section, "interval_coverage", covered)
-    width = section.add(
-        "interval_width", context.estimate(mean, upper - lower, format=_FORMAT), context.title("interval_width")
-    )
+    width = context.estimate(mean, upper - lower, format=_FORMAT)
+    section.add("interval_width", width, context.title("interval_width"))
     detail = f"Their mean width is {width}."
     if promised := section.cells.get("interval_coverage_by_patient"):
         detail += f" By patient, which is what they promise, {promised.metric.in_full} hold the label."
@@ -193,7 +186,6 @@ def intervals(context: EvaluationContext, settings: object) -> ReportSection:
     lower, upper = np.moveaxis(record.intervals, 2, 0)
     covered, title = ((lower <= record.labels) & (record.labels <= upper)).all(1), "Images whose intervals all hold"
     coverage = context.add_proportion(section, "interval_coverage", covered, row=title, table="All targets")
-    section.headlines.append(
-        Headline(title, coverage, "They are set to hold together, so each alone holds more often.")
-    )
+    detail = "They are set to hold together, so each alone holds more often."
+    section.headlines.append(Headline(title, coverage, detail))
     return section

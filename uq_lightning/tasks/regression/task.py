@@ -16,7 +16,7 @@ from uq_lightning.core.link import as_table, middle_pair
 from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import settings, storable
-from uq_lightning.core.task import Pooling, Stratum, Task
+from uq_lightning.core.task import Pooling, Task
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.evaluations.by_task import SHARED_METRICS, TaskEvaluations
@@ -69,6 +69,7 @@ class Regression(Task):
     names: tuple[str, ...] = ()
 
     title = "a regressor"
+    stratum = "mean"
     columns = ("prediction", "noise", "spread")
     decisions = ("intervals",)
     derived: ClassVar = {
@@ -107,10 +108,6 @@ class Regression(Task):
         return replace(self, names=self.names or tuple(catalogue.classes or ()))
 
     @property
-    def stratum(self) -> Stratum:
-        return "mean"
-
-    @property
     def size(self) -> int:
         return 2 * self.count
 
@@ -135,9 +132,8 @@ class Regression(Task):
         given = given[:, None] if isinstance(given, Tensor) and given.ndim == 1 else given
         if isinstance(given, Tensor) and given.shape == (count, self.count):
             return torch.cat([given, torch.full_like(given, -math.inf)], 1)
-        return as_table(
-            given, count, f"means [B, {self.count}], or those and log-variances [B, {self.size}]", self.size
-        )
+        wanted = f"means [B, {self.count}], or those and log-variances [B, {self.size}]"
+        return as_table(given, count, wanted, self.size)
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """The Gaussian NLL, with each image weighted by its standard deviation (Seitzer et al. 2022).

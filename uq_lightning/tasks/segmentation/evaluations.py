@@ -111,9 +111,8 @@ def _reliability(label: str, table: np.ndarray) -> Series:
 def referral(context: EvaluationContext, _: object) -> ReportSection:
     record, section = context.labelled, ReportSection("Which masks to trust")
     columns = record.uncertainty, record.dice
-    surer = section.add(
-        "dice@0.5", context.estimate(partial(retained_error, referred=0.5), *columns), "Dice of the surer half"
-    )
+    surer = context.estimate(partial(retained_error, referred=0.5), *columns)
+    section.add("dice@0.5", surer, "Dice of the surer half")
     detail = f"By expected Dice, without the labels. That of all images is {record.dice.mean():.3f}."
     section.headlines.append(Headline("Dice of the surer half", surer, detail))
     if record.refer is not None:
@@ -145,17 +144,11 @@ def outer_masks(context: EvaluationContext, _: object) -> ReportSection:
         raise UndefinedError("no image shows the object")
     own, outer = context.select(rows), record.outer[rows]
     missed, areas = 1 - outer[:, 0, 0] / outer[:, 0, 1], outer[:, :2, 0].sum(1) / outer[:, 0, 1]
-    share = section.add(
-        "set_missed",
-        own.proportion(missed, weights=patient_weights(record.groups[rows])),
-        "Share of the object that is missed, by patient",
-    )
+    share = own.proportion(missed, weights=patient_weights(record.groups[rows]))
+    section.add("set_missed", share, "Share of the object that is missed, by patient")
     area = section.add("set_area", own.estimate(np.median, areas, format=".2f"), "Area over the object's, median")
-    section.add(
-        "set_area_total",
-        context.estimate(per_pixel, record.outer[:, :2, 0].sum(1), record.outer[:, 0, 1], format=".2f"),
-        "The same of all images together",
-    )
+    total = context.estimate(per_pixel, record.outer[:, :2, 0].sum(1), record.outer[:, 0, 1], format=".2f")
+    section.add("set_area_total", total, "The same of all images together")
     section.add("set_missed_most", own.proportion(missed > 0.5), "Images in which most of it is missed")
     detail = f"Among images that show it. An outer mask has a median {area} times its area."
     section.headlines.append(Headline(context.title("set_missed"), share, detail))

@@ -21,16 +21,13 @@ def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
     galleries = [("Most certain", "The highest expected Dice.", order), ("Least certain", "The lowest.", order[::-1])]
     if record.labels is not None:
         caption = "Their Dice is farthest below the expected one, so referral would miss them. Check their labels too."
-        galleries.insert(
-            0, ("Confident failures", caption, np.argsort(record.dice - record.expected_dice, kind="stable"))
-        )
+        shortfall = record.dice - record.expected_dice
+        galleries.insert(0, ("Confident failures", caption, np.argsort(shortfall, kind="stable")))
     for title, caption, ranked in galleries:
-        chosen = ranked[: settings.count]
-        texts = [[record.ids[row], f"Expected Dice {record.expected_dice[row]:.2f}"] for row in chosen]
-        if record.labels is not None:
-            texts = [
-                [name, f"{text}, true {record.dice[row]:.2f}"] for (name, text), row in zip(texts, chosen, strict=True)
-            ]
+        chosen, texts = ranked[: settings.count], []
+        for row in chosen:
+            true = "" if record.labels is None else f", true {record.dice[row]:.2f}"
+            texts.append([record.ids[row], f"Expected Dice {record.expected_dice[row]:.2f}{true}"])
         section.galleries.append(Gallery(title, caption, _panels(context.select(chosen)), texts))
     outer = ", with the edge of its outer mask in yellow" * (record.outer is not None)
     section.notes.append(

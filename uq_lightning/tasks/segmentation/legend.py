@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.data.class_table import is_background
@@ -127,8 +128,6 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype == np.uint8:
         is_present = np.bincount(values.ravel(), minlength=256) > 0
         return np.flatnonzero(is_present), (is_present.cumsum() - 1).astype(np.uint8)[values]
-    import pandas as pd
-
     places, present = pd.factorize(values.ravel())
     return present, places.reshape(values.shape)
 

@@ -30,15 +30,12 @@ class PixelTemperature(Step):
 
     split = "val"
     group = "calibration"
+    reads = ("masses",)
     changes_summary = True
 
     @checked
     def __init__(self, temperature: Positive | None = None) -> None:
         self.temperature = temperature
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("masses",)
 
     def forget(self) -> None:
         self.temperature = None
@@ -47,21 +44,15 @@ class PixelTemperature(Step):
         """A fixed random sample of one image's pixels, as the columns that `fit` reads."""
         count = max(_SAMPLED_VALUES // len(logits), 256)
         places = torch.randint(labels.numel(), (count,), generator=torch.Generator().manual_seed(0)).to(labels.device)
-        return {
-            "sampled_logits": logits.flatten(1)[:, places].T.float(),
-            "sampled_labels": labels.flatten()[places].short(),
-        }
+        logits, labels = logits.flatten(1)[:, places], labels.flatten()[places]
+        return {"sampled_logits": logits.T.float(), "sampled_labels": labels.short()}
 
     def fit(self, sampled_logits: np.ndarray, sampled_labels: np.ndarray) -> Self:
         known = sampled_labels >= 0
         if not known.any():
             raise InputError("The validation masks have no labelled pixel to fit a temperature on.")
-        logits = sampled_logits[known]
-        self.temperature = (
-            TemperatureScaling()
-            .fit(logits - logits.max(1, keepdims=True) - 1, sampled_labels[known].astype(int))
-            .temperature
-        )
+        gaps = sampled_logits[known] - sampled_logits[known].max(1, keepdims=True) - 1
+        self.temperature = TemperatureScaling().fit(gaps, sampled_labels[known].astype(int)).temperature
         return self
 
     def apply(self, record: Record) -> Record:
@@ -102,6 +93,7 @@ class OuterMasks(Step):
 
     split = "calibration"
     group = "sets"
+    reads = ("masses",)
     writes = "outer"
 
     @checked
@@ -115,10 +107,6 @@ class OuterMasks(Step):
     ) -> None:
         self.missed, self.classes = missed, (classes,) if isinstance(classes, str) else classes
         self.chosen, self.threshold, self.patients = chosen, threshold, patients
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("masses",)
 
     def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         names, first = model.task.names, model.task.first_object  # type: ignore[attr-defined]

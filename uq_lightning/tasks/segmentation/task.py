@@ -17,7 +17,7 @@ from uq_lightning.core.metric_spec import MetricSpec
 from uq_lightning.core.record import Record
 from uq_lightning.core.settings import NonNegative, settings, storable
 from uq_lightning.core.staging import Staging
-from uq_lightning.core.task import Pooling, Stratum, Task
+from uq_lightning.core.task import Pooling, Task
 from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.catalogue import Catalogue, Source
 from uq_lightning.data.class_table import is_background
@@ -91,6 +91,7 @@ class Segmentation(Task):
     bins: Annotated[int, Field(gt=0, le=100)] = 15
 
     title = "a segmentation"
+    stratum = "highest"  # a patient's rarest class, to which the reader gives the highest stratum
     columns = ("top", "classwise", "losses", "masses", "overlaps")
     decisions = ("outer",)
     derived: ClassVar = DERIVED
@@ -105,11 +106,7 @@ class Segmentation(Task):
         "set_area": MetricSpec("outer masks' area over the object's", False, main=False),
     }
     evaluations = TaskEvaluations(
-        discrimination=overlap,
-        calibration=calibration,
-        referral=referral,
-        sets=outer_masks,
-        examples=examples,
+        discrimination=overlap, calibration=calibration, referral=referral, sets=outer_masks, examples=examples
     )
     saved_names = staticmethod(saved_names)
     saved_metrics = staticmethod(saved_metrics)
@@ -139,11 +136,9 @@ class Segmentation(Task):
 
     def read(self, source: Source) -> Catalogue:
         catalogue = source.read_masks()
-        return (
-            with_masks(catalogue, self.names, self.values, self.ignored, self.smeared)
-            if "label" in catalogue.rows
-            else catalogue
-        )
+        if "label" not in catalogue.rows:
+            return catalogue
+        return with_masks(catalogue, self.names, self.values, self.ignored, self.smeared)
 
     def bind(self, catalogue: Catalogue) -> Self:
         return replace(self, names=tuple(catalogue.classes or ()), values=tuple(catalogue.class_table))
@@ -157,11 +152,6 @@ class Segmentation(Task):
     def size(self) -> int:
         return len(self.names)
 
-    @property
-    def stratum(self) -> Stratum:
-        """Splits balance a patient's rarest class, to which the reader gives the highest stratum."""
-        return "highest"
-
     def encode(self, labels: Sequence[str]) -> np.ndarray:
         """Each class's share of an image's labelled pixels. The mask itself is read with its batch."""
         return self._shares(np.array([label.split() for label in labels], float))
@@ -169,8 +159,7 @@ class Segmentation(Task):
     def targets(self, labels: Tensor) -> Tensor:
         """Each pixel's class, from masks that hold the `values` or else class numbers. Negative values are ignored."""
         if labels.ndim == 4:
-            is_one_hot = labels.shape[1] > 1 and bool((labels.sum(1) == 1).all())
-            if is_one_hot:
+            if labels.shape[1] > 1 and (labels.sum(1) == 1).all():  # one-hot
                 return labels.float().argmax(1)
             labels = labels.squeeze(1)
         if labels.ndim != 3 or (labels.is_floating_point() and (labels % 1 != 0).any()):
@@ -240,14 +229,13 @@ class Segmentation(Task):
             raise InputError("The training masks hold one class alone, so there is nothing to learn.")
 
     def outputs(self, given: object, count: int) -> Tensor:
-        logits = given
-        if not isinstance(logits, Tensor) or logits.ndim not in (3, 4) or logits.shape[0] != count:
-            actual = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        if not isinstance(given, Tensor) or given.ndim not in (3, 4) or given.shape[0] != count:
+            actual = list(given.shape) if isinstance(given, Tensor) else f"a {type(given).__name__}"
             raise InputError(
                 "For masks a network must give logits [B, C, H, W], alone or under `out` or `logits` in a dict. For "
                 f"B = {count} this one gives {actual}."
             )
-        logits = logits[:, None] if logits.ndim == 3 else logits
+        logits = given[:, None] if given.ndim == 3 else given
         return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
     def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
@@ -292,12 +280,7 @@ class Segmentation(Task):
         return self.mean(draws)
 
     def measure(
-        self,
-        model: Model,
-        batch: Batch,
-        outputs: Tensor | None,
-        source: ImageSet | None,
-        files: Staging | None,
+        self, model: Model, batch: Batch, outputs: Tensor | None, source: ImageSet | None, files: Staging | None
     ) -> dict[str, Tensor]:
         """Predict a batch and count its pixels: at each picture's own size if the `source` is known, else as given."""
         if batch.labels.ndim == 2:
@@ -310,18 +293,12 @@ class Segmentation(Task):
         else:
             plain, familiar = model.first_pass(predictor, batch.images)
         for number, position in enumerate(batch.positions.tolist()):
-            labels = batch.labels[number] if batch.labels.ndim == 3 else None
+            image, labels = batch.images[number, None], batch.labels[number] if batch.labels.ndim == 3 else None
             if source is not None and source.targets:
-                labels = torch.from_numpy(source.targets(source.items[position])).to(batch.images.device)
-            size = (
-                labels.shape if labels is not None else source.own_size(position) if source else batch.images.shape[2:]
-            )
+                labels = torch.from_numpy(source.targets(source.items[position])).to(image.device)
+            size = labels.shape if labels is not None else source.own_size(position) if source else image.shape[2:]
             # One image at a time, since its draws alone may be a gigabyte.
-            draws = (
-                plain[number : number + 1]
-                if type(predictor) is OnePass
-                else predictor(batch.images[number : number + 1])
-            )
+            draws = plain[number, None] if type(predictor) is OnePass else predictor(image)
             logits = at_size(predictor.pool(draws), tuple(size))[0]
             if labels is not None:
                 self.require_labels(labels[None], len(logits))
