@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from uq_lightning import InputError
@@ -16,8 +17,9 @@ SHADES = np.random.default_rng(0).random((10, 8, 8))
 
 
 def write(folder, highest, dtype=np.uint16, suffix="png", shades=SHADES):
+    save = tifffile.imwrite if suffix == "tif" else imagecodecs.imwrite
     for number, (shade, top) in enumerate(zip(shades, np.broadcast_to(highest, 10), strict=True)):
-        imagecodecs.imwrite(folder / f"{number}.{suffix}", (shade * top).round().astype(dtype))
+        save(folder / f"{number}.{suffix}", (shade * top).round().astype(dtype))
 
 
 def surveyed(folder, bits=None, max_blank=0.2, is_new=True):

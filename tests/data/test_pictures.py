@@ -195,11 +195,13 @@ def test_a_bit_depth_is_given(tmp_path, suffix, pixels):
     path, twelve = tmp_path / f"a.{suffix}", (pixels / 255 * 4095).round().astype(np.uint16)
     encoders = {
         "png": imagecodecs.png_encode,
-        "tif": imagecodecs.tiff_encode,
         "jp2": lambda deep: imagecodecs.jpeg2k_encode(deep, level=0),
         "ppm": lambda deep: b"P%d 8 8 65535\n" % (3 + deep.ndim) + deep.astype(">u2").tobytes(),
     }
-    path.write_bytes(encoders[suffix](twelve))
+    if suffix == "tif":
+        tifffile.imwrite(path, twelve)
+    else:
+        path.write_bytes(encoders[suffix](twelve))
     assert is_blank(Resize(8).read(path)[None] / 255)
     assert (Resize(8, bits=12).read(path).transpose(1, 2, 0) == np.atleast_3d(pixels)).all()
     with pytest.raises(InputError, match=r"past preprocessing\.bits=10"):

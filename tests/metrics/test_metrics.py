@@ -34,7 +34,8 @@ def test_scores_match_scikit_learn():
     probs, labels = torch.randn(50, 4).double().softmax(1), torch.randint(4, (50,))
     before = probs.clone()
     assert metrics.negative_log_likelihood(probs.log(), labels) == pytest.approx(sklearn.log_loss(labels, probs))
-    assert metrics.brier_score(probs, labels) == pytest.approx(sklearn.brier_score_loss(labels, probs))
+    by_class = [sklearn.brier_score_loss(labels == number, column) for number, column in enumerate(probs.T)]
+    assert metrics.brier_score(probs, labels) == pytest.approx(sum(by_class))
     assert metrics.brier_score(probs.bfloat16(), labels) == pytest.approx(metrics.brier_score(probs, labels), abs=0.01)
     assert torch.equal(probs, before)
 
