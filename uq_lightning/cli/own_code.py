@@ -1,6 +1,7 @@
 """Users' own networks and data sets in a config."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 from hydra.utils import get_object, instantiate
@@ -8,7 +9,7 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.imports import Recipe, find_in_working_directory, import_named, makes
+from uq_lightning.core.imports import Recipe, import_named, look_in, makes
 from uq_lightning.data.catalogue import Source
 from uq_lightning.data.datasets import GivenDataset, OwnDataset
 from uq_lightning.flows.architectures import FlowArchitecture
@@ -22,7 +23,8 @@ _RECIPES = (Architecture, FlowArchitecture, Source)
 def import_own_code(config: dict[str, Any]) -> None:
     """Import the modules that the user names, in `imports` or as a `_target_`."""
     import_named(config["imports"])
-    find_in_working_directory({target.partition(".")[0] for target in _targets(config)})
+    for target in _targets(config):
+        look_in(Path.cwd(), target)
 
 
 def own_parts(config: dict[str, Any]) -> dict[str, Any]:

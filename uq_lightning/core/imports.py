@@ -26,7 +26,7 @@ def import_named(names: Iterable[str]) -> None:
         module, folder = name, Path.cwd()
         if name.endswith(".py"):
             module, folder = Path(name).stem, Path(name).absolute().parent
-        _look_in(folder, module)
+        look_in(folder, module)
         try:
             found = import_module(module)
         except (ImportError, TypeError, ValueError) as error:
@@ -36,13 +36,8 @@ def import_named(names: Iterable[str]) -> None:
         _NAMED.add(module)
 
 
-def find_in_working_directory(packages: Iterable[str]) -> None:
-    """Add the working directory to `sys.path` if a package is not installed, as `python` itself would."""
-    for package in packages:
-        _look_in(Path.cwd(), package)
-
-
-def _look_in(folder: Path, module: str) -> None:
+def look_in(folder: Path, module: str) -> None:
+    """Add the folder to `sys.path` if the module is not installed, as `python` does its working directory."""
     package = module.partition(".")[0]
     if package.isidentifier() and package not in sys.modules and not find_spec(package):
         sys.path.append(str(folder))

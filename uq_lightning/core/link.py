@@ -95,9 +95,11 @@ def link_of(network: nn.Module) -> Link:
 
 def are_soft(labels: Tensor) -> bool:
     """Whether each row is a distribution over the classes, as a one-hot label is too."""
-    if labels.ndim != 2 or labels.shape[1] < 2:
-        return False
-    return bool((labels >= 0).all() and ((labels.float().sum(1) - 1).abs() < 0.01).all())
+    return labels.ndim == 2 and labels.shape[1] > 1 and sum_to_one(labels)
+
+
+def sum_to_one(rows: Tensor) -> bool:
+    return bool((rows >= 0).all() and ((rows.float().sum(1) - 1).abs() < 0.01).all())
 
 
 def as_table(given: object, count: int, wanted: str, columns: int | None = None) -> Tensor:

@@ -70,11 +70,6 @@ class Loading:
     def size(self) -> int | None:
         return None if self._batches is None else sum(map(len, self._batches))
 
-    @property
-    def dataset_size(self) -> int | None:
-        """The length of the whole Dataset, of which a sampler may take only a part. None if it has no index."""
-        return None if self._batches is None else len(self.dataset)
-
     def require_classes(self, names: Sequence[str]) -> None:
         """Refuse a Dataset that lists these classes under other numbers, as an `ImageFolder` that lacks one does."""
         listed = listed_classes(self.dataset)

@@ -117,7 +117,8 @@ class GivenData:
         images = images.grouped(grouped.rows)
         if patients is None:
             return images, grouped.note
-        if len(patients) != (expected := self.loading.dataset_size or len(images)):
+        expected = len(self.loading.dataset if self.loading.can_read_again else images)  # a sampler may take a part
+        if len(patients) != expected:
             raise InputError(f"There are {len(patients):,} patients for {expected:,} images. Name one for each image.")
         names = pd.Series(np.asarray(patients)).iloc[images.items].reset_index(drop=True)
         if names.isna().any():

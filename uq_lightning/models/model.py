@@ -32,7 +32,7 @@ from uq_lightning.models.abilities import BuildsNetwork, CompletesRecord, HasDen
 from uq_lightning.models.inference import ADAPTIVE_TOLERANCE, Deployment, Inference
 from uq_lightning.models.inputs import Images, image_set, require_preprocessed
 from uq_lightning.models.provenance import Provenance
-from uq_lightning.models.results import prediction_table, score_table
+from uq_lightning.models.results import HasScoreTable, declared_scores, prediction_table
 from uq_lightning.models.wrapping import OwnPooling, Wrapper, described, innermost, joined, nested
 from uq_lightning.nn.backbone import Backbone
 from uq_lightning.nn.features import as_features, features, head_inputs
@@ -427,7 +427,7 @@ class Model(nn.Module):
 
     def scores(self, record: Record) -> dict[str, np.ndarray]:
         """The columns of `scores.csv`."""
-        scores = score_table(record)
+        scores = record.task.scores(record) if isinstance(record.task, HasScoreTable) else declared_scores(record)
         return scores and scores | {"precision": np.full(len(record), self.deployment.precision)}
 
     def site_features(self, record: Record) -> pd.DataFrame | None:

@@ -84,7 +84,7 @@ class Provenance:
         if self.splitting is None:
             return None
         splits, notes = self.splitting.assign(catalogue.rows)
-        if column_digest(np.sort(catalogue.rows["id"].to_numpy()[splits == "test"])) != self.test_digest:
+        if digest_of_test(catalogue.rows["id"].to_numpy(), splits) != self.test_digest:
             return None
         kept = splits != "unused"
         return replace(catalogue, rows=catalogue.rows.assign(split=splits)[kept], notes=catalogue.notes + notes)
@@ -93,6 +93,11 @@ class Provenance:
 def column_digest(*columns: np.ndarray | None) -> str:
     """A hash of whole columns. Model files and run folders hold these values, so the text that is hashed must stay."""
     return digest_of(ascii([None if column is None else column.tolist() for column in columns]).encode())
+
+
+def digest_of_test(ids: np.ndarray, splits: np.ndarray) -> str:
+    """The hash by which a model knows its test split again, in any order of the rows."""
+    return column_digest(np.sort(ids[splits == "test"]))
 
 
 def are_seen(fingerprints: np.ndarray, known: np.ndarray, blank: np.ndarray | None = None) -> np.ndarray:

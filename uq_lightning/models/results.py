@@ -43,11 +43,6 @@ def with_shared_columns(record: Record, first: dict[str, Any], last: dict[str, A
     return pd.DataFrame({name: each for name, each in columns.items() if each is not None})
 
 
-def score_table(record: Record) -> dict[str, np.ndarray]:
-    """The columns of `scores.csv`."""
-    return record.task.scores(record) if isinstance(record.task, HasScoreTable) else declared_scores(record)
-
-
 def declared_scores(record: Record) -> dict[str, np.ndarray]:
     """The record's scores, and each image's value of each metric, by which `uq-compare` pairs any task's runs."""
     per_image = {} if record.labels is None else _per_image(record)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.core.link import link_of
+from uq_lightning.core.link import link_of, sum_to_one
 from uq_lightning.core.runtime import evaluating
 
 _GIVE_LOGITS: WeakSet[nn.Module] = WeakSet()  # each is looked at once, since a look waits for the device
@@ -58,11 +58,7 @@ def _gives_probabilities_on_noise(network: nn.Module, images: Tensor, outputs: T
         given = main_output(network(noise))
     if sigmoid.result is not None and torch.equal(sigmoid.result.flatten().to(given), given.flatten()):
         return True
-    return given.ndim > 1 and given.numel() > len(noise) and _sum_to_one(given) and _sum_to_one(outputs)
-
-
-def _sum_to_one(rows: Tensor) -> bool:
-    return bool((rows >= 0).all() and ((rows.float().sum(1) - 1).abs() < 0.01).all())
+    return given.ndim > 1 and given.numel() > len(noise) and sum_to_one(given) and sum_to_one(outputs)
 
 
 class _LastSigmoid(TorchFunctionMode):

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uq_lightning.core.errors import InputError
 from uq_lightning.core.probabilities import log_probabilities, probabilities
 from uq_lightning.core.settings import Count, checked, storable
 from uq_lightning.metrics.arrays import Array, as_labels, as_logits, to_device_of
-from uq_lightning.posthoc.step import Step
+from uq_lightning.posthoc.step import Step, once_fitted
 
 _LEAD = 1e-3  # the predicted class stays this far ahead, in proportion, so that rounding cannot make a tie
 
@@ -51,8 +50,7 @@ class Binning(Step):
         return to_device_of(self._confidence(log_probs), log_probs)
 
     def _confidence(self, log_probs: Array) -> np.ndarray:
-        if not self.accuracies:
-            raise InputError(f"{type(self).__name__} must be fitted before it is applied.")
+        once_fitted(self, self.accuracies or None)
         probs = probabilities(as_logits(log_probs))
         chance = 1 / (1 + (probs.shape[1] - 1) * (1 - 2 * _LEAD))
         return self._look_up(probs.max(1)).clip(min=chance)

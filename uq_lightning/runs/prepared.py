@@ -15,7 +15,7 @@ from uq_lightning.models.abilities import picture_folders
 from uq_lightning.models.feature_store import FeatureStore, cache_patches
 from uq_lightning.models.inference import Inference
 from uq_lightning.models.model import Model
-from uq_lightning.models.provenance import Provenance, are_seen, column_digest, unseen_mask
+from uq_lightning.models.provenance import Provenance, are_seen, digest_of_test, unseen_mask
 from uq_lightning.models.refit import Refit
 from uq_lightning.posthoc.step import Step
 from uq_lightning.runs.config import RunConfig
@@ -109,7 +109,7 @@ class PreparedRun:
     def _keeps_splits(self, assigned: np.ndarray) -> bool:
         """Whether the validation split is a checkpoint's own, which only selected its weights."""
         surveyed, earlier = self.inputs.surveyed, self.inputs.model.provenance
-        has_its_test = column_digest(np.sort(surveyed.images.ids[assigned == "test"])) == earlier.test_digest
+        has_its_test = digest_of_test(surveyed.images.ids, assigned) == earlier.test_digest
         return has_its_test and bool(are_seen(surveyed.fingerprints[assigned == "val"], earlier.trained).all())
 
     def _disjoint_splits(self, assigned: np.ndarray) -> dict[str, tuple[str, ...]]:

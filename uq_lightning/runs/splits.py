@@ -17,7 +17,7 @@ from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.label_map import refuse_yes_or_no_as_grades
 from uq_lightning.data.splits import SPLITS
 from uq_lightning.models.model import Model
-from uq_lightning.models.provenance import column_digest, unseen_mask
+from uq_lightning.models.provenance import column_digest, digest_of_test, unseen_mask
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class Splits:
         A split in `disjoint` loses the patients who have an image in the splits that it lists there, or among the
         fingerprints that are `trained` on already.
         """
-        test_ids = np.sort(surveyed.images.ids[assigned == "test"])
+        test_digest, tested = digest_of_test(surveyed.images.ids, assigned), int((assigned == "test").sum())
         assigned, leaks = _without_leaks(surveyed, assigned, trained, disjoint)
         parts = {name: surveyed.subset(assigned == name) for name in SPLITS}
         images = {name: part.images for name, part in parts.items()}
@@ -102,8 +102,7 @@ class Splits:
             warnings.append(
                 f"{len(blank):,} images that the model learns from are blank or nearly black: {listing(blank, 4)}."
             )
-        left_out = len(test_ids) - len(images["test"])
-        return cls(parts, notes, warnings + leaks, column_digest(test_ids), left_out)
+        return cls(parts, notes, warnings + leaks, test_digest, left_out=tested - len(images["test"]))
 
     def __getitem__(self, name: str) -> Surveyed:
         return self.parts[name]

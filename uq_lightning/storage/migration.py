@@ -2,11 +2,6 @@
 
 from typing import Any
 
-# Arguments that format 1 did not store, and whose defaults mean something else than it did: by class, as they were.
-_UNSTORED: dict[str, dict[str, Any]] = {
-    "Splitting": {"stratum": "highest"},
-}
-
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
     """The content of a model file, or of a checkpoint's model, in the present format."""
@@ -57,8 +52,10 @@ def _from_first(content: dict[str, Any]) -> dict[str, Any]:
 def _completed(plain: Any) -> Any:
     if isinstance(plain, list):
         return list(map(_completed, plain))
-    if isinstance(plain, dict) and plain.get("kind") == "Labelled":  # a source with its task, which is the model's
+    if not isinstance(plain, dict):
+        return plain
+    if plain.get("kind") == "Labelled":  # a source with its task, which is the model's
         return _completed(plain["source"])
-    if isinstance(plain, dict):
-        return _UNSTORED.get(str(plain.get("kind")), {}) | {key: _completed(value) for key, value in plain.items()}
-    return plain
+    if plain.get("kind") == "Splitting":  # format 1 did not store this, and the default has changed since
+        plain = {"stratum": "highest"} | plain
+    return {key: _completed(value) for key, value in plain.items()}

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from uq_lightning.callbacks.following.tracing import LOSSES, SIGMOIDS, SOFTMAXES, Node, Trace
+from uq_lightning.core.link import are_soft
 from uq_lightning.core.task import Task
 
 # Operations that rearrange or summarise outputs, and so make no new prediction.
@@ -179,6 +180,4 @@ def _row(value: Tensor) -> Tensor:
 
 def _are_distributions(value: Tensor) -> bool:
     """Whether each row is a distribution over classes. One-hot rows are decisions, and do not count."""
-    if value.ndim != 2 or value.shape[1] < 2:
-        return False
-    return bool((value >= 0).all() and ((value.sum(1) - 1).abs() < 0.01).all() and (value % 1 != 0).any())
+    return are_soft(value) and bool((value % 1 != 0).any())

@@ -22,15 +22,13 @@ from uq_lightning.tasks.multilabel.columns import PRESENCE
 class EachFinding(Step):
     """One copy of `step` for each finding, fitted on the images whose label for it is not masked."""
 
+    reads = ("findings",)
+
     def __init__(self, step: Step, copies: dict[str, Step] | None = None) -> None:
         if isinstance(step, ScreeningRule) and (step.onset is not None or step.positive):
             raise InputError("Each finding is its own disease, so leave out screening.onset and screening.positive.")
         self.step, self.copies = step, copies or {}
         self.split, self.needs_labels = step.split, step.needs_labels  # type: ignore[misc]
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return ("findings",)
 
     def check(self, model: ModelToCheck, images: ImageSet | None = None) -> None:
         self.step.check(Model.around(nn.Identity(), PRESENCE), images)
