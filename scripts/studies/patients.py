@@ -1,21 +1,23 @@
 """Whether intervals and limits hold when a patient's images are alike, by simulation.
 
-    python scripts/studies/patients.py [auc] [precision] [differences] [ece] [false_alarms] [shift]
+    python scripts/studies/patients.py [auc] [precision] [differences] [many] [ece] [false_alarms] [shift]
 
 Each table sets the product's method beside one that takes images as independent, or beside a percentile bootstrap.
 """
 
 import sys
+from functools import partial
 from itertools import product
 
 import numpy as np
 from runs import print_table
 from scipy.special import expit, ndtr, ndtri
 
-from uq_lightning.metrics import area_under_roc, influence
+from uq_lightning.metrics import area_under_risk_coverage, area_under_roc, influence
 from uq_lightning.metrics.calibration import calibrated_errors, reliability
-from uq_lightning.metrics.discrimination import average_precision
-from uq_lightning.metrics.intervals import bootstrap_interval, difference_interval, interval_of
+from uq_lightning.metrics.discrimination import average_precision, quadratic_kappa
+from uq_lightning.metrics.intervals import bootstrap_interval, difference_interval, half_sample_interval, interval_of
+from uq_lightning.metrics.referral import retained_error
 from uq_lightning.posthoc import FlagByFalseAlarms, ShiftTemperature
 from uq_lightning.tasks.multiclass.evaluations import REPEATS
 
@@ -120,6 +122,38 @@ def differences():
         }
 
 
+def large_sample(count, mistakes):
+    """Each statistic with its columns, and the patients, for a model that is wrong on this share of the images."""
+    groups = patients(2, count)
+    doubt = alike(groups, 0.6)
+    wrong = 0.6 * doubt + 0.8 * alike(groups, 0.6) > -ndtri(mistakes)
+    statistics = {
+        "A skewed mean": (np.mean, np.exp(doubt + wrong)),
+        "Median": (np.median, doubt),
+        "Kappa": (quadratic_kappa, (doubt > 0) ^ wrong, doubt > 0),
+        "Risk-coverage area": (area_under_risk_coverage, doubt, wrong),
+        "Error of the surer half": (partial(retained_error, referred=0.5), doubt, wrong),
+    }
+    return statistics, groups
+
+
+def many():
+    """Of 2,000 patients, the fewest that are dealt into lots. The bootstrap stands in where those give no interval."""
+    for mistakes in (0.2, 0.02):
+        everyone = large_sample(500 * MOST_REPEATS, mistakes)[0]
+        samples = [large_sample(2000, mistakes) for _ in repeats(500)]
+        for name, (statistic, *population) in everyone.items():
+            given = [(statistic, each[name][1:], groups, 400) for each, groups in samples]
+            by_lots = [half_sample_interval(*each) for each in given]
+            intervals = (own or bootstrap_interval(*each) for own, each in zip(by_lots, given, strict=True))
+            yield {
+                "Mistakes": mistakes,
+                "Statistic": name,
+                "By lots": f"{np.mean(list(map(bool, by_lots))):.0%}",
+                "Covered": coverage(intervals, statistic(*population))[0],
+            }
+
+
 def ece():
     for images, correlation in ((4, 0), (4, 0.5), (4, 0.8), (4, 1), (None, 0.8)):
         passed = []
@@ -170,7 +204,7 @@ def both(title, outcomes):
 
 def main(*names):
     global RANDOM
-    studies = {study.__name__: study for study in (auc, precision, differences, ece, false_alarms, shift)}
+    studies = {study.__name__: study for study in (auc, precision, differences, many, ece, false_alarms, shift)}
     for name in names or studies:
         RANDOM = np.random.default_rng(0)  # so that a table is the same alone as among the others
         print_table(list(studies[name]()))

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest, norm, ttest_rel
 
-from uq_lightning.metrics import area_under_roc
+from uq_lightning.metrics import area_under_risk_coverage, area_under_roc
 from uq_lightning.metrics.discrimination import average_precision
 from uq_lightning.metrics.influence import mean_over_findings, of_auc, of_mean, of_proportion
 from uq_lightning.metrics.intervals import (
     bootstrap_interval,
     difference_interval,
+    half_sample_interval,
     interval_of,
     proportion_interval,
     proportion_lower_bound,
@@ -47,6 +48,38 @@ def test_copies_of_a_patient_do_not_narrow_the_interval():
     values = np.random.default_rng(0).normal(size=200)
     low, high = bootstrap_interval(np.mean, [values.repeat(4)], np.arange(200).repeat(4), 2000)
     assert high - low == pytest.approx(2 * 1.96 * values.std() / np.sqrt(200), rel=0.08)
+
+
+def test_lots_of_many_patients_give_a_mean_its_normal_interval():
+    random, groups, halves = np.random.default_rng(0), np.arange(2000).repeat(3), []
+    for _ in range(20):
+        values = random.normal(size=2000)[groups]
+        low, high = half_sample_interval(np.mean, [values], groups, 1000)
+        assert (low, high) == interval_of(np.mean, [values], groups, 1000)
+        assert (low + high) / 2 == pytest.approx(values.mean(), abs=0.004)
+        halves.append((high - low) / 2)
+    assert np.mean(halves) == pytest.approx(1.96 / np.sqrt(2000), rel=0.05)
+
+
+def test_lots_cover_a_risk_coverage_area():
+    # With a chance u of a mistake at uniform uncertainty u, the risk at coverage c is c / 2.
+    random, groups, covered = np.random.default_rng(0), np.arange(1000).repeat(2), []
+    for _ in range(200):
+        doubt, luck = (norm.cdf(alike(random, groups, 0.6)) for _ in range(2))
+        low, high = half_sample_interval(area_under_risk_coverage, [doubt, luck < doubt], groups, 1000)
+        covered.append(low < 1 / 4 < high)
+    assert 0.92 < np.mean(covered) < 0.99
+
+
+@pytest.mark.parametrize(
+    ("statistic", "values"),
+    [(np.mean, np.arange(3000) < 4), (np.median, np.arange(3000) < 1480), (np.sum, np.arange(3000))],
+    ids=["rare", "step", "total"],
+)
+def test_the_bootstrap_stands_in_where_the_effects_of_lots_do_not_add_up(statistic, values):
+    given = statistic, [values.astype(float)], np.arange(3000), 300
+    assert half_sample_interval(*given) is None
+    assert interval_of(*given) == bootstrap_interval(*given) is not None
 
 
 def test_no_interval_where_nothing_varies():

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import hadamard
 from scipy.special import betaincinv, ndtr, stdtrit
 
 from uq_lightning.core.errors import UndefinedError
@@ -13,6 +14,8 @@ from uq_lightning.metrics.patients import effective_patients, patient_codes
 
 _FEWEST_RESAMPLED = 5  # patients. The whole range of four holds their median only 87.5% of the time.
 _FEWEST_FOR_FPR95 = 60  # patients. Of fewer, over one sample in twenty has none in the lowest twentieth.
+_LOTS, _HALVES = 100, 128  # of `half_sample_interval`
+_FEWEST_FOR_LOTS = 2000  # patients. Of fewer, a bootstrap is quick enough.
 
 
 def proportion_lower_bound(successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike) -> np.ndarray:
@@ -131,6 +134,35 @@ def bootstrap_interval(
     return percentile_interval(np.array(values), resamples, effective_patients(groups))
 
 
+def half_sample_interval(
+    statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
+) -> tuple[float, float] | None:
+    """`bootstrap_interval` for many patients, in a fifteenth of the time.
+
+    The patients are dealt into lots, whose effects are found from balanced half-samples (McCarthy 1969). Unlike a
+    jackknife, these also suit a statistic with a quantile in it. A resample of the lots is then valued by adding up
+    their effects, which keeps the skewness that a normal interval would lose.
+
+    None where effects may not add up: their sums miss the half-samples' values, or fewer than ten lots make the
+    variance, as with a rare outcome.
+    """
+    members, random = patient_codes(groups), np.random.default_rng(0)
+    lots = random.permutation(members.max() + 1)[members] % _LOTS
+    signs = hadamard(_HALVES)[:, 1 : _LOTS + 1] * random.choice((-1, 1), _LOTS)
+    halves = (np.flatnonzero(is_in[lots]) for is_in in signs > 0)
+    try:
+        values = np.array([statistic(*(column[half] for column in columns)) for half in halves])
+    except UndefinedError:
+        return None
+    whole, effects = statistic(*columns), values @ signs / _HALVES
+    effects -= effects.mean()
+    variance, misses = effects @ effects, values - whole - signs @ effects
+    if not (np.mean(misses**2) < variance / 20 and 10 * np.sum(effects**4) < variance**2):
+        return None
+    drawn = random.multinomial(_LOTS, np.full(_LOTS, 1 / _LOTS), resamples)
+    return percentile_interval(whole + drawn @ effects, resamples, _LOTS)
+
+
 def are_enough(groups: np.ndarray) -> bool:
     """Whether these images are of enough patients to be resampled.
 
@@ -183,10 +215,12 @@ def percentile_interval(values: np.ndarray, resamples: int, patients: float = np
 def interval_of(
     statistic: Callable[..., float], columns: Sequence[np.ndarray], groups: np.ndarray, resamples: int
 ) -> tuple[float, float] | None:
-    """The 95% interval of `statistic(*columns)`: analytic for AUROC and average precision, and else bootstrapped."""
+    """The 95% interval of `statistic(*columns)`: analytic for AUROC and average precision, and else resampled."""
     if statistic in OF_A_RANKING:
         return ranking_interval(OF_A_RANKING[statistic](*columns), groups)
-    return bootstrap_interval(statistic, columns, groups, resamples)
+    are_many = effective_patients(groups) >= _FEWEST_FOR_LOTS
+    sooner = half_sample_interval(statistic, columns, groups, resamples) if are_many else None
+    return sooner or bootstrap_interval(statistic, columns, groups, resamples)
 
 
 def clopper_pearson_interval(share: float, trials: float) -> tuple[float, float]:

@@ -7,9 +7,11 @@ from uq_lightning.metrics.arrays import Array, as_columns
 
 def retained(uncertainty: np.ndarray, referred: float) -> np.ndarray:
     """Each image's weight, from 0 to 1, once a fraction is referred. Images tied at the cut share what is left."""
-    _, tie, sizes = np.unique(uncertainty, return_inverse=True, return_counts=True)
-    room = (1 - referred) * len(uncertainty) - (sizes.cumsum() - sizes)
-    return (room / sizes).clip(0, 1)[tie]
+    room = (1 - referred) * len(uncertainty)
+    place = min(int(room), len(uncertainty) - 1)
+    cut = np.partition(uncertainty, place)[place]
+    below, tied = uncertainty < cut, uncertainty == cut
+    return below + tied * ((room - np.count_nonzero(below)) / np.count_nonzero(tied))
 
 
 def retained_error(uncertainty: np.ndarray, errors: np.ndarray, referred: float) -> float:
