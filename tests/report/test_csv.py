@@ -10,3 +10,10 @@ def test_names_stay_in_their_cells_and_stay_text(tmp_path):
     with (tmp_path / "a.csv").open(newline="") as file:
         rows = list(csv.reader(file))
     assert rows == [["id", "'=site"], ["a\r=1+1.png", "1"], ["'\r=2", "2"], ["b\nc", "3"], ["-1", "4"]]
+
+
+def test_numbers_are_written_as_pandas_writes_them(tmp_path):
+    table = pd.DataFrame({0: [1 / 3, None, -1e-30], "self": [float("inf"), 2, 0], "whole": [1, 2, 3]}, index=[5, 5, 1])
+    table = table.astype({0: "float32", "self": "Float64"})
+    write_csv(table, tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == table.to_csv(index=False, float_format="%.9g")

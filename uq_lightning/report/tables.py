@@ -1,5 +1,6 @@
 """The CSV files of a report, written so that they are safe to open in a spreadsheet."""
 
+import math
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -23,19 +24,21 @@ _MOST_POINTS = 500  # of one line in curves.csv
 def write_csv(table: pd.DataFrame, path: Path, float_format: str | None = "%.9g") -> None:
     """Write UTF-8. Text that starts like a formula gets an apostrophe in front."""
     texts = table.select_dtypes(exclude=["number", "bool"])
-    safe = table.assign(**{name: texts[name].astype(object).replace(FORMULA, "'", regex=True) for name in texts})
+    cells = {name: texts[name].astype(object).replace(FORMULA, "'", regex=True) for name in texts}
+    if float_format:  # pandas would take five times as long
+        cells |= {name: _formatted(table[name], float_format) for name in table.select_dtypes("float")}
+    safe = pd.DataFrame(dict(table.items()) | cells)
     headers = [re.sub(FORMULA, "'", str(name)) for name in table]  # a label file's own may be among them
     # Python quotes a carriage return only if lines end with one. Unquoted, it would start a row.
     returns = any("\r" in str(text) for text in chain(headers, *(texts[name] for name in texts)))
     with replacing(path) as file:
-        safe.to_csv(
-            file,
-            header=headers,
-            index=False,
-            float_format=float_format,
-            errors="backslashreplace",
-            lineterminator="\r\n" if returns else None,
-        )
+        ending = "\r\n" if returns else None
+        safe.to_csv(file, header=headers, index=False, errors="backslashreplace", lineterminator=ending)
+
+
+def _formatted(numbers: pd.Series, float_format: str) -> pd.Series:
+    texts = ["" if math.isnan(each) else float_format % each for each in numbers.to_numpy(float).tolist()]
+    return pd.Series(texts, numbers.index, object)
 
 
 def patient_files(folder: Path, steps: Iterable[Step], prefix: str = "") -> list[str]:
