@@ -149,7 +149,9 @@ def test_a_stopped_prediction_resumes_and_refers_blank_pictures(digits_run, tmp_
         return predict_raw(model, images, **options)
 
     monkeypatch.setattr(Model, "predict_raw", stopping)
-    assert [run(*command, f"output_dir={tmp_path}/parts") for _ in range(2)] == [130, 0]
+    assert run(*command, f"output_dir={tmp_path}/parts") == 130
+    (tmp_path / "images" / "001.png").touch()  # a part goes by its files' bytes
+    assert run(*command, f"output_dir={tmp_path}/parts") == 0
     assert sizes == [512, 88, 88]
     assert predictions(tmp_path / "parts").equals(predictions(tmp_path / "whole"))
     written = {path.name for path in (tmp_path / "parts").glob("[!.]*")}

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from uq_lightning.cli.command import Names, importing, messages, resolve, run_command, validated
 from uq_lightning.core.errors import InputError, listing
-from uq_lightning.core.files import Outputs, digest_of, model_name, require_no_run, stamp
+from uq_lightning.core.files import Hashed, Outputs, digest_of, model_name, require_no_run, stamp
 from uq_lightning.core.stopping import Stopped, handling_stops
 
 log = logging.getLogger(__name__)
@@ -69,14 +69,15 @@ def predict(composed: DictConfig) -> None:
     images = replace(images, tolerant=True, workers=choose_workers(config["workers"], device))
     for rule in screening_rules(model.posthoc):
         rule.examinations(images)  # refuses now what the rule would refuse once every image had been predicted
-    path = model_file(Path(str(config["checkpoint"])))
-    file, name = digest_of(path), model_name(path)
+    file = digest_of(model_file(Path(str(config["checkpoint"]))))
+    files = () if are_points else zip(images.ids, map(Path, images.items), strict=True)
+    digests = {name: Hashed(digest_of(path)) for name, path in files}
     identity = f"{file} {config['inference']}"
     outputs = Outputs(
         folder,
         ["scores.csv", *patient_files(folder, model.posthoc), "predictions.csv"],
         model=file,
-        images=given if are_points else dict(zip(images.ids, map(Path, images.items), strict=True)),
+        images=given if are_points else digests,
         table=config["table"] and Path(str(config["table"])),
         settings={key: config[key] for key in ("inference", *_OF_THE_TABLE) if key != "table"},
     )
@@ -85,7 +86,9 @@ def predict(composed: DictConfig) -> None:
     try:
         with handling_stops():
             raw = (
-                model.predict_raw(images) if are_points else predict_in_parts(model, images, folder, identity, pictures)
+                model.predict_raw(images)
+                if are_points
+                else predict_in_parts(model, images, folder, identity, digests, pictures)
             )
     except Stopped as stop:
         advice = f" The same command with output_dir={folder} resumes." if (folder / PARTS).exists() else ""
@@ -94,7 +97,7 @@ def predict(composed: DictConfig) -> None:
 
     record, patients = decided(model, raw, images)
     table, scores = image_rows(model, record, images), model.scores(record)
-    made = stamp(name)
+    made = stamp(model_name(Hashed(file)))
     with outputs.writing() as draft:
         if scores:
             write_csv(table[["id"]].merge(pd.DataFrame({"id": record.ids} | scores), how="left"), draft / "scores.csv")

@@ -25,6 +25,10 @@ FORMULA = r"^(?![+-]\d+(?:\.\d+)?\Z)(?=\s*[=+\-@])"
 LEDGER = ".uq-written"  # a line of JSON for each time that results were written to its folder
 
 
+class Hashed(str):
+    """A file's `digest_of`, which stands in for the file wherever that is taken again."""
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """Write a file atomically: it takes `path`'s place only if the block ends without an error."""
@@ -169,7 +173,7 @@ def is_stamped(file: Path) -> bool:
     return False
 
 
-def model_name(file: Path) -> str:
+def model_name(file: Path | Hashed) -> str:
     """A model file's name in results: the start of its SHA-256, in a form that no spreadsheet rewrites."""
     return f"sha256:{digest_of(file)[:12]}"
 
@@ -179,13 +183,23 @@ def stamp(model: str) -> dict[str, str]:
     return {"model": model, "time": datetime.now(UTC).isoformat(timespec="milliseconds")}
 
 
+def sha256_of(path: Path) -> bytes:
+    """Hash a file's bytes. `hashlib.file_digest` clears a buffer first, which for a small file takes far longer."""
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**16):
+            digest.update(block)
+    return digest.digest()
+
+
 def digest_of(value: Any) -> str:
     """A hash of plain values, arrays and containers of them, in which a `Path` stands for its file's bytes."""
+    if isinstance(value, Hashed):
+        return value
     if isinstance(value, Path):
         with suppress(OSError):
             if value.is_file():
-                with value.open("rb") as file:
-                    return hashlib.file_digest(file, "sha256").hexdigest()
+                return sha256_of(value).hex()
         return "unreadable"
     if hasattr(value, "tolist"):
         value = value.tolist()

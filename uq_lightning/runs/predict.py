@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,22 +23,25 @@ PARTS = ".unfinished"
 
 
 def predict_in_parts(
-    model: Model, images: ImageSet, folder: Path, identity: str, files: Staging | None = None
+    model: Model,
+    images: ImageSet,
+    folder: Path,
+    identity: str,
+    digests: Mapping[str, str],
+    files: Staging | None = None,
 ) -> Record:
     """Predict the readable images before any post-hoc step, saving parts so that a stopped job resumes.
 
-    A part is used again only for the same files, and the same `identity` of model and settings.
+    A part is used again only for the same ids, `digests` of their files, and `identity` of model and settings.
     """
     size = 512 if device_of(model).type == "cpu" else 8192
-    starts, resumed = range(0, len(images), size), 0
+    starts, resumed, parts = range(0, len(images), size), 0, _parts(folder, images, identity)
     records: list[Record] = []
     with progress("Predicting", len(images)) as bar:
         for start in starts:
             part = images.subset(np.arange(start, min(start + size, len(images))))
-            path = (
-                _parts(folder, images, identity)
-                / f"{column_digest(np.array([identity]), part.ids, _stamps(part))[:32]}.pt"
-            )
+            contents = np.array([digests[name] for name in part.ids])
+            path = parts / f"{column_digest(part.ids, contents)[:32]}.pt"
             try:
                 if (saved := _saved_part(path, part)) is not None and (not files or files.has(saved.ids)):
                     records.append(saved)
@@ -72,13 +76,3 @@ def _saved_part(path: Path, part: ImageSet) -> Record | None:
         record = load_record(path)
         return record if set(record.ids) <= set(part.ids) else None
     return None
-
-
-def _stamps(images: ImageSet) -> np.ndarray:
-    def stamp(path: Path) -> str:
-        if not path.exists():
-            return ""
-        status = path.stat()
-        return f"{path.absolute()} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-    return np.array([stamp(Path(item)) for item in images.items])
