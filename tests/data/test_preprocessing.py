@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,8 @@ from scipy.optimize import least_squares
 from support import retina, save_image
 
 from uq_lightning import InputError
-from uq_lightning.data import Fundus, Resize
+from uq_lightning.data import Fundus, Resize, Unlabelled
+from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
 from uq_lightning.io.images.retina import _blurred, _disc_and_blur, _fit_circle
 
@@ -77,6 +79,17 @@ def test_the_cache_decodes_once_until_the_file_or_the_settings_change(tmp_path, 
     assert FileReader(Resize(5), tmp_path / "cache")(str(path)).shape == (3, 5, 5)
     save_image(path, np.full((30, 30), 102))
     assert FileReader(Resize(4), tmp_path / "cache")(str(path)) == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("workers", "decodings"), [(0, 1), (1, 2)])
+def test_a_survey_keeps_few_pixels_unless_workers_read_them(tmp_path, monkeypatch, workers, decodings):
+    decoded, real = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda name, **options: decoded.append(name) or real(name, **options))
+    save_image(tmp_path / "a.png", np.full((9, 9), 51))
+    images = replace(ImageSet.of(Unlabelled(tmp_path).read(), Resize(4), None), workers=workers)
+    images.survey()
+    assert images[[0]].images.numpy() == pytest.approx(0.2)
+    assert len(decoded) == decodings
 
 
 def test_the_cache_follows_the_content_of_files_that_swap_names(tmp_path):

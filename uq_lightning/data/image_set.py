@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +34,8 @@ from uq_lightning.io.tables.cells import Cells
 from uq_lightning.io.tables.names import GROUP
 
 log = logging.getLogger(__name__)
+
+_MOST_KEPT = 2**28  # bytes of pixels
 
 
 class Batch(NamedTuple):
@@ -157,26 +159,35 @@ class ImageSet(Dataset[Batch]):
     def survey(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each image's fingerprint, whether it is blank, and its exposure.
 
-        This fills the cache, and names every unreadable file.
+        This fills the cache, and names every unreadable file. Files that are read by this process, and come to few
+        pixels in all, stay in memory.
         """
+        read, pixels = self.read, math.prod(self.shape)
+        if isinstance(read, FileReader) and not self.workers and len(self) * pixels <= _MOST_KEPT:
+            read = read.keep
+        errors: dict[int, InputError] = {}
 
-        def attempt(item: Any) -> np.ndarray | InputError:
-            try:
-                return self.read(item)
-            except InputError as error:
-                return error
+        def readable(positions: range) -> Iterator[np.ndarray]:
+            for position in positions:
+                try:
+                    yield read(self.items[position])
+                except InputError as error:
+                    errors[position] = error
 
+        def measured(positions: range) -> list[tuple[int, bool, list[float]]]:
+            return [row for _, alike in groupby(readable(positions), np.shape) for row in _measured(list(alike))]
+
+        # Small images go together, since torch's calls would take far longer than their arithmetic.
+        size = max(1, 2**16 // max(pixels, 256))
+        batches = [range(len(self))[start : start + size] for start in range(0, len(self), size)]
         results: list[Any] = []
-        errors: list[InputError] = []
         with ThreadPoolExecutor(own_cores()) as pool, progress("Reading images", len(self)) as bar:
-            for start in range(0, len(self), 64):
-                read = list(pool.map(attempt, self.items[start : start + 64]))
-                errors += [each for each in read if isinstance(each, InputError)]
-                for rows in pool.map(_measured, _batches(each for each in read if not isinstance(each, InputError))):
+            for start in range(0, len(batches), 64):
+                for rows in pool.map(measured, batches[start : start + 64]):
                     results += rows
-                bar.update(len(read))
+                    bar.update(len(rows))
         if errors:
-            raise InputError(f"Images that cannot be read: {listing(errors)}.")
+            raise InputError(f"Images that cannot be read: {listing([errors[each] for each in sorted(errors)])}.")
         fingerprints, blank, exposures = ([result[part] for result in results] for part in range(3))
         measures = np.array(exposures, np.float32).reshape(-1, len(MEASURES))
         return np.array(fingerprints, np.int64), np.array(blank, bool), measures
@@ -201,13 +212,6 @@ def _nearest(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Resize a mask by nearest neighbour, at the centres of the new pixels."""
     rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
     return mask[rows][:, columns]
-
-
-def _batches(images: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """Batch small images of one shape, for which torch's calls would take far longer than their arithmetic."""
-    for shape, alike in groupby(images, np.shape):
-        run, size = list(alike), max(1, 2**16 // math.prod(shape))
-        yield from (run[start : start + size] for start in range(0, len(run), size))
 
 
 def _measured(images: list[np.ndarray]) -> list[tuple[int, bool, list[float]]]:

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.files import sha256_of
 from uq_lightning.core.settings import describe
 from uq_lightning.data.cache import Cache
 from uq_lightning.data.catalogue import Catalogue
@@ -27,19 +28,30 @@ class FileReader:
     preprocessing: Preprocessing
     cache: Path | None = None
     _digests: dict[tuple[object, ...], bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _kept: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __call__(self, item: str) -> np.ndarray:
-        return self._pixels(Path(item)).astype(np.float32) / 255
+        pixels = self._kept[item] if item in self._kept else self._pixels(Path(item))
+        return np.divide(pixels, 255, dtype=np.float32)
+
+    def keep(self, item: str) -> np.ndarray:
+        """Read a file, and answer for it from memory from now on."""
+        self._kept[item] = self._pixels(Path(item))
+        return self(item)
 
     def _pixels(self, path: Path) -> np.ndarray:
         if self._entries is None:
             return self.preprocessing.read(path)
-        key = (_CACHE_VERSION, self._digest(path), describe(self.preprocessing))
+        key = (_CACHE_VERSION, self._digest(path), self._settings)
         name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
         if (pixels := self._entries.read(name)) is None:
             pixels = self.preprocessing.read(path)
             self._entries.write(name, pixels)
         return pixels
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return describe(self.preprocessing)
 
     @cached_property
     def _entries(self) -> Cache | None:
@@ -51,8 +63,7 @@ class FileReader:
             status = path.stat()
             key = (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             if key not in self._digests:
-                with path.open("rb") as file:
-                    self._digests[key] = hashlib.file_digest(file, "sha256").digest()
+                self._digests[key] = sha256_of(path)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
         return self._digests[key]

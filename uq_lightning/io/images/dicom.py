@@ -21,7 +21,11 @@ _FIRST_TAG = re.compile(rb"(?s)(?:[\x02\x08]\0[\0-\x20]\0|\0\x08\0[\0-\x20])(?:[
 def is_dicom(path: Path) -> bool:
     """Whether a file is DICOM, by its first bytes: scanners often give their files no extension."""
     with path.open("rb") as file:
-        start = file.read(132)
+        return starts_dicom(file.read(132))
+
+
+def starts_dicom(start: bytes) -> bool:
+    """Whether these 132 bytes begin a DICOM file."""
     return start[128:] == b"DICM" or bool(_FIRST_TAG.match(start.removeprefix(b"DICM")))
 
 

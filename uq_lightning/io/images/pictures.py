@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from uq_lightning.core.errors import InputError
-from uq_lightning.io.images.dicom import is_dicom, read_dicom
+from uq_lightning.io.images.dicom import is_dicom, read_dicom, starts_dicom
 from uq_lightning.io.images.metadata import exif_transposition, without_metadata
 from uq_lightning.io.images.samples import (
     DAMAGED,
@@ -52,12 +52,12 @@ def open_picture(path: Path, least_side: int, bits: int | None = None) -> Image.
         least_side: A JPEG is decoded at a half, a quarter or an eighth of its size if that leaves this, for speed.
         bits: How many of a 16-bit file's bits are in use.
     """
-    if is_dicom(path):
-        return read_dicom(path)
     # Not by its name: Pillow would map the file into memory, which scrambles a plain TIFF that is on its side.
     with path.open("rb") as file:
-        start = file.read(40)
-        if _HEIC_MARK.match(start):
+        start = file.read(132)
+        if starts_dicom(start):
+            return read_dicom(path)
+        if _HEIC_MARK.match(start[:40]):
             return _read_heic(path)
         if start.startswith(TIFF_MARKS) and (image := read_tiff(path, bits)):
             return image
