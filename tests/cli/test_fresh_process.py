@@ -33,7 +33,7 @@ for line in sys.argv[1:]:
     if not os.fork():
         sys.argv = shlex.split(line)
         entry_points(group="console_scripts")[sys.argv[0]].load()()
-        assert sys.argv[0] != "uq-predict" or "lightning" not in sys.modules
+        assert sys.argv[0] not in ("uq-predict", "uq-eval") or "lightning" not in sys.modules
         os._exit(0)
     assert os.wait()[1] == 0, line
 """

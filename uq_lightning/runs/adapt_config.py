@@ -32,9 +32,9 @@ from uq_lightning.report.results import Results, with_required_evaluations
 from uq_lightning.report.runs import Run
 from uq_lightning.report.tables import patient_files, report_files, write_csv, write_reference
 from uq_lightning.runs.adaptation import Adaptation, require_enough_patients
-from uq_lightning.runs.calibration import raw_record
 from uq_lightning.runs.eval_config import require_columns
 from uq_lightning.runs.foreign_tables import apply_site_settings
+from uq_lightning.runs.probing import raw_record
 from uq_lightning.runs.splits import Surveyed
 from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store
 from uq_lightning.storage.loading import load, model_file

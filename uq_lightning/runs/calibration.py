@@ -9,11 +9,9 @@ from torch import Tensor
 
 from uq_lightning.core.record import Record
 from uq_lightning.core.runtime import device_of
-from uq_lightning.core.staging import Staging
 from uq_lightning.data.blank import exposure
 from uq_lightning.data.gathering import collect
 from uq_lightning.data.image_set import ImageSet
-from uq_lightning.models.feature_store import FeatureStore
 from uq_lightning.models.head_fitting import LeftOut
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import are_seen
@@ -21,8 +19,8 @@ from uq_lightning.nn.features import features
 from uq_lightning.posthoc.familiarity import MOST_REFERENCE_IMAGES, FeatureDistance
 from uq_lightning.posthoc.step import steps_for
 from uq_lightning.runs.prepared import PreparedRun
-from uq_lightning.runs.probing import record_from_features, record_of, set_reference_from_features
-from uq_lightning.runs.splits import Splits, Surveyed
+from uq_lightning.runs.probing import raw_record, record_of, set_reference_from_features
+from uq_lightning.runs.splits import Splits
 
 log = logging.getLogger(__name__)
 
@@ -104,10 +102,3 @@ def leak_warnings(model: Model, splits: Splits) -> list[str]:
         f"{shared:,} of the {len(calibration):,} calibration images are identical to ones that trained or selected "
         "this model, so a referral rate, error bound or set coverage may not hold."
     ]
-
-
-def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None, files: Staging | None = None) -> Record:
-    """A split's record before any post-hoc step: from a probe's stored features, or else from the network."""
-    if store is None:
-        return model.predict_raw(surveyed.images, shared=True, files=files)
-    return record_from_features(model, store.of(surveyed.images, surveyed.fingerprints), surveyed)

@@ -24,8 +24,8 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.suitability import require_suitable
 from uq_lightning.posthoc.screening import require_named_columns, screening_rules
 from uq_lightning.report.results import Results
-from uq_lightning.runs.calibration import raw_record
 from uq_lightning.runs.foreign_tables import apply_site_settings
+from uq_lightning.runs.probing import raw_record
 from uq_lightning.runs.table_evaluation import TableEvaluation
 from uq_lightning.runs.unseen_data import UnseenData, catalogue_for, feature_store
 from uq_lightning.storage.loading import load_for_command, model_file

@@ -16,13 +16,14 @@ from uq_lightning.models.model import Model
 from uq_lightning.models.refit import Refit
 from uq_lightning.report.results import Results
 from uq_lightning.report.tables import write_csv, write_reference
-from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, prepare_predictor, raw_record
+from uq_lightning.runs.calibration import fit_posthoc, leak_warnings, prepare_predictor
 from uq_lightning.runs.config import RunConfig
 from uq_lightning.runs.dry_run import dry_run
 from uq_lightning.runs.initial_model import make_method
 from uq_lightning.runs.inputs import Inputs, read_inputs
 from uq_lightning.runs.prepared import PreparedRun
-from uq_lightning.runs.probing import ProbeSettings, fit_probe, prepare_patch_head
+from uq_lightning.runs.probe_fitting import fit_probe, prepare_patch_head
+from uq_lightning.runs.probing import ProbeSettings, raw_record
 from uq_lightning.runs.run_folder import RunFolder
 from uq_lightning.storage.saving import save_in_run
 from uq_lightning.training.loggers import log_results, logging_run
