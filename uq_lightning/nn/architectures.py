@@ -4,9 +4,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from uq_lightning.core.errors import InputError, listing
@@ -94,7 +95,7 @@ class Architecture(ABC):
 @storable
 @settings
 class PaperResNet50(Architecture):
-    """The ResNet50 of Ayhan and Berens (2018).
+    """The ResNet50 of Ayhan and Berens (2018). `width` is the stem's channels, with which every layer scales.
 
     Example:
         ```python
@@ -103,9 +104,10 @@ class PaperResNet50(Architecture):
     """
 
     batch_renorm: bool = True
+    width: Annotated[Count, Field(multiple_of=2)] = 64  # a shortcut is padded alike on both sides
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        return Network(ResNet50(classes, shape[0]), mean=(0.0,), std=(1.0,))
+        return Network(ResNet50(classes, shape[0], self.width), mean=(0.0,), std=(1.0,))
 
 
 @storable

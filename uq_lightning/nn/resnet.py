@@ -33,22 +33,25 @@ class Bottleneck(nn.Module):
 
 
 class ResNet50(nn.Module):
-    """Images `[B, channels, H, W]` to logits `[B, classes]`, with a norm layer after every weight layer."""
+    """Images `[B, channels, H, W]` to logits `[B, classes]`, with a norm layer after every weight layer.
 
-    def __init__(self, classes: int, channels: int = 3) -> None:
+    The stem has `width` channels, and every other layer grows in proportion.
+    """
+
+    def __init__(self, classes: int, channels: int = 3, width: int = 64) -> None:
         super().__init__()
-        self.stem = nn.Sequential(*convolution(channels, 64, 5, stride=2), nn.PReLU(64), nn.MaxPool2d(3, 2, 1))
+        self.stem = nn.Sequential(*convolution(channels, width, 5, stride=2), nn.PReLU(width), nn.MaxPool2d(3, 2, 1))
         self.blocks = nn.Sequential()
-        inputs = 64
-        for width, count, stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
+        inputs, hidden = width, 16 * width
+        for factor, count, stride in ((1, 3, 1), (2, 4, 2), (4, 6, 2), (8, 3, 2)):
             for block in range(count):
-                self.blocks.append(Bottleneck(inputs, width, stride if block == 0 else 1))
-                inputs = 4 * width
+                self.blocks.append(Bottleneck(inputs, factor * width, stride if block == 0 else 1))
+                inputs = 4 * factor * width
         self.head = nn.Sequential(
-            nn.Linear(2 * inputs, 1024, bias=False),
-            nn.BatchNorm1d(1024),
-            nn.PReLU(1024),
-            nn.Linear(1024, classes, bias=False),
+            nn.Linear(2 * inputs, hidden, bias=False),
+            nn.BatchNorm1d(hidden),
+            nn.PReLU(hidden),
+            nn.Linear(hidden, classes, bias=False),
             nn.BatchNorm1d(classes),
         )
         for layer in self.modules():

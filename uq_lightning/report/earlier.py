@@ -32,6 +32,7 @@ _ADDED = {
     "max_blank": 1.0,
     "model.loss.consistency": 0.0,
     "model.loss.rising": False,
+    "network.width": 64,
     "predictor.pooling": "median",
     "predictor.sequence": "random",
     "predictor.tolerance": 0.0,
