@@ -95,7 +95,11 @@ class Architecture(ABC):
 @storable
 @settings
 class PaperResNet50(Architecture):
-    """The ResNet50 of Ayhan and Berens (2018). `width` is the stem's channels, with which every layer scales.
+    """The ResNet50 of Ayhan and Berens (2018).
+
+    Attributes:
+        width: The stem's channels, with which every other layer scales.
+        zero_init_residual: Each block begins as its shortcut (Goyal et al. 2017), which speeds a short training.
 
     Example:
         ```python
@@ -105,9 +109,10 @@ class PaperResNet50(Architecture):
 
     batch_renorm: bool = True
     width: Annotated[Count, Field(multiple_of=2)] = 64  # a shortcut is padded alike on both sides
+    zero_init_residual: bool = False
 
     def _create(self, classes: int, shape: Shape, fetch: bool) -> Network:
-        return Network(ResNet50(classes, shape[0], self.width), mean=(0.0,), std=(1.0,))
+        return Network(ResNet50(classes, shape[0], self.width, self.zero_init_residual), mean=(0.0,), std=(1.0,))
 
 
 @storable

@@ -1,5 +1,7 @@
 """The ResNet50 of Ayhan and Berens (2018), table 1."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -38,7 +40,7 @@ class ResNet50(nn.Module):
     The stem has `width` channels, and every other layer grows in proportion.
     """
 
-    def __init__(self, classes: int, channels: int = 3, width: int = 64) -> None:
+    def __init__(self, classes: int, channels: int = 3, width: int = 64, zero_init_residual: bool = False) -> None:
         super().__init__()
         self.stem = nn.Sequential(*convolution(channels, width, 5, stride=2), nn.PReLU(width), nn.MaxPool2d(3, 2, 1))
         self.blocks = nn.Sequential()
@@ -57,6 +59,8 @@ class ResNet50(nn.Module):
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            elif isinstance(layer, Bottleneck) and zero_init_residual:
+                nn.init.zeros_(cast(Tensor, layer.residual[-1].weight))
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.blocks(self.stem(images))

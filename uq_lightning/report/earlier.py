@@ -33,6 +33,7 @@ _ADDED = {
     "model.loss.consistency": 0.0,
     "model.loss.rising": False,
     "network.width": 64,
+    "network.zero_init_residual": False,
     "predictor.pooling": "median",
     "predictor.sequence": "random",
     "predictor.tolerance": 0.0,
