@@ -31,6 +31,8 @@ nav:
       - your-images.md
       - screening.md
       - Reading the results: results.md
+      - studies.md
+      - papers.md
       - limits.md
   - Prepare the data:
       - Data formats: formats.md

@@ -5,6 +5,7 @@ defaults:
   - screening: none
 
 metrics: []  # keys of metrics.json to show; empty is the main ones
+images: false  # show draws and a flow's samples of your own data too. They may show patients.
 
 # For tables of predictions, as in uq-eval.
 reference: null

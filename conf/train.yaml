@@ -27,9 +27,12 @@ defaults:
   - data: digits
   - model: classifier  # it may pick other options for the groups above
   - task: multiclass  # so may this
+  - study: null  # a sweep over `variant`, on the data, network and training that the other settings give
   # An experiment picks whole options, and sets only keys that all of a group's options have. A user can then swap any.
   - experiment: null
+  - variant: null  # one job of a study
 
+name: null  # of the run, in a comparison and in W&B; a sweep adds the settings that it varies
 seed: 0
 batch_size: 32  # for each process
 sigma: 0.25  # of the Gaussian noise in smoothing, noise training and certificates, on pixels in [0, 1]
@@ -71,6 +74,8 @@ hydra:
   callbacks:
     check_jobs:
       _target_: uq_lightning.cli.sweep.CheckJobs
+    compare_jobs:
+      _target_: uq_lightning.cli.sweep.CompareJobs
   help:
     header: |
       Train a model, fit its calibration and referral rule, test it, and write a report.
@@ -86,6 +91,7 @@ hydra:
         uq-train experiment=digits_heat checkpoint=RUN/model.pt    smooth a trained model, and certify it
         uq-train model=refit checkpoint=RUN calibration=shift_many sets=threshold    change those steps, keep the rest
         uq-train model=refit checkpoint=SWEEP                      an ensemble of its runs
+        uq-train -m study=tta output_dir=SWEEP                     a method beside its baselines; or shift, heat, rnode
         uq-train -m experiment=digits,digits_heat,digits_flow      the three modules in one sweep
         uq-train experiment=digits_flow                            a density model
         uq-train -m experiment=digits seed=0,1 output_dir=SWEEP    one subfolder for each job

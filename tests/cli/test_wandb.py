@@ -138,12 +138,17 @@ def test_a_dashboard_of_what_no_run_has_logged_is_refused(logged, capsys):
 @pytest.mark.parametrize("images", [False, True])
 def test_curves_are_sent_as_their_points_and_those_of_single_images_only_if_asked_for(tmp_path, images):
     charts = {
-        "plain": [Series("", (0, 1), (0, 1), "guide"), Series("", (1, 2, 3), (4, np.nan, 6), "points")],
+        "plain": [
+            Series("", (0, 1), (0, 1), "guide"),
+            Series("", (1, 2, 3), (4, np.nan, 6)),
+            Series("", [1], [1], "points"),
+        ],
         "marked": [Series("A", (0, 2), (1, 3), "steps"), Series("", [1], [1]), Series("B", [0], [5], "guide")],
-        "boxes": [Series("", (0.17, 1.17), [[1], [1, 2, 9]], "boxes")],
+        "boxes": [Series("", (0, 1, 1, 1), (1, 1, 2, 9), "boxes")],
         "long": [Series("", np.arange(5000), np.arange(5000))],
     }
     section = ReportSection("", charts={name: Lines("", "", "x", "y", series) for name, series in charts.items()})
+    section.charts["bundle"] = Lines("", "", "x", "y", [Series("", (0, 1), (0, each)) for each in range(3)])
     points = torch.randn(8, 2, generator=torch.Generator().manual_seed(0))
     flow = SimpleNamespace(preprocessing=None, log_prob=lambda x: -x.square().sum(1), sample=lambda *_: points)
     flow.paths = lambda x: torch.stack([x, x / 2])
@@ -159,7 +164,7 @@ def test_curves_are_sent_as_their_points_and_those_of_single_images_only_if_aske
     assert sent["boxes"] == [[0, "y", 1], [1, "y", 2]]
     assert (len(sent["long"]), sent["long"][-1]) == (200, [4999, "y", 4999])
     others = {key for key in read(record)["summary"] if "charts/" in key and not any(name in key for name in charts)}
-    assert others == {f"charts/test/{name}" for name in ("density", *("samples", "paths") * images)}
+    assert others == {f"charts/test/{name}" for name in ("density", *("samples", "paths", "bundle") * images)}
 
 
 def test_a_sweep_is_a_group_and_a_resumed_job_continues_its_run(tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def context(labels=LABELS):
     values = {"log_probs": log_probs, "one_pass": perfect, "refer": IQR > 0.65, **scores}
     record = Record(task, images.ids, images.groups, labels, values, ranked_by="iqr")
     return EvaluationContext(
-        SimpleNamespace(task=task, classes=task.classes, posthoc=()),
+        SimpleNamespace(task=task, classes=task.classes, posthoc=(), predictor=None),
         images,
         200,
         record,
@@ -47,6 +47,7 @@ def context(labels=LABELS):
         (Onsets(), {"auc_onset1": 12 / 16, "auc_onset1_one_pass": 1, "auc_onset1_kept": 1}),
         (Onsets(), {"sensitivity_onset1": 1 / 2, "specificity_onset1": 3 / 4, "missed_onset1": 1 / 4}),
         (Onsets(), {"auc_onset1_gain@0.5": 1 / 4, "auc_onset1_gain_iqr@0.5": 1 / 2 - 3 / 4}),
+        (Onsets(), {"auc_onset1_iqr@0.5": 1 / 2, "auc_onset1_over_one_pass": 12 / 16 - 1}),
         (Referral(), {"referred": 1 / 4, "error_kept": 1 / 6, "error_referred": 1, "errors_caught": 2 / 3}),
         (Referral(), {"error@0.5": 1 / 4, "error_ratio@0.5": 2 / 3, "aurc_one_pass": 0, "error_auc": 13 / 15}),
         (Referral(), {"aurc_gain": -(1 / 4 + 1 / 5 + 1 / 6 + 2 / 7 + 3 / 8) / 8, "uncertainty_wrong": 1.9 / 3}),

@@ -26,6 +26,13 @@ def test_the_papers_network():
     assert network(torch.rand(2, 3, 70, 70)).shape == (2, 5)
 
 
+def test_the_papers_network_scales_with_its_width_and_can_begin_as_its_shortcuts():
+    body = PaperResNet50(width=4, zero_init_residual=True).build(5, (3, 70, 70)).body
+    assert body.head[0].weight.shape == (64, 256)
+    features = torch.rand(2, 16, 4, 4)
+    torch.testing.assert_close(body.blocks[1](features), features)
+
+
 def test_pretrained_timm_network_matches_timms_own():
     images = torch.rand(2, 3, 64, 64)
     try:

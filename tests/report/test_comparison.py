@@ -92,7 +92,7 @@ def test_groups_are_paired_by_patient_on_the_mean_over_their_seeds(tmp_path):
 def test_patients_come_from_any_folder_that_names_them(tmp_path):
     named = [write(tmp_path / f"named{seed}", predicted(seed)) for seed in (0, 1)]
     unnamed = [write(tmp_path / f"unnamed{seed}", predicted(seed, patients=False)) for seed in (0, 1)]
-    pd.testing.assert_frame_equal(paired(unnamed[0], named[1]), paired(*named))
+    pd.testing.assert_frame_equal(paired(unnamed[0], named[1]).replace("unnamed0", "named0"), paired(*named))
     wide, narrow = (paired(*folders).eval("high - low")["test/nll"] for folders in (named, unnamed))
     assert wide / narrow == pytest.approx(np.sqrt(3), rel=0.05)
     assert "each image is taken for a patient" in str(Comparison(find_runs(unnamed)).paired.section().notes)

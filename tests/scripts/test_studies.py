@@ -1,16 +1,14 @@
 """Each study runs to its tables, on tiny work."""
 
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from shortened import MOST, shorten
+from shortened import shorten
 from support import BARE, clinic, idx, run, save_image
-
-from uq_lightning.evaluations.context import EvaluationContext
 
 STUDIES = Path(__file__).parents[2] / "scripts" / "studies"
 pytestmark = pytest.mark.usefixtures("_commands_in_this_process")
@@ -66,16 +64,15 @@ def test_every_study_is_named_here():
     assert {path.stem for path in STUDIES.glob("*.py") if f'study("{path.stem}"' not in source} == {"runs"}
 
 
-def test_draws_sequences_and_referral(study, rows, tmp_path):
-    settings = ("randomness=dropout", "predictor=augmentation", "predictor.draws=2", "split.test=0.02")
-    assert run("uq-train", *BARE, *settings, f"output_dir={tmp_path}") == 0
-    few = partial(EvaluationContext, resamples=10)
-    study("draws", COUNTS=(4,), EvaluationContext=few).main(tmp_path / "model.pt")
-    assert {"One pass", "4"} <= set(rows())
+def test_sequences_and_human_votes(study, rows, tmp_path):
+    assert run("uq-train", *BARE, "predictor=augmentation", "predictor.draws=2", f"output_dir={tmp_path}") == 0
     study("sequences", SEEDS=1).main(tmp_path, 8)
     assert rows()["8 Sobol"][0] == "8.0"
-    study("referral", DRAWS=2, EvaluationContext=few, KINDS={"Crop": ("crop", "crop_margin")}).main(tmp_path)
-    assert {"MC dropout", "Crop alone"} <= set(rows())
+    scores = pd.read_csv(tmp_path / "scores.csv", index_col="id").sample(frac=1, random_state=0)
+    split = scores["iqr"] > scores["iqr"].median()
+    pd.DataFrame({"one": 10, "other": 9 * split}).to_csv(tmp_path / "votes.csv", index_label="image")
+    study("human_votes").main(tmp_path / "votes.csv", [tmp_path])
+    assert rows()["Draws, iqr"][0].startswith("1.000")
 
 
 def test_the_studies_of_a_screening_model(study, rows, cifar, tmp_path, monkeypatch):
@@ -90,13 +87,10 @@ def test_the_studies_of_a_screening_model(study, rows, cifar, tmp_path, monkeypa
 
 def test_the_ways_to_train_a_flow(study, rows, digits_run, tmp_path, monkeypatch):
     shorten(monkeypatch, keeps_figures=False)
-    training = study("flow_training")
+    training = study("flow_objectives")
     monkeypatch.setattr(training, "COMMON", (*training.COMMON, "model.likelihood.solver.method=euler"))
-    training.objectives(tmp_path)
+    training.main(tmp_path)
     assert "The same, then likelihood" in rows()
-    monkeypatch.setattr(training, "WEIGHTS", training.WEIGHTS[:1])
-    training.penalties(tmp_path)
-    assert {"Rings", "Digits"} <= set(rows())
     study("flow_quality", UNFAMILIAR=4).main(tmp_path / "0", {})
     assert "Its own, upside down" in rows()
     study("flow_samples").main(tmp_path / "0", digits_run, tmp_path / "samples.png", 4)
@@ -106,22 +100,6 @@ def test_the_ways_to_train_a_flow(study, rows, digits_run, tmp_path, monkeypatch
 def test_the_flow_on_features(study, rows, mnist, cifar):
     study("feature_flow", COUNT=20).main(mnist, cifar, 2)
     assert all(0 <= float(area) <= 1 for area in rows()["Far: the other folder"])
-
-
-def test_smoothing_and_the_certifiers(study, rows, mnist, tmp_path, monkeypatch):
-    shorten(monkeypatch, keeps_figures=True)
-    monkeypatch.setitem(MOST, "draws", 500)
-    names = ["Adversarially trained", "Adversarially trained, then smoothed"]
-    study("smoothing").main(tmp_path, mnist, names)
-    assert set(names) <= set(rows())
-
-
-def test_calibration_under_shift(study, rows, cifar, tmp_path, monkeypatch):
-    shorten(monkeypatch, keeps_figures=False)
-    shift = study("shift", SEEDS=range(2), DRAWS=2)
-    study("shift", TRAINING=(*shift.TRAINING, "split.val=0.9"))
-    study("shift", FITTING=shift.FITTING[:3], SHIFTED=shift.SHIFTED[:1]).main(tmp_path, cifar, ["Last-layer Laplace"])
-    assert {"Last-layer Laplace", "One temperature on all the fitting corruptions"} <= set(rows())
 
 
 def test_simulated_patients(study, rows):

@@ -67,8 +67,8 @@ def log_charts(
 ) -> None:
     """Send each chart to those of `destinations` that take charts, under `charts/` and `key`, with its name for `{}`.
 
-    Galleries may show patients. They go only where `images` is set, here or on the destination. So do charts with a
-    dot for each image, if they would leave the machine.
+    Galleries may show patients. They go only where `images` is set, here or on the destination. So do charts of
+    single images, if they would leave the machine.
     """
     galleries = {each.title.lower().replace(" ", "_"): each for each in found.galleries}
     for destination in destinations:
@@ -78,12 +78,18 @@ def log_charts(
         for name, chart in (found.charts | galleries if takes_images else found.charts).items():
             full_key = f"charts/{key.replace('{}', name)}"  # or it would replace W&B's metric of the same name
             if isinstance(destination, WandbLogger) and isinstance(chart, Lines):
-                if all(series.style != "dots" for series in chart.series):
+                if not _shows_single_images(chart):
                     _send_curves(destination, full_key, chart, step)
                 elif takes_images:
                     _send_picture(destination, full_key, chart, step)
             else:
                 _send_picture(destination, full_key, chart, step)
+
+
+def _shows_single_images(chart: Lines) -> bool:
+    """As dots, or as a bundle of lines of one style of which none has a label, as a flow's paths are."""
+    styles = [series.style for series in chart.series if series.style != "guide"]
+    return "dots" in styles or (len(set(styles)) < len(styles) and not any(series.label for series in chart.series))
 
 
 def _send_picture(destination: object, key: str, chart: Chart | Gallery, step: int) -> None:
@@ -105,9 +111,8 @@ def _send_curves(logger: WandbLogger, key: str, chart: Lines, step: int) -> None
     """Log a table, which W&B draws in one panel for all runs: a colour for each run, and a dash for each series."""
     import wandb
 
-    curves = [series for series in chart.series if series.style != "guide"]
-    if any(series.label for series in curves):  # those without a label are then marks on the others
-        curves = [series for series in chart.series if series.label]
+    first = next((series for series in chart.series if series.style != "guide"), None)
+    curves = [series for series in chart.series if series.label or series is first]  # the rest are marks on these
     if not curves:
         return
     xs, ys = zip(*map(_points, curves), strict=True)
@@ -121,8 +126,9 @@ def _send_curves(logger: WandbLogger, key: str, chart: Lines, step: int) -> None
 def _points(series: Series) -> tuple[list[float], list[float]]:
     """Those which, joined by straight lines, draw the series. Boxes give their medians."""
     x, y = np.asarray(series.x), cast(Any, series.y)
-    if series.style == "boxes":  # which stand a little to either side of a whole number
-        x, y = x.round(), [np.median(values) for values in y]
+    if series.style == "boxes":
+        places, x = x.round(), np.unique(x.round())
+        y = [np.median(np.hstack([y[row] for row in np.flatnonzero(places == place)])) for place in x]
     points = np.column_stack([x, y]).astype(float)
     points = points[np.isfinite(points).all(1)]
     points = points[np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).round().astype(int)]

@@ -10,7 +10,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from functools import partial, wraps
@@ -41,21 +41,21 @@ SWEPT = "UQ_SWEPT_KEYS"  # the variable by which a sweep tells its jobs, on any 
 SWEEP_FOLDER = "UQ_SWEEP_FOLDER"  # and its sampler, which Hydra makes without the config, where its jobs lie
 
 
-def _job_name(name: object = None) -> str | None:
+def job_name(name: object = None, without: Collection[str] = ()) -> str | None:
     """The run's `name`, then what the sweep varies, without any path. W&B's panels join the lines of equal names."""
     named = [] if name is None else [str(name)]
     if not sweeping():
         return " ".join(named) or None
     from uq_lightning.report.private import is_private
 
-    job, swept = HydraConfig.get(), os.environ.get(SWEPT, "").split(",")
+    job, swept = HydraConfig.get(), {*os.environ.get(SWEPT, "").split(",")} - {"name", "variant", *without}
     typed = dict(word.lstrip("+").split("=", 1) for word in job.overrides.task if "=" in word)
-    told = job.runtime.choices if named and "name" not in typed else ["name"]  # a file's name stands for its choice
-    varied = {key: value.strip("'\"") for key, value in typed.items() if key in swept and key not in told}
+    varied = {key: value.strip("'\"") for key, value in typed.items() if key in swept}
     shown = [
         f"{key}={value}" for key, value in varied.items() if key in job.runtime.choices or not is_private(key, value)
     ]
-    return " ".join([*named, *shown, *[f"job={job.job.num}"] * (not named + shown or len(shown) < len(varied))])
+    is_ambiguous = len(shown) < len(varied) or not (named or shown or without)
+    return " ".join([*named, *shown, *[f"job={job.job.num}"] * is_ambiguous]) or None
 
 
 def _chosen(*groups: str) -> list[str]:
@@ -66,9 +66,10 @@ def _chosen(*groups: str) -> list[str]:
 _RESOLVERS: dict[str, Callable[..., object]] = {
     "user_cache": lambda: platformdirs.user_cache_dir("uq-lightning"),
     "sweep_name": lambda: Path(HydraConfig.get().sweep.dir).resolve().name if sweeping() else None,
-    "job_name": _job_name,
+    "job_name": job_name,
     "chosen": _chosen,
     "if_points": lambda data, for_points, for_images: for_points if data in ("points", "toy") else for_images,
+    "if_data": lambda data, options, for_those, for_others: for_those if data in options else for_others,
     "gpus": lambda accelerator, devices, per_task=None: None if accelerator == "cpu" or per_task else devices,
 }
 

@@ -21,28 +21,20 @@ def main() -> None:
 
 @messages()
 def compare(composed: DictConfig, folders: list[Path]) -> None:
-    config = validated(resolve(composed, loads_batches=False), metrics=Names)
+    config = validated(resolve(composed, loads_batches=False), metrics=Names, images=bool)
     if not folders:
         raise InputError("Name the runs or sweeps, or tables of predictions: uq-compare RUN_OR_SWEEP…")
-    from uq_lightning.core.files import Outputs, digest_of, write_text
     from uq_lightning.report.comparison import Comparison
+    from uq_lightning.report.comparison_files import write_comparison
     from uq_lightning.report.overview import overview, wrapped
-    from uq_lightning.report.page import page
     from uq_lightning.report.runs import find_runs
-    from uq_lightning.report.tables import write_csv
 
     folder = Path(str(config["output_dir"]))
     comparison = Comparison(find_runs(_evaluated(folders, config, folder)), config["metrics"])
-    runs = sorted(digest_of([run.metrics, run.folder / "config.yaml"]) for run in comparison.runs)
-    outputs = Outputs(folder, ["comparison.csv", "differences.csv", "comparison.html"], runs=runs)
-    subject = f"Runs: {len(comparison.runs)}. Groups that differ in more than their seed: {len(comparison.groups)}."
-    with outputs.writing() as draft:
-        write_text(draft / "comparison.html", page("Comparison of runs", subject, comparison.sections()))
-        write_csv(comparison.table(), draft / "comparison.csv")
-        write_csv(comparison.paired.table(), draft / "differences.csv")
+    write_comparison(comparison, folder, config["images"])
     width = min(max(shutil.get_terminal_size().columns, 60), 120)
     print(overview(comparison, width), end="\n\n")
-    for text in (*comparison.paired.section().notes, *(f"Warning: {each}" for each in comparison.warnings())):
+    for text in (*comparison.paired_section.notes, *(f"Warning: {each}" for each in comparison.warnings())):
         print(*wrapped(text, width), sep="\n")
     print(f"Table: {folder / 'comparison.csv'}\nPairs: {folder / 'differences.csv'}")
     print(f"Page:  {folder / 'comparison.html'}")
@@ -53,7 +45,7 @@ def _evaluated(paths: list[Path], config: dict[str, Any], output_dir: Path) -> l
     from uq_lightning.evaluations.by_task import OF_A_RECORD
     from uq_lightning.runs.table_evaluation import TableEvaluation
 
-    testing = build(TableEvaluation, config, shared=("metrics", "output_dir", "workers"))
+    testing = build(TableEvaluation, config, shared=("metrics", "images", "output_dir", "workers"))
     files = list(dict.fromkeys(filter(Path.is_file, paths)))
     folders = {file: output_dir / "tables" / f"{number}-{file.stem}" for number, file in enumerate(files, 1)}
     if not files and (

@@ -12,6 +12,8 @@ _OF_WEIGHTS = ("weights", "mean", "std", "part")
 def with_teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any]:
     """The config, with a `teacher` only if the job must make one: by training it, or from `model.weights`."""
     model, teacher = dict(config["model"]), config["teacher"] or {}
+    if "study" in config and "loss" not in model:  # a baseline of a study, whose other jobs have a teacher
+        return config | {"teacher": None}
     written = [key for key in given if key.startswith(("teacher", "network@teacher"))]
     of_weights = {key: model.pop(key) for key in _OF_WEIGHTS} if {"loss", "weights"} <= set(model) else {}
     if config["checkpoint"] and (idle := written + [f"model.{key}" for key, each in of_weights.items() if each]):

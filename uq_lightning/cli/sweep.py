@@ -1,4 +1,4 @@
-"""Before a sweep launches its first job, it checks the settings of them all."""
+"""A sweep checks the settings of all jobs before it launches the first, and compares them after the last."""
 
 import os
 import sys
@@ -45,6 +45,23 @@ class CheckJobs(Callback):
         if faults:
             print("No job was launched.", file=sys.stderr)
             sys.exit(2)  # Hydra would turn an exception into a warning
+
+
+class CompareJobs(Callback):
+    """Hydra calls it only once every job has succeeded, and turns a failure of its own into a warning."""
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        from uq_lightning.core.files import sweep_jobs
+        from uq_lightning.report.comparison import Comparison
+        from uq_lightning.report.comparison_files import write_comparison
+        from uq_lightning.report.runs import find_runs
+
+        folder = Path(os.environ[SWEEP_FOLDER])
+        is_first_process = os.environ.get("RANK", "0") == "0"
+        # The jobs of `split.fold` are parts of one run.
+        if is_first_process and any((job / "metrics.json").exists() for job in sweep_jobs(folder)):
+            write_comparison(Comparison(find_runs([folder])), folder)
+            print(f"Comparison: {folder / 'comparison.html'}")
 
 
 def _check(composed: DictConfig, number: int, sweep: Path) -> None:

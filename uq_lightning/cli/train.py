@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from uq_lightning.cli import slurm
-from uq_lightning.cli.command import importing, resolve, run_command, sweeping
+from uq_lightning.cli.command import importing, job_name, resolve, run_command, sweeping
 from uq_lightning.cli.given import given_settings
 from uq_lightning.cli.smoothing import with_own_loss, with_teacher
 from uq_lightning.core.errors import InputError, listing
@@ -91,12 +91,12 @@ def checked_config(composed: DictConfig, given: list[str]) -> dict[str, Any]:
         from uq_lightning.runs.run_folder import moved
 
         return moved(config, HydraConfig.get().sweep.dir)
-    return config
+    return config | {"name": job_name(config["name"], without=["seed"])}  # a comparison joins a name's seeds
 
 
 def shared_keys() -> tuple[str, ...]:
     """Those that are there only for other keys to refer to, or for the command itself."""
-    return "batch_size", "sigma", "radii", "teacher", *HydraConfig.get().runtime.choices
+    return "batch_size", "sigma", "radii", "teacher", "name", *HydraConfig.get().runtime.choices
 
 
 def _require_same_direction(monitor: dict[str, Any], direction: str) -> None:

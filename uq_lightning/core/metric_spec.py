@@ -21,12 +21,14 @@ class MetricSpec:
         per_image: For one that is a mean over images, from a record to each image's value. Every validation logs
             such a metric, and its interval is a bootstrap over patients.
         main: Whether the progress line and `uq-compare` show it unasked.
+        compared: Whether a comparison's page shows its test value, though it is not `main`.
     """
 
     title: str
     higher_is_better: bool | None
     per_image: Callable[..., np.ndarray] | None = None
     main: bool = True
+    compared: bool = False
 
     @property
     def heading(self) -> str:

@@ -118,6 +118,11 @@ class Record:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def has_patients(self) -> bool:
+        """Otherwise each image stands for a patient, and no text speaks of any."""
+        return self.patient_names is not None or len(np.unique(self.groups)) < len(self)
+
     def __getattr__(self, name: str) -> Any:
         own = vars(self)  # which is empty while a copy is being made
         if "task" in own and name in self.task.derived:

@@ -18,6 +18,7 @@ from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.familiarity import Familiarity
 from uq_lightning.evaluations.section import Metric, ReportSection
 from uq_lightning.evaluations.shift import PublishedShift, Shift
+from uq_lightning.evaluations.timing import Timing
 from uq_lightning.evaluations.unfamiliar import Unfamiliar
 
 __all__ = [
@@ -39,5 +40,6 @@ __all__ = [
     "Sets",
     "Shift",
     "TaskEvaluations",
+    "Timing",
     "Unfamiliar",
 ]

@@ -11,6 +11,7 @@ from uq_lightning.core.probabilities import probabilities
 from uq_lightning.core.settings import Count, NonNegative, Positive, settings, storable
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.curves import share_at_most
 from uq_lightning.evaluations.section import Headline, Lines, ReportSection, Series
 from uq_lightning.predictors.base import OnePass, as_logits
 from uq_lightning.smoothing.attacks import ddn_distance, pgd_distance
@@ -95,12 +96,13 @@ class Attacks:
                 f"Accuracy under attack at radius {radius:g}",
             )
         section.add("attack_failures", context.proportion(np.isinf(nearest)), "Images that no attack broke")
-        steps, curves = np.linspace(0, 1.05 * nearest[np.isfinite(nearest)].max(initial=0.01), 200), []
+        steps = np.linspace(0, 1.05 * nearest[np.isfinite(nearest)].max(initial=0.01), 200)
+        curves = [Series("The nearer of the attacks", steps, share_at_most(nearest, steps))] * (len(distances) > 1)
         for name, each in distances.items():
             section.add(
                 f"attack_distance_median_{name}", context.estimate(np.median, each), f"Median by {name.upper()} alone"
             )
-            curves.append(Series(name.upper(), steps, np.searchsorted(np.sort(each), steps, side="right") / len(each)))
+            curves.append(Series(name.upper(), steps, share_at_most(each, steps)))
         section.charts["attacks"] = Lines(
             "Images broken against distance", "Further right is more robust.", "ℓ₂ distance", "Share broken", curves
         )

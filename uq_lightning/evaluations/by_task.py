@@ -15,6 +15,7 @@ from uq_lightning.metrics.calibration import Binning
 SHARED_METRICS = {
     "ece": MetricSpec("calibration error (ECE)", False),
     "aurc": MetricSpec("risk-coverage area", False),
+    "prediction_milliseconds": MetricSpec("milliseconds to predict an image", False, main=False, compared=True),
     "referred": MetricSpec("images referred", None, main=False),
     "familiarity/flagged": MetricSpec("images flagged as unfamiliar", None, main=False),
 }

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.errors import InputError, listing
+from uq_lightning.core.metric_spec import PER_IMAGE
 from uq_lightning.core.settings import Count, NonNegative, OpenFraction, Positive, Seed, settings, storable
 from uq_lightning.data.image_set import Batch, ImageSet
 from uq_lightning.evaluations.context import EvaluationContext, mean
+from uq_lightning.evaluations.curves import share_at_most
 from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
 from uq_lightning.models.model import Model
 from uq_lightning.smoothing.certification import ABSTAIN, SELECTION_DRAWS, Draws, ceiling, certify, certify_staged
@@ -110,7 +112,7 @@ class CertifiedAccuracy:
         section = _one_pass_certificates(context, self._grid)
         section.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
         section.notes += [f"Under noise: {note}" for note in smoothed.notes]
-        return replace(section, warnings=smoothed.warnings, scores=smoothed.scores)
+        return replace(section, warnings=smoothed.warnings, scores=smoothed.scores | section.scores)
 
     def _smoothed_certificates(self, context: EvaluationContext) -> ReportSection:
         values = context.collect(lambda batch: self._measure(context, batch), "Certifying", most=4)
@@ -153,16 +155,14 @@ class CertifiedAccuracy:
         for radius in self._grid:
             metric = Metric(None, reason=f"{self.draws:,} draws cannot certify so large a radius")
             if radius < self.ceiling:
-                metric = reached[radius] = context.proportion((radii > 0) & (radii >= radius))
+                metric = reached[radius] = _share_certified(context, section, f"{key}@{radius:g}", radii, radius)
             section.add(f"{key}@{radius:g}", metric, f"{title} at radius {radius:g}")
         shown = min(reached, key=lambda radius: abs(radius - self._sigma))
         detail = f"For the network's majority vote under noise of σ = {self._sigma:g}, not for its one pass."
         section.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
-        curves = [Series("Ceiling of these draws", (self.ceiling,) * 2, (0, 1), "guide")]
-        if not self.staged:
-            steps = np.linspace(0, 1.02 * self.ceiling, 200)
-            curves.append(Series("", steps, [np.mean((radii > 0) & (radii >= step)) for step in steps], colour=0))
-        section.charts["certified"] = _certified_chart(title, curves, reached)
+        ceiling = Series("Ceiling of the draws", (self.ceiling,) * 2, (0, 1), "guide")
+        steps = None if self.staged else np.linspace(0, 1.02 * self.ceiling, 200)
+        section.charts["certified"] = _certified_chart(title, radii, steps, reached, ceiling)
 
     def _statement(self, images: int, precision: str) -> str:
         vote = "the class that the network names most often"
@@ -182,17 +182,17 @@ def _one_pass_certificates(context: EvaluationContext, grid: Sequence[float]) ->
     assert record.radius is not None
     radii = record.radius if record.labels is None else np.where(record.errors, 0, record.radius)
     key, title = _certified_names(context)
-    shares = {radius: context.proportion((radii > 0) & (radii >= radius)) for radius in grid}
+    shares = {radius: _share_certified(context, section, f"{key}@{radius:g}", radii, radius) for radius in grid}
     for radius, share in shares.items():
         section.add(f"{key}@{radius:g}", share, f"{title} at radius {radius:g}")
     section.add("certified_radius_median", context.estimate(np.median, radii), "Radius, median, with mistakes as 0")
     section.add("certified_radius_mean", context.estimate(mean, radii), "Radius, mean, with mistakes as 0")
+    section.add("certified_radius_max", Metric(float(radii.max())), "Radius, max")
     shown = next((radius for radius in grid if radius > 0), 0)
     detail = "For the very prediction that was made, with no chance of error."
     section.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
     steps = np.linspace(0, 1.02 * max(*grid, np.quantile(radii, 0.95), 0.01), 200)
-    curve = Series("", steps, 1 - np.searchsorted(np.sort(radii), steps, side="right") / len(radii), colour=0)
-    section.charts["certified"] = _certified_chart(title, [curve], shares)
+    section.charts["certified"] = _certified_chart(title, radii, steps, shares)
     return section
 
 
@@ -203,6 +203,23 @@ def _certified_names(context: EvaluationContext, top: int = 1) -> tuple[str, str
     return "certified_accuracy", "Certified accuracy" if top == 1 else f"Certified top-{top} accuracy"
 
 
-def _certified_chart(title: str, curves: list[Series], shares: dict[float, Metric]) -> Lines:
-    points = Series("", list(shares), [share.value or 0 for share in shares.values()], "points", 0)
-    return Lines(title, "No ℓ₂ perturbation up to the radius changes these.", "Radius", title, [*curves, points])
+def _share_certified(
+    context: EvaluationContext, section: ReportSection, key: str, radii: np.ndarray, radius: float
+) -> Metric:
+    """Each image's result also goes to `scores.csv`, by which a comparison pairs runs."""
+    is_certified = (radii > 0) & (radii >= radius)
+    section.scores[PER_IMAGE + key] = context.by_id(is_certified.astype(int))
+    return context.proportion(is_certified)
+
+
+def _certified_chart(
+    title: str, radii: np.ndarray, steps: np.ndarray | None, shares: dict[float, Metric], *guides: Series
+) -> Lines:
+    """The whole curve, at `steps`. Without them the radii are those of a staged run, which hold only on its grid."""
+    caption = "No ℓ₂ perturbation up to the radius changes these."
+    if steps is None:
+        curve = Series("", list(shares), [share.value or 0 for share in shares.values()], "marked")
+        caption += " Only the marked radii were measured."
+    else:
+        curve = Series("", steps, 1 - share_at_most(radii, steps))
+    return Lines(title, caption, "Radius", title, [curve, *guides])

@@ -30,6 +30,11 @@ def method_name(predictions: Record) -> str:
     return f"{predictions.scores['draws'].mean():.0f} draws" if predictions.sampled else "One pass"
 
 
+def share_at_most(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """The empirical distribution function of `values`, at each of `limits`."""
+    return np.searchsorted(np.sort(values), limits, side="right") / len(values)
+
+
 def roc_series(label: str, scores: np.ndarray, positive: np.ndarray, colour: int, dashed: bool) -> list[Series]:
     """A ROC curve, or nothing where it is undefined."""
     from sklearn.metrics import roc_curve
@@ -67,6 +72,17 @@ def referral_chart(
 ) -> Lines:
     """Referral `curves` beside random referral, which on average leaves the metric at its `overall` value."""
     return Lines(title, caption, "Images referred (%)", metric, [*curves, random_referral(overall)])
+
+
+def uncertainty_chart(uncertainty: np.ndarray, errors: np.ndarray, score: str, subject: str = "predictions") -> Lines:
+    """The histograms of a `score` among the right and among the wrong predictions."""
+    edges, curves = np.linspace(min(uncertainty.min(), 0), max(uncertainty.max(), 1e-6), 21), []
+    for name, chosen in (("Right", ~errors), ("Wrong", errors)):
+        if chosen.any():
+            density = np.histogram(uncertainty[chosen], edges, density=True)[0]
+            curves.append(Series(name, edges, [*density, density[-1]], "steps"))
+    caption = f"Referral works to the extent that the {errors.sum():,} wrong ones lie further right."
+    return Lines(f"Uncertainty of {subject}", caption, f"Uncertainty ({score})", "Density", curves, "panels")
 
 
 def reliability_points(probs: np.ndarray, hits: np.ndarray, groups: np.ndarray, bins: int, binning: Binning) -> Series:

@@ -26,7 +26,8 @@ class Familiarity:
         anywhere = pd.Series(record.unfamiliar).groupby(record.groups).any().to_numpy()
         images, patients = context.proportion(record.unfamiliar), context.select(first).proportion(anywhere)
         section.add("familiarity/flagged", images, "Images flagged as unfamiliar")
-        section.add("familiarity/patients_flagged", patients, "Patients with such an image")
+        row = f"{'Patients' if record.has_patients else 'Cases'} with such an image"
+        section.add("familiarity/patients_flagged", patients, row)
         detail = "They are unlike the training images, and are referred."
         section.headlines.append(Headline("Unfamiliar images", images, detail))
         if record.site_distance is not None and (is_tested := np.isfinite(record.site_distance)).any():

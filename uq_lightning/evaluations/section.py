@@ -58,24 +58,33 @@ class Headline(NamedTuple):
 class Series:
     """A line. Series with one `colour` number share a colour; a `guide` is a grey reference.
 
-    For `boxes`, `y` holds the values at each `x`, drawn as their quartiles with whiskers to the extremes.
+    `marked` is a line through few points. For `boxes`, the `y` of each distinct `x` are drawn as their quartiles, with
+    whiskers to the extremes.
     """
 
     label: str
     x: ArrayLike
     y: ArrayLike
-    style: Literal["solid", "dashed", "points", "dots", "steps", "guide", "boxes"] = "solid"
+    style: Literal["solid", "dashed", "marked", "points", "dots", "steps", "guide", "boxes"] = "solid"
     colour: int | None = None
     band: tuple[ArrayLike, ArrayLike] | None = None
 
 
 @dataclass(frozen=True)
 class Lines:
+    """A chart, which is about its first series that is no guide. Dashed ones and guides are that one's baselines.
+
+    Attributes:
+        compared: How a comparison of runs draws it: those first series in one chart, a panel for each run, or not.
+    """
+
     title: str
     caption: str
     x_label: str
     y_label: str
     series: Sequence[Series]
+    compared: Literal["overlaid", "panels", "never"] = "overlaid"
+    y_limits: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +126,14 @@ class Gallery:
     maps: np.ndarray | None = None
 
 
+class Picture(NamedTuple):
+    """A PNG file's content, under a title."""
+
+    title: str
+    caption: str
+    png: bytes
+
+
 class Counts(NamedTuple):
     """A small table of counts, for the top of the report."""
 
@@ -151,6 +168,7 @@ class ReportSection:
     counts: Counts | None = None
     main: list[str] = field(default_factory=list)
     verdicts: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
 
     def add(self, key: str, metric: Metric, row: str, column: str = "Value", table: str = "") -> Metric:
         self.cells[key] = Cell(metric, row, column, table)

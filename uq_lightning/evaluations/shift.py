@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,19 @@ from uq_lightning.data.corruptions import SEVERITIES, Corruptions
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.public import published_corruptions
 from uq_lightning.evaluations.context import EvaluationContext
-from uq_lightning.evaluations.section import Headline, Lines, Metric, ReportSection, Series
-from uq_lightning.metrics.calibration import calibrated_errors, expected_calibration_error, negative_log_likelihood
+from uq_lightning.evaluations.curves import DIAGONAL, share_at_most
+from uq_lightning.evaluations.section import Chart, Headline, Lines, Metric, ReportSection, Series
+from uq_lightning.metrics.calibration import (
+    bin_of,
+    calibrated_errors,
+    expected_calibration_error,
+    negative_log_likelihood,
+)
 from uq_lightning.models.model import Model
 
 Severities = tuple[Literal[1, 2, 3, 4, 5], ...]
 
+_FEWEST_IN_BIN = 20
 _METRICS = {
     "accuracy": ("Accuracy", ".1%"),
     "ece": ("ECE", ".3f"),
@@ -139,25 +146,20 @@ def _benchmark(
     cells = {key: section[f"shift/{key}"] for key in _METRICS}
     detail = f"It is {cells['ece_uncalibrated']} before calibration. Accuracy is {cells['accuracy']}."
     section.headlines.append(Headline("Mean ECE under shift", cells["ece"], detail))
-    caption = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
-    before, after = (
-        _whiskers(table, "ece_uncalibrated", "Before calibration", -0.17),
-        _whiskers(table, "ece", "After", 0.17),
-    )
-    section.charts["shift_ece"] = Lines("Calibration error under shift", caption, "Severity", "ECE", [before, after])
-    section.charts["shift_accuracy"] = Lines(
-        "Accuracy under shift", caption, "Severity", "Accuracy", [_whiskers(table, "accuracy", "", 0)]
-    )
+    section.charts = _by_severity(table) | _of_confidence(table)
     return section
 
 
-def _accuracy_and_calibration(context: EvaluationContext, images: ImageSet) -> dict[str, float]:
+def _accuracy_and_calibration(context: EvaluationContext, images: ImageSet) -> dict[str, Any]:
     if images.labels is None:
         raise UndefinedError("the images have no labels")
     raw = context.model.predict_raw(images, shared=context.shared)
     record = context.model.apply_steps(raw)
     metrics = {
         "images": len(record),
+        "confidences": record.confidence,
+        "correct": ~record.errors,
+        "confidence": record.confidence.mean(),
         "accuracy": 1 - record.errors.mean(),
         "ece_floor": calibrated_errors(record.confidence, 15, "width", 20, ~record.errors, images.groups).mean(),
     }
@@ -185,6 +187,40 @@ def _tabulate(section: ReportSection, table: pd.DataFrame) -> None:
             section.add(f"shift/{name}/{key}@{severity}", metric(value), name, f"Severity {severity}", title)
 
 
-def _whiskers(table: pd.DataFrame, key: str, label: str, offset: float) -> Series:
-    values = table.groupby("severity")[key].agg(list)
-    return Series(label, values.index.to_numpy() + offset, values.tolist(), "boxes")
+def _by_severity(table: pd.DataFrame) -> dict[str, Chart]:
+    means = table.groupby("severity")[["ece", "ece_uncalibrated", "confidence", "accuracy"]].mean()
+
+    def mean(label: str, key: str, style: Any = "marked") -> Series:
+        return Series(label, means.index.to_numpy(), means[key].to_numpy(), style)
+
+    def boxes(label: str, key: str) -> Series:
+        return Series(label, table["severity"].to_numpy(), table[key].to_numpy(), "boxes")
+
+    averaged = "The mean over the corruption types. Severity 0 is clean."
+    spread = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
+    errors = [mean("Calibrated", "ece"), mean("Before calibration", "ece_uncalibrated", "solid")]
+    spreads = [boxes("Calibrated", "ece"), boxes("Before calibration", "ece_uncalibrated")]
+    confidence = [mean("Mean top probability", "confidence"), mean("Accuracy", "accuracy", "dashed")]
+    return {
+        "shift_mean_ece": Lines("ECE by severity", averaged, "Severity", "Mean ECE", errors),
+        "shift_ece": Lines("Spread of ECE over corruptions", spread, "Severity", "ECE", spreads),
+        "shift_confidence": Lines("Confidence beside accuracy", averaged, "Severity", "Probability", confidence),
+        "shift_accuracy": Lines("Accuracy under shift", spread, "Severity", "Accuracy", [boxes("", "accuracy")]),
+    }
+
+
+def _of_confidence(table: pd.DataFrame) -> dict[str, Chart]:
+    shifted = table[table["severity"] > 0]
+    images = pd.DataFrame({key: np.concatenate(shifted[key].tolist()) for key in ("confidences", "correct")})
+    bins = images.groupby(bin_of(images["confidences"].to_numpy(), 15, "width"))
+    points = bins.mean()[bins.size() >= min(_FEWEST_IN_BIN, bins.size().max())]
+    line = Series("", points["confidences"].to_numpy(), points["correct"].to_numpy(), "marked")
+    caption = f"All corrupted images, in bins of {_FEWEST_IN_BIN} or more. Below the diagonal is overconfident."
+    reliability = Lines("Reliability under shift", caption, "Confidence", "Accuracy", [DIAGONAL, line])
+    grid, curves = np.linspace(0, 1, 101), []
+    for severity, each in table.groupby("severity")["confidences"]:
+        shares = share_at_most(np.concatenate(each.tolist()), grid)
+        curves.append(Series(f"Severity {severity}" if severity else "Clean", grid, shares))
+    caption = "A line that rises sooner is less confident."
+    top = Lines("Top probability", caption, "Top probability", "Share of images at or below", curves, "panels")
+    return {"shift_reliability": reliability, "shift_top_probability": top}

@@ -18,6 +18,7 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
     """The verdict on each target whose metric is in `sections`. Guarantees are by patient, so that form comes first."""
     metrics = {key: cell.metric for each in sections for key, cell in each.cells.items()}
     section, patients = ReportSection("Targets"), len(np.unique(context.images.groups))
+    units = "patients" if context.predictions.has_patients else "images"
     outcomes: dict[str, list[str]] = {}
     for target in (target for step in context.model.posthoc for target in step.targets()):
         metric = metrics.get(f"{target.key}_by_patient", metrics.get(target.key))
@@ -33,7 +34,7 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
             section.add(target.verdict_key.removesuffix("met") + "to_grade", more, row, "Patients to grade", "Target")
             advice = f" {more.reason[:1].upper()}{more.reason[1:]}."
             if more.value is not None:
-                advice = f" At that rate, grading about {more} more such patients would tell."
+                advice = f" At that rate, grading about {more} more such {units} would tell."
         measured = "undefined" if metric.value is None else f"{metric} (95% interval {metric.range})"
         section.verdicts.append(
             f"Target {VERDICTS[met]}: the {target.title} is {measured}, for {_aim(target)}.{advice}"
@@ -44,7 +45,7 @@ def verdict(context: EvaluationContext, sections: Sequence[ReportSection]) -> Re
     if section.cells:
         section.notes.append(
             "A target is met or missed when the whole 95% interval lies on one side of it, and each is then wrong in "
-            "at most one study in forty. That holds for one look, at consecutive or randomly chosen patients."
+            f"at most one study in forty. That holds for one look, at consecutive or randomly chosen {units}."
         )
     return section
 

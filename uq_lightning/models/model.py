@@ -529,8 +529,7 @@ def _without_blanks(record: Record, blank: np.ndarray | None) -> Record:
 def _with_site_checked(record: Record, check: FeatureDistance) -> Record:
     """A blank image tells nothing of its site."""
     shown = record if record.blank is None else record.select(~record.blank)
-    are_named = record.patient_names is not None or len(np.unique(record.groups)) < len(record)
-    test, warning = check_site(check.plain, shown.unfamiliar, shown.site_coordinates, shown.groups, are_named)
+    test, warning = check_site(check.plain, shown.unfamiliar, shown.site_coordinates, shown.groups, record.has_patients)
     found = {"another_site": bool(warning), "site_distance": test.distance if test else np.nan}
     return _warned(record.updated(**{name: np.full(len(record), each) for name, each in found.items()}), warning)
 

@@ -49,7 +49,7 @@ def _written(record: Record, step: Step, result: np.ndarray) -> Record:
 def _arguments(step: Step, method: Callable[..., Any], record: Record, *, is_input: bool = False) -> dict[str, Any]:
     given: dict[str, Any] = dict.fromkeys(("record", *ALTERED), record)
     # In a plain folder, each image stands alone only because no patients are named.
-    if is_input and record.patient_names is None and len(np.unique(record.groups)) == len(record):
+    if is_input and not record.has_patients:
         given["groups"] = None
     # A decision rests on the probabilities before any calibration that depends on the other images.
     renamed = {"labels": "known_labels"} | ({} if step.calibrates else {"log_probs": "deciding"})

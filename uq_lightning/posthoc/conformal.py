@@ -84,7 +84,7 @@ class ConformalSets(Step):
         whose = " for each class" if self.per_class else ""
         return (
             f"Prediction sets ({self.score}) hold the label with probability at least {self.coverage:.1%}"
-            f"{whose}, on average over calibration splits, for one image each of patients like those of the "
+            f"{whose}, on average over calibration splits, for independent images like those of the "
             "calibration split. That does not hold under a shift."
         )
 

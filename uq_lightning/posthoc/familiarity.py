@@ -178,8 +178,8 @@ class FeatureDistance(Step):
     def explain(self) -> str:
         return (
             f"An image is unfamiliar, and is referred, when it lies more than {self.threshold:.3g} from the training "
-            f"images, in its features, light and colour. That was set on {self.patients:,} held-out patients, so that "
-            f"{self._expected:.1%} of patients like them have an image flagged. It is no grade of quality, and rare "
+            f"images, in its features, light and colour. That was set on {self.patients:,} held-out cases, so that "
+            f"{self._expected:.1%} of cases like them have an image flagged. It is no grade of quality, and rare "
             "disease is flagged too."
         )
 

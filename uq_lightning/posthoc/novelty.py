@@ -77,7 +77,7 @@ class FlagByFalseAlarms(Step):
     def explain(self) -> str:
         return self.warning() or (
             f"An image is flagged when its novelty is above {self.threshold:.3g}, fitted on the calibration split for "
-            f"a false-alarm rate of {self.rate:.1%}, for one image each of patients like those."
+            f"a false-alarm rate of {self.rate:.1%}, for independent images like those."
         )
 
     def fitted(self) -> dict[str, float]:

@@ -145,7 +145,7 @@ class ReferByErrorBound(_Threshold):
             )
         return (
             f"An image is referred when its uncertainty is {self.threshold:.3g} or more. With {self.confidence:.0%} "
-            f"confidence, the error among the rest is at most {self.error:.1%}, for one image each of patients like "
+            f"confidence, the error among the rest is at most {self.error:.1%}, for independent images like "
             f"the {self.examples} of the calibration split."
         )
 

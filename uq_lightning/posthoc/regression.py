@@ -99,7 +99,7 @@ class ConformalIntervals(Step):
     def explain(self) -> str:
         return (
             f"An interval reaches {self.reach:.3g} standard deviations each way. It holds the label with probability "
-            f"at least {self.coverage:.1%}, on average over calibration splits, for one image each of patients like "
+            f"at least {self.coverage:.1%}, on average over calibration splits, for independent images like "
             "those of the calibration split. That does not hold under a shift, nor for each value of the label."
         )
 

@@ -1,6 +1,7 @@
 """Drawing charts and images."""
 
 import io
+import math
 import warnings
 from typing import Any
 
@@ -23,13 +24,15 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+_PAIRS = mpl.color_sequences["tab20"]
+_COLOURS = _PAIRS[::2] + _PAIRS[1::2]  # the usual ten, and then their pale forms
 
 
 def render(chart: Chart, format: str) -> bytes:
     """A chart as an `svg`, which leaves the title to its page, or as a `png`."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(4.8, 3.7), layout="constrained")
+        figure = Figure(figsize=(4.8, 3.5), layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label, title=chart.title if format == "png" else "")
         draw: Any = {Lines: _draw_lines, Matrix: _draw_matrix, Field: _draw_field}[type(chart)]
@@ -69,32 +72,48 @@ def contact_sheet(images: np.ndarray) -> bytes:
 
 def _draw_lines(chart: Lines, axes: Axes) -> None:
     legend, drawn = [], 0
+    boxed = [id(series) for series in chart.series if series.style == "boxes"]
     for series in chart.series:
-        colour = "0.55" if series.style == "guide" else f"C{drawn if series.colour is None else series.colour}"
+        number = drawn if series.colour is None else series.colour
+        colour = "0.55" if series.style == "guide" else _COLOURS[number % len(_COLOURS)]
         drawn += series.style != "guide"
-        handle = (_boxes if series.style == "boxes" else _line)(series, axes, colour)
+        if series.style == "boxes":
+            handle = _boxes(series, axes, colour, boxed.index(id(series)), len(boxed))
+        else:
+            handle = _line(series, axes, colour)
         if series.label:
-            legend.append((handle, _short(series.label, 44)))
+            legend.append((handle, _short(series.label, 60)))
     axes.grid(alpha=0.2)
-    if legend:
-        axes.legend(*zip(*legend, strict=True), fontsize=8, ncols=1 + len(legend) // 8)
+    axes.set_ylim(chart.y_limits)
+    if legend:  # below the axes, where it hides no line
+        columns = max(1, min(4, 78 // (9 + max(len(label) for _, label in legend))))
+        figure: Any = axes.figure
+        figure.set_figheight(figure.get_figheight() + 0.17 * math.ceil(len(legend) / columns))
+        figure.legend(*zip(*legend, strict=True), fontsize=8, ncols=columns, loc="outside lower center")
 
 
-def _line(series: Series, axes: Axes, colour: str) -> Artist:
-    line = {"dashed": "--", "guide": ":", "points": "o", "dots": "."}.get(
+def _line(series: Series, axes: Axes, colour: Any) -> Artist:
+    line = {"dashed": "--", "guide": ":", "marked": "o-", "points": "o", "dots": "."}.get(
         series.style, "-" if np.size(series.x) > 1 else "o"
     )
-    steps = "steps-post" if series.style == "steps" else "default"
-    (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=steps, linewidth=1.4, markersize=4)
-    if series.band:
+    steps: Any = "post" if series.style == "steps" else None
+    drawstyle = "steps-post" if steps else "default"
+    (handle,) = axes.plot(series.x, series.y, line, color=colour, drawstyle=drawstyle, linewidth=1.4, markersize=3.5)
+    if series.band and series.style == "points":
         axes.vlines(series.x, *series.band, color=colour, alpha=0.4)
+    elif series.band:
+        axes.fill_between(series.x, *series.band, color=colour, alpha=0.15, linewidth=0, step=steps)
     return handle
 
 
-def _boxes(series: Series, axes: Axes, colour: str) -> Artist:
-    pen = {"color": colour, "linewidth": 1.2}
+def _boxes(series: Series, axes: Axes, colour: Any, place: int, count: int) -> Artist:
+    """At each x, this is one of `count` boxes side by side."""
+    x, y, width = np.asarray(series.x), np.asarray(series.y), 0.8 / count
+    pen = {"color": colour, "linewidth": 1.0}
     pens: dict[str, Any] = {f"{part}props": pen for part in ("box", "whisker", "cap", "median")}
-    drawn = axes.boxplot(series.y, positions=series.x, widths=0.3, whis=(0, 100), manage_ticks=False, **pens)
+    positions = np.unique(x) + (place - (count - 1) / 2) * width
+    values = [y[x == each] for each in np.unique(x)]
+    drawn = axes.boxplot(values, positions=positions, widths=0.75 * width, whis=(0, 100), manage_ticks=False, **pens)
     axes.locator_params("x", integer=True)
     return drawn["boxes"][0]
 

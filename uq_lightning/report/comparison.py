@@ -11,17 +11,18 @@ import pandas as pd
 
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.metric_spec import declared_among
-from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
+from uq_lightning.evaluations.section import Metric, ReportSection
+from uq_lightning.report.figures import curve_sections, picture_sections
 from uq_lightning.report.paired import Paired
 from uq_lightning.report.private import is_private
 from uq_lightning.report.runs import Run
-from uq_lightning.report.tables import read_curves
-from uq_lightning.tasks.known import main_keys
+from uq_lightning.tasks.known import known_metrics, main_keys
 
 # Keys into which other settings are copied, and which would show each difference twice.
 _COPIES = (
     r"posthoc$|model\.(optimizer|schedule|augmentation|perturbation|randomness|solver|margin)\b|sampler\.batch_size"
 )
+_SECONDS = "run/training_seconds"
 # These only choose the images of each split, which are compared themselves.
 _DIVIDING = ("split.stratum", "keep_seen", "data.independent")
 
@@ -43,7 +44,17 @@ class Comparison:
             test = run.test or usual.get(_recipe(run))  # an unfinished run has only its settings to go by
             learnt_from = run.learnt_from or data.get((_recipe(run), repr(test or {})))
             alike.setdefault(repr((_recipe(run), test, learnt_from)), []).append(run)
-        return {f"Group {number}": runs for number, runs in enumerate(alike.values(), 1)}
+        names = [self._title(runs) for runs in alike.values()]
+        return {
+            name if name and names.count(name) == 1 else f"{name or 'Group'} {number}": runs
+            for number, (name, runs) in enumerate(zip(names, alike.values(), strict=True), 1)
+        }
+
+    def _title(self, runs: Sequence[Run]) -> str | None:
+        """A group's `name`, or else its runs' folders, unless those are only a sweep's numbers."""
+        folders = [self._name(run) for run in runs]
+        named = next((run.name for run in runs if run.name), None)
+        return named or (None if any(map(str.isdigit, folders)) else listing(folders, 2))
 
     @cached_property
     def paired(self) -> Paired:
@@ -74,11 +85,13 @@ class Comparison:
         present = sorted({key for table in self.statistics.values() for key in table})
         if absent := [key for key in self.keys if key not in present]:
             raise InputError(f"No finished run has {listing(absent)}. The keys are those of metrics.json.")
-        main = {*main_keys(present, "val/"), *main_keys(present, "test/"), "run/training_seconds"}
+        main = {*main_keys(present, "val/"), *main_keys(present, "test/"), _SECONDS}
         main |= {
             f"{split}/{key}" for run in self.runs if run.test for key in run.per_image for split in ("val", "test")
         }
-        return [*self.keys] or [key for key in present if key in main]
+        declared = declared_among(present, known_metrics(), "test/")
+        main |= {key for key, spec in declared.items() if spec.compared}
+        return [*self.keys] or [key for key in dict.fromkeys([*declared, *present]) if key in main]
 
     def leading(self, keys: Sequence[str], names: Sequence[str]) -> list[str]:
         """The `keys` in order of interest: one validation metric to choose by, then the test metrics as declared."""
@@ -101,13 +114,6 @@ class Comparison:
             rows.append(row)
         return pd.DataFrame(rows)
 
-    def summary(self) -> pd.DataFrame:
-        """The table as text, with a column for each group."""
-        columns = {
-            name: about | {key: self.cell(name, key) for key in self.shown} for name, about in self.about.items()
-        }
-        return pd.DataFrame(columns)
-
     def warnings(self) -> list[str]:
         warnings = []
         if unfinished := [self._name(run) for run in self.runs if not run.metrics]:
@@ -127,22 +133,31 @@ class Comparison:
                 warnings.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
         return warnings
 
-    def sections(self) -> list[ReportSection]:
-        table, curves = ReportSection("Settings and metrics", warnings=self.warnings()), ReportSection("Curves")
-        table.notes.append(
+    def sections(self, own_images: bool = False) -> list[ReportSection]:
+        """The figures, then the tables. `own_images` allows pictures that can show a user's data."""
+        metrics, settings = ReportSection("Metrics", warnings=self.warnings()), ReportSection("Settings")
+        metrics.notes.append(
             "The mean over a group's finished runs, ± their standard deviation. That spread is of training alone: "
-            "each run's report has the intervals for its test images. Choose between groups by val/ metrics."
+            "each run's report has the intervals for its test images. Choose between groups by validation."
         )
-        for (row, column), text in self.summary().stack().items():
-            table.add(f"{column}/{row}", Metric(text, format="s"), row, column)
-        for colour, (name, runs) in enumerate(self.groups.items()):
-            for key, rows in (line for run in runs if run.metrics for line in read_curves(run.folder).items()):
-                chart: Any = curves.charts.setdefault(repr(key), Lines(key[0], "One line for each run.", *key[1:], []))
-                label = f"{name}: {rows['series'].iloc[0]}"
-                if any(series.label == label for series in chart.series):
-                    label = ""  # one entry in the legend for each group
-                chart.series.append(Series(label, rows["x"], rows["y"], rows["style"].iloc[0], colour))
-        return [table, curves, self.paired.section()]
+        specs = {
+            key: spec
+            for split in ("test/", "val/")
+            for key, spec in declared_among(self.shown, known_metrics(), split).items()
+        }
+        for name, about in self.about.items():
+            for key in self.shown:
+                row = f"{specs[key].heading} ({key})" if key in specs else key.replace(_SECONDS, "Training time (s)")
+                table = "Validation" if key.startswith("val/") else "Test"
+                metrics.add(f"{name}/{key}", Metric(self.cell(name, key), format="s"), row, name, table)  # type: ignore[arg-type]
+            for row, text in about.items():
+                settings.add(f"{name}/{row}", Metric(text, format="s"), row, name)  # type: ignore[arg-type]
+        figures = *curve_sections(self.groups), *picture_sections(self.groups, own_images)
+        return [*figures, metrics, self.paired_section, settings]
+
+    @cached_property
+    def paired_section(self) -> ReportSection:
+        return self.paired.section(list(self.groups), speaks_of_patients=not all(run.is_public for run in self.runs))
 
     def _unlike(self) -> str:
         """A sentence on how each group's test images, labels or classes differ from the first group's."""

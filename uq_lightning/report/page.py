@@ -29,10 +29,11 @@ def page(title: str, subject: str, sections: Sequence[ReportSection], *, all_ope
     environment.filters |= {
         "tables": _tables,
         "svg": lambda chart: _embedded(render(chart, "svg"), "svg+xml"),
+        "png": lambda content: _embedded(content, "png"),
         "image": _image,
         "marked": marked,
     }
-    shown = [section for section in sections if section.cells or section.charts or section.galleries or section.notes]
+    shown = [each for each in sections if each.cells or each.charts or each.galleries or each.pictures or each.notes]
     opened = sections if all_open else opening(sections)
     return environment.get_template("page.html").render(
         heading=title,

@@ -1,6 +1,6 @@
 """Differences between groups of runs on the same patients, which tell far more than two separate intervals do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -10,14 +10,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from uq_lightning.core.errors import InputError, UndefinedError, listing
-from uq_lightning.evaluations.section import Metric, ReportSection
+from uq_lightning.evaluations.section import Lines, Metric, ReportSection, Series
 from uq_lightning.metrics.influence import Linearised
 from uq_lightning.metrics.intervals import difference_interval
 from uq_lightning.report.runs import Run
 
 _MEANING = (
-    "Each is one group's mean over its runs less the other's, with a 95% interval by patient. It covers the choice of "
-    "test patients, not of training run. Where models are equally good, one interval in twenty still leaves out 0."
+    "Each is one group's mean over its runs less the other's, with a 95% interval by {unit}. It covers the choice of "
+    "test {unit}s, not of training run. Where models are equally good, one interval in twenty still leaves out 0."
 )
 
 
@@ -78,11 +78,15 @@ class Paired:
         table = pd.DataFrame(rows, columns=["group", "baseline", "figure", "difference", "low", "high", "patients"])
         return table.astype({"difference": float, "low": float, "high": float, "patients": "Int64"})
 
-    def section(self) -> ReportSection:
-        section = ReportSection("Paired differences", notes=[_MEANING] if self.differences else [])
+    def section(self, names: Sequence[str] = (), speaks_of_patients: bool = True) -> ReportSection:
+        """`names` are all groups', in the order of their colours."""
+        unit = "patient" if speaks_of_patients else "image"
+        section = ReportSection("Paired differences", notes=[_MEANING.format(unit=unit)] if self.differences else [])
         for group, baseline, key, metric, _ in self.differences:
-            section.add(f"{group}/{key}", metric, key, f"{group} less {baseline}")
-        if unnamed := dict.fromkeys(each.group for each in self.differences if each.patients is None):
+            section.add(f"{group}/{key}", metric, key, group, f"Less {baseline}")
+        section.charts = dict(self._by_radius(names))
+        unnamed = dict.fromkeys(each.group for each in self.differences if each.patients is None)
+        if unnamed and speaks_of_patients:
             section.notes.append(
                 f"No patients are named for {listing(unnamed, 20)}, so each image is taken for a patient. If patients "
                 "have several images, those intervals are too narrow. Folders of earlier releases never name them; "
@@ -94,6 +98,18 @@ class Paired:
             )
         return section
 
+    def _by_radius(self, names: Sequence[str]) -> Iterator[tuple[str, Lines]]:
+        table = self.table().dropna(subset=["difference"])
+        table["radius"] = table["figure"].str.extract(r"^test/certified_accuracy@(.+)", expand=False).astype(float)
+        for baseline, rows in table.dropna(subset=["radius"]).sort_values("radius").groupby("baseline"):
+            curves = [Series("", (0, rows["radius"].max()), (0, 0), "guide")]
+            for colour, name in enumerate(names):
+                if len(own := rows[rows["group"] == name]):
+                    x, y, low, high = own[["radius", "difference", "low", "high"]].to_numpy().T
+                    curves.append(Series(name, x, y, "marked", colour, (low, high)))
+            title, caption = f"Certified accuracy less that of {baseline}", "Bands are 95% intervals."
+            yield title, Lines(title, caption, "Radius", "Difference in certified accuracy", curves)
+
 
 def _estimates(run: Run) -> dict[str, _Estimate]:
     """The metrics that can be computed again from a run's files, by their keys in `metrics.json`."""
@@ -101,6 +117,8 @@ def _estimates(run: Run) -> dict[str, _Estimate]:
     try:
         for key, truth, measure in run.saved_metrics():
             patients = truth.index if truth.index.name == "patient" else run.predictions.get("patient")
+            if patients is not None and len(patients) > len(truth):
+                patients = patients[truth.index]
             estimates[f"test/{key}"] = _Estimate(
                 truth, None if patients is None else patients.to_numpy(), _attempt(measure)
             )

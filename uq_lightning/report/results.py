@@ -22,8 +22,9 @@ from uq_lightning.evaluations.verdict import verdict
 from uq_lightning.models.model import Model
 from uq_lightning.models.provenance import are_seen
 from uq_lightning.posthoc.screening import screening_rules
+from uq_lightning.report.curve_file import write_curves
 from uq_lightning.report.page import opening, page
-from uq_lightning.report.tables import write_csv, write_curves
+from uq_lightning.report.tables import write_csv
 
 
 def with_required_evaluations(evaluations: Iterable[Evaluation], model: Model) -> list[Evaluation]:
@@ -85,9 +86,10 @@ class Results:
         steps = context.model.posthoc
         method = ReportSection("How these metrics were made", notes=[*notes, *(step.explain() for step in steps)])
         method.warnings += warnings
+        unit = "patient" if context.predictions.has_patients else "image"
         method.notes.append(
-            "Ranges in brackets are 95% intervals. Their unit is the patient, or the image where no patients are "
-            "named. They cover the choice of test images, not of training run, nor another camera or site."
+            f"Ranges in brackets are 95% intervals, whose unit is the {unit}. They cover the choice of test images, "
+            "not of training run, nor another camera or site."
         )
         blank = context.predictions.blank if len(fingerprints) == len(context.images) else None
         if seen := int(are_seen(fingerprints, context.model.provenance.seen, blank).sum()):

@@ -20,7 +20,8 @@ from uq_lightning.metrics.influence import of_mean
 from uq_lightning.report.earlier import meaning
 from uq_lightning.tasks.known import known_tasks
 
-_FREE = ("output_dir", "cache", "workers", "logger", "imports", "max_blank")
+_FREE = ("output_dir", "cache", "workers", "logger", "imports", "max_blank", "name")
+_PUBLIC_DATA = tuple(f"uq_lightning.data.{name}" for name in ("Digits", "MNIST", "CIFAR10", "Toy"))
 
 
 def deciding(config: dict[str, Any]) -> dict[str, Any]:
@@ -88,6 +89,17 @@ class Run(ResultFolder):
         tasks = (cast(RecognisesFolders, task) for task in known_tasks() if isinstance(task, RecognisesFolders))
         return next((task for task in tasks if task.saved_names(self) is not None), None)
 
+    @cached_property
+    def name(self) -> str | None:
+        """The `name` of its config."""
+        name = self.settings and read_config(self.folder).get("name")
+        return str(name) if name else None
+
+    @property
+    def is_public(self) -> bool:
+        """Whether its data is one of the public sets, which show no patient and may be shown to anyone."""
+        return (self.settings or {}).get("data._target_") in _PUBLIC_DATA
+
     @property
     def kind(self) -> str:
         """The heading under which a comparison lists it."""
@@ -105,7 +117,8 @@ class Run(ResultFolder):
         if not self.per_image.empty:
             truth = pd.util.hash_pandas_object(self.labels)
             for key, values in self.per_image.reindex(truth.index).items():
-                yield str(key), truth, partial(if_complete, of_mean, values)
+                measured = values.notna()  # an evaluation with `max_images` leaves the other rows empty
+                yield str(key), truth[measured], partial(if_complete, of_mean, values[measured])
         if isinstance(self.task, Compared):
             yield from self.task.saved_metrics(self)
 

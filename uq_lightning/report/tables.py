@@ -6,19 +6,14 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from uq_lightning.core.files import FORMULA, is_marked, replacing
 from uq_lightning.core.record import Record
-from uq_lightning.evaluations.section import Lines, ReportSection
 from uq_lightning.models.model import Model
 from uq_lightning.posthoc.familiarity import FeatureDistance
 from uq_lightning.posthoc.screening import screening_rules
 from uq_lightning.posthoc.step import Step
-
-_CURVE_NAMES = ["chart", "x_label", "y_label", "series", "style"]
-_MOST_POINTS = 500  # of one line in curves.csv
 
 
 def write_csv(table: pd.DataFrame, path: Path, float_format: str | None = "%.9g") -> None:
@@ -62,25 +57,3 @@ def write_reference(model: Model, record: Record, folder: Path) -> None:
         write_csv(record.patients(), folder / "calibration_patients.csv")
     if (features := model.site_features(record)) is not None:
         write_csv(features, folder / "calibration_site_features.csv")
-
-
-def write_curves(sections: Iterable[ReportSection], folder: Path) -> None:
-    rows = []
-    for chart in (chart for section in sections for chart in section.charts.values() if isinstance(chart, Lines)):
-        for series in chart.series:
-            if series.label and series.style in ("solid", "dashed", "points", "steps"):
-                points = np.column_stack([series.x, series.y])
-                chosen = np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).round().astype(int)
-                names = (chart.title, chart.x_label, chart.y_label, series.label, series.style)
-                rows += [(*names, *point) for point in points[chosen]]
-    write_csv(pd.DataFrame(rows, columns=[*_CURVE_NAMES, "x", "y"]), folder / "curves.csv")
-
-
-def read_curves(folder: Path) -> dict[tuple[str, str, str], pd.DataFrame]:
-    """By title and axis labels, the first line of each chart, which is the one that the chart is about."""
-    if not (folder / "curves.csv").exists():
-        return {}
-    table = pd.read_csv(folder / "curves.csv", converters=dict.fromkeys(_CURVE_NAMES, str))
-    return {
-        key: rows[rows["series"] == rows["series"].iloc[0]] for key, rows in table.groupby(_CURVE_NAMES[:3], sort=False)
-    }

@@ -4,11 +4,9 @@ import sys
 import time
 from typing import Any
 
-import pandas as pd
 from lightning.pytorch import Callback, Trainer
 
 from uq_lightning.core.runtime import progress
-from uq_lightning.evaluations.section import Lines, ReportSection, Series
 from uq_lightning.tasks.known import main_keys
 from uq_lightning.training.checkpoints import validates_next
 
@@ -19,6 +17,7 @@ class Progress(Callback):
     def __init__(self, metric: str | None) -> None:
         self.metric = metric
         self.seconds = 0.0
+        self.seconds_at: dict[int, float] = {}  # by the step of each validation
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.bar = progress("Training", trainer.max_steps, unit="step", initial=trainer.global_step)
@@ -36,7 +35,7 @@ class Progress(Callback):
         self.bar.update(trainer.global_step - self.bar.n)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        self.since = 0.0
+        self.since, self.seconds_at[trainer.global_step] = 0.0, self.seconds
         for logger in trainer.loggers:
             logger.log_metrics({"run/training_seconds": self.seconds}, trainer.global_step)
         if trainer.is_global_zero:
@@ -53,23 +52,8 @@ class Progress(Callback):
         if hasattr(self, "bar"):
             self.bar.close()
 
-    def state_dict(self) -> dict[str, float]:
-        return {"seconds": self.seconds}
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds, "seconds_at": self.seconds_at}
 
-    def load_state_dict(self, state_dict: dict[str, float]) -> None:
-        self.seconds = state_dict["seconds"]
-
-
-def training_curves(history: list[dict[str, float]], metric: str | None) -> ReportSection:
-    """A chart for each metric that training logged, with its validation counterpart, and one for the monitored one."""
-    table, found = pd.DataFrame(history), ReportSection("Training")
-    keys = [key for key in table.columns if key.startswith("train/") or key == metric]
-    for name in dict.fromkeys(key.partition("/")[2] for key in keys if key != "train/learning_rate"):
-        curves = [
-            Series(label, rows["step"].to_numpy(), rows[key].to_numpy(), colour=colour)
-            for colour, (label, key) in enumerate({"Validation": f"val/{name}", "Training": f"train/{name}"}.items())
-            if key in table and len(rows := table[["step", key]].dropna())
-        ]
-        title = name.replace("_", " ")
-        found.charts[name] = Lines(title.upper() if name == "nll" else title.capitalize(), "", "Step", title, curves)
-    return found
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.seconds, self.seconds_at = state_dict["seconds"], state_dict.get("seconds_at", {})

@@ -13,9 +13,10 @@ from uq_lightning.core.runtime import from_first_process
 from uq_lightning.evaluations.section import ReportSection
 from uq_lightning.nn.weights import set_weights
 from uq_lightning.training.checkpoints import KeepBest, Monitor, SaveLast
+from uq_lightning.training.curves import training_curves
 from uq_lightning.training.data import SplitsModule
 from uq_lightning.training.module import TrainingModule
-from uq_lightning.training.progress import Progress, training_curves
+from uq_lightning.training.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +51,10 @@ def train(trainer: Trainer, module: TrainingModule, data: SplitsModule) -> Train
         place = {name: os.environ[name] for name in ("WORLD_SIZE",) if name in os.environ}
         trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
         os.environ.update(place)  # Lightning deletes it, and the next fold or job needs it
-    selection = _callback(trainer, KeepBest)
+    selection, progress = _callback(trainer, KeepBest), _callback(trainer, Progress)
     best, monitor = selection.best, selection.monitor
-    metrics = best["figures"] | run_metrics(trainer.global_step, best["step"], _callback(trainer, Progress).seconds)
-    summary = TrainingSummary(metrics, training_curves(module.history, monitor.metric))
+    metrics = best["figures"] | run_metrics(trainer.global_step, best["step"], progress.seconds)
+    summary = TrainingSummary(metrics, training_curves(module.history, monitor.metric, progress.seconds_at))
     summary.section.warnings += module.warnings_for(best["figures"])
     if best["weights"]:
         set_weights(module.network, best["weights"])

@@ -36,7 +36,7 @@ def density(context: EvaluationContext, _: Density) -> ReportSection:
     counts, edges = np.histogram(record.bits_per_dim, 30)
     curve = Series("", edges, [*counts, counts[-1]], "steps")
     found.charts["bits_per_dim"] = Lines(
-        "Bits/dim of each image", "Both tails count as novel.", "Bits/dim", "Images", [curve]
+        "Bits/dim of each image", "Both tails count as novel.", "Bits/dim", "Images", [curve], "never"
     )
     return found
 
@@ -47,6 +47,7 @@ def samples(context: EvaluationContext, settings: Samples) -> ReportSection:
         drawn = context.model.sample(settings.count, settings.temperature).cpu().numpy()
         found.galleries.append(Gallery("Samples", f"At temperature {settings.temperature:g}, unselected.", drawn, []))
         found.galleries.append(Gallery("Real images", "Drawn at random.", _some(context, settings.count).numpy(), []))
+        found.charts["paths"] = _paths_over_time(context.model, _some(context, 4))
     elif context.images.shape == (2,):
         _plane(context.model, _some(context, 500), settings.temperature, found)
     return found
@@ -66,7 +67,7 @@ def _plane(model: Model, real: torch.Tensor, temperature: float, found: ReportSe
     clouds = {"Real": real, "Sampled": model.sample(len(real), temperature).cpu()}
     standard = {name: ((points - centre) / scale).numpy().T for name, points in clouds.items()}
     series = [Series(name, x, y, "dots") for name, (x, y) in standard.items()]
-    found.charts["samples"] = Lines("Samples beside real points", "", x_label, y_label, series)
+    found.charts["samples"] = Lines("Samples beside real points", "", x_label, y_label, series, "never")
     paths = model.paths(real[:60]).cpu()
     shares = torch.linspace(1, 0, len(paths)).view(-1, 1, 1)  # of the data's units, which a path loses on its way
     x, y = ((paths - centre * shares) / scale**shares).numpy().T
@@ -75,7 +76,15 @@ def _plane(model: Model, real: torch.Tensor, temperature: float, found: ReportSe
         Series("Data", x[:, 0], y[:, 0], "dots", 0),
     ]
     caption = "Straighter paths take fewer solver steps."
-    found.charts["paths"] = Lines("Paths to the normal", caption, x_label, y_label, series)
+    found.charts["paths"] = Lines("Paths to the normal", caption, x_label, y_label, series, "never")
+
+
+def _paths_over_time(model: Model, real: torch.Tensor) -> Lines:
+    paths = model.paths(real).cpu().flatten(1).numpy()
+    times = np.linspace(0, 1, len(paths))
+    series = [Series("", times, paths[:, column], colour=0) for column in sampled(paths.shape[1], 30)]
+    caption = "Thirty coordinates of real images. Straighter paths take fewer solver steps."
+    return Lines("Paths to the normal", caption, "Time", "Coordinate", series, "never")
 
 
 def _some(context: EvaluationContext, count: int) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A classifier's accuracy, calibration, selective prediction and conformal sets."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,8 +18,9 @@ from uq_lightning.evaluations.curves import (
     referral_series,
     reliability_points,
     roc_series,
+    uncertainty_chart,
 )
-from uq_lightning.evaluations.section import Headline, Lines, Matrix, Metric, ReportSection, Series
+from uq_lightning.evaluations.section import Headline, Lines, Matrix, Metric, ReportSection
 from uq_lightning.metrics.calibration import calibrated_errors, log_losses, reliability, squared_errors
 from uq_lightning.metrics.discrimination import area_under_roc, quadratic_kappa
 from uq_lightning.metrics.intervals import are_enough
@@ -89,7 +91,8 @@ def _add_class_metrics(context: EvaluationContext, section: ReportSection) -> No
     caption = "Each class against the rest."
     if record.sampled:
         caption += f" Solid: {method_name(record)}. Dashed: one pass."
-    section.charts["roc"] = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)
+    chart = Lines("ROC by class", caption, "1 − specificity", "Sensitivity", curves)
+    section.charts["roc"] = chart if len(names) == 2 else replace(chart, compared="never")
 
 
 def _no_skill_warnings(record: Record, names: tuple[str, ...], accuracy: Metric) -> list[str]:
@@ -226,20 +229,11 @@ def _add_rankings(context: EvaluationContext, section: ReportSection) -> None:
 
 def _add_uncertainty_histogram(context: EvaluationContext, section: ReportSection) -> None:
     record = context.predictions
-    edges, curves = np.linspace(0, record.uncertainty.max() or 1, 21), []
     for name, chosen in (("right", ~record.errors), ("wrong", record.errors)):
         typical = context.estimate(mean, record.uncertainty, chosen)
         section.add(f"uncertainty_{name}", typical, f"Mean over {name} predictions", table="Uncertainty")
-        if chosen.any():
-            shares = np.histogram(record.uncertainty[chosen], edges)[0] / chosen.sum()
-            curves.append(Series(f"{name.title()} (n = {chosen.sum()})", edges, [*shares, shares[-1]], "steps"))
-    section.charts["uncertainty"] = Lines(
-        "Uncertainty of right and wrong predictions",
-        "Referral works to the extent that wrong predictions lie further right.",
-        f"Uncertainty ({SCORE_NAMES.get(record.ranked_by, record.ranked_by)})",
-        "Share of the predictions",
-        curves,
-    )
+    score = SCORE_NAMES.get(record.ranked_by, record.ranked_by)
+    section.charts["uncertainty"] = uncertainty_chart(record.uncertainty, record.errors, score)
 
 
 def sets(context: EvaluationContext, settings: Sets) -> ReportSection:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from uq_lightning.core.record import Record
+from uq_lightning.data.augmentation import Augmentation
 from uq_lightning.data.classes import Classes
 from uq_lightning.data.image_set import Batch
 from uq_lightning.evaluations.by_task import Examples
@@ -12,6 +13,9 @@ from uq_lightning.evaluations.context import EvaluationContext
 from uq_lightning.evaluations.section import Gallery, ReportSection
 from uq_lightning.nn.saliency import saliency_maps
 from uq_lightning.posthoc.screening import ScreeningRule, screening_rules
+from uq_lightning.predictors.augmentation import TestTimeAugmentation
+
+_SHOWN_DRAWS = 7  # with the image itself, a row of eight
 
 
 def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
@@ -23,6 +27,9 @@ def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
             photographs = [context.images.photograph(row) for row in chosen]
             maps = _maps(context.select(chosen), rule) if settings.maps else None
             section.galleries.append(Gallery(title, caption, context.pixels(chosen), texts, photographs, maps))
+    predictor = context.model.predictor
+    if isinstance(predictor, TestTimeAugmentation) and isinstance(predictor.augment, Augmentation):
+        section.galleries.append(_draws(context, predictor.augment, predictor.uniforms(_SHOWN_DRAWS)))
     if settings.maps:
         subject = "the probability of disease" if rule else "the predicted class"
         section.notes.append(
@@ -31,6 +38,18 @@ def examples(context: EvaluationContext, settings: Examples) -> ReportSection:
             "some. A map shows where the network looked; it is not a finding."
         )
     return section
+
+
+def _draws(context: EvaluationContext, augment: Augmentation, uniforms: Tensor) -> Gallery:
+    """A few images, from the most certain to the least, each followed by its first draws."""
+    order = np.argsort(context.predictions.uncertainty, kind="stable")
+    chosen = order[np.unique(np.linspace(0, len(order) - 1, 4).astype(int))]
+    rows = [
+        torch.cat([image[None], augment.transform(image.expand(len(uniforms), *image.shape), uniforms)])
+        for image in torch.from_numpy(context.pixels(chosen))
+    ]
+    caption = f"Each row is an image and its first {len(uniforms)} draws. The top one is the most certain."
+    return Gallery("Draws", caption, torch.cat(rows).numpy(), [])
 
 
 def _by_uncertainty(record: Record) -> list[tuple[str, str, np.ndarray]]:

@@ -1,5 +1,6 @@
 """Ordered grades as binary tasks: for each onset k, the disease is grade k or worse."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from uq_lightning.evaluations.curves import (
     referral_chart,
     referral_series,
     roc_series,
+    uncertainty_chart,
 )
 from uq_lightning.evaluations.section import Headline, Lines, ReportSection
 from uq_lightning.metrics.discrimination import area_under_roc
@@ -25,6 +27,14 @@ def retained_auc(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarr
 def auc_gain(uncertainty: np.ndarray, scores: np.ndarray, positive: np.ndarray) -> float:
     """What referring half of the images adds to the AUC."""
     return retained_auc(uncertainty, scores, positive, 0.5) - area_under_roc(scores, positive)
+
+
+def auc_over_one_pass(
+    referred: float, iqr: np.ndarray, scores: np.ndarray, plain: np.ndarray, positive: np.ndarray
+) -> float:
+    """The draws' AUC less one pass's, once each has referred this share by its own uncertainty."""
+    baseline = retained_auc(np.minimum(plain, 1 - plain), plain, positive, referred)
+    return retained_auc(iqr, scores, positive, referred) - baseline
 
 
 def _columns(context: EvaluationContext, onset: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,6 +55,8 @@ def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
             curves += roc_series(name, plain, positive, colour, dashed=True)
         _add_metrics(context, section, onset)
         _under_referral(context, section, onset)
+        if record.sampled:
+            _beside_one_pass(context, section, onset)
     if section.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
         roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
@@ -94,9 +106,26 @@ def _under_referral(context: EvaluationContext, section: ReportSection, onset: i
         gain = context.estimate(auc_gain, uncertainty, ranked, positive, format="+.3f")
         row = f"AUC gain with half referred, by {name}"
         section.add(f"auc_onset{onset}_gain{suffix}@0.5", gain, row, f"Grade {onset} or worse")
+        if suffix and record.sampled:
+            half = context.estimate(partial(retained_auc, referred=0.5), uncertainty, ranked, positive)
+            row = f"AUC with half referred, by {name}"
+            section.add(f"auc_onset{onset}{suffix}@0.5", half, row, f"Grade {onset} or worse")
         curve = partial(retained_auc, uncertainty, ranked, positive)
         curves.append(referral_series(f"By {name}", curve, dashed=suffix == "_one_pass"))
     if (auc := section[f"auc_onset{onset}"].value) is not None:
         caption = "The AUC on the images kept, as the most uncertain are referred."
         title = f"Referral, grade {onset} or worse"
-        section.charts[f"onset{onset}_referral"] = referral_chart("AUC", curves, auc, caption, title)
+        chart = referral_chart("AUC", curves, auc, caption, title)
+        section.charts[f"onset{onset}_referral"] = replace(chart, compared="panels")
+
+
+def _beside_one_pass(context: EvaluationContext, section: ReportSection, onset: int) -> None:
+    """What the draws add, paired on the same images, and whether their spread marks the mistakes."""
+    positive, scores, plain = _columns(context, onset)
+    iqr = context.predictions.scores[f"onset{onset}_iqr"]
+    for suffix, referred, words in (("", 0.0, ""), ("@0.5", 0.5, ", with half referred")):
+        gain = context.estimate(partial(auc_over_one_pass, referred), iqr, scores, plain, positive, format="+.3f")
+        row = f"AUC of the draws less that of one pass{words}"
+        section.add(f"auc_onset{onset}_over_one_pass{suffix}", gain, row, f"Grade {onset} or worse")
+    chart = uncertainty_chart(iqr, (scores > 0.5) != positive, "IQR", f"grade {onset} or worse")
+    section.charts[f"onset{onset}_uncertainty"] = chart

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -56,6 +57,20 @@ BINARY_METRICS = {
     "calibration_slope": MetricSpec("calibration slope", None, main=False),
     "brier": MetricSpec("Brier score", False, main=False),
     "error_kept": MetricSpec("error among the images kept", False, main=False),
+}
+_compared = partial(MetricSpec, main=False, compared=True)
+_OF_STUDIES = {
+    "accuracy_one_pass": _compared("accuracy of one pass", True),
+    "aurc_one_pass": _compared("risk-coverage area of one pass", False),
+    "aurc_iqr": _compared("risk-coverage area by the IQR", False),
+    "auc_onset{}_one_pass": _compared("AUC of one pass, grade {} or worse", True),
+    "auc_onset{}_iqr@0.5": _compared("AUC, grade {} or worse, with half referred by its IQR", True),
+    "auc_onset{}_one_pass@0.5": _compared("AUC, grade {} or worse, with half referred by one pass's margin", True),
+    "shift/accuracy": _compared("mean accuracy under shift", True),
+    "certified_radius_median": _compared("median certified radius", True),
+    "certified_radius_mean": _compared("mean certified radius", True),
+    "certified_radius_max": _compared("largest certified radius", True),
+    "attack_distance_median": _compared("median attack distance", True),
 }
 
 
@@ -134,6 +149,7 @@ class Multiclass(Softmax, Task):
         "set_size": MetricSpec("mean set size", False),
         "shift/ece": MetricSpec("mean ECE under shift", False),
         "certified_accuracy@{}": MetricSpec("certified accuracy at radius {}", True),
+        **_OF_STUDIES,
         "teacher_agreement": MetricSpec("agreement with the teacher", True, main=False),
     }
     evaluations = TaskEvaluations(

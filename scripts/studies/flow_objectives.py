@@ -1,13 +1,11 @@
-"""Flow matching beside maximum likelihood at about equal time, and the choice of the two penalties.
+"""Flow matching beside maximum likelihood at about equal time.
 
-Usage: python scripts/studies/flow_training.py FOLDER objectives|penalties
+Usage: python scripts/studies/flow_objectives.py FOLDER
 """
 
 import sys
-from itertools import product
 from pathlib import Path
 
-import pandas as pd
 from runs import figures, print_table
 
 COMMON = ("callbacks=[]", "evaluations=[density]")
@@ -16,11 +14,8 @@ MLP = ("network=flow_mlp_wide", "model.likelihood.alpha=0.05", "batch_size=128",
 UNET = ("network=flow_unet_small", "model.likelihood.alpha=1e-3", "batch_size=16", "trainer.val_check_interval=1.0")
 FOUR_STEPS = ("solver=rk4", "model.kinetic=0.01", "model.jacobian=0.01", "model.max_gap=null")
 
-DENSITIES = {"Digits": ("experiment=digits_flow",), "Rings": ("experiment=toy_flow", "data.name=rings")}
-WEIGHTS = ((0.01, 0.01), (0.1, 0.1), (0.6, 0.3))
 
-
-def objectives(folder):
+def main(folder):
     """The steps are chosen to take about as long."""
     finetuning = ("model=flow", f"checkpoint={folder / '3'}", "preprocessing=digits", *FOUR_STEPS, *UNET[1:])
     jobs = {
@@ -45,27 +40,5 @@ def objectives(folder):
     print_table(rows)
 
 
-def penalties(folder):
-    """Each run begins with one RK4 step, and halves it as it must. Only validation figures are shown."""
-    rows = []
-    for density, (kinetic, jacobian) in product(DENSITIES, WEIGHTS):
-        own = (f"model.kinetic={kinetic}", f"model.jacobian={jacobian}", "trainer.val_check_interval=1.0")
-        run = folder / f"{density}{kinetic}"
-        settings = (*DENSITIES[density], *own, *COMMON)
-        found = figures("uq-train", run, *settings)
-        logged = pd.concat(map(pd.read_csv, sorted(run.glob("logs/*/metrics.csv"))))
-        rows.append(
-            {
-                "Density": density,
-                "Kinetic, Jacobian": f"{kinetic}, {jacobian}",
-                "Validation bits/dim": f"{found['val/bits_per_dim']:.3f}",
-                "Solver gap": f"{found['val/solver_gap']:.3f}",
-                "Evaluations for the last step": logged["train/function_evaluations_forward"].dropna().iloc[-1],
-                "Seconds": f"{found['run/training_seconds']:.0f}",
-            }
-        )
-    print_table(rows)
-
-
 if __name__ == "__main__":
-    {"objectives": objectives, "penalties": penalties}[sys.argv[2]](Path(sys.argv[1]))
+    main(Path(sys.argv[1]))

@@ -1,0 +1,8 @@
+# @package _global_
+# Of study=heat: adversarial training (Madry et al. 2018).
+defaults:
+  - override /perturbation: adversarial
+
+name: Adversarially trained
+perturbation:
+  radius: ${study.radius}

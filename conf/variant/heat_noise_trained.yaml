@@ -1,0 +1,9 @@
+# @package _global_
+# Of study=heat: training under noise (Cohen et al. 2019), which predicts through draws.
+defaults:
+  - override /perturbation: noise
+  - override /predictor: noise
+
+name: Noise-trained
+predictor:
+  draws: 16

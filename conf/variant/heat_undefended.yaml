@@ -1,0 +1,3 @@
+# @package _global_
+# Of study=heat: the plain classifier, which is also what teaches the students.
+name: Undefended

@@ -1,0 +1,6 @@
+# @package _global_
+# Of study=rnode: both penalties.
+name: Both penalties
+model:
+  kinetic: ${study.kinetic}
+  jacobian: ${study.jacobian}

@@ -1,0 +1,3 @@
+# @package _global_
+# Of study=tta: test-time augmentation of a network with BatchRenorm.
+name: Augmentation, BatchRenorm

@@ -1,0 +1,78 @@
+"""The four studies, with their work cut down: each job trains what its name says, and the page has the figures."""
+
+import re
+
+import pandas as pd
+import pytest
+import yaml
+from shortened import MOST, shorten
+from support import metrics, run
+
+SMALL = {
+    "tta": ("split.test=0.1",),
+    "shift": ("split.test=0.05", "split.val=0.7", "evaluations.shift.types=[contrast]"),
+    "heat": ("split.test=0.02", "evaluations.attacks.steps=2", "evaluations.timing.repeats=1"),
+    "rnode": ("split.test=0.02", "split.val=0.05", "model.likelihood.solver.tolerance=0.01"),
+}
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch, capsys):
+    """Runs one, and gives its jobs' configs by name and the labels of each chart's lines."""
+
+    def ran(name):
+        shorten(monkeypatch, keeps_figures=True)
+        monkeypatch.setitem(MOST, "max_images", 8)
+        assert run("uq-train", "-m", f"study={name}", *SMALL[name], f"output_dir={tmp_path}") == 0
+        assert f"Comparison: {tmp_path / 'comparison.html'}" in capsys.readouterr().out
+        for page in tmp_path.rglob("*.html"):
+            assert "patient" not in re.sub(r'src=".*?"', "", page.read_text(encoding="utf-8")).lower(), page
+        configs = [yaml.safe_load(path.read_bytes()) for path in sorted(tmp_path.glob("*/config.yaml"))]
+        lines = pd.read_csv(tmp_path / "curves.csv").dropna(subset="series").groupby("chart")["series"].agg(set)
+        return {config["name"]: config for config in configs}, lines.to_dict()
+
+    return ran
+
+
+def test_the_study_of_draws(study, tmp_path):
+    jobs, lines = study("tta")
+    drawn = [(job["predictor"]["_target_"].split(".")[-1], job["network"]["batch_renorm"]) for job in jobs.values()]
+    assert drawn == [
+        ("TestTimeAugmentation", True),
+        ("TestTimeAugmentation", False),
+        ("MonteCarloDropout", True),
+        ("MonteCarloBatchNorm", False),
+    ]
+    assert all(lines[f"Uncertainty of predictions: {name}"] >= {"Wrong"} for name in jobs)
+    assert "<h3>Augmentation, BatchRenorm</h3>" in (tmp_path / "comparison.html").read_text(encoding="utf-8")
+
+
+def test_the_study_of_shift_calibrates_one_network_in_five_ways(study, tmp_path):
+    jobs, lines = study("shift")
+    assert len(jobs) == len({repr(job["calibration"]) for job in jobs.values()}) == 5
+    assert len({metrics(tmp_path / str(job))["test/shift/ece_uncalibrated"] for job in range(5)}) == 1
+    assert lines["ECE by severity"] == lines["Spread of ECE over corruptions"] == set(jobs)
+
+
+def test_the_study_of_heat_smoothing(study, tmp_path):
+    jobs, lines = study("heat")
+    taught = {name for name, job in jobs.items() if job["teacher"]}
+    assert taught == {"Heat-smoothed", "Gradient penalty alone", "Lipschitz student"}
+    assert lines["Certified accuracy"] >= lines["Images broken against distance"] == set(jobs)
+    assert lines["Certified accuracy less that of Heat-smoothed"] == set(jobs) - {"Heat-smoothed"}
+    paired = pd.read_csv(tmp_path / "differences.csv").set_index(["group", "figure"])["difference"]
+    first, last = (metrics(tmp_path / job)["test/certified_accuracy@0"] for job in "05")
+    assert paired["Undefended", "test/certified_accuracy@0"] == pytest.approx(last - first)
+
+
+def test_the_study_of_the_flows_penalties(study):
+    jobs, lines = study("rnode")
+    weights = [(job["model"]["kinetic"], job["model"]["jacobian"]) for job in jobs.values()]
+    assert weights == [(0.1, 0.1), (0.1, 0), (0, 0.1), (0, 0)]
+    assert lines["Bits/dim against time"] == lines["The accurate solver's work"] == set(jobs)
+
+
+def test_a_setting_that_a_variant_stands_for_is_refused_before_any_job(tmp_path, capsys):
+    assert run("uq-train", "-m", "study=rnode", "model.kinetic=0.5", f"output_dir={tmp_path}") == 2
+    assert "variant=rnode sets model.kinetic" in capsys.readouterr().err
+    assert not list(tmp_path.glob("*/config.yaml"))
