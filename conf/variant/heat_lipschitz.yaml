@@ -6,5 +6,6 @@ defaults:
 name: Lipschitz student
 model:
   student: ${study.student}
+  augmentation: null  # such a network underfits as it is; its teacher keeps the augmentation
 margin:
   radius: ${study.radius}

@@ -68,8 +68,8 @@ def over_seeds(seeds: Sequence[Series]) -> Series:
         values = np.array([np.interp(grid, x, y) for x, y in zip(xs, ys, strict=True)])
         first = replace(first, style="dashed" if first.style == "dashed" else "solid")
     else:
-        style = "boxes" if first.style == "boxes" else "points"
-        return Series(first.label, np.concatenate(xs), np.concatenate(ys), style)
+        pooled = replace(first, x=np.concatenate(xs), y=np.concatenate(ys))
+        return pooled if first.style == "boxes" else replace(pooled, style="points")
     band = None if first.style in ("guide", "boxes") else (values.min(0), values.max(0))
     return replace(first, x=grid, y=values.mean(0), band=band)
 
@@ -108,7 +108,7 @@ def _panels(by_group: Mapping[str, Sequence[Lines]]) -> list[Lines]:
         replace(seeds[0], title=f"{seeds[0].title}: {name}", series=list(_lines(seeds)))
         for name, seeds in by_group.items()
     ]
-    values = np.concatenate([np.ravel(series.band or series.y) for panel in panels for series in panel.series])
+    values = np.concatenate([np.asarray(series.band or series.y).ravel() for panel in panels for series in panel.series])
     if not (values := values[np.isfinite(values)]).size:
         return []
     margin = 0.05 * np.ptp(values) or 0.05
