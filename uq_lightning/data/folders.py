@@ -55,7 +55,7 @@ class Folder(Source):
         return Table(labels=(), **shared).read_masks()
 
     def read(self) -> Catalogue:
-        refuse_masks(self.masks, self.class_table)
+        refuse_masks(self.masks, self.class_table, self.drawn_on, self.spare_masks)
         notes: list[str] = []
         warnings: list[str] = []
         found = whole_folder(self.images, "data=table", notes, warnings)
@@ -136,10 +136,6 @@ class Unlabelled(Source):
     independent: bool = False
     trained_grouping: Setting = field(default_factory=dict)
     patient_case: PatientCase = None
-
-    def __post_init__(self) -> None:
-        if self.table is None and (self.image_column or self.patient_column or self.sheet or self.encoding != "utf-8"):
-            raise InputError("image_column, patient_column, encoding and sheet describe a table, and none is given.")
 
     def read(self) -> Catalogue:
         grouping = Grouping(

@@ -114,6 +114,8 @@ class Points(Source):
         return replace(catalogue, rows=catalogue.rows.assign(item=positions))
 
     def _from_array(self) -> Catalogue:
+        if self.decimal or self.sheet or self.encoding != "utf-8":
+            raise InputError(f"decimal, encoding and sheet describe a table, and {self.file} is an array.")
         try:
             array = np.load(self.file, allow_pickle=False)
         except (EOFError, ValueError) as error:

@@ -92,8 +92,9 @@ class Table(Source):
     def read_masks(self) -> Catalogue:
         if self.label_map:
             raise InputError("The classes of masks are mapped by data.class_table. Leave out data.label_map.")
-        if not self._paths and (self.image_column or self.label_column or self.patient_column or self.split_column):
-            raise InputError("Columns are named, and there is no label file. Add data.labels=FILE.")
+        named = self.image_column, self.label_column, self.patient_column, self.split_column, self.sheet
+        if not self._paths and (any(named) or self.encoding != "utf-8"):
+            raise InputError("Columns, a sheet or an encoding need a label file. Add data.labels=FILE.")
         masks = MaskFinder(self.images, self.masks, self.drawn_on, self.spare_masks)
         return masks.attach_masks(self._read(one_hot=False, masks=masks), self.class_table, self._paths)
 

@@ -50,8 +50,6 @@ def main() -> None:
     of_patients, of_sites = (f"{given.output.stem}_{name}.csv" for name in ("patients", "site_features"))
     if given.output.suffix.lower() != ".csv":
         raise InputError(f"The output must be a .csv file, not {given.output}.")
-    if not given.table and (given.image_column or given.patient_column):
-        raise InputError("--image-column and --patient-column describe a --table, and none is given.")
     here = Path(__file__).parent
     model = Exported(here)
     grouping = Grouping(

@@ -34,6 +34,8 @@ def read_unlabelled(
     sheet: str | tuple[str, ...] | None = None,
 ) -> UnlabelledImages:
     """List every image under a folder, or one image. A `table` must have a row for each, and for no other."""
+    if table is None and (image_column or grouping.patient_column or sheet or encoding != "utf-8"):
+        raise InputError("image_column, patient_column, encoding and sheet describe a table, and none is given.")
     if not images.exists():
         raise InputError(f"{images} does not exist.")
     notes: list[str] = []
