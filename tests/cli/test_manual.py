@@ -94,7 +94,8 @@ def test_a_page(page, digits_run, tmp_path, monkeypatch, capsys):
             exec(code, {"__name__": "manual"})
         lines = code.replace("\\\n", " ").splitlines() if language == "sh" else ()
         for words in (shlex.split(line, comments=True) for line in lines if line.startswith("uq-")):
-            if "hydra/launcher=slurm" in words:  # scripts/try_slurm runs it; here its settings are checked
+            # scripts/try_slurm and test_studies.py run these; here their settings are checked
+            if any(word.startswith(("hydra/launcher=slurm", "study=")) for word in words):
                 words = [*(word for word in words if word not in ("-m", "seed=0,1,2")), "--cfg", "all"]
             assert run(*(re.sub(r"n_trials=\d+", "n_trials=1", word) for word in words)) == 0, words
     for path in Path().rglob("predictions.csv"):
