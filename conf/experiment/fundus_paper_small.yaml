@@ -1,8 +1,8 @@
 # @package _global_
 # The recipe of Ayhan and Berens (2018) as one CPU core allows: a narrow ResNet50 from scratch, in about six minutes.
 defaults:
-  - override /network: paper_resnet50
-  - override /preprocessing: fundus
+  - override /network: paper_resnet50_narrow
+  - override /preprocessing: fundus_small
   - override /augmentation: fundus_journal
   - override /sampler: balanced_then_stratified
   - override /optimizer: adam
@@ -13,11 +13,6 @@ classes:
   names: [0, 1, 2, 3, 4]  # named, so that a code for "ungradable" is refused and not taken for a grade
   ordered: true
   onsets: [1, 2]
-network:
-  width: 16
-  zero_init_residual: true
-preprocessing:
-  size: 96
 split:
   val: 0.1
 optimizer:

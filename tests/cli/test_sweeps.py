@@ -111,10 +111,12 @@ def test_compare_groups_the_seeds_and_lists_unfinished_jobs(sweep, tmp_path, cap
     assert f"{statistics.mean(values):.4g} ±" in (tmp_path / "comparison.html").read_text()
 
 
-def test_compare_overlays_a_line_for_each_run(sweep):
-    (chart,) = (chart for chart in Comparison(find_runs([sweep])).sections()[1].charts.values() if chart.title == "NLL")
-    assert [min(line.y) for line in chart.series] == pytest.approx([metrics(sweep / job)["val/nll"] for job in "2345"])
-    assert [line.colour for line in chart.series] == [1, 1, 2, 2]
+def test_compare_draws_a_line_for_each_group_and_a_band_over_its_seeds(sweep):
+    charts = (chart for section in Comparison(find_runs([sweep])).sections() for chart in section.charts.values())
+    (chart,) = (chart for chart in charts if chart.title == "NLL")
+    best = [min(metrics(sweep / job)["val/nll"] for job in jobs) for jobs in ("23", "45")]
+    assert [min(line.band[0]) for line in chart.series] == pytest.approx(best)
+    assert [line.colour for line in chart.series] == [1, 2]
 
 
 def test_compare_warns_of_a_repeated_seed_and_of_other_test_images(sweep, tmp_path):

@@ -190,7 +190,7 @@ def test_a_sweep_is_a_group_and_a_resumed_job_continues_its_run(tmp_path, monkey
         (None, "data.images=ward/7", "data.images", "job=3"),
         ("Mine", "name=Mine seed=1", "name", "Mine"),
         ("Mine", "name=Mine network=small", "network", "Mine network=small"),
-        ("Small", "seed=1 network=small", "seed,network", "Small seed=1"),  # the name is in the network's file
+        ("Undefended", "seed=1 variant=heat_undefended", "seed,variant", "Undefended seed=1"),
     ],
 )
 def test_the_jobs_of_a_sweep_have_names_of_their_own(monkeypatch, name, typed, swept, expected):
@@ -198,7 +198,7 @@ def test_the_jobs_of_a_sweep_have_names_of_their_own(monkeypatch, name, typed, s
     monkeypatch.setattr(command.HydraConfig, "get", lambda: OmegaConf.create(job))
     monkeypatch.setattr(command, "sweeping", lambda: True)
     monkeypatch.setenv(command.SWEPT, swept)
-    assert command._job_name(name) == expected
+    assert command.job_name(name) == expected
 
 
 def test_without_a_login_the_run_is_kept_offline(tmp_path, monkeypatch, capsys):

@@ -24,8 +24,8 @@ def given_settings() -> list[str]:
     in_files = list(_in_files(job))
     if fixed := [key for is_variant, key in in_files if is_variant and key in typed]:
         raise InputError(
-            f"variant={job.runtime.choices['variant']} sets {listing(fixed)}, which is part of what the study compares. "
-            "Leave that out, or choose other variants with variant=."
+            f"variant={job.runtime.choices['variant']} sets {listing(fixed)}, which is part of what the study "
+            "compares. Leave that out, or choose other variants with variant=."
         )
     return list(dict.fromkeys([*typed, *(key for _, key in in_files)]))
 

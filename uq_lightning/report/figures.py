@@ -108,7 +108,9 @@ def _panels(by_group: Mapping[str, Sequence[Lines]]) -> list[Lines]:
         replace(seeds[0], title=f"{seeds[0].title}: {name}", series=list(_lines(seeds)))
         for name, seeds in by_group.items()
     ]
-    values = np.concatenate([np.asarray(series.band or series.y).ravel() for panel in panels for series in panel.series])
+    values = np.concatenate(
+        [np.asarray(series.band or series.y).ravel() for panel in panels for series in panel.series]
+    )
     if not (values := values[np.isfinite(values)]).size:
         return []
     margin = 0.05 * np.ptp(values) or 0.05
