@@ -46,7 +46,8 @@ def test_metrics_ignore_the_order_of_rows(case):
 @given(predictions())
 def test_metrics_match_scikit_learn(case):
     probs, labels, _ = case
-    assert metrics.brier_score(probs, labels) == pytest.approx(sklearn.brier_score_loss(labels, probs, labels=range(3)))
+    by_class = [sklearn.brier_score_loss(labels == number, column) for number, column in enumerate(probs.T)]
+    assert metrics.brier_score(probs, labels) == pytest.approx(sum(by_class))
     assume(0 < (labels == 0).sum() < len(labels))
     ours, theirs = reliability(probs[:, 0], labels == 0, 8), calibration_curve(labels == 0, probs[:, 0], n_bins=8)
     np.testing.assert_allclose((ours.accuracy, ours.confidence), theirs)
