@@ -21,6 +21,8 @@ def test_the_trial_runs_from_a_folder_of_wheels(tmp_path):
     distributed = steps["DDP with gloo, processes: 1"]
     assert distributed["val/nll"] == distributed["the CPU's"]
     assert len(steps["benchmark"]["rows"]) == 4
+    studies = {f"study={path.stem}" for path in (SCRIPTS.parent / "conf" / "study").glob("*.yaml")}
+    assert {name for name in steps if name.startswith("study=")} == studies
 
 
 def test_the_tests_are_collected_without_the_packages_of_single_features():
