@@ -69,3 +69,12 @@ def test_pixels_and_features_share_one_warning_where_nothing_can_be_written(tmp_
     (tmp_path / "cache").touch()  # a file in its place stops root too
     assert not any(Cache(tmp_path / "cache", part).write(KEY, np.arange(3)) for part in ("", "features/one"))
     assert caplog.text.count("cannot be written (File exists)") == 1
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_an_entry_comes_back_as_it_was_and_can_be_changed(tmp_path, order):
+    cache, array = Cache(tmp_path), np.arange(30, dtype=np.float16).reshape(2, 3, 5).copy(order)
+    cache.write("0" * 14, array)
+    found = cache.read("0" * 14)
+    np.testing.assert_array_equal(found, array, strict=True)
+    assert found.flags.writeable

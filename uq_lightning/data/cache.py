@@ -2,11 +2,12 @@
 
 import io
 import logging
+import posixpath
 import re
 import stat
 import zlib
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -33,20 +34,21 @@ class Cache:
     def read(self, key: str) -> np.ndarray | None:
         """The array under this key. None if its file is absent, damaged, or renamed from another key's."""
         name = self._name(key)
-        with suppress(OSError, EOFError, ValueError):
+        with suppress(OSError, ValueError):
             content = (self.folder / name).read_bytes()
             if content[-4:] == _checksum(name, content[:-4]):
-                return np.load(io.BytesIO(content))
+                return _parsed(content[:-4])
         return None
 
     def write(self, key: str, array: np.ndarray) -> bool:
         """Store an array, and say whether that worked. A failure costs only time, so it warns and stops nothing."""
         name, buffer = self._name(key), io.BytesIO()
         np.save(buffer, array)
+        path = self.folder / name
         try:
-            for parent in reversed(Path(name).parents):
+            for parent in () if path.parent.is_dir() else reversed(Path(name).parents):
                 (self.folder / parent).mkdir(0o700, parents=True, exist_ok=True)
-            with replacing(self.folder / name, durable=False, private=True) as file:
+            with replacing(path, durable=False, private=True) as file:
                 file.write(buffer.getvalue() + _checksum(name, buffer.getvalue()))
         except OSError as error:
             _warn_once(self.folder, getattr(error.__cause__ or error, "strerror", None))
@@ -54,12 +56,24 @@ class Cache:
         return True
 
     def _name(self, key: str) -> str:
-        return Path(self.part, key[:2], f"{key}.npy").as_posix()
+        return posixpath.join(self.part, key[:2], f"{key}.npy")
 
 
 @cache
 def _warn_once(folder: Path, cause: str | None) -> None:
     log.warning("The cache %s cannot be written (%s), so work is repeated. Move it with cache=FOLDER.", folder, cause)
+
+
+def _parsed(content: bytes) -> np.ndarray:
+    """The array in a `.npy` file. `np.load` would spend most of its time on a header that all entries share."""
+    start = content.index(b"\n", 10) + 1
+    shape, is_fortran, dtype = _header(content[8:start])
+    return np.frombuffer(content, dtype, offset=start).reshape(shape, order="F" if is_fortran else "C").copy("K")
+
+
+@lru_cache(16)
+def _header(content: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    return np.lib.format.read_array_header_1_0(io.BytesIO(content))
 
 
 def _checksum(name: str, content: bytes) -> bytes:
