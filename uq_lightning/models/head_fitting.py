@@ -1,6 +1,7 @@
 """Fitting a probe's head by ridge regression, with closed-form leave-one-patient-out predictions."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -16,6 +17,7 @@ from uq_lightning.nn.heads import CutPoints, Head
 PENALTIES = tuple(10 ** (power / 4) for power in range(-16, 9))  # times the number of features
 MOST_LEFT_OUT = 10_000  # images; more would tell nothing new about one penalty and a few cut points
 _ROWS_AT_ONCE = 4096
+_MOST_RESIDUALS = 2**23  # that are held at once, of several penalties
 
 
 @dataclass(frozen=True)
@@ -104,22 +106,25 @@ class Ridge:
         def weights(share: float) -> Tensor:
             return correlated / (spectrum.values + share * size)[:, None]
 
-        def left_out(share: float) -> Tensor:
-            residuals = wanted - projected @ weights(share)
-            for members, hat in spectrum.leverages(projected, self.groups, share * size):
+        def left_out(shares: Sequence[float]) -> Tensor:
+            """The residuals `[len(shares), N, T]` of the images, each in a fit without its patient."""
+            residuals = wanted - torch.einsum("nd,sdt->snt", projected, torch.stack(list(map(weights, shares))))
+            for place, members, hat in spectrum.leverages(projected, self.groups, [each * size for each in shares]):
                 # A masked row moves no score, and its own is moved by its patient's other rows.
                 moved = torch.eye(members.shape[1]) - hat * known[members][:, None]
-                residuals[members] = torch.linalg.solve(moved, residuals[members])
-            return wanted - residuals
+                residuals[place, members] = torch.linalg.solve(moved, residuals[place, members])
+            return residuals
 
         shares = torch.full_like(wanted[0], penalty or 0)
         if penalty is None:
-            errors = torch.stack([(left_out(share) - wanted)[known].square().mean(0) for share in PENALTIES])
+            step = max(1, _MOST_RESIDUALS // wanted.numel())
+            parts = (left_out(PENALTIES[start : start + step]) for start in range(0, len(PENALTIES), step))
+            errors = torch.cat([part[:, known].square().mean(1) for part in parts])
             shares[:] = shares.new_tensor(PENALTIES)[(errors if apart else errors.mean(1, keepdim=True)).argmin(0)]
         found, scores = torch.empty_like(correlated), torch.empty_like(wanted)
         for share in shares.unique().tolist():
             own = shares == share
-            found[:, own], scores[:, own] = weights(share)[:, own], left_out(share)[:, own]
+            found[:, own], scores[:, own] = weights(share)[:, own], (wanted - left_out([share])[0])[:, own]
         return found, scores, shares
 
 

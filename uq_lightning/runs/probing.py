@@ -57,8 +57,9 @@ def set_reference_from_features(
     model: Model, check: FeatureDistance, store: FeatureStore, train: Surveyed, rows: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Show an out-of-distribution check these training images. Returns its columns for them, as if left out."""
-    features = standardised(model, store.of(train.images, train.fingerprints)[rows])
-    return check.fit_training_images(features, train.images.subset(rows), train.exposure[rows])
+    own = train.subset(rows)
+    features = standardised(model, store.of(own.images, own.fingerprints))
+    return check.fit_training_images(features, own.images, own.exposure)
 
 
 def raw_record(model: Model, surveyed: Surveyed, store: FeatureStore | None, files: Staging | None = None) -> Record:
