@@ -8,6 +8,8 @@ import yaml
 from shortened import MOST, shorten
 from support import metrics, run
 
+from uq_lightning.cli.smoothing import with_teacher
+
 SMALL = {
     "tta": ("split.test=0.1",),
     "shift": ("split.test=0.05", "split.val=0.7", "evaluations.shift.types=[contrast]"),
@@ -76,3 +78,10 @@ def test_a_setting_that_a_variant_stands_for_is_refused_before_any_job(tmp_path,
     assert run("uq-train", "-m", "study=rnode", "model.kinetic=0.5", f"output_dir={tmp_path}") == 2
     assert "variant=rnode sets model.kinetic" in capsys.readouterr().err
     assert not list(tmp_path.glob("*/config.yaml"))
+
+
+def test_a_pretrained_network_is_trained_on_the_data_before_it_teaches_in_a_study():
+    config = {"model": {"loss": {}}, "network": {"pretrained": True}, "checkpoint": None, "split": {}}
+    config |= {"teacher": {"max_steps": 5}}
+    assert with_teacher(config, [])["teacher"] is None
+    assert with_teacher(config | {"study": {}}, [])["teacher"] == {"max_steps": 5}

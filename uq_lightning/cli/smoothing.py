@@ -10,7 +10,10 @@ _OF_WEIGHTS = ("weights", "mean", "std", "part")
 
 
 def with_teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any]:
-    """The config, with a `teacher` only if the job must make one: by training it, or from `model.weights`."""
+    """The config, with a `teacher` only if the job must make one: by training it, or from `model.weights`.
+
+    A pretrained network teaches as it is, except in a study, whose baselines are all trained on the data.
+    """
     model, teacher = dict(config["model"]), config["teacher"] or {}
     if "study" in config and "loss" not in model:  # a baseline of a study, whose other jobs have a teacher
         return config | {"teacher": None}
@@ -29,7 +32,7 @@ def with_teacher(config: dict[str, Any], given: list[str]) -> dict[str, Any]:
         teacher = {key: teacher[key] for key in {"network"} & set(teacher)} | of_weights
     elif any(of_weights.values()) or "network" in teacher:
         raise InputError("model.mean, model.std, model.part and teacher.network need model.weights.")
-    elif config["checkpoint"] or (teacher and config["network"].get("pretrained") and not written):
+    elif config["checkpoint"] or (config["network"].get("pretrained") and not written and "study" not in config):
         teacher = {}
     if teacher and config["split"].get("folds"):
         raise InputError("One teacher may have seen every fold. Leave out split.folds.")
