@@ -37,6 +37,7 @@ GROUPS = {
     "flow": flows.training,
     "likelihood": flows.likelihood,
     "jpeg": images.decoding,
+    "retina": images.retinas,
     "input": images.input_path,
     "busy": on_device.busy,
     "export": exported.beside_uq_predict,

@@ -115,6 +115,24 @@ def decoding(bench):
         yield Contest(f"Reading {len(paths)} camera JPEGs to {side} px", partial(ours, side), peers)
 
 
+def retinas(bench):
+    random, paths = (
+        np.random.default_rng(0),
+        [bench.folder / f"retina{each}.jpg" for each in range(bench.sized(200, 2))],
+    )
+    for path in paths:
+        disc = np.hypot(*(np.indices((160, 160)) - random.uniform(76, 84, (2, 1, 1)))) < random.uniform(70, 85)
+        pixels = disc[..., None] * (np.array([150, 80, 40]) + random.integers(0, 30, (160, 160, 1)))
+        Image.fromarray(pixels.astype(np.uint8)).save(path, quality=90)
+    fundus = uq.data.Fundus(128)
+
+    def pillow():
+        return [np.asarray(Image.open(path).resize((128, 128), Image.Resampling.BICUBIC)) for path in paths]
+
+    work = f"Fundus preprocessing of {len(paths)} JPEGs of 160 px to 128"
+    yield Contest(work, lambda: list(map(fundus.read, paths)), {"Pillow's decoding and resizing": (pillow, 1 / 4)})
+
+
 def input_path(bench):
     """From files to batches of floats, in one process and on one thread, as a loader's worker runs."""
     small = photographs(bench.folder / "cached", bench.sized(256, 4), (224, 224))

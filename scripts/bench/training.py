@@ -1,7 +1,10 @@
 """Training steps."""
 
 import copy
+import time
+from itertools import repeat
 
+import lightning
 import torch
 from contest import TINY, Contest, Seconds, timed
 from images import photographs
@@ -25,6 +28,25 @@ def stepper(network, loss, lr=1e-4):
 def plain_step(network, images):
     labels = torch.arange(len(images), device=images.device) % 2
     return stepper(network, lambda: F.cross_entropy(network(images), labels))
+
+
+class BareModule(lightning.LightningModule):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def training_step(self, batch):
+        return F.cross_entropy(self.network(batch[0]), batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), 1e-4)
+
+    def on_train_start(self):
+        self.began = time.perf_counter()
+
+    def on_train_end(self):
+        torch.get_device_module(self.device).synchronize()
+        self.seconds = time.perf_counter() - self.began
 
 
 def batch_renorm(bench):
@@ -60,12 +82,24 @@ def against_a_loop(bench, name, steps, size, settings, rounds=3):
         runs.append(run)
         return Seconds(figures["run/training_seconds"])
 
-    def theirs():
+    def fresh():
         model = uq.load(runs[-1], bench.device).train()
-        step = plain_step(model.network, torch.rand(size, *model.preprocessing.shape, device=bench.device))
+        return model.network, torch.rand(size, *model.preprocessing.shape, device=bench.device)
+
+    def loop():
+        step = plain_step(*fresh())
         return Seconds(timed(lambda: [step() for _ in range(steps)], bench.device))
 
-    return Contest(f"{steps} steps of uq-train, {name}", ours, {"A bare loop": (theirs, 0.9)}, rounds, warm_up=False)
+    def in_lightning():
+        network, images = fresh()
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = lightning.Trainer(accelerator=bench.device.type, devices=1, max_steps=steps, **quiet)
+        module = BareModule(network)
+        trainer.fit(module, repeat((images, torch.arange(size) % 2)))
+        return Seconds(module.seconds)
+
+    peers = {"A bare loop": (loop, 0.9), "A bare LightningModule": (in_lightning, 0.9)}
+    return Contest(f"{steps} steps of uq-train, {name}", ours, peers, rounds, warm_up=False)
 
 
 def heat(bench):

@@ -9,8 +9,9 @@ import pytest
 
 BENCH = Path(__file__).parents[2] / "scripts" / "bench"
 # The rows of each group, but for `busy`, which scripts/try_gpu runs.
-ROWS = {"augmentation": 5, "draws": 3, "callback": 1, "renorm": 1, "train": 2, "certify": 2, "heat": 2, "flow": 6}
+ROWS = {"augmentation": 5, "draws": 3, "callback": 1, "renorm": 1, "train": 4, "certify": 2, "heat": 2, "flow": 6}
 ROWS |= {"jpeg": 4, "input": 2, "export": 2, "radius": 1, "start": 2, "masks": 3, "ood": 2, "likelihood": 1, "tta": 3}
+ROWS |= {"retina": 1}
 PEERS = {"augmentation": "kornia", "draws": "torch_uncertainty", "masks": "torch_uncertainty", "flow": "zuko"}
 PEERS |= {"certify": "art", "tta": "ttach"}
 

@@ -1,5 +1,6 @@
 """Each study runs to its tables, on tiny work."""
 
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -162,3 +163,13 @@ def test_a_second_site(study, rows, tmp_path):
         for part in (module.notice, module.adapt, module.watch):
             part(whole)
     assert {"The second site", "60", "At once"} <= set(rows())
+
+
+def test_the_share_of_time_in_the_network(study, rows, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "support")  # an export has a package of that name
+    module = study("interfaces", SIZES={"small": (20, 16, 2, 100, ("network=small", "network.widths=[4]"))})
+    layer, images = torch.nn.Conv2d(3, 64, 5), torch.rand(64, 3, 64, 64)
+    assert int(module.share_in_limit(lambda: [layer(images) for _ in range(5)]).split("%")[0]) > 50
+    assert module.share_in_limit(lambda: sum(range(10**7))).startswith("0%")
+    module.main(tmp_path)
+    assert {"8 draws", "Attacks", "A flow's samples"} <= set(rows())

@@ -20,7 +20,7 @@ def test_the_trial_runs_from_a_folder_of_wheels(tmp_path):
     assert done.returncode == 0
     distributed = steps["DDP with gloo, processes: 1"]
     assert distributed["val/nll"] == distributed["the CPU's"]
-    assert len(steps["benchmark"]["rows"]) == 4
+    assert len(steps["benchmark"]["rows"]) == 5
     studies = {f"study={path.stem}" for path in (SCRIPTS.parent / "conf" / "study").glob("*.yaml")}
     assert {name for name in steps if name.startswith("study=")} == studies
 
