@@ -46,7 +46,7 @@ def picture_sections(groups: Mapping[str, Sequence[Run]], own_images: bool) -> I
             if not (path := run.folder / "charts" / "test" / f"{file}.png").exists():
                 continue
             if not (own_images or run.is_public):
-                section.notes = [f"The {file} can show your data. `uq-compare images=true` adds them."]
+                section.notes = [f"The {file} can show your data. To add them, run uq-compare with images=true."]
             elif (png := path.read_bytes()) not in (picture.png for picture in section.pictures):
                 section.pictures.append(Picture(name, caption, png))
         yield section
