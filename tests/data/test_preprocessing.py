@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
-from scipy.optimize import least_squares
 from support import retina, save_image
 
 from uq_lightning import InputError
 from uq_lightning.data import Fundus, Resize, Unlabelled
 from uq_lightning.data.image_set import ImageSet
 from uq_lightning.data.readers import FileReader
-from uq_lightning.io.images.retina import _blurred, _disc_and_blur, _fit_circle
+from uq_lightning.io.images.retina import _blurred, _circle, _disc_and_blur
 
 
 def picture(pixels):
@@ -45,14 +44,13 @@ def test_the_banded_blur_is_a_gaussian_filter_up_to_the_edges(size):
     assert _blurred(plane, _disc_and_blur(size, size / 2)[1]) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_circle_is_that_of_a_robust_least_squares_fit_despite_a_shadow():
-    angles = np.linspace(0, 5, 400)
-    radii = 80 + np.random.default_rng(0).normal(size=400) - 15 * (angles > 4)
-    x, y, start = 90 + radii * np.cos(angles), 70 + radii * np.sin(angles), np.array([85.0, 78, 76])
-    fit = least_squares(lambda c: np.hypot(x - c[0], y - c[1]) + 0.5 - c[2], start, loss="cauchy", ftol=1e-12)
-    circle, on_circle = _fit_circle(x, y, start)
-    assert circle == pytest.approx(fit.x, abs=1e-3)
-    assert on_circle == np.mean(np.abs(fit.fun) < 2)
+@pytest.mark.parametrize(
+    ("oval", "circle"), [((50, 40, 80, 90), (47.85, 42.83, 84.12)), ((55, 60, 70, 80), (40.94, 60.48, 85.15))]
+)
+def test_an_outline_that_several_circles_fit_has_the_one_that_stored_models_learnt_from(oval, circle):
+    y, x = np.indices((120, 140))
+    lit = np.hypot((x - oval[0]) / oval[2], (y - oval[1]) / oval[3]) < 1
+    assert _circle(lit) == pytest.approx(circle, abs=0.01)
 
 
 def test_a_dark_spot_belongs_to_the_retina_and_a_straight_edge_is_no_circle():

@@ -100,33 +100,23 @@ def _circle(lit: np.ndarray) -> tuple[float, ...]:
     return tuple(circle) if on_circle > 0.5 and circle[2] < 1.5 * bounding[2] else bounding
 
 
-def _fit_circle(x: np.ndarray, y: np.ndarray, circle: np.ndarray) -> tuple[np.ndarray, float]:
+def _fit_circle(x: np.ndarray, y: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, float]:
     """The circle that minimises Σ log(1 + error²) over an outline, and the share of that within two pixels of it.
 
-    A step is reweighted least squares at first, which is sure to descend, and nears Newton's while steps succeed.
-    SciPy's `least_squares` finds the same circle, and takes twenty times as long.
+    A clipped or shadowed outline has several minima. Another optimiser can end in another, and so give a stored
+    model another crop.
     """
-    points, slopes, ridge = x + 1j * y, np.ones((3, len(x))), 1e-9 * np.eye(3)
-    least, damping, step = np.inf, 1.0, np.zeros(3)
-    for _ in range(100):
-        tried = circle + step
-        offsets = points - complex(tried[0], tried[1])
-        distances = np.abs(offsets)
-        errors = distances + (0.5 - tried[2])
-        spread = 1 + errors**2
-        if (loss := np.log(spread).sum()) < least:
-            least, circle, weights, damping = loss, tried, 1 / spread, damping / 3
-            on_circle = np.count_nonzero(np.abs(errors) < 2) / len(x)
-            slopes[:2] = np.divide((offsets.real, offsets.imag), np.maximum(distances, 1e-9))
-            downhill = slopes @ (weights * errors)
-        else:
-            damping = min(9 * damping, 1)
-        curvature = weights * (1 + 2 * (1 - damping) * (weights - 1))
-        step = np.linalg.solve(slopes * curvature @ slopes.T + ridge, downhill)
-        # A circle that misses most of the outline is not used, and one through a straight edge grows without end.
-        if np.abs(step).max() < (1e-4 if on_circle > 0.4 else 0.1) or circle[2] > 10 * len(x):
-            break
-    return circle, on_circle
+    from scipy.optimize import least_squares
+
+    def errors(circle: np.ndarray) -> np.ndarray:
+        return np.hypot(x - circle[0], y - circle[1]) + 0.5 - circle[2]
+
+    def jacobian(circle: np.ndarray) -> np.ndarray:
+        offsets = circle[0] - x, circle[1] - y
+        return np.array([*(offsets / np.maximum(np.hypot(*offsets), 1e-9)), -np.ones_like(x)]).T
+
+    fit = least_squares(errors, start, jacobian, loss="cauchy")
+    return fit.x, float(np.mean(np.abs(fit.fun) < 2))
 
 
 def _resample(image: Image.Image, box: tuple[float, float, float, float], size: int) -> Image.Image:
