@@ -3,6 +3,7 @@
 defaults:
   - override /perturbation: noise
   - override /predictor: noise
+  - override /model: classifier
 
 name: Noise-trained
 predictor:

@@ -5,3 +5,5 @@ defaults:
   - override /predictor: dropout
 
 name: MC dropout
+network:
+  batch_renorm: true
