@@ -48,6 +48,13 @@ def test_a_group_is_one_line_under_its_name_with_the_range_of_its_seeds(tmp_path
     assert [*table.loc["A", ["low", "high"]]] == [0, 3]
 
 
+def test_seeds_that_stopped_after_other_numbers_of_draws_are_one_line(tmp_path):
+    for seed, draws in enumerate((16, 18)):
+        write(tmp_path / str(seed), {"seed": seed}, Series(f"{draws} draws, margin", [0, 1], [0, 1 + seed]))
+    [line] = charts(tmp_path)[0].series
+    assert (line.y[1], line.band[0][1], line.band[1][1]) == (1.5, 1, 2)
+
+
 def test_panels_share_their_vertical_scale(tmp_path):
     for job in (0, 1):
         write(

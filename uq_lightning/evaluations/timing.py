@@ -29,7 +29,7 @@ class Timing:
         images, seconds = context.images.sample(self.max_images), []
         for _ in range(self.repeats):
             start = time.perf_counter()
-            context.model.predict_raw(images, shared=context.shared)
+            context.model.predict_raw(images)  # on each process alone
             seconds.append(time.perf_counter() - start)
         section = ReportSection("Speed")
         metric = Metric(1000 * min(seconds) / len(images), format=".3g")

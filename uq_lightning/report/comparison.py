@@ -130,7 +130,7 @@ class Comparison:
         for name, runs in self.groups.items():
             seeds = [run.settings.get("seed") for run in runs if run.settings and run.metrics]
             if len({*seeds}) < len(seeds):
-                warnings.append(f"{name} has a seed more than once, and the mean of those runs counts as one.")
+                warnings.append(f"{name} has a seed more than once, and in this table those runs count as one.")
         return warnings
 
     def sections(self, own_images: bool = False) -> list[ReportSection]:

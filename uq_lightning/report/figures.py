@@ -1,5 +1,6 @@
 """The figures of a comparison: its runs' own charts side by side, with each group's seeds as one line and a band."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -79,7 +80,8 @@ def _lines(seeds: Sequence[Lines]) -> Iterator[Series]:
     alike: dict[tuple[str, str], dict[int, Series]] = {}
     for number, chart in enumerate(seeds):
         for series in chart.series:
-            alike.setdefault((series.label, series.style), {}).setdefault(number, series)
+            label = re.sub(r"^\d+ draws", "Draws", series.label)  # whose mean number varies, where images stop early
+            alike.setdefault((label, series.style), {}).setdefault(number, replace(series, label=label))
     return (over_seeds(list(each.values())) for each in alike.values())
 
 
