@@ -111,6 +111,7 @@ def test_cifar10_recipe_on_local_folders(tmp_path):
         ("trainer.max_step=3", "There is no setting trainer.max_step"),
         ("+max_steps=3", "There is no setting max_steps"),
         ("+network.width=3", "there is no setting width"),
+        ("+model.kinetic=0.1", "there is no setting kinetic"),
         ("+trainer.max_epochs=3", "trainer.max_steps"),
         ("sampler=nonesuch", "balanced_then_stratified"),
         ("monitor.metric=val/top_accuracy", "val/brier"),

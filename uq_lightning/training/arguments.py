@@ -27,7 +27,7 @@ def save_init_args(init: Function) -> Function:
     def initialise(self: Any, *positional: Any, **keywords: Any) -> None:
         if isinstance(keywords.get(_FIRST), dict):  # from a checkpoint, unless the user gives their own again
             keywords.setdefault(first, keywords.pop(_FIRST))
-        given = dict(signature.bind(self, *positional, **keywords).arguments)
+        given = dict(**signature.bind_partial(self, *positional).arguments, **keywords)  # checked by `validated`
         del given["self"]
         for name in [name for name, value in given.items() if isinstance(value, dict)]:
             if given[name] != _NOT_STORED:
