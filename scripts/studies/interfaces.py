@@ -35,8 +35,10 @@ SIZES = {
     "small": (4000, 32, 64, 1000, ("network=small", "network.widths=[16,32,64]", "network.depth=1")),
     "large": (100, 224, 4, 100, ("network.name=resnet18", "network.pretrained=false")),
 }
+# Opening a file counts as decoding: a thread that decodes is mostly sampled there, where it releases the GIL.
 LIMIT = re.compile(
-    r"torch/nn/modules/(?!module)|torch/autograd/graph|timm/|onnxruntime/|PIL/|uq_lightning/flows/(gated|dynamics)"
+    r"torch/nn/modules/(?!module)|torch/autograd/graph|timm/|onnxruntime/|uq_lightning/flows/(gated|dynamics)"
+    r"|PIL/|io/images/pictures"
 )
 OWN = re.compile(r"(uq_lightning|support)/(.*)")
 
