@@ -70,13 +70,14 @@ def finish(process):
 
 
 def without_torch(site, *arguments):
-    """Python with these four packages and no other."""
-    site.mkdir(exist_ok=True)
+    """Python with these four packages and no other, whose home is `site/home`."""
+    (site / "home").mkdir(parents=True, exist_ok=True)
     for name in ("numpy", "onnxruntime", "PIL", "scipy", "numpy.libs", "pillow.libs", "scipy.libs"):
         if not (site / name).is_symlink():
             (site / name).symlink_to(Path(np.__file__).parents[1] / name)
     command = [sys.executable, "-S", *map(str, arguments)]
-    return subprocess.run(command, env={"PYTHONPATH": str(site)}, capture_output=True, text=True, check=False)
+    variables = {"PYTHONPATH": str(site), "HOME": str(site / "home")}
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
 
 
 def metrics(folder):

@@ -45,6 +45,7 @@ def test_a_screening_probe_decides_as_uq_predict_does(tmp_path, capsys):
         pd.testing.assert_frame_equal(found, expected, check_like=True, atol=2e-4)
     assert set(found["reason"].dropna()) == {"uncertain", "unfamiliar", "unreadable"}
     assert "'=2a.png" in set(found["id"])
+    assert not list((tmp_path / "site" / "home").iterdir())  # onnxruntime's telemetry would keep its queue there
 
     table = pd.read_csv(tmp_path / "labels.csv", dtype=str)
     table.assign(patient=["aXb9"] * 2 + ["AxB9"] * 2 + [*table["patient"][4:]]).to_csv(

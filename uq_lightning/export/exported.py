@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -31,6 +32,7 @@ class Tables(NamedTuple):
 
 class Exported:
     def __init__(self, folder: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import; usage data would go to Microsoft
         import onnxruntime
 
         self.model = json.loads((folder / "model.json").read_text(encoding="utf-8"), object_hook=_with_infinities)
