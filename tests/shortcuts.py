@@ -5,6 +5,7 @@ import pickle
 from functools import partial
 
 import torch
+from hydra._internal import defaults_list
 from hydra._internal.config_repository import ConfigRepository
 from hydra._internal.hydra import Hydra
 from hydra.core.object_type import ObjectType
@@ -26,7 +27,11 @@ def blank_charts(patch):
 
 
 def compose_once(patch):
-    """Hydra composes each config twice, first only to see whether it asks for a sweep, and parses each file anew."""
+    """Hydra composes each config twice, first only to see whether it asks for a sweep, and parses each file anew.
+
+    For each file it also lists every choice so far, which only an interpolation among its defaults reads.
+    """
+    list_choices = defaults_list._create_interpolation_map
     get_mode, load_config, parsed = Hydra.get_mode, ConfigRepository.load_config, {}
 
     def mode(hydra, config_name, overrides):
@@ -40,6 +45,11 @@ def compose_once(patch):
             parsed[key] = pickle.dumps(load_config(repository, config_path))
         return pickle.loads(parsed[key])
 
+    def choices(overrides, defaults, self_added):
+        is_read = any(each.is_interpolation() for each in defaults)
+        return list_choices(overrides, defaults, self_added) if is_read else None
+
+    patch.setattr(defaults_list, "_create_interpolation_map", choices)
     patch.setattr(Hydra, "get_mode", mode)
     patch.setattr(ConfigRepository, "load_config", load)
 
