@@ -62,6 +62,7 @@ def test_the_study_of_heat_smoothing(study, tmp_path):
     assert taught == {"Heat-smoothed", "Gradient penalty alone", "Lipschitz student"}
     assert lines["Certified accuracy"] >= lines["Images broken against distance"] == set(jobs)
     assert lines["Certified accuracy less that of Heat-smoothed"] == set(jobs) - {"Heat-smoothed"}
+    assert "Lipschitz student: “One pass" in (tmp_path / "comparison.html").read_text(encoding="utf-8")
     paired = pd.read_csv(tmp_path / "differences.csv").set_index(["group", "figure"])["difference"]
     first, last = (metrics(tmp_path / job)["test/certified_accuracy@0"] for job in "05")
     assert paired["Undefended", "test/certified_accuracy@0"] == pytest.approx(last - first)

@@ -55,6 +55,12 @@ def test_seeds_that_stopped_after_other_numbers_of_draws_are_one_line(tmp_path):
     assert (line.y[1], line.band[0][1], line.band[1][1]) == (1.5, 1, 2)
 
 
+def test_the_caption_tells_apart_lines_that_measure_different_things(tmp_path):
+    for job, label in enumerate(("Vote", "One pass", "Vote", "")):
+        write(tmp_path / str(job), {"name": "ABCD"[job], "rate": job}, Series(label, [0, 1], [0, job]))
+    assert charts(tmp_path)[0].caption == "A, C: “Vote”. B: “One pass”."
+
+
 def test_panels_share_their_vertical_scale(tmp_path):
     for job in (0, 1):
         write(

@@ -162,7 +162,8 @@ class CertifiedAccuracy:
         section.headlines.append(Headline(f"{title} at radius {shown:g}", reached[shown], detail))
         ceiling = Series("Ceiling of the draws", (self.ceiling,) * 2, (0, 1), "guide")
         steps = None if self.staged else np.linspace(0, 1.02 * self.ceiling, 200)
-        section.charts["certified"] = _certified_chart(title, radii, steps, reached, ceiling)
+        label = f"Majority vote under noise of σ = {self._sigma:g}"
+        section.charts["certified"] = _certified_chart(title, label, radii, steps, reached, ceiling)
 
     def _statement(self, images: int, precision: str) -> str:
         vote = "the class that the network names most often"
@@ -192,7 +193,7 @@ def _one_pass_certificates(context: EvaluationContext, grid: Sequence[float]) ->
     detail = "For the very prediction that was made, with no chance of error."
     section.headlines.append(Headline(f"{title} at radius {shown:g}", shares[shown], detail))
     steps = np.linspace(0, 1.02 * max(*grid, np.quantile(radii, 0.95), 0.01), 200)
-    section.charts["certified"] = _certified_chart(title, radii, steps, shares)
+    section.charts["certified"] = _certified_chart(title, "One pass, by its Lipschitz bound", radii, steps, shares)
     return section
 
 
@@ -213,13 +214,13 @@ def _share_certified(
 
 
 def _certified_chart(
-    title: str, radii: np.ndarray, steps: np.ndarray | None, shares: dict[float, Metric], *guides: Series
+    title: str, label: str, radii: np.ndarray, steps: np.ndarray | None, shares: dict[float, Metric], *guides: Series
 ) -> Lines:
     """The whole curve, at `steps`. Without them the radii are those of a staged run, which hold only on its grid."""
     caption = "No ℓ₂ perturbation up to the radius changes these."
     if steps is None:
-        curve = Series("", list(shares), [share.value or 0 for share in shares.values()], "marked")
+        curve = Series(label, list(shares), [share.value or 0 for share in shares.values()], "marked")
         caption += " Only the marked radii were measured."
     else:
-        curve = Series("", steps, 1 - share_at_most(radii, steps))
+        curve = Series(label, steps, 1 - share_at_most(radii, steps))
     return Lines(title, caption, "Radius", title, [curve, *guides])

@@ -95,8 +95,9 @@ def _overlaid(by_group: Mapping[str, Sequence[Lines]], names: Sequence[str]) -> 
         if series is not main[first] and (series.style == "guide" or (series.style == "dashed" and series.label)):
             label = series.label and f"{series.label} ({first})"
             drawn.append(replace(series, label=label, colour=names.index(first), band=None))
-    if len(labels := {series.label for series in main.values()}) == 1 and (label := labels.pop()):
-        captions.append(f"Each run's line “{label}”.")
+    for label in filter(None, dict.fromkeys(series.label for series in main.values())):
+        having = [name for name, series in main.items() if series.label == label]
+        captions.append(f"{'Each line' if len(having) == len(main) else ', '.join(having)}: “{label}”.")
     if len(main) > 1 and all(np.array_equal(series.y, main[first].y) for series in main.values()):
         captions.append("The groups' lines coincide.")
     if main[first].style == "boxes":
