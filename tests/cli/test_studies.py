@@ -63,21 +63,35 @@ def test_the_study_of_heat_smoothing(study, tmp_path):
     assert lines["Certified accuracy"] >= lines["Images broken against distance"] == set(jobs)
     assert lines["Certified accuracy less that of Heat-smoothed"] == set(jobs) - {"Heat-smoothed"}
     assert "Lipschitz student: “One pass" in (tmp_path / "comparison.html").read_text(encoding="utf-8")
+    assert [*pd.read_csv(tmp_path / "2" / "scores.csv").filter(like="certified_radius")] == [
+        "smoothed_certified_radius"
+    ]
     paired = pd.read_csv(tmp_path / "differences.csv").set_index(["group", "figure"])["difference"]
     first, last = (metrics(tmp_path / job)["test/certified_accuracy@0"] for job in "05")
     assert paired["Undefended", "test/certified_accuracy@0"] == pytest.approx(last - first)
 
 
-def test_the_study_of_the_flows_penalties(study):
+def test_the_study_of_the_flows_penalties(study, tmp_path, capsys):
     jobs, lines = study("rnode")
+    more = ("seed=0,1", "study.kinetic=0.1", *SMALL["rnode"], f"output_dir={tmp_path}")
+    assert run("uq-train", "-m", "study=rnode", *more) == 2  # its job 1 would be another, and so none is launched
+    assert "1 holds a run with other settings" in capsys.readouterr().err
+    assert not (tmp_path / "4").exists()
     weights = [(job["model"]["kinetic"], job["model"]["jacobian"]) for job in jobs.values()]
     assert weights == [(0.1, 0.1), (0.1, 0), (0, 0.1), (0, 0)]
     assert lines["Bits/dim against time"] == lines["The accurate solver's work"] == set(jobs)
 
 
-def test_a_setting_that_a_variant_stands_for_is_refused_before_any_job(tmp_path, capsys):
-    assert run("uq-train", "-m", "study=rnode", "model.kinetic=0.5", f"output_dir={tmp_path}") == 2
-    assert "variant=rnode sets model.kinetic" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["model.kinetic=0.5"], "variant=rnode sets model.kinetic"),
+        (["variant=rnode_jacobian", "study.kinetic=5", "study.jacobian=1"], "variants uses study.kinetic."),
+    ],
+)
+def test_a_setting_that_would_not_take_effect_is_refused_before_any_job(settings, message, tmp_path, capsys):
+    assert run("uq-train", "-m", "study=rnode", *settings, f"output_dir={tmp_path}") == 2
+    assert message in capsys.readouterr().err
     assert not list(tmp_path.glob("*/config.yaml"))
 
 

@@ -1,6 +1,7 @@
 """A sweep checks the settings of all jobs before it launches the first, and compares them after the last."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from uq_lightning.cli.command import MISTAKES, SWEEP_FOLDER, SWEPT, explain
 from uq_lightning.cli.given import given_settings
-from uq_lightning.cli.train import checked_config, shared_keys
+from uq_lightning.cli.train import job_folder, shared_keys
 from uq_lightning.core.errors import listing
 
 
@@ -35,11 +36,16 @@ class CheckJobs(Callback):
             return
         (jobs,) = BasicSweeper.split_arguments(overrides, None)
         faults: dict[str, list[int]] = {}
+        unused = {key for each in overrides for key in re.findall(r"(?:^|@)(study\.\w+)", each.get_key_element())}
         for number, own in enumerate(jobs):
             try:
-                _check(loader.load_sweep_config(config, own), number, folder)
+                composed = loader.load_sweep_config(config, own)
+                unused = {key for key in unused if f"${{{key}}}" not in OmegaConf.to_yaml(composed)}
+                _check(composed, number, folder)
             except MISTAKES as error:
                 faults.setdefault(explain(error), []).append(number)
+        if unused and not faults:
+            faults[f"None of these variants uses {listing(sorted(unused))}."] = list(range(len(jobs)))
         for cause, numbers in faults.items():
             print(f"Error in job {listing(numbers, 20)}: {cause}", file=sys.stderr)
         if faults:
@@ -71,15 +77,16 @@ def _check(composed: DictConfig, number: int, sweep: Path) -> None:
 
     with open_dict(composed):
         composed.hydra.job.id = composed.hydra.job.num = number
-        composed.hydra.runtime.output_dir = str(folder := sweep / str(composed.hydra.sweep.subdir))
-    if (folder / "metrics.json").exists():
-        return
+        composed.hydra.runtime.output_dir = str(sweep / str(composed.hydra.sweep.subdir))
     HydraConfig.instance().set_config(composed)
     own = composed.copy()
     with open_dict(own):
         del own["hydra"]
     given = given_settings()
-    config = checked_config(own, given)
+    folder, _ = job_folder(own, given)
+    if folder.finished():  # which refuses a folder that holds another job
+        return
+    config = folder.config
     if config["data"] and not str(config["data"].get("_target_")).startswith("uq_lightning."):
         config["data"] = {"_target_": "uq_lightning.data.Digits"}  # making a user's Dataset may read or download it
     check_settings(run_config(config, given, shared_keys()), has_teacher=bool(config["teacher"]))

@@ -8,7 +8,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -20,6 +20,9 @@ from uq_lightning.cli.smoothing import with_own_loss, with_teacher
 from uq_lightning.core.errors import InputError, listing
 from uq_lightning.core.stopping import Stopped
 
+if TYPE_CHECKING:
+    from uq_lightning.runs.run_folder import RunFolder
+
 log = logging.getLogger(__name__)
 
 
@@ -30,21 +33,15 @@ def main() -> None:
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation metric for Hydra's sweepers."""
     given = given_settings()
-    config = checked_config(composed, given)
-    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
+    folder, defaults = job_folder(composed, given)
+    config = folder.config
     with importing():
         from uq_lightning.cli.launch import launch
-        from uq_lightning.runs.run_folder import RunFolder
 
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
-    folder = RunFolder(Path(str(config["output_dir"])), config)
-    if defaults := folder.earlier_defaults(given):
+    if defaults:
         print(f"An earlier release began {folder.path}, which keeps its defaults for {listing(defaults, 20)}.")
-        for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
-            OmegaConf.update(composed, key, value, merge=False)
-        config = checked_config(composed, given)
-        folder = RunFolder(folder.path, config)
     if sweeping() and folder.finished():
         print(f"{folder.path} is finished already.")
     else:
@@ -67,6 +64,21 @@ def train(composed: DictConfig) -> float | None:
     if os.environ.get("RANK", "0") != "0" or config["split"].get("fold") is not None:
         return None
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
+
+
+def job_folder(composed: DictConfig, given: list[str]) -> tuple["RunFolder", dict[str, Any]]:
+    """The job's folder, with its config; and the defaults that it keeps of an earlier release that began it."""
+    config = checked_config(composed, given)
+    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
+    with importing():
+        from uq_lightning.runs.run_folder import RunFolder
+
+    folder = RunFolder(Path(str(config["output_dir"])), config)
+    if defaults := folder.earlier_defaults(given):
+        for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
+            OmegaConf.update(composed, key, value, merge=False)
+        folder = RunFolder(folder.path, checked_config(composed, given))
+    return folder, defaults
 
 
 def checked_config(composed: DictConfig, given: list[str]) -> dict[str, Any]:

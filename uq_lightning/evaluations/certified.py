@@ -112,7 +112,8 @@ class CertifiedAccuracy:
         section = _one_pass_certificates(context, self._grid)
         section.cells |= {f"smoothed_{key}": cell._replace(table="Under noise") for key, cell in smoothed.cells.items()}
         section.notes += [f"Under noise: {note}" for note in smoothed.notes]
-        return replace(section, warnings=smoothed.warnings, scores=smoothed.scores | section.scores)
+        section.scores |= {f"smoothed_{key}": column for key, column in smoothed.scores.items()}
+        return replace(section, warnings=smoothed.warnings)
 
     def _smoothed_certificates(self, context: EvaluationContext) -> ReportSection:
         values = context.collect(lambda batch: self._measure(context, batch), "Certifying", most=4)

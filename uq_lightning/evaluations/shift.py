@@ -198,8 +198,8 @@ def _by_severity(table: pd.DataFrame) -> dict[str, Chart]:
 
     averaged = "The mean over the corruption types. Severity 0 is clean."
     spread = "Over the corruption types: median, quartiles and extremes. Severity 0 is clean."
-    errors = [mean("Calibrated", "ece"), mean("Before calibration", "ece_uncalibrated", "solid")]
-    spreads = [boxes("Calibrated", "ece"), boxes("Before calibration", "ece_uncalibrated")]
+    errors = [mean("As predicted", "ece"), mean("Before calibration", "ece_uncalibrated", "solid")]
+    spreads = [boxes("As predicted", "ece"), boxes("Before calibration", "ece_uncalibrated")]
     confidence = [mean("Mean top probability", "confidence"), mean("Accuracy", "accuracy", "dashed")]
     return {
         "shift_mean_ece": Lines("ECE by severity", averaged, "Severity", "Mean ECE", errors),

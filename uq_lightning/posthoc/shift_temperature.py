@@ -106,7 +106,8 @@ class ShiftTemperature(FittedUnderShift):
         if kept < len(present):
             raise InputError(
                 "The validation split is too small or too uniform for calibration=shift_temperature, which takes "
-                f"{5 * len(present)} independent images or more. Its {len(clean)} count as {worth:.0f}."
+                f"{5 * len(present)} independent images or more. Its {len(clean)} count as {worth:.0f}. "
+                "Raise split.val."
             )
         # Not `spare` alone: the inverse of an estimated covariance is too large on average.
         whitening = directions[:kept] / sizes[:kept, None] * np.sqrt((spare - kept - 1) * (len(clean) / worth))

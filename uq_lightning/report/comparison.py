@@ -138,7 +138,8 @@ class Comparison:
         metrics, settings = ReportSection("Metrics", warnings=self.warnings()), ReportSection("Settings")
         metrics.notes.append(
             "The mean over a group's finished runs, ± their standard deviation. That spread is of training alone: "
-            "each run's report has the intervals for its test images. Choose between groups by validation."
+            "each run's report has the intervals for its test images. Validation is that of training, which can choose "
+            "between networks, but sees neither the predictor nor the calibration that a run is tested with."
         )
         specs = {
             key: spec
@@ -148,7 +149,7 @@ class Comparison:
         for name, about in self.about.items():
             for key in self.shown:
                 row = f"{specs[key].heading} ({key})" if key in specs else key.replace(_SECONDS, "Training time (s)")
-                table = "Validation" if key.startswith("val/") else "Test"
+                table = "Validation in training" if key.startswith("val/") else "Test"
                 metrics.add(f"{name}/{key}", Metric(self.cell(name, key), format="s"), row, name, table)  # type: ignore[arg-type]
             for row, text in about.items():
                 settings.add(f"{name}/{row}", Metric(text, format="s"), row, name)  # type: ignore[arg-type]

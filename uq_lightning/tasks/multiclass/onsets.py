@@ -59,7 +59,7 @@ def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
             _beside_one_pass(context, section, onset)
     if section.cells:
         caption = f"Solid: {method_name(record)}. Dashed: one pass." if record.sampled else "One pass."
-        roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves)
+        roc = Lines("ROC by onset", caption, "1 − specificity", "Sensitivity", curves, "panels")
         section.charts = {"onset_roc": roc} | section.charts
         section.notes.append(
             "The AUC ranks images by the summed probability of the diseased grades: its median over the draws, "
