@@ -89,6 +89,8 @@ def test_fundus_recipes(tmp_path, recipe):
     assert figures["test/auc_onset2"] == pytest.approx(sklearn.roc_auc_score(labels >= 2, medians), abs=0.02)
     assert figures["test/sensitivity_onset2"] == pytest.approx(sklearn.recall_score(labels >= 2, predicted >= 2))
     assert figures["test/kappa"] == pytest.approx(sklearn.cohen_kappa_score(labels, predicted, weights="quadratic"))
+    roc = pd.read_csv(tmp_path / "run" / "curves.csv").query("chart == 'ROC by onset' and style != 'guide'")
+    assert set(roc["series"]) == {f"Grade {grade} or worse{way}" for grade in (1, 2) for way in ("", ", one pass")}
     # Prediction repeats the stored preprocessing and draws.
     again = uq.load(tmp_path / "run").predict(tmp_path / "images" / f"{table['id'][0]}.png")
     assert again.probs[0] == pytest.approx(table.filter(like="p_").iloc[0].to_numpy(), abs=1e-4)

@@ -42,7 +42,7 @@ def roc_series(label: str, scores: np.ndarray, positive: np.ndarray, colour: int
     if positive.all() or not positive.any():
         return []
     false, true, _ = roc_curve(positive, scores)
-    return [Series("" if dashed else label, false, true, "dashed" if dashed else "solid", colour)]
+    return [Series(label, false, true, "dashed" if dashed else "solid", colour)]
 
 
 def referral_series(label: str, metric: Callable[[float], float], *, dashed: bool = False) -> Series:

@@ -83,7 +83,7 @@ def _add_class_metrics(context: EvaluationContext, section: ReportSection) -> No
         if record.sampled:
             auc = context.estimate(area_under_roc, plain[:, position], positive)
             section.add(f"class_{name}/auc_one_pass", auc, row, "AUC, one pass", "Class")
-            curves += roc_series(name, plain[:, position], positive, position, dashed=True)
+            curves += roc_series("", plain[:, position], positive, position, dashed=True)
     counts = np.bincount(labels * len(names) + record.predicted, minlength=len(names) ** 2).reshape(len(names), -1)
     section.charts["confusion"] = Matrix(
         "Confusion matrix", "Images; the shade is the share of the row.", "Predicted", "Label", shown, counts

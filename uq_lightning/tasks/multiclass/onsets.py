@@ -52,7 +52,7 @@ def onsets(context: EvaluationContext, _: Onsets) -> ReportSection:
         name, (positive, scores, plain) = f"Grade {onset} or worse", _columns(context, onset)
         curves += roc_series(name, scores, positive, colour, dashed=False)
         if record.sampled:
-            curves += roc_series(name, plain, positive, colour, dashed=True)
+            curves += roc_series(f"{name}, one pass", plain, positive, colour, dashed=True)
         _add_metrics(context, section, onset)
         _under_referral(context, section, onset)
         if record.sampled:
