@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from uq_lightning.cli.command import MISTAKES, SWEEP_FOLDER, SWEPT, explain
 from uq_lightning.cli.given import given_settings
-from uq_lightning.cli.train import job_folder, shared_keys
+from uq_lightning.cli.train import checked_config, shared_keys, with_earlier_defaults
 from uq_lightning.core.errors import listing
 
 
@@ -40,7 +40,8 @@ class CheckJobs(Callback):
         for number, own in enumerate(jobs):
             try:
                 composed = loader.load_sweep_config(config, own)
-                unused = {key for key in unused if f"${{{key}}}" not in OmegaConf.to_yaml(composed)}
+                if unused:
+                    unused -= set(re.findall(r"\$\{(study\.\w+)\}", OmegaConf.to_yaml(composed)))
                 _check(composed, number, folder)
             except MISTAKES as error:
                 faults.setdefault(explain(error), []).append(number)
@@ -72,6 +73,7 @@ class CompareJobs(Callback):
 
 def _check(composed: DictConfig, number: int, sweep: Path) -> None:
     from uq_lightning.cli.run_config import run_config
+    from uq_lightning.runs.run_folder import RunFolder
     from uq_lightning.runs.settings_check import check_settings
     from uq_lightning.runs.teacher import of_teacher
 
@@ -83,7 +85,8 @@ def _check(composed: DictConfig, number: int, sweep: Path) -> None:
     with open_dict(own):
         del own["hydra"]
     given = given_settings()
-    folder, _ = job_folder(own, given)
+    config = checked_config(own, given)
+    folder, _ = with_earlier_defaults(RunFolder(Path(str(config["output_dir"])), config), own, given)
     if folder.finished():  # which refuses a folder that holds another job
         return
     config = folder.config

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,11 +34,14 @@ def main() -> None:
 def train(composed: DictConfig) -> float | None:
     """Run one job, and return its monitored validation metric for Hydra's sweepers."""
     given = given_settings()
-    folder, defaults = job_folder(composed, given)
-    config = folder.config
+    config = checked_config(composed, given)
+    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
     with importing():
         from uq_lightning.cli.launch import launch
+        from uq_lightning.runs.run_folder import RunFolder
 
+    folder, defaults = with_earlier_defaults(RunFolder(Path(str(config["output_dir"])), config), composed, given)
+    config = folder.config
     if sweeping() and (direction := HydraConfig.get().sweeper.get("direction")):
         _require_same_direction(config["monitor"], str(direction))
     if defaults:
@@ -66,18 +70,14 @@ def train(composed: DictConfig) -> float | None:
     return json.loads((folder.path / "metrics.json").read_text(encoding="utf-8")).get(config["monitor"]["metric"])
 
 
-def job_folder(composed: DictConfig, given: list[str]) -> tuple["RunFolder", dict[str, Any]]:
-    """The job's folder, with its config; and the defaults that it keeps of an earlier release that began it."""
-    config = checked_config(composed, given)
-    # Imported only now, so that `--help` and a mistyped key do not wait for torch.
-    with importing():
-        from uq_lightning.runs.run_folder import RunFolder
-
-    folder = RunFolder(Path(str(config["output_dir"])), config)
+def with_earlier_defaults(
+    folder: "RunFolder", composed: DictConfig, given: list[str]
+) -> tuple["RunFolder", dict[str, Any]]:
+    """The folder with a config that keeps the defaults of an earlier release that began it; and those defaults."""
     if defaults := folder.earlier_defaults(given):
         for key, value in defaults.items():  # before resolving, so that each copy of a setting follows it
             OmegaConf.update(composed, key, value, merge=False)
-        folder = RunFolder(folder.path, checked_config(composed, given))
+        folder = replace(folder, config=checked_config(composed, given))
     return folder, defaults
 
 
